@@ -1,0 +1,68 @@
+cmake_minimum_required(VERSION 3.16)
+project(heron VERSION 0.1.0 LANGUAGES C)
+
+option(HERON_TESTS "Build the C tests and the probes that the Python tests drive" OFF)
+option(HERON_WERROR "Treat warnings as errors" ON)
+set(HERON_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_C_FLAGS_RELEASE "-O2")
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_EXTENSIONS ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+# A row's bits must not depend on how the compiler fused one copy of a loop: kernels write each FMA out.
+add_compile_options(-ffp-contract=off -fno-math-errno)
+add_compile_options(-Wall -Wextra -Wshadow -Wvla -Wstrict-prototypes -Wmissing-prototypes)
+add_compile_definitions(_GNU_SOURCE)
+if(HERON_WERROR)
+  add_compile_options(-Werror)
+endif()
+if(HERON_SANITIZE)
+  add_compile_options(-fsanitize=${HERON_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -g1)
+  add_link_options(-fsanitize=${HERON_SANITIZE})
+endif()
+
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(CORE REQUIRED IMPORTED_TARGET json-c libpcre2-8 libutf8proc)
+pkg_check_modules(PROGRAM REQUIRED IMPORTED_TARGET libevent_core libevent_extra libevent_pthreads libedit)
+pkg_check_modules(CURL REQUIRED libcurl) # for its header: the library is opened at run time
+
+function(folder_sources variable)
+  list(TRANSFORM ARGN REPLACE "(.+)" "${PROJECT_SOURCE_DIR}/src/\\1/*.c" OUTPUT_VARIABLE patterns)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${patterns})
+  set(${variable} ${sources} PARENT_SCOPE)
+endfunction()
+
+# Everything from model files to the session.
+folder_sources(CORE_SOURCES base format text device model engine chat)
+add_library(heron_core STATIC ${CORE_SOURCES})
+target_include_directories(heron_core PUBLIC src)
+target_link_libraries(heron_core PUBLIC PkgConfig::CORE Threads::Threads m)
+
+# What only the program needs.
+folder_sources(PROGRAM_SOURCES hub server cli)
+list(FILTER PROGRAM_SOURCES EXCLUDE REGEX "/cli/main\\.c$")
+add_library(heron_program STATIC ${PROGRAM_SOURCES})
+target_include_directories(heron_program PRIVATE ${CURL_INCLUDE_DIRS})
+target_link_libraries(heron_program PUBLIC heron_core PkgConfig::PROGRAM ${CMAKE_DL_LIBS})
+
+execute_process(COMMAND git rev-parse --short HEAD WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
+                OUTPUT_VARIABLE COMMIT OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+if(NOT COMMIT)
+  set(COMMIT unknown)
+endif()
+target_compile_definitions(heron_program PUBLIC HERON_VERSION="${PROJECT_VERSION}")
+set_source_files_properties(src/cli/main.c src/cli/bench_report.c PROPERTIES COMPILE_DEFINITIONS HERON_COMMIT="${COMMIT}")
+
+add_executable(heron src/cli/main.c)
+target_link_libraries(heron PRIVATE heron_program)
+install(TARGETS heron RUNTIME DESTINATION bin)
+
+if(HERON_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,71 @@
+#include "base/json.h"
+
+#include <limits.h>
+#include <string.h>
+
+#include "base/file.h"
+
+enum { MAX_FILE_BYTES = 256 << 20 };
+
+bool json_parse(const char *text, size_t length, json_object **out, Error *err) {
+    static const char BYTE_ORDER_MARK[] = "\xef\xbb\xbf";
+    const size_t start = length >= 3 && memcmp(text, BYTE_ORDER_MARK, 3) == 0 ? 3 : 0;
+    *out = NULL;
+    if (length > INT_MAX)
+        return FAIL(err, ERROR_LIMIT, "JSON text is larger than 2 GiB");
+    json_tokener *parser = json_tokener_new_ex(JSON_MAX_DEPTH);
+    if (!parser)
+        return FAIL_MEMORY(err);
+    json_tokener_set_flags(parser, JSON_TOKENER_STRICT | JSON_TOKENER_VALIDATE_UTF8);
+    json_object *value = json_tokener_parse_ex(parser, length ? text + start : "", (int)(length - start));
+    const size_t end = start + json_tokener_get_parse_end(parser);
+    if (json_tokener_get_error(parser) == json_tokener_continue) // a bare number has no end until it is given one
+        value = json_tokener_parse_ex(parser, "", 1);
+    enum json_tokener_error status = json_tokener_get_error(parser);
+    json_tokener_free(parser);
+    if (status == json_tokener_success && end < length) // the parser stops quietly at a NUL
+        status = json_tokener_error_parse_unexpected;
+    if (status == json_tokener_success) {
+        *out = value;
+        return true;
+    }
+    json_object_put(value);
+    if (status == json_tokener_error_depth)
+        return FAIL(err, ERROR_LIMIT, "JSON is nested more than %d deep", JSON_MAX_DEPTH);
+    return FAIL(err, ERROR_INVALID, "invalid JSON at byte %zu: %s", end, json_tokener_error_desc(status));
+}
+
+json_object *json_read_file(const char *path, Error *err) {
+    Buffer text = {0};
+    json_object *root = NULL;
+    if (file_read_all(path, MAX_FILE_BYTES, &text, err)) {
+        if (!json_parse(text.data, text.length, &root, err)) {
+            error_prefix(err, "%s", path);
+        } else if (!json_object_is_type(root, json_type_object)) {
+            error_set(err, ERROR_BAD_FILE, "%s does not hold a JSON object", path);
+            json_object_put(root);
+            root = NULL;
+        }
+    }
+    buffer_free(&text);
+    return root;
+}
+
+json_object *json_member(json_object *object, const char *key) {
+    return json_object_object_get(object, key);
+}
+
+const char *json_member_string(json_object *object, const char *key) {
+    json_object *value = json_member(object, key);
+    return json_object_is_type(value, json_type_string) ? json_object_get_string(value) : NULL;
+}
+
+Slice json_slice(json_object *value) {
+    if (!json_object_is_type(value, json_type_string))
+        return slice_of("");
+    return (Slice){json_object_get_string(value), (size_t)json_object_get_string_len(value)};
+}
+
+size_t json_length(json_object *array) {
+    return json_object_is_type(array, json_type_array) ? json_object_array_length(array) : 0;
+}

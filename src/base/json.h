@@ -1,0 +1,27 @@
+// json-c with the settings that heron always wants. JSON's null is NULL there, so it reads as an absent value.
+#pragma once
+
+#include <json-c/json.h>
+
+#include "base/buffer.h"
+#include "base/error.h"
+
+enum { JSON_MAX_DEPTH = 128 };
+
+// Strict, valid UTF-8, with an optional byte order mark. Release `*out` with json_object_put.
+bool json_parse(const char *text, size_t length, json_object **out, Error *err);
+
+// The object that a file holds.
+json_object *json_read_file(const char *path, Error *err);
+
+// Borrowed. NULL when `object` is no object or lacks the key, so that calls chain.
+json_object *json_member(json_object *object, const char *key);
+
+// Borrowed. NULL when the value is not a string.
+const char *json_member_string(json_object *object, const char *key);
+
+// A string's bytes, NULs included; empty for any other value.
+Slice json_slice(json_object *value);
+
+// 0 for anything but an array.
+size_t json_length(json_object *array);

@@ -1,0 +1,24 @@
+#include "base/log.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+#include "base/utf8.h"
+
+static LogSink *current_sink;
+
+void log_set_sink(LogSink *sink) {
+    current_sink = sink;
+}
+
+void log_line(LogLevel level, const char *format, ...) {
+    if (!current_sink)
+        return;
+    char line[1024];
+    va_list args;
+    va_start(args, format);
+    vsnprintf(line, sizeof line, format, args);
+    va_end(args);
+    utf8_make_printable(line);
+    current_sink(level, line);
+}

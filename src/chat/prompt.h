@@ -1,0 +1,26 @@
+// Conversation to prompt, through the model's own chat template.
+#pragma once
+
+#include "base/error.h"
+#include "chat/conversation.h"
+#include "format/checkpoint.h"
+#include "text/tokenizer.h"
+
+typedef struct ChatTemplate ChatTemplate;
+
+// Finds and compiles the model's template. A model with none, or with one that does not compile, still loads, for raw
+// prompts: rendering then fails with the reason. The tokenizer must outlive the template.
+ChatTemplate *chat_template_load(const Checkpoint *checkpoint, const Tokenizer *tokenizer, Error *err);
+void chat_template_free(ChatTemplate *template);
+
+// Whether conversations can be rendered; if not, `err` says why.
+bool chat_template_usable(const ChatTemplate *template, Error *err);
+
+typedef struct {
+    TokenList tokens;
+    int stable_length;        // tokens up to the opening of the assistant's turn, which the next turn will repeat
+    bool starts_in_reasoning; // the prompt ends inside an open <think>
+} Prompt;
+
+// Renders up to the start of the assistant's next reply. Free `out->tokens.ids`, whatever the result.
+bool chat_template_render(const ChatTemplate *template, const Conversation *conversation, Prompt *out, Error *err);

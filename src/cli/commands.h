@@ -1,0 +1,10 @@
+// The subcommands. Each takes the arguments from its own name on; main prints the error of one that fails.
+#pragma once
+
+#include "base/error.h"
+
+bool command_run(int argc, char **argv, Error *err);
+bool command_serve(int argc, char **argv, Error *err);
+bool command_pull(int argc, char **argv, Error *err);
+bool command_info(int argc, char **argv, Error *err);
+bool command_bench(int argc, char **argv, Error *err);

@@ -1,0 +1,59 @@
+#include <stdio.h>
+#include <string.h>
+
+#include "base/log.h"
+#include "base/sizes.h"
+#include "cli/commands.h"
+
+static const struct {
+    const char *name, *operands, *summary;
+    bool (*run)(int argc, char **argv, Error *err);
+} COMMANDS[] = {
+    {"run", "MODEL [PROMPT]", "chat in the terminal, or answer once", command_run},
+    {"serve", "MODEL", "serve the OpenAI API over HTTP", command_serve},
+    {"pull", "OWNER/REPO[:TAG]", "download a model into the Hugging Face cache", command_pull},
+    {"info", "MODEL", "show what a model is, and the memory that it needs", command_info},
+    {"bench", "MODEL", "measure prefill and decode speed", command_bench},
+};
+
+static void print_usage(FILE *stream) {
+    fprintf(stream, "heron runs language models on your own machine.\n\nUsage:\n");
+    for (size_t i = 0; i < COUNT_OF(COMMANDS); i++)
+        fprintf(stream, "  heron %-5s %-18s %s\n", COMMANDS[i].name, COMMANDS[i].operands, COMMANDS[i].summary);
+    fprintf(stream, "  heron --version\n\n"
+                    "MODEL is a .gguf file, a Hugging Face folder, or a Hugging Face name.\n"
+                    "'heron COMMAND --help' describes a command. To start:\n"
+                    "  heron run HuggingFaceTB/SmolLM2-135M-Instruct\n");
+}
+
+static void print_log_line(LogLevel level, const char *line) {
+    fprintf(stderr, "%s%s\n", level == LOG_ERROR ? "error: " : level == LOG_WARNING ? "warning: " : "", line);
+}
+
+static bool dispatch(int argc, char **argv, Error *err) {
+    const char *name = argv[0];
+    for (size_t i = 0; i < COUNT_OF(COMMANDS); i++)
+        if (strcmp(name, COMMANDS[i].name) == 0)
+            return COMMANDS[i].run(argc, argv, err);
+    if (strcmp(name, "--version") == 0)
+        printf("heron %s (%s)\n", HERON_VERSION, HERON_COMMIT);
+    else if (strcmp(name, "--help") == 0 || strcmp(name, "-h") == 0 || strcmp(name, "help") == 0)
+        print_usage(stdout);
+    else
+        return FAIL(err, ERROR_INVALID, "unknown %s '%s'; see 'heron --help'", name[0] == '-' ? "flag" : "command",
+                    name);
+    return true;
+}
+
+int main(int argc, char **argv) {
+    if (argc < 2) {
+        print_usage(stderr);
+        return 1;
+    }
+    log_set_sink(print_log_line);
+    Error err = {0};
+    if (dispatch(argc - 1, argv + 1, &err))
+        return 0;
+    fprintf(stderr, "heron: %s\n", err.message);
+    return 1;
+}

@@ -1,0 +1,56 @@
+// A model on disk, as a configuration and tensors by role, whether it is a GGUF or a Hugging Face folder.
+#pragma once
+
+#include "base/error.h"
+#include "format/config.h"
+#include "format/gguf.h"
+#include "format/tensor.h"
+
+// With D as the model's width, F the FFN's, and C = 2 × key_heads × key_dim + value_heads × value_dim.
+typedef struct {
+    Tensor mixer_norm, ffn_norm; // [D]
+
+    Tensor query;                            // [heads × head_dim, D]; twice the rows when gated
+    Tensor key, value;                       // [kv_heads × head_dim, D]
+    Tensor query_bias, key_bias, value_bias; // Qwen2 only
+    Tensor query_norm, key_norm;             // [head_dim]; Qwen3 and later
+    Tensor attention_out;                    // [D, heads × head_dim]
+
+    Tensor gdn_qkv;                     // [C, D]
+    Tensor gdn_gate;                    // [value_heads × value_dim, D]
+    Tensor gdn_alpha, gdn_beta;         // [value_heads, D]
+    Tensor gdn_conv;                    // [C, conv_taps]
+    Tensor gdn_decay_rate, gdn_dt_bias; // [value_heads]; the rate reads as -exp(A_log)
+    Tensor gdn_norm;                    // [value_dim]
+    Tensor gdn_out;                     // [D, value_heads × value_dim]
+
+    Tensor ffn_gate, ffn_up; // [F, D]
+    Tensor ffn_down;         // [D, F]
+} LayerTensors;
+
+typedef struct CheckpointFiles CheckpointFiles;
+
+typedef struct {
+    ModelConfig config;
+    RecommendedSampling sampling;
+    Tensor embedding;  // [vocabulary, D]
+    Tensor head;       // [vocabulary, D]; absent when tied to the embedding
+    Tensor final_norm; // [D]
+    LayerTensors *layers;
+
+    char *name;            // for people and clients: the file's stem, the folder's name, or OWNER/REPO in a hub cache
+    const char *type_name; // "Q4_K_M", "BF16"
+    uint64_t parameters;   // of the tensors above
+    uint64_t weight_bytes; // likewise
+
+    // Where the tokenizer and the chat template are: exactly one is set.
+    const Gguf *gguf;
+    const char *folder;
+
+    CheckpointFiles *files;
+} Checkpoint;
+
+// Reads headers only. On success every tensor that the config calls for exists, has the right shape and a supported
+// type, and lies inside its file.
+Checkpoint *checkpoint_open(const char *path, Error *err);
+void checkpoint_close(Checkpoint *checkpoint);

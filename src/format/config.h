@@ -1,0 +1,51 @@
+// A model's dimensions and settings, the same from either kind of file.
+#pragma once
+
+#include <stdbool.h>
+
+// Loaders refuse a model outside these bounds, so that int arithmetic on one row's dimensions cannot overflow.
+enum {
+    MAX_LAYERS = 256,
+    MAX_WIDTH = 1 << 18, // of any activation row
+    MAX_VOCABULARY = 1 << 21,
+    MAX_CONTEXT = 1 << 24,
+    MAX_HEAD_DIM = 512, // attention and GDN alike
+    MAX_CONV_TAPS = 8,
+};
+
+typedef enum { FAMILY_LLAMA, FAMILY_QWEN2, FAMILY_QWEN3, FAMILY_QWEN35 } Family;
+typedef enum { MIXER_ATTENTION, MIXER_GDN } MixerKind;
+
+typedef struct {
+    int heads, kv_heads, head_dim;       // kv_heads divides heads
+    bool gated;                          // each head's query is followed by an output gate of the same width
+    int rotary_dim;                      // even; entry i pairs with i + rotary_dim / 2, and the rest do not rotate
+    float frequencies[MAX_HEAD_DIM / 2]; // radians a position for each pair, with any RoPE scaling applied
+    float amplitude;                     // multiplies cos and sin; 1 without YaRN
+} AttentionConfig;
+
+// Gated DeltaNet.
+typedef struct {
+    int key_heads, value_heads; // key_heads divides value_heads
+    int key_dim, value_dim, conv_taps;
+    bool tiled_heads; // value head j reads key head j % key_heads (GGUF), not j / (value_heads / key_heads)
+} GdnConfig;
+
+typedef struct {
+    Family family;
+    int layers, width, ffn_width, vocabulary;
+    int trained_context;
+    float norm_epsilon;
+    MixerKind mixers[MAX_LAYERS];
+    AttentionConfig attention;
+    GdnConfig gdn; // zeroed when no layer uses it
+} ModelConfig;
+
+// What the model's authors recommend. A negative value means that the file names none.
+typedef struct {
+    float temperature, top_p, min_p;
+    int top_k;
+} RecommendedSampling;
+
+// The name that GGUF gives the architecture.
+const char *family_name(Family family);

@@ -1,0 +1,25 @@
+// One GGUF file: its metadata and its table of tensors, checked against the file's size.
+#pragma once
+
+#include <stdint.h>
+
+#include "base/buffer.h"
+#include "base/error.h"
+
+typedef struct Gguf Gguf;
+
+Gguf *gguf_open(const char *path, Error *err);
+void gguf_close(Gguf *gguf);
+
+bool gguf_has(const Gguf *gguf, const char *key);
+
+// An absent key leaves `*out` as it was, so set the default first. A value of another kind is an error that names
+// the key. Integers of every width are read alike. Strings are not terminated, and live as long as the Gguf.
+bool gguf_integer(const Gguf *gguf, const char *key, int64_t *out, Error *err);
+bool gguf_float(const Gguf *gguf, const char *key, double *out, Error *err);
+bool gguf_bool(const Gguf *gguf, const char *key, bool *out, Error *err);
+bool gguf_string(const Gguf *gguf, const char *key, Slice *out, Error *err);
+
+// Arrays are returned malloc'd; an absent key gives NULL and 0. Booleans read as integers.
+bool gguf_integers(const Gguf *gguf, const char *key, int64_t **out, size_t *count, Error *err);
+bool gguf_strings(const Gguf *gguf, const char *key, Slice **out, size_t *count, Error *err);

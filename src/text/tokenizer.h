@@ -1,0 +1,53 @@
+// Byte-level BPE. A loaded tokenizer never changes, so any number of threads may use it.
+#pragma once
+
+#include <stdint.h>
+
+#include "base/buffer.h"
+#include "base/error.h"
+#include "format/checkpoint.h"
+#include "text/origin.h"
+
+enum { NO_TOKEN = -1 };
+
+typedef struct {
+    int32_t *ids; // malloc'd
+    size_t count, capacity;
+} TokenList;
+
+typedef enum {
+    TOKEN_TEXT,
+    TOKEN_MARKER,  // added, and shown as text: <think>, <tool_call>
+    TOKEN_CONTROL, // added, and never shown: <|im_start|>
+    TOKEN_UNUSED,  // a padding row of the embedding
+} TokenKind;
+
+typedef struct Tokenizer Tokenizer;
+
+// Keeps no reference to the checkpoint.
+Tokenizer *tokenizer_load(const Checkpoint *checkpoint, Error *err);
+void tokenizer_free(Tokenizer *tokenizer);
+
+// Appends the tokens of UTF-8 `text`, adding no BOS. `origins` has a TextOrigin for each byte; NULL means
+// ORIGIN_TEMPLATE throughout.
+bool tokenizer_encode(const Tokenizer *tokenizer, Slice text, const uint8_t *origins, TokenList *out, Error *err);
+
+// One more than the highest id that is not padding; never above the model's vocabulary.
+int tokenizer_size(const Tokenizer *tokenizer);
+
+// A token's bytes, which may be part of a character. Empty for padding.
+Slice tokenizer_bytes(const Tokenizer *tokenizer, int32_t token);
+TokenKind tokenizer_kind(const Tokenizer *tokenizer, int32_t token);
+
+// The added token with this text, or NO_TOKEN.
+int32_t tokenizer_find_added(const Tokenizer *tokenizer, const char *text);
+
+// What templates know as bos_token and eos_token, or NO_TOKEN.
+int32_t tokenizer_bos(const Tokenizer *tokenizer);
+int32_t tokenizer_eos(const Tokenizer *tokenizer);
+
+// Whether a raw prompt starts with BOS. Chat templates print it themselves.
+bool tokenizer_adds_bos(const Tokenizer *tokenizer);
+
+// Whether the token ends a reply.
+bool tokenizer_is_stop(const Tokenizer *tokenizer, int32_t token);

@@ -1,0 +1,15 @@
+pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
+
+# Each unit/test_NAME.c is a cmocka program, and each probes/NAME.c a program that the Python tests drive.
+file(GLOB PROGRAMS CONFIGURE_DEPENDS unit/test_*.c probes/*.c)
+foreach(source ${PROGRAMS})
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(${name} ${source})
+  target_include_directories(${name} PRIVATE .)
+  target_link_libraries(${name} PRIVATE heron_program)
+  if(name MATCHES "^test_")
+    target_link_libraries(${name} PRIVATE PkgConfig::CMOCKA)
+    target_compile_definitions(${name} PRIVATE TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
+    add_test(NAME ${name} COMMAND ${name})
+  endif()
+endforeach()
