@@ -5,13 +5,21 @@
 
 #include "base/buffer.h"
 #include "base/error.h"
+#include "format/tensor_table.h"
 
 typedef struct Gguf Gguf;
 
 Gguf *gguf_open(const char *path, Error *err);
 void gguf_close(Gguf *gguf);
 
+// In file order. They point into the Gguf's own file.
+const TensorTable *gguf_tensors(const Gguf *gguf);
+
 bool gguf_has(const Gguf *gguf, const char *key);
+bool gguf_has_prefix(const Gguf *gguf, const char *key_prefix);
+
+// 0 for an absent key, or one that is no array.
+size_t gguf_array_length(const Gguf *gguf, const char *key);
 
 // An absent key leaves `*out` as it was, so set the default first. A value of another kind is an error that names
 // the key. Integers of every width are read alike. Strings are not terminated, and live as long as the Gguf.
