@@ -1,0 +1,94 @@
+// Reads the stages of tokenizer.json that surround its model: normalizer, pre-tokenizer and post-processor.
+#include <string.h>
+
+#include "text/tokenizer/load.h"
+
+typedef struct {
+    Tokenizer *tokenizer;
+    bool byte_level; // a ByteLevel pre-tokenizer has been seen
+} Pipeline;
+
+typedef bool StepReader(Pipeline *pipeline, const char *type, json_object *step, Error *err);
+
+// A stage is null, one step, or a Sequence that lists stages under `list_key`.
+static bool read_stage(Pipeline *pipeline, json_object *stage, const char *list_key, StepReader *reader, Error *err) {
+    if (!stage)
+        return true;
+    const char *type = json_slice(json_member(stage, "type")).data;
+    if (strcmp(type, "Sequence") != 0)
+        return reader(pipeline, type, stage, err);
+    json_object *list = json_member(stage, list_key);
+    for (size_t i = 0; i < json_length(list); i++)
+        if (!read_stage(pipeline, json_object_array_get_idx(list, i), list_key, reader, err))
+            return false;
+    return true;
+}
+
+static bool read_normalizer(Pipeline *pipeline, const char *type, json_object *step, Error *err) {
+    (void)step;
+    pipeline->tokenizer->normalizes = true;
+    return strcmp(type, "NFC") == 0 || FAIL(err, ERROR_UNSUPPORTED, "normalizer '%s' is not supported, only NFC", type);
+}
+
+static bool read_split(Splitter *splitter, json_object *step, Error *err) {
+    const Slice pattern = json_slice(json_member(json_member(step, "pattern"), "Regex"));
+    const Slice behavior = json_slice(json_member(step, "behavior"));
+    if (!pattern.length)
+        return FAIL(err, ERROR_UNSUPPORTED, "a Split without a Regex pattern is not supported");
+    if (!slice_equals(behavior, "Isolated"))
+        return FAIL(err, ERROR_UNSUPPORTED, "Split behavior '%.*s' is not supported, only Isolated", QUOTED(behavior));
+    return splitter_add_pass(splitter, pattern, err); // isolating cuts at the same places whether inverted or not
+}
+
+static bool read_byte_level(Splitter *splitter, json_object *step, Error *err) {
+    if (json_object_get_boolean(json_member(step, "add_prefix_space")))
+        return FAIL(err, ERROR_UNSUPPORTED, "add_prefix_space is not supported");
+    json_object *use_regex = json_member(step, "use_regex"); // true in files from before the key
+    return (use_regex && !json_object_get_boolean(use_regex)) ||
+           splitter_add_pass(splitter, slice_of(GPT2_PATTERN), err);
+}
+
+static bool read_pre_tokenizer(Pipeline *pipeline, const char *type, json_object *step, Error *err) {
+    Splitter *splitter = &pipeline->tokenizer->splitter;
+    if (pipeline->byte_level) // it would see the byte alphabet, not the text
+        return FAIL(err, ERROR_UNSUPPORTED, "pre-tokenizer '%s' after ByteLevel is not supported", type);
+    if (strcmp(type, "Split") == 0)
+        return read_split(splitter, step, err);
+    if (strcmp(type, "Digits") == 0) {
+        const bool alone = json_object_get_boolean(json_member(step, "individual_digits"));
+        return splitter_add_pass(splitter, slice_of(alone ? DIGIT_PATTERN : DIGIT_PATTERN "+"), err);
+    }
+    pipeline->byte_level = strcmp(type, "ByteLevel") == 0;
+    return pipeline->byte_level ? read_byte_level(splitter, step, err)
+                                : FAIL(err, ERROR_UNSUPPORTED, "pre-tokenizer '%s' is not supported", type);
+}
+
+static json_object *first_of(json_object *array) {
+    return json_length(array) ? json_object_array_get_idx(array, 0) : NULL;
+}
+
+// Only what goes before the text matters: a prompt is continued, so nothing may end it.
+static bool read_post_processor(Pipeline *pipeline, const char *type, json_object *step, Error *err) {
+    if (strcmp(type, "ByteLevel") == 0) // it moves offsets and leaves ids alone
+        return true;
+    if (strcmp(type, "TemplateProcessing") != 0)
+        return FAIL(err, ERROR_UNSUPPORTED, "post-processor '%s' is not supported", type);
+    const char *name = json_member_string(json_member(first_of(json_member(step, "single")), "SpecialToken"), "id");
+    if (!name)
+        return true;
+    json_object *id = first_of(json_member(json_member(json_member(step, "special_tokens"), name), "ids"));
+    if (!id || vocabulary_kind(&pipeline->tokenizer->vocabulary, json_object_get_int64(id)) == TOKEN_UNUSED)
+        return FAIL(err, ERROR_BAD_FILE, "the post-processor's token '%s' is not in the vocabulary", name);
+    pipeline->tokenizer->bos = json_object_get_int(id);
+    pipeline->tokenizer->adds_bos = true;
+    return true;
+}
+
+bool load_pipeline(Tokenizer *tokenizer, json_object *root, Error *err) {
+    Pipeline pipeline = {.tokenizer = tokenizer};
+    return read_stage(&pipeline, json_member(root, "normalizer"), "normalizers", read_normalizer, err) &&
+           read_stage(&pipeline, json_member(root, "pre_tokenizer"), "pretokenizers", read_pre_tokenizer, err) &&
+           (pipeline.byte_level ||
+            FAIL(err, ERROR_UNSUPPORTED, "there is no ByteLevel pre-tokenizer: only byte-level BPE is supported")) &&
+           read_stage(&pipeline, json_member(root, "post_processor"), "processors", read_post_processor, err);
+}

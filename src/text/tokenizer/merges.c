@@ -1,0 +1,127 @@
+#include "text/tokenizer/merges.h"
+
+#include <stdlib.h>
+
+enum { MAX_MERGES = 1 << 24, NO_SYMBOL = -1 };
+static const uint32_t NO_RANK = UINT32_MAX;
+
+// A token in a linked list over the piece. It keeps the position of its first byte as it grows.
+struct Symbol {
+    int32_t token;
+    int32_t previous, next;
+    uint32_t rank; // of merging with the next; a heap entry that disagrees is stale
+};
+
+bool merges_init(Merges *merges, const Vocabulary *vocabulary, size_t capacity, Error *err) {
+    if (capacity > MAX_MERGES)
+        return FAIL(err, ERROR_LIMIT, "%zu merges are more than the limit of %d", capacity, MAX_MERGES);
+    const size_t slot_count = slot_count_for(capacity);
+    *merges = (Merges){.by_rank = malloc((capacity + 1) * sizeof(Merge)),
+                       .slots = malloc(slot_count * sizeof(uint32_t)),
+                       .slot_mask = slot_count - 1};
+    if (!merges->by_rank || !merges->slots)
+        return FAIL_MEMORY(err);
+    for (size_t i = 0; i < slot_count; i++)
+        merges->slots[i] = NO_RANK;
+    for (int value = 0; value < 256; value++)
+        merges->byte_tokens[value] = vocabulary_find(vocabulary, (Slice){&(char){(char)value}, 1});
+    return true;
+}
+
+// The slot that holds the pair's rank, or the empty one where it belongs.
+static uint32_t *find_slot(const Merges *merges, int32_t left, int32_t right) {
+    for (size_t at = ((uint64_t)left * MAX_VOCABULARY + (uint64_t)right) * 0x9e3779b97f4a7c15 >> 38;; at++) {
+        uint32_t *slot = &merges->slots[at & merges->slot_mask];
+        if (*slot == NO_RANK || (merges->by_rank[*slot].left == left && merges->by_rank[*slot].right == right))
+            return slot;
+    }
+}
+
+void merges_append(Merges *merges, Merge merge) {
+    merges->by_rank[merges->count] = merge;
+    *find_slot(merges, merge.left, merge.right) = merges->count++; // a repeated pair takes its last rank
+}
+
+void merges_free(Merges *merges) {
+    free(merges->by_rank);
+    free(merges->slots);
+}
+
+static void heap_push(MergeScratch *scratch, uint64_t key) {
+    size_t at = scratch->heap_count++;
+    for (; at && scratch->heap[(at - 1) / 2] > key; at = (at - 1) / 2)
+        scratch->heap[at] = scratch->heap[(at - 1) / 2];
+    scratch->heap[at] = key;
+}
+
+static uint64_t heap_pop(MergeScratch *scratch) {
+    uint64_t *heap = scratch->heap;
+    const size_t count = --scratch->heap_count;
+    const uint64_t least = heap[0], key = heap[count];
+    size_t at = 0;
+    for (size_t child = 1; child < count; at = child, child = 2 * child + 1) {
+        child += child + 1 < count && heap[child + 1] < heap[child];
+        if (key <= heap[child])
+            break;
+        heap[at] = heap[child];
+    }
+    heap[at] = key;
+    return least;
+}
+
+static void rank_pair(const Merges *merges, MergeScratch *scratch, int32_t position) {
+    Symbol *left = &scratch->symbols[position];
+    left->rank =
+        left->next == NO_SYMBOL ? NO_RANK : *find_slot(merges, left->token, scratch->symbols[left->next].token);
+    if (left->rank != NO_RANK)
+        heap_push(scratch, (uint64_t)left->rank << 32 | (uint32_t)position);
+}
+
+static void merge_pair(const Merges *merges, MergeScratch *scratch, int32_t position) {
+    Symbol *left = &scratch->symbols[position], *right = &scratch->symbols[left->next];
+    left->token = merges->by_rank[left->rank].result;
+    left->next = right->next;
+    right->rank = NO_RANK;
+    if (left->next != NO_SYMBOL)
+        scratch->symbols[left->next].previous = position;
+    rank_pair(merges, scratch, position);
+    if (left->previous != NO_SYMBOL)
+        rank_pair(merges, scratch, left->previous);
+}
+
+bool merges_apply(const Merges *merges, Slice piece, MergeScratch *scratch, TokenList *out) {
+    // The heap starts with at most an entry a byte, and each merge takes one and adds at most two.
+    if (!ARRAY_RESERVE(scratch->symbols, scratch->symbol_capacity, piece.length) ||
+        !ARRAY_RESERVE(scratch->heap, scratch->heap_capacity, 2 * piece.length) ||
+        !ARRAY_RESERVE(out->ids, out->capacity, out->count + piece.length))
+        return false;
+    Symbol *symbols = scratch->symbols;
+    int32_t count = 0;
+    for (size_t i = 0; i < piece.length; i++) {
+        const int32_t token = merges->byte_tokens[(uint8_t)piece.data[i]];
+        if (token != NO_TOKEN) {
+            symbols[count] = (Symbol){.token = token, .previous = count - 1, .next = count + 1};
+            count++;
+        }
+    }
+    if (!count)
+        return true;
+    symbols[count - 1].next = NO_SYMBOL;
+
+    for (int32_t position = 0; position < count; position++)
+        rank_pair(merges, scratch, position);
+    while (scratch->heap_count) {
+        const uint64_t key = heap_pop(scratch);
+        const int32_t position = (int32_t)(key & UINT32_MAX);
+        if (symbols[position].rank == key >> 32)
+            merge_pair(merges, scratch, position);
+    }
+    for (int32_t position = 0; position != NO_SYMBOL; position = symbols[position].next)
+        out->ids[out->count++] = symbols[position].token;
+    return true;
+}
+
+void merge_scratch_free(MergeScratch *scratch) {
+    free(scratch->symbols);
+    free(scratch->heap);
+}

@@ -1,0 +1,31 @@
+// The pre-tokenizer: cuts text into the pieces that merges stay inside.
+#pragma once
+
+#define PCRE2_CODE_UNIT_WIDTH 8
+#include <pcre2.h>
+
+#include "base/buffer.h"
+#include "base/error.h"
+
+// What tokenizer.json means by a ByteLevel pre-tokenizer with use_regex, and by Digits with individual_digits.
+#define GPT2_PATTERN "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+"
+#define DIGIT_PATTERN "\\p{N}"
+
+enum { MAX_SPLIT_PASSES = 8 };
+
+// A pass cuts each piece of the pass before, as a text of its own, into matches and the stretches between them.
+// A zeroed Splitter has no passes.
+typedef struct {
+    pcre2_code *passes[MAX_SPLIT_PASSES];
+    int pass_count;
+} Splitter;
+
+// `pattern` is in Oniguruma's syntax, as tokenizer.json has it.
+bool splitter_add_pass(Splitter *splitter, Slice pattern, Error *err);
+void splitter_free(Splitter *splitter);
+
+// A piece is never empty.
+typedef bool PieceHandler(void *user, Slice piece, Error *err);
+
+// Hands over the pieces of valid UTF-8 `text` in order, until the handler fails.
+bool splitter_run(const Splitter *splitter, Slice text, PieceHandler *handler, void *user, Error *err);
