@@ -1,0 +1,153 @@
+// Loads a model, and runs the thread that prepares requests for its engine.
+#include "chat/session.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/queue.h>
+#include <sys/random.h>
+
+#include "base/clock.h"
+#include "chat/reply.h"
+
+static const Sampling DEFAULT_SAMPLING = {.temperature = 0.8f, .top_k = 40, .top_p = 0.95f, .min_p = 0};
+
+typedef struct Waiting {
+    Reply *reply;
+    STAILQ_ENTRY(Waiting) link;
+} Waiting;
+
+struct Session {
+    LoadedModel model;
+    SessionInfo info;
+    char *name;
+    pthread_t preparer;
+
+    pthread_mutex_t lock; // guards the rest
+    pthread_cond_t changed;
+    STAILQ_HEAD(, Waiting) queue;
+    bool closing;
+};
+
+// Waits for a reply to prepare. NULL once the session is closing and none is left.
+static Reply *next_reply(Session *session) {
+    pthread_mutex_lock(&session->lock);
+    while (STAILQ_EMPTY(&session->queue) && !session->closing)
+        pthread_cond_wait(&session->changed, &session->lock);
+    Waiting *waiting = STAILQ_FIRST(&session->queue);
+    Reply *reply = waiting ? waiting->reply : NULL;
+    if (waiting)
+        STAILQ_REMOVE_HEAD(&session->queue, link);
+    if (reply && session->closing)
+        reply_cancel(reply);
+    pthread_mutex_unlock(&session->lock);
+    free(waiting);
+    return reply;
+}
+
+static void *run_preparer(void *session) {
+    for (Reply *reply = next_reply(session); reply; reply = next_reply(session))
+        reply_start(reply);
+    return NULL;
+}
+
+static Sampling choose_sampling(const RecommendedSampling *recommended) {
+    return (Sampling){
+        .temperature = recommended->temperature < 0 ? DEFAULT_SAMPLING.temperature : recommended->temperature,
+        .top_k = recommended->top_k < 0 ? DEFAULT_SAMPLING.top_k : recommended->top_k,
+        .top_p = recommended->top_p < 0 ? DEFAULT_SAMPLING.top_p : recommended->top_p,
+        .min_p = recommended->min_p < 0 ? DEFAULT_SAMPLING.min_p : recommended->min_p,
+    };
+}
+
+// The weights come last: a bad tokenizer is refused at once, and its parse tree is gone before they need the memory.
+static bool load(Session *session, const Checkpoint *checkpoint, const EngineOptions *options, Error *err) {
+    LoadedModel *model = &session->model;
+    model->tokenizer = tokenizer_load(checkpoint, err);
+    model->template = model->tokenizer ? chat_template_load(checkpoint, model->tokenizer, err) : NULL;
+    model->engine = model->template ? engine_open(checkpoint, options, err) : NULL;
+    if (!model->engine)
+        return false;
+    session->name = strdup(checkpoint->name);
+    session->info = (SessionInfo){.name = session->name,
+                                  .engine = *engine_info(model->engine),
+                                  .sampling = choose_sampling(&checkpoint->sampling)};
+    return session->name || FAIL_MEMORY(err);
+}
+
+static bool start_preparer(Session *session, Error *err) {
+    const int status = pthread_create(&session->preparer, NULL, run_preparer, session);
+    return status == 0 || FAIL(err, ERROR_MEMORY, "cannot start a thread: %s", strerror(status));
+}
+
+// With no preparer running. The engine goes first, since ending its jobs reads the tokenizer.
+static void session_free(Session *session) {
+    if (session->model.engine)
+        engine_close(session->model.engine);
+    if (session->model.template)
+        chat_template_free(session->model.template);
+    tokenizer_free(session->model.tokenizer);
+    pthread_cond_destroy(&session->changed);
+    pthread_mutex_destroy(&session->lock);
+    free(session->name);
+    free(session);
+}
+
+Session *session_open(const char *model_path, const EngineOptions *options, Error *err) {
+    Session *session = malloc(sizeof *session);
+    if (!session) {
+        error_out_of_memory(err);
+        return NULL;
+    }
+    *session = (Session){.lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
+    STAILQ_INIT(&session->queue);
+    Checkpoint *checkpoint = checkpoint_open(model_path, err);
+    const bool loaded = checkpoint && load(session, checkpoint, options, err);
+    if (checkpoint)
+        checkpoint_close(checkpoint);
+    if (loaded && start_preparer(session, err))
+        return session;
+    session_free(session);
+    return NULL;
+}
+
+void session_close(Session *session) {
+    if (!session)
+        return;
+    pthread_mutex_lock(&session->lock);
+    session->closing = true;
+    pthread_cond_signal(&session->changed);
+    pthread_mutex_unlock(&session->lock);
+    pthread_join(session->preparer, NULL);
+    session_free(session);
+}
+
+const SessionInfo *session_info(const Session *session) {
+    return &session->info;
+}
+
+bool session_can_chat(const Session *session, Error *err) {
+    return chat_template_usable(session->model.template, err);
+}
+
+Reply *session_submit(Session *session, const Request *request, Error *err) {
+    Reply *reply = reply_new(&session->model, request);
+    Waiting *waiting = malloc(sizeof *waiting);
+    if (!reply || !waiting) {
+        reply_free(reply);
+        free(waiting);
+        error_out_of_memory(err);
+        return NULL;
+    }
+    waiting->reply = reply;
+    pthread_mutex_lock(&session->lock);
+    STAILQ_INSERT_TAIL(&session->queue, waiting, link);
+    pthread_cond_signal(&session->changed);
+    pthread_mutex_unlock(&session->lock);
+    return reply;
+}
+
+uint64_t random_seed(void) {
+    uint64_t seed;
+    return getentropy(&seed, sizeof seed) == 0 ? seed : (uint64_t)(clock_seconds() * 1e9);
+}
