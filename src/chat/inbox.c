@@ -1,0 +1,65 @@
+#include "chat/inbox.h"
+
+#include <string.h>
+
+typedef struct {
+    EventKind kind;
+    size_t length;
+} Header;
+
+void inbox_init(Inbox *inbox, void (*wake)(void *user), void *user) {
+    *inbox = (Inbox){.lock = PTHREAD_MUTEX_INITIALIZER, .wake = wake, .user = user};
+}
+
+void inbox_free(Inbox *inbox) {
+    pthread_mutex_destroy(&inbox->lock);
+    buffer_free(&inbox->waiting);
+}
+
+static bool append_event(Buffer *waiting, const Event *event) {
+    const Header header = {event->kind, event->text.length};
+    char *record = buffer_extend(waiting, sizeof header + header.length);
+    if (!record)
+        return false;
+    memcpy(record, &header, sizeof header);
+    if (header.length)
+        memcpy(record + sizeof header, event->text.data, header.length);
+    return true;
+}
+
+void inbox_put(void *inbox_pointer, const Event *event) {
+    Inbox *inbox = inbox_pointer;
+    pthread_mutex_lock(&inbox->lock);
+    if (event->kind == EVENT_END) {
+        inbox->ended = true;
+        inbox->result = *event->result;
+        if (inbox->lost) {
+            inbox->result.reason = FINISH_ERROR;
+            error_out_of_memory(&inbox->result.error);
+        }
+    } else if (!inbox->lost) {
+        inbox->lost = !append_event(&inbox->waiting, event);
+    }
+    inbox->wake(inbox->user); // under the lock: a reader that has seen the end frees everything
+    pthread_mutex_unlock(&inbox->lock);
+}
+
+bool inbox_take(Inbox *inbox, void (*handle)(void *user, const Event *event)) {
+    pthread_mutex_lock(&inbox->lock);
+    Buffer taken = inbox->waiting;
+    const bool ended = inbox->ended;
+    inbox->waiting = (Buffer){0};
+    pthread_mutex_unlock(&inbox->lock);
+
+    for (size_t at = 0; at < taken.length;) {
+        Header header;
+        memcpy(&header, taken.data + at, sizeof header);
+        at += sizeof header;
+        handle(inbox->user, &(Event){.kind = header.kind, .text = {taken.data + at, header.length}});
+        at += header.length;
+    }
+    buffer_free(&taken);
+    if (ended)
+        handle(inbox->user, &(Event){.kind = EVENT_END, .result = &inbox->result});
+    return ended;
+}

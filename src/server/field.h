@@ -1,0 +1,33 @@
+// Typed reading of a JSON body, with refusals that name the field.
+#pragma once
+
+#include "base/json.h"
+#include "server/refusal.h"
+
+// A value and the way to it. The body itself has no parent.
+typedef struct Field {
+    json_object *value; // NULL when absent or null
+    const struct Field *parent;
+    const char *key; // NULL for an array's item
+    size_t index;
+} Field;
+
+// Both borrow `parent`.
+Field field_member(const Field *parent, const char *key);
+Field field_item(const Field *parent, size_t index);
+
+// The message follows the field's path: "must be ...".
+void field_refuse(Field field, Refusal *refusal, ErrorCode code, const char *format, ...)
+    __attribute__((format(printf, 4, 5)));
+
+// For `return REFUSE(...)`, like FAIL.
+#define REFUSE(field, refusal, code, ...) (field_refuse(field, refusal, code, __VA_ARGS__), false)
+
+bool field_require(Field field, json_type type, Refusal *refusal);
+
+// The rest accept an absent field, and leave `out` as it is. Ranges include their ends.
+bool field_allow(Field field, json_type type, Refusal *refusal);
+bool field_read_bool(Field field, bool *out, Refusal *refusal);
+bool field_read_int(Field field, int minimum, int maximum, int *out, Refusal *refusal);
+bool field_read_float(Field field, double minimum, double maximum, float *out, Refusal *refusal);
+bool field_append_text(Field field, Buffer *out, Refusal *refusal);
