@@ -1,0 +1,58 @@
+// The flags that `run` and `serve` share, with llama.cpp's names.
+#pragma once
+
+#include <limits.h>
+
+#include "chat/session.h"
+#include "cli/args.h"
+#include "server/defaults.h"
+
+// A negative number leaves the choice to the model or to heron.
+typedef struct {
+    const char *model;
+    int context, threads, top_k, max_tokens;
+    float temperature, top_p, min_p;
+    int64_t seed;
+    json_object *template_arguments; // owned
+} ModelOptions;
+
+#define MODEL_OPTIONS_UNSET \
+    ((ModelOptions){.top_k = -1, .max_tokens = -1, .temperature = -1, .top_p = -1, .min_p = -1, .seed = -1})
+
+// Rows for a command's table of flags.
+// clang-format off
+#define MODEL_FLAGS(options)                                                                                           \
+    {"-m, --model, --model-path", "MODEL", "another way to give MODEL", FLAG_TEXT, .value = &(options).model},         \
+    {"-c, --ctx-size", "N", "tokens of prompt and reply (default: the model's, up to 32768)",                          \
+     FLAG_INT, &(options).context, 0, INT_MAX, NULL},                                                                  \
+    {"-t, --threads", "N", "threads to compute with (default: one for each physical core)",                            \
+     FLAG_INT, &(options).threads, -1, 1024, NULL},                                                                    \
+    {"--temp", "T", "temperature; 0 always takes the likeliest token (default: the model's)",                          \
+     FLAG_FLOAT, &(options).temperature, 0, MAX_TEMPERATURE, NULL},                                                    \
+    {"--top-k", "K", "draw from the K likeliest tokens; 0 keeps all (default: the model's)",                           \
+     FLAG_INT, &(options).top_k, 0, INT_MAX, NULL},                                                                    \
+    {"--top-p", "P", "draw from the likeliest tokens that add up to P; 1 keeps all (default: the model's)",            \
+     FLAG_FLOAT, &(options).top_p, 0, 1, NULL},                                                                        \
+    {"--min-p", "P", "drop tokens under P times as likely as the best; 0 keeps all (default: the model's)",            \
+     FLAG_FLOAT, &(options).min_p, 0, 1, NULL},                                                                        \
+    {"-s, --seed", "N", "the same seed gives the same reply (default: -1, a new one for each reply)",                  \
+     FLAG_CUSTOM, &(options).seed, .parse = model_options_parse_seed},                                                 \
+    {"-n, --predict, --n-predict", "N", "the most tokens in a reply (default: -1, as many as the context holds)",      \
+     FLAG_INT, &(options).max_tokens, -1, INT_MAX, NULL},                                                              \
+    {"--chat-template-kwargs", "JSON", "variables for the chat template, such as '{\"enable_thinking\":false}'",       \
+     FLAG_CUSTOM, &(options).template_arguments, .parse = model_options_parse_template_arguments}
+// clang-format on
+
+bool model_options_parse_seed(const char *text, void *value, Error *err);
+bool model_options_parse_template_arguments(const char *text, void *value, Error *err);
+
+// Parses the command line. MODEL is the first operand unless a flag gave it; `*rest` is the one after, or NULL.
+bool model_options_parse(ModelOptions *options, const Command *command, int argc, char **argv, const char **rest,
+                         Error *err);
+void model_options_free(ModelOptions *options);
+
+// Finds the model, downloading it if need be, and loads it.
+Session *model_options_open(const ModelOptions *options, Error *err);
+
+// The flags laid over the model's recommendations. Borrows from `options`.
+RequestDefaults model_options_defaults(const ModelOptions *options, const Session *session);

@@ -1,0 +1,64 @@
+#include "cli/run_input.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "base/utf8.h"
+
+enum { MAX_INPUT_BYTES = 32 << 20, PATIENCE_MS = 2000 };
+
+bool input_check_text(const char *name, Slice text, Error *err) {
+    const size_t valid = utf8_valid_length(text.data, text.length);
+    return valid == text.length || FAIL(err, ERROR_INVALID, "%s is not UTF-8 at byte %zu", name, valid);
+}
+
+static bool wait_for_input(int milliseconds) {
+    return poll(&(struct pollfd){.fd = STDIN_FILENO, .events = POLLIN}, 1, milliseconds) != 0;
+}
+
+static bool read_to_end(Buffer *input, Error *err) {
+    char block[1 << 16];
+    while (!input->failed) {
+        wait_for_input(-1); // an inherited descriptor may be non-blocking
+        const ssize_t count = read(STDIN_FILENO, block, sizeof block);
+        if (count == 0 || (count < 0 && errno == EBADF)) // closed, or opened for writing as nohup does
+            return true;
+        if (count > 0)
+            buffer_append(input, block, (size_t)count);
+        else if (errno != EINTR && errno != EAGAIN)
+            return FAIL(err, ERROR_IO, "cannot read standard input: %s", strerror(errno));
+        if (input->length > MAX_INPUT_BYTES)
+            return FAIL(err, ERROR_LIMIT, "standard input is larger than %d MiB", MAX_INPUT_BYTES >> 20);
+    }
+    return FAIL_MEMORY(err);
+}
+
+static bool append_standard_input(Buffer *prompt, Error *err) {
+    // An idle pipe cannot be told from a slow command, and giving up on that would answer without its output.
+    if (prompt->length && !wait_for_input(PATIENCE_MS))
+        log_line(LOG_INFO, "waiting for standard input to end; if there is none to read, add </dev/null");
+    Buffer input = {0};
+    const bool ok =
+        read_to_end(&input, err) && input_check_text("standard input", (Slice){input.data, input.length}, err);
+    size_t length = input.length;
+    while (length && (input.data[length - 1] == '\n' || input.data[length - 1] == '\r'))
+        length--;
+    if (ok && length) {
+        buffer_append_string(prompt, prompt->length ? "\n\n" : "");
+        buffer_append(prompt, input.data, length);
+    }
+    buffer_free(&input);
+    return ok;
+}
+
+bool input_read_prompt(const char *argument, Buffer *prompt, Error *err) {
+    buffer_append_string(prompt, argument ? argument : "");
+    if (!isatty(STDIN_FILENO) && !append_standard_input(prompt, err))
+        return false;
+    if (prompt->failed)
+        return FAIL_MEMORY(err);
+    return prompt->length || FAIL(err, ERROR_INVALID, "the prompt is empty: give PROMPT, or text on standard input");
+}

@@ -1,0 +1,11 @@
+// The text of a one-off prompt.
+#pragma once
+
+#include "base/buffer.h"
+#include "base/error.h"
+
+// Appends `argument` (which may be NULL) and then, after a blank line, standard input unless that is a terminal.
+bool input_read_prompt(const char *argument, Buffer *prompt, Error *err);
+
+// Refuses text that is not UTF-8; `name` says where it came from.
+bool input_check_text(const char *name, Slice text, Error *err);

@@ -1,0 +1,132 @@
+#include "cli/run_turn.h"
+
+#include <errno.h>
+#include <semaphore.h>
+#include <signal.h>
+#include <string.h>
+
+#include "chat/inbox.h"
+#include "cli/run_output.h"
+
+// The reply that SIGINT stops. The handler may run on any thread, so the reply is freed only while none does.
+static _Atomic(Reply *) interruptible;
+static atomic_int running_handlers;
+
+static void on_interrupt(int number) {
+    (void)number;
+    running_handlers++;
+    Reply *reply = interruptible;
+    if (reply)
+        reply_cancel(reply);
+    running_handlers--;
+}
+
+void turn_catch_interrupts(void) {
+    signal(SIGINT, on_interrupt);
+}
+
+static void free_interruptible(Reply *reply) {
+    interruptible = NULL;
+    while (running_handlers)
+        sched_yield();
+    reply_free(reply);
+}
+
+typedef struct {
+    Turn *turn;
+    Output answer, aside;
+    sem_t events_waiting;
+} Viewer;
+
+static void wake_viewer(void *user) {
+    Viewer *viewer = user;
+    sem_post(&viewer->events_waiting);
+}
+
+static void show_event(void *user, const Event *event) {
+    Viewer *viewer = user;
+    Turn *turn = viewer->turn;
+    if (event->kind == EVENT_REASONING) {
+        buffer_append(&turn->reasoning, event->text.data, event->text.length);
+        output_write(&viewer->aside, event->text);
+    } else if (event->kind == EVENT_TEXT) {
+        if (turn->reasoning.length && !turn->text.length) {
+            output_end_line(&viewer->aside);
+            output_write(&viewer->aside, slice_of("\n"));
+        }
+        buffer_append(&turn->text, event->text.data, event->text.length);
+        output_write(&viewer->answer, event->text);
+    } else if (event->kind == EVENT_END) {
+        turn->result = *event->result;
+        output_end_line(&viewer->aside);
+        output_end_line(&viewer->answer);
+    }
+}
+
+static double per_second(int tokens, double seconds) {
+    return tokens > 0 && seconds > 0 ? tokens / seconds : 0;
+}
+
+static void show_summary(Output *aside, const JobResult *result, int max_tokens) {
+    const char *ending = "";
+    if (result->reason == FINISH_CANCELLED)
+        ending = "; interrupted";
+    else if (result->reason == FINISH_LENGTH)
+        ending = result->reply_tokens == max_tokens ? "; cut off by -n" : "; cut off, as the context is full";
+    const int computed = result->prompt_tokens - result->cached_tokens;
+    char line[256];
+    if (result->reply_tokens)
+        snprintf(line, sizeof line, "[reply: %d tokens, %.1f tokens/s; prompt: %d new tokens, %.0f tokens/s%s]\n",
+                 result->reply_tokens, per_second(result->reply_tokens - 1, result->reply_seconds), computed,
+                 per_second(computed, result->prompt_seconds), ending);
+    else
+        snprintf(line, sizeof line, "[no reply%s]\n", ending);
+    output_write(aside, slice_of(line));
+}
+
+static bool watch_reply(Session *session, Request request, Viewer *viewer, Error *err) {
+    Inbox inbox;
+    inbox_init(&inbox, wake_viewer, viewer);
+    sem_init(&viewer->events_waiting, 0, 0);
+    request.on_event = inbox_put;
+    request.user = &inbox;
+    Reply *reply = session_submit(session, &request, err);
+    if (reply) {
+        interruptible = reply;
+        while (!inbox_take(&inbox, show_event)) {
+            if (viewer->answer.failure)
+                reply_cancel(reply);
+            sem_wait(&viewer->events_waiting);
+        }
+        free_interruptible(reply);
+    }
+    sem_destroy(&viewer->events_waiting);
+    inbox_free(&inbox);
+    return reply != NULL;
+}
+
+bool turn_take(Session *session, const RequestDefaults *settings, const Conversation *conversation, Slice raw_prompt,
+               Turn *turn, Error *err) {
+    *turn = (Turn){0};
+    Request request = {.conversation = conversation,
+                       .raw_prompt = raw_prompt,
+                       .sampling = settings->sampling,
+                       .max_tokens = settings->max_tokens};
+    if (!settings->seeded)
+        request.sampling.seed = random_seed();
+    Viewer viewer = {.turn = turn, .answer = output_open(stdout, false), .aside = output_open(stderr, true)};
+    if (!watch_reply(session, request, &viewer, err))
+        return false;
+    turn->output_closed = viewer.answer.failure == EPIPE;
+    if (viewer.answer.failure)
+        return turn->output_closed ||
+               FAIL(err, ERROR_IO, "cannot write the reply: %s", strerror(viewer.answer.failure));
+    if (turn->result.reason != FINISH_ERROR)
+        show_summary(&viewer.aside, &turn->result, settings->max_tokens);
+    return !(turn->reasoning.failed || turn->text.failed) || FAIL_MEMORY(err);
+}
+
+void turn_free(Turn *turn) {
+    buffer_free(&turn->reasoning);
+    buffer_free(&turn->text);
+}

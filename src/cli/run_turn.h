@@ -1,0 +1,20 @@
+// One reply, shown as it forms: the answer on standard output, the reasoning and the speed on standard error.
+#pragma once
+
+#include "chat/session.h"
+#include "server/defaults.h"
+
+typedef struct {
+    Buffer reasoning, text;
+    JobResult result;
+    bool output_closed; // whoever read standard output has gone, and the reply was dropped
+} Turn;
+
+// Replies to `conversation`, or without one continues `raw_prompt`. A request that fails is no failure here: see
+// `turn->result`. Call turn_free in any case.
+bool turn_take(Session *session, const RequestDefaults *settings, const Conversation *conversation, Slice raw_prompt,
+               Turn *turn, Error *err);
+void turn_free(Turn *turn);
+
+// From now on, SIGINT stops the reply in progress instead of the program.
+void turn_catch_interrupts(void);
