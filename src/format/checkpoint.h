@@ -42,6 +42,7 @@ typedef struct {
     const char *type_name; // "Q4_K_M", "BF16"
     uint64_t parameters;   // of the tensors above
     uint64_t weight_bytes; // likewise
+    uint64_t parameters_by_type[WEIGHT_TYPE_LIMIT];
 
     // Where the tokenizer and the chat template are: exactly one is set.
     const Gguf *gguf;

@@ -11,6 +11,7 @@ enum {
     MAX_CONTEXT = 1 << 24,
     MAX_HEAD_DIM = 512, // attention and GDN alike
     MAX_CONV_TAPS = 8,
+    MAX_HEADS = 4096,
 };
 
 typedef enum { FAMILY_LLAMA, FAMILY_QWEN2, FAMILY_QWEN3, FAMILY_QWEN35 } Family;
@@ -49,3 +50,8 @@ typedef struct {
 
 // The name that GGUF gives the architecture.
 const char *family_name(Family family);
+
+int config_count_layers(const ModelConfig *config, MixerKind kind);
+
+// The width of a GDN layer's convolution: queries, keys and values.
+int gdn_channels(const GdnConfig *gdn);

@@ -1,0 +1,127 @@
+#include "format/checkpoint.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/sizes.h"
+#include "base/utf8.h"
+#include "format/files.h"
+#include "format/roles.h"
+
+// OWNER/REPO from ".../models--OWNER--REPO/snapshots/...". False for any other path.
+static bool append_hub_name(Buffer *name, const char *path) {
+    const char *start = strstr(path, "models--");
+    if (!start)
+        return false;
+    start += strlen("models--");
+    const char *end = strchrnul(start, '/'), *dashes = strstr(start, "--");
+    if (strncmp(end, "/snapshots/", strlen("/snapshots/")) != 0 || !dashes || dashes > end)
+        return false;
+    buffer_printf(name, "%.*s/%.*s", (int)(dashes - start), start, (int)(end - dashes - 2), dashes + 2);
+    return true;
+}
+
+static void append_gguf_stem(Buffer *name, const char *path) {
+    const char *file = basename(path), *extension = strrchr(file, '.');
+    const size_t stem = files_split_stem_length(file);
+    const bool plain = !file[stem] && extension && extension > file && strcasecmp(extension, ".gguf") == 0;
+    buffer_append(name, file, plain ? (size_t)(extension - file) : stem);
+}
+
+static bool set_name(Checkpoint *checkpoint, const char *path, Error *err) {
+    // A folder may be given as "." or with a slash at its end.
+    char *resolved = checkpoint->folder ? realpath(path, NULL) : NULL;
+    Buffer name = {0};
+    if (!append_hub_name(&name, resolved ? resolved : path)) {
+        if (checkpoint->folder)
+            buffer_append_string(&name, basename(resolved ? resolved : path));
+        else
+            append_gguf_stem(&name, path);
+    }
+    free(resolved);
+    checkpoint->name = name.data;
+    if (name.failed)
+        return FAIL_MEMORY(err);
+    utf8_make_printable(checkpoint->name);
+    return true;
+}
+
+// A mix of types is known by general.file_type, whose numbers are not the types' own. Otherwise the commonest type
+// names the model.
+static bool set_type_name(Checkpoint *checkpoint, Error *err) {
+    static const char *const MIXES[] = {[14] = "Q4_K_S", [15] = "Q4_K_M", [16] = "Q5_K_S", [17] = "Q5_K_M"};
+    int64_t label = 0;
+    if (checkpoint->gguf && !gguf_integer(checkpoint->gguf, "general.file_type", &label, err))
+        return false;
+    uint32_t commonest = 0;
+    for (uint32_t type = 0; type < WEIGHT_TYPE_LIMIT; type++)
+        if (checkpoint->parameters_by_type[type] > checkpoint->parameters_by_type[commonest])
+            commonest = type;
+    const bool mixed = (uint64_t)label < COUNT_OF(MIXES) && MIXES[label];
+    checkpoint->type_name = mixed ? MIXES[label] : weight_type_info(commonest)->name;
+    return true;
+}
+
+static bool read_gguf(Checkpoint *checkpoint, const char *path, ConfigReading *reading, Error *err) {
+    if (!files_open_gguf(checkpoint->files, path, err))
+        return false;
+    checkpoint->gguf = checkpoint->files->parts[0];
+    return config_from_gguf(checkpoint->gguf, reading, err) || FAIL_IN(err, "%s", path);
+}
+
+static bool read_folder(Checkpoint *checkpoint, const char *path, ConfigReading *reading, Error *err) {
+    checkpoint->folder = checkpoint->files->folder = strdup(path);
+    if (!checkpoint->folder)
+        return FAIL_MEMORY(err);
+    return files_check_folder(path, err) && config_from_folder(path, reading, err) &&
+           files_open_shards(checkpoint->files, path, err);
+}
+
+static bool read_checkpoint(Checkpoint *checkpoint, const char *path, Error *err) {
+    ConfigReading reading = {.config = &checkpoint->config, .sampling = &checkpoint->sampling};
+    checkpoint->files = calloc(1, sizeof *checkpoint->files);
+    if (!checkpoint->files)
+        return FAIL_MEMORY(err);
+    if (!(path_is_folder(path) ? read_folder : read_gguf)(checkpoint, path, &reading, err))
+        return false;
+    checkpoint->layers = calloc((size_t)checkpoint->config.layers, sizeof *checkpoint->layers);
+    if (!checkpoint->layers)
+        return FAIL_MEMORY(err);
+    TensorTable *tensors = &checkpoint->files->tensors;
+    if (!tensor_table_index(tensors, err) || !roles_assign(checkpoint, tensors, &reading, err) ||
+        !set_type_name(checkpoint, err))
+        return FAIL_IN(err, "%s", path);
+    return set_name(checkpoint, path, err);
+}
+
+Checkpoint *checkpoint_open(const char *path, Error *err) {
+    Checkpoint *checkpoint = calloc(1, sizeof *checkpoint);
+    if (!checkpoint) {
+        error_out_of_memory(err);
+        return NULL;
+    }
+    if (read_checkpoint(checkpoint, path, err))
+        return checkpoint;
+    checkpoint_close(checkpoint);
+    return NULL;
+}
+
+static void close_files(CheckpointFiles *files) {
+    for (int i = 0; i < files->part_count; i++)
+        gguf_close(files->parts[i]);
+    for (int i = 0; i < files->shard_count; i++)
+        file_close(&files->shards[i]);
+    tensor_table_free(&files->tensors);
+    free(files->folder);
+    free(files);
+}
+
+void checkpoint_close(Checkpoint *checkpoint) {
+    if (!checkpoint)
+        return;
+    if (checkpoint->files)
+        close_files(checkpoint->files);
+    free(checkpoint->layers);
+    free(checkpoint->name);
+    free(checkpoint);
+}

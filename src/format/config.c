@@ -1,0 +1,79 @@
+// What holds for a model's configuration whichever kind of file it came from.
+#include "format/config.h"
+
+#include <limits.h>
+#include <string.h>
+
+#include "format/config_readers.h"
+
+#define WHAT_RUNS "heron runs dense Qwen3.5, Qwen3, Qwen2.5 and Llama models"
+
+const char *family_name(Family family) {
+    static const char *const NAMES[] = {
+        [FAMILY_LLAMA] = "llama", [FAMILY_QWEN2] = "qwen2", [FAMILY_QWEN3] = "qwen3", [FAMILY_QWEN35] = "qwen35"};
+    return NAMES[family];
+}
+
+int config_count_layers(const ModelConfig *config, MixerKind kind) {
+    int count = 0;
+    for (int layer = 0; layer < config->layers; layer++)
+        count += config->mixers[layer] == kind;
+    return count;
+}
+
+int gdn_channels(const GdnConfig *gdn) {
+    return 2 * gdn->key_heads * gdn->key_dim + gdn->value_heads * gdn->value_dim;
+}
+
+bool config_refuse_architecture(Slice name, Error *err) {
+    return FAIL(err, ERROR_UNSUPPORTED, "architecture '%.*s'%s is not supported; " WHAT_RUNS, (int)name.length,
+                name.data, memmem(name.data, name.length, "moe", 3) ? " (a mixture of experts)" : "");
+}
+
+bool config_refuse_experts(const Settings *settings, const char *count_key, Error *err) {
+    int experts = 0;
+    return settings_integer(settings, count_key, 0, INT_MAX, &experts, err) &&
+           (!experts || FAIL(err, ERROR_UNSUPPORTED, "a mixture of %d experts is not supported; " WHAT_RUNS, experts));
+}
+
+void config_alternate_mixers(ModelConfig *config, int interval) {
+    for (int layer = 0; layer < config->layers; layer++)
+        config->mixers[layer] = (layer + 1) % interval ? MIXER_GDN : MIXER_ATTENTION;
+}
+
+bool config_read_sampling(const Settings *settings, const char *temperature_key, RecommendedSampling *out, Error *err) {
+    *out = (RecommendedSampling){.temperature = -1, .top_p = -1, .min_p = -1, .top_k = -1};
+    return settings_float(settings, temperature_key, -1, 100, &out->temperature, err) &&
+           settings_float(settings, "top_p", -1, 1, &out->top_p, err) &&
+           settings_float(settings, "min_p", -1, 1, &out->min_p, err) &&
+           settings_integer(settings, "top_k", -1, INT_MAX, &out->top_k, err);
+}
+
+static bool check_attention(const AttentionConfig *attention, Family family, Error *err) {
+    if (attention->heads % attention->kv_heads)
+        return FAIL(err, ERROR_BAD_FILE, "%d attention heads cannot share %d KV heads evenly", attention->heads,
+                    attention->kv_heads);
+    if (attention->rotary_dim < 2 || attention->rotary_dim % 2 || attention->rotary_dim > attention->head_dim)
+        return FAIL(err, ERROR_BAD_FILE, "RoPE cannot rotate %d of a head's %d entries", attention->rotary_dim,
+                    attention->head_dim);
+    if (family != FAMILY_QWEN35 && attention->rotary_dim != attention->head_dim)
+        return FAIL(err, ERROR_UNSUPPORTED, "RoPE on %d of a head's %d entries is not supported for %s",
+                    attention->rotary_dim, attention->head_dim, family_name(family));
+    const int width = ((attention->gated ? 2 : 1) * attention->heads + 2 * attention->kv_heads) * attention->head_dim;
+    return width <= MAX_WIDTH ||
+           FAIL(err, ERROR_LIMIT, "the attention heads are %d wide in all; the limit is %d", width, MAX_WIDTH);
+}
+
+static bool check_gdn(const GdnConfig *gdn, Error *err) {
+    if (gdn->value_heads % gdn->key_heads)
+        return FAIL(err, ERROR_BAD_FILE, "%d GDN value heads cannot share %d key heads evenly", gdn->value_heads,
+                    gdn->key_heads);
+    const int width = gdn_channels(gdn) + gdn->value_heads * (gdn->value_dim + 2);
+    return width <= MAX_WIDTH ||
+           FAIL(err, ERROR_LIMIT, "the GDN heads are %d wide in all; the limit is %d", width, MAX_WIDTH);
+}
+
+bool config_check(const ModelConfig *config, Error *err) {
+    return check_attention(&config->attention, config->family, err) &&
+           (!config_count_layers(config, MIXER_GDN) || check_gdn(&config->gdn, err));
+}

@@ -1,0 +1,144 @@
+// A model's configuration from GGUF metadata.
+#include <stdlib.h>
+
+#include "format/config_readers.h"
+#include "format/rope.h"
+
+static bool read_family(const Gguf *gguf, Family *out, Error *err) {
+    const Settings general = {.gguf = gguf, .prefix = "general"};
+    Slice name = {0};
+    if (!settings_only_string(&general, "type", "model", err) || !settings_string(&general, "architecture", &name, err))
+        return false;
+    if (!name.data)
+        return FAIL(err, ERROR_BAD_FILE, "general.architecture is missing");
+    for (*out = FAMILY_LLAMA; *out <= FAMILY_QWEN35; ++*out)
+        if (slice_equals(name, family_name(*out)))
+            return true;
+    return config_refuse_architecture(name, err);
+}
+
+static bool refuse_variants(const Settings *settings, Error *err) {
+    if (gguf_has_prefix(settings->gguf, "prism.hadamard."))
+        return FAIL(err, ERROR_UNSUPPORTED, "weights in a rotated basis (prism.hadamard) are not supported");
+    if (gguf_array_length(settings->gguf, "qwen35.attention.head_count_kv"))
+        return FAIL(err, ERROR_UNSUPPORTED, "Ollama's dialect of qwen35 is not supported; use a GGUF for llama.cpp");
+    return config_refuse_experts(settings, "expert_count", err) && settings_forbid(settings, "decision.type", err) &&
+           settings_only_bool(settings, "attention.causal", true, err);
+}
+
+static bool read_vocabulary(const Settings *settings, int *out, Error *err) {
+    const size_t tokens = gguf_array_length(settings->gguf, "tokenizer.ggml.tokens");
+    if (tokens > MAX_VOCABULARY)
+        return FAIL(err, ERROR_LIMIT, "the vocabulary has %zu tokens; the limit is %d", tokens, MAX_VOCABULARY);
+    *out = (int)tokens;
+    return tokens || FAIL(err, ERROR_BAD_FILE, "holds no tokenizer: tokenizer.ggml.tokens is missing or empty");
+}
+
+static bool read_dimensions(const Settings *settings, ConfigReading *out, Error *err) {
+    ModelConfig *config = out->config;
+    int blocks = 0;
+    if (!settings_dimension(settings, "block_count", MAX_LAYERS, &blocks, err) ||
+        !settings_integer(settings, "nextn_predict_layers", 0, blocks - 1, &out->mtp_blocks, err))
+        return false;
+    config->layers = blocks - out->mtp_blocks;
+    if (!settings_has(settings, "attention.layer_norm_rms_epsilon"))
+        return FAIL(err, ERROR_BAD_FILE, "%s.attention.layer_norm_rms_epsilon is missing", settings->prefix);
+    return settings_dimension(settings, "embedding_length", MAX_WIDTH, &config->width, err) &&
+           settings_dimension(settings, "feed_forward_length", MAX_WIDTH, &config->ffn_width, err) &&
+           settings_dimension(settings, "context_length", MAX_CONTEXT, &config->trained_context, err) &&
+           settings_float(settings, "attention.layer_norm_rms_epsilon", 1e-30f, 1, &config->norm_epsilon, err) &&
+           read_vocabulary(settings, &config->vocabulary, err);
+}
+
+static bool read_attention(const Settings *settings, ModelConfig *config, Error *err) {
+    AttentionConfig *attention = &config->attention;
+    if (!settings_dimension(settings, "attention.head_count", MAX_HEADS, &attention->heads, err))
+        return false;
+    attention->gated = config->family == FAMILY_QWEN35;
+    attention->kv_heads = attention->heads;
+    attention->head_dim = config->width / attention->heads;
+    if (!settings_dimension(settings, "attention.head_count_kv", MAX_HEADS, &attention->kv_heads, err) ||
+        !settings_dimension(settings, "attention.key_length", MAX_HEAD_DIM, &attention->head_dim, err))
+        return false;
+    int value_dim = attention->rotary_dim = attention->head_dim;
+    return settings_dimension(settings, "rope.dimension_count", MAX_HEAD_DIM, &attention->rotary_dim, err) &&
+           settings_dimension(settings, "attention.value_length", MAX_HEAD_DIM, &value_dim, err) &&
+           (value_dim == attention->head_dim ||
+            FAIL(err, ERROR_UNSUPPORTED, "attention.value_length is %d, but key_length is %d: they must be equal",
+                 value_dim, attention->head_dim));
+}
+
+static bool read_mixers(const Settings *settings, const ConfigReading *out, Error *err) {
+    static const char KEY[] = "qwen35.attention.recurrent_layers";
+    ModelConfig *config = out->config;
+    int interval = 4;
+    int64_t *recurrent;
+    size_t count;
+    if (!settings_dimension(settings, "full_attention_interval", MAX_LAYERS, &interval, err) ||
+        !gguf_integers(settings->gguf, KEY, &recurrent, &count, err))
+        return false;
+    config_alternate_mixers(config, interval);
+    const int blocks = config->layers + out->mtp_blocks;
+    const bool listed = count == (size_t)blocks || count == (size_t)config->layers;
+    for (int layer = 0; listed && layer < config->layers; layer++)
+        config->mixers[layer] = recurrent[layer] ? MIXER_GDN : MIXER_ATTENTION;
+    free(recurrent);
+    return listed || !count || FAIL(err, ERROR_BAD_FILE, "%s lists %zu layers, expected %d", KEY, count, blocks);
+}
+
+static bool read_gdn(const Settings *settings, GdnConfig *gdn, Error *err) {
+    int inner_size = 0;
+    if (!settings_dimension(settings, "ssm.conv_kernel", MAX_CONV_TAPS, &gdn->conv_taps, err) ||
+        !settings_dimension(settings, "ssm.state_size", MAX_HEAD_DIM, &gdn->key_dim, err) ||
+        !settings_dimension(settings, "ssm.group_count", MAX_HEADS, &gdn->key_heads, err) ||
+        !settings_dimension(settings, "ssm.time_step_rank", MAX_HEADS, &gdn->value_heads, err) ||
+        !settings_dimension(settings, "ssm.inner_size", gdn->value_heads * MAX_HEAD_DIM, &inner_size, err))
+        return false;
+    gdn->value_dim = inner_size / gdn->value_heads;
+    gdn->tiled_heads = true;
+    return inner_size % gdn->value_heads == 0 ||
+           FAIL(err, ERROR_BAD_FILE, "ssm.inner_size is %d, which %d value heads cannot share evenly", inner_size,
+                gdn->value_heads);
+}
+
+static bool read_yarn(const Settings *settings, Rope *rope, Error *err) {
+    float extrapolation = 1;
+    return settings_dimension(settings, "rope.scaling.original_context_length", MAX_CONTEXT, &rope->original_context,
+                              err) &&
+           settings_float(settings, "rope.scaling.yarn_beta_fast", ROPE_MIN_FACTOR, ROPE_MAX_NUMBER, &rope->beta_fast,
+                          err) &&
+           settings_float(settings, "rope.scaling.yarn_beta_slow", ROPE_MIN_FACTOR, ROPE_MAX_NUMBER, &rope->beta_slow,
+                          err) &&
+           settings_float(settings, "rope.scaling.yarn_attn_factor", ROPE_MIN_FACTOR, ROPE_MAX_AMPLITUDE,
+                          &rope->amplitude, err) &&
+           settings_bool(settings, "rope.scaling.yarn_truncate", &rope->truncate, err) &&
+           settings_float(settings, "rope.scaling.yarn_ext_factor", 1, 1, &extrapolation, err) &&
+           settings_forbid(settings, "rope.scaling.yarn_log_multiplier", err);
+}
+
+static bool read_rope(const Settings *settings, ModelConfig *config, Error *err) {
+    Rope rope = rope_defaults(config->trained_context);
+    Slice scaling = slice_of("linear"); // what a factor with no type means
+    return settings_float(settings, "rope.freq_base", ROPE_MIN_THETA, ROPE_MAX_NUMBER, &rope.theta, err) &&
+           settings_string(settings, "rope.scaling.type", &scaling, err) && rope_set_scaling(&rope, scaling, err) &&
+           settings_forbid(settings, "rope.scaling.attn_factor", err) &&
+           (rope.scaling == ROPE_PLAIN ||
+            (settings_float(settings, "rope.scale_linear", ROPE_MIN_FACTOR, ROPE_MAX_NUMBER, &rope.factor, err) &&
+             settings_float(settings, "rope.scaling.factor", ROPE_MIN_FACTOR, ROPE_MAX_NUMBER, &rope.factor, err))) &&
+           (rope.scaling != ROPE_YARN || read_yarn(settings, &rope, err)) && rope_apply(&rope, config, err);
+}
+
+bool config_from_gguf(const Gguf *gguf, ConfigReading *out, Error *err) {
+    ModelConfig *config = out->config;
+    if (!read_family(gguf, &config->family, err))
+        return false;
+    const Settings settings = {.gguf = gguf, .prefix = family_name(config->family)};
+    const Settings sampling = {.gguf = gguf, .prefix = "general.sampling"};
+    out->tied = true;
+    return refuse_variants(&settings, err) && read_dimensions(&settings, out, err) &&
+           read_attention(&settings, config, err) &&
+           (config->family != FAMILY_QWEN35 || read_mixers(&settings, out, err)) &&
+           (!config_count_layers(config, MIXER_GDN) || read_gdn(&settings, &config->gdn, err)) &&
+           config_check(config, err) && read_rope(&settings, config, err) &&
+           config_read_sampling(&sampling, "temp", out->sampling, err);
+}

@@ -1,0 +1,28 @@
+// Reading a ModelConfig from each kind of file, and what the two readers share.
+#pragma once
+
+#include "format/config.h"
+#include "format/settings.h"
+
+typedef struct {
+    ModelConfig *config;
+    RecommendedSampling *sampling;
+    int mtp_blocks; // GGUF: blocks that follow the model's own layers
+    bool tied;      // whether the embedding may stand in for an absent head
+} ConfigReading;
+
+// Both fill a zeroed config. The folder's reader names the faulty file in its errors.
+bool config_from_gguf(const Gguf *gguf, ConfigReading *out, Error *err);
+bool config_from_folder(const char *folder, ConfigReading *out, Error *err);
+
+// The error for an architecture, by either kind of file's name for it, that no Family has.
+bool config_refuse_architecture(Slice name, Error *err);
+bool config_refuse_experts(const Settings *settings, const char *count_key, Error *err);
+
+// Makes every `interval`th layer attention, and the others GDN.
+void config_alternate_mixers(ModelConfig *config, int interval);
+
+bool config_read_sampling(const Settings *settings, const char *temperature_key, RecommendedSampling *out, Error *err);
+
+// Checks that dimensions which are each in range agree with one another.
+bool config_check(const ModelConfig *config, Error *err);
