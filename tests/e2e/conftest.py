@@ -1,9 +1,9 @@
 import json
 from pathlib import Path
 
-import gguf
 import pytest
 from huggingface_hub import snapshot_download
+from model_files import GgufCopy, Value
 from paths import DATA, SMOLLM, real_templates
 
 MINI = DATA / "mini-qwen35"
@@ -24,17 +24,7 @@ def mini_cases():
 @pytest.fixture(scope="session")
 def mini_gguf(tmp_path_factory):
     """The trained miniature, with Qwen3.5's chat template put back."""
-    path = tmp_path_factory.mktemp("mini") / "mini-qwen35-Q8_0.gguf"
-    reader = gguf.GGUFReader(MINI / path.name)
-    writer = gguf.GGUFWriter(path, reader.fields["general.architecture"].contents())
-    for name, field in reader.fields.items():
-        if not name.startswith("GGUF.") and name != "general.architecture":
-            writer.add_key_value(name, field.contents(), *field.types)
-    writer.add_chat_template((real_templates() / "qwen3_5_think.jinja").read_text())
-    for tensor in reader.tensors:
-        writer.add_tensor(tensor.name, tensor.data, raw_dtype=tensor.tensor_type)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
-    return path
+    name = "mini-qwen35-Q8_0.gguf"
+    model = GgufCopy(MINI / name)
+    model.keys["tokenizer.chat_template"] = ((real_templates() / "qwen3_5_think.jinja").read_text(), Value.STRING)
+    return model.write(tmp_path_factory.mktemp("mini") / name)
