@@ -1,0 +1,10 @@
+// Choosing among a repository's GGUF files by the tags in their names, such as Q4_K_M and UD-Q4_K_XL.
+#pragma once
+
+#include "hub/file_list.h"
+
+// Whether any file is a GGUF model. Projectors, drafters and importance matrices are not.
+bool gguf_tags_any(const FileList *listing);
+
+// Adds every part of the tag's model to `parts`, in order. An empty tag means Q4_K_M, else Q8_0, else the first.
+bool gguf_tags_select(const FileList *listing, const char *tag, FileList *parts, Error *err);

@@ -1,0 +1,8 @@
+// Finding a whole model in the cache, with no request and no write.
+#pragma once
+
+#include "base/buffer.h"
+#include "hub/name.h"
+
+// Appends the path of the model's folder or GGUF file. False, with nothing appended, unless every file is there.
+bool hub_lookup(const HubName *name, Buffer *path);

@@ -1,0 +1,113 @@
+#include "hub/settings.h"
+
+#include <ctype.h>
+#include <pwd.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "base/sizes.h"
+
+enum { DEFAULT_STALL_SECONDS = 30, MAX_STALL_SECONDS = 86400, MAX_TOKEN_BYTES = 1 << 16 };
+
+const char *hub_variable(const char *name) {
+    const char *value = getenv(name);
+    return value && *value ? value : NULL;
+}
+
+bool hub_is_offline(void) {
+    static const char *const TRUE_WORDS[] = {"1", "on", "yes", "true"};
+    const char *value = hub_variable("HF_HUB_OFFLINE");
+    for (size_t i = 0; value && i < COUNT_OF(TRUE_WORDS); i++)
+        if (strcasecmp(value, TRUE_WORDS[i]) == 0)
+            return true;
+    return false;
+}
+
+long hub_stall_seconds(void) {
+    const char *value = hub_variable("HF_HUB_DOWNLOAD_TIMEOUT");
+    const long seconds = value ? strtol(value, NULL, 10) : 0;
+    return seconds > 0 ? MIN(seconds, MAX_STALL_SECONDS) : DEFAULT_STALL_SECONDS;
+}
+
+// No shell expands the "~" of a variable that a service file or a container sets.
+static bool append_expanded(Buffer *out, const char *path, const char *suffix, Error *err) {
+    if (path[0] == '~' && (path[1] == '/' || !path[1])) {
+        const char *home = hub_variable("HOME");
+        const struct passwd *user = home ? NULL : getpwuid(getuid());
+        if (!home && !user)
+            return FAIL(err, ERROR_IO, "there is no home folder to hold the Hugging Face cache; set HF_HOME");
+        buffer_append_string(out, home ? home : user->pw_dir);
+        path++;
+    }
+    buffer_append_string(out, path);
+    while (out->length && out->data[out->length - 1] == '/')
+        buffer_truncate(out, out->length - 1);
+    buffer_append_string(out, suffix);
+    return !out->failed || FAIL_MEMORY(err);
+}
+
+// `path` if it is set, else `name` under HF_HOME.
+static bool append_location(Buffer *out, const char *path, const char *name, Error *err) {
+    if (path)
+        return append_expanded(out, path, "", err);
+    const char *home = hub_variable("HF_HOME"), *caches = hub_variable("XDG_CACHE_HOME");
+    if (!(home ? append_expanded(out, home, "/", err)
+               : append_expanded(out, caches ? caches : "~/.cache", "/huggingface/", err)))
+        return false;
+    buffer_append_string(out, name);
+    return !out->failed || FAIL_MEMORY(err);
+}
+
+bool hub_cache_root(Buffer *out, Error *err) {
+    const char *root = hub_variable("HF_HUB_CACHE");
+    return append_location(out, root ? root : hub_variable("HUGGINGFACE_HUB_CACHE"), "hub", err);
+}
+
+bool hub_endpoint(Buffer *out, Error *err) {
+    const char *endpoint = hub_variable("HF_ENDPOINT");
+    if (!endpoint)
+        endpoint = "https://huggingface.co";
+    if (!strstr(endpoint, "://"))
+        buffer_append_string(out, "https://");
+    size_t length = strlen(endpoint);
+    while (length && endpoint[length - 1] == '/')
+        length--;
+    buffer_append(out, endpoint, length);
+    return !out->failed || FAIL_MEMORY(err);
+}
+
+static bool read_token(Buffer *text, Error *err) {
+    const char *variable = hub_variable("HF_TOKEN");
+    if (variable) {
+        buffer_append_string(text, variable);
+        return !text->failed || FAIL_MEMORY(err);
+    }
+    Buffer path = {0};
+    Error no_home; // and so no token file
+    const bool readable =
+        append_location(&path, hub_variable("HF_TOKEN_PATH"), "token", &no_home) && access(path.data, R_OK) == 0;
+    const bool ok = !readable || file_read_all(path.data, MAX_TOKEN_BYTES, text, err);
+    buffer_free(&path);
+    return ok;
+}
+
+// The token becomes a header, which a line break inside it would end.
+static bool append_token(Buffer *out, const char *text, Error *err) {
+    static const char SPACE[] = " \t\r\n";
+    const char *start = text + strspn(text, SPACE), *end = start;
+    while (isgraph((unsigned char)*end))
+        end++;
+    if (end[strspn(end, SPACE)])
+        return FAIL(err, ERROR_INVALID, "the Hugging Face token holds white space or characters that no token has");
+    buffer_append(out, start, (size_t)(end - start));
+    return !out->failed || FAIL_MEMORY(err);
+}
+
+bool hub_token(Buffer *out, Error *err) {
+    Buffer text = {0};
+    const bool ok = read_token(&text, err) && append_token(out, buffer_string(&text), err);
+    buffer_free(&text);
+    return ok;
+}
