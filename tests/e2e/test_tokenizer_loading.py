@@ -1,0 +1,196 @@
+"""What a tokenizer's files say about special tokens, and the files that are refused."""
+
+import copy
+import json
+
+import pytest
+from tokenizer_files import (
+    BAD_FILE,
+    CONTROL,
+    LIMIT,
+    PADDING_ROWS,
+    UNSUPPORTED,
+    gguf_fields,
+    row_count,
+    run_probe,
+    token_ids,
+    train,
+    write_folder,
+    write_gguf,
+)
+
+
+@pytest.fixture(scope="module")
+def qwen():
+    return train("qwen2")
+
+
+@pytest.fixture(scope="module")
+def llama():
+    return train("llama-bpe")
+
+
+def specials(path, rows):
+    """BOS, EOS, whether BOS is added, and the set of stop tokens, as text."""
+    [found] = run_probe(path, rows)
+    texts = {number: bytes.fromhex(text).decode(errors="replace") for number, (*_, text) in enumerate(found["tokens"])}
+    stops = {texts[number] for number, (_, stop, _) in enumerate(found["tokens"]) if stop}
+    return texts.get(found["bos"]), texts.get(found["eos"]), bool(found["adds_bos"]), stops
+
+
+def test_smollm_specials(smollm):
+    assert specials(smollm, 49152) == ("<|im_start|>", "<|im_end|>", False, {"<|im_end|>", "<|endoftext|>"})
+
+
+def test_llama_adds_bos_from_either_file(tmp_path, llama):
+    ids, rows = token_ids(llama), row_count(llama)
+    wanted = ("<|begin_of_text|>", "<|eot_id|>", True, {"<|eot_id|>", "<|end_of_text|>"})
+    assert specials(write_folder(tmp_path, llama, tokenizer_config={"eos_token": "<|eot_id|>"}), rows) == wanted
+    fields = gguf_fields(llama, "llama-bpe") | {"bos_token_id": ids[wanted[0]], "eos_token_id": ids[wanted[1]]}
+    assert specials(write_gguf(tmp_path, fields), rows) == wanted
+    assert specials(write_gguf(tmp_path, fields | {"add_bos_token": False}), rows)[2] is False
+
+
+def test_gguf_ids(tmp_path, qwen):
+    ids = token_ids(qwen)
+    named = {"bos_token_id": ids["a"], "eos_token_id": ids["b"], "eot_token_id": ids["c"], "eom_token_id": ids["d"]}
+    path = write_gguf(tmp_path, gguf_fields(qwen, "qwen2") | named)
+    assert specials(path, row_count(qwen)) == ("a", "b", False, {"b", "c", "d", "<|im_end|>", "<|endoftext|>"})
+
+
+def test_stops_come_from_every_file_of_a_folder(tmp_path, qwen):
+    ids = token_ids(qwen)
+    write_folder(
+        tmp_path,
+        qwen,
+        tokenizer_config={"bos_token": None, "eos_token": {"content": "<think>"}},
+        special_tokens_map={"bos_token": "<|im_start|>", "eos_token": "z"},
+        generation_config={"eos_token_id": [ids["a"], ids["b"], 1 << 40]},
+        config={"eos_token_id": ids["c"], "text_config": {"eos_token_id": ids["d"]}},
+    )
+    stops = {"<think>", "a", "b", "c", "d", "<|im_end|>", "<|endoftext|>"}
+    assert specials(tmp_path, row_count(qwen)) == ("<|im_start|>", "<think>", False, stops)
+
+
+def test_tokens_listed_only_in_tokenizer_config(tmp_path, qwen):
+    number = row_count(qwen) - 3
+    decoder = {token["id"]: token for token in qwen["added_tokens"]} | {number: {"content": "<tts>", "special": True}}
+    write_folder(tmp_path, qwen, tokenizer_config={"added_tokens_decoder": decoder})
+    found, answer = run_probe(tmp_path, row_count(qwen), ["<tts>"])
+    assert (found["size"], found["tokens"][number][0], answer["ids"]) == (number + 1, CONTROL, [number])
+
+
+def test_padding_in_older_gguf_files(tmp_path, qwen):
+    fields = gguf_fields(qwen, "qwen2")
+    fields["token_type"][-PADDING_ROWS:] = [4] * PADDING_ROWS
+    assert run_probe(write_gguf(tmp_path, fields), row_count(qwen))[0]["size"] == row_count(qwen) - PADDING_ROWS
+
+
+def assert_refused(path, rows, code, words):
+    [answer] = run_probe(path, rows)
+    assert words in answer.get("error", "it loaded")
+    assert answer["code"] == code
+
+
+SPLIT, BYTE_LEVEL = "pre_tokenizer/pretokenizers/0", "pre_tokenizer/pretokenizers/1"
+
+
+@pytest.mark.parametrize(
+    ("place", "value", "code", "words"),
+    [
+        ("model", None, BAD_FILE, "model.vocab is missing"),
+        ("model/type", "Unigram", UNSUPPORTED, "'Unigram'"),
+        ("model/byte_fallback", True, UNSUPPORTED, "SentencePiece"),
+        ("model/end_of_word_suffix", "</w>", UNSUPPORTED, "end_of_word_suffix"),
+        ("model/vocab/a", 1 << 40, BAD_FILE, "'a' has id 1099511627776, outside the model's vocabulary"),
+        ("model/vocab/a", "7", BAD_FILE, "token 'a'"),
+        ("model/vocab/a", 0, BAD_FILE, "another token has too"),
+        ("model/merges", {}, BAD_FILE, "model.merges"),
+        ("model/merges/0", ["zq", "a"], BAD_FILE, "needs the token 'zq'"),
+        ("model/merges/0", "z q", BAD_FILE, "needs the token 'zq'"),
+        ("model/merges/0", "lonely", BAD_FILE, "'lonely' is not a pair"),
+        ("model/merges/0", None, BAD_FILE, "not a pair"),
+        ("model/merges/0", [1, 2], BAD_FILE, "needs the token"),
+        pytest.param("model/merges/0", ["a" * 5000, "a"], LIMIT, "2048 bytes", id="long merge"),
+        ("added_tokens/0/id", 99999, BAD_FILE, "outside the model's vocabulary"),
+        ("added_tokens/0/id", 5, BAD_FILE, "another token has too"),
+        ("added_tokens/0/content", "", BAD_FILE, "is empty"),
+        ("added_tokens/0/content", "<think>", BAD_FILE, "'<think>' is listed twice"),
+        pytest.param("added_tokens/0/content", "x" * 5000, LIMIT, "2048 bytes", id="long token"),
+        ("added_tokens/0", {"id": 0, "content": "!"}, UNSUPPORTED, "takes the place of a byte's token"),
+        ("added_tokens/0/rstrip", True, UNSUPPORTED, "rstrip"),
+        ("normalizer", {"type": "Sequence", "normalizers": [{"type": "NFKC"}]}, UNSUPPORTED, "'NFKC'"),
+        ("pre_tokenizer", None, UNSUPPORTED, "no ByteLevel"),
+        ("pre_tokenizer", {"type": "Metaspace"}, UNSUPPORTED, "'Metaspace'"),
+        ("pre_tokenizer/pretokenizers", [{"type": "Digits"}] * 9, LIMIT, "8 passes"),
+        ("pre_tokenizer/pretokenizers", [{"type": "ByteLevel"}, {"type": "Digits"}], UNSUPPORTED, "after ByteLevel"),
+        (f"{SPLIT}/behavior", "Removed", UNSUPPORTED, "'Removed'"),
+        (f"{SPLIT}/pattern", {"String": " "}, UNSUPPORTED, "without a Regex"),
+        (f"{SPLIT}/pattern/Regex", "(a", UNSUPPORTED, "does not compile: missing closing parenthesis"),
+        (f"{SPLIT}/pattern/Regex", "[a-z&&[^x]]", UNSUPPORTED, "character classes"),
+        (f"{BYTE_LEVEL}/add_prefix_space", True, UNSUPPORTED, "add_prefix_space"),
+        ("post_processor", {"type": "BertProcessing"}, UNSUPPORTED, "'BertProcessing'"),
+        (
+            "post_processor",
+            {"type": "TemplateProcessing", "single": [{"SpecialToken": {"id": "<s>"}}]},
+            BAD_FILE,
+            "<s>",
+        ),
+    ],
+)
+def test_bad_tokenizer_json(tmp_path, qwen, place, value, code, words):
+    node = spec = copy.deepcopy(qwen)
+    *parents, last = (int(key) if key.isdigit() else key for key in place.split("/"))
+    for key in parents:
+        node = node[key]
+    node[last] = value
+    assert_refused(write_folder(tmp_path, spec), row_count(qwen), code, words)
+
+
+@pytest.mark.parametrize(
+    ("changes", "code", "words"),
+    [
+        ({"model": None}, BAD_FILE, "tokenizer.ggml.model is missing"),
+        ({"model": "llama"}, UNSUPPORTED, "SentencePiece"),
+        ({"model": "bert"}, UNSUPPORTED, "'bert'"),
+        ({"pre": None}, BAD_FILE, "tokenizer.ggml.pre is missing"),
+        ({"pre": "tekken"}, UNSUPPORTED, "'tekken'"),
+        ({"normalizer.lowercase": True}, UNSUPPORTED, "lowercase"),
+        ({"tokens": None}, BAD_FILE, "tokenizer.ggml.tokens is missing"),
+        ({"tokens": [1, 2]}, BAD_FILE, "tokenizer.ggml.tokens"),
+        ({"token_type": [1]}, BAD_FILE, "but 1 token types"),
+        ({"tokens": ["a", "b"], "token_type": [1, 9]}, BAD_FILE, "unknown type 9"),
+        ({"tokens": ["a", "a"], "token_type": [1, 1]}, BAD_FILE, "'a' is listed twice"),
+        ({"merges": None}, BAD_FILE, "tokenizer.ggml.merges is missing"),
+        ({"merges": ["z q"]}, BAD_FILE, "needs the token 'zq'"),
+        ({"eos_token_id": 99999}, BAD_FILE, "eos_token_id is 99999"),
+    ],
+)
+def test_bad_gguf(tmp_path, qwen, changes, code, words):
+    assert_refused(write_gguf(tmp_path, gguf_fields(qwen, "qwen2") | changes), row_count(qwen), code, words)
+
+
+def test_more_tokens_than_the_model_has_rows(tmp_path, qwen):
+    for path in write_folder(tmp_path, qwen), write_gguf(tmp_path, gguf_fields(qwen, "qwen2")):
+        assert_refused(path, 1000, BAD_FILE, "outside the model's vocabulary of 1000")
+
+
+def test_missing_and_damaged_files(tmp_path, qwen):
+    rows = row_count(qwen)
+    assert_refused(tmp_path, rows, BAD_FILE, "tokenizer.json is missing")
+    (tmp_path / "tokenizer.model").write_bytes(b"\n\x0e")
+    assert_refused(tmp_path, rows, UNSUPPORTED, "SentencePiece")
+    (tmp_path / "tokenizer.json").write_text(f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\n")
+    assert_refused(tmp_path, rows, BAD_FILE, "tokenizer.json is a Git LFS pointer")
+    (tmp_path / "tokenizer.json").write_text(json.dumps(qwen)[:5000])
+    assert "tokenizer.json: invalid JSON" in run_probe(tmp_path, rows)[0]["error"]
+    (write_folder(tmp_path, qwen) / "tokenizer_config.json").write_text("{")
+    assert "tokenizer_config.json: invalid JSON" in run_probe(tmp_path, rows)[0]["error"]
+
+
+def test_a_pattern_that_backtracks_without_end_gives_up(tmp_path, qwen):
+    spec = copy.deepcopy(qwen)
+    spec["pre_tokenizer"]["pretokenizers"][0]["pattern"]["Regex"] = r"(a|aa)+\d"
+    _, answer = run_probe(write_folder(tmp_path, spec), row_count(spec), ["a" * 100])
+    assert answer["code"] == LIMIT
+    assert "split pattern" in answer["error"]
