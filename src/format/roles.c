@@ -166,9 +166,16 @@ static bool locate(const Assignment *self, const char *name, Tensor *tensor, Err
     tensor->file = stored->file;
     tensor->offset = stored->offset;
     tensor->type = stored->type;
-    self->checkpoint->parameters += stored->rows * stored->columns;
-    self->checkpoint->parameters_by_type[stored->type] += stored->rows * stored->columns;
-    self->checkpoint->weight_bytes += stored->bytes;
+    return true;
+}
+
+static bool locate_weights(const Assignment *self, const char *name, Tensor *tensor, Error *err) {
+    if (!locate(self, name, tensor, err))
+        return false;
+    const size_t count = (size_t)tensor->rows * (size_t)tensor->columns;
+    self->checkpoint->parameters += count;
+    self->checkpoint->parameters_by_type[tensor->type] += count;
+    self->checkpoint->weight_bytes += weights_size(tensor->type, count);
     return true;
 }
 
@@ -176,7 +183,7 @@ static bool assign_model_role(const Assignment *self, const char *prefix, const 
     const Name name = role_name(self, prefix, role);
     Tensor *tensor = tensor_at(self->checkpoint, role->field);
     *tensor = describe(self, role);
-    return locate(self, name.text, tensor, err);
+    return locate_weights(self, name.text, tensor, err);
 }
 
 static bool locate_joined(const Assignment *self, const char *name, const Join *join, LayerTensors *layer, Error *err) {
@@ -186,7 +193,7 @@ static bool locate_joined(const Assignment *self, const char *name, const Join *
         whole.columns += join->vectors ? part->columns : 0;
         whole.rows += join->vectors ? 0 : part->rows;
     }
-    if (!locate(self, name, &whole, err))
+    if (!locate_weights(self, name, &whole, err))
         return false;
     if (join->vectors && weight_type_info(whole.type)->block_weights > 1)
         return FAIL(err, ERROR_UNSUPPORTED, "tensor %s is quantised; a joined bias must hold floats", name);
@@ -226,7 +233,7 @@ static bool assign_layer(const Assignment *self, const char *prefix, int index, 
     for (const Role *role = LAYER_ROLES; role < end; role++) {
         const Name name = role_name(self, prefix, role);
         Tensor *tensor = tensor_at(layer, role->field);
-        if (here[role->place] && !tensor->file && !locate(self, name.text, tensor, err))
+        if (here[role->place] && !tensor->file && !locate_weights(self, name.text, tensor, err))
             return false;
     }
     return true;
