@@ -56,8 +56,9 @@ static bool compose(CodePoints *pending, Buffer *out) {
     if (!ARRAY_RESERVE(pending->points, pending->capacity, 2 * pending->count))
         return false;
     order_marks(pending->points, pending->count, pending->points + pending->count);
-    const utf8proc_ssize_t length =
-        utf8proc_reencode(pending->points, (utf8proc_ssize_t)pending->count, UTF8PROC_COMPOSE | UTF8PROC_STABLE);
+    // NOLINTNEXTLINE(clang-analyzer-optin.core.EnumCastOutOfRange): the options are flags
+    const utf8proc_option_t options = UTF8PROC_COMPOSE | UTF8PROC_STABLE;
+    const utf8proc_ssize_t length = utf8proc_reencode(pending->points, (utf8proc_ssize_t)pending->count, options);
     buffer_append(out, pending->points, (size_t)length);
     pending->count = 0;
     return true;
