@@ -1,12 +1,28 @@
 pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
 
+# The vector kernels again, over SIMDe, so that every machine checks every set. The immintrin.h in emulated/ stands in
+# for the compiler's.
+file(GLOB VECTOR_KERNELS CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/device/cpu/isa/avx*.c)
+add_library(emulated_kernels STATIC ${VECTOR_KERNELS})
+target_include_directories(emulated_kernels PRIVATE emulated ${PROJECT_SOURCE_DIR}/src)
+target_compile_definitions(emulated_kernels PRIVATE COMPACT_KERNELS)
+target_compile_options(emulated_kernels PRIVATE -Wno-psabi)
+foreach(source ${VECTOR_KERNELS})
+  get_filename_component(name ${source} NAME_WE)
+  target_compile_definitions(emulated_kernels PRIVATE kernels_add_${name}=emulated_add_${name})
+endforeach()
+
+file(GLOB SUPPORT CONFIGURE_DEPENDS support/*.c)
+add_library(test_support STATIC ${SUPPORT})
+target_include_directories(test_support PUBLIC .)
+target_link_libraries(test_support PUBLIC heron_program emulated_kernels)
+
 # Each unit/test_NAME.c is a cmocka program, and each probes/NAME.c a program that the Python tests drive.
 file(GLOB PROGRAMS CONFIGURE_DEPENDS unit/test_*.c probes/*.c)
 foreach(source ${PROGRAMS})
   get_filename_component(name ${source} NAME_WE)
   add_executable(${name} ${source})
-  target_include_directories(${name} PRIVATE .)
-  target_link_libraries(${name} PRIVATE heron_program)
+  target_link_libraries(${name} PRIVATE test_support)
   if(name MATCHES "^test_")
     target_link_libraries(${name} PRIVATE PkgConfig::CMOCKA)
     target_compile_definitions(${name} PRIVATE TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")

@@ -86,10 +86,10 @@ static void unpack_q4_k(const uint8_t *restrict bytes, bool has_fifth_bits, Bloc
     out->scale = read_u16(bytes);
     out->minimum = read_u16(bytes + 2);
     for (int j = 0; j < 4; j++) {
-        out->sub_scales[j] = (int8_t)(subs[j] & 63);
-        out->sub_minimums[j] = subs[4 + j] & 63;
-        out->sub_scales[4 + j] = (int8_t)((subs[8 + j] & 15) | (subs[j] >> 6) << 4);
-        out->sub_minimums[4 + j] = (uint8_t)(subs[8 + j] >> 4 | (subs[4 + j] >> 6) << 4);
+        out->subs[j] = (int8_t)(subs[j] & 63);
+        out->subs[8 + j] = (int8_t)(subs[4 + j] & 63);
+        out->subs[4 + j] = (int8_t)((subs[8 + j] & 15) | (subs[j] >> 6) << 4);
+        out->subs[12 + j] = (int8_t)(subs[8 + j] >> 4 | (subs[4 + j] >> 6) << 4);
     }
     for (int pair = 0; pair < 4; pair++)
         split_nibbles(nibbles + 32 * pair, 32, out->codes + 64 * pair);
@@ -111,7 +111,7 @@ static void unpack_q6_k(const uint8_t *restrict bytes, BlockCodes *restrict out)
             codes[96 + i] |= upper[i] >> 2 & 48;
         }
     }
-    memcpy(out->sub_scales, bytes + 192, 16);
+    memcpy(out->subs, bytes + 192, 16);
     out->scale = read_u16(bytes + 208);
     out->minimum = 0;
 }
@@ -134,10 +134,9 @@ void block_codes_to_floats(WeightType type, const BlockCodes *block, float *out)
     for (int i = 0; i < TYPES[type].block_weights; i++) {
         const int code = block->codes[i], sub_block = i / (type == WEIGHT_Q6_K ? 16 : 32);
         if (type == WEIGHT_Q6_K)
-            out[i] = scale * (float)block->sub_scales[sub_block] * (float)(code - 32);
+            out[i] = scale * (float)block->subs[sub_block] * (float)(code - 32);
         else if (type == WEIGHT_Q4_K || type == WEIGHT_Q5_K)
-            out[i] = scale * (float)block->sub_scales[sub_block] * (float)code -
-                     minimum * (float)block->sub_minimums[sub_block];
+            out[i] = scale * (float)block->subs[sub_block] * (float)code - minimum * (float)block->subs[8 + sub_block];
         else
             out[i] = centre ? scale * (float)(code - centre) : scale * (float)code + minimum;
     }

@@ -37,12 +37,11 @@ void weights_to_floats(WeightType type, const void *weights, size_t count, float
 // One quantised block with its bit fields taken apart. With j as the sub-block that holds weight i, that weight is
 //   Q4_0, Q5_0, Q8_0   scale * (codes[i] - half the code range)
 //   Q4_1, Q5_1         scale * codes[i] + minimum
-//   Q4_K, Q5_K         scale * sub_scales[j] * codes[i] - minimum * sub_minimums[j]     sub-blocks of 32
-//   Q6_K               scale * sub_scales[j] * (codes[i] - 32)                          sub-blocks of 16
+//   Q4_K, Q5_K         scale * subs[j] * codes[i] - minimum * subs[8 + j]   sub-blocks of 32
+//   Q6_K               scale * subs[j] * (codes[i] - 32)                    sub-blocks of 16
 typedef struct {
     uint8_t codes[MAX_BLOCK_WEIGHTS];
-    int8_t sub_scales[16];
-    uint8_t sub_minimums[8];
+    int8_t subs[16];
     uint16_t scale, minimum; // f16
 } BlockCodes;
 

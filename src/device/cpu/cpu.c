@@ -1,0 +1,161 @@
+// The CPU device's life, its memory, and its small ops.
+#include "device/cpu/cpu.h"
+
+#include <math.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "device/cpu/ops.h"
+
+enum { SLICE_BYTES = 128 << 10 }; // read and repacked at a time, while it is in the second-level cache
+
+static DeviceBuffer *new_buffer(Device *device, size_t bytes, const void *contents, Error *err) {
+    void *buffer = memory_allocate(&((Cpu *)device)->memory, bytes, err);
+    if (buffer && contents)
+        memcpy(buffer, contents, bytes);
+    return buffer;
+}
+
+typedef struct {
+    const Tensor *tensor;
+    const PackedMatrix *matrix;
+    int slice_rows;
+    atomic_bool failed;
+    Error *err; // the first failure's
+} Repacking;
+
+static void repack_slice(void *context, int index, int thread) {
+    (void)thread;
+    Repacking *job = context;
+    const int first = index * job->slice_rows, count = MIN(job->slice_rows, job->tensor->rows - first);
+    const size_t row_bytes = weights_size(job->tensor->type, (size_t)job->tensor->columns);
+    uint8_t *blocks = malloc(row_bytes * count);
+    Error err;
+    if (blocks ? tensor_read_rows(job->tensor, first, count, blocks, &err) : FAIL_MEMORY(&err)) {
+        for (int row = 0; row < count; row++)
+            pack_row(job->matrix, first + row, blocks + row * row_bytes);
+    } else if (!atomic_exchange(&job->failed, true)) {
+        *job->err = err;
+    }
+    free(blocks);
+}
+
+static DeviceMatrix *new_matrix(Device *device, const Tensor *tensor, Error *err) {
+    Cpu *cpu = (Cpu *)device;
+    DeviceMatrix *matrix = memory_allocate(&cpu->memory, sizeof *matrix, err);
+    if (!matrix)
+        return NULL;
+    const int panel_rows = cpu->kernels.panel_rows;
+    PackedMatrix *packed = &matrix->packed;
+    *packed = packed_matrix_describe(tensor->type, tensor->rows, tensor->columns, panel_rows);
+    packed->panels =
+        memory_allocate_weights(&cpu->memory, DIVIDE_UP(tensor->rows, panel_rows) * packed->panel_bytes, err);
+    if (!packed->panels)
+        return NULL;
+    Repacking job = {tensor, packed, panel_rows * (int)DIVIDE_UP(SLICE_BYTES, packed->panel_bytes), false, err};
+    pool_run(cpu->pool, DIVIDE_UP(tensor->rows, job.slice_rows), repack_slice, &job);
+    return job.failed ? NULL : matrix;
+}
+
+static bool reserve(Device *device, const DeviceLimits *limits, Error *err) {
+    Cpu *cpu = (Cpu *)device;
+    const ScratchBytes needs[] = {cpu_matmul_scratch(limits), cpu_attention_scratch(limits), cpu_gdn_scratch()};
+    for (size_t i = 0; i < COUNT_OF(needs); i++) {
+        cpu->shared_scratch_bytes = MAX(cpu->shared_scratch_bytes, needs[i].shared);
+        cpu->thread_scratch_bytes = MAX(cpu->thread_scratch_bytes, ROUND_UP(needs[i].thread, 4096));
+    }
+    cpu->shared_scratch = memory_allocate(&cpu->memory, cpu->shared_scratch_bytes, err);
+    cpu->thread_scratch = memory_allocate(&cpu->memory, cpu->thread_scratch_bytes * cpu->threads, err);
+    return cpu->shared_scratch && cpu->thread_scratch;
+}
+
+static void close_device(Device *device) {
+    Cpu *cpu = (Cpu *)device;
+    pool_free(cpu->pool);
+    memory_release(&cpu->memory);
+    free(cpu);
+}
+
+static void begin(Device *device, const Step *step) {
+    ((Cpu *)device)->step = step;
+}
+
+// An op that fills each row of its output from that row's token or position.
+typedef struct {
+    const Step *step;
+    const void *source;
+    float *output;
+} RowFill;
+
+static void embed_row(void *context, int row, int thread) {
+    (void)thread;
+    const RowFill *job = context;
+    const PackedMatrix *matrix = job->source;
+    unpack_row(matrix, job->step->rows[row].token, job->output + (size_t)row * matrix->columns);
+}
+
+static void embed(Device *device, const DeviceMatrix *embedding, DeviceBuffer *output) {
+    const Cpu *cpu = (Cpu *)device;
+    pool_run(cpu->pool, cpu->step->row_count, embed_row, &(RowFill){cpu->step, &embedding->packed, floats_of(output)});
+}
+
+static void rotation_row(void *context, int row, int thread) {
+    (void)thread;
+    const RowFill *job = context;
+    const AttentionConfig *config = job->source;
+    const int pairs = config->rotary_dim / 2;
+    float *out = job->output + (size_t)row * config->rotary_dim;
+    for (int i = 0; i < pairs; i++) {
+        const float angle = (float)job->step->rows[row].position * config->frequencies[i];
+        out[i] = cosf(angle) * config->amplitude;
+        out[pairs + i] = sinf(angle) * config->amplitude;
+    }
+}
+
+static void rotations(Device *device, const AttentionConfig *config, DeviceBuffer *output) {
+    const Cpu *cpu = (Cpu *)device;
+    pool_run(cpu->pool, cpu->step->row_count, rotation_row, &(RowFill){cpu->step, config, floats_of(output)});
+}
+
+static void gather_picks(Device *device, const DeviceBuffer *input, int width, DeviceBuffer *output) {
+    const Step *step = ((Cpu *)device)->step;
+    for (int i = 0; i < step->pick_count; i++)
+        memcpy(floats_of(output) + (size_t)i * width, floats_of(input) + (size_t)step->picks[i] * width,
+               sizeof(float) * width);
+}
+
+static const float *wait_for(Device *device, const DeviceBuffer *result, size_t count, Error *err) {
+    (void)device, (void)count, (void)err;
+    return floats_of(result);
+}
+
+Device *cpu_open(const CpuKernels *kernels, int threads, Error *err) {
+    Cpu *cpu = calloc(1, sizeof *cpu);
+    if (!cpu) {
+        error_out_of_memory(err);
+        return NULL;
+    }
+    cpu->device = (Device){
+        .new_buffer = new_buffer,
+        .new_matrix = new_matrix,
+        .reserve = reserve,
+        .close = close_device,
+        .begin = begin,
+        .embed = embed,
+        .rotations = rotations,
+        .matmul = cpu_matmul,
+        .attention = cpu_attention,
+        .gdn = cpu_gdn,
+        .gather_picks = gather_picks,
+        .wait = wait_for,
+    };
+    cpu->kernels = *kernels;
+    cpu->threads = threads;
+    cpu->pool = pool_new(threads, err);
+    if (!cpu->pool) {
+        free(cpu);
+        return NULL;
+    }
+    return &cpu->device;
+}

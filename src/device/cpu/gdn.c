@@ -1,0 +1,193 @@
+// The Gated DeltaNet op. A task takes one span through one key head and the value heads that read it. Those share
+// nothing with other heads, so convolution, recurrence and norm run with no barrier between them.
+//
+// A slot is the state as [value_heads, tiles, key_dim, STATE_COLUMNS], then the convolution's last inputs, oldest
+// first, as [conv_taps - 1, channels].
+#include <math.h>
+#include <string.h>
+
+#include "device/cpu/ops.h"
+
+enum { CHUNK_ROWS = 32 };
+static const float L2_NORM_EPSILON = 1e-6f;
+
+typedef struct {
+    alignas(64) float queries[CHUNK_ROWS * MAX_HEAD_DIM];
+    float keys[CHUNK_ROWS * MAX_HEAD_DIM], values[CHUNK_ROWS * MAX_HEAD_DIM];
+    float decays[CHUNK_ROWS], betas[CHUNK_ROWS];
+} Scratch;
+
+typedef struct {
+    const Cpu *cpu;
+    const GdnOp *op;
+    const GdnConfig *config;
+    int channels;
+    int group;          // value heads for each key head
+    int value_width;    // value_dim, padded
+    size_t head_floats; // of state
+} Job;
+
+// One task's work on some consecutive rows.
+typedef struct {
+    const Job *job;
+    Scratch *scratch;
+    int slot;
+    int first_row, rows;
+} Chunk;
+
+ScratchBytes cpu_gdn_scratch(void) {
+    return (ScratchBytes){0, sizeof(Scratch)};
+}
+
+static float *state_of(const Job *job, int slot, int value_head) {
+    return floats_of(job->op->slots) + slot * (gdn_slot_bytes(job->config) / sizeof(float)) +
+           value_head * job->head_floats;
+}
+
+static float *history_of(const Job *job, int slot, int age) {
+    return state_of(job, slot, job->config->value_heads) + (size_t)age * job->channels;
+}
+
+static int value_head_of(const Job *job, int key_head, int i) {
+    return job->config->tiled_heads ? i * job->config->key_heads + key_head : key_head * job->group + i;
+}
+
+static int query_channel(const GdnConfig *config, int key_head) {
+    return key_head * config->key_dim;
+}
+
+static int key_channel(const GdnConfig *config, int key_head) {
+    return (config->key_heads + key_head) * config->key_dim;
+}
+
+static int value_channel(const GdnConfig *config, int value_head) {
+    return 2 * config->key_heads * config->key_dim + value_head * config->value_dim;
+}
+
+static void copy_or_clear(float *to, const float *from, size_t count) {
+    if (from)
+        memcpy(to, from, sizeof *to * count);
+    else
+        memset(to, 0, sizeof *to * count);
+}
+
+static void copy_history(const Job *job, int from, int to, int channel, int count) {
+    for (int age = 0; age < job->config->conv_taps - 1; age++)
+        copy_or_clear(history_of(job, to, age) + channel, from == NO_SLOT ? NULL : history_of(job, from, age) + channel,
+                      (size_t)count);
+}
+
+// Copies the part of a slot that belongs to one key head.
+static void copy_slot(const Job *job, int from, int to, int key_head) {
+    const GdnConfig *config = job->config;
+    if (from == to)
+        return;
+    copy_history(job, from, to, query_channel(config, key_head), config->key_dim);
+    copy_history(job, from, to, key_channel(config, key_head), config->key_dim);
+    for (int i = 0; i < job->group; i++) {
+        const int head = value_head_of(job, key_head, i);
+        copy_history(job, from, to, value_channel(config, head), config->value_dim);
+        copy_or_clear(state_of(job, to, head), from == NO_SLOT ? NULL : state_of(job, from, head), job->head_floats);
+    }
+}
+
+// Convolves `count` channels of the chunk's rows, and moves the slot's history past them.
+static void convolve_channels(const Chunk *chunk, int channel, int count, float *out, int out_stride) {
+    const Job *job = chunk->job;
+    const int past = job->config->conv_taps - 1;
+    const float *inputs[MAX_CONV_TAPS + CHUNK_ROWS] = {0};
+    for (int age = 0; age < past; age++)
+        inputs[age] = history_of(job, chunk->slot, age) + channel;
+    for (int row = 0; row < chunk->rows; row++)
+        inputs[past + row] = floats_of(job->op->qkv) + (size_t)(chunk->first_row + row) * job->channels + channel;
+    for (int row = 0; row < chunk->rows; row++)
+        job->cpu->kernels.convolve(inputs + row, floats_of(job->op->conv) + channel, (size_t)job->channels, past + 1,
+                                   count, out + row * out_stride);
+    for (int age = 0; age < past; age++)
+        copy_or_clear(history_of(job, chunk->slot, age) + channel, inputs[chunk->rows + age], (size_t)count);
+}
+
+static void prepare_unit_vectors(const Chunk *chunk, int channel, float scale, float *out) {
+    const int key_dim = chunk->job->config->key_dim;
+    convolve_channels(chunk, channel, key_dim, out, key_dim);
+    for (int row = 0; row < chunk->rows; row++)
+        chunk->job->cpu->kernels.normalize(out + row * key_dim, NULL, key_dim, 1, L2_NORM_EPSILON, scale,
+                                           out + row * key_dim);
+}
+
+static float softplus(float x) {
+    return x > 20 ? x : log1pf(expf(x));
+}
+
+static void run_value_head(const Chunk *chunk, int head) {
+    const Job *job = chunk->job;
+    const GdnOp *op = job->op;
+    const CpuKernels *kernels = &job->cpu->kernels;
+    const int heads = job->config->value_heads, key_dim = job->config->key_dim, value_dim = job->config->value_dim;
+    Scratch *scratch = chunk->scratch;
+
+    convolve_channels(chunk, value_channel(job->config, head), value_dim, scratch->values, job->value_width);
+    for (int row = 0; row < chunk->rows; row++) {
+        const size_t at = (size_t)(chunk->first_row + row) * heads + head;
+        const float interval = softplus(floats_of(op->alpha)[at] + floats_of(op->dt_bias)[head]);
+        scratch->decays[row] = expf(floats_of(op->decay_rate)[head] * interval);
+        scratch->betas[row] = 1 / (1 + expf(-floats_of(op->beta)[at]));
+        copy_or_clear(scratch->values + row * job->value_width + value_dim, NULL, (size_t)job->value_width - value_dim);
+    }
+    for (int column = 0; column < value_dim; column += STATE_COLUMNS)
+        kernels->delta_rule(&(DeltaRule){state_of(job, chunk->slot, head) + column * key_dim, key_dim, chunk->rows,
+                                         scratch->queries, scratch->keys, scratch->decays, scratch->betas,
+                                         scratch->values + column, job->value_width});
+    for (int row = 0; row < chunk->rows; row++) {
+        const size_t at = ((size_t)(chunk->first_row + row) * heads + head) * value_dim;
+        float *out = scratch->values + row * job->value_width;
+        kernels->normalize(out, floats_of(op->norm), value_dim, 1.0f / (float)value_dim, op->epsilon, 1, out);
+        kernels->silu_gate(out, floats_of(op->gate) + at, value_dim, floats_of(op->output) + at);
+    }
+}
+
+// A chunk ends at a row whose state is to be saved.
+static int chunk_rows(const Row *rows, int remaining) {
+    int count = 1;
+    while (count < MIN(remaining, CHUNK_ROWS) && rows[count - 1].save_slot == NO_SLOT)
+        count++;
+    return count;
+}
+
+static void run_key_head(void *context, int index, int thread) {
+    const Job *job = context;
+    const GdnConfig *config = job->config;
+    const Step *step = job->cpu->step;
+    const Span *span = &step->spans[index % step->span_count];
+    const int key_head = index / step->span_count, end = span->first_row + span->row_count;
+    Chunk chunk = {job, thread_scratch(job->cpu, thread), span->write_slot, span->first_row, 0};
+
+    copy_slot(job, span->read_slot, span->write_slot, key_head);
+    for (; chunk.first_row < end; chunk.first_row += chunk.rows) {
+        chunk.rows = chunk_rows(step->rows + chunk.first_row, end - chunk.first_row);
+        prepare_unit_vectors(&chunk, query_channel(config, key_head), 1 / sqrtf((float)config->key_dim),
+                             chunk.scratch->queries);
+        prepare_unit_vectors(&chunk, key_channel(config, key_head), 1, chunk.scratch->keys);
+        for (int i = 0; i < job->group; i++)
+            run_value_head(&chunk, value_head_of(job, key_head, i));
+        const int save_slot = step->rows[chunk.first_row + chunk.rows - 1].save_slot;
+        if (save_slot != NO_SLOT)
+            copy_slot(job, span->write_slot, save_slot, key_head);
+    }
+}
+
+void cpu_gdn(Device *device, const GdnOp *op) {
+    const Cpu *cpu = (Cpu *)device;
+    const GdnConfig *config = op->config;
+    const int value_width = ROUND_UP(config->value_dim, STATE_COLUMNS);
+    Job job = {
+        .cpu = cpu,
+        .op = op,
+        .config = config,
+        .channels = gdn_channels(config),
+        .group = config->value_heads / config->key_heads,
+        .value_width = value_width,
+        .head_floats = (size_t)config->key_dim * value_width,
+    };
+    pool_run(cpu->pool, config->key_heads * cpu->step->span_count, run_key_head, &job);
+}

@@ -1,0 +1,137 @@
+// The CPU's kernels, as a table that each instruction set fills. A kernel runs on one thread and allocates nothing.
+// Within one table, a row's result has the same bits whatever other rows a call covers.
+#pragma once
+
+#include <stdalign.h>
+#include <stdint.h>
+
+#include "base/error.h"
+#include "device/cpu/layout.h"
+#include "device/device.h"
+
+enum {
+    TILE_ROWS = 4,      // matmul kernels round their rows up to this, reading and writing the padding
+    SEGMENT_KEYS = 256, // attention sums each segment of keys afresh, and merges them in order
+    SEGMENT_PAGES = SEGMENT_KEYS / PAGE_TOKENS,
+    STATE_COLUMNS = HEAD_ALIGNMENT, // GDN state, K and V are all held in tiles this wide
+};
+
+// How a matmul wants its input. Each has one record for a row's group of 256 columns.
+typedef enum {
+    INPUT_STRIP_SCALED, // QuantizedGroup with a scale for each strip
+    INPUT_GROUP_SCALED, // QuantizedGroup with one scale
+    INPUT_F32,
+    INPUT_BF16,
+    INPUT_KIND_COUNT,
+} InputKind;
+
+typedef struct {
+    alignas(32) int8_t values[GROUP_COLUMNS];
+    // `starts` is what a sum of products begins from, in the kernel's own format, to cancel the centre of the codes.
+    union {
+        struct {
+            float scales[GROUP_STRIPS];
+            float totals[GROUP_STRIPS]; // scale × the sum of the values
+            int32_t starts[GROUP_STRIPS];
+        } strips;
+        struct {
+            int32_t starts[2 * GROUP_STRIPS]; // for each 16 values
+            int16_t sums[GROUP_STRIPS];       // of strips 0, 2, 1, 3, 4, 6, 5, 7, the order that sub-minimums unfold in
+            float scale;
+        } whole;
+    };
+} QuantizedGroup;
+
+static inline size_t input_record_bytes(InputKind kind) {
+    return kind == INPUT_F32 ? GROUP_COLUMNS * 4 : kind == INPUT_BF16 ? GROUP_COLUMNS * 2 : sizeof(QuantizedGroup);
+}
+
+// One panel of weights times some rows of input.
+typedef struct {
+    const uint8_t *weights;
+    int strips;
+    const uint8_t *input; // the first row's first record; the next row's follows it
+    size_t group_stride;  // bytes from a row's record to its next
+    int rows;
+    float *products; // [rows, panel_rows], aligned
+} Panel;
+
+typedef struct {
+    InputKind input;
+    void (*multiply)(const Panel *panel);
+} Matmul;
+
+// A softmax-weighted sum of values, not yet divided by the sum of its weights.
+typedef struct {
+    float peak; // the highest score; weights are exp(score - peak)
+    float weight;
+} Softmax;
+
+// Queries that share a KV head, over one segment of keys. W is head_dim padded to HEAD_ALIGNMENT.
+typedef struct {
+    const float *queries; // [count, W], already scaled
+    const int *visible;   // how many of the segment's keys each query sees: at least 1, and in rising order
+    int count, head_dim;
+    // For each page: K as [W, PAGE_TOKENS], then V as [W / 32, PAGE_TOKENS, 32], in f16.
+    const uint16_t *pages[SEGMENT_PAGES];
+    float *scores;    // scratch: [count, SEGMENT_KEYS], aligned
+    float *sums;      // out: [count, W], aligned
+    Softmax *softmax; // out: [count]
+} Segment;
+
+// The delta rule on STATE_COLUMNS columns of one head's state.
+typedef struct {
+    float *state; // [key_dim, STATE_COLUMNS], aligned
+    int key_dim, rows;
+    const float *queries, *keys; // [rows, key_dim]
+    const float *decays, *betas; // [rows]
+    float *values;               // replaced by the outputs
+    int value_stride;
+} DeltaRule;
+
+typedef struct {
+    const char *name;
+    int panel_rows;
+
+    Matmul matmul[LAYOUT_COUNT];
+    // Makes one record from up to GROUP_COLUMNS values.
+    void (*prepare_input[INPUT_KIND_COUNT])(const float *values, int count, void *record);
+    // Moves a panel's products into the first `columns` columns of `out`. `extra` is the bias or NULL, or for
+    // EPILOGUE_SWIGLU the second panel's products.
+    void (*finish_panel)(Epilogue epilogue, const float *products, const float *extra, int rows, int columns,
+                         float *out, size_t out_stride);
+
+    void (*attend)(const Segment *segment);
+    // Folds a later segment into the running total.
+    void (*merge)(Softmax *total, float *total_sums, Softmax part, const float *part_sums, int width);
+    void (*delta_rule)(const DeltaRule *rule);
+
+    // Single rows of any length. `out` may be the input.
+    // out = in × weights × scale / sqrt(Σin² × square_scale + epsilon); `weights` may be NULL.
+    void (*normalize)(const float *in, const float *weights, int count, float square_scale, float epsilon, float scale,
+                      float *out);
+    // `rotation` is `pairs` cosines, then as many sines.
+    void (*rotate)(float *head, const float *rotation, int pairs);
+    // Pads `out` with zeros to a multiple of HEAD_ALIGNMENT.
+    void (*narrow_to_f16)(const float *in, int count, uint16_t *out);
+    // out = in × scale, and × sigmoid(gate) unless that is NULL.
+    void (*sigmoid_gate)(const float *in, float scale, const float *gate, int count, float *out);
+    // out = in × silu(gate).
+    void (*silu_gate)(const float *in, const float *gate, int count, float *out);
+    // out = silu(Σ inputs[tap] × weights[tap × weight_stride]).
+    void (*convolve)(const float *const *inputs, const float *weights, size_t weight_stride, int taps, int count,
+                     float *out);
+} CpuKernels;
+
+// Each overwrites the entries that it does better, so the last two build on the ones before them.
+void kernels_add_portable(CpuKernels *kernels);
+void kernels_add_avx2(CpuKernels *kernels);
+void kernels_add_avx512(CpuKernels *kernels);
+void kernels_add_avx512_vnni(CpuKernels *kernels);
+void kernels_add_avx512_bf16(CpuKernels *kernels);
+
+// The name of the index'th set that this machine runs, slowest first; NULL past the last.
+const char *cpu_kernels_name(int index);
+
+// NULL names the best.
+bool cpu_kernels_select(const char *name, CpuKernels *out, Error *err);

@@ -1,0 +1,132 @@
+// Attention over one segment of keys. Scores and weighted values are the same small product of floats and a tile of
+// f16, with lanes across keys for the first and across the head's width for the second.
+#pragma once
+
+#include <math.h>
+
+#include "device/cpu/kernels.h"
+#include "device/cpu/kernels/vector.h"
+
+enum {
+    TILE_COLUMNS = STATE_COLUMNS,
+    TILE_VECTORS = TILE_COLUMNS / LANES,
+    QUERY_TILE = 12 / TILE_VECTORS, // twelve sums hide the latency of a multiply-add, and fit 16 registers
+};
+_Static_assert((int)PAGE_TOKENS == (int)TILE_COLUMNS, "a page's keys are one tile");
+
+// out[r] (+)= Σ factors[r][i] × tile[i], for i below `depth`.
+typedef struct {
+    const float *factors;
+    int factor_stride;
+    const uint16_t *tile;
+    int depth;
+    float *out;
+    int out_stride;
+    bool accumulate;
+} TileProduct;
+
+INLINE void multiply_tile_rows(int rows, const TileProduct *product) {
+    Floats sums[QUERY_TILE][TILE_VECTORS];
+    UNROLLED (r, rows)
+        UNROLLED (v, TILE_VECTORS) {
+            sums[r][v] = product->accumulate ? load(product->out + r * product->out_stride + v * LANES) : (Floats){0};
+        }
+    for (int i = 0; i < product->depth; i++) {
+        const uint16_t *line = product->tile + i * TILE_COLUMNS;
+        prefetch_ahead(line, TILE_COLUMNS * 2);
+        UNROLLED (v, TILE_VECTORS)
+            UNROLLED (r, rows) {
+                const float factor = product->factors[r * product->factor_stride + i];
+                sums[r][v] = multiply_add(load_f16(line + v * LANES), splat(factor), sums[r][v]);
+            }
+    }
+    UNROLLED (r, rows)
+        UNROLLED (v, TILE_VECTORS) {
+            store(product->out + r * product->out_stride + v * LANES, sums[r][v]);
+        }
+}
+
+INLINE void multiply_tile(int rows, TileProduct product) {
+    UNROLLED (size, QUERY_TILE) {
+        if (rows == size + 1)
+            multiply_tile_rows(size + 1, &product);
+    }
+}
+
+// The last two tiles share what is left evenly: a tile of one row waits on its own results.
+INLINE int next_tile_rows(int remaining) {
+    return remaining <= QUERY_TILE ? remaining : remaining < 2 * QUERY_TILE ? (remaining + 1) / 2 : QUERY_TILE;
+}
+
+// Scores of masked keys are computed from whatever the page holds, and never read.
+static void score_page(const Segment *segment, int page, int width) {
+    for (int q = 0, rows; q < segment->count; q += rows) {
+        rows = next_tile_rows(segment->count - q);
+        if (segment->visible[q + rows - 1] > page * PAGE_TOKENS)
+            multiply_tile(rows,
+                          (TileProduct){segment->queries + q * width, width, segment->pages[page], segment->head_dim,
+                                        segment->scores + q * SEGMENT_KEYS + page * PAGE_TOKENS, SEGMENT_KEYS, false});
+    }
+}
+
+// Turns the visible scores into weights, in place.
+static Softmax weigh_scores(float *scores, int visible) {
+    const int padded = ROUND_UP(visible, LANES);
+    for (int i = visible; i < padded; i++)
+        scores[i] = -INFINITY;
+    Floats peaks = load(scores), totals = {0};
+    for (int i = LANES; i < padded; i += LANES)
+        peaks = maximum(peaks, load(scores + i));
+    const float peak = max_lane(peaks);
+    for (int i = 0; i < padded; i += LANES) {
+        const Floats weights = exponential(load(scores + i) - peak);
+        store(scores + i, weights);
+        totals += weights;
+    }
+    return (Softmax){peak, sum_lanes(totals)};
+}
+
+// Adds the page's keys from `first` up to `end` to the sums of some queries.
+static void add_values(const Segment *segment, int page, int width, int q, int rows, int first, int end) {
+    const uint16_t *values = segment->pages[page] + width * PAGE_TOKENS + first * TILE_COLUMNS;
+    const float *weights = segment->scores + q * SEGMENT_KEYS + page * PAGE_TOKENS + first;
+    for (int column = 0; first < end && column < width; column += TILE_COLUMNS)
+        multiply_tile(rows, (TileProduct){weights, SEGMENT_KEYS, values + column * PAGE_TOKENS, end - first,
+                                          segment->sums + q * width + column, width, true});
+}
+
+INLINE int visible_in_page(const Segment *segment, int q, int page) {
+    return MAX(0, MIN(PAGE_TOKENS, segment->visible[q] - page * PAGE_TOKENS));
+}
+
+// A tile takes the keys that all of its queries see, and each query goes on alone over the rest of its own. A masked
+// value is thus never multiplied, not even by zero: a recycled page may hold NaN.
+static void sum_page(const Segment *segment, int page, int width) {
+    for (int q = 0, rows; q < segment->count; q += rows) {
+        rows = next_tile_rows(segment->count - q);
+        const int shared = visible_in_page(segment, q, page);
+        add_values(segment, page, width, q, rows, 0, shared);
+        for (int r = 1; r < rows && shared < PAGE_TOKENS; r++)
+            add_values(segment, page, width, q + r, 1, shared, visible_in_page(segment, q + r, page));
+    }
+}
+
+static void attend(const Segment *segment) {
+    const int width = ROUND_UP(segment->head_dim, HEAD_ALIGNMENT);
+    const int pages = DIVIDE_UP(segment->visible[segment->count - 1], PAGE_TOKENS);
+    for (int page = 0; page < pages; page++)
+        score_page(segment, page, width);
+    for (int q = 0; q < segment->count; q++)
+        segment->softmax[q] = weigh_scores(segment->scores + q * SEGMENT_KEYS, segment->visible[q]);
+    memset(segment->sums, 0, sizeof(float) * segment->count * width);
+    for (int page = 0; page < pages; page++)
+        sum_page(segment, page, width);
+}
+
+static void merge(Softmax *total, float *total_sums, Softmax part, const float *part_sums, int width) {
+    const float peak = MAX(total->peak, part.peak);
+    const Floats keep = exponential(splat(total->peak - peak)), add = exponential(splat(part.peak - peak));
+    for (int i = 0; i < width; i += LANES)
+        store(total_sums + i, multiply_add(load(part_sums + i), add, load(total_sums + i) * keep));
+    *total = (Softmax){peak, total->weight * keep[0] + part.weight * add[0]};
+}

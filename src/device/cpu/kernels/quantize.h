@@ -1,0 +1,61 @@
+// Rounds a row's activations to int8, for the integer matmuls.
+#pragma once
+
+#include "device/cpu/kernels.h"
+#include "device/cpu/kernels/dot.h"
+
+// Returns the scale, under which the largest of `count` values becomes ±127. It is NaN if any value is not finite.
+INLINE float quantize_run(const float *values, int count, int8_t *out) {
+    typedef int8_t Bytes __attribute__((vector_size(LANES)));
+    Floats peaks = {0}, poison = {0};
+    for (int i = 0; i < count; i += LANES) {
+        peaks = maximum(peaks, (Floats)((Words)load(values + i) & 0x7fffffff));
+        poison = multiply_add(load(values + i), splat(0), poison);
+    }
+    const float peak = max_lane(peaks), inverse = peak > 1e-30f ? 127 / peak : 0;
+    for (int i = 0; i < count; i += LANES) {
+        const Bytes rounded = __builtin_convertvector((Words)(load(values + i) * inverse + ROUNDING_BIAS), Bytes);
+        memcpy(out + i, &rounded, sizeof rounded);
+    }
+    return peak / 127 + sum_lanes(poison);
+}
+
+// What a Dot of `lines` lines of values comes to when every code is 1, for each such run in the group.
+INLINE void sum_runs(const int8_t *values, int lines, int runs, int32_t *sums, int32_t *starts, int centre) {
+    uint32_t line_dots[GROUP_COLUMNS / 4];
+    for (int i = 0; i < runs * lines; i += MIN(LANES, STRIP_LINES)) {
+        const Dot dot = dot_add((Dot){0}, 0x01010101 + (Words){0}, load_words(values + 4 * i));
+        memcpy(line_dots + i, &dot, sizeof *line_dots * MIN(LANES, STRIP_LINES));
+    }
+    for (int run = 0; run < runs; run++) {
+        Dot dot = {0};
+        UNROLLED (line, lines) {
+            dot = dot_plus(dot, splat_word(&line_dots[run * lines + line]));
+        }
+        sums[run] = dot_widen(dot, dot_factor(1 + (Ints){0}))[0];
+        starts[run] = (int32_t)dot_times(dot, -centre)[0];
+    }
+}
+
+static void quantize_by_strip(const float *values, int count, void *record) {
+    QuantizedGroup *group = record;
+    const int strips = count / STRIP_COLUMNS;
+    int32_t sums[GROUP_STRIPS];
+    for (int i = 0; i < strips; i++)
+        group->strips.scales[i] =
+            quantize_run(values + i * STRIP_COLUMNS, STRIP_COLUMNS, group->values + i * STRIP_COLUMNS);
+    sum_runs(group->values, STRIP_LINES, strips, sums, group->strips.starts, STRIP_START_CENTRE);
+    for (int i = 0; i < strips; i++)
+        group->strips.totals[i] = group->strips.scales[i] * (float)sums[i];
+}
+
+// Layouts with sub-scales have whole groups only.
+static void quantize_by_group(const float *values, int count, void *record) {
+    static const int ORDER[GROUP_STRIPS] = {0, 2, 1, 3, 4, 6, 5, 7};
+    QuantizedGroup *group = record;
+    int32_t sums[2 * GROUP_STRIPS];
+    group->whole.scale = quantize_run(values, count, group->values);
+    sum_runs(group->values, STRIP_LINES / 2, 2 * GROUP_STRIPS, sums, group->whole.starts, GROUP_START_CENTRE);
+    for (int i = 0; i < GROUP_STRIPS; i++)
+        group->whole.sums[i] = (int16_t)(sums[2 * ORDER[i]] + sums[2 * ORDER[i] + 1]);
+}

@@ -1,0 +1,76 @@
+// The packed layouts of weights: all that the CPU's kernels know of weight types.
+//
+// A matrix is cut into panels of W rows, two vectors wide, and a panel into groups of 256 columns. A group is made of
+// lines, which hold four bytes for each of the W rows. Vector lanes therefore run across outputs: no kernel sums across
+// lanes, and each output's terms are added in the order of its columns, however many rows of input there are.
+//
+// A float group is one line for each column (F32) or pair of columns (BF16), or W halves a column (F16).
+// An integer group is a header, then a strip of `bits` lines for each 32 columns. A strip unfolds to 8 lines of byte
+// codes, line i holding columns 4i to 4i + 3:
+//   4 bits  lines 2i and 2i + 1 are the low and high nibbles of stored line i
+//   5 bits  the same, and bit i of stored line 4 is line i's fifth bit
+//   6 bits  three stored lines hold four: their own in bits 0-5, and a third of the fourth's in bits 6-7
+//   8 bits  as stored
+// The header is W f16 scales for each strip, then as many minimums if the layout has them. With sub-scales, it is W
+// scales and W minimums for the whole group, then 16 bytes a row: 16 signed sub-scales in four lines, or 8 sub-scales
+// and 8 sub-minimums in three lines of 6 bits.
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#include "base/sizes.h"
+
+enum { GROUP_COLUMNS = 256, STRIP_COLUMNS = 32, GROUP_STRIPS = 8, STRIP_LINES = 8, MAX_PANEL_ROWS = 32 };
+
+typedef enum {
+    LAYOUT_INT4,
+    LAYOUT_INT4_MIN,
+    LAYOUT_INT4_SUB,
+    LAYOUT_INT5,
+    LAYOUT_INT5_MIN,
+    LAYOUT_INT5_SUB,
+    LAYOUT_INT6_SUB,
+    LAYOUT_INT8,
+    LAYOUT_F16,
+    LAYOUT_BF16,
+    LAYOUT_F32,
+    LAYOUT_COUNT,
+} Layout;
+
+typedef struct {
+    int bits;
+    bool minimums;   // if not, codes are centred on half their range
+    bool sub_scales; // small integer scales under one float a group, instead of a float a strip
+} Scheme;
+
+// In the header, so that kernels fold it into constants.
+static const Scheme SCHEMES[LAYOUT_COUNT] = {
+    [LAYOUT_INT4] = {.bits = 4},
+    [LAYOUT_INT4_MIN] = {.bits = 4, .minimums = true},
+    [LAYOUT_INT4_SUB] = {.bits = 4, .minimums = true, .sub_scales = true},
+    [LAYOUT_INT5] = {.bits = 5},
+    [LAYOUT_INT5_MIN] = {.bits = 5, .minimums = true},
+    [LAYOUT_INT5_SUB] = {.bits = 5, .minimums = true, .sub_scales = true},
+    [LAYOUT_INT6_SUB] = {.bits = 6, .sub_scales = true},
+    [LAYOUT_INT8] = {.bits = 8},
+    [LAYOUT_F16] = {.bits = 16},
+    [LAYOUT_BF16] = {.bits = 16},
+    [LAYOUT_F32] = {.bits = 32},
+};
+
+// Bytes a row.
+static inline int header_bytes(Scheme scheme, int strips) {
+    if (scheme.bits > 8)
+        return 0;
+    if (scheme.sub_scales)
+        return scheme.minimums ? 4 + 12 : 2 + 16;
+    return strips * (scheme.minimums ? 4 : 2);
+}
+
+// Bytes a row, for any number of strips: only a row's last group may be short.
+static inline size_t packed_bytes(Scheme scheme, int strips) {
+    const size_t headers = scheme.sub_scales ? (size_t)header_bytes(scheme, GROUP_STRIPS) * (strips / GROUP_STRIPS)
+                                             : (size_t)header_bytes(scheme, strips);
+    return headers + (size_t)strips * scheme.bits * 4;
+}

@@ -1,0 +1,50 @@
+#include "device/cpu/memory.h"
+
+#include <stdlib.h>
+#include <sys/mman.h>
+
+#include "base/buffer.h"
+#include "base/sizes.h"
+
+enum { CACHE_LINE = 64, HUGE_PAGE = 2 << 20, WEIGHTS_REGION = 64 << 20 };
+
+// calloc leaves large blocks untouched, which aligned_alloc with memset would not.
+static uint8_t *allocate_aligned(Memory *memory, size_t bytes, size_t alignment, Error *err) {
+    uint8_t *start =
+        ARRAY_RESERVE(memory->allocations, memory->capacity, memory->count + 1) ? calloc(1, bytes + alignment) : NULL;
+    if (!start) {
+        error_set(err, ERROR_MEMORY, "out of memory: cannot allocate %.1f MiB", (double)bytes / (1 << 20));
+        return NULL;
+    }
+    memory->allocations[memory->count++] = start;
+    return start + alignment - (uintptr_t)start % alignment;
+}
+
+void *memory_allocate(Memory *memory, size_t bytes, Error *err) {
+    return allocate_aligned(memory, bytes, CACHE_LINE, err);
+}
+
+void *memory_allocate_weights(Memory *memory, size_t bytes, Error *err) {
+    bytes = ROUND_UP(bytes, CACHE_LINE);
+    if (bytes > memory->weights_left) {
+        // Room for several like it, so that the part-used huge page at each region's end stays a small share.
+        const size_t size =
+            ROUND_UP(MAX(MIN(8 * bytes, bytes + 8 * (size_t)WEIGHTS_REGION), WEIGHTS_REGION), HUGE_PAGE);
+        uint8_t *region = allocate_aligned(memory, size, HUGE_PAGE, err);
+        if (!region)
+            return NULL;
+        madvise(region, size, MADV_HUGEPAGE); // only a hint
+        memory->weights_next = region;
+        memory->weights_left = size;
+    }
+    memory->weights_next += bytes;
+    memory->weights_left -= bytes;
+    return memory->weights_next - bytes;
+}
+
+void memory_release(Memory *memory) {
+    for (size_t i = 0; i < memory->count; i++)
+        free(memory->allocations[i]);
+    free((void *)memory->allocations);
+    *memory = (Memory){0};
+}

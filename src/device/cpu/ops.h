@@ -1,0 +1,46 @@
+// What the files of the CPU device share. Each op cuts its work into tasks for the pool, and each task calls kernels.
+#pragma once
+
+#include "base/pool.h"
+#include "device/cpu/kernels.h"
+#include "device/cpu/memory.h"
+#include "device/cpu/pack.h"
+
+typedef struct {
+    Device device;
+    CpuKernels kernels;
+    Pool *pool;
+    int threads;
+    Memory memory;
+    const Step *step;
+
+    uint8_t *shared_scratch; // one op's at a time
+    size_t shared_scratch_bytes;
+    uint8_t *thread_scratch; // one task's at a time, for each thread
+    size_t thread_scratch_bytes;
+} Cpu;
+
+// The opaque handles are plain addresses here.
+struct DeviceMatrix {
+    PackedMatrix packed;
+};
+
+static inline float *floats_of(const DeviceBuffer *buffer) {
+    return (float *)buffer;
+}
+
+static inline void *thread_scratch(const Cpu *cpu, int thread) {
+    return cpu->thread_scratch + (size_t)thread * cpu->thread_scratch_bytes;
+}
+
+typedef struct {
+    size_t shared, thread;
+} ScratchBytes;
+
+void cpu_matmul(Device *device, const MatmulOp *op);
+void cpu_attention(Device *device, const AttentionOp *op);
+void cpu_gdn(Device *device, const GdnOp *op);
+
+ScratchBytes cpu_matmul_scratch(const DeviceLimits *limits);
+ScratchBytes cpu_attention_scratch(const DeviceLimits *limits);
+ScratchBytes cpu_gdn_scratch(void);

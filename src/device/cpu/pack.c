@@ -1,0 +1,146 @@
+#include "device/cpu/pack.h"
+
+#include <string.h>
+
+static const Layout LAYOUTS[WEIGHT_TYPE_LIMIT] = {
+    [WEIGHT_Q4_0] = LAYOUT_INT4,     [WEIGHT_Q4_1] = LAYOUT_INT4_MIN, [WEIGHT_Q4_K] = LAYOUT_INT4_SUB,
+    [WEIGHT_Q5_0] = LAYOUT_INT5,     [WEIGHT_Q5_1] = LAYOUT_INT5_MIN, [WEIGHT_Q5_K] = LAYOUT_INT5_SUB,
+    [WEIGHT_Q6_K] = LAYOUT_INT6_SUB, [WEIGHT_Q8_0] = LAYOUT_INT8,     [WEIGHT_F16] = LAYOUT_F16,
+    [WEIGHT_BF16] = LAYOUT_BF16,     [WEIGHT_F32] = LAYOUT_F32,
+};
+
+PackedMatrix packed_matrix_describe(WeightType type, int rows, int columns, int panel_rows) {
+    const Layout layout = LAYOUTS[type];
+    const int strips = DIVIDE_UP(columns, STRIP_COLUMNS);
+    return (PackedMatrix){
+        type, layout, rows, columns, strips, panel_rows, packed_bytes(SCHEMES[layout], strips) * panel_rows, NULL};
+}
+
+// One row's place in a panel. Packing and unpacking walk it by the same code, and differ in the direction of the copy.
+typedef struct {
+    uint8_t *line;
+    size_t lane, lanes;
+    bool packing;
+} Walk;
+
+static inline Walk walk_from(const PackedMatrix *matrix, int row, int strip, bool packing) {
+    const size_t lanes = (size_t)matrix->panel_rows;
+    uint8_t *panel = matrix->panels + row / lanes * matrix->panel_bytes;
+    return (Walk){panel + packed_bytes(SCHEMES[matrix->layout], strip) * lanes, row % lanes, lanes, packing};
+}
+
+// Copies the row's `size` bytes of each of the next `count` lines.
+static inline void walk_lines(Walk *walk, void *values, size_t size, int count) {
+    for (int i = 0; i < count; i++, walk->line += size * walk->lanes) {
+        uint8_t *packed = walk->line + size * walk->lane, *plain = (uint8_t *)values + size * i;
+        memcpy(walk->packing ? packed : plain, walk->packing ? plain : packed, size);
+    }
+}
+
+// Folds `count` words of byte codes into count × bits / 8 words.
+static inline void fold(int bits, const uint32_t *codes, int count, uint32_t *words) {
+    if (bits == 8) {
+        memcpy(words, codes, sizeof *codes * count);
+    } else if (bits == 6) {
+        for (int quad = 0; quad < count / 4; quad++)
+            for (int i = 0; i < 3; i++)
+                words[3 * quad + i] = codes[4 * quad + i] | (codes[4 * quad + 3] << (6 - 2 * i) & 0xc0c0c0c0);
+    } else {
+        uint32_t fifth_bits = 0;
+        for (int i = 0; i < 4; i++)
+            words[i] = (codes[2 * i] & 0x0f0f0f0f) | (codes[2 * i + 1] & 0x0f0f0f0f) << 4;
+        for (int i = 0; bits == 5 && i < 8; i++)
+            fifth_bits |= (codes[i] >> 4 & 0x01010101) << i;
+        words[4] = fifth_bits;
+    }
+}
+
+static inline void unfold(int bits, const uint32_t *words, int count, uint32_t *codes) {
+    for (int i = 0; i < count; i++) {
+        const uint32_t *trio = words + i / 4 * 3;
+        if (bits == 8)
+            codes[i] = words[i];
+        else if (bits == 6 && i % 4 < 3)
+            codes[i] = trio[i % 4] & 0x3f3f3f3f;
+        else if (bits == 6)
+            codes[i] = (trio[0] >> 6 & 0x03030303) | (trio[1] >> 4 & 0x0c0c0c0c) | (trio[2] >> 2 & 0x30303030);
+        else
+            codes[i] = (words[i / 2] >> 4 * (i % 2) & 0x0f0f0f0f) | (bits == 5 ? (words[4] >> i & 0x01010101) << 4 : 0);
+    }
+}
+
+static inline void walk_codes(Walk *walk, int bits, void *bytes, int count) {
+    uint32_t codes[STRIP_LINES] = {0}, words[STRIP_LINES] = {0};
+    if (walk->packing) {
+        memcpy(codes, bytes, sizeof *codes * count);
+        fold(bits, codes, count, words);
+    }
+    walk_lines(walk, words, sizeof *words, count * bits / 8);
+    if (!walk->packing) {
+        unfold(bits, words, count, codes);
+        memcpy(bytes, codes, sizeof *codes * count);
+    }
+}
+
+// `blocks` is one block with sub-scales, or else one for each strip.
+static inline __attribute__((always_inline)) void walk_group(Walk walk, Scheme scheme, BlockCodes *blocks, int strips) {
+    const int block_count = scheme.sub_scales ? 1 : strips;
+    for (int i = 0; i < block_count; i++)
+        walk_lines(&walk, &blocks[i].scale, 2, 1);
+    for (int i = 0; scheme.minimums && i < block_count; i++)
+        walk_lines(&walk, &blocks[i].minimum, 2, 1);
+    if (scheme.sub_scales)
+        walk_codes(&walk, scheme.minimums ? 6 : 8, blocks->subs, 4);
+    for (int i = 0; i < strips; i++)
+        walk_codes(&walk, scheme.bits, scheme.sub_scales ? blocks->codes + i * STRIP_COLUMNS : blocks[i].codes,
+                   STRIP_LINES);
+}
+
+// `values` has room for whole strips.
+static inline void walk_floats(Walk walk, Layout layout, void *values, int strips) {
+    if (layout == LAYOUT_F16)
+        walk_lines(&walk, values, 2, strips * STRIP_COLUMNS);
+    else
+        walk_lines(&walk, values, 4, strips * SCHEMES[layout].bits);
+}
+
+void pack_row(const PackedMatrix *matrix, int row, const void *blocks) {
+    const Scheme scheme = SCHEMES[matrix->layout];
+    const WeightTypeInfo *type = weight_type_info(matrix->type);
+    const uint8_t *source = blocks;
+    for (int strip = 0; strip < matrix->strips; strip += GROUP_STRIPS) {
+        const int strips = MIN(GROUP_STRIPS, matrix->strips - strip);
+        const int block_count = MIN(GROUP_COLUMNS, matrix->columns - strip * STRIP_COLUMNS) / type->block_weights;
+        const size_t size = (size_t)block_count * type->block_bytes;
+        if (scheme.bits > 8) {
+            uint8_t values[GROUP_COLUMNS * sizeof(float)] = {0};
+            memcpy(values, source, size);
+            walk_floats(walk_from(matrix, row, strip, true), matrix->layout, values, strips);
+        } else {
+            BlockCodes codes[GROUP_STRIPS];
+            for (int i = 0; i < block_count; i++)
+                block_unpack(matrix->type, source + (size_t)i * type->block_bytes, &codes[i]);
+            walk_group(walk_from(matrix, row, strip, true), scheme, codes, strips);
+        }
+        source += size;
+    }
+}
+
+void unpack_row(const PackedMatrix *matrix, int row, float *out) {
+    const Scheme scheme = SCHEMES[matrix->layout];
+    const int block_weights = weight_type_info(matrix->type)->block_weights;
+    for (int strip = 0; strip < matrix->strips; strip += GROUP_STRIPS, out += GROUP_COLUMNS) {
+        const int strips = MIN(GROUP_STRIPS, matrix->strips - strip);
+        const int columns = MIN(GROUP_COLUMNS, matrix->columns - strip * STRIP_COLUMNS);
+        if (scheme.bits > 8) {
+            uint8_t values[GROUP_COLUMNS * sizeof(float)];
+            walk_floats(walk_from(matrix, row, strip, false), matrix->layout, values, strips);
+            weights_to_floats(matrix->type, values, (size_t)columns, out);
+        } else {
+            BlockCodes codes[GROUP_STRIPS] = {0};
+            walk_group(walk_from(matrix, row, strip, false), scheme, codes, strips);
+            for (int i = 0; i < columns / block_weights; i++)
+                block_codes_to_floats(matrix->type, &codes[i], out + i * block_weights);
+        }
+    }
+}

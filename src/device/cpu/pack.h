@@ -1,0 +1,25 @@
+// Moves weights between a file's blocks and the packed layouts, losing nothing.
+#pragma once
+
+#include <stdint.h>
+
+#include "device/cpu/layout.h"
+#include "format/blocks.h"
+
+typedef struct {
+    WeightType type; // in the file
+    Layout layout;
+    int rows, columns;
+    int strips;     // the columns, padded with zeros to whole strips
+    int panel_rows; // likewise, the last panel is padded with rows of zeros
+    size_t panel_bytes;
+    uint8_t *panels;
+} PackedMatrix;
+
+// Everything but the memory.
+PackedMatrix packed_matrix_describe(WeightType type, int rows, int columns, int panel_rows);
+
+// Fills one row, in memory that starts as zeros, from its blocks.
+void pack_row(const PackedMatrix *matrix, int row, const void *blocks);
+
+void unpack_row(const PackedMatrix *matrix, int row, float *out);

@@ -1,0 +1,109 @@
+// What a model asks of a device: memory that it never looks into, and a few coarse ops over the rows of a step.
+// Activations are dense row-major floats. Ops may run later, in order; they never allocate, and only `wait` can fail.
+#pragma once
+
+#include <stddef.h>
+
+#include "base/error.h"
+#include "base/sizes.h"
+#include "device/step.h"
+#include "format/config.h"
+#include "format/tensor.h"
+
+typedef struct DeviceBuffer DeviceBuffer;
+typedef struct DeviceMatrix DeviceMatrix; // weights in the device's own layout, still quantised
+
+typedef enum {
+    EPILOGUE_STORE,  // each output = its product, plus its bias
+    EPILOGUE_ADD,    // each output += its product
+    EPILOGUE_SWIGLU, // the first output = silu(first product) × second product
+} Epilogue;
+
+typedef struct {
+    const DeviceMatrix *weights; // [N, K]; NULL ends the list
+    DeviceBuffer *output;        // [rows, N]
+    const DeviceBuffer *bias;    // [N], or NULL
+} Product;
+
+enum { MAX_PRODUCTS = 4 };
+
+// Several matrices times one input, which is normalised and quantised once for all of them.
+typedef struct {
+    const DeviceBuffer *input; // [rows, K]
+    bool picked;               // the rows are the step's picks, not all of its rows
+    const DeviceBuffer *norm;  // [K]: RMS-normalises the input first; or NULL
+    float epsilon;
+    Epilogue epilogue;
+    Product products[MAX_PRODUCTS];
+} MatmulOp;
+
+// Normalises and rotates Q and K, stores K and V, then attends causally over what the pages hold.
+typedef struct {
+    const AttentionConfig *config;
+    const DeviceBuffer *query;                 // [rows, heads, head_dim], or [rows, heads, 2, head_dim] when gated
+    const DeviceBuffer *key, *value;           // [rows, kv_heads, head_dim]
+    const DeviceBuffer *query_norm, *key_norm; // [head_dim], or NULL
+    float epsilon;
+    const DeviceBuffer *rotations; // from the `rotations` op
+    DeviceBuffer *pages;           // this layer's, of attention_page_bytes each
+    DeviceBuffer *output;          // [rows, heads, head_dim]
+} AttentionOp;
+
+// All of a Gated DeltaNet layer between its projections: convolution, delta rule and gated norm.
+typedef struct {
+    const GdnConfig *config;
+    const DeviceBuffer *qkv;                  // [rows, gdn_channels]
+    const DeviceBuffer *gate;                 // [rows, value_heads, value_dim]
+    const DeviceBuffer *alpha, *beta;         // [rows, value_heads]
+    const DeviceBuffer *conv;                 // [conv_taps, gdn_channels]; the last tap weights the current row
+    const DeviceBuffer *decay_rate, *dt_bias; // [value_heads]
+    const DeviceBuffer *norm;                 // [value_dim]
+    float epsilon;
+    DeviceBuffer *slots;  // this layer's, of gdn_slot_bytes each
+    DeviceBuffer *output; // [rows, value_heads, value_dim]
+} GdnOp;
+
+// The most that any op will be asked for.
+typedef struct {
+    int columns; // of a matrix
+    int context;
+    int heads, head_dim; // of attention
+} DeviceLimits;
+
+typedef struct Device Device;
+
+struct Device {
+    // Memory lives until the device closes. `contents` is NULL for a buffer that starts undefined.
+    DeviceBuffer *(*new_buffer)(Device *device, size_t bytes, const void *contents, Error *err);
+    DeviceMatrix *(*new_matrix)(Device *device, const Tensor *tensor, Error *err);
+    bool (*reserve)(Device *device, const DeviceLimits *limits, Error *err);
+    void (*close)(Device *device);
+
+    // Names the step that later ops work on. It must not change until `wait` returns.
+    void (*begin)(Device *device, const Step *step);
+    // [rows, K]: each token's row of the matrix.
+    void (*embed)(Device *device, const DeviceMatrix *embedding, DeviceBuffer *output);
+    // [rows, rotary_dim]: the cosines, then the sines, of each row's position.
+    void (*rotations)(Device *device, const AttentionConfig *config, DeviceBuffer *output);
+    void (*matmul)(Device *device, const MatmulOp *op);
+    void (*attention)(Device *device, const AttentionOp *op);
+    void (*gdn)(Device *device, const GdnOp *op);
+    // [picks, width] from [rows, width].
+    void (*gather_picks)(Device *device, const DeviceBuffer *input, int width, DeviceBuffer *output);
+    // Finishes the ops and gives the first `count` floats of a buffer, valid until the next op.
+    const float *(*wait)(Device *device, const DeviceBuffer *result, size_t count, Error *err);
+};
+
+// Heads' widths are padded to this in pages and slots, so that kernels have no tails there.
+enum { HEAD_ALIGNMENT = 32 };
+
+// K and V are stored as f16.
+static inline size_t attention_page_bytes(const AttentionConfig *config) {
+    return (size_t)config->kv_heads * 2 * ROUND_UP(config->head_dim, HEAD_ALIGNMENT) * PAGE_TOKENS * sizeof(uint16_t);
+}
+
+static inline size_t gdn_slot_bytes(const GdnConfig *config) {
+    const size_t state = (size_t)config->value_heads * config->key_dim * ROUND_UP(config->value_dim, HEAD_ALIGNMENT);
+    const size_t history = (size_t)(config->conv_taps - 1) * gdn_channels(config);
+    return (state + ROUND_UP(history, HEAD_ALIGNMENT)) * sizeof(float);
+}

@@ -1,0 +1,52 @@
+// A step is one forward pass over a ragged batch of rows. A row is one token of one sequence, and its result does not
+// depend, in any bit, on the other rows. A step holds numbers and no pointers, so it can go to a device as one block.
+#pragma once
+
+#include <stdint.h>
+
+enum {
+    PAGE_TOKENS = 32, // positions whose K and V a page holds
+    MAX_STEP_ROWS = 512,
+    MAX_STEP_SPANS = 64,
+    NO_SLOT = -1,
+};
+
+// Consecutive rows of one sequence. A slot holds every GDN layer's state and convolution history; a snapshot is a slot
+// that no span writes. No span may read a slot or page that another span of the same step writes.
+typedef struct {
+    int32_t first_row, row_count;
+    int32_t first_position;
+    int32_t first_page; // where its page table, which covers every position up to its last, starts in Step.pages
+    int32_t read_slot;  // the state before the first row, or NO_SLOT for zeros
+    int32_t write_slot; // receives the state after the last row
+} Span;
+
+typedef struct {
+    int32_t token, position;
+    int32_t span;
+    int32_t save_slot; // receives the state after this row, or NO_SLOT
+} Row;
+
+typedef struct {
+    int32_t span_count, row_count, pick_count, page_count;
+    Span spans[MAX_STEP_SPANS];
+    Row rows[MAX_STEP_ROWS];
+    int32_t picks[MAX_STEP_ROWS]; // the rows whose logits are wanted
+    int32_t pages[];
+} Step;
+
+// A sequence's place, from which its next span is made.
+typedef struct {
+    int position;         // of the next token
+    const int32_t *pages; // position p is in pages[p / PAGE_TOKENS]
+    int read_slot, write_slot;
+} Cursor;
+
+// An empty step with room for `pages` page table entries over all spans, to be released with free(); or NULL.
+Step *step_new(int pages);
+void step_clear(Step *step);
+
+// Appends a span and moves the cursor past it. Returns the index of its first row.
+int step_add_span(Step *step, Cursor *cursor, const int32_t *tokens, int count);
+
+void step_pick(Step *step, int row);

@@ -1,0 +1,7 @@
+// Every kernel set: those that the machine runs, then the vector ones compiled over SIMDe.
+#pragma once
+
+#include "device/cpu/kernels.h"
+
+// False past the last.
+bool kernel_set(int index, CpuKernels *out);
