@@ -42,10 +42,10 @@ typedef struct {
 // free them. Both hooks run on the engine's thread, so they must not block.
 typedef struct Job {
     const int32_t *prompt; // ids below the model's vocabulary
-    int prompt_length;     // an empty prompt, or one that leaves no room to reply, finishes with an error
-    int stable_length;     // how much of the prompt the next turn is expected to repeat: a snapshot goes there
-    int max_tokens;        // negative for no limit but the context
-    int token_limit;       // ids from here up are padding, and are never chosen
+    int prompt_length;
+    int stable_length; // how much of the prompt the next turn is expected to repeat: a snapshot goes there
+    int max_tokens;    // negative for no limit but the context
+    int token_limit;   // ids from here up are padding, and are never chosen
     Sampling sampling;
 
     bool (*on_token)(struct Job *job, int32_t token); // false ends the job
@@ -64,6 +64,9 @@ Engine *engine_open(const Checkpoint *checkpoint, const EngineOptions *options, 
 void engine_close(Engine *engine);
 
 const EngineInfo *engine_info(const Engine *engine);
+
+// Whether a prompt of this length can be answered. A job whose prompt cannot finishes with the same error.
+bool engine_accepts(const Engine *engine, int prompt_length, Error *err);
 
 // Queues a job, from any thread, without waiting. Jobs run in order of arrival.
 void engine_submit(Engine *engine, Job *job);

@@ -11,3 +11,15 @@ typedef struct {
     float min_p;       // 0 keeps all
     uint64_t seed;
 } Sampling;
+
+typedef struct {
+    float logit;
+    int32_t token;
+} Candidate;
+
+// Draws the token at `position` from the first `count` logits, or returns -1 if one of them is not finite. `scratch`
+// has room for `count` candidates.
+//
+// The draw is the largest of logit / temperature + Gumbel noise, and the noise depends only on the seed, the position
+// and the token. A seed therefore gives the same text however the steps were cut.
+int32_t sample_token(const Sampling *sampling, const float *logits, int count, int position, Candidate *scratch);
