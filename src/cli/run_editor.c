@@ -2,11 +2,11 @@
 
 #include <histedit.h>
 #include <locale.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 #include <wchar.h>
-#include <wctype.h>
 
 #include "base/sizes.h"
 #include "cli/run_output.h"
@@ -49,6 +49,12 @@ static unsigned char clear_line(EditLine *line, wint_t key) {
     return CC_REFRESH;
 }
 
+static unsigned char suspend(EditLine *line, wint_t key) {
+    (void)line, (void)key;
+    kill(0, SIGTSTP);
+    return CC_REDISPLAY;
+}
+
 // A terminal marks both ends of a paste, so that its newlines and tabs are text and not keys.
 static unsigned char insert_paste(EditLine *line, wint_t key) {
     (void)key;
@@ -76,24 +82,17 @@ static void bind_keys(EditLine *line) {
     el_wset(line, EL_ADDFN, L"heron-newline", L"Begin another line", insert_newline);
     el_wset(line, EL_ADDFN, L"heron-clear", L"Clear the message", clear_line);
     el_wset(line, EL_ADDFN, L"heron-paste", L"Insert pasted text", insert_paste);
+    el_wset(line, EL_ADDFN, L"heron-suspend", L"Suspend the program", suspend);
     static const char *const KEYS[][2] = {
-        {"^J", "heron-send"},
-        {"^M", "heron-send"},
-        {"^X^J", "ed-newline"},
-        {"\\e^J", "heron-newline"},
-        {"\\e^M", "heron-newline"},
-        {"^C", "heron-clear"},
-        {"\\e[200~", "heron-paste"},
-        {"^I", "ed-insert"},
-        {"^W", "ed-delete-prev-word"},
-        {"^R", "em-inc-search-prev"},
-        {"\\e[3~", "ed-delete-next-char"},
-        {"\\e[1;5D", "ed-prev-word"},
-        {"\\e[1;5C", "em-next-word"},
+        {"^J", "heron-send"},          {"^M", "heron-send"},         {"^X^J", "ed-newline"},
+        {"\\e^J", "heron-newline"},    {"\\e^M", "heron-newline"},   {"^C", "heron-clear"},
+        {"^Z", "heron-suspend"},       {"\\e[200~", "heron-paste"},  {"^I", "ed-insert"},
+        {"^W", "ed-delete-prev-word"}, {"^R", "em-inc-search-prev"}, {"\\e[3~", "ed-delete-next-char"},
+        {"\\e[1;5D", "ed-prev-word"},  {"\\e[1;5C", "em-next-word"},
     };
     for (size_t i = 0; i < COUNT_OF(KEYS); i++)
         el_set(line, EL_BIND, KEYS[i][0], KEYS[i][1], NULL);
-    el_set(line, EL_SETTY, "-d", "intr=", NULL); // while editing, Ctrl-C is a key and not a signal
+    el_set(line, EL_SETTY, "-d", "-isig", NULL); // as a key, Ctrl-C cannot land between a check and a read
 }
 
 Editor *editor_open(Error *err) {
