@@ -69,14 +69,6 @@ static bool encode_raw_prompt(const Tokenizer *tokenizer, Slice text, Prompt *ou
     return true;
 }
 
-static bool check_length(size_t count, int context, Error *err) {
-    if (!count)
-        return FAIL(err, ERROR_INVALID, "the prompt is empty");
-    return count < (size_t)context ||
-           FAIL(err, ERROR_CONTEXT, "the prompt has %zu tokens, which leaves no room to reply in a context of %d",
-                count, context);
-}
-
 static ReplyPhase first_phase(const Reply *reply) {
     const Tokenizer *tokenizer = reply->model->tokenizer;
     if (!reply->request.conversation || tokenizer_find_added(tokenizer, THINK_OPEN) == NO_TOKEN ||
@@ -92,7 +84,7 @@ static bool prepare(Reply *reply, Error *err) {
     const bool encoded = request->conversation
                              ? chat_template_render(model->template, request->conversation, prompt, err)
                              : encode_raw_prompt(model->tokenizer, request->raw_prompt, prompt, err);
-    if (!encoded || !check_length(prompt->tokens.count, engine_info(model->engine)->context, err))
+    if (!encoded || !engine_accepts(model->engine, (int)prompt->tokens.count, err))
         return false;
     reply->job.prompt = prompt->tokens.ids;
     reply->job.prompt_length = (int)prompt->tokens.count;

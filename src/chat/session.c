@@ -8,6 +8,7 @@
 #include <sys/random.h>
 
 #include "base/clock.h"
+#include "base/thread.h"
 #include "chat/reply.h"
 
 static const Sampling DEFAULT_SAMPLING = {.temperature = 0.8f, .top_k = 40, .top_p = 0.95f, .min_p = 0};
@@ -75,17 +76,10 @@ static bool load(Session *session, const Checkpoint *checkpoint, const EngineOpt
     return session->name || FAIL_MEMORY(err);
 }
 
-static bool start_preparer(Session *session, Error *err) {
-    const int status = pthread_create(&session->preparer, NULL, run_preparer, session);
-    return status == 0 || FAIL(err, ERROR_MEMORY, "cannot start a thread: %s", strerror(status));
-}
-
 // With no preparer running. The engine goes first, since ending its jobs reads the tokenizer.
 static void session_free(Session *session) {
-    if (session->model.engine)
-        engine_close(session->model.engine);
-    if (session->model.template)
-        chat_template_free(session->model.template);
+    engine_close(session->model.engine);
+    chat_template_free(session->model.template);
     tokenizer_free(session->model.tokenizer);
     pthread_cond_destroy(&session->changed);
     pthread_mutex_destroy(&session->lock);
@@ -103,9 +97,8 @@ Session *session_open(const char *model_path, const EngineOptions *options, Erro
     STAILQ_INIT(&session->queue);
     Checkpoint *checkpoint = checkpoint_open(model_path, err);
     const bool loaded = checkpoint && load(session, checkpoint, options, err);
-    if (checkpoint)
-        checkpoint_close(checkpoint);
-    if (loaded && start_preparer(session, err))
+    checkpoint_close(checkpoint);
+    if (loaded && thread_start(&session->preparer, run_preparer, session, err))
         return session;
     session_free(session);
     return NULL;

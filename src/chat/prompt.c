@@ -1,0 +1,166 @@
+#include "chat/prompt.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "chat/reply_reader.h"
+#include "chat/template_source.h"
+#include "text/jinja/jinja.h"
+
+struct ChatTemplate {
+    const Tokenizer *tokenizer;
+    struct {
+        JinjaTemplate *compiled; // NULL when absent or faulty
+        Error fault;
+    } kinds[TEMPLATE_KINDS];
+};
+
+static JinjaTemplate *compile(const Checkpoint *checkpoint, TemplateKind kind, Error *fault) {
+    Buffer source = {0};
+    JinjaTemplate *compiled = NULL;
+    if (template_source_read(checkpoint, kind, &source, fault) && source.length)
+        compiled = jinja_compile((Slice){source.data, source.length}, fault);
+    if (fault->code)
+        error_prefix(fault, "the model's chat template");
+    buffer_free(&source);
+    return compiled;
+}
+
+ChatTemplate *chat_template_load(const Checkpoint *checkpoint, const Tokenizer *tokenizer, Error *err) {
+    ChatTemplate *template = calloc(1, sizeof *template);
+    if (!template) {
+        error_out_of_memory(err);
+        return NULL;
+    }
+    template->tokenizer = tokenizer;
+    for (TemplateKind kind = 0; kind < TEMPLATE_KINDS; kind++)
+        template->kinds[kind].compiled = compile(checkpoint, kind, &template->kinds[kind].fault);
+    return template;
+}
+
+void chat_template_free(ChatTemplate *template) {
+    if (!template)
+        return;
+    for (TemplateKind kind = 0; kind < TEMPLATE_KINDS; kind++)
+        jinja_free(template->kinds[kind].compiled);
+    free(template);
+}
+
+static const JinjaTemplate *choose(const ChatTemplate *template, bool has_tools, Error *err) {
+    for (int kind = has_tools ? TEMPLATE_TOOL_USE : TEMPLATE_DEFAULT; kind >= TEMPLATE_DEFAULT; kind--) {
+        if (template->kinds[kind].fault.code)
+            *err = template->kinds[kind].fault;
+        if (template->kinds[kind].fault.code || template->kinds[kind].compiled)
+            return template->kinds[kind].compiled;
+    }
+    error_set(err, ERROR_UNSUPPORTED, "the model has no chat template");
+    return NULL;
+}
+
+bool chat_template_usable(const ChatTemplate *template, Error *err) {
+    return choose(template, false, err) != NULL;
+}
+
+static void put_buffer(JinjaVariables *variables, const char *key, const Buffer *text, TextOrigin origin) {
+    jinja_put_text(variables, key, (Slice){text->data, text->length}, origin);
+}
+
+// Templates ask whether a key is defined, so an empty one is left out.
+static void put_optional(JinjaVariables *variables, const char *key, const Buffer *text, TextOrigin origin) {
+    if (text->length)
+        put_buffer(variables, key, text, origin);
+}
+
+static void put_call(JinjaVariables *variables, const ToolCall *call) {
+    jinja_begin_object(variables, NULL);
+    put_optional(variables, "id", &call->id, ORIGIN_USER);
+    jinja_put_text(variables, "type", slice_of("function"), ORIGIN_TEMPLATE);
+    jinja_begin_object(variables, "function");
+    put_buffer(variables, "name", &call->name, ORIGIN_AUTHOR);
+    jinja_put_json(variables, "arguments", call->arguments, ORIGIN_AUTHOR);
+    jinja_end(variables);
+    jinja_end(variables);
+}
+
+static void put_message(JinjaVariables *variables, const Message *message) {
+    const TextOrigin origin = message->role == ROLE_USER || message->role == ROLE_TOOL ? ORIGIN_USER : ORIGIN_AUTHOR;
+    jinja_begin_object(variables, NULL);
+    // Some templates spell a control token from the role: '<|' + role + '|>'.
+    jinja_put_text(variables, "role", slice_of(role_name(message->role)), ORIGIN_TEMPLATE);
+    put_buffer(variables, "content", &message->content, origin);
+    put_optional(variables, "reasoning_content", &message->reasoning, origin);
+    put_optional(variables, "name", &message->name, ORIGIN_USER);
+    put_optional(variables, "tool_call_id", &message->call_id, ORIGIN_USER);
+    if (message->call_count) {
+        jinja_begin_list(variables, "tool_calls");
+        for (size_t i = 0; i < message->call_count; i++)
+            put_call(variables, &message->calls[i]);
+        jinja_end(variables);
+    }
+    jinja_end(variables);
+}
+
+static void put_token(JinjaVariables *variables, const char *key, const Tokenizer *tokenizer, int32_t token) {
+    if (token != NO_TOKEN)
+        jinja_put_text(variables, key, tokenizer_bytes(tokenizer, token), ORIGIN_TEMPLATE);
+}
+
+// The request's arguments go first, so that they cannot replace heron's own variables.
+static void put_conversation(JinjaVariables *variables, const Conversation *conversation, const Tokenizer *tokenizer) {
+    jinja_put_json(variables, "documents", NULL, ORIGIN_TEMPLATE);
+    if (conversation->template_arguments) {
+        json_object_object_foreach (conversation->template_arguments, key, value)
+            jinja_put_json(variables, key, value, ORIGIN_USER);
+    }
+    jinja_begin_list(variables, "messages");
+    for (size_t i = 0; i < conversation->count; i++)
+        put_message(variables, &conversation->messages[i]);
+    jinja_end(variables);
+    jinja_put_json(variables, "tools", conversation->tools, ORIGIN_USER);
+    jinja_put_bool(variables, "add_generation_prompt", true);
+    put_token(variables, "bos_token", tokenizer, tokenizer_bos(tokenizer));
+    put_token(variables, "eos_token", tokenizer, tokenizer_eos(tokenizer));
+}
+
+// The assistant's turn opens at the last control token. Templates rewrite what follows it once the turn is history.
+static int find_stable_length(const Tokenizer *tokenizer, const TokenList *tokens) {
+    for (size_t at = tokens->count; at-- > 0;)
+        if (tokenizer_kind(tokenizer, tokens->ids[at]) == TOKEN_CONTROL)
+            return (int)at;
+    return tokens->count ? (int)tokens->count - 1 : 0;
+}
+
+static bool is_blank(Slice text) {
+    for (size_t i = 0; i < text.length; i++)
+        if (text.data[i] != '\n' && text.data[i] != ' ')
+            return false;
+    return true;
+}
+
+static bool ends_in_open_reasoning(const Tokenizer *tokenizer, const TokenList *tokens) {
+    size_t end = tokens->count;
+    while (end && is_blank(tokenizer_bytes(tokenizer, tokens->ids[end - 1])))
+        end--;
+    return end && tokens->ids[end - 1] == tokenizer_find_added(tokenizer, THINK_OPEN);
+}
+
+bool chat_template_render(const ChatTemplate *template, const Conversation *conversation, Prompt *out, Error *err) {
+    const Tokenizer *tokenizer = template->tokenizer;
+    const JinjaTemplate *compiled = choose(template, conversation->tools != NULL, err);
+    *out = (Prompt){0};
+    if (!compiled)
+        return false;
+
+    JinjaVariables variables = {0};
+    JinjaOutput rendered;
+    put_conversation(&variables, conversation, tokenizer);
+    const bool ok = (jinja_render(compiled, &variables, JINJA_DEFAULT_LIMITS, &rendered, err) ||
+                     FAIL_IN(err, "the model's chat template")) &&
+                    tokenizer_encode(tokenizer, (Slice){rendered.text.data, rendered.text.length},
+                                     (const uint8_t *)rendered.origins.data, &out->tokens, err);
+    jinja_output_free(&rendered);
+    jinja_variables_free(&variables);
+    out->stable_length = find_stable_length(tokenizer, &out->tokens);
+    out->starts_in_reasoning = ends_in_open_reasoning(tokenizer, &out->tokens);
+    return ok;
+}

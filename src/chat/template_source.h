@@ -1,0 +1,15 @@
+// Finds the text of a model's chat template, wherever its kind of file keeps it.
+#pragma once
+
+#include "base/buffer.h"
+#include "base/error.h"
+#include "format/checkpoint.h"
+
+typedef enum {
+    TEMPLATE_DEFAULT,
+    TEMPLATE_TOOL_USE, // a few models have a second template, for requests with tools
+    TEMPLATE_KINDS,
+} TemplateKind;
+
+// Leaves `out` empty when the model has no such template.
+bool template_source_read(const Checkpoint *checkpoint, TemplateKind kind, Buffer *out, Error *err);
