@@ -15,7 +15,12 @@ Value = gguf.GGUFValueType
 class GgufCopy:
     """`keys` maps a name to (value, type[, element type]), and `tensors` to (array, type). Edit them, then write."""
 
-    def __init__(self, path):
+    def __init__(self, path=None):
+        self.keys, self.tensors = {}, {}
+        if path:
+            self.read(path)
+
+    def read(self, path):
         reader = gguf.GGUFReader(path)
         fields = {name: field for name, field in reader.fields.items() if not name.startswith("GGUF.")}
         self.keys = {name: (field.contents(), *field.types) for name, field in fields.items()}

@@ -1,0 +1,178 @@
+// heron info: what a model is and the memory that it needs, from its headers alone.
+#include <stdio.h>
+
+#include "base/sizes.h"
+#include "chat/prompt.h"
+#include "cli/args.h"
+#include "cli/commands.h"
+#include "cli/locate.h"
+#include "device/device.h"
+#include "engine/engine.h"
+
+static void print_label(const char *label) {
+    printf("%-14s", label);
+}
+
+static void print_bytes(double bytes, const char *after) {
+    static const char *const UNITS[] = {"B", "KiB", "MiB", "GiB", "TiB"};
+    size_t unit = 0;
+    for (; bytes >= 1024 && unit + 1 < COUNT_OF(UNITS); unit++)
+        bytes /= 1024;
+    printf("%.*f %s%s", unit ? 1 : 0, bytes, UNITS[unit], after);
+}
+
+static void print_parameters(const Checkpoint *checkpoint) {
+    const double count = (double)checkpoint->parameters;
+    print_label("parameters");
+    printf("%.2f %s, %s\n", count / (count < 1e9 ? 1e6 : 1e9), count < 1e9 ? "million" : "billion",
+           checkpoint->head.file ? "with a separate output head" : "with the embedding as output head");
+}
+
+static void print_weight_types(const Checkpoint *checkpoint) {
+    const double total = (double)checkpoint->parameters;
+    print_label("weights");
+    printf("%s, %.2f bits a weight", checkpoint->type_name, 8 * (double)checkpoint->weight_bytes / total);
+    bool shown[WEIGHT_TYPE_LIMIT] = {0};
+    for (const char *separator = ": ";; separator = ", ") {
+        uint32_t commonest = 0;
+        uint64_t count = 0;
+        for (uint32_t type = 0; type < WEIGHT_TYPE_LIMIT; type++)
+            if (!shown[type] && checkpoint->parameters_by_type[type] > count) {
+                commonest = type;
+                count = checkpoint->parameters_by_type[type];
+            }
+        if (!count)
+            break;
+        shown[commonest] = true;
+        const double percent = 100 * (double)count / total;
+        printf("%s%s %s%.1f%%", separator, weight_type_info(commonest)->name, percent < 0.1 ? "<" : "",
+               MAX(percent, 0.1));
+    }
+    putchar('\n');
+}
+
+static void print_shape(const ModelConfig *config) {
+    const AttentionConfig *attention = &config->attention;
+    const GdnConfig *gdn = &config->gdn;
+    print_label("dimensions");
+    printf("%d layers, width %d, FFN width %d, vocabulary %d\n", config->layers, config->width, config->ffn_width,
+           config->vocabulary);
+    print_label("attention");
+    printf("layers %d, heads %d, KV heads %d, head width %d, rotary width %d%s\n",
+           config_count_layers(config, MIXER_ATTENTION), attention->heads, attention->kv_heads, attention->head_dim,
+           attention->rotary_dim, attention->gated ? ", gated" : "");
+    if (config_count_layers(config, MIXER_GDN)) {
+        print_label("GDN");
+        printf("layers %d, key heads %d, key width %d, value heads %d, value width %d\n",
+               config_count_layers(config, MIXER_GDN), gdn->key_heads, gdn->key_dim, gdn->value_heads, gdn->value_dim);
+    }
+    print_label("context");
+    printf("trained for %d tokens\n", config->trained_context);
+}
+
+static void print_sampling(const RecommendedSampling *sampling) {
+    const struct {
+        const char *flag;
+        double value;
+    } settings[] = {{"--temp", sampling->temperature},
+                    {"--top-k", sampling->top_k},
+                    {"--top-p", sampling->top_p},
+                    {"--min-p", sampling->min_p}};
+    const char *separator = "";
+    print_label("sampling");
+    for (size_t i = 0; i < COUNT_OF(settings); i++)
+        if (settings[i].value >= 0) {
+            printf("%s%s %g", separator, settings[i].flag, settings[i].value);
+            separator = " ";
+        }
+    puts(*separator ? "" : "none recommended");
+}
+
+static void print_text(const Tokenizer *tokenizer, const ChatTemplate *template) {
+    Error reason;
+    print_label("tokenizer");
+    printf("byte-level BPE, %d tokens%s\n", tokenizer_size(tokenizer),
+           tokenizer_adds_bos(tokenizer) ? ", BOS before raw prompts" : "");
+    print_label("chat template");
+    if (chat_template_usable(template, &reason))
+        puts("usable");
+    else
+        printf("not usable: %s\n", reason.message);
+}
+
+static void print_memory(const Checkpoint *checkpoint, int context) {
+    const ModelConfig *config = &checkpoint->config;
+    const AttentionConfig *attention = &config->attention;
+    const double token_bytes =
+        (double)config_count_layers(config, MIXER_ATTENTION) * (double)attention_page_bytes(attention) / PAGE_TOKENS;
+    const double state_bytes = (double)config_count_layers(config, MIXER_GDN) * (double)gdn_slot_bytes(&config->gdn);
+    printf("\nMemory for a context of %d tokens:\n", context);
+    print_label("weights");
+    print_bytes((double)checkpoint->weight_bytes, "\n");
+    print_label("KV cache");
+    print_bytes(token_bytes * context, " in f16, ");
+    print_bytes(token_bytes, " a token\n");
+    if (state_bytes > 0) {
+        print_label("GDN state");
+        print_bytes(state_bytes, " a sequence, and as much for each snapshot\n");
+    }
+    print_label("total");
+    print_bytes((double)checkpoint->weight_bytes + token_bytes * context + state_bytes, "\n");
+}
+
+// Loads the tokenizer before it prints, so that a model which cannot run gives an error and no report.
+static bool report(const Checkpoint *checkpoint, int context, Error *err) {
+    Tokenizer *tokenizer = tokenizer_load(checkpoint, err);
+    if (!tokenizer)
+        return false;
+    ChatTemplate *template = chat_template_load(checkpoint, tokenizer, err);
+    const bool ok = template != NULL;
+    if (ok) {
+        print_label("model");
+        puts(checkpoint->name);
+        print_label("architecture");
+        printf("%s, from %s\n", family_name(checkpoint->config.family),
+               checkpoint->gguf ? "GGUF" : "a Hugging Face folder");
+        print_parameters(checkpoint);
+        print_weight_types(checkpoint);
+        print_shape(&checkpoint->config);
+        print_sampling(&checkpoint->sampling);
+        print_text(tokenizer, template);
+        print_memory(checkpoint, context ? context : MIN(checkpoint->config.trained_context, DEFAULT_CONTEXT));
+        chat_template_free(template);
+    }
+    tokenizer_free(tokenizer);
+    return ok;
+}
+
+bool command_info(int argc, char **argv, Error *err) {
+    int context = 0;
+    const Flag flags[] = {
+        {"-c, --ctx-size", "N", "tokens of context to count memory for (default: the model's, up to 32768)", FLAG_INT,
+         &context, 0, MAX_CONTEXT, NULL},
+        {0},
+    };
+    const Command command = {
+        .name = "info",
+        .operands = "MODEL",
+        .description = "Shows what a model is and the memory that it needs, and checks that heron can run it.\n"
+                       "MODEL is a .gguf file, a Hugging Face folder, or the name of a model that has been pulled.\n"
+                       "No weights are loaded, and nothing is downloaded.",
+        .examples = "  heron info Qwen3.5-4B-Q4_K_M.gguf -c 131072\n"
+                    "  heron info HuggingFaceTB/SmolLM2-135M-Instruct",
+        .flags = flags,
+        .max_operands = 1,
+    };
+    const char *operands[MAX_OPERANDS];
+    if (!args_parse(&command, argc, argv, operands, err))
+        return false;
+    if (!operands[0])
+        return FAIL(err, ERROR_INVALID, "no MODEL given; see 'heron info --help'");
+    Buffer path = {0};
+    Checkpoint *checkpoint =
+        locate_model(operands[0], false, &path, err) ? checkpoint_open(buffer_string(&path), err) : NULL;
+    const bool ok = checkpoint && report(checkpoint, context, err);
+    checkpoint_close(checkpoint);
+    buffer_free(&path);
+    return ok;
+}

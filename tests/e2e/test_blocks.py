@@ -1,0 +1,22 @@
+"""Every weight type's decoder against the gguf package's."""
+
+import subprocess
+
+import gguf
+import numpy as np
+import pytest
+from model_files import Type
+from paths import probe
+
+
+@pytest.mark.parametrize("name", ["F32", "F16", "BF16", "Q8_0", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q4_K", "Q5_K", "Q6_K"])
+def test_random_blocks_decode_exactly(name):
+    kind = Type[name]
+    blocks = np.random.default_rng(kind).integers(256, size=(4096, gguf.GGML_QUANT_SIZES[kind][1]), dtype=np.uint8)
+    if name in ("F16", "BF16"):
+        blocks = np.arange(1 << 16, dtype=np.uint16).reshape(-1, 1).view(np.uint8)
+    with np.errstate(all="ignore"):  # random scales include infinities and NaN
+        expected = gguf.quants.dequantize(blocks, kind).ravel()
+    result = subprocess.run([probe("dequantise"), str(kind.value)], input=blocks.tobytes(), capture_output=True)
+    assert np.isfinite(expected).mean() > 0.9
+    np.testing.assert_array_equal(np.frombuffer(result.stdout, np.float32), expected, strict=True)

@@ -1,0 +1,170 @@
+// Damaged model files are refused, or open as something that can be read whole. None may crash.
+#include <fcntl.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/sizes.h"
+#include "check.h"
+#include "format/checkpoint.h"
+
+enum { MUTATIONS = 1500, TRUNCATIONS = 200 };
+
+static const char *const NAMES[] = {"model.gguf", "config.json", "model.safetensors"};
+
+// A folder of copies, one of which is damaged at a time.
+typedef struct {
+    char folder[PATH_MAX];
+    int files[COUNT_OF(NAMES)];
+    Buffer contents[COUNT_OF(NAMES)];
+} Scratch;
+
+static void write_at(int file, size_t offset, const void *bytes, size_t length) {
+    assert_int_equal(pwrite(file, bytes, length, (off_t)offset), length);
+}
+
+static int copy_files(void **state) {
+    Scratch *scratch = *state = calloc(1, sizeof *scratch);
+    Error err;
+    assert_non_null(scratch);
+    assert_ok(path_join(scratch->folder, getenv("TMPDIR") ?: "/tmp", "heron-XXXXXX", &err), err);
+    assert_non_null(mkdtemp(scratch->folder));
+    for (size_t i = 0; i < COUNT_OF(NAMES); i++) {
+        char path[PATH_MAX];
+        assert_ok(path_join(path, i ? TEST_DATA "/tiny/qwen35/model" : TEST_DATA "/tiny/qwen35", NAMES[i], &err), err);
+        assert_ok(file_read_all(path, SIZE_MAX, &scratch->contents[i], &err), err);
+        assert_ok(path_join(path, scratch->folder, NAMES[i], &err), err);
+        scratch->files[i] = creat(path, 0600);
+        assert_true(scratch->files[i] >= 0);
+        write_at(scratch->files[i], 0, scratch->contents[i].data, scratch->contents[i].length);
+    }
+    return 0;
+}
+
+static int remove_files(void **state) {
+    Scratch *scratch = *state;
+    for (size_t i = 0; i < COUNT_OF(NAMES); i++) {
+        char path[PATH_MAX];
+        Error err;
+        assert_ok(path_join(path, scratch->folder, NAMES[i], &err), err);
+        close(scratch->files[i]);
+        unlink(path);
+        buffer_free(&scratch->contents[i]);
+    }
+    const int status = rmdir(scratch->folder);
+    free(scratch);
+    return status;
+}
+
+static void read_whole(const Tensor *tensor) {
+    if (!tensor->file)
+        return;
+    Error err;
+    float *values = calloc((size_t)tensor->rows * (size_t)tensor->columns, sizeof *values);
+    assert_ok(tensor_read_floats(tensor, values, &err), err);
+    free(values);
+}
+
+// Whether the model that has this file opens. One that does must keep checkpoint_open's promises.
+static bool opens(const Scratch *scratch, size_t file) {
+    char path[PATH_MAX];
+    Error err = {0};
+    assert_ok(path_join(path, scratch->folder, file ? "" : NAMES[0], &err), err);
+    Checkpoint *checkpoint = checkpoint_open(path, &err);
+    if (!checkpoint) {
+        assert_true(err.code != ERROR_NONE && err.code != ERROR_MEMORY);
+        assert_non_null(strstr(err.message, scratch->folder));
+        return false;
+    }
+    read_whole(&checkpoint->embedding);
+    read_whole(&checkpoint->final_norm);
+    for (int i = 0; i < checkpoint->config.layers; i++) {
+        const LayerTensors *layer = &checkpoint->layers[i];
+        read_whole(&layer->gdn_gate);
+        read_whole(&layer->gdn_alpha);
+        read_whole(&layer->value);
+    }
+    checkpoint_close(checkpoint);
+    return true;
+}
+
+// The bytes before the weights.
+static int header_length(const Scratch *scratch, size_t file) {
+    const Buffer *contents = &scratch->contents[file];
+    uint64_t length = contents->length;
+    Error err;
+    if (strcmp(NAMES[file], "model.safetensors") == 0) {
+        memcpy(&length, contents->data, sizeof length);
+    } else if (strcmp(NAMES[file], "model.gguf") == 0) {
+        Gguf *gguf = gguf_open(TEST_DATA "/tiny/qwen35/model.gguf", &err);
+        assert_non_null(gguf);
+        length = gguf_tensors(gguf)->tensors[0].offset;
+        gguf_close(gguf);
+    }
+    return (int)length;
+}
+
+static void test_mutated_headers(void **state) {
+    static const uint64_t EXTREMES[] = {0, 1, 9, 30, '0', '9', '-', INT32_MAX, UINT32_MAX, 1ULL << 62, UINT64_MAX};
+    Scratch *scratch = *state;
+    uint64_t seed = 1;
+    for (size_t file = 0; file < COUNT_OF(NAMES); file++) {
+        const int header = header_length(scratch, file);
+        int opened = 0;
+        for (int i = 0; i < MUTATIONS; i++) {
+            const size_t offset = (size_t)random_below(&seed, header - 8);
+            const size_t length = i % 3 ? 1 : (size_t)4 << random_below(&seed, 2);
+            const uint64_t value = i % 2 ? random_next(&seed) : EXTREMES[random_below(&seed, COUNT_OF(EXTREMES))];
+            write_at(scratch->files[file], offset, &value, length);
+            opened += opens(scratch, file);
+            write_at(scratch->files[file], offset, scratch->contents[file].data + offset, length);
+        }
+        assert_in_range(opened, 1, MUTATIONS * 9 / 10);
+        assert_true(opens(scratch, file));
+    }
+}
+
+static void test_truncated_files(void **state) {
+    Scratch *scratch = *state;
+    uint64_t seed = 2;
+    for (size_t file = 0; file < COUNT_OF(NAMES); file++) {
+        const Buffer *contents = &scratch->contents[file];
+        const int header = header_length(scratch, file);
+        for (int i = 0; i < TRUNCATIONS; i++) {
+            // Losing config.json's last byte, a newline, does no harm.
+            const int length = i < 32 ? i : random_below(&seed, (i % 4 ? header : (int)contents->length) - 1);
+            assert_int_equal(ftruncate(scratch->files[file], length), 0);
+            assert_false(opens(scratch, file));
+            write_at(scratch->files[file], 0, contents->data, contents->length);
+        }
+    }
+}
+
+// Loaders read a tensor in slices that need not start or end with a head.
+static void test_llama_rows_read_as_in_the_folder(UNUSED void **state) {
+    enum { ROWS = 64, COLUMNS = 64, SLICE = 13 };
+    Error err;
+    Checkpoint *folder = checkpoint_open(TEST_DATA "/tiny/llama/model", &err);
+    Checkpoint *gguf = checkpoint_open(TEST_DATA "/tiny/llama/fused.gguf", &err);
+    if (!folder || !gguf) {
+        fail_msg("%s", err.message);
+        return;
+    }
+    float expected[ROWS][COLUMNS], actual[ROWS][COLUMNS];
+    assert_ok(tensor_read_floats(&folder->layers[1].query, expected[0], &err), err);
+    for (int first = 0; first < ROWS; first += SLICE)
+        assert_ok(tensor_read_rows(&gguf->layers[1].query, first, MIN(SLICE, ROWS - first), actual[first], &err), err);
+    assert_memory_equal(actual, expected, sizeof expected);
+    checkpoint_close(folder);
+    checkpoint_close(gguf);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test_setup_teardown(test_mutated_headers, copy_files, remove_files),
+        cmocka_unit_test_setup_teardown(test_truncated_files, copy_files, remove_files),
+        cmocka_unit_test(test_llama_rows_read_as_in_the_folder),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
