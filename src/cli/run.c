@@ -1,5 +1,4 @@
 // heron run
-#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
@@ -105,7 +104,7 @@ static bool hold_chat(Chat *chat, Error *err) {
     Editor *editor = editor_open(err);
     if (!editor)
         return false;
-    turn_catch_interrupts();
+    turns_begin(true);
     log_line(LOG_INFO, "Chatting with %s. /help lists the keys, and Ctrl-D leaves.", session_info(chat->session)->name);
     bool ok = true;
     Slice text;
@@ -132,6 +131,7 @@ static bool answer_prompt(Chat *chat, Slice prompt, Error *err) {
         log_line(LOG_WARNING, "%s; continuing the prompt as plain text", cause.message);
     else if (!add_message(chat, ROLE_USER, prompt, err))
         return false;
+    turns_begin(false);
     Turn turn;
     bool ok = turn_take(chat->session, &chat->settings, can_chat ? &chat->conversation : NULL, prompt, &turn, err);
     if (ok && turn.result.reason == FINISH_ERROR) {
@@ -157,7 +157,6 @@ static bool run(const ModelOptions *options, const char *system_prompt, const ch
     Chat chat = {.session = model_options_open(options, err)};
     if (!chat.session)
         return false;
-    signal(SIGPIPE, SIG_IGN);
     chat.settings = model_options_defaults(options, chat.session);
     chat.conversation.template_arguments = json_object_get(options->template_arguments);
     bool ok = !system_prompt || add_message(&chat, ROLE_SYSTEM, slice_of(system_prompt), err);

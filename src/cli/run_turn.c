@@ -8,40 +8,32 @@
 #include "chat/inbox.h"
 #include "cli/run_output.h"
 
-// The reply that SIGINT stops. The handler may run on any thread, so the reply is freed only while none does.
-static _Atomic(Reply *) interruptible;
-static atomic_int running_handlers;
+// Static, for the signal handler's sake.
+static sem_t attention; // posted for each event and each interrupt
+static atomic_bool interrupted;
 
 static void on_interrupt(int number) {
     (void)number;
-    running_handlers++;
-    Reply *reply = interruptible;
-    if (reply)
-        reply_cancel(reply);
-    running_handlers--;
+    interrupted = true;
+    sem_post(&attention);
 }
 
-void turn_catch_interrupts(void) {
-    signal(SIGINT, on_interrupt);
+static void on_events_waiting(void *user) {
+    (void)user;
+    sem_post(&attention);
 }
 
-static void free_interruptible(Reply *reply) {
-    interruptible = NULL;
-    while (running_handlers)
-        sched_yield();
-    reply_free(reply);
+void turns_begin(bool catch_interrupts) {
+    sem_init(&attention, 0, 0);
+    signal(SIGPIPE, SIG_IGN);
+    if (catch_interrupts)
+        signal(SIGINT, on_interrupt);
 }
 
 typedef struct {
     Turn *turn;
     Output answer, aside;
-    sem_t events_waiting;
 } Viewer;
-
-static void wake_viewer(void *user) {
-    Viewer *viewer = user;
-    sem_post(&viewer->events_waiting);
-}
 
 static void show_event(void *user, const Event *event) {
     Viewer *viewer = user;
@@ -86,23 +78,22 @@ static void show_summary(Output *aside, const JobResult *result, int max_tokens)
 
 static bool watch_reply(Session *session, Request request, Viewer *viewer, Error *err) {
     Inbox inbox;
-    inbox_init(&inbox, wake_viewer, viewer);
-    sem_init(&viewer->events_waiting, 0, 0);
+    inbox_init(&inbox, on_events_waiting, viewer);
     request.on_event = inbox_put;
     request.user = &inbox;
+    interrupted = false;
     Reply *reply = session_submit(session, &request, err);
-    if (reply) {
-        interruptible = reply;
+    const bool submitted = reply != NULL;
+    if (submitted) {
         while (!inbox_take(&inbox, show_event)) {
-            if (viewer->answer.failure)
+            if (interrupted || viewer->answer.failure)
                 reply_cancel(reply);
-            sem_wait(&viewer->events_waiting);
+            sem_wait(&attention);
         }
-        free_interruptible(reply);
+        reply_free(reply);
     }
-    sem_destroy(&viewer->events_waiting);
     inbox_free(&inbox);
-    return reply != NULL;
+    return submitted;
 }
 
 bool turn_take(Session *session, const RequestDefaults *settings, const Conversation *conversation, Slice raw_prompt,

@@ -10,11 +10,11 @@ typedef struct {
     bool output_closed; // whoever read standard output has gone, and the reply was dropped
 } Turn;
 
+// Call it once, first. With `catch_interrupts`, SIGINT stops the reply in progress instead of the program.
+void turns_begin(bool catch_interrupts);
+
 // Replies to `conversation`, or without one continues `raw_prompt`. A request that fails is no failure here: see
 // `turn->result`. Call turn_free in any case.
 bool turn_take(Session *session, const RequestDefaults *settings, const Conversation *conversation, Slice raw_prompt,
                Turn *turn, Error *err);
 void turn_free(Turn *turn);
-
-// From now on, SIGINT stops the reply in progress instead of the program.
-void turn_catch_interrupts(void);
