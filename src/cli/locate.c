@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <fnmatch.h>
-#include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -12,11 +11,11 @@
 
 // "models/x.gguf" is spelled like a hub name, but a mistyped path must not be sent to the hub.
 static bool is_meant_as_path(const char *model, const HubName *name) {
-    if (strchr(model, ':'))
+    if (strncmp(model, name->repository, strlen(name->repository)) != 0 || strchr(model, ':'))
         return false;
-    char first[sizeof name->repository];
-    snprintf(first, sizeof first, "%.*s", (int)strcspn(model, "/"), model);
-    return path_is_folder(first) || model[strlen(model) - 1] == '/' || fnmatch("*.gguf", model, FNM_CASEFOLD) == 0 ||
+    char owner[HUB_MAX_NAME_PART + 1] = "";
+    memcpy(owner, name->repository, strcspn(name->repository, "/"));
+    return path_is_folder(owner) || model[strlen(model) - 1] == '/' || fnmatch("*.gguf", model, FNM_CASEFOLD) == 0 ||
            fnmatch("*.safetensors", model, FNM_CASEFOLD) == 0;
 }
 
