@@ -1,0 +1,82 @@
+# The front door: CMake does the building. docs/development.md describes each target.
+
+MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
+PREFIX ?= /usr/local
+PYTHON ?= python3
+JOBS ?= $(shell nproc)
+
+MAKEFLAGS += --no-print-directory
+VENV := .venv/bin
+C_FILES = $(shell find src tests -name '*.[ch]')
+TYPED_PYTHON = $(shell find $(wildcard scripts bench tests/oracle) -name '*.py')
+
+# Each set of options has its own folder, so that no target undoes another's work.
+build_OPTIONS := -DHERON_WERROR=OFF
+build-test_OPTIONS := -DHERON_WERROR=ON -DHERON_TESTS=ON
+build-asan_OPTIONS := $(build-test_OPTIONS) -DHERON_SANITIZE=address,undefined
+build-tsan_OPTIONS := $(build-test_OPTIONS) -DHERON_SANITIZE=thread
+
+# Until the chat, nothing reads standard input or writes standard output: they are the prompt and the reply.
+configure = cmake -S . -B $1 -DCMAKE_TARGET_MESSAGES=OFF $($1_OPTIONS) </dev/null >/dev/null || \
+	{ echo "scripts/setup.sh installs what the build needs" >&2; exit 1; }
+ctest = cd $1 && ctest --output-on-failure --no-tests=error -j $(JOBS)
+
+.PHONY: build build-test build-asan build-tsan chat test test-sanitize test-threads test-full lint format install clean
+.PHONY: setup-build setup-test setup-lint
+.NOTPARALLEL:
+
+build build-test build-asan build-tsan:
+	@$(call configure,$@)
+	@MAKEFLAGS=--no-print-directory cmake --build $@ -j $(JOBS) </dev/null >&2
+
+build-test build-asan build-tsan: setup-test
+
+chat: setup-build build
+	@build/heron run "$(MODEL)"
+
+test: build-test .venv/test.installed
+	$(call ctest,build-test)
+	HERON_BUILD=build-test $(VENV)/pytest
+
+test-sanitize: build-asan .venv/test.installed
+	$(call ctest,build-asan)
+	HERON_BUILD=build-asan $(VENV)/pytest tests/e2e/test_bad_models.py tests/e2e/hub -k 'not real_hub'
+
+test-threads: build-tsan
+	$(call ctest,build-tsan)
+
+test-full: lint test test-sanitize test-threads
+
+lint: setup-lint .venv/lint.installed
+	@$(call configure,build-test)
+	@echo clang-format && $(VENV)/clang-format --dry-run --Werror $(C_FILES)
+	$(VENV)/python scripts/check_layers.py
+	$(VENV)/ruff check
+	$(VENV)/ruff format --check
+	$(VENV)/mypy $(TYPED_PYTHON)
+	shellcheck scripts/*.sh .ci/run
+	@echo clang-tidy && echo $(filter %.c,$(C_FILES)) | xargs -n 1 -P $(JOBS) $(VENV)/clang-tidy --quiet -p build-test
+
+format: setup-test .venv/lint.installed
+	@$(VENV)/clang-format -i $(C_FILES)
+	$(VENV)/ruff check --select I --fix
+	$(VENV)/ruff format
+
+install: build
+	cmake --install build --prefix "$(PREFIX)"
+
+clean:
+	rm -rf build build-test build-asan build-tsan
+
+setup-build setup-test setup-lint:
+	@PYTHON="$(PYTHON)" scripts/setup.sh $(@:setup-%=%)
+
+# The lists name every package, so pip resolves nothing, and trl does not bring torch.
+.venv/test.installed: requirements/test.txt requirements/templates.txt
+	$(PYTHON) -m venv --clear .venv
+	$(VENV)/pip install --quiet --disable-pip-version-check --no-deps $(addprefix -r ,$^)
+	@touch $@
+
+.venv/lint.installed: requirements/lint.txt .venv/test.installed
+	$(VENV)/pip install --quiet --disable-pip-version-check --no-deps -r $<
+	@touch $@

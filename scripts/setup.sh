@@ -1,0 +1,135 @@
+#!/usr/bin/env bash
+# Installs what this machine lacks to build heron, to test it as well, or to lint it too. Does nothing if all is there.
+set -euo pipefail
+exec </dev/null >&2 # standard input and output belong to the chat that follows
+
+level=${1:-build}
+python=${PYTHON:-python3}
+read -ra compiler <<<"${CC:-cc}"
+if [[ $# -gt 1 || ! $level =~ ^(build|test|lint)$ ]]; then
+    echo "usage: scripts/setup.sh [build|test|lint]"
+    exit 2
+fi
+
+# Each list has lines of: need WHAT PACKAGES PROBE...
+# PACKAGES are alternatives, best first; a comma joins packages that go together.
+tools() {
+    need "a C compiler" "gcc,libc6-dev clang,libc6-dev" compiles stdio.h
+    need "make" "make" command -v make
+    need "CMake 3.16 or later" "cmake" has_cmake
+    need "pkg-config" "pkgconf pkg-config" command -v pkg-config
+    need "CA certificates" "ca-certificates" has_certificates
+    [[ $level != build ]] || return 0
+    need "Python 3.10 or later, with venv" "python3-venv" \
+        "$python" -c 'import ensurepip, sys, venv; sys.exit(sys.version_info < (3, 10))'
+    need "the openssl command" "openssl" command -v openssl
+    [[ $level != test ]] || return 0
+    need "ShellCheck" "shellcheck" command -v shellcheck
+}
+
+libraries() {
+    need "json-c" "libjson-c-dev" pkg-config --exists json-c
+    need "PCRE2" "libpcre2-dev" pkg-config --exists libpcre2-8
+    need "utf8proc" "libutf8proc-dev" pkg-config --exists libutf8proc
+    need "libevent" "libevent-dev" pkg-config --exists libevent_core libevent_extra libevent_pthreads
+    need "libedit" "libedit-dev" pkg-config --exists libedit
+    need "Nettle" "nettle-dev" pkg-config --exists nettle
+    need "libcurl" "libcurl4-openssl-dev libcurl4-gnutls-dev libcurl4-nss-dev" pkg-config --exists libcurl
+    [[ $level != build ]] || return 0
+    need "cmocka" "libcmocka-dev" pkg-config --exists cmocka
+    need "SIMDe" "libsimde-dev" compiles simde/simde-features.h
+}
+
+compiles() {
+    echo "int main(void) { return 0; }" | "${compiler[@]}" -include "$1" -x c - -o "$scratch/probe"
+}
+
+has_cmake() {
+    echo "cmake_minimum_required(VERSION 3.16)" >"$scratch/probe.cmake" && cmake -P "$scratch/probe.cmake"
+}
+
+has_certificates() {
+    [[ -s ${SSL_CERT_FILE:-} || -s ${CURL_CA_BUNDLE:-} || -s /etc/ssl/certs/ca-certificates.crt ||
+        -s /etc/pki/tls/certs/ca-bundle.crt || -s /etc/ssl/ca-bundle.pem || -s /etc/ssl/cert.pem ]]
+}
+
+need() {
+    if ! "${@:3}" >/dev/null 2>&1; then
+        missing+=("$1")
+        offers+=("$2")
+    fi
+}
+
+find_missing() {
+    missing=()
+    offers=()
+    for list; do "$list"; done
+}
+
+can_install() {
+    command -v apt-get >/dev/null && { ((EUID == 0)) || command -v sudo >/dev/null; }
+}
+
+# sudo clears the environment, where a proxy may be named.
+apt_as_root() {
+    local command=(env DEBIAN_FRONTEND=noninteractive) name
+    for name in http_proxy https_proxy no_proxy; do
+        [[ -z ${!name:-} ]] || command+=("$name=${!name}")
+    done
+    ((EUID == 0)) || command=(sudo "${command[@]}")
+    "${command[@]}" apt-get -qq -o DPkg::Lock::Timeout=300 "$@"
+}
+
+# Whatever fails here is found missing afterwards, and named then.
+install_missing() {
+    find_missing "$1"
+    ((${#missing[@]})) && can_install || return 0
+    if [[ -z $updated ]]; then
+        updated=yes
+        echo "Updating the package lists"
+        apt_as_root update || true # one broken source need not stop the rest
+    fi
+    local chosen=() offer alternative packages
+    for offer in "${offers[@]}"; do
+        for alternative in $offer; do
+            IFS=, read -ra packages <<<"$alternative"
+            if apt-get --simulate install --no-remove --no-install-recommends "${packages[@]}" >/dev/null 2>&1; then
+                chosen+=("${packages[@]}")
+                break
+            fi
+        done
+    done
+    ((${#chosen[@]})) || return 0
+    echo "Installing ${chosen[*]}"
+    apt_as_root install --yes --no-remove --no-install-recommends "${chosen[@]}" >/dev/null || true
+}
+
+report_missing() {
+    echo "heron needs these, and they could not be installed:"
+    for i in "${!missing[@]}"; do
+        local packages=${offers[i]// / or }
+        echo "  ${missing[i]} (on Debian and Ubuntu: ${packages//,/ and })"
+    done
+    if ! command -v apt-get >/dev/null; then
+        echo "There is no apt here. Install them, with their headers, by this system's package manager."
+    elif ! can_install; then
+        echo "Installing needs root, and there is no sudo here. Run 'scripts/setup.sh $level' as root."
+    else
+        echo "Check the network and apt's sources; on Ubuntu, some of these packages are in 'universe'."
+    fi
+}
+
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+updated=
+
+find_missing tools libraries
+((${#missing[@]})) || exit 0
+# Libraries are probed with the tools, so those come first: a libcurl of another flavour must be seen, not replaced.
+install_missing tools
+install_missing libraries
+hash -r
+find_missing tools libraries
+((${#missing[@]})) || exit 0
+report_missing
+exit 1
