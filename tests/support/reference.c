@@ -1,0 +1,122 @@
+#include "support/reference.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+static double dot(const double *a, const double *b, int count) {
+    double sum = 0;
+    for (int i = 0; i < count; i++)
+        sum += a[i] * b[i];
+    return sum;
+}
+
+static double sigmoid(double x) {
+    return 1 / (1 + exp(-x));
+}
+
+double reference_silu(double x) {
+    return x * sigmoid(x);
+}
+
+void reference_norm(const double *in, const float *weights, int count, double epsilon, double *out) {
+    const double root = sqrt(dot(in, in, count) / count + epsilon);
+    for (int i = 0; i < count; i++)
+        out[i] = in[i] * weights[i] / root;
+}
+
+static void place_head(const ReferenceAttention *op, const float *head, const float *norm, int position, double *out) {
+    const AttentionConfig *config = op->config;
+    for (int i = 0; i < config->head_dim; i++)
+        out[i] = head[i];
+    if (norm)
+        reference_norm(out, norm, config->head_dim, op->epsilon, out);
+    for (int i = 0, pairs = config->rotary_dim / 2; i < pairs; i++) {
+        const double angle = (double)position * config->frequencies[i], a = out[i], b = out[pairs + i];
+        out[i] = (a * cos(angle) - b * sin(angle)) * config->amplitude;
+        out[pairs + i] = (b * cos(angle) + a * sin(angle)) * config->amplitude;
+    }
+}
+
+// `keys` is [rows, head_dim], of the head's KV head.
+static void attend(const ReferenceAttention *op, const double *keys, int kv_head, int head, int row, double *out) {
+    const AttentionConfig *config = op->config;
+    const int dim = config->head_dim;
+    const float *projected = op->query + (row * config->heads + head) * dim * (config->gated ? 2 : 1);
+    double query[MAX_HEAD_DIM] = {0}, sums[MAX_HEAD_DIM] = {0}, total = 0;
+    place_head(op, projected, op->query_norm, row, query);
+    for (int seen = 0; seen <= row; seen++) {
+        const double weight = exp(dot(query, keys + seen * dim, dim) / sqrt(dim));
+        total += weight;
+        for (int i = 0; i < dim; i++)
+            sums[i] += weight * op->value[(seen * config->kv_heads + kv_head) * dim + i];
+    }
+    for (int i = 0; i < dim; i++)
+        out[i] = sums[i] / total * (config->gated ? sigmoid(projected[dim + i]) : 1);
+}
+
+void reference_attention(const ReferenceAttention *op, double *out) {
+    const AttentionConfig *config = op->config;
+    const int dim = config->head_dim, group = config->heads / config->kv_heads;
+    double *keys = calloc((size_t)op->rows * dim, sizeof *keys);
+    for (int kv_head = 0; kv_head < config->kv_heads; kv_head++)
+        for (int row = 0; row < op->rows; row++) {
+            place_head(op, op->key + (row * config->kv_heads + kv_head) * dim, op->key_norm, row, keys + row * dim);
+            for (int head = kv_head * group; head < (kv_head + 1) * group; head++)
+                attend(op, keys, kv_head, head, row, out + (row * config->heads + head) * dim);
+        }
+    free(keys);
+}
+
+static void convolve(const ReferenceGdn *op, int row, int channel, int count, double *out) {
+    const int taps = op->config->conv_taps, channels = gdn_channels(op->config);
+    for (int i = 0; i < count; i++) {
+        double sum = 0;
+        for (int tap = 0; tap < taps; tap++) {
+            const int source = row - (taps - 1) + tap;
+            if (source >= 0)
+                sum += (double)op->qkv[source * channels + channel + i] * op->conv[tap * channels + channel + i];
+        }
+        out[i] = reference_silu(sum);
+    }
+}
+
+static void scale_to_length(double *vector, int count, double length) {
+    const double root = sqrt(dot(vector, vector, count) + 1e-6);
+    for (int i = 0; i < count; i++)
+        vector[i] *= length / root;
+}
+
+// `state` is [value_dim, key_dim].
+static void advance_head(const ReferenceGdn *op, int head, int row, double *state, double *out) {
+    const GdnConfig *config = op->config;
+    const int key_dim = config->key_dim, value_dim = config->value_dim, at = row * config->value_heads + head;
+    const int key_head =
+        config->tiled_heads ? head % config->key_heads : head / (config->value_heads / config->key_heads);
+    double query[MAX_HEAD_DIM] = {0}, key[MAX_HEAD_DIM] = {0}, value[MAX_HEAD_DIM] = {0};
+    convolve(op, row, key_head * key_dim, key_dim, query);
+    convolve(op, row, (config->key_heads + key_head) * key_dim, key_dim, key);
+    convolve(op, row, 2 * config->key_heads * key_dim + head * value_dim, value_dim, value);
+    scale_to_length(query, key_dim, 1 / sqrt(key_dim));
+    scale_to_length(key, key_dim, 1);
+    const double decay = exp(op->decay_rate[head] * log1p(exp((double)op->alpha[at] + op->dt_bias[head])));
+
+    for (int v = 0; v < value_dim; v++, state += key_dim) {
+        const double delta = sigmoid(op->beta[at]) * (value[v] - decay * dot(state, key, key_dim));
+        for (int k = 0; k < key_dim; k++)
+            state[k] = decay * state[k] + key[k] * delta;
+        out[v] = dot(state, query, key_dim);
+    }
+    reference_norm(out, op->norm, value_dim, op->epsilon, out);
+    for (int v = 0; v < value_dim; v++)
+        out[v] *= reference_silu(op->gate[at * value_dim + v]);
+}
+
+void reference_gdn(const ReferenceGdn *op, double *out) {
+    const GdnConfig *config = op->config;
+    for (int head = 0; head < config->value_heads; head++) {
+        double *state = calloc((size_t)config->value_dim * config->key_dim, sizeof *state);
+        for (int row = 0; row < op->rows; row++)
+            advance_head(op, head, row, state, out + (row * config->value_heads + head) * config->value_dim);
+        free(state);
+    }
+}
