@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Installs what this machine lacks to build heron, to test it as well, or to lint it too. Does nothing if all is there.
+# shellcheck disable=SC2317,SC2329 # lists and probes are called by name
 set -euo pipefail
 exec </dev/null >&2 # standard input and output belong to the chat that follows
 
@@ -107,8 +108,8 @@ install_missing() {
 report_missing() {
     echo "heron needs these, and they could not be installed:"
     for i in "${!missing[@]}"; do
-        local packages=${offers[i]// / or }
-        echo "  ${missing[i]} (on Debian and Ubuntu: ${packages//,/ and })"
+        local choices=${offers[i]// / or }
+        echo "  ${missing[i]} (on Debian and Ubuntu: ${choices//,/ and })"
     done
     if ! command -v apt-get >/dev/null; then
         echo "There is no apt here. Install them, with their headers, by this system's package manager."

@@ -28,12 +28,16 @@ static long first_sibling(int processor) {
 }
 
 int physical_core_count(void) {
-    cpu_set_t allowed, cores;
+    cpu_set_t allowed;
     if (sched_getaffinity(0, sizeof allowed, &allowed) != 0)
         return 1;
-    CPU_ZERO(&cores);
+    bool counted[CPU_SETSIZE] = {0};
+    int cores = 0;
     for (int processor = 0; processor < CPU_SETSIZE; processor++)
-        if (CPU_ISSET(processor, &allowed))
-            CPU_SET(first_sibling(processor), &cores);
-    return CPU_COUNT(&cores);
+        if (CPU_ISSET(processor, &allowed)) {
+            const size_t core = (size_t)first_sibling(processor) % CPU_SETSIZE;
+            cores += !counted[core];
+            counted[core] = true;
+        }
+    return cores;
 }

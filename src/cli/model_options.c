@@ -47,12 +47,7 @@ void model_options_free(ModelOptions *options) {
 }
 
 Session *model_options_open(const ModelOptions *options, Error *err) {
-    const char *kernels = getenv("HERON_KERNELS");
-    const EngineOptions engine = {
-        .context = options->context,
-        .threads = MAX(options->threads, 0),
-        .kernels = kernels && *kernels ? kernels : NULL,
-    };
+    const EngineOptions engine = {options->context, MAX(options->threads, 0), getenv("HERON_KERNELS")};
     Buffer path = {0};
     Session *session =
         locate_model(options->model, true, &path, err) ? session_open(buffer_string(&path), &engine, err) : NULL;

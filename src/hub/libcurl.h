@@ -5,12 +5,11 @@
 
 #include "base/error.h"
 
-#define LIBCURL_FUNCTIONS(X)                                                                                     \
-    X(global_init)                                                                                               \
-    X(global_cleanup)                                                                                            \
-    X(easy_init)                                                                                                 \
-    X(easy_cleanup) X(easy_reset) X(easy_setopt) X(easy_perform) X(easy_getinfo) X(easy_strerror) X(easy_escape) \
-        X(free)
+// clang-format off
+#define LIBCURL_FUNCTIONS(X) \
+    X(global_init) X(global_cleanup) X(easy_init) X(easy_cleanup) X(easy_reset) X(easy_setopt) X(easy_perform) \
+    X(easy_getinfo) X(easy_strerror) X(easy_escape) X(free)
+// clang-format on
 
 typedef struct {
 #define LIBCURL_MEMBER(name) __typeof__(curl_##name) *name; // NOLINT(bugprone-macro-parentheses): a declarator

@@ -97,22 +97,21 @@ void model_submit(Model *model, const Step *step) {
     Device *device = model->device;
     const ModelConfig *config = &model->config;
     const Activations *a = &model->activations;
-    const int last = config->layers - 1;
 
     device->begin(device, step);
     device->embed(device, model->embedding, a->residual);
     device->rotations(device, &config->attention, a->rotations);
-    for (int i = 0; i <= last; i++) {
+    for (int i = 0; i < config->layers; i++) {
         if (config->mixers[i] == MIXER_GDN)
             gdn_mixer(model, &model->layers[i]);
         else
             attention_mixer(model, &model->layers[i]);
-        if (i < last)
-            feed_forward(model, &model->layers[i].ffn, a->residual, false);
+        // Nothing after the last mixer reaches a later row, so only the picks go on.
+        const bool last = i == config->layers - 1;
+        if (last)
+            device->gather_picks(device, a->residual, config->width, a->picked);
+        feed_forward(model, &model->layers[i].ffn, last ? a->picked : a->residual, last);
     }
-    // Nothing after the last mixer reaches a later row, so only the picks go on.
-    device->gather_picks(device, a->residual, config->width, a->picked);
-    feed_forward(model, &model->layers[last].ffn, a->picked, true);
     device->matmul(device, &(MatmulOp){
                                .input = a->picked,
                                .picked = true,

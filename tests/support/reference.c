@@ -37,15 +37,16 @@ static void place_head(const ReferenceAttention *op, const float *head, const fl
     }
 }
 
-// `keys` is [rows, head_dim], of the head's KV head.
-static void attend(const ReferenceAttention *op, const double *keys, int kv_head, int head, int row, double *out) {
+// `keys` are those of the head's KV head.
+static void attend(const ReferenceAttention *op, double (*keys)[MAX_HEAD_DIM], int kv_head, int head, int row,
+                   double *out) {
     const AttentionConfig *config = op->config;
     const int dim = config->head_dim;
     const float *projected = op->query + (row * config->heads + head) * dim * (config->gated ? 2 : 1);
     double query[MAX_HEAD_DIM] = {0}, sums[MAX_HEAD_DIM] = {0}, total = 0;
     place_head(op, projected, op->query_norm, row, query);
     for (int seen = 0; seen <= row; seen++) {
-        const double weight = exp(dot(query, keys + seen * dim, dim) / sqrt(dim));
+        const double weight = exp(dot(query, keys[seen], dim) / sqrt(dim));
         total += weight;
         for (int i = 0; i < dim; i++)
             sums[i] += weight * op->value[(seen * config->kv_heads + kv_head) * dim + i];
@@ -57,10 +58,10 @@ static void attend(const ReferenceAttention *op, const double *keys, int kv_head
 void reference_attention(const ReferenceAttention *op, double *out) {
     const AttentionConfig *config = op->config;
     const int dim = config->head_dim, group = config->heads / config->kv_heads;
-    double *keys = calloc((size_t)op->rows * dim, sizeof *keys);
+    double (*keys)[MAX_HEAD_DIM] = calloc((size_t)op->rows, sizeof *keys);
     for (int kv_head = 0; kv_head < config->kv_heads; kv_head++)
         for (int row = 0; row < op->rows; row++) {
-            place_head(op, op->key + (row * config->kv_heads + kv_head) * dim, op->key_norm, row, keys + row * dim);
+            place_head(op, op->key + (row * config->kv_heads + kv_head) * dim, op->key_norm, row, keys[row]);
             for (int head = kv_head * group; head < (kv_head + 1) * group; head++)
                 attend(op, keys, kv_head, head, row, out + (row * config->heads + head) * dim);
         }

@@ -39,13 +39,16 @@ ScratchBytes cpu_gdn_scratch(void) {
     return (ScratchBytes){0, sizeof(Scratch)};
 }
 
-static float *state_of(const Job *job, int slot, int value_head) {
-    return floats_of(job->op->slots) + slot * (gdn_slot_bytes(job->config) / sizeof(float)) +
-           value_head * job->head_floats;
+static float *slot_at(const Job *job, int slot, size_t offset) {
+    return floats_of(job->op->slots) + slot * (gdn_slot_bytes(job->config) / sizeof(float)) + offset;
 }
 
-static float *history_of(const Job *job, int slot, int age) {
-    return state_of(job, slot, job->config->value_heads) + (size_t)age * job->channels;
+static size_t state_offset(const Job *job, int value_head) {
+    return value_head * job->head_floats;
+}
+
+static size_t history_offset(const Job *job, int age, int channel) {
+    return state_offset(job, job->config->value_heads) + (size_t)age * job->channels + channel;
 }
 
 static int value_head_of(const Job *job, int key_head, int i) {
@@ -64,17 +67,16 @@ static int value_channel(const GdnConfig *config, int value_head) {
     return 2 * config->key_heads * config->key_dim + value_head * config->value_dim;
 }
 
-static void copy_or_clear(float *to, const float *from, size_t count) {
-    if (from)
-        memcpy(to, from, sizeof *to * count);
+static void copy_floats(const Job *job, int from, int to, size_t offset, size_t count) {
+    if (from == NO_SLOT)
+        memset(slot_at(job, to, offset), 0, sizeof(float) * count);
     else
-        memset(to, 0, sizeof *to * count);
+        memcpy(slot_at(job, to, offset), slot_at(job, from, offset), sizeof(float) * count);
 }
 
 static void copy_history(const Job *job, int from, int to, int channel, int count) {
     for (int age = 0; age < job->config->conv_taps - 1; age++)
-        copy_or_clear(history_of(job, to, age) + channel, from == NO_SLOT ? NULL : history_of(job, from, age) + channel,
-                      (size_t)count);
+        copy_floats(job, from, to, history_offset(job, age, channel), (size_t)count);
 }
 
 // Copies the part of a slot that belongs to one key head.
@@ -87,7 +89,7 @@ static void copy_slot(const Job *job, int from, int to, int key_head) {
     for (int i = 0; i < job->group; i++) {
         const int head = value_head_of(job, key_head, i);
         copy_history(job, from, to, value_channel(config, head), config->value_dim);
-        copy_or_clear(state_of(job, to, head), from == NO_SLOT ? NULL : state_of(job, from, head), job->head_floats);
+        copy_floats(job, from, to, state_offset(job, head), job->head_floats);
     }
 }
 
@@ -95,16 +97,16 @@ static void copy_slot(const Job *job, int from, int to, int key_head) {
 static void convolve_channels(const Chunk *chunk, int channel, int count, float *out, int out_stride) {
     const Job *job = chunk->job;
     const int past = job->config->conv_taps - 1;
-    const float *inputs[MAX_CONV_TAPS + CHUNK_ROWS] = {0};
+    float *inputs[MAX_CONV_TAPS + CHUNK_ROWS];
     for (int age = 0; age < past; age++)
-        inputs[age] = history_of(job, chunk->slot, age) + channel;
+        inputs[age] = slot_at(job, chunk->slot, history_offset(job, age, channel));
     for (int row = 0; row < chunk->rows; row++)
         inputs[past + row] = floats_of(job->op->qkv) + (size_t)(chunk->first_row + row) * job->channels + channel;
     for (int row = 0; row < chunk->rows; row++)
-        job->cpu->kernels.convolve(inputs + row, floats_of(job->op->conv) + channel, (size_t)job->channels, past + 1,
-                                   count, out + row * out_stride);
+        job->cpu->kernels.convolve((const float *const *)inputs + row, floats_of(job->op->conv) + channel,
+                                   (size_t)job->channels, past + 1, count, out + row * out_stride);
     for (int age = 0; age < past; age++)
-        copy_or_clear(history_of(job, chunk->slot, age) + channel, inputs[chunk->rows + age], (size_t)count);
+        memcpy(inputs[age], inputs[chunk->rows + age], sizeof(float) * count);
 }
 
 static void prepare_unit_vectors(const Chunk *chunk, int channel, float scale, float *out) {
@@ -132,11 +134,11 @@ static void run_value_head(const Chunk *chunk, int head) {
         const float interval = softplus(floats_of(op->alpha)[at] + floats_of(op->dt_bias)[head]);
         scratch->decays[row] = expf(floats_of(op->decay_rate)[head] * interval);
         scratch->betas[row] = 1 / (1 + expf(-floats_of(op->beta)[at]));
-        copy_or_clear(scratch->values + row * job->value_width + value_dim, NULL, (size_t)job->value_width - value_dim);
+        memset(scratch->values + row * job->value_width + value_dim, 0, sizeof(float) * (job->value_width - value_dim));
     }
     for (int column = 0; column < value_dim; column += STATE_COLUMNS)
-        kernels->delta_rule(&(DeltaRule){state_of(job, chunk->slot, head) + column * key_dim, key_dim, chunk->rows,
-                                         scratch->queries, scratch->keys, scratch->decays, scratch->betas,
+        kernels->delta_rule(&(DeltaRule){slot_at(job, chunk->slot, state_offset(job, head) + column * key_dim), key_dim,
+                                         chunk->rows, scratch->queries, scratch->keys, scratch->decays, scratch->betas,
                                          scratch->values + column, job->value_width});
     for (int row = 0; row < chunk->rows; row++) {
         const size_t at = ((size_t)(chunk->first_row + row) * heads + head) * value_dim;
