@@ -4,6 +4,7 @@
 
 #include "base/file.h"
 #include "base/json.h"
+#include "base/sizes.h"
 #include "text/jinja/jinja.h"
 
 static const struct {
@@ -18,9 +19,10 @@ static bool append(Buffer *out, Slice text, Error *err) {
     return !out->failed || FAIL_MEMORY(err);
 }
 
-// "chat_template" is the default template, or a list of {"name", "template"}.
-static Slice find_in_config(json_object *config, TemplateKind kind) {
-    json_object *templates = json_member(config, "chat_template");
+// `templates` is the default template, a list of {"name", "template"}, or an object of templates by name.
+static Slice find_by_name(json_object *templates, TemplateKind kind) {
+    if (json_object_is_type(templates, json_type_object))
+        return json_slice(json_member(templates, PLACES[kind].name));
     for (size_t i = 0; i < json_length(templates); i++) {
         json_object *entry = json_object_array_get_idx(templates, i);
         if (slice_equals(json_slice(json_member(entry, "name")), PLACES[kind].name))
@@ -29,16 +31,23 @@ static Slice find_in_config(json_object *config, TemplateKind kind) {
     return json_slice(kind == TEMPLATE_DEFAULT ? templates : NULL);
 }
 
-static bool read_config(const char *folder, const char *name, TemplateKind kind, Buffer *out, Error *err) {
-    char path[PATH_MAX];
-    if (!path_join(path, folder, name, err))
-        return false;
-    if (!path_exists(path))
-        return true;
-    json_object *config = json_read_file(path, err);
-    const bool ok = config && append(out, find_in_config(config, kind), err);
-    json_object_put(config);
-    return ok;
+static bool read_configs(const char *folder, TemplateKind kind, Buffer *out, Error *err) {
+    static const char *const NAMES[] = {"chat_template.json", "tokenizer_config.json"};
+    for (size_t i = 0; i < COUNT_OF(NAMES); i++) {
+        char path[PATH_MAX];
+        if (!path_join(path, folder, NAMES[i], err))
+            return false;
+        if (!path_exists(path))
+            continue;
+        json_object *config = json_read_file(path, err);
+        json_object *templates = json_member(config, "chat_template");
+        const bool ok = config && append(out, find_by_name(templates, kind), err);
+        const bool settled = !ok || templates;
+        json_object_put(config);
+        if (settled)
+            return ok;
+    }
+    return true;
 }
 
 bool template_source_read(const Checkpoint *checkpoint, TemplateKind kind, Buffer *out, Error *err) {
@@ -46,11 +55,12 @@ bool template_source_read(const Checkpoint *checkpoint, TemplateKind kind, Buffe
         Slice source = slice_of("");
         return gguf_string(checkpoint->gguf, PLACES[kind].gguf_key, &source, err) && append(out, source, err);
     }
-    char path[PATH_MAX];
-    if (!path_join(path, checkpoint->folder, PLACES[kind].file, err))
+    char path[PATH_MAX], default_path[PATH_MAX];
+    if (!path_join(path, checkpoint->folder, PLACES[kind].file, err) ||
+        !path_join(default_path, checkpoint->folder, PLACES[TEMPLATE_DEFAULT].file, err))
         return false;
     if (path_exists(path))
         return file_read_all(path, JINJA_MAX_SOURCE_BYTES, out, err);
-    return read_config(checkpoint->folder, "chat_template.json", kind, out, err) &&
-           (out->length || read_config(checkpoint->folder, "tokenizer_config.json", kind, out, err));
+    // The place of the default template hides the later ones, whose templates of any kind may be stale.
+    return path_exists(default_path) || read_configs(checkpoint->folder, kind, out, err);
 }

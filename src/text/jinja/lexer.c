@@ -12,8 +12,11 @@ typedef struct {
     const Lexeme **link; // where the next lexeme goes
 } Lexer;
 
-// Every line ending becomes "\n", and one at the very end is dropped.
-static Text normalize_newlines(Runtime *run, Text source) {
+// Every line ending becomes "\n". One at the very end is dropped, and so is a byte order mark.
+static Text normalize(Runtime *run, Text source) {
+    const Text byte_order_mark = text_of("\xef\xbb\xbf");
+    if (text_has(source, 0, byte_order_mark))
+        source = text_cut(source, byte_order_mark.length, source.length);
     char *bytes = runtime_allocate(run, source.length + 1, 1);
     size_t length = 0;
     for (size_t at = 0; at < source.length; at++) {
@@ -294,7 +297,7 @@ static size_t find_tag(const Lexer *lexer) {
 
 const Lexeme *lexer_scan(Runtime *run, Text source) {
     const Lexeme *first = NULL;
-    Lexer lexer = {.run = run, .source = normalize_newlines(run, source), .link = &first};
+    Lexer lexer = {.run = run, .source = normalize(run, source), .link = &first};
     run->line = 1;
     for (size_t tag = find_tag(&lexer); tag != TEXT_NOT_FOUND; tag = find_tag(&lexer)) {
         const char kind = lexer.source.bytes[tag + 1];
