@@ -1,4 +1,4 @@
-// Statements, assignment and macro calls.
+// Statements and assignment.
 #include "text/jinja/interpreter.h"
 #include "text/jinja/print.h"
 
@@ -47,6 +47,13 @@ static Flow execute_if(Runtime *run, Scope *scope, const Node *branch) {
     return node_execute(run, scope, branch->body);
 }
 
+static Flow execute_scope(Runtime *run, Scope *outer, const Node *node) {
+    Scope *scope = scope_new(run, outer);
+    for (const Node *item = node->items; item; item = item->next)
+        scope_assign(run, scope, item->target, node_evaluate(run, outer, item->subject));
+    return node_execute(run, scope, node->body);
+}
+
 static Flow execute_statement(Runtime *run, Scope *scope, const Node *node) {
     switch (node->kind) {
     case NODE_PRINT:
@@ -63,7 +70,7 @@ static Flow execute_statement(Runtime *run, Scope *scope, const Node *node) {
     case NODE_FOR:
         return loop_execute(run, scope, node);
     case NODE_SCOPE:
-        return node_execute(run, scope_new(run, scope), node->body);
+        return execute_scope(run, scope, node);
     default:
         return node->kind == NODE_BREAK ? FLOW_BREAK : FLOW_CONTINUE;
     }
@@ -85,27 +92,4 @@ Value node_capture(Runtime *run, Scope *scope, const Node *statements) {
     const size_t start = output_position(run);
     node_execute(run, scope, statements);
     return value_string(output_take(run, start));
-}
-
-Value macro_call(Runtime *run, Value macro, const Arguments *arguments) {
-    const Node *definition = macro.macro.definition;
-    Scope *scope = scope_new(run, macro.macro.scope);
-    size_t by_position = 0, by_name = 0;
-    for (const Node *parameter = definition->items; parameter; parameter = parameter->next) {
-        runtime_spend(run, 1);
-        const Value *named = dict_find(run, &arguments->keywords, &parameter->value);
-        Value value = value_undefined(parameter->value.text);
-        if (by_position < arguments->positional.count) {
-            value = arguments->positional.items[by_position++];
-        } else if (named) {
-            value = *named;
-            by_name++;
-        } else if (parameter->subject) {
-            value = node_evaluate(run, scope, parameter->subject);
-        }
-        dict_set(run, &scope->variables, parameter->value, value);
-    }
-    if (by_position < arguments->positional.count || by_name < arguments->keywords.count)
-        runtime_fail(run, "the macro '%.*s' got an argument that it does not take", TEXT_QUOTE(definition->value.text));
-    return node_capture(run, scope, definition->body);
 }

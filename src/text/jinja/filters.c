@@ -1,4 +1,5 @@
 // Filters on one string, number or other value.
+#include <ctype.h>
 #include <errno.h>
 #include <math.h>
 #include <stdlib.h>
@@ -29,7 +30,12 @@ static Value filter_escape(Runtime *run, const Call *call) {
 }
 
 static Value filter_format(Runtime *run, const Call *call) {
-    return value_string(format_percent(run, value_text(run, call->self), call->rest.positional));
+    Dict keywords = call->rest.keywords;
+    if (keywords.count && call->rest.positional.count)
+        runtime_fail(run, "format takes arguments by position or by name, not both");
+    const Value operand = keywords.count ? (Value){.kind = VALUE_DICT, .dict = &keywords}
+                                         : (Value){.kind = VALUE_TUPLE, .list = call->rest.positional};
+    return value_string(format_percent(run, value_text(run, call->self), operand));
 }
 
 // A width in spaces, or the text itself.
@@ -79,23 +85,42 @@ static Value filter_tojson(Runtime *run, const Call *call) {
     return value_string(output_take(run, start));
 }
 
+// Python's spelling of a number as C reads it: without underscores between digits, or the base's own prefix.
+static const char *plain_number(Runtime *run, Text text, int base) {
+    char *plain = runtime_allocate(run, text.length + 1, 1);
+    size_t at = text.bytes[0] == '-' || text.bytes[0] == '+', length = at;
+    plain[0] = text.bytes[0];
+    const int mark = base == 2 ? 'b' : base == 8 ? 'o' : base == 16 ? 'x' : 0;
+    if (at + 2 < text.length && text.bytes[at] == '0' && (text.bytes[at + 1] | 0x20) == mark)
+        at += 2;
+    for (; at < text.length; at++) {
+        const bool is_inner = at > 0 && at + 1 < text.length;
+        if (text.bytes[at] != '_' || !is_inner || !isxdigit((uint8_t)text.bytes[at + 1]) ||
+            !isalnum((uint8_t)text.bytes[at - 1]))
+            plain[length++] = text.bytes[at];
+    }
+    plain[length] = '\0';
+    return plain;
+}
+
 // The number that a string spells, or VALUE_ABSENT. Base 0 reads floats only.
 static Value read_number(Runtime *run, Text text, int base) {
     const TextOrigin origin = text_overall_origin(run, text);
     text = text_strip(run, text, NULL, SIDE_BOTH);
     runtime_spend(run, text.length);
-    const char *string = text_terminate(run, text);
-    if (!text.length)
+    if (!text.length || memchr(text.bytes, '\0', text.length))
         return (Value){0};
     char *end = NULL;
     if (base >= 2 && base <= 36) {
+        const char *digits = plain_number(run, text, base);
         errno = 0;
-        const uint64_t wrapped = strtoull(string, &end, base);
-        if (end == string + text.length && errno != ERANGE)
-            return value_with_origin(value_integer(*string == '-' ? -(Integer)(0 - wrapped) : wrapped), origin);
+        const uint64_t wrapped = strtoull(digits, &end, base);
+        if (!*end && errno != ERANGE)
+            return value_with_origin(value_integer(*digits == '-' ? -(Integer)(0 - wrapped) : wrapped), origin);
     }
+    const char *string = plain_number(run, text, 10);
     const double real = strtod(string, &end);
-    const bool whole = end == string + text.length && !strpbrk(string, "xX("); // spellings that only C has
+    const bool whole = !*end && !strpbrk(string, "xX("); // spellings that only C has
     return whole ? value_with_origin(value_float(real), origin) : (Value){0};
 }
 
@@ -108,12 +133,8 @@ static Value to_number(Runtime *run, Value value, int base) {
 static Value filter_int(Runtime *run, const Call *call) {
     const int64_t base = value_as_index(run, argument_or(call, 1, value_integer(10)));
     const Value number = to_number(run, call->self, (int)MIN(MAX(base, 0), 100));
-    if (value_is_integer(number))
-        return value_with_kind(number, VALUE_INTEGER);
-    if (number.kind != VALUE_FLOAT || !isfinite(number.real))
-        return argument_or(call, 0, value_integer(0));
-    const double clamped = fmax(fmin(number.real, 0x1p65), -0x1p65);
-    return value_with_origin(value_checked_integer(run, (Integer)clamped), number.origin);
+    const bool converts = value_is_integer(number) || (number.kind == VALUE_FLOAT && isfinite(number.real));
+    return converts ? value_truncate(run, number) : argument_or(call, 0, value_integer(0));
 }
 
 static Value filter_float(Runtime *run, const Call *call) {

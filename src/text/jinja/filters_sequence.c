@@ -65,10 +65,20 @@ List list_sort(Runtime *run, List items, List keys, bool descending) {
     return (List){sorted, items.count};
 }
 
+// An attribute such as "age,name" is several paths. The sort is stable, so it takes them in turn from the last.
 static Value filter_sort(Runtime *run, const Call *call) {
-    const List items = value_items(run, call->self);
-    const List keys = item_keys(run, items, call->values[2], value_truth(call->values[1]));
-    return list_value(list_sort(run, items, keys, value_truth(call->values[0])));
+    List items = value_items(run, call->self);
+    for (Value paths = call->values[2];;) {
+        const size_t comma =
+            paths.kind == VALUE_STRING ? text_find_last(run, paths.text, text_of(",")) : TEXT_NOT_FOUND;
+        const bool is_first = comma == TEXT_NOT_FOUND;
+        const Value path = is_first ? paths : value_string(text_cut(paths.text, comma + 1, paths.text.length));
+        const List keys = item_keys(run, items, path, value_truth(call->values[1]));
+        items = list_sort(run, items, keys, value_truth(call->values[0]));
+        if (is_first)
+            return list_value(items);
+        paths.text.length = comma;
+    }
 }
 
 static Value filter_dictsort(Runtime *run, const Call *call) {

@@ -20,6 +20,8 @@ Scope *scope_new(Runtime *run, Scope *outer);
 void scope_assign(Runtime *run, Scope *scope, const Node *target, Value value);
 Flow node_execute(Runtime *run, Scope *scope, const Node *statements);
 Value node_capture(Runtime *run, Scope *scope, const Node *statements);
+
+// macro.c
 Value macro_call(Runtime *run, Value macro, const Arguments *arguments);
 
 // loop.c

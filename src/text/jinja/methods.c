@@ -8,14 +8,20 @@ static size_t count_limit(Runtime *run, Value count) {
     return limit < 0 ? SIZE_MAX : (size_t)limit;
 }
 
+static Value with_markup(Text text, bool markup) {
+    return (Value){.kind = VALUE_STRING, .markup = markup, .text = text};
+}
+
 Value builtin_strip(Runtime *run, const Call *call) {
     const bool has_set = value_is_given(call->values[0]);
     const Text set = has_set ? value_as_text(run, call->values[0]) : text_of("");
-    return value_string(text_strip(run, value_text(run, call->self), has_set ? &set : NULL, (Sides)call->variant));
+    const Text stripped = text_strip(run, value_text(run, call->self), has_set ? &set : NULL, (Sides)call->variant);
+    return with_markup(stripped, call->self.markup);
 }
 
 Value builtin_change_case(Runtime *run, const Call *call) {
-    return value_string(text_change_case(run, value_text(run, call->self), (LetterCase)call->variant));
+    const Text changed = text_change_case(run, value_text(run, call->self), (LetterCase)call->variant);
+    return with_markup(changed, call->self.markup && call->variant != CASE_WORDS);
 }
 
 // The next match from `at`, given that `seen` came before. An empty part matches once between characters.
@@ -208,13 +214,22 @@ static Value dict_values(Runtime *run, const Call *call) {
     return values;
 }
 
+// Nothing can change a dict, so it is its own copy.
+static Value dict_copy(Runtime *run, const Call *call) {
+    (void)run;
+    return call->self;
+}
+
 const Builtin DICT_METHODS[] = {
+    {"copy", .function = dict_copy},
     {"get", dict_get, {"key", "default"}, .required = 1},
     {"items", .function = dict_items},
     {"keys", .function = dict_keys},
     {"values", .function = dict_values},
     {.name = "clear"},
     {.name = "pop"},
+    {.name = "popitem"},
+    {.name = "setdefault"},
     {.name = "update"},
     {0},
 };

@@ -117,7 +117,7 @@ static Value apply_arithmetic(Runtime *run, Operator op, Value left, Value right
     if (op == OPERATOR_MULTIPLY && value_is_integer(left) && is_repeatable(right))
         return repeat(run, right, value_as_index(run, left));
     if (op == OPERATOR_MODULO && left.kind == VALUE_STRING)
-        return value_string(format_percent(run, left.text, right.kind == VALUE_TUPLE ? right.list : (List){&right, 1}));
+        return value_string(format_percent(run, left.text, right));
     if (left.kind == VALUE_UNDEFINED || right.kind == VALUE_UNDEFINED)
         value_fail_type(run, left.kind == VALUE_UNDEFINED ? left : right, "a value");
     runtime_fail(run, "cannot apply %s to %s and %s", operator_spelling(op), value_type_name(left),

@@ -14,6 +14,8 @@ static Node *parse_name(Parser *parser) {
         return constant(parser, value_bool(false));
     if (parser_accept(parser, "none") || parser_accept(parser, "None"))
         return constant(parser, NONE);
+    parser->named.varargs |= parser_sees(parser, "varargs");
+    parser->named.kwargs |= parser_sees(parser, "kwargs");
     return parser_node(parser, (Node){.kind = NODE_NAME, .value = parser_name(parser)});
 }
 

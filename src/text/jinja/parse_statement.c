@@ -108,8 +108,32 @@ static void parse_macro(Parser *parser, Node *node) {
             parameters.last->subject = parser_expression(parser);
     }
     node->items = parameters.first;
+    const Extras outer = parser->named;
+    parser->named = (Extras){0};
     node->body = parse_body_in_loop(parser, false);
+    node->extras = parser->named;
+    parser->named = outer;
+    for (const Node *parameter = node->items; parameter; parameter = parameter->next) {
+        node->extras.varargs &= !text_is(parameter->value.text, "varargs");
+        node->extras.kwargs &= !text_is(parameter->value.text, "kwargs");
+    }
     parser_expect(parser, "endmacro");
+}
+
+static void parse_with(Parser *parser, Node *node) {
+    node->kind = NODE_SCOPE;
+    Chain assignments = {0};
+    while (!parser_sees(parser, "%}")) {
+        if (assignments.first)
+            parser_expect(parser, ",");
+        chain_append(&assignments,
+                     parser_node(parser, (Node){.kind = NODE_SET, .target = parse_target(parser, false)}));
+        parser_expect(parser, "=");
+        assignments.last->subject = parser_expression(parser);
+    }
+    node->items = assignments.first;
+    node->body = parse_body(parser);
+    parser_expect(parser, "endwith");
 }
 
 // transformers' mark on what the assistant wrote, which matters only for training.
@@ -139,6 +163,7 @@ static const struct {
     {"for", parse_for},
     {"set", parse_set},
     {"macro", parse_macro},
+    {"with", parse_with},
     {"filter", parse_filter_block},
     {"generation", parse_generation},
     {"break", parse_break},

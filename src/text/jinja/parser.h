@@ -9,6 +9,7 @@ typedef struct {
     const Lexeme *lexeme; // the next to read
     int nesting;
     bool in_loop;
+    Extras named; // so far in the innermost macro
 } Parser;
 
 // A chain of nodes while it is built.

@@ -21,5 +21,5 @@ typedef struct {
 void value_write_json(Runtime *run, Value value, const JsonStyle *style);
 
 // format.c: the % operator and str.format.
-Text format_percent(Runtime *run, Text format, List arguments);
+Text format_percent(Runtime *run, Text format, Value operand);
 Text format_braces(Runtime *run, Text format, List arguments, const Dict *keywords);

@@ -33,15 +33,21 @@ typedef enum {
     NODE_FOR,   // for target in subject if condition, body, else otherwise
     NODE_SET,   // set target = subject
     NODE_MACRO, // macro value(items), body
-    NODE_SCOPE, // body, with variables of its own
+    NODE_SCOPE, // with items, body; each item is a NODE_SET
     NODE_BREAK,
     NODE_CONTINUE,
 } NodeKind;
+
+// A macro takes arguments beyond its parameters only if its body names `varargs` or `kwargs`.
+typedef struct {
+    bool varargs, kwargs;
+} Extras;
 
 struct Node {
     NodeKind kind;
     int line;
     Operator op;
+    Extras extras;          // of a macro
     Value value;            // a constant, or a name as a string
     const Builtin *builtin; // NULL for an unknown filter or test, which fails only if it runs
     const Node *subject, *operand, *condition, *target;

@@ -1,6 +1,8 @@
 // Conversions between values, and growing lists and strings.
 #include "text/jinja/value.h"
 
+#include <math.h>
+
 #include "base/sizes.h"
 
 const char *value_type_name(Value value) {
@@ -43,6 +45,13 @@ Value value_checked_integer(Runtime *run, Integer integer) {
     if (integer > UINT64_MAX || -integer > UINT64_MAX)
         runtime_fail_limit(run, "bits in an integer", 64);
     return value_integer(integer);
+}
+
+Value value_truncate(Runtime *run, Value number) {
+    if (value_is_integer(number))
+        return value_with_kind(number, VALUE_INTEGER);
+    const double clamped = fmax(fmin(value_as_real(run, number), 0x1p65), -0x1p65);
+    return value_with_origin(value_checked_integer(run, (Integer)clamped), number.origin);
 }
 
 Value value_pair(Runtime *run, Value first, Value second) {

@@ -135,6 +135,7 @@ static inline bool value_is_given(Value value) {
 const char *value_type_name(Value value);
 bool value_truth(Value value);
 Value value_checked_integer(Runtime *run, Integer integer);
+Value value_truncate(Runtime *run, Value number); // to an integer, toward zero
 Value value_pair(Runtime *run, Value first, Value second);
 
 // Fails with "expected <wanted>, not <type>", or with the name of an undefined value.
