@@ -60,9 +60,11 @@ s.split() ; s.split('l') ; s.split(None, 1) ; s.split('l', maxsplit=1) ; s.rspli
 s.find('世') ; s.find('?') ; s.rfind('l') ; s.startswith(' H') ; s.endswith(('x', ' ')) ; s.replace('l', '_', 2)
 s.removeprefix(' He') ; s.removesuffix('界 ') ; s.removesuffix('x') ; '-'.join(w) ; n.count(1) ; n.index(2)
 d.get('b') ; d.get('x') ; d.get('x', 1) ; d.keys()|list ; d.values()|list ; d.items()|list ; d.items()|length
-{'copy': 1}.copy is callable ; d.copy() ; {'popitem': 1}.popitem ; {'setdefault': 1}.setdefault
+{'copy': 1}.copy is callable ; d.copy() ; n.copy() ; {'popitem': 1}.popitem ; {'setdefault': 1}.setdefault
 range(3)|list ; range(5, 0, -2)|list ; range(2, 1)|length ; range(*[1, 3])|list ; dict(a=1, **{'b': 2})
 dict([('a', 1)]) ; namespace(a=1).a ; namespace(d).b ; strftime_now('%Y') ; strftime_now('')
+[n, []]|map(attribute=0, default='-')|list
+range(100000)|length ; (range(50)|list * 2 + [7.0, true])|unique|list ; (range(50)|map('string')|list * 2)|unique|list
 """
 
 # One to a line, where ⏎ is a line break.
@@ -106,7 +108,7 @@ n.append(1) ; d.update(a=1) ; d.pop('b') ; s.__class__() ; s.split('') ; n.index
 s is unknown ; s|trim(1, 2) ; s|replace('a') ; s|trim(x=1) ; '%s %s' % 1 ; 'a' % 1 ; '%d' % s ; '{'.format() ; {[]: 1}
 '{}'.format() ; range(1, 2, 0) ; range(1.5) ; kinds|sort ; n|items|list ; raise_exception('no') ; dict(a=1, **{'a': 2})
 1 + ; (1 ; [1 2] ; a b ; 'open ; a.'b' ; f(a=1, 2) ; ? ; '\x4' ; '%(x)s' % d ; '%(b)s' % n ; '%s'|format(1, a=2)
-'%' % () ; '%(b' % d ; '%(b)' % d
+'%' % () ; '%(b' % d ; '%(b)' % d ; range(100001)|length
 """
 
 

@@ -31,7 +31,10 @@ def tojson(value, ensure_ascii=False, indent=None, separators=None, sort_keys=Fa
     return json.dumps(value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys)
 
 
-JINJA = ImmutableSandboxedEnvironment(trim_blocks=True, lstrip_blocks=True, extensions=[Generation, loopcontrols])
+# Folding constants takes much of the time to compile a template, and each is rendered only a few times.
+JINJA = ImmutableSandboxedEnvironment(
+    trim_blocks=True, lstrip_blocks=True, extensions=[Generation, loopcontrols], optimized=False
+)
 JINJA.filters["tojson"] = tojson
 JINJA.globals.update(raise_exception=raise_exception, strftime_now=lambda spelling: datetime.now().strftime(spelling))
 

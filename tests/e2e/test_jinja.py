@@ -2,6 +2,7 @@
 
 import random
 from contextlib import suppress
+from copy import deepcopy
 
 import jinja2
 import pytest
@@ -15,7 +16,7 @@ JINJA2_FAILURES = (jinja2.TemplateError, TypeError, ValueError, ArithmeticError,
 
 def expected_text(source):
     with suppress(*JINJA2_FAILURES):
-        return JINJA.from_string(source).render(VARIABLES)
+        return JINJA.from_string(source).render(deepcopy(VARIABLES))  # some filters change a list as they fail
 
 
 def compare(sources):
@@ -125,6 +126,8 @@ def test_syntax_error_names_the_line(source, message):
         ("{% macro m() %}\n{{ 1 / 0 }}\n{% endmacro %}\n{{ m() }}", "line 2: division by zero"),
         ("{% for x in [1] %}\n\n{{ x|wordwrap }}{% endfor %}", "line 3: unknown filter 'wordwrap'"),
         ("{{ '%5s' % 1 }}", "line 1: only %s, %r, %d and %% are supported in format strings"),
+        ("{{ -2 ** 0.5 }}", "line 1: cannot raise a negative number to a fraction"),
+        ("{{ '0o17'|int(base=0) }}", "line 1: int takes a base from 2 to 36"),
         ("\n{{ raise_exception('Roles must alternate') }}", "Roles must alternate"),
     ],
 )
@@ -144,14 +147,14 @@ def recursing(body):
 DEEP_LIST, WIDE_LIST = repeated("[v.x]", 3000), repeated("[v.x, v.x]", 60)
 PAST_LIMITS = {
     "1000000 steps": [
-        "{% for _ in range(10 ** 15) %}{% endfor %}",
-        "{{ -1 in range(10 ** 15) }}",
+        "{% for _ in range(10 ** 5) %}" * 3 + "{% endfor %}" * 3,
+        "{% for _ in range(100) if -1 in range(10 ** 5) %}{% endfor %}",
         "{% set s = 'a' * 50000 %}{% for _ in range(1000) %}{{ '' if 'b' in s }}{% endfor %}",
         WIDE_LIST + "{{ v.x == v.x }}",
     ],
     "100000 bytes of output": [
         "{{ 'a' * 10 ** 15 }}",
-        "{% for _ in range(10 ** 15) %}0123456789{% endfor %}",
+        "{% for _ in range(10 ** 5) %}0123456789{% endfor %}",
         "{{ [1]|tojson(indent=10 ** 15) }}",
         WIDE_LIST + "{{ v.x }}",
     ],
@@ -173,9 +176,10 @@ PAST_LIMITS = {
         *(DEEP_LIST + use for use in ["{{ v.x }}", "{{ v.x|tojson }}", "{{ v.x == v.x }}", "{{ v.x < [v.x] }}"]),
     ],
     "200 levels of nesting": [
-        *("{{ " + opener * 5000 for opener in ["(", "[", "-", "not ", "f(", "a[", "1 if 1 else ", "1 is eq("]),
+        *("{{ " + opener * 5000 + " }}" for opener in ["(", "[", "-", "not ", "f(", "a[", "1 if 1 else ", "1 is eq("]),
         *(opener * 5000 for opener in ["{% if 1 %}", "{% for x in y %}", "{% set x %}", "{% macro m() %}"]),
     ],
+    "100000 items in a range": ["{{ range(100001) }}", "{{ range(10 ** 19, -(10 ** 19), -1) }}"],
     "64 bits in an integer": ["{{ 2 ** 64 }}", "{{ 9 ** (10 ** 15) }}", "{{ 18446744073709551616 }}"],
     "1048576 bytes in a template": ["a" * (2**20 + 1)],
 }
@@ -184,8 +188,7 @@ PAST_LIMITS = {
 @pytest.mark.parametrize("limit", PAST_LIMITS)
 def test_limit(limit):
     for source in PAST_LIMITS[limit]:
-        closer = " }}" if source.count("{{") > source.count("}}") else ""
-        answer = render(source + closer, steps=10**6, output_bytes=10**5, memory_bytes=4 * 10**6)
+        answer = render(source, steps=10**6, output_bytes=10**5, memory_bytes=4 * 10**6)
         assert answer.get("code") == LIMIT, (source[:200], answer)
         assert answer["error"].endswith(f"past the limit of {limit}"), source[:200]
 

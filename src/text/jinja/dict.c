@@ -54,23 +54,29 @@ Value dict_new(Runtime *run) {
     return (Value){.kind = VALUE_DICT, .dict = dict};
 }
 
-Value *dict_find(Runtime *run, const Dict *dict, const Value *key) {
+// The entry that has the key, or the count of entries.
+static size_t find_index(Runtime *run, const Dict *dict, const Value *key) {
     if (key->kind == VALUE_LIST || key->kind == VALUE_DICT)
         value_fail_type(run, *key, "a key");
     if (dict->slots) {
         const uint32_t slot = *find_slot(run, dict, key);
-        return slot ? &dict->entries[slot - 1].value : NULL;
+        return slot ? slot - 1 : dict->count;
     }
-    for (size_t i = 0; i < dict->count; i++)
-        if (is_key(run, &dict->entries[i], key))
-            return &dict->entries[i].value;
-    return NULL;
+    size_t index = 0;
+    while (index < dict->count && !is_key(run, &dict->entries[index], key))
+        index++;
+    return index;
+}
+
+Value *dict_find(Runtime *run, const Dict *dict, const Value *key) {
+    const size_t index = find_index(run, dict, key);
+    return index < dict->count ? &dict->entries[index].value : NULL;
 }
 
 void dict_set(Runtime *run, Dict *dict, Value key, Value value) {
-    Value *found = dict_find(run, dict, &key);
-    if (found) {
-        *found = value;
+    const size_t index = find_index(run, dict, &key);
+    if (index < dict->count) {
+        dict->entries[index].value = value;
         return;
     }
     if (dict->count == dict->capacity)

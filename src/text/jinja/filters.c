@@ -111,7 +111,7 @@ static Value read_number(Runtime *run, Text text, int base) {
     if (!text.length || memchr(text.bytes, '\0', text.length))
         return (Value){0};
     char *end = NULL;
-    if (base >= 2 && base <= 36) {
+    if (base) {
         const char *digits = plain_number(run, text, base);
         errno = 0;
         const uint64_t wrapped = strtoull(digits, &end, base);
@@ -132,7 +132,9 @@ static Value to_number(Runtime *run, Value value, int base) {
 
 static Value filter_int(Runtime *run, const Call *call) {
     const int64_t base = value_as_index(run, argument_or(call, 1, value_integer(10)));
-    const Value number = to_number(run, call->self, (int)MIN(MAX(base, 0), 100));
+    if (base < 2 || base > 36)
+        runtime_fail(run, "int takes a base from 2 to 36");
+    const Value number = to_number(run, call->self, (int)base);
     const bool converts = value_is_integer(number) || (number.kind == VALUE_FLOAT && isfinite(number.real));
     return converts ? value_truncate(run, number) : argument_or(call, 0, value_integer(0));
 }

@@ -11,18 +11,21 @@ static Value list_value(List list) {
     return (Value){.kind = VALUE_LIST, .list = list};
 }
 
+static Value follow_key(Runtime *run, Value item, Value key, Value fallback) {
+    const Value found = value_item(run, item, key);
+    return found.kind == VALUE_UNDEFINED && value_is_given(fallback) ? fallback : found;
+}
+
 // Follows a path such as "function.name" or "0". `fallback`, if given, stands in for what is undefined.
 static Value follow_path(Runtime *run, Value item, Value path, Value fallback) {
     if (path.kind != VALUE_STRING)
-        return value_is_given(path) ? value_item(run, item, path) : item;
+        return value_is_given(path) ? follow_key(run, item, path, fallback) : item;
     for (size_t at = 0; at <= path.text.length;) {
         const size_t dot = text_find(run, path.text, at, text_of("."));
         const Text part = text_cut(path.text, at, MIN(dot, path.text.length));
         const char *name = text_terminate(run, part);
         const bool is_index = part.length && strspn(name, "0123456789") == part.length;
-        item = value_item(run, item, is_index ? value_integer(strtoull(name, NULL, 10)) : value_string(part));
-        if (item.kind == VALUE_UNDEFINED && value_is_given(fallback))
-            item = fallback;
+        item = follow_key(run, item, is_index ? value_integer(strtoull(name, NULL, 10)) : value_string(part), fallback);
         at += part.length + 1;
     }
     return item;

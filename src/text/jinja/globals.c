@@ -13,6 +13,8 @@ static Value global_range(Runtime *run, const Call *call) {
     if (step == 0)
         runtime_fail(run, "a range's step cannot be zero");
     const int64_t count = step > 0 ? DIVIDE_UP(stop - start, step) : DIVIDE_UP(start - stop, -step);
+    if (count > JINJA_MAX_RANGE)
+        runtime_fail_limit(run, "items in a range", JINJA_MAX_RANGE);
     const Value range = {.kind = VALUE_RANGE, .range = {start, step, (size_t)MAX(count, 0)}};
     return value_with_origin(range, MAX(stop_only ? 0 : call->values[0].origin, call->values[2].origin));
 }

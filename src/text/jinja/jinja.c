@@ -7,7 +7,7 @@
 #include "text/jinja/interpreter.h"
 #include "text/jinja/parser.h"
 
-const JinjaLimits JINJA_DEFAULT_LIMITS = {.steps = 250000000, .output_bytes = 128 << 20, .memory_bytes = 512 << 20};
+const JinjaLimits JINJA_DEFAULT_LIMITS = {.steps = 50000000, .output_bytes = 128 << 20, .memory_bytes = 512 << 20};
 
 struct JinjaTemplate {
     Arena arena; // holds this struct too

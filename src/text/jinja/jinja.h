@@ -10,8 +10,9 @@
 
 enum {
     JINJA_MAX_SOURCE_BYTES = 1 << 20,
-    JINJA_MAX_NESTING = 200, // of blocks and expressions in the source
-    JINJA_MAX_DEPTH = 2000,  // of blocks, expressions, macro calls and values while rendering
+    JINJA_MAX_NESTING = 200,  // of blocks and expressions in the source
+    JINJA_MAX_DEPTH = 2000,   // of blocks, expressions, macro calls and values while rendering
+    JINJA_MAX_RANGE = 100000, // as in jinja2's sandbox
 };
 
 // What one rendering may spend.

@@ -186,7 +186,14 @@ static Value list_index(Runtime *run, const Call *call) {
     runtime_fail(run, "the value is not in the list");
 }
 
+// Nothing can change a list or a dict, so each is its own copy.
+static Value container_copy(Runtime *run, const Call *call) {
+    (void)run;
+    return call->self;
+}
+
 const Builtin LIST_METHODS[] = {
+    {"copy", .function = container_copy},
     {"count", list_count, {"value"}, .required = 1},
     {"index", list_index, {"value"}, .required = 1},
     {0},
@@ -214,14 +221,8 @@ static Value dict_values(Runtime *run, const Call *call) {
     return values;
 }
 
-// Nothing can change a dict, so it is its own copy.
-static Value dict_copy(Runtime *run, const Call *call) {
-    (void)run;
-    return call->self;
-}
-
 const Builtin DICT_METHODS[] = {
-    {"copy", .function = dict_copy},
+    {"copy", .function = container_copy},
     {"get", dict_get, {"key", "default"}, .required = 1},
     {"items", .function = dict_items},
     {"keys", .function = dict_keys},

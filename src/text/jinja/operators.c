@@ -71,6 +71,8 @@ static Value apply_to_numbers(Runtime *run, Operator op, Value left, Value right
     const bool inverts = op == OPERATOR_POWER && b < 0;
     if ((divides && b == 0) || (inverts && a == 0))
         runtime_fail(run, "division by zero");
+    if (op == OPERATOR_POWER && a < 0 && b > floor(b))
+        runtime_fail(run, "cannot raise a negative number to a fraction");
     const bool exact = value_is_integer(left) && value_is_integer(right) && op != OPERATOR_DIVIDE && !inverts;
     const Value result =
         exact ? apply_to_integers(run, op, left.integer, right.integer) : value_float(apply_to_reals(op, a, b));
