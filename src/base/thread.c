@@ -6,38 +6,42 @@
 #include <stdlib.h>
 #include <string.h>
 
+// Rendering a template to its depth limit takes 2 MiB, which is more than some systems give by default.
+enum { STACK_BYTES = 8 << 20 };
+
 bool thread_start(pthread_t *thread, void *(*run)(void *), void *argument, Error *err) {
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, STACK_BYTES);
     sigset_t all, previous;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &previous);
-    const int status = pthread_create(thread, NULL, run, argument);
+    const int status = pthread_create(thread, &attributes, run, argument);
     pthread_sigmask(SIG_SETMASK, &previous, NULL);
+    pthread_attr_destroy(&attributes);
     return status == 0 || FAIL(err, ERROR_MEMORY, "cannot start a thread: %s", strerror(status));
 }
 
-// The lowest-numbered processor on the same core, which stands for the core.
-static long first_sibling(int processor) {
-    char path[96], list[32];
+// False when the core is already counted under its first processor. A core's processors are listed as "0,8" or "0-1".
+static bool leads_core(int processor, const cpu_set_t *allowed) {
+    char path[96], list[32] = "";
     snprintf(path, sizeof path, "/sys/devices/system/cpu/cpu%d/topology/thread_siblings_list", processor);
     FILE *file = fopen(path, "re");
-    if (!file)
-        return processor;
-    const long sibling = fgets(list, sizeof list, file) ? strtol(list, NULL, 10) : processor;
-    fclose(file);
-    return sibling;
+    const long first = file && fgets(list, sizeof list, file) ? strtol(list, NULL, 10) : processor;
+    if (file)
+        fclose(file);
+    for (int earlier = 0; earlier < processor; earlier++)
+        if (earlier == first && CPU_ISSET(earlier, allowed))
+            return false;
+    return true;
 }
 
 int physical_core_count(void) {
     cpu_set_t allowed;
     if (sched_getaffinity(0, sizeof allowed, &allowed) != 0)
         return 1;
-    bool counted[CPU_SETSIZE] = {0};
     int cores = 0;
     for (int processor = 0; processor < CPU_SETSIZE; processor++)
-        if (CPU_ISSET(processor, &allowed)) {
-            const size_t core = (size_t)first_sibling(processor) % CPU_SETSIZE;
-            cores += !counted[core];
-            counted[core] = true;
-        }
+        cores += CPU_ISSET(processor, &allowed) && leads_core(processor, &allowed);
     return cores;
 }
