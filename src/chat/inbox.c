@@ -4,7 +4,7 @@
 
 typedef struct {
     EventKind kind;
-    size_t length;
+    size_t length; // of the text or the tokens that follow
 } Header;
 
 void inbox_init(Inbox *inbox, void (*wake)(void *user), void *user) {
@@ -17,13 +17,16 @@ void inbox_free(Inbox *inbox) {
 }
 
 static bool append_event(Buffer *waiting, const Event *event) {
-    const Header header = {event->kind, event->text.length};
+    const Slice payload = event->kind == EVENT_TOKEN
+                              ? (Slice){(const char *)event->tokens, sizeof *event->tokens * event->token_count}
+                              : event->text;
+    const Header header = {event->kind, payload.length};
     char *record = buffer_extend(waiting, sizeof header + header.length);
     if (!record)
         return false;
     memcpy(record, &header, sizeof header);
     if (header.length)
-        memcpy(record + sizeof header, event->text.data, header.length);
+        memcpy(record + sizeof header, payload.data, header.length);
     return true;
 }
 
@@ -33,6 +36,7 @@ void inbox_put(void *inbox_pointer, const Event *event) {
     if (event->kind == EVENT_END) {
         inbox->ended = true;
         inbox->result = *event->result;
+        inbox->diverged_message = event->diverged_message;
         if (inbox->lost) {
             inbox->result.reason = FINISH_ERROR;
             error_out_of_memory(&inbox->result.error);
@@ -55,11 +59,20 @@ bool inbox_take(Inbox *inbox, void (*handle)(void *user, const Event *event)) {
         Header header;
         memcpy(&header, taken.data + at, sizeof header);
         at += sizeof header;
-        handle(inbox->user, &(Event){.kind = header.kind, .text = {taken.data + at, header.length}});
+        ScoredToken tokens[1 + MAX_TOP_LOGPROBS];
+        Event event = {.kind = header.kind};
+        if (header.kind == EVENT_TOKEN) {
+            event.tokens = memcpy(tokens, taken.data + at, header.length);
+            event.token_count = (int)(header.length / sizeof *tokens);
+        } else {
+            event.text = (Slice){taken.data + at, header.length};
+        }
+        handle(inbox->user, &event);
         at += header.length;
     }
     buffer_free(&taken);
     if (ended)
-        handle(inbox->user, &(Event){.kind = EVENT_END, .result = &inbox->result});
+        handle(inbox->user,
+               &(Event){.kind = EVENT_END, .result = &inbox->result, .diverged_message = inbox->diverged_message});
     return ended;
 }

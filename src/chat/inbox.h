@@ -11,6 +11,7 @@ typedef struct {
     bool lost;      // an event did not fit in memory, so the request ends in an error
     bool ended;
     JobResult result;
+    int diverged_message;
     void (*wake)(void *user); // tells the reader to call inbox_take; runs on the session's threads
     void *user;
 } Inbox;

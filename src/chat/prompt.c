@@ -122,12 +122,19 @@ static void put_conversation(JinjaVariables *variables, const Conversation *conv
     put_token(variables, "eos_token", tokenizer, tokenizer_eos(tokenizer));
 }
 
-// The assistant's turn opens at the last control token. Templates rewrite what follows it once the turn is history.
-static int find_stable_length(const Tokenizer *tokenizer, const TokenList *tokens) {
-    for (size_t at = tokens->count; at-- > 0;)
-        if (tokenizer_kind(tokenizer, tokens->ids[at]) == TOKEN_CONTROL)
-            return (int)at;
-    return tokens->count ? (int)tokens->count - 1 : 0;
+// The last control token opens the assistant's turn, and the same token opens every other: no message can spell it.
+static bool find_turns(const Tokenizer *tokenizer, Prompt *prompt, Error *err) {
+    const TokenList *tokens = &prompt->tokens;
+    size_t end = tokens->count, capacity = 0;
+    while (end && tokenizer_kind(tokenizer, tokens->ids[end - 1]) != TOKEN_CONTROL)
+        end--;
+    for (size_t at = 0; at < end; at++)
+        if (tokens->ids[at] == tokens->ids[end - 1]) {
+            if (!ARRAY_RESERVE(prompt->turns, capacity, (size_t)prompt->turn_count + 1))
+                return FAIL_MEMORY(err);
+            prompt->turns[prompt->turn_count++] = (int)at;
+        }
+    return true;
 }
 
 static bool is_blank(Slice text) {
@@ -157,10 +164,29 @@ bool chat_template_render(const ChatTemplate *template, const Conversation *conv
     const bool ok = (jinja_render(compiled, &variables, JINJA_DEFAULT_LIMITS, &rendered, err) ||
                      FAIL_IN(err, "the model's chat template")) &&
                     tokenizer_encode(tokenizer, (Slice){rendered.text.data, rendered.text.length},
-                                     (const uint8_t *)rendered.origins.data, &out->tokens, err);
+                                     (const uint8_t *)rendered.origins.data, &out->tokens, err) &&
+                    find_turns(tokenizer, out, err);
     jinja_output_free(&rendered);
     jinja_variables_free(&variables);
-    out->stable_length = find_stable_length(tokenizer, &out->tokens);
     out->starts_in_reasoning = ends_in_open_reasoning(tokenizer, &out->tokens);
     return ok;
+}
+
+void prompt_free(Prompt *prompt) {
+    free(prompt->tokens.ids);
+    free(prompt->turns);
+}
+
+// Turns and messages are paired from the end, since a template may add a system turn. If there are too few for that, it
+// has put each run of tool results in one.
+int prompt_message_at(const Prompt *prompt, const Conversation *conversation, int position) {
+    const Message *messages = conversation->messages;
+    const bool joins_results = (size_t)prompt->turn_count <= conversation->count + (messages[0].role != ROLE_SYSTEM);
+    int index = (int)conversation->count;
+    for (int turn = prompt->turn_count - 1; turn > 0 && index > 0 && prompt->turns[turn] > position; turn--)
+        do
+            index--;
+        while (joins_results && index > 0 && messages[index].role == ROLE_TOOL &&
+               messages[index - 1].role == ROLE_TOOL);
+    return index < (int)conversation->count ? index : -1;
 }

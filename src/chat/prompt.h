@@ -18,9 +18,15 @@ bool chat_template_usable(const ChatTemplate *template, Error *err);
 
 typedef struct {
     TokenList tokens;
-    int stable_length;        // tokens up to the opening of the assistant's turn, which the next turn will repeat
+    int *turns; // where each turn opens; the last is the assistant's next, which a later prompt will repeat up to there
+    int turn_count;
     bool starts_in_reasoning; // the prompt ends inside an open <think>
 } Prompt;
 
-// Renders up to the start of the assistant's next reply. Free `out->tokens.ids`, whatever the result.
+void prompt_free(Prompt *prompt);
+
+// The index of the message that a token of the conversation's prompt came from, or -1 if that cannot be told.
+int prompt_message_at(const Prompt *prompt, const Conversation *conversation, int position);
+
+// Renders up to the start of the assistant's next reply. Free `out`, whatever the result.
 bool chat_template_render(const ChatTemplate *template, const Conversation *conversation, Prompt *out, Error *err);

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/sizes.h"
 #include "chat/reply_reader.h"
 
 struct Reply {
@@ -13,22 +14,59 @@ struct Reply {
     ReplyReader reader;
 };
 
+static const char CALL_OPEN[] = "<tool_call>";
+
 // The callback may free the reply, so everything else is done first.
 static void end(Reply *reply, const JobResult *result) {
+    const Conversation *conversation = reply->request.conversation;
+    const bool diverged = conversation && result->diverged_at;
+    const Event event = {
+        .kind = EVENT_END,
+        .result = result,
+        .diverged_message = diverged ? prompt_message_at(&reply->prompt, conversation, result->diverged_at) : -1,
+    };
     reply_reader_free(&reply->reader);
-    free(reply->prompt.tokens.ids);
-    reply->request.on_event(reply->request.user, &(Event){.kind = EVENT_END, .result = result});
+    prompt_free(&reply->prompt);
+    reply->request.on_event(reply->request.user, &event);
 }
 
-static bool on_token(Job *job, int32_t token) {
+static Steering steer(Job *job) {
+    const Reply *reply = (Reply *)job;
+    return (Steering){.allowed = reply->request.ignore_eos ? reply->model->endless : NULL};
+}
+
+static bool ends_reply(const Reply *reply, int32_t token) {
+    for (int i = 0; i < reply->request.stop_token_count; i++)
+        if (reply->request.stop_tokens[i] == token)
+            return true;
+    return tokenizer_is_stop(reply->model->tokenizer, token);
+}
+
+static void report_logprobs(const Reply *reply, const Draw *draw) {
+    ScoredToken tokens[1 + MAX_TOP_LOGPROBS];
+    for (int i = 0; i <= draw->best_count; i++) {
+        const Candidate *candidate = i ? &draw->best[i - 1] : &draw->chosen;
+        tokens[i] = (ScoredToken){candidate->token, candidate->score,
+                                  tokenizer_bytes(reply->model->tokenizer, candidate->token)};
+    }
+    reply->request.on_event(reply->request.user,
+                            &(Event){.kind = EVENT_TOKEN, .tokens = tokens, .token_count = 1 + draw->best_count});
+}
+
+// Clients send a call back in their own spelling, so the next prompt may differ where it opens.
+static Verdict take(Job *job, const Draw *draw) {
     Reply *reply = (Reply *)job;
     const Tokenizer *tokenizer = reply->model->tokenizer;
-    return reply_reader_take(&reply->reader, (ReplyToken){.kind = tokenizer_kind(tokenizer, token),
-                                                          .bytes = tokenizer_bytes(tokenizer, token),
-                                                          .ends_reply = tokenizer_is_stop(tokenizer, token)});
+    const int32_t id = draw->chosen.token;
+    const ReplyToken token = {tokenizer_kind(tokenizer, id), tokenizer_bytes(tokenizer, id), ends_reply(reply, id)};
+    if (job->logprobs && !token.ends_reply)
+        report_logprobs(reply, draw);
+    if (!reply_reader_take(&reply->reader, token))
+        return VERDICT_STOP;
+    return slice_equals(token.bytes, CALL_OPEN) ? VERDICT_LANDMARK : VERDICT_GO_ON;
 }
 
-static void on_finish(Job *job, const JobResult *engine_result) {
+static void finish(Job *job, const JobResult *engine_result) {
     Reply *reply = (Reply *)job;
     JobResult result = *engine_result;
     reply_reader_finish(&reply->reader, &result);
@@ -36,14 +74,16 @@ static void on_finish(Job *job, const JobResult *engine_result) {
 }
 
 Reply *reply_new(const LoadedModel *model, const Request *request) {
+    static const JobHook HOOK = {steer, take, finish};
     Reply *reply = malloc(sizeof *reply);
     if (!reply)
         return NULL;
     *reply = (Reply){.job = {.max_tokens = request->max_tokens,
                              .token_limit = tokenizer_size(model->tokenizer),
                              .sampling = request->sampling,
-                             .on_token = on_token,
-                             .on_finish = on_finish},
+                             .logprobs = request->logprobs,
+                             .top_logprobs = MIN(request->top_logprobs, MAX_TOP_LOGPROBS),
+                             .hook = &HOOK},
                      .model = model,
                      .request = *request};
     return reply;
@@ -62,10 +102,14 @@ static bool encode_raw_prompt(const Tokenizer *tokenizer, Slice text, Prompt *ou
     if (!tokenizer_encode(tokenizer, text, NULL, tokens, err))
         return FAIL_IN(err, "the prompt");
     const int32_t bos = tokenizer_bos(tokenizer);
-    if (tokenizer_adds_bos(tokenizer) && tokens->count && tokens->ids[0] != bos && !prepend(tokens, bos, err))
-        return false;
-    // The last token may merge with whatever continues the text.
-    out->stable_length = tokens->count ? (int)tokens->count - 1 : 0;
+    return !tokenizer_adds_bos(tokenizer) || !tokens->count || tokens->ids[0] == bos || prepend(tokens, bos, err);
+}
+
+static bool check_biases(const Sampling *sampling, int vocabulary, Error *err) {
+    for (int i = 0; i < sampling->bias_count; i++)
+        if (sampling->biases[i].token < 0 || sampling->biases[i].token >= vocabulary)
+            return FAIL(err, ERROR_INVALID, "a logit bias names token %d, but the model's run from 0 to %d",
+                        sampling->biases[i].token, vocabulary - 1);
     return true;
 }
 
@@ -88,8 +132,10 @@ static bool prepare(Reply *reply, Error *err) {
         return false;
     reply->job.prompt = prompt->tokens.ids;
     reply->job.prompt_length = (int)prompt->tokens.count;
-    reply->job.stable_length = prompt->stable_length;
-    return reply_reader_init(&reply->reader, request, first_phase(reply), err);
+    reply->job.turns = prompt->turns;
+    reply->job.turn_count = prompt->turn_count;
+    return check_biases(&request->sampling, reply->job.token_limit, err) &&
+           reply_reader_init(&reply->reader, request, first_phase(reply), err);
 }
 
 void reply_start(Reply *reply) {

@@ -7,6 +7,7 @@
 typedef struct {
     Tokenizer *tokenizer;
     ChatTemplate *template;
+    uint64_t *endless; // a bit for each token that does not end a reply
     Engine *engine;
 } LoadedModel;
 

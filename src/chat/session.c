@@ -8,6 +8,7 @@
 #include <sys/random.h>
 
 #include "base/clock.h"
+#include "base/sizes.h"
 #include "base/thread.h"
 #include "chat/reply.h"
 
@@ -54,6 +55,8 @@ static void *run_preparer(void *session) {
 
 static Sampling choose_sampling(const RecommendedSampling *recommended) {
     return (Sampling){
+        .repetition_penalty = recommended->repetition_penalty < 0 ? 1 : recommended->repetition_penalty,
+        .repetition_window = -1,
         .temperature = recommended->temperature < 0 ? DEFAULT_SAMPLING.temperature : recommended->temperature,
         .top_k = recommended->top_k < 0 ? DEFAULT_SAMPLING.top_k : recommended->top_k,
         .top_p = recommended->top_p < 0 ? DEFAULT_SAMPLING.top_p : recommended->top_p,
@@ -61,17 +64,29 @@ static Sampling choose_sampling(const RecommendedSampling *recommended) {
     };
 }
 
+static uint64_t *mask_stop_tokens(const Tokenizer *tokenizer, Error *err) {
+    const int size = tokenizer_size(tokenizer);
+    uint64_t *allowed = calloc(DIVIDE_UP((size_t)size, 64), sizeof *allowed);
+    if (!allowed)
+        error_out_of_memory(err);
+    for (int token = 0; allowed && token < size; token++)
+        allowed[token / 64] |= (uint64_t)!tokenizer_is_stop(tokenizer, token) << token % 64;
+    return allowed;
+}
+
 // The weights come last: a bad tokenizer is refused at once, and its parse tree is gone before they need the memory.
 static bool load(Session *session, const Checkpoint *checkpoint, const EngineOptions *options, Error *err) {
     LoadedModel *model = &session->model;
     model->tokenizer = tokenizer_load(checkpoint, err);
     model->template = model->tokenizer ? chat_template_load(checkpoint, model->tokenizer, err) : NULL;
-    model->engine = model->template ? engine_open(checkpoint, options, err) : NULL;
+    model->endless = model->template ? mask_stop_tokens(model->tokenizer, err) : NULL;
+    model->engine = model->endless ? engine_open(checkpoint, options, err) : NULL;
     if (!model->engine)
         return false;
     session->name = strdup(checkpoint->name);
     session->info = (SessionInfo){.name = session->name,
                                   .engine = *engine_info(model->engine),
+                                  .vocabulary = tokenizer_size(model->tokenizer),
                                   .sampling = choose_sampling(&checkpoint->sampling)};
     return session->name || FAIL_MEMORY(err);
 }
@@ -81,6 +96,7 @@ static void session_free(Session *session) {
     engine_close(session->model.engine);
     chat_template_free(session->model.template);
     tokenizer_free(session->model.tokenizer);
+    free(session->model.endless);
     pthread_cond_destroy(&session->changed);
     pthread_mutex_destroy(&session->lock);
     free(session->name);
@@ -117,6 +133,10 @@ void session_close(Session *session) {
 
 const SessionInfo *session_info(const Session *session) {
     return &session->info;
+}
+
+EngineStats session_stats(Session *session) {
+    return engine_stats(session->model.engine);
 }
 
 bool session_can_chat(const Session *session, Error *err) {

@@ -8,6 +8,7 @@
 typedef struct {
     const char *name;
     EngineInfo engine;
+    int vocabulary;    // a request's token ids are below this
     Sampling sampling; // the model's recommended values, else heron's; the seed is 0
 } SessionInfo;
 
@@ -15,14 +16,26 @@ typedef enum {
     EVENT_START, // the prompt is accepted and queued; a request that is refused gets EVENT_END alone
     EVENT_REASONING,
     EVENT_TEXT,
-    EVENT_END, // always the last
+    EVENT_TOKEN, // with logprobs: each token but the one that ends the turn, before the text that it gives
+    EVENT_END,   // always the last
 } EventKind;
+
+typedef struct {
+    int32_t id;
+    float logprob;
+    Slice bytes; // perhaps part of a character; they live as long as the session
+} ScoredToken;
 
 // Valid during the callback only.
 typedef struct {
     EventKind kind;
-    Slice text;              // for EVENT_REASONING and EVENT_TEXT: not empty, whole characters of valid UTF-8
+    Slice text; // for EVENT_REASONING and EVENT_TEXT: not empty, whole characters of valid UTF-8
+
+    const ScoredToken *tokens; // for EVENT_TOKEN: the one that was chosen, then the likeliest, best first
+    int token_count;
+
     const JobResult *result; // for EVENT_END
+    int diverged_message;    // for EVENT_END: the index of the message that holds result->diverged_at, or -1
 } Event;
 
 enum { MAX_STOP_STRINGS = 64 };
@@ -33,10 +46,15 @@ typedef struct {
     const Conversation *conversation;
     Slice raw_prompt;
 
-    Sampling sampling;
+    Sampling sampling;  // its biases are borrowed likewise, as are the stops
     int max_tokens;     // negative for no limit but the context
-    const Slice *stops; // strings that end the answer and are left out of it; borrowed likewise
+    const Slice *stops; // strings that end the answer and are left out of it
     int stop_count;
+    const int32_t *stop_tokens; // end the reply as the model's own do
+    int stop_token_count;
+    bool ignore_eos; // the model's own stop tokens are never drawn
+    bool logprobs;
+    int top_logprobs; // up to MAX_TOP_LOGPROBS
 
     // Called on the session's threads, one event at a time, perhaps before session_submit returns. Must not block.
     void (*on_event)(void *user, const Event *event);
@@ -53,6 +71,9 @@ Session *session_open(const char *model_path, const EngineOptions *options, Erro
 void session_close(Session *session);
 
 const SessionInfo *session_info(const Session *session);
+
+// From any thread, without waiting for the engine.
+EngineStats session_stats(Session *session);
 
 // Whether the model can take conversations; if not, `err` says why.
 bool session_can_chat(const Session *session, Error *err);

@@ -77,7 +77,8 @@ static void print_sampling(const RecommendedSampling *sampling) {
     } settings[] = {{"--temp", sampling->temperature},
                     {"--top-k", sampling->top_k},
                     {"--top-p", sampling->top_p},
-                    {"--min-p", sampling->min_p}};
+                    {"--min-p", sampling->min_p},
+                    {"--repeat-penalty", sampling->repetition_penalty}};
     const char *separator = "";
     print_label("sampling");
     for (size_t i = 0; i < COUNT_OF(settings); i++)

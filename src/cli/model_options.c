@@ -58,6 +58,11 @@ Session *model_options_open(const ModelOptions *options, Error *err) {
 RequestDefaults model_options_defaults(const ModelOptions *options, const Session *session) {
     const Sampling *recommended = &session_info(session)->sampling;
     const Sampling sampling = {
+        .repetition_penalty =
+            options->repetition_penalty >= 0 ? options->repetition_penalty : recommended->repetition_penalty,
+        .repetition_window = options->repetition_window,
+        .presence_penalty = options->presence_penalty,
+        .frequency_penalty = options->frequency_penalty,
         .temperature = options->temperature >= 0 ? options->temperature : recommended->temperature,
         .top_k = options->top_k >= 0 ? options->top_k : recommended->top_k,
         .top_p = options->top_p >= 0 ? options->top_p : recommended->top_p,

@@ -10,14 +10,22 @@
 // A negative number leaves the choice to the model or to heron.
 typedef struct {
     const char *model;
-    int context, threads, top_k, max_tokens;
-    float temperature, top_p, min_p;
+    int context, threads, top_k, max_tokens, repetition_window;
+    float temperature, top_p, min_p, repetition_penalty;
+    float presence_penalty, frequency_penalty; // these two may be negative
     int64_t seed;
     json_object *template_arguments; // owned
 } ModelOptions;
 
-#define MODEL_OPTIONS_UNSET \
-    ((ModelOptions){.top_k = -1, .max_tokens = -1, .temperature = -1, .top_p = -1, .min_p = -1, .seed = -1})
+#define MODEL_OPTIONS_UNSET                   \
+    ((ModelOptions){.top_k = -1,              \
+                    .max_tokens = -1,         \
+                    .temperature = -1,        \
+                    .top_p = -1,              \
+                    .min_p = -1,              \
+                    .repetition_penalty = -1, \
+                    .repetition_window = -1,  \
+                    .seed = -1})
 
 // Rows for a command's table of flags.
 // clang-format off
@@ -35,6 +43,14 @@ typedef struct {
      FLAG_FLOAT, &(options).top_p, 0, 1, NULL},                                                                        \
     {"--min-p", "P", "drop tokens under P times as likely as the best; 0 keeps all (default: the model's)",            \
      FLAG_FLOAT, &(options).min_p, 0, 1, NULL},                                                                        \
+    {"--repeat-penalty", "X", "make tokens that have been seen less likely; 1 for none (default: the model's)",        \
+     FLAG_FLOAT, &(options).repetition_penalty, 0, 100, NULL},                                                         \
+    {"--repeat-last-n", "N", "how many of the last tokens count as seen (default: -1, all)",                           \
+     FLAG_INT, &(options).repetition_window, -1, INT_MAX, NULL},                                                       \
+    {"--presence-penalty", "X", "subtract X from the logit of each token in the reply so far (default: 0)",            \
+     FLAG_FLOAT, &(options).presence_penalty, -2, 2, NULL},                                                            \
+    {"--frequency-penalty", "X", "likewise, for each time that it is there (default: 0)",                              \
+     FLAG_FLOAT, &(options).frequency_penalty, -2, 2, NULL},                                                           \
     {"-s, --seed", "N", "the same seed gives the same reply (default: -1, a new one for each reply)",                  \
      FLAG_CUSTOM, &(options).seed, .parse = model_options_parse_seed},                                                 \
     {"-n, --predict, --n-predict", "N", "the most tokens in a reply (default: -1, as many as the context holds)",      \

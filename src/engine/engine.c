@@ -14,14 +14,16 @@ enum { MIN_PREFILL_ROWS = 32 };
 
 struct Engine {
     Runner runner;
-    Candidate *candidates; // as many as the vocabulary
+    Sampler *sampler;
+    EngineStats stats;
     int prefill_rows;
 
     pthread_t thread;
     bool started;
     pthread_mutex_t lock;
     pthread_cond_t wake;
-    Job *first, *last; // waiting
+    Job *queue[4096];
+    unsigned first, end;
     atomic_bool closing;
 };
 
@@ -35,7 +37,8 @@ static bool prefill(Engine *engine, const Job *job, const float **logits, Error 
     while (history->length < job->prompt_length && !is_cancelled(engine, job)) {
         const int remaining = job->prompt_length - history->length, rows = MIN(remaining, engine->prefill_rows);
         const double start = clock_seconds();
-        if (!runner_extend(&engine->runner, job->prompt + history->length, rows, job->stable_length,
+        if (!runner_extend(&engine->runner, job->prompt + history->length, rows,
+                           job->turn_count ? job->turns[job->turn_count - 1] : job->prompt_length - 1,
                            rows == remaining ? logits : NULL, err))
             return false;
         const double fitting = rows * STEP_SECONDS / (clock_seconds() - start);
@@ -45,10 +48,26 @@ static bool prefill(Engine *engine, const Job *job, const float **logits, Error 
     return true;
 }
 
-static bool choose_token(Engine *engine, const Job *job, const float *logits, int32_t *token, Error *err) {
-    *token = sample_token(&job->sampling, logits, job->token_limit, engine->runner.history.length, engine->candidates);
-    return *token >= 0 ||
-           FAIL(err, ERROR_COMPUTE, "the model computed values that are not finite; its weights may be damaged");
+static bool choose_token(Engine *engine, Job *job, const float *logits, Draw *draw, Error *err) {
+    const History *history = &engine->runner.history;
+    if (!logits_are_finite(logits, job->token_limit))
+        return FAIL(err, ERROR_COMPUTE, "the model computed values that are not finite; its weights may be damaged");
+    const Steering steering = job->hook->steer ? job->hook->steer(job) : (Steering){0};
+    const Past past = {history->tokens, history->length, job->prompt_length};
+    const int32_t token = steering.forces ? steering.forced
+                                          : sampler_draw(engine->sampler, &job->sampling, logits, job->token_limit,
+                                                         past, steering.allowed);
+    if (token < 0)
+        return FAIL(err, ERROR_INVALID, "the request bans every token");
+    *draw = (Draw){.chosen.token = token};
+    if (job->logprobs) {
+        const double total = logits_log_total(logits, job->token_limit);
+        draw->chosen.score = (float)(logits[token] - total);
+        draw->best_count = logits_best(logits, job->token_limit, job->top_logprobs, draw->best);
+        for (int i = 0; i < draw->best_count; i++)
+            draw->best[i].score = (float)(draw->best[i].score - total);
+    }
+    return true;
 }
 
 static FinishReason generate(Engine *engine, Job *job, JobResult *result) {
@@ -63,16 +82,17 @@ static FinishReason generate(Engine *engine, Job *job, JobResult *result) {
         return FINISH_ERROR;
     result->prompt_seconds = clock_seconds() - start;
 
-    for (int32_t token = 0; !is_cancelled(engine, job);) {
+    for (Draw draw = {0}; !is_cancelled(engine, job);) {
         if (result->reply_tokens == max_tokens)
             return FINISH_LENGTH;
-        if (result->reply_tokens > 0 && !runner_extend(&engine->runner, &token, 1, 0, &logits, &result->error))
+        if (result->reply_tokens > 0 &&
+            !runner_extend(&engine->runner, &draw.chosen.token, 1, 0, &logits, &result->error))
             return FINISH_ERROR;
-        if (!choose_token(engine, job, logits, &token, &result->error))
+        if (!choose_token(engine, job, logits, &draw, &result->error))
             return FINISH_ERROR;
         if (result->reply_tokens++ > 0)
             result->reply_seconds = clock_seconds() - start - result->prompt_seconds;
-        if (!job->on_token(job, token))
+        if (job->hook->take(job, &draw) == VERDICT_STOP)
             return FINISH_STOP;
     }
     return FINISH_CANCELLED;
@@ -96,17 +116,22 @@ static void run_job(Engine *engine, Job *job) {
         if (result.reason == FINISH_ERROR)
             history_clear(&engine->runner.history);
     }
-    job->on_finish(job, &result);
+    pthread_mutex_lock(&engine->lock);
+    engine->stats.computed_tokens += result.prompt_tokens - result.cached_tokens;
+    engine->stats.cached_tokens += result.cached_tokens;
+    engine->stats.reply_tokens += result.reply_tokens;
+    engine->stats.running = 0;
+    pthread_mutex_unlock(&engine->lock);
+    job->hook->finish(job, &result);
 }
 
 // NULL once the engine is closing and no job is left.
 static Job *next_job(Engine *engine) {
     pthread_mutex_lock(&engine->lock);
-    while (!engine->first && !engine->closing)
+    while (engine->first == engine->end && !engine->closing)
         pthread_cond_wait(&engine->wake, &engine->lock);
-    Job *job = engine->first;
-    if (job)
-        engine->first = job->next;
+    Job *job = engine->first == engine->end ? NULL : engine->queue[engine->first++ % COUNT_OF(engine->queue)];
+    engine->stats.running = job != NULL;
     pthread_mutex_unlock(&engine->lock);
     return job;
 }
@@ -118,10 +143,8 @@ static void *engine_main(void *argument) {
 }
 
 void engine_submit(Engine *engine, Job *job) {
-    job->next = NULL;
     pthread_mutex_lock(&engine->lock);
-    *(engine->first ? &engine->last->next : &engine->first) = job;
-    engine->last = job;
+    engine->queue[engine->end++ % COUNT_OF(engine->queue)] = job;
     pthread_cond_signal(&engine->wake);
     pthread_mutex_unlock(&engine->lock);
 }
@@ -131,10 +154,10 @@ static bool prove_working(Engine *engine, int vocabulary, Error *err) {
     const int32_t prompt[8] = {0};
     const int length = MIN((int)COUNT_OF(prompt), engine->runner.info.context - 1);
     const float *logits;
-    int32_t token;
+    Draw draw;
     const bool ok = runner_extend(&engine->runner, prompt, length, 0, NULL, err) &&
                     runner_extend(&engine->runner, prompt, 1, 0, &logits, err) &&
-                    choose_token(engine, &(Job){.token_limit = vocabulary}, logits, &token, err);
+                    choose_token(engine, &(Job){.token_limit = vocabulary, .hook = &(JobHook){0}}, logits, &draw, err);
     history_clear(&engine->runner.history);
     return ok;
 }
@@ -147,8 +170,8 @@ static bool start(Engine *engine, const Checkpoint *checkpoint, const EngineOpti
         log_line(LOG_WARNING, "the model was trained on %d tokens of context; replies get worse beyond that",
                  config->trained_context);
     engine->prefill_rows = MIN_PREFILL_ROWS;
-    engine->candidates = calloc((size_t)config->vocabulary, sizeof *engine->candidates);
-    if (!engine->candidates)
+    engine->sampler = sampler_new(config->vocabulary);
+    if (!engine->sampler)
         return FAIL_MEMORY(err);
     engine->started = runner_open(&engine->runner, checkpoint, options, err) &&
                       prove_working(engine, config->vocabulary, err) &&
@@ -182,10 +205,18 @@ void engine_close(Engine *engine) {
     runner_close(&engine->runner);
     pthread_cond_destroy(&engine->wake);
     pthread_mutex_destroy(&engine->lock);
-    free(engine->candidates);
+    free(engine->sampler);
     free(engine);
 }
 
 const EngineInfo *engine_info(const Engine *engine) {
     return &engine->runner.info;
+}
+
+EngineStats engine_stats(Engine *engine) {
+    pthread_mutex_lock(&engine->lock);
+    EngineStats stats = engine->stats;
+    stats.waiting = (int)(engine->end - engine->first);
+    pthread_mutex_unlock(&engine->lock);
+    return stats;
 }

@@ -1,12 +1,28 @@
 #include "engine/sampler.h"
 
 #include <math.h>
-#include <stdbool.h>
+#include <stdlib.h>
+#include <string.h>
 
 #include "base/sizes.h"
 
 // The noise lies between -3.7 and 37.5, so a token this far behind the best, after temperature, can never be drawn.
 static const float UNREACHABLE = 42;
+
+struct Sampler {
+    float *adjusted; // logits after biases, penalties and the mask
+    bool *seen;      // all false between draws
+    Candidate candidates[];
+};
+
+Sampler *sampler_new(int vocabulary) {
+    Sampler *sampler = calloc(1, sizeof *sampler + (sizeof(Candidate) + sizeof(float) + sizeof(bool)) * vocabulary);
+    if (sampler) {
+        sampler->adjusted = (float *)(sampler->candidates + vocabulary);
+        sampler->seen = (bool *)(sampler->adjusted + vocabulary);
+    }
+    return sampler;
+}
 
 static uint64_t mix(uint64_t bits) {
     bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9;
@@ -21,7 +37,7 @@ static double gumbel_noise(uint64_t seed, int position, int32_t token) {
 
 // Ties go to the lower id.
 static bool ranks_before(Candidate a, Candidate b) {
-    return a.logit > b.logit || (a.logit == b.logit && a.token < b.token);
+    return a.score > b.score || (a.score == b.score && a.token < b.token);
 }
 
 // Restores a heap whose root ranks first, or with `worst_first`, last.
@@ -56,7 +72,7 @@ static int collect_best(const float *logits, int count, float lowest, int limit,
         } else if (ranks_before(candidate, out[0])) {
             out[0] = candidate;
             sift_down(out, kept, 0, true);
-            lowest = out[0].logit;
+            lowest = out[0].score;
         }
     }
     return kept;
@@ -66,39 +82,84 @@ static int collect_best(const float *logits, int count, float lowest, int limit,
 static int move_nucleus_last(Candidate *candidates, int count, float best, const Sampling *sampling) {
     double total = 0, held = 0;
     for (int i = 0; i < count; i++)
-        total += expf((candidates[i].logit - best) / sampling->temperature);
+        total += expf((candidates[i].score - best) / sampling->temperature);
     make_heap(candidates, count, false);
     do {
         const Candidate next = candidates[0];
         candidates[0] = candidates[--count];
         sift_down(candidates, count, 0, false);
         candidates[count] = next;
-        held += expf((next.logit - best) / sampling->temperature);
+        held += expf((next.score - best) / sampling->temperature);
     } while (count > 0 && held < sampling->top_p * total);
     return count;
 }
 
-// -1 if a logit is not finite.
+static void penalise_repeats(const Sampling *sampling, Past past, bool *seen, float *logits) {
+    const float penalty = sampling->repetition_penalty;
+    const int first = sampling->repetition_window < 0 ? 0 : MAX(0, past.length - sampling->repetition_window);
+    for (int i = first; i < past.length; i++) {
+        const int32_t token = past.tokens[i];
+        if (!seen[token])
+            logits[token] = logits[token] > 0 ? logits[token] / penalty : logits[token] * penalty;
+        seen[token] = true;
+    }
+    for (int i = first; i < past.length; i++)
+        seen[past.tokens[i]] = false;
+}
+
+static void penalise_reply(const Sampling *sampling, Past past, bool *seen, float *logits) {
+    for (int i = past.prompt_length; i < past.length; i++) {
+        const int32_t token = past.tokens[i];
+        logits[token] -= sampling->frequency_penalty + (seen[token] ? 0 : sampling->presence_penalty);
+        seen[token] = true;
+    }
+    for (int i = past.prompt_length; i < past.length; i++)
+        seen[past.tokens[i]] = false;
+}
+
+static const float *adjust(Sampler *sampler, const Sampling *sampling, const float *logits, int count, Past past,
+                           const uint64_t *allowed) {
+    const bool repeats = sampling->repetition_penalty != 1 && sampling->repetition_penalty != 0;
+    const bool reply = sampling->presence_penalty != 0 || sampling->frequency_penalty != 0;
+    if (!sampling->bias_count && !repeats && !reply && !allowed)
+        return logits;
+    float *adjusted = memcpy(sampler->adjusted, logits, sizeof *logits * count);
+    for (int i = 0; i < sampling->bias_count; i++)
+        adjusted[sampling->biases[i].token] += sampling->biases[i].bias;
+    if (repeats)
+        penalise_repeats(sampling, past, sampler->seen, adjusted);
+    if (reply)
+        penalise_reply(sampling, past, sampler->seen, adjusted);
+    for (int word = 0; allowed && word * 64 < count; word++)
+        for (uint64_t banned = ~allowed[word]; banned; banned &= banned - 1) {
+            const int token = word * 64 + __builtin_ctzll(banned);
+            if (token < count)
+                adjusted[token] = -INFINITY;
+        }
+    return adjusted;
+}
+
+// -1 if every logit is -INFINITY.
 static int32_t best_token(const float *logits, int count) {
-    int32_t best = 0;
-    float best_logit = logits[0];
-    bool finite = true;
-    for (int32_t token = 0; token < count; token++) {
-        finite &= fabsf(logits[token]) < INFINITY;
+    int32_t best = -1;
+    float best_logit = -INFINITY;
+    for (int32_t token = 0; token < count; token++)
         if (__builtin_expect(logits[token] > best_logit, 0)) {
             best = token;
             best_logit = logits[token];
         }
-    }
-    return finite ? best : -1;
+    return best;
 }
 
-int32_t sample_token(const Sampling *sampling, const float *logits, int count, int position, Candidate *scratch) {
+int32_t sampler_draw(Sampler *sampler, const Sampling *sampling, const float *logits, int count, Past past,
+                     const uint64_t *allowed) {
+    logits = adjust(sampler, sampling, logits, count, past, allowed);
     int32_t chosen = best_token(logits, count);
     const float temperature = sampling->temperature;
     if (chosen < 0 || temperature <= 0)
         return chosen;
 
+    Candidate *scratch = sampler->candidates;
     const float best = logits[chosen];
     const int limit = sampling->top_k > 0 ? MIN(sampling->top_k, count) : count;
     const int kept = collect_best(logits, count, best - UNREACHABLE * temperature, limit, scratch);
@@ -107,13 +168,43 @@ int32_t sample_token(const Sampling *sampling, const float *logits, int count, i
 
     double best_score = -INFINITY;
     for (int i = first; i < kept; i++) {
-        const float scaled = (scratch[i].logit - best) / temperature;
+        const float scaled = (scratch[i].score - best) / temperature;
         const double score =
-            scaled < lowest ? -INFINITY : scaled + gumbel_noise(sampling->seed, position, scratch[i].token);
+            scaled < lowest ? -INFINITY : scaled + gumbel_noise(sampling->seed, past.length, scratch[i].token);
         if (score > best_score) {
             best_score = score;
             chosen = scratch[i].token;
         }
     }
     return chosen;
+}
+
+bool logits_are_finite(const float *logits, int count) {
+    typedef float Quad __attribute__((vector_size(16), aligned(4)));
+    Quad poison = {0}; // x × 0 is NaN for what is not finite, and 0 otherwise
+    int i = 0;
+    for (; i + 4 <= count; i += 4)
+        poison += *(const Quad *)(logits + i) * 0;
+    for (; i < count; i++)
+        poison[0] += logits[i] * 0;
+    return poison[0] + poison[1] + poison[2] + poison[3] == 0;
+}
+
+double logits_log_total(const float *logits, int count) {
+    const float best = logits[best_token(logits, count)];
+    double total = 0;
+    for (int i = 0; i < count; i++)
+        total += expf(logits[i] - best);
+    return best + log(total);
+}
+
+int logits_best(const float *logits, int count, int wanted, Candidate *out) {
+    const int kept = wanted ? collect_best(logits, count, -INFINITY, MIN(wanted, count), out) : 0;
+    for (int end = kept - 1; end > 0; end--) { // a heap with the worst at its root sorts in place
+        const Candidate worst = out[0];
+        out[0] = out[end];
+        out[end] = worst;
+        sift_down(out, end, 0, true);
+    }
+    return kept;
 }

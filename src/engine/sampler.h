@@ -1,25 +1,60 @@
-// Chooses a token from a row of logits.
+// Chooses a token from a row of logits. A draw depends on its arguments alone, so there is no state to wind back.
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 
-// The filters act in this order: temperature, top_k, top_p, min_p.
 typedef struct {
-    float temperature; // 0 takes the best token
-    int top_k;         // 0 keeps all
-    float top_p;       // 1 keeps all
-    float min_p;       // 0 keeps all
+    int32_t token;
+    float bias; // -INFINITY bans the token
+} LogitBias;
+
+// These act in the order that they are listed in.
+typedef struct {
+    const LogitBias *biases; // borrowed
+    int bias_count;
+    float repetition_penalty; // divides a seen token's logit, or multiplies it if negative; 1 or 0 for none
+    int repetition_window;    // how many of the last tokens of prompt and reply count as seen; negative for all
+    float presence_penalty;   // is subtracted from the logit of each token in the reply so far
+    float frequency_penalty;  // likewise, for each time that it is there
+    float temperature;        // 0 takes the best token
+    int top_k;                // 0 keeps all
+    float top_p;              // 1 keeps all
+    float min_p;              // 0 keeps all
     uint64_t seed;
 } Sampling;
 
+// What comes before the token to be drawn.
 typedef struct {
-    float logit;
+    const int32_t *tokens;
+    int length, prompt_length;
+} Past;
+
+typedef struct {
+    float score; // a logit, or a log-probability
     int32_t token;
 } Candidate;
 
-// Draws the token at `position` from the first `count` logits, or returns -1 if one of them is not finite. `scratch`
-// has room for `count` candidates.
+enum { MAX_TOP_LOGPROBS = 20 };
+
+// Room to work in, for one thread.
+typedef struct Sampler Sampler;
+
+// NULL when out of memory. Release it with free().
+Sampler *sampler_new(int vocabulary);
+
+bool logits_are_finite(const float *logits, int count);
+
+// Draws from the first `count` logits, which are finite. `allowed` has a bit for each token, or is NULL for all.
+// Returns -1 if it and the biases leave none.
 //
 // The draw is the largest of logit / temperature + Gumbel noise, and the noise depends only on the seed, the position
 // and the token. A seed therefore gives the same text however the steps were cut.
-int32_t sample_token(const Sampling *sampling, const float *logits, int count, int position, Candidate *scratch);
+int32_t sampler_draw(Sampler *sampler, const Sampling *sampling, const float *logits, int count, Past past,
+                     const uint64_t *allowed);
+
+// The log of the sum of exp(logit): a logit less this is a log-probability.
+double logits_log_total(const float *logits, int count);
+
+// Writes the `wanted` best tokens, best first, and returns how many there are.
+int logits_best(const float *logits, int count, int wanted, Candidate *out);

@@ -41,9 +41,11 @@ void config_alternate_mixers(ModelConfig *config, int interval) {
         config->mixers[layer] = (layer + 1) % interval ? MIXER_GDN : MIXER_ATTENTION;
 }
 
-bool config_read_sampling(const Settings *settings, const char *temperature_key, RecommendedSampling *out, Error *err) {
-    *out = (RecommendedSampling){.temperature = -1, .top_p = -1, .min_p = -1, .top_k = -1};
-    return settings_float(settings, temperature_key, -1, 100, &out->temperature, err) &&
+bool config_read_sampling(const Settings *settings, RecommendedSampling *out, Error *err) {
+    *out = (RecommendedSampling){.temperature = -1, .top_p = -1, .min_p = -1, .repetition_penalty = -1, .top_k = -1};
+    return settings_float(settings, settings->gguf ? "penalty_repeat" : "repetition_penalty", -1, 100,
+                          &out->repetition_penalty, err) &&
+           settings_float(settings, settings->gguf ? "temp" : "temperature", -1, 100, &out->temperature, err) &&
            settings_float(settings, "top_p", -1, 1, &out->top_p, err) &&
            settings_float(settings, "min_p", -1, 1, &out->min_p, err) &&
            settings_integer(settings, "top_k", -1, INT_MAX, &out->top_k, err);

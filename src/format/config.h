@@ -44,7 +44,7 @@ typedef struct {
 
 // What the model's authors recommend. A negative value means that the file names none.
 typedef struct {
-    float temperature, top_p, min_p;
+    float temperature, top_p, min_p, repetition_penalty;
     int top_k;
 } RecommendedSampling;
 

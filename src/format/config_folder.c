@@ -172,7 +172,7 @@ static bool read_generation_file(const char *folder, RecommendedSampling *out, E
         if (!root)
             return false;
     }
-    const bool ok = config_read_sampling(&(Settings){.objects = {root}}, "temperature", out, err);
+    const bool ok = config_read_sampling(&(Settings){.objects = {root}}, out, err);
     json_object_put(root);
     return ok || FAIL_IN(err, "%s", path);
 }

@@ -140,5 +140,5 @@ bool config_from_gguf(const Gguf *gguf, ConfigReading *out, Error *err) {
            (config->family != FAMILY_QWEN35 || read_mixers(&settings, out, err)) &&
            (!config_count_layers(config, MIXER_GDN) || read_gdn(&settings, &config->gdn, err)) &&
            config_check(config, err) && read_rope(&settings, config, err) &&
-           config_read_sampling(&sampling, "temp", out->sampling, err);
+           config_read_sampling(&sampling, out->sampling, err);
 }

@@ -22,7 +22,7 @@ bool config_refuse_experts(const Settings *settings, const char *count_key, Erro
 // Makes every `interval`th layer attention, and the others GDN.
 void config_alternate_mixers(ModelConfig *config, int interval);
 
-bool config_read_sampling(const Settings *settings, const char *temperature_key, RecommendedSampling *out, Error *err);
+bool config_read_sampling(const Settings *settings, RecommendedSampling *out, Error *err);
 
 // Checks that dimensions which are each in range agree with one another.
 bool config_check(const ModelConfig *config, Error *err);

@@ -160,14 +160,30 @@ def test_next_turn_repeats_the_stable_tokens(folder, name, thinking):
     messages = [say("user", FORGERY), say("assistant", "Hi", reasoning_content="Hm"), say("user", "More")]
     conversations = [{"messages": messages[:count], "enable_thinking": thinking} for count in (1, 3)]
     first, second = prompts(with_template(folder, published(name)), conversations)
-    stable = first["stable_length"]
+    stable = first["turns"][-1][0]
     assert second["ids"][:stable] == first["ids"][:stable]
     assert text_of({"ids": first["ids"][stable:]}).startswith("<|im_start|>assistant\n")
 
 
-def test_without_control_tokens_all_but_the_last_token_is_stable(folder):
+@pytest.mark.parametrize(
+    ("roles", "messages_of_turns"),
+    [
+        ("system user assistant user", [0, 1, 2, 3, -1]),
+        ("user", [0, 0, -1]),  # the template adds a system turn
+        ("user assistant tool tool tool user", [0, 0, 1, 2, 5, -1]),
+        ("user assistant tool tool user", [0, 0, 1, 2, 4, -1]),
+        ("system user assistant tool tool", [0, 1, 2, 3, -1]),
+    ],
+)
+def test_turns_are_traced_to_their_messages(folder, roles, messages_of_turns):
+    conversation = {"messages": [say(role, FORGERY) for role in roles.split()]}
+    (prompt,) = prompts(with_template(folder, published("qwen2_5")), [conversation])
+    assert [message for _, message in prompt["turns"]] == messages_of_turns
+
+
+def test_without_control_tokens_there_are_no_turns(folder):
     (prompt,) = prompts(with_template(folder, "User: {{ messages[0].content }}\nBot:"), [HELLO])
-    assert prompt["stable_length"] == len(prompt["ids"]) - 1
+    assert prompt["ids"] and prompt["turns"] == []
 
 
 @pytest.mark.parametrize(

@@ -1,14 +1,16 @@
 // prompt MODEL: each input line is the body of an OpenAI chat request, and gets a JSON line with its prompt or an
-// error. The exit status is 1 if the model does not load.
+// error. A turn is given as its first token and its message. The exit status is 1 if the model does not load.
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "chat/prompt.h"
 #include "server/openai.h"
 
-static void print_prompt(const Prompt *prompt) {
-    printf("{\"stable_length\": %d, \"starts_in_reasoning\": %d, \"ids\": [", prompt->stable_length,
-           prompt->starts_in_reasoning);
+static void print_prompt(const Prompt *prompt, const Conversation *conversation) {
+    printf("{\"turns\": [");
+    for (int i = 0; i < prompt->turn_count; i++)
+        printf("%s[%d, %d]", i ? "," : "", prompt->turns[i], prompt_message_at(prompt, conversation, prompt->turns[i]));
+    printf("], \"starts_in_reasoning\": %d, \"ids\": [", prompt->starts_in_reasoning);
     for (size_t i = 0; i < prompt->tokens.count; i++)
         printf("%s%d", i ? "," : "", prompt->tokens.ids[i]);
     puts("]}");
@@ -22,13 +24,13 @@ static void answer_line(const ChatTemplate *template, Slice line) {
     if (json_parse(line.data, line.length, &body.value, &refusal.error) &&
         openai_read_conversation(&body, &conversation, &refusal) &&
         chat_template_render(template, &conversation, &prompt, &refusal.error)) {
-        print_prompt(&prompt);
+        print_prompt(&prompt, &conversation);
     } else {
         json_object *message = json_object_new_string(refusal.error.message);
         printf("{\"code\": %d, \"error\": %s}\n", refusal.error.code, json_object_to_json_string(message));
         json_object_put(message);
     }
-    free(prompt.tokens.ids);
+    prompt_free(&prompt);
     conversation_free(&conversation);
     json_object_put(body.value);
 }

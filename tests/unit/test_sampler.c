@@ -1,4 +1,5 @@
 #include <math.h>
+#include <stdlib.h>
 
 #include "check.h"
 #include "engine/sampler.h"
@@ -6,12 +7,19 @@
 enum { TOKENS = 6, DRAWS = 40000 };
 static const double PROBABILITIES[TOKENS] = {0.15, 0.4, 0.02, 0.25, 0.1, 0.08};
 
+static int32_t draw_from(const float *logits, int count, Sampling sampling, Past past, const uint64_t *allowed) {
+    Sampler *sampler = sampler_new(count);
+    const int32_t token = sampler_draw(sampler, &sampling, logits, count, past, allowed);
+    assert_int_equal(sampler_draw(sampler, &sampling, logits, count, past, allowed), token); // it keeps no state
+    free(sampler);
+    return token;
+}
+
 static int32_t draw(Sampling sampling, int position) {
     float logits[TOKENS];
-    Candidate scratch[TOKENS];
     for (int i = 0; i < TOKENS; i++)
         logits[i] = (float)log(PROBABILITIES[i]) + 7;
-    return sample_token(&sampling, logits, TOKENS, position, scratch);
+    return draw_from(logits, TOKENS, sampling, (Past){.length = position}, NULL);
 }
 
 // Within four deviations of the share that `weights` gives each token, over positions and over seeds.
@@ -60,23 +68,81 @@ static void a_filter_leaves_a_surviving_draw_unchanged(UNUSED void **state) {
 
 static void ties_go_to_the_lower_id(UNUSED void **state) {
     const float logits[] = {1, 3, 2, 3};
-    Candidate scratch[4];
-    assert_int_equal(sample_token(&(Sampling){0}, logits, 4, 0, scratch), 1);
-    assert_int_equal(sample_token(&(Sampling){.temperature = 5, .top_k = 1, .top_p = 1}, logits, 4, 0, scratch), 1);
+    assert_int_equal(draw_from(logits, 4, (Sampling){0}, (Past){0}, NULL), 1);
+    assert_int_equal(draw_from(logits, 4, (Sampling){.temperature = 5, .top_k = 1, .top_p = 1}, (Past){0}, NULL), 1);
 }
 
-static void logits_that_are_not_finite_give_no_token(UNUSED void **state) {
-    Candidate scratch[3];
-    assert_int_equal(sample_token(&(Sampling){0}, (float[]){1, NAN, 2}, 3, 0, scratch), -1);
-    assert_int_equal(sample_token(&(Sampling){.temperature = 1}, (float[]){1, 2, INFINITY}, 3, 0, scratch), -1);
-    assert_int_equal(sample_token(&(Sampling){0}, (float[]){1, 2, NAN}, 2, 0, scratch), 1);
+static void biases_multiply_the_odds(UNUSED void **state) {
+    const LogitBias biases[] = {{2, logf(10)}, {1, -INFINITY}};
+    assert_draws((Sampling){biases, 2, .temperature = 1, .top_p = 1}, (double[]){15, 0, 20, 25, 10, 8});
+}
+
+// Each pair of settings lies either side of where token 0 loses its lead.
+static void penalties_follow_their_formulas(UNUSED void **state) {
+    const Past past = {(int32_t[]){0, 1, 0, 0, 2}, .length = 5, .prompt_length = 2};
+    const struct {
+        float logits[4];
+        Sampling sampling;
+        int32_t token;
+    } cases[] = {
+        {{6, 0, 0, 4}, {.repetition_penalty = 1.49f, .repetition_window = -1}, 0},
+        {{6, 0, 0, 4}, {.repetition_penalty = 1.51f, .repetition_window = -1}, 3},
+        {{-4, -9, -9, -6}, {.repetition_penalty = 1.49f, .repetition_window = -1}, 0},
+        {{-4, -9, -9, -6}, {.repetition_penalty = 1.51f, .repetition_window = -1}, 3},
+        {{6, 0, 0, 4}, {.repetition_penalty = 9, .repetition_window = 1}, 0},
+        {{6, 0, 0, 4}, {.repetition_penalty = 9, .repetition_window = 2}, 3},
+        {{6, 5, 0, 0}, {.presence_penalty = 0.99f}, 0},
+        {{6, 5, 0, 0}, {.presence_penalty = 1.01f}, 1}, // which is only in the prompt
+        {{6, 5, 0, 0}, {.frequency_penalty = 0.49f}, 0},
+        {{6, 5, 0, 0}, {.frequency_penalty = 0.51f}, 1},
+    };
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++)
+        assert_int_equal(draw_from(cases[i].logits, 4, cases[i].sampling, past, NULL), cases[i].token);
+}
+
+static void a_mask_acts_before_the_filters(UNUSED void **state) {
+    float logits[70] = {[3] = 90, [65] = 1};
+    const Sampling sampling = {.temperature = 1, .top_k = 1, .top_p = 1};
+    assert_int_equal(draw_from(logits, 70, sampling, (Past){0}, (uint64_t[]){~8ULL, 3}), 65);
+    assert_int_equal(draw_from(logits, 70, sampling, (Past){0}, (uint64_t[]){0, 0}), -1);
+}
+
+static void log_probabilities_come_best_first(UNUSED void **state) {
+    static const int32_t ORDER[TOKENS] = {1, 3, 0, 4, 5, 2};
+    float logits[TOKENS];
+    for (int i = 0; i < TOKENS; i++)
+        logits[i] = (float)log(PROBABILITIES[i]) + 100;
+    assert_float_equal(logits_log_total(logits, TOKENS), 100, 1e-5);
+    for (int wanted = 0; wanted <= TOKENS + 1; wanted++) {
+        Candidate best[TOKENS];
+        const int count = logits_best(logits, TOKENS, wanted, best);
+        assert_int_equal(count, wanted < TOKENS ? wanted : TOKENS);
+        for (int i = 0; i < count && i < TOKENS; i++)
+            assert_int_equal(best[i].token, ORDER[i]);
+    }
+}
+
+static void a_value_that_is_not_finite_is_found_anywhere(UNUSED void **state) {
+    for (int at = 0; at < 11; at++) {
+        float logits[11] = {3e38f, -3e38f};
+        logits[at] = at % 2 ? NAN : -INFINITY;
+        assert_false(logits_are_finite(logits, 11));
+        assert_true(logits_are_finite(logits, at));
+    }
 }
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(draws_follow_the_softmax),     cmocka_unit_test(each_filter_keeps_the_right_tokens),
-        cmocka_unit_test(top_p_counts_what_top_k_left), cmocka_unit_test(a_filter_leaves_a_surviving_draw_unchanged),
-        cmocka_unit_test(ties_go_to_the_lower_id),      cmocka_unit_test(logits_that_are_not_finite_give_no_token),
+        cmocka_unit_test(draws_follow_the_softmax),
+        cmocka_unit_test(each_filter_keeps_the_right_tokens),
+        cmocka_unit_test(top_p_counts_what_top_k_left),
+        cmocka_unit_test(a_filter_leaves_a_surviving_draw_unchanged),
+        cmocka_unit_test(ties_go_to_the_lower_id),
+        cmocka_unit_test(biases_multiply_the_odds),
+        cmocka_unit_test(penalties_follow_their_formulas),
+        cmocka_unit_test(a_mask_acts_before_the_filters),
+        cmocka_unit_test(log_probabilities_come_best_first),
+        cmocka_unit_test(a_value_that_is_not_finite_is_found_anywhere),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
