@@ -1,0 +1,117 @@
+// Available memory, from trees laid out as /proc and /sys are on several kinds of system.
+#include <ftw.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "base/file.h"
+#include "base/system_memory.h"
+#include "check.h"
+
+#define V1 "sys/fs/cgroup/memory/"
+#define V2 "sys/fs/cgroup/"
+
+static char root[PATH_MAX];
+
+static void put(const char *name, const char *text) {
+    char path[PATH_MAX];
+    Error err;
+    assert_ok(path_join(path, root, name, &err), err);
+    for (char *slash = path + strlen(root); (slash = strchr(slash + 1, '/')); *slash = '/') {
+        *slash = '\0';
+        mkdir(path, 0700);
+    }
+    FILE *file = fopen(path, "we");
+    assert_true(file && fputs(text, file) >= 0 && fclose(file) == 0);
+}
+
+static int make_root(UNUSED void **state) {
+    Error err;
+    assert_ok(path_join(root, getenv("TMPDIR") ?: "/tmp", "heron-XXXXXX", &err), err);
+    return mkdtemp(root) ? 0 : -1;
+}
+
+static int remove_entry(const char *path, UNUSED const struct stat *status, UNUSED int kind, UNUSED struct FTW *at) {
+    return remove(path);
+}
+
+static int remove_root(UNUSED void **state) {
+    return nftw(root, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
+}
+
+static void put_meminfo(void) {
+    put("proc/meminfo", "MemTotal:       16000000 kB\nMemFree:             100 kB\nMemAvailable:    8000000 kB\n");
+}
+
+static void expect(uint64_t bytes, const char *cause) {
+    const char *limited_by = NULL;
+    assert_int_equal(system_memory_available(root, &limited_by), bytes);
+    assert_string_equal(limited_by, cause);
+}
+
+static void without_limits(UNUSED void **state) {
+    expect(UINT64_MAX, "free memory");
+    put("proc/self/cgroup", "4:memory:/\nnonsense\n0::/\n");
+    put(V1 "memory.limit_in_bytes", "9223372036854771712\n");
+    put(V2 "memory.max", "max\n");
+    expect(UINT64_MAX, "free memory");
+    put_meminfo();
+    expect(8192000000, "free memory");
+    put(V2 "memory.max", "9000000000\n");
+    expect(8192000000, "free memory");
+}
+
+static void version_2_takes_the_tightest_ancestor(UNUSED void **state) {
+    put_meminfo();
+    put("proc/self/cgroup", "0::/user.slice/a:b c.scope\n");
+    put(V2 "user.slice/a:b c.scope/memory.max", "9000\n");
+    put(V2 "user.slice/a:b c.scope/memory.high", "max\n");
+    put(V2 "user.slice/a:b c.scope/memory.current", "5000\n");
+    put(V2 "user.slice/a:b c.scope/memory.stat",
+        "anon 1000\nfile 4000\nshmem 1000\ninactive_file 2000\nactive_file 1000\n");
+    expect(7000, "the cgroup limit");
+    put(V2 "user.slice/a:b c.scope/memory.high", "8000\n");
+    expect(6000, "the cgroup limit");
+    put(V2 "user.slice/memory.max", "20000\n");
+    put(V2 "user.slice/memory.current", "19500\n");
+    expect(500, "the cgroup limit");
+    put(V2 "user.slice/memory.high", "19000\n");
+    expect(0, "the cgroup limit");
+}
+
+static void version_1_beside_other_controllers(UNUSED void **state) {
+    put_meminfo();
+    put("proc/self/cgroup", "5:cpu,cpuacct:/other\n4:memory:/jobs/one\n0::/\n");
+    put(V1 "other/memory.limit_in_bytes", "1\n");
+    put(V1 "jobs/one/memory.limit_in_bytes", "9223372036854771712\n");
+    put(V1 "jobs/memory.limit_in_bytes", "9000\n");
+    put(V1 "jobs/memory.usage_in_bytes", "5000\n");
+    put(V1 "jobs/memory.stat", "inactive_file 1\nactive_file 1\ntotal_inactive_file 2000\ntotal_active_file 500\n");
+    expect(6500, "the cgroup limit");
+    put(V1 "jobs/memory.usage_in_bytes", "2400\n"); // the kernel's counts are approximate
+    expect(9000, "the cgroup limit");
+}
+
+static void a_container_sees_its_group_as_the_top(UNUSED void **state) {
+    put("proc/self/cgroup", "4:memory:/docker/0123abcd\n");
+    put(V1 "memory.limit_in_bytes", "9000\n");
+    put(V1 "memory.usage_in_bytes", "1000\n");
+    expect(8000, "the cgroup limit");
+    put("proc/self/cgroup", "0::/system.slice/docker-0123abcd.scope\n");
+    put(V2 "memory.max", "3000\n");
+    expect(3000, "the cgroup limit");
+}
+
+#define IN_TREE(test) cmocka_unit_test_setup_teardown(test, make_root, remove_root)
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        IN_TREE(without_limits),
+        IN_TREE(version_2_takes_the_tightest_ancestor),
+        IN_TREE(version_1_beside_other_controllers),
+        IN_TREE(a_container_sees_its_group_as_the_top),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
