@@ -77,13 +77,15 @@ static bool read_folder(Checkpoint *checkpoint, const char *path, ConfigReading 
            files_open_shards(checkpoint->files, path, err);
 }
 
-static bool read_checkpoint(Checkpoint *checkpoint, const char *path, Error *err) {
-    ConfigReading reading = {.config = &checkpoint->config, .sampling = &checkpoint->sampling};
+static bool read_checkpoint(Checkpoint *checkpoint, const char *path, const ConfigOverrides *overrides, Error *err) {
+    ConfigReading reading = {.overrides = overrides, .config = &checkpoint->config, .sampling = &checkpoint->sampling};
     checkpoint->files = calloc(1, sizeof *checkpoint->files);
     if (!checkpoint->files)
         return FAIL_MEMORY(err);
     if (!(path_is_folder(path) ? read_folder : read_gguf)(checkpoint, path, &reading, err))
         return false;
+    checkpoint->config.attention.key_type = overrides->key_type;
+    checkpoint->config.attention.value_type = overrides->value_type;
     checkpoint->layers = calloc((size_t)checkpoint->config.layers, sizeof *checkpoint->layers);
     if (!checkpoint->layers)
         return FAIL_MEMORY(err);
@@ -95,12 +97,16 @@ static bool read_checkpoint(Checkpoint *checkpoint, const char *path, Error *err
 }
 
 Checkpoint *checkpoint_open(const char *path, Error *err) {
+    return checkpoint_open_with(path, &(ConfigOverrides){0}, err);
+}
+
+Checkpoint *checkpoint_open_with(const char *path, const ConfigOverrides *overrides, Error *err) {
     Checkpoint *checkpoint = calloc(1, sizeof *checkpoint);
     if (!checkpoint) {
         error_out_of_memory(err);
         return NULL;
     }
-    if (read_checkpoint(checkpoint, path, err))
+    if (overrides_check(overrides, err) && read_checkpoint(checkpoint, path, overrides, err))
         return checkpoint;
     checkpoint_close(checkpoint);
     return NULL;

@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "format/config.h"
 #include "format/gguf.h"
+#include "format/overrides.h"
 #include "format/tensor.h"
 
 // With D as the model's width, F the FFN's, and C = 2 × key_heads × key_dim + value_heads × value_dim.
@@ -54,4 +55,9 @@ typedef struct {
 // Reads headers only. On success every tensor that the config calls for exists, has the right shape and a supported
 // type, and lies inside its file.
 Checkpoint *checkpoint_open(const char *path, Error *err);
+// Whatever an override changes is in the checkpoint's config.
+Checkpoint *checkpoint_open_with(const char *path, const ConfigOverrides *overrides, Error *err);
 void checkpoint_close(Checkpoint *checkpoint);
+
+// Appends about 64 KiB for each file of weights, which change whenever the file does, whatever path it was opened by.
+bool checkpoint_fingerprint(const Checkpoint *checkpoint, Buffer *out, Error *err);

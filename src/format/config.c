@@ -14,6 +14,10 @@ const char *family_name(Family family) {
     return NAMES[family];
 }
 
+const char *kv_type_name(KvType type) {
+    return type == KV_Q8_0 ? "q8_0" : "f16";
+}
+
 int config_count_layers(const ModelConfig *config, MixerKind kind) {
     int count = 0;
     for (int layer = 0; layer < config->layers; layer++)
@@ -39,6 +43,12 @@ bool config_refuse_experts(const Settings *settings, const char *count_key, Erro
 void config_alternate_mixers(ModelConfig *config, int interval) {
     for (int layer = 0; layer < config->layers; layer++)
         config->mixers[layer] = (layer + 1) % interval ? MIXER_GDN : MIXER_ATTENTION;
+}
+
+bool config_set_rope(const Rope *trained, const ConfigReading *out, Error *err) {
+    Rope rope = trained->scaling == ROPE_LLAMA3 ? rope_defaults(out->config->trained_context) : *trained;
+    rope.theta = trained->theta;
+    return overrides_change_rope(out->overrides, &rope, err) && rope_apply(trained, &rope, out->config, err);
 }
 
 bool config_read_sampling(const Settings *settings, RecommendedSampling *out, Error *err) {

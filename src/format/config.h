@@ -17,12 +17,21 @@ enum {
 typedef enum { FAMILY_LLAMA, FAMILY_QWEN2, FAMILY_QWEN3, FAMILY_QWEN35 } Family;
 typedef enum { MIXER_ATTENTION, MIXER_GDN } MixerKind;
 
+// How keys or values are cached. KV_Q8_0 is int8, with an f16 scale for each 32 entries of a token's head.
+typedef enum { KV_F16, KV_Q8_0 } KvType;
+
+// Of 32 entries.
+static inline int kv_block_bytes(KvType type) {
+    return type == KV_Q8_0 ? 2 + 32 : 2 * 32;
+}
+
 typedef struct {
     int heads, kv_heads, head_dim;       // kv_heads divides heads
     bool gated;                          // each head's query is followed by an output gate of the same width
     int rotary_dim;                      // even; entry i pairs with i + rotary_dim / 2, and the rest do not rotate
     float frequencies[MAX_HEAD_DIM / 2]; // radians a position for each pair, with any RoPE scaling applied
     float amplitude;                     // multiplies cos and sin; 1 without YaRN
+    KvType key_type, value_type;
 } AttentionConfig;
 
 // Gated DeltaNet.
@@ -50,6 +59,9 @@ typedef struct {
 
 // The name that GGUF gives the architecture.
 const char *family_name(Family family);
+
+// As the flags spell it: "f16" or "q8_0".
+const char *kv_type_name(KvType type);
 
 int config_count_layers(const ModelConfig *config, MixerKind kind);
 

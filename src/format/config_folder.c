@@ -124,7 +124,7 @@ static bool read_scaling(const Settings *settings, Rope *rope, Error *err) {
            settings_forbid(settings, "mscale_all_dim", err);
 }
 
-static bool read_rope(const Settings *settings, ModelConfig *config, Error *err) {
+static bool read_rope(const Settings *settings, const ConfigReading *out, Error *err) {
     // The type has two spellings. Under either, a rope_scaling that a user added wins over rope_parameters.
     Slice scaling = slice_of("default");
     for (int i = 1; i >= 0; i--) {
@@ -134,10 +134,10 @@ static bool read_rope(const Settings *settings, ModelConfig *config, Error *err)
         if (!settings_string(&object, "type", &scaling, err) || !settings_string(&object, "rope_type", &scaling, err))
             return false;
     }
-    Rope rope = rope_defaults(config->trained_context);
+    Rope rope = rope_defaults(out->config->trained_context);
     return settings_float(settings, "rope_theta", ROPE_MIN_THETA, ROPE_MAX_NUMBER, &rope.theta, err) &&
            rope_set_scaling(&rope, scaling, err) &&
-           (rope.scaling == ROPE_PLAIN || read_scaling(settings, &rope, err)) && rope_apply(&rope, config, err);
+           (rope.scaling == ROPE_PLAIN || read_scaling(settings, &rope, err)) && config_set_rope(&rope, out, err);
 }
 
 static bool read_model(json_object *root, ConfigReading *out, Error *err) {
@@ -150,7 +150,7 @@ static bool read_model(json_object *root, ConfigReading *out, Error *err) {
            read_dimensions(&settings, config, err) && read_attention(&settings, &rope, config, err) &&
            read_mixers(&settings, config, err) &&
            (!config_count_layers(config, MIXER_GDN) || read_gdn(&settings, &config->gdn, err)) &&
-           config_check(config, err) && read_rope(&rope, config, err) &&
+           config_check(config, err) && read_rope(&rope, out, err) &&
            settings_bool(&top_first, "tie_word_embeddings", &out->tied, err);
 }
 

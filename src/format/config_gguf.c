@@ -116,16 +116,18 @@ static bool read_yarn(const Settings *settings, Rope *rope, Error *err) {
            settings_forbid(settings, "rope.scaling.yarn_log_multiplier", err);
 }
 
-static bool read_rope(const Settings *settings, ModelConfig *config, Error *err) {
-    Rope rope = rope_defaults(config->trained_context);
+static bool read_rope(const Settings *settings, const ConfigReading *out, Error *err) {
+    Rope rope = rope_defaults(out->config->trained_context);
+    const bool yarn_asked = out->overrides->rope_scaling == ROPE_YARN;
     Slice scaling = slice_of("linear"); // what a factor with no type means
     return settings_float(settings, "rope.freq_base", ROPE_MIN_THETA, ROPE_MAX_NUMBER, &rope.theta, err) &&
            settings_string(settings, "rope.scaling.type", &scaling, err) && rope_set_scaling(&rope, scaling, err) &&
            settings_forbid(settings, "rope.scaling.attn_factor", err) &&
-           (rope.scaling == ROPE_PLAIN ||
+           ((rope.scaling == ROPE_PLAIN && !yarn_asked) ||
             (settings_float(settings, "rope.scale_linear", ROPE_MIN_FACTOR, ROPE_MAX_NUMBER, &rope.factor, err) &&
              settings_float(settings, "rope.scaling.factor", ROPE_MIN_FACTOR, ROPE_MAX_NUMBER, &rope.factor, err))) &&
-           (rope.scaling != ROPE_YARN || read_yarn(settings, &rope, err)) && rope_apply(&rope, config, err);
+           ((rope.scaling != ROPE_YARN && !yarn_asked) || read_yarn(settings, &rope, err)) &&
+           config_set_rope(&rope, out, err);
 }
 
 bool config_from_gguf(const Gguf *gguf, ConfigReading *out, Error *err) {
@@ -139,6 +141,6 @@ bool config_from_gguf(const Gguf *gguf, ConfigReading *out, Error *err) {
            read_attention(&settings, config, err) &&
            (config->family != FAMILY_QWEN35 || read_mixers(&settings, out, err)) &&
            (!config_count_layers(config, MIXER_GDN) || read_gdn(&settings, &config->gdn, err)) &&
-           config_check(config, err) && read_rope(&settings, config, err) &&
+           config_check(config, err) && read_rope(&settings, out, err) &&
            config_read_sampling(&sampling, out->sampling, err);
 }

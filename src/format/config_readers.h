@@ -2,9 +2,11 @@
 #pragma once
 
 #include "format/config.h"
+#include "format/overrides.h"
 #include "format/settings.h"
 
 typedef struct {
+    const ConfigOverrides *overrides;
     ModelConfig *config;
     RecommendedSampling *sampling;
     int mtp_blocks; // GGUF: blocks that follow the model's own layers
@@ -21,6 +23,9 @@ bool config_refuse_experts(const Settings *settings, const char *count_key, Erro
 
 // Makes every `interval`th layer attention, and the others GDN.
 void config_alternate_mixers(ModelConfig *config, int interval);
+
+// Sets the config's RoPE from the file's and the overrides.
+bool config_set_rope(const Rope *trained, const ConfigReading *out, Error *err);
 
 bool config_read_sampling(const Settings *settings, RecommendedSampling *out, Error *err);
 

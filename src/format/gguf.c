@@ -269,6 +269,10 @@ void gguf_close(Gguf *gguf) {
     free(gguf);
 }
 
+const File *gguf_file(const Gguf *gguf) {
+    return &gguf->file;
+}
+
 const TensorTable *gguf_tensors(const Gguf *gguf) {
     return &gguf->tensors;
 }

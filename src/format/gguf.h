@@ -12,6 +12,8 @@ typedef struct Gguf Gguf;
 Gguf *gguf_open(const char *path, Error *err);
 void gguf_close(Gguf *gguf);
 
+const File *gguf_file(const Gguf *gguf);
+
 // In file order. They point into the Gguf's own file.
 const TensorTable *gguf_tensors(const Gguf *gguf);
 

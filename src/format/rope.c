@@ -61,15 +61,26 @@ static double scaled_share(const Rope *rope, int rotary_dim, int pair, double fr
     return rope->scaling == ROPE_LINEAR ? 1 : 0;
 }
 
-bool rope_apply(const Rope *rope, ModelConfig *config, Error *err) {
+static double base_frequency(const Rope *rope, int rotary_dim, int pair) {
+    return pow(rope->theta, -2.0 * pair / rotary_dim);
+}
+
+// What the scaling multiplies a pair's frequency by.
+static double slowing(const Rope *rope, int rotary_dim, int pair) {
+    const double share = scaled_share(rope, rotary_dim, pair, base_frequency(rope, rotary_dim, pair));
+    return 1 - share + share / rope->factor;
+}
+
+bool rope_apply(const Rope *trained, const Rope *rope, ModelConfig *config, Error *err) {
     AttentionConfig *attention = &config->attention;
-    if (rope->scaling == ROPE_LLAMA3 && rope->high_frequency_factor <= rope->low_frequency_factor)
+    const int rotary_dim = attention->rotary_dim;
+    const bool llama3 = trained->scaling == ROPE_LLAMA3;
+    if (llama3 && trained->high_frequency_factor <= trained->low_frequency_factor)
         return FAIL(err, ERROR_BAD_FILE, "high_freq_factor must be above low_freq_factor");
-    for (int pair = 0; pair < attention->rotary_dim / 2; pair++) {
-        const double frequency = pow(rope->theta, -2.0 * pair / attention->rotary_dim);
-        const double share = scaled_share(rope, attention->rotary_dim, pair, frequency);
-        attention->frequencies[pair] = (float)(frequency * (1 - share + share / rope->factor));
-    }
+    for (int pair = 0; pair < rotary_dim / 2; pair++)
+        attention->frequencies[pair] =
+            (float)(base_frequency(rope, rotary_dim, pair) * slowing(rope, rotary_dim, pair) *
+                    (llama3 ? slowing(trained, rotary_dim, pair) : 1));
     attention->amplitude = 1;
     if (rope->scaling == ROPE_YARN) {
         attention->amplitude = rope->amplitude > 0 ? rope->amplitude : 1 + 0.1f * logf(fmaxf(rope->factor, 1));

@@ -1,10 +1,11 @@
-// logits MODEL [--kernels NAME]: reads token ids as text, and writes every position's logits as float32.
+// logits MODEL [options]: reads token ids as text, and writes every position's logits as float32.
 // logits --list: names the kernel sets.
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/thread.h"
+#include "cli/override_flags.h"
 #include "device/cpu/cpu.h"
 #include "model/model.h"
 #include "support/kernel_sets.h"
@@ -57,8 +58,18 @@ int main(int argc, char **argv) {
         return 0;
     }
     Error err = {0};
-    Checkpoint *checkpoint = checkpoint_open(argv[1], &err);
-    const bool found = checkpoint && find_kernels(argc > 3 ? argv[3] : NULL, &kernels, &err);
+    ConfigOverrides overrides = {0};
+    const char *kernels_name = NULL, *operands[MAX_OPERANDS];
+    const Flag flags[] = {
+        {"--kernels", "NAME", "the kernel set (default: the best)", FLAG_TEXT, .value = &kernels_name},
+        OVERRIDE_FLAGS(overrides),
+        {0},
+    };
+    const Command command = {"logits", "MODEL", "Writes the logits of tokens.", "  echo 1 2 | logits MODEL", flags, 1};
+    const bool parsed = args_parse(&command, argc, argv, operands, &err) &&
+                        (operands[0] || FAIL(&err, ERROR_INVALID, "MODEL is missing"));
+    Checkpoint *checkpoint = parsed ? checkpoint_open_with(operands[0], &overrides, &err) : NULL;
+    const bool found = checkpoint && find_kernels(kernels_name, &kernels, &err);
     Device *device = found ? cpu_open(&kernels, physical_core_count(), &err) : NULL;
     Model *model = device ? model_load(checkpoint, device, &(ModelLimits){MAX_TOKENS, PAGES, 1, ROWS}, &err) : NULL;
     const bool ok = model && write_logits(model, checkpoint->config.vocabulary, &err);

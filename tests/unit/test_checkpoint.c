@@ -1,8 +1,10 @@
 // Damaged model files are refused, or open as something that can be read whole. None may crash.
+// Also what a checkpoint says of itself: its fingerprint, and its config under overrides.
 #include <fcntl.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/sizes.h"
@@ -160,11 +162,93 @@ static void test_llama_rows_read_as_in_the_folder(UNUSED void **state) {
     checkpoint_close(gguf);
 }
 
+static Buffer fingerprint_of(const Scratch *scratch, const char *name) {
+    char path[PATH_MAX];
+    Error err;
+    Buffer fingerprint = {0};
+    assert_ok(path_join(path, scratch->folder, name, &err), err);
+    Checkpoint *checkpoint = checkpoint_open(path, &err);
+    assert_ok(checkpoint && checkpoint_fingerprint(checkpoint, &fingerprint, &err), err);
+    checkpoint_close(checkpoint);
+    return fingerprint;
+}
+
+static bool has_fingerprint(const Scratch *scratch, const char *name, const Buffer *expected) {
+    Buffer actual = fingerprint_of(scratch, name);
+    const bool same = actual.length == expected->length &&
+                      memcmp(buffer_string(&actual), buffer_string(expected), actual.length) == 0;
+    buffer_free(&actual);
+    return same;
+}
+
+// Puts the mtime back. A file system's clock is coarse, so this goes on until it has ticked.
+static void change_byte(Scratch *scratch, size_t file, size_t offset) {
+    struct stat before, after;
+    assert_int_equal(fstat(scratch->files[file], &before), 0);
+    scratch->contents[file].data[offset] ^= 1;
+    write_at(scratch->files[file], offset, scratch->contents[file].data + offset, 1);
+    do {
+        usleep(1000);
+        assert_int_equal(futimens(scratch->files[file], (struct timespec[]){before.st_atim, before.st_mtim}), 0);
+        assert_int_equal(fstat(scratch->files[file], &after), 0);
+    } while (memcmp(&before.st_ctim, &after.st_ctim, sizeof after.st_ctim) == 0);
+}
+
+static void check_fingerprint(Scratch *scratch, size_t file, const char *name) {
+    enum { SAMPLE = 4096 };
+    const Buffer *contents = &scratch->contents[file];
+    Buffer first = fingerprint_of(scratch, name);
+    assert_true(first.length < contents->length / 2);
+    assert_non_null(memmem(buffer_string(&first), first.length, contents->data + contents->length - SAMPLE, SAMPLE));
+    assert_true(has_fingerprint(scratch, name, &first));
+
+    char link[PATH_MAX];
+    Error err;
+    assert_ok(path_join(link, scratch->folder, "link", &err), err);
+    assert_int_equal(symlink(name, link), 0);
+    assert_true(has_fingerprint(scratch, "link", &first));
+    unlink(link);
+
+    change_byte(scratch, file, contents->length - SAMPLE - 1); // between two samples
+    assert_false(has_fingerprint(scratch, name, &first));
+    buffer_free(&first);
+}
+
+static void test_fingerprints_follow_the_weights(void **state) {
+    check_fingerprint(*state, 0, NAMES[0]);
+    check_fingerprint(*state, 2, ".");
+}
+
+static int trained_context(const char *path, ConfigOverrides overrides) {
+    Error err;
+    Checkpoint *checkpoint = checkpoint_open_with(path, &overrides, &err);
+    assert_ok(checkpoint, err);
+    const int context = checkpoint ? checkpoint->config.trained_context : 0;
+    checkpoint_close(checkpoint);
+    return context;
+}
+
+static void test_only_yarn_lengthens_the_trained_context(UNUSED void **state) {
+    static const char *const PATHS[] = {TEST_DATA "/tiny/qwen2/model", TEST_DATA "/tiny/qwen2/model.gguf",
+                                        TEST_DATA "/tiny/llama/model", TEST_DATA "/tiny/llama/model.gguf"};
+    for (size_t i = 0; i < COUNT_OF(PATHS); i++) {
+        ConfigOverrides overrides = {.rope_scale = 4};
+        assert_int_equal(trained_context(PATHS[i], overrides), 512);
+        overrides.has_rope_scaling = true;
+        overrides.rope_scaling = ROPE_YARN;
+        assert_int_equal(trained_context(PATHS[i], overrides), 2048);
+        overrides.yarn_original_context = 300;
+        assert_int_equal(trained_context(PATHS[i], overrides), 1200);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup_teardown(test_mutated_headers, copy_files, remove_files),
         cmocka_unit_test_setup_teardown(test_truncated_files, copy_files, remove_files),
         cmocka_unit_test(test_llama_rows_read_as_in_the_folder),
+        cmocka_unit_test_setup_teardown(test_fingerprints_follow_the_weights, copy_files, remove_files),
+        cmocka_unit_test(test_only_yarn_lengthens_the_trained_context),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
