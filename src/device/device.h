@@ -97,9 +97,9 @@ struct Device {
 // Heads' widths are padded to this in pages and slots, so that kernels have no tails there.
 enum { HEAD_ALIGNMENT = 32 };
 
-// K and V are stored as f16.
 static inline size_t attention_page_bytes(const AttentionConfig *config) {
-    return (size_t)config->kv_heads * 2 * ROUND_UP(config->head_dim, HEAD_ALIGNMENT) * PAGE_TOKENS * sizeof(uint16_t);
+    const size_t blocks = (size_t)config->kv_heads * DIVIDE_UP(config->head_dim, HEAD_ALIGNMENT) * PAGE_TOKENS;
+    return blocks * (kv_block_bytes(config->key_type) + kv_block_bytes(config->value_type));
 }
 
 static inline size_t gdn_slot_bytes(const GdnConfig *config) {

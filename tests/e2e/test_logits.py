@@ -194,6 +194,100 @@ def test_rope_scalings(tmp_path, family, variant):
     assert_as_recorded(model.write(tmp_path / "model.gguf"), family, variant)
 
 
+# Flags that override a file's settings.
+
+
+@pytest.mark.parametrize("kind", ["model", "model.gguf"])
+@pytest.mark.parametrize(
+    ("family", "run", "flags"),
+    [
+        ("qwen35", "yarn", "--rope-scaling yarn --rope-scale 4 --yarn-orig-ctx 128"),
+        ("qwen35", "yarn", "--rope-scaling=YaRN --rope-freq-scale 0.25 --rope-scale 4 --yarn-orig-ctx 128"),
+        ("qwen3", "linear", "--rope-scaling linear"),  # with the factor of the file's YaRN
+        ("qwen3", "f16_kv", "--rope-scaling yarn"),
+        ("qwen3", "f16_kv", "--rope-freq-scale 0.25"),
+        ("llama", "f16_kv", "--rope-scaling none --rope-scale 1"),  # as in llama.cpp, Llama 3's own scaling stays
+        ("qwen2", "f16_kv", "--rope-freq-base 0 --rope-freq-scale 0 --yarn-orig-ctx 0 -ctk f16 -ctv F16"),
+    ],
+)
+def test_rope_flags(family, run, flags, kind):
+    actual = tiny_logits(TINY / family / kind, family, *flags.split())
+    assert relative_error(actual, recorded(family)[run]) < SAME_ARITHMETIC
+
+
+@pytest.mark.parametrize(
+    ("family", "run", "in_file", "flags"),
+    [
+        ("qwen3", "linear", {}, "--rope-freq-scale 0.25"),
+        (
+            "qwen3",
+            "f16_kv",
+            {"rope_type": "linear", "factor": 2},
+            "--rope-scaling yarn --rope-scale 4 --yarn-orig-ctx 128",
+        ),
+        (
+            "qwen3",
+            "f16_kv",
+            {"rope_type": "yarn", "factor": 2, "original_max_position_embeddings": 128},
+            "--rope-scale 4",
+        ),
+        ("qwen2", "f16_kv", {"rope_type": "yarn", "factor": 2}, "--rope-scaling none"),
+    ],
+)
+def test_rope_flags_put_a_wrong_file_right(tmp_path, family, run, in_file, flags):
+    folder = copy_folder(TINY / family / "model", tmp_path / "model")
+    with editing_json(folder / "config.json") as config:
+        base = config.get("rope_parameters", config)["rope_theta"]
+        config["rope_parameters"] = {**in_file, "rope_theta": 77}
+    model = GgufCopy(TINY / family / "model.gguf")
+    model.keys = {name: value for name, value in model.keys.items() if ".rope.scaling." not in name}
+    model.keys[f"{family}.rope.freq_base"] = (77, Value.FLOAT32)
+    for name, value in in_file.items():
+        model.keys[f"{family}.rope.scaling.{ROPE_KEYS[name][0]}"] = (value, ROPE_KEYS[name][1])
+    for path in (folder, model.write(tmp_path / "model.gguf")):
+        assert relative_error(tiny_logits(path, family), recorded(family)[run]) > 0.05
+        actual = tiny_logits(path, family, "--rope-freq-base", str(base), *flags.split())
+        assert relative_error(actual, recorded(family)[run]) < SAME_ARITHMETIC
+
+
+@pytest.mark.parametrize("flags", ["--rope-freq-base 9000", "--rope-scale 2", "--rope-scaling yarn --rope-scale 2"])
+def test_rope_flags_over_llama3_scaling_agree_between_folder_and_gguf(flags):
+    folder, file = (tiny_logits(TINY / "llama" / kind, "llama", *flags.split()) for kind in ("model", "model.gguf"))
+    assert relative_error(folder, recorded("llama")["f16_kv"]) > 0.05
+    assert relative_error(folder, file) < SAME_ARITHMETIC
+
+
+@pytest.mark.parametrize("kind", ["model", "model.gguf"])
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--rope-scaling yarn", "--rope-scaling yarn needs --rope-scale"),
+        ("--rope-scaling linear", "--rope-scaling linear needs --rope-scale"),
+        ("--rope-scaling none --rope-scale 2", "--rope-scaling none contradicts --rope-scale"),
+        ("--rope-scale 2 --rope-freq-scale 2", "--rope-scale 2 contradicts --rope-freq-scale 2"),
+        ("--rope-scale 2 --yarn-orig-ctx 64", "--yarn-orig-ctx needs --rope-scaling yarn"),
+        ("--rope-freq-base 1", "--rope-freq-base must be from 2"),
+        ("--rope-scale 1e-9", "--rope-scale must be from 0.001"),
+        ("--rope-scaling llama3", "--rope-scaling: expected none, linear or yarn, not 'llama3'"),
+        ("-ctv q4_0", "-ctv: expected f16 or q8_0, not 'q4_0'"),
+    ],
+)
+def test_bad_overrides(flags, message, kind):
+    command = [probe("logits"), TINY / "llama" / kind, *flags.split()]
+    result = subprocess.run(command, input="1", capture_output=True, text=True, errors="replace")
+    assert result.returncode == 1
+    assert message in result.stderr
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_q8_0_keys_and_values(family):
+    choices = ["", "-ctk q8_0", "-ctv q8_0", "--cache-type-k q8_0 --cache-type-v q8_0"]
+    runs = [tiny_logits(TINY / family / "model", family, *flags.split()) for flags in choices]
+    assert len({run.tobytes() for run in runs}) == len(choices)
+    for run in runs:
+        assert relative_error(run, recorded(family)["plain"]) < GROWTH * INT8_ERROR
+
+
 # Weight types. Each file is compared with an F32 twin that holds the very same values, which leaves only the rounding
 # of activations between them.
 
@@ -278,10 +372,10 @@ def test_miniature_replies(mini_cases):
         np.testing.assert_allclose(logprobs, case["logprobs"], rtol=np.expm1(2 * drift), atol=1e-5)
 
 
-def smollm_divergence(model):
+def smollm_divergence(model, *flags):
     """The mean KL divergence from transformers, over its 32 likeliest tokens and the rest as one."""
     record = np.load(DATA / "smollm2.npz")
-    actual = log_softmax(logits(model, record["tokens"])[record["positions"]])
+    actual = log_softmax(logits(model, record["tokens"], *flags)[record["positions"]])
     best = np.exp(record["logits"] - record["log_sum"][:, None]), np.exp(np.take_along_axis(actual, record["best"], 1))
     p, q = (np.column_stack([side, 1 - side.sum(axis=1)]).clip(1e-6) for side in best)
     return (p * np.log(p / q)).sum(axis=1).mean()
@@ -294,6 +388,10 @@ def divergence_bound(error):
 
 def test_smollm_folder(smollm):
     assert smollm_divergence(smollm) < divergence_bound(BF16_ERROR)
+
+
+def test_smollm_with_q8_0_keys_and_values(smollm):
+    assert smollm_divergence(smollm, "-ctk", "q8_0", "-ctv", "q8_0") < divergence_bound(INT8_ERROR)
 
 
 def test_smollm_as_q8_0_gguf(smollm, tmp_path):

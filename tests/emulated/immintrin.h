@@ -17,9 +17,11 @@
 #undef _mm256_cvtps_ph
 #undef _mm512_cvtps_ph
 #undef _mm512_cvtph_ps
+#undef _mm512_cvtepi8_epi32
 #define _mm256_cvtps_ph(values, rounding) emulated_narrow_256(values)
 #define _mm512_cvtps_ph(values, rounding) emulated_narrow_512(values)
 #define _mm512_cvtph_ps emulated_widen_512
+#define _mm512_cvtepi8_epi32 emulated_widen_bytes_512
 
 static inline simde__m128i emulated_narrow_256(simde__m256 values) {
     uint16_t halves[8];
@@ -42,4 +44,13 @@ static inline simde__m512 emulated_widen_512(simde__m256i bits) {
     for (int i = 0; i < 16; i++)
         values[i] = f16_to_float(halves[i]);
     return simde_mm512_loadu_ps(values);
+}
+
+static inline simde__m512i emulated_widen_bytes_512(simde__m128i bits) {
+    int8_t bytes[16];
+    int32_t values[16];
+    simde_mm_storeu_si128(bytes, bits);
+    for (int i = 0; i < 16; i++)
+        values[i] = (int32_t)bytes[i];
+    return simde_mm512_loadu_si512(values);
 }

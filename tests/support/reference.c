@@ -3,6 +3,9 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "base/half.h"
+#include "base/sizes.h"
+
 static double dot(const double *a, const double *b, int count) {
     double sum = 0;
     for (int i = 0; i < count; i++)
@@ -37,19 +40,46 @@ static void place_head(const ReferenceAttention *op, const float *head, const fl
     }
 }
 
-// `keys` are those of the head's KV head.
-static void attend(const ReferenceAttention *op, double (*keys)[MAX_HEAD_DIM], int kv_head, int head, int row,
-                   double *out) {
+// Each 32 entries become whole steps of 1/127 of their largest, and the step becomes an f16.
+static void round_to_q8_0(double *head, int count) {
+    for (int first = 0; first < count; first += 32) {
+        const int end = MIN(first + 32, count);
+        double step = 0;
+        for (int i = first; i < end; i++)
+            step = fmax(step, fabs(head[i]) / 127);
+        for (int i = first; i < end && step > 0; i++)
+            head[i] = rint(head[i] / step) * f16_to_float(float_to_f16((float)step));
+    }
+}
+
+typedef struct {
+    double key[MAX_HEAD_DIM], value[MAX_HEAD_DIM];
+} Cached;
+
+static void cache_row(const ReferenceAttention *op, int kv_head, int row, Cached *out) {
+    const AttentionConfig *config = op->config;
+    const int dim = config->head_dim, at = (row * config->kv_heads + kv_head) * dim;
+    place_head(op, op->key + at, op->key_norm, row, out->key);
+    for (int i = 0; i < dim; i++)
+        out->value[i] = op->value[at + i];
+    if (config->key_type == KV_Q8_0)
+        round_to_q8_0(out->key, dim);
+    if (config->value_type == KV_Q8_0)
+        round_to_q8_0(out->value, dim);
+}
+
+// `cache` is that of the head's KV head.
+static void attend(const ReferenceAttention *op, const Cached *cache, int head, int row, double *out) {
     const AttentionConfig *config = op->config;
     const int dim = config->head_dim;
     const float *projected = op->query + (row * config->heads + head) * dim * (config->gated ? 2 : 1);
     double query[MAX_HEAD_DIM] = {0}, sums[MAX_HEAD_DIM] = {0}, total = 0;
     place_head(op, projected, op->query_norm, row, query);
     for (int seen = 0; seen <= row; seen++) {
-        const double weight = exp(dot(query, keys[seen], dim) / sqrt(dim));
+        const double weight = exp(dot(query, cache[seen].key, dim) / sqrt(dim));
         total += weight;
         for (int i = 0; i < dim; i++)
-            sums[i] += weight * op->value[(seen * config->kv_heads + kv_head) * dim + i];
+            sums[i] += weight * cache[seen].value[i];
     }
     for (int i = 0; i < dim; i++)
         out[i] = sums[i] / total * (config->gated ? sigmoid(projected[dim + i]) : 1);
@@ -58,14 +88,14 @@ static void attend(const ReferenceAttention *op, double (*keys)[MAX_HEAD_DIM], i
 void reference_attention(const ReferenceAttention *op, double *out) {
     const AttentionConfig *config = op->config;
     const int dim = config->head_dim, group = config->heads / config->kv_heads;
-    double (*keys)[MAX_HEAD_DIM] = calloc((size_t)op->rows, sizeof *keys);
+    Cached *cache = calloc((size_t)op->rows, sizeof *cache);
     for (int kv_head = 0; kv_head < config->kv_heads; kv_head++)
         for (int row = 0; row < op->rows; row++) {
-            place_head(op, op->key + (row * config->kv_heads + kv_head) * dim, op->key_norm, row, keys[row]);
+            cache_row(op, kv_head, row, &cache[row]);
             for (int head = kv_head * group; head < (kv_head + 1) * group; head++)
-                attend(op, keys, kv_head, head, row, out + (row * config->heads + head) * dim);
+                attend(op, cache, head, row, out + (row * config->heads + head) * dim);
         }
-    free(keys);
+    free(cache);
 }
 
 static void convolve(const ReferenceGdn *op, int row, int channel, int count, double *out) {

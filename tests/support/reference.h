@@ -16,6 +16,7 @@ typedef struct {
     int rows;
 } ReferenceAttention;
 
+// K and V in q8_0 are rounded as that format says. In f16 they are left exact.
 void reference_attention(const ReferenceAttention *op, double *out);
 
 // One sequence from a state of zeros. Arrays are as in GdnOp.

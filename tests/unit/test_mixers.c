@@ -4,6 +4,9 @@
 
 static const float EPSILON = 1e-6f;
 static const double ATTENTION_ERROR = 1.5e-3; // K and V, of about 1, are rounded to f16: 2^-11 each
+// The reference rounds to q8_0 too. What is left is a key's entry that lies within float's error of a tie, and goes the
+// other way: a step of 1/64 moves a score by 1/64/√32 or so, and such a key, being rare, is one of many.
+static const double Q8_0_ERROR = 2e-4;
 static const double GDN_ERROR = 5e-5;
 
 // Runs the op on some rows of its sequence, and returns their outputs.
@@ -74,7 +77,7 @@ static const float *advance_attention(Rig *rig, const void *reference, DeviceBuf
     return rig_read(rig, output, (size_t)rows * width);
 }
 
-static void check_attention(AttentionConfig config, bool normalized, int rows) {
+static void check_typed_attention(AttentionConfig config, bool normalized, int rows) {
     uint64_t seed = 2;
     for (int i = 0; i < config.rotary_dim / 2; i++)
         config.frequencies[i] = powf(10000, -2.0f * (float)i / (float)config.rotary_dim);
@@ -82,6 +85,8 @@ static void check_attention(AttentionConfig config, bool normalized, int rows) {
     const size_t count = (size_t)rows * width;
     float *values = random_floats(&seed, 4 * count, 0, 1);
     float *norms = random_floats(&seed, 2 * (size_t)config.head_dim, 1, 0.5f);
+    for (int part = 2; part < 4; part++) // one key and one value are all zeros, and have no scale
+        memset(values + part * count + 3 * config.kv_heads * config.head_dim, 0, sizeof *values * config.head_dim);
     double *want = calloc(count, sizeof *want);
     const ReferenceAttention op = {
         .config = &config,
@@ -95,8 +100,15 @@ static void check_attention(AttentionConfig config, bool normalized, int rows) {
     };
     reference_attention(&op, want);
     check_mixer(&(Mixer){advance_attention, &op, rows, width, attention_page_bytes(&config) * RIG_PAGES, want,
-                         ATTENTION_ERROR});
+                         config.key_type == KV_Q8_0 && config.value_type == KV_Q8_0 ? Q8_0_ERROR : ATTENTION_ERROR});
     free(values), free(norms), free(want);
+}
+
+static void check_attention(AttentionConfig config, bool normalized, int rows) {
+    for (config.key_type = KV_F16; config.key_type <= KV_Q8_0; config.key_type++)
+        for (config.value_type = KV_F16; config.value_type <= KV_Q8_0; config.value_type++)
+            if (rows < SEGMENT_KEYS || config.key_type == config.value_type) // mixing them only moves V within a page
+                check_typed_attention(config, normalized, rows);
 }
 
 static void attention_over_three_segments(UNUSED void **state) {
@@ -109,6 +121,48 @@ static void attention_with_an_odd_head_and_group(UNUSED void **state) {
 
 static void attention_gated_and_partly_rotated(UNUSED void **state) {
     check_attention((AttentionConfig){2, 2, 256, .gated = true, .rotary_dim = 64, .amplitude = 1}, true, 40);
+}
+
+// Rows before the bad entry stay finite, and it shows in every row from its own on.
+static void check_bad_entry(Rig *rig, KvType type, bool in_key, float bad) {
+    enum { ROWS = 40, DIM = 64, BAD_ROW = 19, BAD_ENTRY = 37, COUNT = ROWS * DIM };
+    const AttentionConfig config = {1, 1, DIM, .rotary_dim = 2, .amplitude = 1, .key_type = type, .value_type = type};
+    uint64_t seed = 6;
+    float *values = random_floats(&seed, 3 * (size_t)COUNT, 0, 1);
+    values[(in_key ? 1 : 2) * COUNT + BAD_ROW * DIM + BAD_ENTRY] = bad;
+    const ReferenceAttention op = {&config, values, values + COUNT, values + 2 * COUNT, .rows = ROWS};
+    DeviceBuffer *pages = rig_poisoned(rig, attention_page_bytes(&config) * RIG_PAGES / sizeof(float));
+    rig_begin(rig, 0, ROWS);
+    const float *out = advance_attention(rig, &op, pages, 0, ROWS);
+    for (int row = 0; row < ROWS; row++)
+        if ((bool)isfinite(out[row * DIM + BAD_ENTRY]) != (row < BAD_ROW))
+            fail_msg("%s, %g in a %s %s: row %d gives %g", rig->name, bad, kv_type_name(type), in_key ? "key" : "value",
+                     row, out[row * DIM + BAD_ENTRY]);
+    free(values);
+}
+
+static void attention_passes_on_what_is_not_finite(UNUSED void **state) {
+    Rig rig;
+    for (int set = 0; rig_open(&rig, set, 1); set++) {
+        for (KvType type = KV_F16; type <= KV_Q8_0; type++) {
+            check_bad_entry(&rig, type, true, NAN);
+            check_bad_entry(&rig, type, false, NAN);
+            check_bad_entry(&rig, type, false, -INFINITY);
+            check_bad_entry(&rig, type, false, 1e7f); // too large for either type
+        }
+        check_bad_entry(&rig, KV_Q8_0, true, INFINITY); // in f16 it may score -∞, which is a weight of 0
+        rig_close(&rig);
+    }
+}
+
+static void pages_take_16_or_8_and_a_half_bits_an_entry(UNUSED void **state) {
+    enum { ENTRIES = 8 * 128 * PAGE_TOKENS };
+    AttentionConfig config = {.kv_heads = 8, .head_dim = 128};
+    assert_int_equal(8 * attention_page_bytes(&config), ENTRIES * (16 + 16));
+    config.value_type = KV_Q8_0;
+    assert_int_equal(8 * attention_page_bytes(&config), ENTRIES * (16 + 8.5));
+    config.key_type = KV_Q8_0;
+    assert_int_equal(8 * attention_page_bytes(&config), ENTRIES * (8.5 + 8.5));
 }
 
 static const float *advance_gdn(Rig *rig, const void *reference, DeviceBuffer *slots, int position, int rows) {
@@ -193,6 +247,8 @@ int main(void) {
         cmocka_unit_test(attention_over_three_segments),
         cmocka_unit_test(attention_with_an_odd_head_and_group),
         cmocka_unit_test(attention_gated_and_partly_rotated),
+        cmocka_unit_test(attention_passes_on_what_is_not_finite),
+        cmocka_unit_test(pages_take_16_or_8_and_a_half_bits_an_entry),
         cmocka_unit_test(gdn_at_the_released_head_size),
         cmocka_unit_test(gdn_with_odd_sizes_in_either_head_order),
         cmocka_unit_test(gdn_with_no_history),

@@ -128,13 +128,13 @@ static void feed_from_a_snapshot(Trial *trial, const char *expected) {
     }
 }
 
-static void check_model(void **path) {
+static void check_model(const char *path, KvType type) {
     static const struct {
         void (*feed)(Trial *trial, const char *expected);
         int threads;
     } WAYS[] = {{feed_in_odd_chunks, 2}, {feed_token_by_token, 2}, {feed_beside_others, 5}, {feed_from_a_snapshot, 3}};
     Error err;
-    Checkpoint *checkpoint = checkpoint_open(*path, &err);
+    Checkpoint *checkpoint = checkpoint_open_with(path, &(ConfigOverrides){.key_type = type, .value_type = type}, &err);
     assert_ok(checkpoint, err);
     for (int set = 0; cpu_kernels_name(set); set++) {
         CpuKernels kernels;
@@ -154,7 +154,16 @@ static void check_model(void **path) {
     checkpoint_close(checkpoint);
 }
 
-#define MODEL(path) {.name = (path), .test_func = check_model, .initial_state = TEST_DATA "/" path}
+static void with_f16(void **path) {
+    check_model(*path, KV_F16);
+}
+
+static void with_q8_0(void **path) {
+    check_model(*path, KV_Q8_0);
+}
+
+#define MODEL(path) {.name = (path), .test_func = with_f16, .initial_state = TEST_DATA "/" path}
+#define MODEL_WITH_Q8_0(path) {.name = path " with q8_0", .test_func = with_q8_0, .initial_state = TEST_DATA "/" path}
 
 int main(void) {
     const struct CMUnitTest tests[] = {
@@ -162,6 +171,8 @@ int main(void) {
         MODEL("tiny/qwen2/model.gguf"),
         MODEL("tiny/qwen3/model"),
         MODEL("tiny/qwen35/model"),
+        MODEL_WITH_Q8_0("tiny/qwen2/model.gguf"),
+        MODEL_WITH_Q8_0("tiny/qwen35/model"),
 #ifndef COMPACT_KERNELS // minutes, under a sanitizer
         MODEL("mini-qwen35/mini-qwen35-Q8_0.gguf"),
 #endif

@@ -24,6 +24,7 @@ typedef struct {
     const AttentionConfig *config;
     int group;                           // query heads for each KV head
     int width;                           // head_dim, padded
+    size_t head_bytes;                   // of one KV head in a page
     int first_block[MAX_STEP_SPANS + 1]; // of each span, for one KV head
     int blocks;
 
@@ -50,9 +51,9 @@ ScratchBytes cpu_attention_scratch(const DeviceLimits *limits) {
                           sizeof(Scratch)};
 }
 
-static uint16_t *page_of(const Job *job, const Span *span, int position, int kv_head) {
+static uint8_t *page_of(const Job *job, const Span *span, int position, int kv_head) {
     const size_t page = (size_t)job->cpu->step->pages[span->first_page + position / PAGE_TOKENS];
-    return (uint16_t *)job->op->pages + (page * job->config->kv_heads + kv_head) * 2 * job->width * PAGE_TOKENS;
+    return (uint8_t *)job->op->pages + (page * job->config->kv_heads + kv_head) * job->head_bytes;
 }
 
 // Normalises, scales and rotates one head of Q or K.
@@ -66,6 +67,40 @@ static void place_head(const Job *job, const float *head, const DeviceBuffer *no
     kernels->rotate(out, floats_of(job->op->rotations) + (size_t)row * rotary_dim, rotary_dim / 2);
 }
 
+// `place` is the token's, in its page.
+static void store_key(const Job *job, const float *key, int place, uint8_t *tiles) {
+    const int head_dim = job->config->head_dim;
+    if (job->config->key_type == KV_F16) {
+        uint16_t halves[MAX_HEAD_DIM];
+        job->cpu->kernels.narrow_to_f16(key, head_dim, halves);
+        for (int i = 0; i < head_dim; i++)
+            ((uint16_t *)tiles)[i * PAGE_TOKENS + place] = halves[i];
+        return;
+    }
+    for (int entry = 0; entry < head_dim; entry += HEAD_ALIGNMENT) {
+        uint8_t *tile = tiles + kv_tile_offset(KV_Q8_0, entry);
+        int8_t codes[HEAD_ALIGNMENT];
+        ((uint16_t *)tile)[place] =
+            job->cpu->kernels.narrow_to_q8_0(key + entry, MIN(HEAD_ALIGNMENT, head_dim - entry), codes);
+        for (int i = 0; i < HEAD_ALIGNMENT; i++)
+            tile[KV_SCALES_BYTES + i * PAGE_TOKENS + place] = (uint8_t)codes[i];
+    }
+}
+
+static void store_value(const Job *job, const float *value, int place, uint8_t *tiles) {
+    const CpuKernels *kernels = &job->cpu->kernels;
+    const KvType type = job->config->value_type;
+    for (int entry = 0; entry < job->config->head_dim; entry += HEAD_ALIGNMENT) {
+        uint8_t *tile = tiles + kv_tile_offset(type, entry);
+        const int count = MIN(HEAD_ALIGNMENT, job->config->head_dim - entry);
+        if (type == KV_F16)
+            kernels->narrow_to_f16(value + entry, count, (uint16_t *)tile + place * HEAD_ALIGNMENT);
+        else
+            ((uint16_t *)tile)[place] = kernels->narrow_to_q8_0(
+                value + entry, count, (int8_t *)tile + KV_SCALES_BYTES + place * HEAD_ALIGNMENT);
+    }
+}
+
 // A task takes one KV head over a page's worth of rows, since neighbouring keys share cache lines.
 static void store_keys_and_values(void *context, int index, int thread) {
     (void)thread;
@@ -76,19 +111,12 @@ static void store_keys_and_values(void *context, int index, int thread) {
     for (int row = first_row; row < MIN(first_row + PAGE_TOKENS, step->row_count); row++) {
         const int position = step->rows[row].position, place = position % PAGE_TOKENS;
         const size_t at = ((size_t)row * kv_heads + kv_head) * head_dim;
-        uint16_t *keys = page_of(job, &step->spans[step->rows[row].span], position, kv_head);
-        uint16_t *values = keys + job->width * PAGE_TOKENS;
+        uint8_t *page = page_of(job, &step->spans[step->rows[row].span], position, kv_head);
         float key[MAX_HEAD_DIM];
-        uint16_t halves[MAX_HEAD_DIM];
-
         place_head(job, floats_of(job->op->key) + at, job->op->key_norm, 1, row, key);
-        job->cpu->kernels.narrow_to_f16(key, head_dim, halves);
-        for (int i = 0; i < head_dim; i++)
-            keys[i * PAGE_TOKENS + place] = halves[i];
-
-        job->cpu->kernels.narrow_to_f16(floats_of(job->op->value) + at, head_dim, halves);
-        for (int i = 0; i < job->width; i += HEAD_ALIGNMENT)
-            memcpy(values + i * PAGE_TOKENS + place * HEAD_ALIGNMENT, halves + i, HEAD_ALIGNMENT * sizeof *halves);
+        store_key(job, key, place, page);
+        store_value(job, floats_of(job->op->value) + at, place,
+                    page + kv_tile_offset(job->config->key_type, job->width));
     }
 }
 
@@ -142,6 +170,8 @@ static void attend_segment(const Job *job, const Block *block, int segment_index
         .visible = visible + skipped,
         .count = block->count - skipped,
         .head_dim = job->config->head_dim,
+        .key_type = job->config->key_type,
+        .value_type = job->config->value_type,
         .scores = scratch->scores,
         .sums = sums + skipped * job->width,
         .softmax = parts + skipped,
@@ -222,6 +252,7 @@ void cpu_attention(Device *device, const AttentionOp *op) {
         .config = config,
         .group = config->heads / config->kv_heads,
         .width = ROUND_UP(config->head_dim, HEAD_ALIGNMENT),
+        .head_bytes = attention_page_bytes(config) / config->kv_heads,
     };
     for (int i = 0; i < step->span_count; i++) {
         const Span *span = &step->spans[i];

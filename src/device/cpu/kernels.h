@@ -67,16 +67,26 @@ typedef struct {
     float weight;
 } Softmax;
 
+// A KV head's part of a page is its K tiles, then its V tiles. A tile holds 32 entries of the head for each of the
+// page's tokens: K as [entry, token], and V as [token, entry]. A q8_0 tile starts with each token's f16 scale.
+enum { KV_SCALES_BYTES = PAGE_TOKENS * sizeof(uint16_t) };
+_Static_assert(HEAD_ALIGNMENT == 32, "a tile has one block of each token");
+
+// The bytes of K or V tiles that come before this entry, a multiple of HEAD_ALIGNMENT.
+static inline int kv_tile_offset(KvType type, int entry) {
+    return entry / HEAD_ALIGNMENT * PAGE_TOKENS * kv_block_bytes(type);
+}
+
 // Queries that share a KV head, over one segment of keys. W is head_dim padded to HEAD_ALIGNMENT.
 typedef struct {
     const float *queries; // [count, W], already scaled
     const int *visible;   // how many of the segment's keys each query sees: at least 1, and in rising order
     int count, head_dim;
-    // For each page: K as [W, PAGE_TOKENS], then V as [W / 32, PAGE_TOKENS, 32], in f16.
-    const uint16_t *pages[SEGMENT_PAGES];
-    float *scores;    // scratch: [count, SEGMENT_KEYS], aligned
-    float *sums;      // out: [count, W], aligned
-    Softmax *softmax; // out: [count]
+    KvType key_type, value_type;
+    const uint8_t *pages[SEGMENT_PAGES]; // the KV head's part of each
+    float *scores;                       // scratch: [count, SEGMENT_KEYS], aligned
+    float *sums;                         // out: [count, W], aligned
+    Softmax *softmax;                    // out: [count]
 } Segment;
 
 // The delta rule on STATE_COLUMNS columns of one head's state.
@@ -114,6 +124,8 @@ typedef struct {
     void (*rotate)(float *head, const float *rotation, int pairs);
     // Pads `out` with zeros to a multiple of HEAD_ALIGNMENT.
     void (*narrow_to_f16)(const float *in, int count, uint16_t *out);
+    // Rounds up to HEAD_ALIGNMENT values, padded with zeros. Returns their f16 scale: NaN if any is not finite.
+    uint16_t (*narrow_to_q8_0)(const float *in, int count, int8_t *out);
     // out = in × scale, and × sigmoid(gate) unless that is NULL.
     void (*sigmoid_gate)(const float *in, float scale, const float *gate, int count, float *out);
     // out = in × silu(gate).

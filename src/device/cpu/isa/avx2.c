@@ -17,6 +17,10 @@ INLINE Floats load_f16(const void *halves) {
     return _mm256_cvtph_ps(_mm_loadu_si128(halves));
 }
 
+INLINE Floats load_int8(const void *bytes) {
+    return to_floats((Ints)_mm256_cvtepi8_epi32(_mm_loadl_epi64(bytes)));
+}
+
 INLINE void store_f16(void *halves, Floats values) {
     _mm_storeu_si128(halves, _mm256_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT));
 }

@@ -19,6 +19,10 @@ INLINE Floats load_f16(const void *halves) {
     return _mm512_cvtph_ps(_mm256_loadu_si256(halves));
 }
 
+INLINE Floats load_int8(const void *bytes) {
+    return to_floats((Ints)_mm512_cvtepi8_epi32(_mm_loadu_si128(bytes)));
+}
+
 INLINE void store_f16(void *halves, Floats values) {
     _mm256_storeu_si256(halves, _mm512_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT));
 }

@@ -25,6 +25,11 @@ INLINE Floats load_f16(const void *halves) {
     return (Floats)((Words)magnitude | infinite | (bits & 0x8000) << 16);
 }
 
+INLINE Floats load_int8(const void *bytes) {
+    const int8_t *narrow = bytes;
+    return to_floats((Ints){narrow[0], narrow[1], narrow[2], narrow[3]});
+}
+
 INLINE void store_f16(void *halves, Floats values) {
     for (int i = 0; i < LANES; i++)
         ((uint16_t *)halves)[i] = float_to_f16(values[i]);

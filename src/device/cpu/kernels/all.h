@@ -17,6 +17,7 @@ static void add_all_kernels(CpuKernels *kernels) {
         .normalize = normalize,
         .rotate = rotate,
         .narrow_to_f16 = narrow_to_f16,
+        .narrow_to_q8_0 = narrow_to_q8_0,
         .sigmoid_gate = sigmoid_gate,
         .silu_gate = silu_gate,
         .convolve = convolve,

@@ -1,5 +1,6 @@
 // Attention over one segment of keys. Scores and weighted values are the same small product of floats and a tile of
-// f16, with lanes across keys for the first and across the head's width for the second.
+// f16 or int8, with lanes across keys for the first and across the head's width for the second. The scales of q8_0 stay
+// out of that product's loop: a key's multiplies its sum, and a value's multiplies its weight.
 #pragma once
 
 #include <math.h>
@@ -14,42 +15,50 @@ enum {
 };
 _Static_assert((int)PAGE_TOKENS == (int)TILE_COLUMNS, "a page's keys are one tile");
 
-// out[r] (+)= Σ factors[r][i] × tile[i], for i below `depth`.
+// out[r] (+)= scales × Σ factors[r][i] × lines[i], for i below `depth`.
 typedef struct {
     const float *factors;
     int factor_stride;
-    const uint16_t *tile;
+    const uint8_t *lines; // of TILE_COLUMNS entries each
     int depth;
     float *out;
     int out_stride;
     bool accumulate;
+    const uint8_t *scales; // an f16 for each column, or NULL
 } TileProduct;
 
-INLINE void multiply_tile_rows(int rows, const TileProduct *product) {
+INLINE void multiply_tile_rows(KvType type, int rows, const TileProduct *product) {
+    const int entry_bytes = type == KV_F16 ? 2 : 1;
+    const bool continues = product->accumulate && !product->scales;
     Floats sums[QUERY_TILE][TILE_VECTORS];
     UNROLLED (r, rows)
         UNROLLED (v, TILE_VECTORS) {
-            sums[r][v] = product->accumulate ? load(product->out + r * product->out_stride + v * LANES) : (Floats){0};
+            sums[r][v] = continues ? load(product->out + r * product->out_stride + v * LANES) : (Floats){0};
         }
     for (int i = 0; i < product->depth; i++) {
-        const uint16_t *line = product->tile + i * TILE_COLUMNS;
-        prefetch_ahead(line, TILE_COLUMNS * 2);
-        UNROLLED (v, TILE_VECTORS)
+        const uint8_t *line = product->lines + i * TILE_COLUMNS * entry_bytes;
+        prefetch_ahead(line, TILE_COLUMNS * entry_bytes);
+        UNROLLED (v, TILE_VECTORS) {
+            const Floats entries = type == KV_F16 ? load_f16(line + v * LANES * 2) : load_int8(line + v * LANES);
             UNROLLED (r, rows) {
-                const float factor = product->factors[r * product->factor_stride + i];
-                sums[r][v] = multiply_add(load_f16(line + v * LANES), splat(factor), sums[r][v]);
+                sums[r][v] = multiply_add(entries, splat(product->factors[r * product->factor_stride + i]), sums[r][v]);
             }
+        }
     }
     UNROLLED (r, rows)
         UNROLLED (v, TILE_VECTORS) {
-            store(product->out + r * product->out_stride + v * LANES, sums[r][v]);
+            float *out = product->out + r * product->out_stride + v * LANES;
+            if (product->scales)
+                sums[r][v] = multiply_add(sums[r][v], load_f16(product->scales + v * LANES * 2),
+                                          product->accumulate ? load(out) : (Floats){0});
+            store(out, sums[r][v]);
         }
 }
 
-INLINE void multiply_tile(int rows, TileProduct product) {
+INLINE void multiply_tile(KvType type, int rows, TileProduct product) {
     UNROLLED (size, QUERY_TILE) {
         if (rows == size + 1)
-            multiply_tile_rows(size + 1, &product);
+            multiply_tile_rows(type, size + 1, &product);
     }
 }
 
@@ -58,14 +67,31 @@ INLINE int next_tile_rows(int remaining) {
     return remaining <= QUERY_TILE ? remaining : remaining < 2 * QUERY_TILE ? (remaining + 1) / 2 : QUERY_TILE;
 }
 
+static void score_q8_0_keys(const Segment *segment, int page, int width, int q, int rows) {
+    float *scores = segment->scores + q * SEGMENT_KEYS + page * PAGE_TOKENS;
+    for (int entry = 0; entry < width; entry += TILE_COLUMNS) {
+        const uint8_t *tile = segment->pages[page] + kv_tile_offset(KV_Q8_0, entry);
+        prefetch_ahead(tile, KV_SCALES_BYTES);
+        multiply_tile(KV_Q8_0, rows,
+                      (TileProduct){segment->queries + q * width + entry, width, tile + KV_SCALES_BYTES,
+                                    MIN(TILE_COLUMNS, segment->head_dim - entry), scores, SEGMENT_KEYS, entry > 0,
+                                    tile});
+    }
+}
+
 // Scores of masked keys are computed from whatever the page holds, and never read.
 static void score_page(const Segment *segment, int page, int width) {
     for (int q = 0, rows; q < segment->count; q += rows) {
         rows = next_tile_rows(segment->count - q);
-        if (segment->visible[q + rows - 1] > page * PAGE_TOKENS)
-            multiply_tile(rows,
+        if (segment->visible[q + rows - 1] <= page * PAGE_TOKENS)
+            continue;
+        if (segment->key_type == KV_Q8_0)
+            score_q8_0_keys(segment, page, width, q, rows);
+        else
+            multiply_tile(KV_F16, rows,
                           (TileProduct){segment->queries + q * width, width, segment->pages[page], segment->head_dim,
-                                        segment->scores + q * SEGMENT_KEYS + page * PAGE_TOKENS, SEGMENT_KEYS, false});
+                                        segment->scores + q * SEGMENT_KEYS + page * PAGE_TOKENS, SEGMENT_KEYS, false,
+                                        NULL});
     }
 }
 
@@ -86,13 +112,37 @@ static Softmax weigh_scores(float *scores, int visible) {
     return (Softmax){peak, sum_lanes(totals)};
 }
 
-// Adds the page's keys from `first` up to `end` to the sums of some queries.
-static void add_values(const Segment *segment, int page, int width, int q, int rows, int first, int end) {
-    const uint16_t *values = segment->pages[page] + width * PAGE_TOKENS + first * TILE_COLUMNS;
+// These two add the page's values from `first` up to `end` to the sums of some queries.
+static void add_f16_values(const Segment *segment, int page, int width, int q, int rows, int first, int end) {
+    const uint8_t *values = segment->pages[page] + kv_tile_offset(segment->key_type, width) + first * TILE_COLUMNS * 2;
     const float *weights = segment->scores + q * SEGMENT_KEYS + page * PAGE_TOKENS + first;
     for (int column = 0; first < end && column < width; column += TILE_COLUMNS)
-        multiply_tile(rows, (TileProduct){weights, SEGMENT_KEYS, values + column * PAGE_TOKENS, end - first,
-                                          segment->sums + q * width + column, width, true});
+        multiply_tile(KV_F16, rows,
+                      (TileProduct){weights, SEGMENT_KEYS, values + kv_tile_offset(KV_F16, column), end - first,
+                                    segment->sums + q * width + column, width, true, NULL});
+}
+
+// The whole page's weights are scaled, but those outside the range are never read.
+static void add_q8_0_values(const Segment *segment, int page, int width, int q, int rows, int first, int end) {
+    const uint8_t *values = segment->pages[page] + kv_tile_offset(segment->key_type, width);
+    const float *weights = segment->scores + q * SEGMENT_KEYS + page * PAGE_TOKENS;
+    for (int column = 0; first < end && column < width; column += TILE_COLUMNS) {
+        const uint8_t *tile = values + kv_tile_offset(KV_Q8_0, column);
+        alignas(64) float scaled[QUERY_TILE * PAGE_TOKENS];
+        prefetch_ahead(tile, KV_SCALES_BYTES);
+        UNROLLED (v, TILE_VECTORS) {
+            const Floats scales = load_f16(tile + v * LANES * 2);
+            for (int r = 0; r < rows; r++)
+                store(scaled + r * PAGE_TOKENS + v * LANES, load(weights + r * SEGMENT_KEYS + v * LANES) * scales);
+        }
+        multiply_tile(KV_Q8_0, rows,
+                      (TileProduct){scaled + first, PAGE_TOKENS, tile + KV_SCALES_BYTES + first * TILE_COLUMNS,
+                                    end - first, segment->sums + q * width + column, width, true, NULL});
+    }
+}
+
+INLINE void add_values(const Segment *segment, int page, int width, int q, int rows, int first, int end) {
+    (segment->value_type == KV_Q8_0 ? add_q8_0_values : add_f16_values)(segment, page, width, q, rows, first, end);
 }
 
 INLINE int visible_in_page(const Segment *segment, int q, int page) {

@@ -1,6 +1,7 @@
-// Rounds a row's activations to int8, for the integer matmuls.
+// Rounds a row's activations to int8, for the integer matmuls and for K and V in q8_0.
 #pragma once
 
+#include "base/half.h"
 #include "device/cpu/kernels.h"
 #include "device/cpu/kernels/dot.h"
 
@@ -18,6 +19,13 @@ INLINE float quantize_run(const float *values, int count, int8_t *out) {
         memcpy(out + i, &rounded, sizeof rounded);
     }
     return peak / 127 + sum_lanes(poison);
+}
+
+static inline uint16_t narrow_to_q8_0(const float *in, int count, int8_t *out) {
+    float padded[HEAD_ALIGNMENT];
+    for (int i = 0; i < HEAD_ALIGNMENT; i += LANES)
+        store(padded + i, i < count ? load_up_to(in + i, count - i) : (Floats){0});
+    return float_to_f16(quantize_run(padded, HEAD_ALIGNMENT, out));
 }
 
 // What a Dot of `lines` lines of values comes to when every code is 1, for each such run in the group.

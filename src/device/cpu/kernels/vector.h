@@ -37,6 +37,7 @@ enum { PANEL_VECTORS = 2, PANEL_ROWS = PANEL_VECTORS * LANES };
 INLINE Floats multiply_add(Floats a, Floats b, Floats c);
 INLINE Floats maximum(Floats a, Floats b);
 INLINE Floats load_f16(const void *halves);
+INLINE Floats load_int8(const void *bytes);
 INLINE void store_f16(void *halves, Floats values);
 // Each 16 bits: the sum of two products of an unsigned and a signed byte, which callers keep within range.
 INLINE HalfWords dot_byte_pairs(Words unsigned_bytes, Words signed_bytes);
