@@ -17,6 +17,7 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 add_compile_options(-ffp-contract=off -fno-math-errno)
 add_compile_options(-Wall -Wextra -Wshadow -Wvla -Wstrict-prototypes -Wmissing-prototypes)
 add_compile_definitions(_GNU_SOURCE)
+add_link_options(-Wl,--build-id) # the disk cache is keyed to it
 if(HERON_WERROR)
   add_compile_options(-Werror)
 endif()
@@ -28,8 +29,8 @@ endif()
 
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
-pkg_check_modules(CORE REQUIRED IMPORTED_TARGET json-c libpcre2-8 libutf8proc)
-pkg_check_modules(PROGRAM REQUIRED IMPORTED_TARGET libevent_core libevent_extra libevent_pthreads libedit nettle)
+pkg_check_modules(CORE REQUIRED IMPORTED_TARGET json-c libpcre2-8 libutf8proc nettle libxxhash)
+pkg_check_modules(PROGRAM REQUIRED IMPORTED_TARGET libevent_core libevent_extra libevent_pthreads libedit)
 pkg_check_modules(CURL REQUIRED libcurl) # for its header: the library is opened at run time
 
 function(folder_sources variable)

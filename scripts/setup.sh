@@ -35,6 +35,7 @@ libraries() {
     need "libevent" "libevent-dev" pkg-config --exists libevent_core libevent_extra libevent_pthreads
     need "libedit" "libedit-dev" pkg-config --exists libedit
     need "Nettle" "nettle-dev" pkg-config --exists nettle
+    need "xxHash" "libxxhash-dev" pkg-config --exists libxxhash
     need "libcurl" "libcurl4-openssl-dev libcurl4-gnutls-dev libcurl4-nss-dev" pkg-config --exists libcurl
     [[ $level != build ]] || return 0
     need "cmocka" "libcmocka-dev" pkg-config --exists cmocka

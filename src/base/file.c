@@ -77,3 +77,13 @@ bool path_join(char *out, const char *folder, const char *name, Error *err) {
     return snprintf(out, PATH_MAX, "%s%s%s", folder, separator, name) < PATH_MAX ||
            FAIL(err, ERROR_LIMIT, "path too long: %s/%s", folder, name);
 }
+
+bool path_make_parents(const char *path, unsigned mode) {
+    char parent[PATH_MAX];
+    for (const char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
+        snprintf(parent, sizeof parent, "%.*s", (int)(slash - path), path);
+        if (!path_is_folder(parent) && mkdir(parent, mode) != 0 && errno != EEXIST)
+            return false;
+    }
+    return true;
+}

@@ -27,3 +27,6 @@ bool path_is_folder(const char *path);
 
 // Writes "<folder>/<name>" to `out`, which holds PATH_MAX bytes.
 bool path_join(char *out, const char *folder, const char *name, Error *err);
+
+// Creates the folders above `path` that do not exist. False leaves the cause in errno.
+bool path_make_parents(const char *path, unsigned mode);

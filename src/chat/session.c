@@ -103,7 +103,8 @@ static void session_free(Session *session) {
     free(session);
 }
 
-Session *session_open(const char *model_path, const EngineOptions *options, Error *err) {
+Session *session_open(const char *model_path, const ConfigOverrides *overrides, const EngineOptions *options,
+                      Error *err) {
     Session *session = malloc(sizeof *session);
     if (!session) {
         error_out_of_memory(err);
@@ -111,7 +112,7 @@ Session *session_open(const char *model_path, const EngineOptions *options, Erro
     }
     *session = (Session){.lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
     STAILQ_INIT(&session->queue);
-    Checkpoint *checkpoint = checkpoint_open(model_path, err);
+    Checkpoint *checkpoint = checkpoint_open_with(model_path, overrides, err);
     const bool loaded = checkpoint && load(session, checkpoint, options, err);
     checkpoint_close(checkpoint);
     if (loaded && thread_start(&session->preparer, run_preparer, session, err))

@@ -65,7 +65,8 @@ typedef struct Session Session;
 typedef struct Reply Reply;
 
 // Returns when the model is loaded and has been seen to run.
-Session *session_open(const char *model_path, const EngineOptions *options, Error *err);
+Session *session_open(const char *model_path, const ConfigOverrides *overrides, const EngineOptions *options,
+                      Error *err);
 
 // Ends every request that is left, as cancelled, before it returns.
 void session_close(Session *session);

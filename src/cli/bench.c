@@ -9,6 +9,7 @@
 #include "cli/args.h"
 #include "cli/commands.h"
 #include "cli/locate.h"
+#include "cli/override_flags.h"
 #include "engine/runner.h"
 
 enum { MAX_VALUES = 256, MAX_TOKENS = MAX_CONTEXT / 2 };
@@ -23,6 +24,7 @@ typedef struct {
     Buffer models; // separated by commas
     Numbers prompts, generations, depths, threads;
     int repetitions;
+    ConfigOverrides overrides;
 } Plan;
 
 static bool read_number(const char **text, long lowest, long highest, long *out) {
@@ -88,30 +90,36 @@ static int largest(const Numbers *list) {
     return result;
 }
 
+// One sequence, which each run extends from the same depth.
+typedef struct {
+    Runner runner;
+    int32_t *tokens, *pages;
+} Subject;
+
+enum { DEPTH_SLOT, RUN_SLOT };
+
 // Extends the sequence to `end` in steps of `rows`. Only a generation needs logits before its last step.
-static bool run_to(Runner *runner, const int32_t *tokens, int end, int rows, int snapshot_length, Error *err) {
-    const History *history = &runner->history;
-    while (history->length < end) {
-        const int count = MIN(rows, end - history->length);
-        const bool wants_logits = rows == 1 || history->length + count == end;
-        const float *logits;
-        if (!runner_extend(runner, tokens + history->length, count, snapshot_length, wants_logits ? &logits : NULL,
-                           err))
+static bool run_to(Subject *subject, Cursor *cursor, int end, int rows, Error *err) {
+    Step *step = subject->runner.step;
+    while (cursor->position < end) {
+        step_clear(step);
+        step_add_span(step, cursor, subject->tokens + cursor->position, MIN(rows, end - cursor->position));
+        if (rows == 1 || cursor->position == end)
+            step_pick(step, step->row_count - 1);
+        if (!runner_step(&subject->runner, err))
             return false;
     }
     return true;
 }
 
 // The first run, which warms the caches and is not counted, is cut short for a generation.
-static bool measure(Runner *runner, const int32_t *tokens, Measurement *test, Error *err) {
-    const int depth = test->depth, rows = test->prompt ? MAX_STEP_ROWS : 1;
+static bool measure(Subject *subject, Cursor at_depth, Measurement *test, Error *err) {
+    at_depth.write_slot = RUN_SLOT;
     for (int run = -1; run < test->repetitions; run++) {
-        history_rewind(&runner->history, tokens, depth + 1);
-        if (!run_to(runner, tokens, depth, MAX_STEP_ROWS, depth, err))
-            return false;
+        Cursor cursor = at_depth;
         const int count = test->prompt ? test->prompt : run < 0 ? 1 : test->generated;
         const double start = clock_seconds();
-        if (!run_to(runner, tokens, depth + count, rows, 0, err))
+        if (!run_to(subject, &cursor, test->depth + count, test->prompt ? MAX_STEP_ROWS : 1, err))
             return false;
         if (run >= 0)
             test->seconds[run] = clock_seconds() - start;
@@ -119,38 +127,45 @@ static bool measure(Runner *runner, const int32_t *tokens, Measurement *test, Er
     return true;
 }
 
-static bool run_tests(Runner *runner, const Plan *plan, const int32_t *tokens, Measurement *test, Report *report,
-                      Error *err) {
+static bool run_tests(Subject *subject, const Plan *plan, Measurement *test, Report *report, Error *err) {
     const int prompts = plan->prompts.count;
-    test->engine = runner->info;
-    for (int d = 0; d < plan->depths.count; d++)
+    test->kernels = subject->runner.kernels;
+    test->threads = subject->runner.threads;
+    for (int d = 0; d < plan->depths.count; d++) {
+        Cursor cursor = {0, subject->pages, NO_SLOT, DEPTH_SLOT};
+        test->depth = plan->depths.values[d];
+        if (!run_to(subject, &cursor, test->depth, MAX_STEP_ROWS, err))
+            return false;
         for (int i = 0; i < prompts + plan->generations.count; i++) {
-            test->depth = plan->depths.values[d];
             test->prompt = i < prompts ? plan->prompts.values[i] : 0;
             test->generated = i < prompts ? 0 : plan->generations.values[i - prompts];
             if (test->prompt + test->generated > 0 &&
-                !(measure(runner, tokens, test, err) && report_add(report, test, err)))
+                !(measure(subject, cursor, test, err) && report_add(report, test, err)))
                 return false;
         }
+    }
     return true;
 }
 
 static bool bench_checkpoint(const Plan *plan, Measurement *test, Report *report, Error *err) {
-    const int context = largest(&plan->depths) + MAX(largest(&plan->prompts), largest(&plan->generations)) + 1;
-    int32_t *tokens = calloc((size_t)context, sizeof *tokens);
-    if (!tokens)
+    const int context = largest(&plan->depths) + MAX(largest(&plan->prompts), largest(&plan->generations)) + 2;
+    Subject subject = {.tokens = calloc(2 * (size_t)context, sizeof(int32_t))};
+    if (!subject.tokens)
         return FAIL_MEMORY(err);
-    for (int i = 0; i < context; i++)
-        tokens[i] = (int32_t)((i + 1) * 2654435761ULL % (uint64_t)test->checkpoint->config.vocabulary);
+    subject.pages = subject.tokens + context;
+    for (int i = 0; i < context; i++) {
+        subject.tokens[i] = (int32_t)((i + 1) * 2654435761ULL % (uint64_t)test->checkpoint->config.vocabulary);
+        subject.pages[i] = i;
+    }
     bool ok = true;
     for (int i = 0; ok && i < plan->threads.count; i++) {
-        const EngineOptions options = {context, plan->threads.values[i], getenv("HERON_KERNELS")};
-        Runner runner;
-        ok = runner_open(&runner, test->checkpoint, &options, err) &&
-             run_tests(&runner, plan, tokens, test, report, err);
-        runner_close(&runner);
+        const EngineOptions options = {
+            .context = context, .parallel = 1, .threads = plan->threads.values[i], .kernels = getenv("HERON_KERNELS")};
+        ok = runner_plan(&subject.runner, test->checkpoint, &options, err) &&
+             runner_load(&subject.runner, test->checkpoint, err) && run_tests(&subject, plan, test, report, err);
+        runner_close(&subject.runner);
     }
-    free(tokens);
+    free(subject.tokens);
     return ok;
 }
 
@@ -159,8 +174,9 @@ static bool bench_models(Plan *plan, Report *report, Error *err) {
     for (char *rest = plan->models.data; ok && rest;) {
         Measurement test = {.model_path = strsep(&rest, ","), .repetitions = plan->repetitions};
         Buffer path = {0};
-        Checkpoint *checkpoint =
-            locate_model(test.model_path, true, &path, err) ? checkpoint_open(path.data, err) : NULL;
+        Checkpoint *checkpoint = locate_model(test.model_path, true, &path, err)
+                                     ? checkpoint_open_with(path.data, &plan->overrides, err)
+                                     : NULL;
         test.checkpoint = checkpoint;
         ok = checkpoint && bench_checkpoint(plan, &test, report, err);
         checkpoint_close(checkpoint);
@@ -192,6 +208,7 @@ bool command_bench(int argc, char **argv, Error *err) {
          .maximum = MAX_REPETITIONS},
         {"-o, --output", "md|json", "a Markdown table, or JSON with llama-bench's field names (default: md)",
          FLAG_CUSTOM, &report.json, .parse = parse_format},
+        OVERRIDE_FLAGS(plan.overrides),
         {0},
     };
     const Command command = {

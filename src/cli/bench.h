@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/json.h"
-#include "engine/engine.h"
+#include "format/checkpoint.h"
 
 enum { MAX_REPETITIONS = 1000 };
 
@@ -10,7 +10,8 @@ enum { MAX_REPETITIONS = 1000 };
 typedef struct {
     const char *model_path;
     const Checkpoint *checkpoint;
-    EngineInfo engine;
+    const char *kernels;
+    int threads;
     int prompt, generated, depth; // tokens
     int repetitions;
     double seconds[MAX_REPETITIONS];

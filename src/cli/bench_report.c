@@ -43,8 +43,7 @@ static void print_row(const Report *report, const Measurement *test, const char 
     const bool billions = parameters >= 1e9, gibibytes = bytes >= 0x1p30;
     printf("| %-20s | %7.2f %s | %7.2f %s | CPU %-16s | %7d | %15s | %9.2f ± %7.2f | %6s |\n", model,
            bytes / (gibibytes ? 0x1p30 : 0x1p20), gibibytes ? "GiB" : "MiB", parameters / (billions ? 1e9 : 1e6),
-           billions ? "B" : "M", test->engine.kernels, test->engine.threads, name, rate.mean, rate.deviation,
-           bandwidth);
+           billions ? "B" : "M", test->kernels, test->threads, name, rate.mean, rate.deviation, bandwidth);
     fflush(stdout);
 }
 
@@ -81,14 +80,14 @@ static json_object *json_row(const Measurement *test, const char *model, const d
         {"cpu_info", processor_name()},
         {"gpu_info", json_object_new_string("")},
         {"backends", json_object_new_string("CPU")},
-        {"kernels", json_object_new_string(test->engine.kernels)},
+        {"kernels", json_object_new_string(test->kernels)},
         {"model_filename", json_object_new_string(test->model_path)},
         {"model_type", json_object_new_string(model)},
         {"model_size", json_object_new_uint64(test->checkpoint->weight_bytes)},
         {"model_n_params", json_object_new_uint64(test->checkpoint->parameters)},
         {"n_batch", json_object_new_int(MAX_STEP_ROWS)},
         {"n_ubatch", json_object_new_int(MAX_STEP_ROWS)},
-        {"n_threads", json_object_new_int(test->engine.threads)},
+        {"n_threads", json_object_new_int(test->threads)},
         {"type_k", json_object_new_string("f16")},
         {"type_v", json_object_new_string("f16")},
         {"n_gpu_layers", json_object_new_int(0)},

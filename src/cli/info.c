@@ -1,24 +1,16 @@
 // heron info: what a model is and the memory that it needs, from its headers alone.
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "base/sizes.h"
 #include "chat/prompt.h"
-#include "cli/args.h"
 #include "cli/commands.h"
+#include "cli/engine_flags.h"
 #include "cli/locate.h"
-#include "device/device.h"
-#include "engine/engine.h"
+#include "engine/runner.h"
 
 static void print_label(const char *label) {
     printf("%-14s", label);
-}
-
-static void print_bytes(double bytes, const char *after) {
-    static const char *const UNITS[] = {"B", "KiB", "MiB", "GiB", "TiB"};
-    size_t unit = 0;
-    for (; bytes >= 1024 && unit + 1 < COUNT_OF(UNITS); unit++)
-        bytes /= 1024;
-    printf("%.*f %s%s", unit ? 1 : 0, bytes, UNITS[unit], after);
 }
 
 static void print_parameters(const Checkpoint *checkpoint) {
@@ -101,33 +93,29 @@ static void print_text(const Tokenizer *tokenizer, const ChatTemplate *template)
         printf("not usable: %s\n", reason.message);
 }
 
-static void print_memory(const Checkpoint *checkpoint, int context) {
-    const ModelConfig *config = &checkpoint->config;
-    const AttentionConfig *attention = &config->attention;
-    const double token_bytes =
-        (double)config_count_layers(config, MIXER_ATTENTION) * (double)attention_page_bytes(attention) / PAGE_TOKENS;
-    const double state_bytes = (double)config_count_layers(config, MIXER_GDN) * (double)gdn_slot_bytes(&config->gdn);
-    printf("\nMemory for a context of %d tokens:\n", context);
-    print_label("weights");
-    print_bytes((double)checkpoint->weight_bytes, "\n");
-    print_label("KV cache");
-    print_bytes(token_bytes * context, " in f16, ");
-    print_bytes(token_bytes, " a token\n");
-    if (state_bytes > 0) {
-        print_label("GDN state");
-        print_bytes(state_bytes, " a sequence, and as much for each snapshot\n");
+// A model that is too large for this machine is still described.
+static bool print_plan(const Checkpoint *checkpoint, const EngineOptions *options, Error *err) {
+    Runner runner;
+    Buffer text = {0};
+    const bool fits = runner_plan(&runner, checkpoint, options, err);
+    if (fits) {
+        plan_describe(&runner.plan, &text);
+        printf("\nThe memory plan of 'heron serve':\n%s", buffer_string(&text));
+    } else if (err->code == ERROR_MEMORY) {
+        printf("\nIt does not fit: %s\n", err->message);
     }
-    print_label("total");
-    print_bytes((double)checkpoint->weight_bytes + token_bytes * context + state_bytes, "\n");
+    buffer_free(&text);
+    runner_close(&runner);
+    return fits || err->code == ERROR_MEMORY;
 }
 
 // Loads the tokenizer before it prints, so that a model which cannot run gives an error and no report.
-static bool report(const Checkpoint *checkpoint, int context, Error *err) {
+static bool report(const Checkpoint *checkpoint, const EngineOptions *options, Error *err) {
     Tokenizer *tokenizer = tokenizer_load(checkpoint, err);
     if (!tokenizer)
         return false;
     ChatTemplate *template = chat_template_load(checkpoint, tokenizer, err);
-    const bool ok = template != NULL;
+    bool ok = template != NULL;
     if (ok) {
         print_label("model");
         puts(checkpoint->name);
@@ -139,7 +127,7 @@ static bool report(const Checkpoint *checkpoint, int context, Error *err) {
         print_shape(&checkpoint->config);
         print_sampling(&checkpoint->sampling);
         print_text(tokenizer, template);
-        print_memory(checkpoint, context ? context : MIN(checkpoint->config.trained_context, DEFAULT_CONTEXT));
+        ok = print_plan(checkpoint, options, err);
         chat_template_free(template);
     }
     tokenizer_free(tokenizer);
@@ -147,16 +135,14 @@ static bool report(const Checkpoint *checkpoint, int context, Error *err) {
 }
 
 bool command_info(int argc, char **argv, Error *err) {
-    int context = 0;
-    const Flag flags[] = {
-        {"-c, --ctx-size", "N", "tokens of context to count memory for (default: the model's, up to 32768)", FLAG_INT,
-         &context, 0, MAX_CONTEXT, NULL},
-        {0},
-    };
+    EngineOptions options = SERVER_ENGINE_DEFAULTS;
+    options.kernels = getenv("HERON_KERNELS");
+    ConfigOverrides overrides = {0};
+    const Flag flags[] = {SERVER_ENGINE_FLAGS(options), ENGINE_FLAGS(options, overrides), {0}};
     const Command command = {
         .name = "info",
         .operands = "MODEL",
-        .description = "Shows what a model is and the memory that it needs, and checks that heron can run it.\n"
+        .description = "Shows what a model is, and the memory plan that 'heron serve' would make with these flags.\n"
                        "MODEL is a .gguf file, a Hugging Face folder, or the name of a model that has been pulled.\n"
                        "No weights are loaded, and nothing is downloaded.",
         .examples = "  heron info Qwen3.5-4B-Q4_K_M.gguf -c 131072\n"
@@ -170,9 +156,10 @@ bool command_info(int argc, char **argv, Error *err) {
     if (!operands[0])
         return FAIL(err, ERROR_INVALID, "no MODEL given; see 'heron info --help'");
     Buffer path = {0};
-    Checkpoint *checkpoint =
-        locate_model(operands[0], false, &path, err) ? checkpoint_open(buffer_string(&path), err) : NULL;
-    const bool ok = checkpoint && report(checkpoint, context, err);
+    Checkpoint *checkpoint = locate_model(operands[0], false, &path, err)
+                                 ? checkpoint_open_with(buffer_string(&path), &overrides, err)
+                                 : NULL;
+    const bool ok = checkpoint && report(checkpoint, &options, err);
     checkpoint_close(checkpoint);
     buffer_free(&path);
     return ok;

@@ -4,7 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/sizes.h"
 #include "cli/locate.h"
 
 bool model_options_parse_seed(const char *text, void *value, Error *err) {
@@ -47,10 +46,12 @@ void model_options_free(ModelOptions *options) {
 }
 
 Session *model_options_open(const ModelOptions *options, Error *err) {
-    const EngineOptions engine = {options->context, MAX(options->threads, 0), getenv("HERON_KERNELS")};
+    EngineOptions engine = options->engine;
+    engine.kernels = getenv("HERON_KERNELS");
     Buffer path = {0};
-    Session *session =
-        locate_model(options->model, true, &path, err) ? session_open(buffer_string(&path), &engine, err) : NULL;
+    Session *session = locate_model(options->model, true, &path, err)
+                           ? session_open(buffer_string(&path), &options->overrides, &engine, err)
+                           : NULL;
     buffer_free(&path);
     return session;
 }

@@ -1,40 +1,38 @@
 // The flags that `run` and `serve` share, with llama.cpp's names.
 #pragma once
 
-#include <limits.h>
-
 #include "chat/session.h"
-#include "cli/args.h"
+#include "cli/engine_flags.h"
 #include "server/defaults.h"
 
 // A negative number leaves the choice to the model or to heron.
 typedef struct {
     const char *model;
-    int context, threads, top_k, max_tokens, repetition_window;
+    EngineOptions engine;
+    ConfigOverrides overrides;
+    int top_k, max_tokens, repetition_window;
     float temperature, top_p, min_p, repetition_penalty;
     float presence_penalty, frequency_penalty; // these two may be negative
     int64_t seed;
     json_object *template_arguments; // owned
 } ModelOptions;
 
-#define MODEL_OPTIONS_UNSET                   \
-    ((ModelOptions){.top_k = -1,              \
-                    .max_tokens = -1,         \
-                    .temperature = -1,        \
-                    .top_p = -1,              \
-                    .min_p = -1,              \
-                    .repetition_penalty = -1, \
-                    .repetition_window = -1,  \
+#define MODEL_OPTIONS_UNSET                           \
+    ((ModelOptions){.engine = SERVER_ENGINE_DEFAULTS, \
+                    .top_k = -1,                      \
+                    .max_tokens = -1,                 \
+                    .temperature = -1,                \
+                    .top_p = -1,                      \
+                    .min_p = -1,                      \
+                    .repetition_penalty = -1,         \
+                    .repetition_window = -1,          \
                     .seed = -1})
 
 // Rows for a command's table of flags.
 // clang-format off
 #define MODEL_FLAGS(options)                                                                                           \
     {"-m, --model, --model-path", "MODEL", "another way to give MODEL", FLAG_TEXT, .value = &(options).model},         \
-    {"-c, --ctx-size", "N", "tokens of prompt and reply (default: the model's, up to 32768)",                          \
-     FLAG_INT, &(options).context, 0, INT_MAX, NULL},                                                                  \
-    {"-t, --threads", "N", "threads to compute with (default: one for each physical core)",                            \
-     FLAG_INT, &(options).threads, -1, 1024, NULL},                                                                    \
+    ENGINE_FLAGS((options).engine, (options).overrides),                                                               \
     {"--temp", "T", "temperature; 0 always takes the likeliest token (default: the model's)",                          \
      FLAG_FLOAT, &(options).temperature, 0, MAX_TEMPERATURE, NULL},                                                    \
     {"--top-k", "K", "draw from the K likeliest tokens; 0 keeps all (default: the model's)",                           \

@@ -79,6 +79,15 @@ struct Device {
     bool (*reserve)(Device *device, const DeviceLimits *limits, Error *err);
     void (*close)(Device *device);
 
+    // What new_matrix and reserve would take.
+    size_t (*matrix_bytes)(Device *device, const Tensor *tensor);
+    size_t (*scratch_bytes)(Device *device, const DeviceLimits *limits);
+
+    // Between steps. Offsets are in bytes, and the host's memory is done with when the call returns.
+    void (*copy)(Device *device, DeviceBuffer *buffer, size_t from, size_t to, size_t bytes);
+    void (*read)(Device *device, const DeviceBuffer *buffer, size_t offset, void *out, size_t bytes);
+    void (*write)(Device *device, DeviceBuffer *buffer, size_t offset, const void *in, size_t bytes);
+
     // Names the step that later ops work on. It must not change until `wait` returns.
     void (*begin)(Device *device, const Step *step);
     // [rows, K]: each token's row of the matrix.

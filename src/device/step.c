@@ -19,6 +19,7 @@ int step_add_span(Step *step, Cursor *cursor, const int32_t *tokens, int count) 
         .first_row = first_row,
         .row_count = count,
         .first_position = cursor->position,
+        .first_new_position = cursor->position,
         .first_page = step->page_count,
         .read_slot = cursor->read_slot,
         .write_slot = cursor->write_slot,

@@ -12,10 +12,11 @@ enum {
 };
 
 // Consecutive rows of one sequence. A slot holds every GDN layer's state and convolution history; a snapshot is a slot
-// that no span writes. No span may read a slot or page that another span of the same step writes.
+// that no span writes. No span may read a slot, or a position of a page, that another span of the same step writes.
 typedef struct {
     int32_t first_row, row_count;
     int32_t first_position;
+    int32_t first_new_position; // its pages have K and V up to here already, and others may be reading them
     int32_t first_page; // where its page table, which covers every position up to its last, starts in Step.pages
     int32_t read_slot;  // the state before the first row, or NO_SLOT for zeros
     int32_t write_slot; // receives the state after the last row

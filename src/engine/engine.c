@@ -1,105 +1,100 @@
-// The engine's thread: a queue of jobs, each run to its end.
+// The engine's thread: it runs the steps that the scheduler plans, and saves the cache while there are none.
 #include "engine/engine.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/thread.h"
+#include "engine/identity.h"
 #include "engine/runner.h"
+#include "engine/scheduler.h"
 
-// Prefill is cut into steps of about this long, so that a cancelled job stops soon even on a large model.
-static const double STEP_SECONDS = 1;
-enum { MIN_PREFILL_ROWS = 32 };
+// How long a step that reads prompts should take. It is the longest that a new request or a hang-up waits, and the gap
+// between the tokens of other streams.
+static const double SLICE_SECONDS = 1, STREAMING_SLICE_SECONDS = 0.25;
+static const double MIN_PROMPT_BUDGET = 16; // rows; a step takes little less with fewer
+
+static const double CLOSING_SAVE_SECONDS = 1.5;
+enum { IDLE_SECONDS_BEFORE_SAVING = 2 };
 
 struct Engine {
+    EngineInfo info;
     Runner runner;
-    Sampler *sampler;
-    EngineStats stats;
-    int prefill_rows;
+    Cache cache;
+    Scheduler scheduler;
+    double seconds_per_cost; // as the last step with a prompt in it took
 
     pthread_t thread;
     bool started;
-    pthread_mutex_t lock;
+    pthread_mutex_t lock; // guards the rest
     pthread_cond_t wake;
-    Job *queue[4096];
-    unsigned first, end;
-    atomic_bool closing;
+    Sequences arrivals;
+    EngineStats stats;
+    bool closing;
 };
 
-static bool is_cancelled(const Engine *engine, const Job *job) {
-    return job->cancelled || engine->closing;
-}
-
-// Leaves `*logits` NULL if the job is cancelled first.
-static bool prefill(Engine *engine, const Job *job, const float **logits, Error *err) {
-    const History *history = &engine->runner.history;
-    while (history->length < job->prompt_length && !is_cancelled(engine, job)) {
-        const int remaining = job->prompt_length - history->length, rows = MIN(remaining, engine->prefill_rows);
-        const double start = clock_seconds();
-        if (!runner_extend(&engine->runner, job->prompt + history->length, rows,
-                           job->turn_count ? job->turns[job->turn_count - 1] : job->prompt_length - 1,
-                           rows == remaining ? logits : NULL, err))
-            return false;
-        const double fitting = rows * STEP_SECONDS / (clock_seconds() - start);
-        if (rows == engine->prefill_rows)
-            engine->prefill_rows = ROUND_UP((int)MAX(1, MIN(fitting, MAX_STEP_ROWS)), MIN_PREFILL_ROWS);
-    }
-    return true;
-}
-
-static bool choose_token(Engine *engine, Job *job, const float *logits, Draw *draw, Error *err) {
-    const History *history = &engine->runner.history;
-    if (!logits_are_finite(logits, job->token_limit))
-        return FAIL(err, ERROR_COMPUTE, "the model computed values that are not finite; its weights may be damaged");
-    const Steering steering = job->hook->steer ? job->hook->steer(job) : (Steering){0};
-    const Past past = {history->tokens, history->length, job->prompt_length};
-    const int32_t token = steering.forces ? steering.forced
-                                          : sampler_draw(engine->sampler, &job->sampling, logits, job->token_limit,
-                                                         past, steering.allowed);
-    if (token < 0)
-        return FAIL(err, ERROR_INVALID, "the request bans every token");
-    *draw = (Draw){.chosen.token = token};
-    if (job->logprobs) {
-        const double total = logits_log_total(logits, job->token_limit);
-        draw->chosen.score = (float)(logits[token] - total);
-        draw->best_count = logits_best(logits, job->token_limit, job->top_logprobs, draw->best);
-        for (int i = 0; i < draw->best_count; i++)
-            draw->best[i].score = (float)(draw->best[i].score - total);
-    }
-    return true;
-}
-
-static FinishReason generate(Engine *engine, Job *job, JobResult *result) {
-    const int room = engine->runner.info.context - job->prompt_length;
-    const int max_tokens = job->max_tokens < 0 ? room : MIN(job->max_tokens, room);
+static void run_step(Engine *engine) {
+    Scheduler *scheduler = &engine->scheduler;
+    Step *step = engine->runner.step;
+    const double slice = scheduler_is_streaming(scheduler) ? STREAMING_SLICE_SECONDS : SLICE_SECONDS;
     const double start = clock_seconds();
-    const float *logits = NULL;
-
-    history_rewind(&engine->runner.history, job->prompt, job->prompt_length);
-    result->cached_tokens = engine->runner.history.length;
-    if (!prefill(engine, job, &logits, &result->error))
-        return FINISH_ERROR;
-    result->prompt_seconds = clock_seconds() - start;
-
-    for (Draw draw = {0}; !is_cancelled(engine, job);) {
-        if (result->reply_tokens == max_tokens)
-            return FINISH_LENGTH;
-        if (result->reply_tokens > 0 &&
-            !runner_extend(&engine->runner, &draw.chosen.token, 1, 0, &logits, &result->error))
-            return FINISH_ERROR;
-        if (!choose_token(engine, job, logits, &draw, &result->error))
-            return FINISH_ERROR;
-        if (result->reply_tokens++ > 0)
-            result->reply_seconds = clock_seconds() - start - result->prompt_seconds;
-        if (job->hook->take(job, &draw) == VERDICT_STOP)
-            return FINISH_STOP;
+    const double cost = scheduler_plan(scheduler, fmax(MIN_PROMPT_BUDGET, slice / engine->seconds_per_cost), step);
+    if (cost > 0) {
+        Error err;
+        const double planned = clock_seconds();
+        const float *logits = runner_step(&engine->runner, &err);
+        if (step->row_count - step->span_count >= MIN_PROMPT_BUDGET / 4)
+            engine->seconds_per_cost = (clock_seconds() - planned) / cost;
+        scheduler_commit(scheduler, step, logits, &err);
     }
-    return FINISH_CANCELLED;
+    scheduler->stats.busy_seconds += clock_seconds() - start;
+}
+
+typedef enum { PATIENCE_NONE, PATIENCE_BRIEF, PATIENCE_ENDLESS } Patience;
+
+// Publishes the figures, and takes the jobs that have arrived, first waiting for one as long as `patience` allows.
+// False once the engine is closing.
+static bool meet_callers(Engine *engine, Patience patience) {
+    struct timespec deadline;
+    clock_gettime(CLOCK_MONOTONIC, &deadline);
+    deadline.tv_sec += IDLE_SECONDS_BEFORE_SAVING;
+    pthread_mutex_lock(&engine->lock);
+    engine->stats = scheduler_stats(&engine->scheduler);
+    for (int late = 0; patience != PATIENCE_NONE && !late && TAILQ_EMPTY(&engine->arrivals) && !engine->closing;)
+        late = patience == PATIENCE_BRIEF
+                   ? pthread_cond_clockwait(&engine->wake, &engine->lock, CLOCK_MONOTONIC, &deadline)
+                   : pthread_cond_wait(&engine->wake, &engine->lock);
+    for (Sequence *sequence; (sequence = TAILQ_FIRST(&engine->arrivals));) {
+        TAILQ_REMOVE(&engine->arrivals, sequence, link);
+        scheduler_add(&engine->scheduler, sequence);
+    }
+    engine->stats = scheduler_stats(&engine->scheduler);
+    const bool open = !engine->closing;
+    pthread_mutex_unlock(&engine->lock);
+    return open;
+}
+
+static void *engine_main(void *argument) {
+    Engine *engine = argument;
+    for (Patience patience = PATIENCE_ENDLESS; meet_callers(engine, patience);) {
+        if (scheduler_is_idle(&engine->scheduler)) {
+            patience = cache_persist_one(&engine->cache) ? PATIENCE_NONE : PATIENCE_ENDLESS;
+        } else {
+            run_step(engine);
+            patience = scheduler_is_idle(&engine->scheduler) ? PATIENCE_BRIEF : PATIENCE_NONE;
+        }
+    }
+    scheduler_cancel_all(&engine->scheduler);
+    const double deadline = clock_seconds() + CLOSING_SAVE_SECONDS;
+    while (clock_seconds() < deadline && cache_persist_one(&engine->cache)) {
+    }
+    return NULL;
 }
 
 bool engine_accepts(const Engine *engine, int prompt_length, Error *err) {
-    const int context = engine->runner.info.context;
+    const int context = engine->info.context;
     if (prompt_length == 0)
         return FAIL(err, ERROR_INVALID, "the prompt is empty");
     return prompt_length < context ||
@@ -107,75 +102,86 @@ bool engine_accepts(const Engine *engine, int prompt_length, Error *err) {
                 context);
 }
 
-static void run_job(Engine *engine, Job *job) {
-    JobResult result = {.reason = FINISH_CANCELLED, .prompt_tokens = job->prompt_length};
-    if (!engine_accepts(engine, job->prompt_length, &result.error)) {
-        result.reason = FINISH_ERROR;
-    } else if (!is_cancelled(engine, job)) {
-        result.reason = generate(engine, job, &result);
-        if (result.reason == FINISH_ERROR)
-            history_clear(&engine->runner.history);
+void engine_submit(Engine *engine, Job *job) {
+    JobResult refusal = {.reason = FINISH_ERROR, .prompt_tokens = job->prompt_length};
+    error_out_of_memory(&refusal.error);
+    Sequence *sequence = engine_accepts(engine, job->prompt_length, &refusal.error)
+                             ? sequence_new(job, engine->info.context, &engine->cache.root)
+                             : NULL;
+    if (!sequence) {
+        job->hook->finish(job, &refusal);
+        return;
     }
     pthread_mutex_lock(&engine->lock);
-    engine->stats.computed_tokens += result.prompt_tokens - result.cached_tokens;
-    engine->stats.cached_tokens += result.cached_tokens;
-    engine->stats.reply_tokens += result.reply_tokens;
-    engine->stats.running = 0;
-    pthread_mutex_unlock(&engine->lock);
-    job->hook->finish(job, &result);
-}
-
-// NULL once the engine is closing and no job is left.
-static Job *next_job(Engine *engine) {
-    pthread_mutex_lock(&engine->lock);
-    while (engine->first == engine->end && !engine->closing)
-        pthread_cond_wait(&engine->wake, &engine->lock);
-    Job *job = engine->first == engine->end ? NULL : engine->queue[engine->first++ % COUNT_OF(engine->queue)];
-    engine->stats.running = job != NULL;
-    pthread_mutex_unlock(&engine->lock);
-    return job;
-}
-
-static void *engine_main(void *argument) {
-    for (Job *job; (job = next_job(argument));)
-        run_job(argument, job);
-    return NULL;
-}
-
-void engine_submit(Engine *engine, Job *job) {
-    pthread_mutex_lock(&engine->lock);
-    engine->queue[engine->end++ % COUNT_OF(engine->queue)] = job;
+    TAILQ_INSERT_TAIL(&engine->arrivals, sequence, link);
+    engine->stats.waiting++;
     pthread_cond_signal(&engine->wake);
     pthread_mutex_unlock(&engine->lock);
 }
 
-// A real prefill and decode, so that a model that cannot run fails to load instead of failing its first request.
+// A real prefill and decode, so that a model that cannot run fails to load instead of failing its first request. The
+// cache takes no notice: to it, that page and slot are free.
 static bool prove_working(Engine *engine, int vocabulary, Error *err) {
-    const int32_t prompt[8] = {0};
-    const int length = MIN((int)COUNT_OF(prompt), engine->runner.info.context - 1);
-    const float *logits;
-    Draw draw;
-    const bool ok = runner_extend(&engine->runner, prompt, length, 0, NULL, err) &&
-                    runner_extend(&engine->runner, prompt, 1, 0, &logits, err) &&
-                    choose_token(engine, &(Job){.token_limit = vocabulary, .hook = &(JobHook){0}}, logits, &draw, err);
-    history_clear(&engine->runner.history);
-    return ok;
+    static const int32_t TOKENS[8] = {0}, PAGES[1] = {0};
+    Runner *runner = &engine->runner;
+    Cursor cursor = {0, PAGES, NO_SLOT, 0};
+    const float *logits = NULL;
+    for (int rows = MIN((int)COUNT_OF(TOKENS), engine->info.context - 1), pass = 0; pass < 2; rows = 1, pass++) {
+        const double start = clock_seconds();
+        step_clear(runner->step);
+        step_pick(runner->step, step_add_span(runner->step, &cursor, TOKENS, rows) + rows - 1);
+        if (!(logits = runner_step(runner, err)))
+            return false;
+        if (pass == 0)
+            engine->seconds_per_cost = (clock_seconds() - start) / rows;
+    }
+    return logits_are_finite(logits, vocabulary) || FAIL(err, ERROR_COMPUTE, "%s", NOT_FINITE_MESSAGE);
+}
+
+// Attention's multiply-adds for each earlier position, over a row's other ones. They are floats, and cost double.
+static double depth_cost(const Checkpoint *checkpoint) {
+    const ModelConfig *config = &checkpoint->config;
+    const double width = (double)config->attention.heads * config->attention.head_dim;
+    const double tables = (double)config->vocabulary * config->width * (checkpoint->head.file ? 2 : 1);
+    return 2 * (2 * width * config_count_layers(config, MIXER_ATTENTION)) / ((double)checkpoint->parameters - tables);
+}
+
+static bool open_cache(Engine *engine, const Checkpoint *checkpoint, const EngineOptions *options, Error *err) {
+    Runner *runner = &engine->runner;
+    CacheOptions cache = {
+        .folder = options->cache_folder,
+        .disk_bytes = (uint64_t)(options->disk_cache_mib ? options->disk_cache_mib : DEFAULT_DISK_CACHE_MIB) << 20,
+    };
+    for (BlockKind kind = 0; kind < BLOCK_KINDS; kind++) {
+        cache.device_blocks[kind] = runner->plan.device_blocks[kind];
+        cache.host_blocks[kind] = runner->plan.host_blocks[kind];
+    }
+    return (!cache.folder || identity_key(checkpoint, runner->kernels, &cache.root, err)) &&
+           cache_open(&engine->cache, &cache, &runner->storage, err);
 }
 
 static bool start(Engine *engine, const Checkpoint *checkpoint, const EngineOptions *options, Error *err) {
     const ModelConfig *config = &checkpoint->config;
-    if (options->context == 1)
-        return FAIL(err, ERROR_INVALID, "a context of one token has no room for a prompt and a reply");
+    Runner *runner = &engine->runner;
+    if (!runner_plan(runner, checkpoint, options, err))
+        return false;
     if (options->context > config->trained_context)
         log_line(LOG_WARNING, "the model was trained on %d tokens of context; replies get worse beyond that",
                  config->trained_context);
-    engine->prefill_rows = MIN_PREFILL_ROWS;
-    engine->sampler = sampler_new(config->vocabulary);
-    if (!engine->sampler)
+    engine->info = (EngineInfo){runner->plan.context, runner->threads, runner->kernels, runner->plan};
+    engine->scheduler = (Scheduler){.cache = &engine->cache,
+                                    .sampler = sampler_new(config->vocabulary),
+                                    .parallel = runner->plan.parallel,
+                                    .vocabulary = config->vocabulary,
+                                    .depth_cost = depth_cost(checkpoint)};
+    scheduler_init(&engine->scheduler);
+    if (!engine->scheduler.sampler)
         return FAIL_MEMORY(err);
-    engine->started = runner_open(&engine->runner, checkpoint, options, err) &&
-                      prove_working(engine, config->vocabulary, err) &&
-                      thread_start(&engine->thread, engine_main, engine, err);
+    if (!open_cache(engine, checkpoint, options, err) || !runner_load(runner, checkpoint, err) ||
+        !prove_working(engine, config->vocabulary, err))
+        return false;
+    engine->stats = scheduler_stats(&engine->scheduler);
+    engine->started = thread_start(&engine->thread, engine_main, engine, err);
     return engine->started;
 }
 
@@ -187,6 +193,7 @@ Engine *engine_open(const Checkpoint *checkpoint, const EngineOptions *options, 
     }
     pthread_mutex_init(&engine->lock, NULL);
     pthread_cond_init(&engine->wake, NULL);
+    TAILQ_INIT(&engine->arrivals);
     if (start(engine, checkpoint, options, err))
         return engine;
     engine_close(engine);
@@ -202,21 +209,21 @@ void engine_close(Engine *engine) {
     pthread_mutex_unlock(&engine->lock);
     if (engine->started)
         pthread_join(engine->thread, NULL);
+    cache_close(&engine->cache);
     runner_close(&engine->runner);
     pthread_cond_destroy(&engine->wake);
     pthread_mutex_destroy(&engine->lock);
-    free(engine->sampler);
+    free(engine->scheduler.sampler);
     free(engine);
 }
 
 const EngineInfo *engine_info(const Engine *engine) {
-    return &engine->runner.info;
+    return &engine->info;
 }
 
 EngineStats engine_stats(Engine *engine) {
     pthread_mutex_lock(&engine->lock);
-    EngineStats stats = engine->stats;
-    stats.waiting = (int)(engine->end - engine->first);
+    const EngineStats stats = engine->stats;
     pthread_mutex_unlock(&engine->lock);
     return stats;
 }

@@ -2,28 +2,21 @@
 #pragma once
 
 #include "engine/job.h"
+#include "engine/plan.h"
 #include "engine/stats.h"
-#include "format/checkpoint.h"
-
-typedef struct {
-    int context;         // tokens of prompt and reply; 0 for the smaller of the model's and DEFAULT_CONTEXT
-    int threads;         // 0 for one a physical core
-    const char *kernels; // a CPU kernel set by name; NULL for the best that the machine runs
-} EngineOptions;
-
-enum { DEFAULT_CONTEXT = 32768 };
 
 typedef struct {
     int context, threads;
     const char *kernels;
+    MemoryPlan plan;
 } EngineInfo;
 
 typedef struct Engine Engine;
 
-// Loads the weights and runs a prefill and a decode step. Keeps no reference to the checkpoint.
+// Plans memory, loads the weights, and runs a prefill and a decode step. Keeps no reference to the checkpoint.
 Engine *engine_open(const Checkpoint *checkpoint, const EngineOptions *options, Error *err);
 
-// Finishes every job that is left as cancelled.
+// Finishes every job that is left as cancelled, and spends a moment saving the cache to disk.
 void engine_close(Engine *engine);
 
 const EngineInfo *engine_info(const Engine *engine);
@@ -34,5 +27,5 @@ EngineStats engine_stats(Engine *engine);
 // Whether a prompt of this length can be answered. A job whose prompt cannot finishes with the same error.
 bool engine_accepts(const Engine *engine, int prompt_length, Error *err);
 
-// Queues a job, from any thread, without waiting. Jobs run in order of arrival.
+// Queues a job, from any thread, without waiting. One that is refused finishes at once, on the caller's thread.
 void engine_submit(Engine *engine, Job *job);

@@ -1,24 +1,23 @@
-// A model on its device, with room for one sequence, which it extends step by step.
+// A model on its device, within a memory plan.
 #pragma once
 
-#include "engine/engine.h"
-#include "engine/history.h"
-#include "model/model.h"
+#include "engine/cache/cache.h"
+#include "engine/plan.h"
 
 typedef struct {
-    EngineInfo info;
+    Storage storage; // first, so that its functions can cast
     Device *device;
+    const char *kernels;
+    int threads;
+    MemoryPlan plan;
     Model *model;
-    Step *step;
-    int32_t *pages;
-    History history;
+    Step *step; // with room for as many spans as may run at once
 } Runner;
 
-// Close it whatever the result.
-bool runner_open(Runner *runner, const Checkpoint *checkpoint, const EngineOptions *options, Error *err);
+// Opens the device and makes the plan, reading no weights. Close the runner whatever the result.
+bool runner_plan(Runner *runner, const Checkpoint *checkpoint, const EngineOptions *options, Error *err);
+bool runner_load(Runner *runner, const Checkpoint *checkpoint, Error *err);
 void runner_close(Runner *runner);
 
-// Appends up to MAX_STEP_ROWS tokens to the history in one step, saving a snapshot if the sequence passes
-// `snapshot_length`. With `logits`, gives the last token's, valid until the next step.
-bool runner_extend(Runner *runner, const int32_t *tokens, int count, int snapshot_length, const float **logits,
-                   Error *err);
+// Runs the step, and returns its picks' logits, valid until the next.
+const float *runner_step(Runner *runner, Error *err);

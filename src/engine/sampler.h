@@ -43,6 +43,7 @@ typedef struct Sampler Sampler;
 // NULL when out of memory. Release it with free().
 Sampler *sampler_new(int vocabulary);
 
+#define NOT_FINITE_MESSAGE "the model computed values that are not finite; its weights may be damaged"
 bool logits_are_finite(const float *logits, int count);
 
 // Draws from the first `count` logits, which are finite. `allowed` has a bit for each token, or is NULL for all.

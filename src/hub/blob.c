@@ -29,12 +29,12 @@ bool path_has_size(const char *path, uint64_t size) {
     return stat(path, &status) == 0 && S_ISREG(status.st_mode) && (uint64_t)status.st_size == size;
 }
 
-static bool find_paths(const Cache *cache, const RemoteFile *file, BlobPaths *paths, Error *err) {
-    return cache_path(cache, paths->whole, err, "blobs/%s", file->checksum) &&
-           cache_path(cache, paths->partial, err, "blobs/%s.incomplete", file->checksum);
+static bool find_paths(const HubCache *cache, const RemoteFile *file, BlobPaths *paths, Error *err) {
+    return hub_cache_path(cache, paths->whole, err, "blobs/%s", file->checksum) &&
+           hub_cache_path(cache, paths->partial, err, "blobs/%s.incomplete", file->checksum);
 }
 
-uint64_t blob_missing_bytes(const Cache *cache, const RemoteFile *file) {
+uint64_t blob_missing_bytes(const HubCache *cache, const RemoteFile *file) {
     BlobPaths paths;
     Error too_long; // the download reports it
     struct stat partial;
@@ -122,7 +122,7 @@ static bool complete(Download *download, Remote *remote, Error *err) {
 }
 
 static bool download_locked(const BlobPaths *paths, Remote *remote, Download *download, Error *err) {
-    if (!cache_make_parents(paths->partial, err))
+    if (!hub_cache_make_parents(paths->partial, err))
         return false;
     download->descriptor = open(paths->partial, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
     if (download->descriptor < 0)
@@ -135,14 +135,14 @@ static bool download_locked(const BlobPaths *paths, Remote *remote, Download *do
     return ok;
 }
 
-bool blob_download(const Cache *cache, Remote *remote, const RemoteFile *file, const HubObserver *observer,
+bool blob_download(const HubCache *cache, Remote *remote, const RemoteFile *file, const HubObserver *observer,
                    Error *err) {
     BlobPaths paths;
     if (!find_paths(cache, file, &paths, err))
         return false;
     if (path_has_size(paths.whole, file->size))
         return true;
-    const int lock = cache_lock(cache, file->checksum, observer, err);
+    const int lock = hub_cache_lock(cache, file->checksum, observer, err);
     if (lock < 0)
         return false;
     Download download = {.file = file, .observer = observer, .path = paths.partial};

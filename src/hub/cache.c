@@ -21,7 +21,7 @@
 
 enum { MAX_REF_BYTES = 256 };
 
-bool cache_init(Cache *cache, const char *repository, Error *err) {
+bool hub_cache_init(HubCache *cache, const char *repository, Error *err) {
     char name[NAME_MAX + 1], locks[PATH_MAX];
     const int owner_length = (int)strcspn(repository, "/");
     snprintf(name, sizeof name, "models--%.*s--%s", owner_length, repository, repository + owner_length + 1);
@@ -32,7 +32,7 @@ bool cache_init(Cache *cache, const char *repository, Error *err) {
     return ok;
 }
 
-bool cache_path(const Cache *cache, char *out, Error *err, const char *format, ...) {
+bool hub_cache_path(const HubCache *cache, char *out, Error *err, const char *format, ...) {
     char name[PATH_MAX]; // if this cuts it, the joined path is too long as well
     va_list args;
     va_start(args, format);
@@ -47,20 +47,14 @@ static bool fail_to_create(const char *path, Error *err) {
                 forbidden ? "; set HF_HUB_CACHE to a folder that you can write to" : "");
 }
 
-bool cache_make_parents(const char *path, Error *err) {
-    char parent[PATH_MAX];
-    for (const char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
-        snprintf(parent, sizeof parent, "%.*s", (int)(slash - path), path);
-        if (!path_is_folder(parent) && mkdir(parent, 0777) != 0 && errno != EEXIST)
-            return fail_to_create(parent, err);
-    }
-    return true;
+bool hub_cache_make_parents(const char *path, Error *err) {
+    return path_make_parents(path, 0777) || fail_to_create(path, err);
 }
 
-int cache_lock(const Cache *cache, const char *checksum, const HubObserver *observer, Error *err) {
+int hub_cache_lock(const HubCache *cache, const char *checksum, const HubObserver *observer, Error *err) {
     char name[NAME_MAX + 1], path[PATH_MAX];
     snprintf(name, sizeof name, "%s.lock", checksum);
-    if (!path_join(path, cache->locks, name, err) || !cache_make_parents(path, err))
+    if (!path_join(path, cache->locks, name, err) || !hub_cache_make_parents(path, err))
         return -1;
     const int descriptor = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
     if (descriptor < 0) {
@@ -82,11 +76,11 @@ int cache_lock(const Cache *cache, const char *checksum, const HubObserver *obse
 
 // Whatever is replaced is first made under such a name and then renamed, so that readers never see half of it. The
 // name is random because containers that share a cache also share process ids.
-static bool temporary_path(const Cache *cache, char *out, Error *err) {
+static bool temporary_path(const HubCache *cache, char *out, Error *err) {
     unsigned long long noise;
     if (getentropy(&noise, sizeof noise) != 0)
         return FAIL(err, ERROR_IO, "cannot get random bytes: %s", strerror(errno));
-    return cache_path(cache, out, err, "%016llx.tmp", noise);
+    return hub_cache_path(cache, out, err, "%016llx.tmp", noise);
 }
 
 static bool put_in_place(bool made, const char *temporary, const char *path, Error *err) {
@@ -97,9 +91,9 @@ static bool put_in_place(bool made, const char *temporary, const char *path, Err
     return false;
 }
 
-static bool replace_file(const Cache *cache, const char *path, const char *text, Error *err) {
+static bool replace_file(const HubCache *cache, const char *path, const char *text, Error *err) {
     char temporary[PATH_MAX];
-    if (!cache_make_parents(path, err) || !temporary_path(cache, temporary, err))
+    if (!hub_cache_make_parents(path, err) || !temporary_path(cache, temporary, err))
         return false;
     FILE *stream = fopen(temporary, "wxe");
     const bool written = stream && fputs(text, stream) >= 0;
@@ -107,9 +101,9 @@ static bool replace_file(const Cache *cache, const char *path, const char *text,
     return put_in_place(written && closed, temporary, path, err);
 }
 
-bool cache_link(const Cache *cache, const char *commit, const char *path, const char *checksum, Error *err) {
+bool hub_cache_link(const HubCache *cache, const char *commit, const char *path, const char *checksum, Error *err) {
     char link[PATH_MAX], temporary[PATH_MAX];
-    if (!cache_path(cache, link, err, "snapshots/%s/%s", commit, path) || !cache_make_parents(link, err) ||
+    if (!hub_cache_path(cache, link, err, "snapshots/%s/%s", commit, path) || !hub_cache_make_parents(link, err) ||
         !temporary_path(cache, temporary, err))
         return false;
     Buffer target = {0};
@@ -122,21 +116,21 @@ bool cache_link(const Cache *cache, const char *commit, const char *path, const 
     return ok;
 }
 
-void cache_read_main(const Cache *cache, Buffer *commit) {
+void hub_cache_read_main(const HubCache *cache, Buffer *commit) {
     char path[PATH_MAX];
     Error absent;
     const bool ok =
-        cache_path(cache, path, &absent, "refs/main") && file_read_all(path, MAX_REF_BYTES, commit, &absent);
+        hub_cache_path(cache, path, &absent, "refs/main") && file_read_all(path, MAX_REF_BYTES, commit, &absent);
     buffer_truncate(commit, ok ? strcspn(buffer_string(commit), " \r\n") : 0);
 }
 
-bool cache_write_main(const Cache *cache, const char *commit, Error *err) {
+bool hub_cache_write_main(const HubCache *cache, const char *commit, Error *err) {
     Buffer current = {0};
-    cache_read_main(cache, &current);
+    hub_cache_read_main(cache, &current);
     const bool unchanged = strcmp(buffer_string(&current), commit) == 0; // a read-only cache can be up to date
     buffer_free(&current);
     char path[PATH_MAX];
-    return unchanged || (cache_path(cache, path, err, "refs/main") && replace_file(cache, path, commit, err));
+    return unchanged || (hub_cache_path(cache, path, err, "refs/main") && replace_file(cache, path, commit, err));
 }
 
 static bool add_keys(json_object *files, FileList *listing, Error *err) {
@@ -160,16 +154,16 @@ static bool read_listing_file(const char *path, FileList *listing, Error *err) {
     return ok;
 }
 
-bool cache_read_listing(const Cache *cache, const char *commit, FileList *listing) {
+bool hub_cache_read_listing(const HubCache *cache, const char *commit, FileList *listing) {
     char path[PATH_MAX];
     Error absent;
-    return (cache_path(cache, path, &absent, OWN_LISTING, commit) && read_listing_file(path, listing, &absent)) ||
-           (cache_path(cache, path, &absent, SHARED_LISTING, commit) && read_listing_file(path, listing, &absent));
+    return (hub_cache_path(cache, path, &absent, OWN_LISTING, commit) && read_listing_file(path, listing, &absent)) ||
+           (hub_cache_path(cache, path, &absent, SHARED_LISTING, commit) && read_listing_file(path, listing, &absent));
 }
 
-bool cache_write_listing(const Cache *cache, const char *commit, const FileList *listing, Error *err) {
+bool hub_cache_write_listing(const HubCache *cache, const char *commit, const FileList *listing, Error *err) {
     char path[PATH_MAX];
-    if (!cache_path(cache, path, err, OWN_LISTING, commit))
+    if (!hub_cache_path(cache, path, err, OWN_LISTING, commit))
         return false;
     json_object *files = json_object_new_object();
     bool ok = files;

@@ -14,27 +14,27 @@
 
 typedef struct {
     char folder[PATH_MAX], locks[PATH_MAX];
-} Cache;
+} HubCache;
 
 // Touches no file.
-bool cache_init(Cache *cache, const char *repository, Error *err);
+bool hub_cache_init(HubCache *cache, const char *repository, Error *err);
 
 // Writes "<folder>/<formatted>" to `out`, which holds PATH_MAX bytes.
-bool cache_path(const Cache *cache, char *out, Error *err, const char *format, ...)
+bool hub_cache_path(const HubCache *cache, char *out, Error *err, const char *format, ...)
     __attribute__((format(printf, 4, 5)));
 
 // Creates the folders above `path`.
-bool cache_make_parents(const char *path, Error *err);
+bool hub_cache_make_parents(const char *path, Error *err);
 
 // Waits for the blob's lock. Returns a descriptor, to be closed to release it, or -1.
-int cache_lock(const Cache *cache, const char *checksum, const HubObserver *observer, Error *err);
+int hub_cache_lock(const HubCache *cache, const char *checksum, const HubObserver *observer, Error *err);
 
-bool cache_link(const Cache *cache, const char *commit, const char *path, const char *checksum, Error *err);
+bool hub_cache_link(const HubCache *cache, const char *commit, const char *path, const char *checksum, Error *err);
 
 // Appends the commit in refs/main; nothing if there is none.
-void cache_read_main(const Cache *cache, Buffer *commit);
-bool cache_write_main(const Cache *cache, const char *commit, Error *err);
+void hub_cache_read_main(const HubCache *cache, Buffer *commit);
+bool hub_cache_write_main(const HubCache *cache, const char *commit, Error *err);
 
 // False if no program recorded that commit's paths.
-bool cache_read_listing(const Cache *cache, const char *commit, FileList *listing);
-bool cache_write_listing(const Cache *cache, const char *commit, const FileList *listing, Error *err);
+bool hub_cache_read_listing(const HubCache *cache, const char *commit, FileList *listing);
+bool hub_cache_write_listing(const HubCache *cache, const char *commit, const FileList *listing, Error *err);

@@ -38,15 +38,16 @@ static bool select_present(const char *snapshot, const FileList *listing, const 
     return true;
 }
 
-static bool find_in_snapshot(const Cache *cache, const char *commit, const char *tag, Buffer *path) {
+static bool find_in_snapshot(const HubCache *cache, const char *commit, const char *tag, Buffer *path) {
     char snapshot[PATH_MAX];
     FileList present = {0}, recorded = {0};
     Selection selection = {0};
     Error not_here;
     bool found = false;
-    if (cache_path(cache, snapshot, &not_here, "snapshots/%s", commit) && list_present(snapshot, &present, &not_here)) {
+    if (hub_cache_path(cache, snapshot, &not_here, "snapshots/%s", commit) &&
+        list_present(snapshot, &present, &not_here)) {
         // Only the full listing can tell that a template is missing, or that a tag means a file that is not here.
-        const bool has_record = cache_read_listing(cache, commit, &recorded);
+        const bool has_record = hub_cache_read_listing(cache, commit, &recorded);
         found = select_present(snapshot, has_record ? &recorded : &present, &present, tag, &selection, &not_here);
         if (!found && has_record && !*tag) { // a bare name is content with whichever GGUF is here
             file_list_free(&selection.files);
@@ -65,10 +66,10 @@ static bool find_in_snapshot(const Cache *cache, const char *commit, const char 
 }
 
 // A pull of another tag can move main on, and a download of a fixed revision writes no ref.
-static bool find_in_newest(const Cache *cache, const char *tag, Buffer *path) {
+static bool find_in_newest(const HubCache *cache, const char *tag, Buffer *path) {
     char folder[PATH_MAX];
     Error not_here;
-    DIR *snapshots = cache_path(cache, folder, &not_here, "snapshots") ? opendir(folder) : NULL;
+    DIR *snapshots = hub_cache_path(cache, folder, &not_here, "snapshots") ? opendir(folder) : NULL;
     if (!snapshots)
         return false;
     Buffer best = {0};
@@ -76,7 +77,7 @@ static bool find_in_newest(const Cache *cache, const char *tag, Buffer *path) {
     for (const struct dirent *entry = readdir(snapshots); entry; entry = readdir(snapshots)) {
         struct stat status;
         Buffer candidate = {0};
-        if (entry->d_name[0] != '.' && cache_path(cache, folder, &not_here, "snapshots/%s", entry->d_name) &&
+        if (entry->d_name[0] != '.' && hub_cache_path(cache, folder, &not_here, "snapshots/%s", entry->d_name) &&
             stat(folder, &status) == 0 && (!best.length || status.st_mtime > best_time) &&
             find_in_snapshot(cache, entry->d_name, tag, &candidate)) {
             buffer_free(&best);
@@ -93,12 +94,12 @@ static bool find_in_newest(const Cache *cache, const char *tag, Buffer *path) {
 }
 
 bool hub_lookup(const HubName *name, Buffer *path) {
-    Cache cache;
+    HubCache cache;
     Error no_cache;
-    if (!cache_init(&cache, name->repository, &no_cache))
+    if (!hub_cache_init(&cache, name->repository, &no_cache))
         return false;
     Buffer commit = {0};
-    cache_read_main(&cache, &commit);
+    hub_cache_read_main(&cache, &commit);
     const bool found = (commit.length && find_in_snapshot(&cache, commit.data, name->tag, path)) ||
                        find_in_newest(&cache, name->tag, path);
     buffer_free(&commit);

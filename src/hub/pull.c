@@ -10,7 +10,7 @@
 
 typedef struct {
     const HubObserver *observer;
-    Cache cache;
+    HubCache cache;
     Remote remote;
     FileList listing;
     Selection selection;
@@ -26,7 +26,7 @@ static bool find_wanted(Pull *pull, size_t first, Error *err) {
             return FAIL_MEMORY(err);
         RemoteFile *file = &pull->wanted[pull->wanted_count];
         if (!remote_describe(&pull->remote, pull->selection.files.paths[i], file, err) ||
-            !cache_path(&pull->cache, link, err, "snapshots/%s/%s", pull->remote.commit, file->path))
+            !hub_cache_path(&pull->cache, link, err, "snapshots/%s/%s", pull->remote.commit, file->path))
             return false;
         pull->wanted_count += !path_has_size(link, file->size);
     }
@@ -35,7 +35,7 @@ static bool find_wanted(Pull *pull, size_t first, Error *err) {
 
 static bool check_space(const Pull *pull, Error *err) {
     char blobs[PATH_MAX];
-    if (!cache_path(&pull->cache, blobs, err, "blobs/") || !cache_make_parents(blobs, err))
+    if (!hub_cache_path(&pull->cache, blobs, err, "blobs/") || !hub_cache_make_parents(blobs, err))
         return false;
     struct statvfs disk;
     if (statvfs(blobs, &disk) != 0 || !disk.f_blocks) // some file systems do not say
@@ -51,14 +51,14 @@ static bool check_space(const Pull *pull, Error *err) {
 
 // The listing is recorded before any file appears, so that an interrupted download is never taken for a whole one.
 static bool download_wanted(Pull *pull, Error *err) {
-    const Cache *cache = &pull->cache;
+    const HubCache *cache = &pull->cache;
     const char *commit = pull->remote.commit;
-    if (pull->wanted_count && !(check_space(pull, err) && cache_write_listing(cache, commit, &pull->listing, err)))
+    if (pull->wanted_count && !(check_space(pull, err) && hub_cache_write_listing(cache, commit, &pull->listing, err)))
         return false;
     for (size_t i = 0; i < pull->wanted_count; i++) {
         const RemoteFile *file = &pull->wanted[i];
         if (!blob_download(cache, &pull->remote, file, pull->observer, err) ||
-            !cache_link(cache, commit, file->path, file->checksum, err))
+            !hub_cache_link(cache, commit, file->path, file->checksum, err))
             return false;
     }
     pull->wanted_count = 0;
@@ -68,14 +68,14 @@ static bool download_wanted(Pull *pull, Error *err) {
 static bool download_shards(Pull *pull, Error *err) {
     char index[PATH_MAX];
     const size_t first = pull->selection.files.count;
-    return cache_path(&pull->cache, index, err, "snapshots/%s/" HUB_SHARD_INDEX, pull->remote.commit) &&
+    return hub_cache_path(&pull->cache, index, err, "snapshots/%s/" HUB_SHARD_INDEX, pull->remote.commit) &&
            select_shards(&pull->listing, index, &pull->selection, err) && find_wanted(pull, first, err) &&
            download_wanted(pull, err);
 }
 
 static bool download(Pull *pull, Buffer *path, Error *err) {
     if (!download_wanted(pull, err) || (pull->selection.is_sharded && !download_shards(pull, err)) ||
-        !cache_write_main(&pull->cache, pull->remote.commit, err))
+        !hub_cache_write_main(&pull->cache, pull->remote.commit, err))
         return false;
     buffer_printf(path, "%s/snapshots/%s", pull->cache.folder, pull->remote.commit);
     if (!pull->selection.is_folder)
@@ -84,7 +84,7 @@ static bool download(Pull *pull, Buffer *path, Error *err) {
 }
 
 static bool plan(Pull *pull, const HubName *name, Error *err) {
-    return cache_init(&pull->cache, name->repository, err) &&
+    return hub_cache_init(&pull->cache, name->repository, err) &&
            remote_open(&pull->remote, name->repository, pull->observer, err) &&
            remote_list(&pull->remote, &pull->listing, err) &&
            select_model(&pull->listing, name->tag, &pull->selection, err) && find_wanted(pull, 0, err);

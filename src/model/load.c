@@ -3,12 +3,14 @@
 
 #include "model/parts.h"
 
-// After a failure every later call does nothing, so that loading reads as a plain list.
+// After a failure every later call only counts, so that loading reads as a plain list. Measuring is loading that has
+// failed from the start.
 typedef struct {
     Device *device;
     Error *err;
     bool failed;
     int max_columns;
+    ModelSizes sizes;
 } Loader;
 
 static void *checked(Loader *loader, void *result) {
@@ -22,20 +24,23 @@ static DeviceBuffer *new_buffer(Loader *loader, size_t bytes, const void *conten
 }
 
 static DeviceBuffer *new_rows(Loader *loader, int rows, int width) {
+    loader->sizes.scratch += sizeof(float) * rows * width;
     return new_buffer(loader, sizeof(float) * rows * width, NULL);
 }
 
 static const DeviceMatrix *load_matrix(Loader *loader, const Tensor *tensor) {
     Device *device = loader->device;
     loader->max_columns = MAX(loader->max_columns, tensor->columns);
+    loader->sizes.weights += device->matrix_bytes(device, tensor);
     return loader->failed ? NULL : checked(loader, device->new_matrix(device, tensor, loader->err));
 }
 
 // As floats, [columns, rows]: a vector as it is, and the convolution with each tap's channels side by side.
 static const DeviceBuffer *load_transposed(Loader *loader, const Tensor *tensor) {
+    const size_t rows = (size_t)tensor->rows, columns = (size_t)tensor->columns, count = rows * columns;
+    loader->sizes.weights += count * sizeof(float);
     if (loader->failed || !tensor->file)
         return NULL;
-    const size_t rows = (size_t)tensor->rows, columns = (size_t)tensor->columns, count = rows * columns;
     float *stored = calloc(2 * count, sizeof *stored);
     const DeviceBuffer *buffer = NULL;
     loader->failed = !(stored ? tensor_read_floats(tensor, stored, loader->err) : FAIL_MEMORY(loader->err));
@@ -49,8 +54,13 @@ static const DeviceBuffer *load_transposed(Loader *loader, const Tensor *tensor)
     return buffer;
 }
 
+static DeviceBuffer *new_blocks(Loader *loader, BlockKind kind, size_t bytes, int count) {
+    loader->sizes.block_bytes[kind] += bytes;
+    return new_buffer(loader, bytes * count, NULL);
+}
+
 // Matrices load in the order that they run, so that a step reads memory from one end to the other.
-static void load_attention(Loader *loader, const LayerTensors *tensors, size_t page_bytes, AttentionLayer *layer) {
+static void load_attention(Loader *loader, const LayerTensors *tensors, AttentionLayer *layer) {
     layer->query = load_matrix(loader, &tensors->query);
     layer->key = load_matrix(loader, &tensors->key);
     layer->value = load_matrix(loader, &tensors->value);
@@ -60,10 +70,9 @@ static void load_attention(Loader *loader, const LayerTensors *tensors, size_t p
     layer->value_bias = load_transposed(loader, &tensors->value_bias);
     layer->query_norm = load_transposed(loader, &tensors->query_norm);
     layer->key_norm = load_transposed(loader, &tensors->key_norm);
-    layer->pages = new_buffer(loader, page_bytes, NULL);
 }
 
-static void load_gdn(Loader *loader, const LayerTensors *tensors, size_t slot_bytes, GdnLayer *layer) {
+static void load_gdn(Loader *loader, const LayerTensors *tensors, GdnLayer *layer) {
     layer->qkv = load_matrix(loader, &tensors->gdn_qkv);
     layer->gate = load_matrix(loader, &tensors->gdn_gate);
     layer->alpha = load_matrix(loader, &tensors->gdn_alpha);
@@ -73,25 +82,24 @@ static void load_gdn(Loader *loader, const LayerTensors *tensors, size_t slot_by
     layer->decay_rate = load_transposed(loader, &tensors->gdn_decay_rate);
     layer->dt_bias = load_transposed(loader, &tensors->gdn_dt_bias);
     layer->norm = load_transposed(loader, &tensors->gdn_norm);
-    layer->slots = new_buffer(loader, slot_bytes, NULL);
 }
 
-static void load_layers(Loader *loader, const Checkpoint *checkpoint, const ModelLimits *limits, Layer *layers) {
+static Layer load_layer(Loader *loader, const Checkpoint *checkpoint, int index, const ModelLimits *limits) {
     const ModelConfig *config = &checkpoint->config;
-    for (int i = 0; i < config->layers; i++) {
-        const LayerTensors *tensors = &checkpoint->layers[i];
-        Layer *layer = &layers[i];
-        layer->mixer_norm = load_transposed(loader, &tensors->mixer_norm);
-        if (config->mixers[i] == MIXER_GDN)
-            load_gdn(loader, tensors, gdn_slot_bytes(&config->gdn) * limits->slots, &layer->gdn);
-        else
-            load_attention(loader, tensors, attention_page_bytes(&config->attention) * limits->pages,
-                           &layer->attention);
-        layer->ffn.norm = load_transposed(loader, &tensors->ffn_norm);
-        layer->ffn.gate = load_matrix(loader, &tensors->ffn_gate);
-        layer->ffn.up = load_matrix(loader, &tensors->ffn_up);
-        layer->ffn.down = load_matrix(loader, &tensors->ffn_down);
+    const LayerTensors *tensors = &checkpoint->layers[index];
+    Layer layer = {.mixer_norm = load_transposed(loader, &tensors->mixer_norm)};
+    if (config->mixers[index] == MIXER_GDN) {
+        load_gdn(loader, tensors, &layer.gdn);
+        layer.gdn.slots = new_blocks(loader, BLOCK_SLOT, gdn_slot_bytes(&config->gdn), limits->slots);
+    } else {
+        load_attention(loader, tensors, &layer.attention);
+        layer.attention.pages = new_blocks(loader, BLOCK_PAGE, attention_page_bytes(&config->attention), limits->pages);
     }
+    layer.ffn.norm = load_transposed(loader, &tensors->ffn_norm);
+    layer.ffn.gate = load_matrix(loader, &tensors->ffn_gate);
+    layer.ffn.up = load_matrix(loader, &tensors->ffn_up);
+    layer.ffn.down = load_matrix(loader, &tensors->ffn_down);
+    return layer;
 }
 
 static void make_activations(Loader *loader, const ModelConfig *config, int picks, Activations *a) {
@@ -111,25 +119,36 @@ static void make_activations(Loader *loader, const ModelConfig *config, int pick
     a->logits = new_rows(loader, picks, config->vocabulary);
 }
 
-Model *model_load(const Checkpoint *checkpoint, Device *device, const ModelLimits *limits, Error *err) {
+// Returns what the device's ops must be ready for.
+static DeviceLimits load_parts(Loader *loader, const Checkpoint *checkpoint, const ModelLimits *limits, Model *model) {
     const ModelConfig *config = &checkpoint->config;
-    Model *model = calloc(1, sizeof *model + sizeof(Layer) * config->layers);
+    for (int i = 0; i < config->layers; i++)
+        model->layers[i] = load_layer(loader, checkpoint, i, limits);
+    model->final_norm = load_transposed(loader, &checkpoint->final_norm);
+    model->embedding = load_matrix(loader, &checkpoint->embedding);
+    model->head = checkpoint->head.file ? load_matrix(loader, &checkpoint->head) : model->embedding;
+    make_activations(loader, config, limits->picks, &model->activations);
+    return (DeviceLimits){loader->max_columns, limits->context, config->attention.heads, config->attention.head_dim};
+}
+
+ModelSizes model_measure(const Checkpoint *checkpoint, Device *device, const ModelLimits *limits) {
+    Loader loader = {.device = device, .failed = true};
+    Model unused;
+    const DeviceLimits needs = load_parts(&loader, checkpoint, limits, &unused);
+    loader.sizes.scratch += device->scratch_bytes(device, &needs);
+    return loader.sizes;
+}
+
+Model *model_load(const Checkpoint *checkpoint, Device *device, const ModelLimits *limits, Error *err) {
+    Model *model = calloc(1, sizeof *model);
     if (!model) {
         error_out_of_memory(err);
         return NULL;
     }
-    model->config = *config;
+    model->config = checkpoint->config;
     model->device = device;
-
     Loader loader = {.device = device, .err = err};
-    load_layers(&loader, checkpoint, limits, model->layers);
-    model->final_norm = load_transposed(&loader, &checkpoint->final_norm);
-    model->embedding = load_matrix(&loader, &checkpoint->embedding);
-    model->head = checkpoint->head.file ? load_matrix(&loader, &checkpoint->head) : model->embedding;
-    make_activations(&loader, config, limits->picks, &model->activations);
-
-    const DeviceLimits needs = {loader.max_columns, limits->context, config->attention.heads,
-                                config->attention.head_dim};
+    const DeviceLimits needs = load_parts(&loader, checkpoint, limits, model);
     if (loader.failed || !device->reserve(device, &needs, err)) {
         model_free(model);
         return NULL;

@@ -11,6 +11,17 @@ typedef struct {
     int picks; // in one step
 } ModelLimits;
 
+// A page or a slot, through all of the layers.
+typedef enum { BLOCK_PAGE, BLOCK_SLOT, BLOCK_KINDS } BlockKind;
+
+typedef struct {
+    uint64_t weights, scratch;
+    size_t block_bytes[BLOCK_KINDS];
+} ModelSizes;
+
+// What model_load would take, beside the pages and slots. It reads nothing.
+ModelSizes model_measure(const Checkpoint *checkpoint, Device *device, const ModelLimits *limits);
+
 typedef struct Model Model;
 
 // The device must outlive the model, and holds its memory. Keeps no reference to the checkpoint.
@@ -22,3 +33,8 @@ void model_submit(Model *model, const Step *step);
 
 // Waits for the step, and returns its picks' logits as [picks, vocabulary], valid until the next submit.
 const float *model_collect(Model *model, Error *err);
+
+// Between steps.
+void model_copy_block(Model *model, BlockKind kind, int from, int to);
+void model_save_block(Model *model, BlockKind kind, int index, void *out);
+void model_load_block(Model *model, BlockKind kind, int index, const void *in);

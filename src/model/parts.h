@@ -47,5 +47,5 @@ struct Model {
     const DeviceBuffer *final_norm;
     Activations activations;
     int submitted_picks;
-    Layer layers[];
+    Layer layers[MAX_LAYERS];
 };

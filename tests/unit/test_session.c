@@ -54,7 +54,8 @@ static void on_event(void *user, const Event *event) {
 
 static Session *open_session(const char *path) {
     Error err;
-    Session *session = session_open(path, &(EngineOptions){.context = CONTEXT, .threads = 1}, &err);
+    Session *session =
+        session_open(path, &(ConfigOverrides){0}, &(EngineOptions){.context = CONTEXT, .threads = 1}, &err);
     assert_ok(session, err);
     return session;
 }
@@ -214,7 +215,7 @@ static void test_incomplete_folders(UNUSED void **state) {
     assert_sampling(folder, (Sampling){.temperature = 0.8f, .top_k = 40, .top_p = 0.95f});
     for (size_t i = 1; i < COUNT_OF(NAMES); i++) {
         unlink(links[i]);
-        assert_null(session_open(folder, &(EngineOptions){0}, &err));
+        assert_null(session_open(folder, &(ConfigOverrides){0}, &(EngineOptions){0}, &err));
         assert_non_null(strstr(err.message, i == 1 ? "tokenizer.json" : "config.json"));
     }
     rmdir(folder);

@@ -110,8 +110,11 @@ static void store_keys_and_values(void *context, int index, int thread) {
     const int kv_head = index % kv_heads, first_row = index / kv_heads * PAGE_TOKENS;
     for (int row = first_row; row < MIN(first_row + PAGE_TOKENS, step->row_count); row++) {
         const int position = step->rows[row].position, place = position % PAGE_TOKENS;
+        const Span *span = &step->spans[step->rows[row].span];
+        if (position < span->first_new_position)
+            continue;
         const size_t at = ((size_t)row * kv_heads + kv_head) * head_dim;
-        uint8_t *page = page_of(job, &step->spans[step->rows[row].span], position, kv_head);
+        uint8_t *page = page_of(job, span, position, kv_head);
         float key[MAX_HEAD_DIM];
         place_head(job, floats_of(job->op->key) + at, job->op->key_norm, 1, row, key);
         store_key(job, key, place, page);

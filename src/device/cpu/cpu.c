@@ -41,6 +41,12 @@ static void repack_slice(void *context, int index, int thread) {
     free(blocks);
 }
 
+static size_t matrix_bytes(Device *device, const Tensor *tensor) {
+    const int panel_rows = ((Cpu *)device)->kernels.panel_rows;
+    return DIVIDE_UP(tensor->rows, panel_rows) *
+           packed_matrix_describe(tensor->type, tensor->rows, tensor->columns, panel_rows).panel_bytes;
+}
+
 static DeviceMatrix *new_matrix(Device *device, const Tensor *tensor, Error *err) {
     Cpu *cpu = (Cpu *)device;
     DeviceMatrix *matrix = memory_allocate(&cpu->memory, sizeof *matrix, err);
@@ -49,8 +55,7 @@ static DeviceMatrix *new_matrix(Device *device, const Tensor *tensor, Error *err
     const int panel_rows = cpu->kernels.panel_rows;
     PackedMatrix *packed = &matrix->packed;
     *packed = packed_matrix_describe(tensor->type, tensor->rows, tensor->columns, panel_rows);
-    packed->panels =
-        memory_allocate_weights(&cpu->memory, DIVIDE_UP(tensor->rows, panel_rows) * packed->panel_bytes, err);
+    packed->panels = memory_allocate_weights(&cpu->memory, matrix_bytes(device, tensor), err);
     if (!packed->panels)
         return NULL;
     Repacking job = {tensor, packed, panel_rows * (int)DIVIDE_UP(SLICE_BYTES, packed->panel_bytes), false, err};
@@ -58,13 +63,26 @@ static DeviceMatrix *new_matrix(Device *device, const Tensor *tensor, Error *err
     return job.failed ? NULL : matrix;
 }
 
+static ScratchBytes scratch_for(const DeviceLimits *limits) {
+    const ScratchBytes needs[] = {cpu_matmul_scratch(limits), cpu_attention_scratch(limits), cpu_gdn_scratch()};
+    ScratchBytes most = {0};
+    for (size_t i = 0; i < COUNT_OF(needs); i++) {
+        most.shared = MAX(most.shared, needs[i].shared);
+        most.thread = MAX(most.thread, ROUND_UP(needs[i].thread, 4096));
+    }
+    return most;
+}
+
+static size_t scratch_bytes(Device *device, const DeviceLimits *limits) {
+    const ScratchBytes bytes = scratch_for(limits);
+    return bytes.shared + bytes.thread * ((Cpu *)device)->threads;
+}
+
 static bool reserve(Device *device, const DeviceLimits *limits, Error *err) {
     Cpu *cpu = (Cpu *)device;
-    const ScratchBytes needs[] = {cpu_matmul_scratch(limits), cpu_attention_scratch(limits), cpu_gdn_scratch()};
-    for (size_t i = 0; i < COUNT_OF(needs); i++) {
-        cpu->shared_scratch_bytes = MAX(cpu->shared_scratch_bytes, needs[i].shared);
-        cpu->thread_scratch_bytes = MAX(cpu->thread_scratch_bytes, ROUND_UP(needs[i].thread, 4096));
-    }
+    const ScratchBytes bytes = scratch_for(limits);
+    cpu->shared_scratch_bytes = bytes.shared;
+    cpu->thread_scratch_bytes = bytes.thread;
     cpu->shared_scratch = memory_allocate(&cpu->memory, cpu->shared_scratch_bytes, err);
     cpu->thread_scratch = memory_allocate(&cpu->memory, cpu->thread_scratch_bytes * cpu->threads, err);
     return cpu->shared_scratch && cpu->thread_scratch;
@@ -75,6 +93,20 @@ static void close_device(Device *device) {
     pool_free(cpu->pool);
     memory_release(&cpu->memory);
     free(cpu);
+}
+
+static void read_buffer(Device *device, const DeviceBuffer *buffer, size_t offset, void *out, size_t bytes) {
+    (void)device;
+    memcpy(out, (const char *)buffer + offset, bytes);
+}
+
+static void write_buffer(Device *device, DeviceBuffer *buffer, size_t offset, const void *in, size_t bytes) {
+    (void)device;
+    memcpy((char *)buffer + offset, in, bytes);
+}
+
+static void copy_within(Device *device, DeviceBuffer *buffer, size_t from, size_t to, size_t bytes) {
+    read_buffer(device, buffer, from, (char *)buffer + to, bytes);
 }
 
 static void begin(Device *device, const Step *step) {
@@ -141,6 +173,11 @@ Device *cpu_open(const CpuKernels *kernels, int threads, Error *err) {
         .new_matrix = new_matrix,
         .reserve = reserve,
         .close = close_device,
+        .matrix_bytes = matrix_bytes,
+        .scratch_bytes = scratch_bytes,
+        .copy = copy_within,
+        .read = read_buffer,
+        .write = write_buffer,
         .begin = begin,
         .embed = embed,
         .rotations = rotations,

@@ -135,9 +135,9 @@ INLINE Dot dot_start(Scheme scheme, const QuantizedGroup *input, int strip, int 
     return dot_times(splat_word(&input->strips.starts[strip]), centre / STRIP_START_CENTRE);
 }
 
-// Adds one strip's products, times their sub-scales, to `sums`.
+// Adds one strip's products, times their sub-scales, to `sums`. Those are unsigned because a row of padding may wrap.
 INLINE void sum_strip(Tile tile, const Group *group, const QuantizedGroup *input, int strip,
-                      Ints sums[TILE_ROWS][PANEL_VECTORS]) {
+                      Words sums[TILE_ROWS][PANEL_VECTORS]) {
     const Scheme scheme = tile.scheme;
     const int depth = lines_per_dot(scheme), parts = STRIP_LINES / depth;
     if (!tile.unfolded)
@@ -161,8 +161,8 @@ INLINE void sum_strip(Tile tile, const Group *group, const QuantizedGroup *input
         }
         const int sub_block = scheme.bits == 6 ? 2 * strip + pass : strip;
         EACH_CELL(tile, r, v) {
-            sums[r][v] += dot_widen(dots[r][v], scheme.sub_scales ? group->sub_scales[sub_block][v]
-                                                                  : dot_factor((1 << 4 * plane) + (Ints){0}));
+            sums[r][v] += (Words)dot_widen(dots[r][v], scheme.sub_scales ? group->sub_scales[sub_block][v]
+                                                                         : dot_factor((1 << 4 * plane) + (Ints){0}));
         }
         FORGET_LOADS(); // or the next plane reuses this one's values, through the stack
     }
@@ -171,14 +171,14 @@ INLINE void sum_strip(Tile tile, const Group *group, const QuantizedGroup *input
 // With sub-scales, the whole group is one integer sum, less another for the minimums.
 INLINE void tile_by_group(Tile tile, const Group *group, const QuantizedGroup *input,
                           Floats products[][PANEL_VECTORS]) {
-    Ints sums[TILE_ROWS][PANEL_VECTORS];
+    Words sums[TILE_ROWS][PANEL_VECTORS];
     EACH_CELL(tile, r, v) {
-        sums[r][v] = (Ints){0};
+        sums[r][v] = (Words){0};
     }
     for (int strip = 0; strip < GROUP_STRIPS; strip++)
         sum_strip(tile, group, input, strip, sums);
     EACH_CELL(tile, r, v) {
-        Floats term = to_floats(sums[r][v]) * group->scales[0][v];
+        Floats term = to_floats((Ints)sums[r][v]) * group->scales[0][v];
         if (tile.scheme.minimums) {
             Ints offset = {0};
             UNROLLED (pair, GROUP_STRIPS / 2) {
@@ -193,14 +193,14 @@ INLINE void tile_by_group(Tile tile, const Group *group, const QuantizedGroup *i
 INLINE void tile_by_strip(Tile tile, const Group *group, const QuantizedGroup *input,
                           Floats products[][PANEL_VECTORS]) {
     for (int strip = 0; strip < group->strips; strip++) {
-        Ints sums[TILE_ROWS][PANEL_VECTORS];
+        Words sums[TILE_ROWS][PANEL_VECTORS];
         EACH_CELL(tile, r, v) {
-            sums[r][v] = (Ints){0};
+            sums[r][v] = (Words){0};
         }
         sum_strip(tile, group, input, strip, sums);
         EACH_CELL(tile, r, v) {
             const Floats scale = group->scales[strip][v] * input[r].strips.scales[strip];
-            Floats product = multiply_add(to_floats(sums[r][v]), scale, products[r][v]);
+            Floats product = multiply_add(to_floats((Ints)sums[r][v]), scale, products[r][v]);
             if (tile.scheme.minimums)
                 product = multiply_add(group->minimums[strip][v], splat(input[r].strips.totals[strip]), product);
             products[r][v] = product;

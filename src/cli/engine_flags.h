@@ -1,0 +1,32 @@
+// The flags that the memory plan depends on.
+#pragma once
+
+#include <limits.h>
+
+#include "base/pool.h"
+#include "cli/override_flags.h"
+#include "engine/options.h"
+
+#define SERVER_ENGINE_DEFAULTS ((EngineOptions){.host_cache_mib = -1})
+
+// Rows for a command's table of flags.
+// clang-format off
+#define ENGINE_FLAGS(engine, overrides)                                                                                \
+    {"-c, --ctx-size", "N", "a request's tokens of prompt and reply (default: as many as fit, up to the model's; "     \
+     "'run' stops at 32768)", FLAG_INT, &(engine).context, 0, MAX_CONTEXT, NULL},                                      \
+    {"-t, --threads", "N", "threads to compute with (default: one for each physical core)",                            \
+     FLAG_INT, &(engine).threads, -1, MAX_THREADS, NULL},                                                              \
+    {"--memory", "MIB", "the most memory to plan for (default: go by what is free)",                                   \
+     FLAG_INT, &(engine).memory_mib, 0, INT_MAX, NULL},                                                                \
+    {"--cache-dir", "FOLDER", "keep the prompt cache on disk too, so that it survives a restart",                      \
+     FLAG_TEXT, .value = &(engine).cache_folder},                                                                      \
+    {"--cache-disk", "MIB", "the most that it may take there (default: 16384)",                                        \
+     FLAG_INT, &(engine).disk_cache_mib, 1, INT_MAX, NULL},                                                            \
+    OVERRIDE_FLAGS(overrides)
+
+#define SERVER_ENGINE_FLAGS(engine)                                                                                    \
+    {"-np, --parallel", "N", "requests that run at once; the rest wait (default: 16, if their state fits)",            \
+     FLAG_INT, &(engine).parallel, -1, MAX_PARALLEL, NULL},                                                            \
+    {"-cram, --cache-ram", "MIB", "host memory for cached prompts that leave the pool (default: -1, a share of what "  \
+     "is left, up to 8192)", FLAG_INT, &(engine).host_cache_mib, -1, INT_MAX, NULL}
+// clang-format on

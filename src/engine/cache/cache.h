@@ -1,0 +1,58 @@
+// The prefix cache: pages and snapshots on the device, and the shelves below them. It touches no tensor.
+#pragma once
+
+#include "engine/cache/snapshots.h"
+#include "engine/cache/tree.h"
+
+typedef struct {
+    int device_blocks[BLOCK_KINDS], host_blocks[BLOCK_KINDS];
+    const char *folder; // for the disk tier, or NULL
+    uint64_t disk_bytes;
+    PrefixKey root; // stands for the weights, the build and the device
+} CacheOptions;
+
+typedef struct {
+    Storage *storage;
+    PrefixKey root;
+    int64_t now;
+    Tree tree;
+    Snapshots snapshots;
+    Shelf *shelves[BLOCK_KINDS];
+    Disk *disk;
+    int64_t persisted_lead; // bytes of pages offered to the disk, less those of snapshots
+} Cache;
+
+// The cache must not move afterwards. Close it whatever the result.
+bool cache_open(Cache *cache, const CacheOptions *options, Storage *storage, Error *err);
+void cache_close(Cache *cache);
+
+// A running sequence's hold on the cache.
+typedef struct {
+    Trail trail;
+    Cursor cursor; // where it goes on. It owns the slot that it writes, and is a user of the one that it reads.
+} Lease;
+
+typedef struct {
+    int length;    // tokens that need not be computed. The last always must, for its logits.
+    int matched;   // tokens whose K and V are known; more than `length` when no snapshot is there
+    bool diverged; // a cached sequence goes on differently after those
+} Match;
+
+// Lets the trail hold what the device has of it, and says how far any tier would take it.
+Match cache_match(Cache *cache, Trail *trail);
+
+// Brings that to the device, and sets the cursor. `tip` is the sequence's own MARK_TIP. Returns false, to be called
+// again after the next step, when `*budget` bytes have been copied or no slot can be had.
+bool cache_resume(Cache *cache, Lease *lease, int tip, int64_t *budget, Match *match);
+
+// A span has run, that read the given slot.
+void cache_commit(Cache *cache, Lease *lease, int read_slot);
+
+// Ends the lease, and keeps what was computed. The cursor's position is 0 afterwards.
+void cache_release(Cache *cache, Lease *lease);
+
+// Ends it, and makes sure that nothing from `position` on, or that came before and is in doubt, is used again.
+void cache_discard(Cache *cache, Lease *lease, int position);
+
+// Offers one more block to the disk. False when none is left, or there is no disk.
+bool cache_persist_one(Cache *cache);

@@ -1,0 +1,62 @@
+// The device's slots of GDN state. One that no running sequence owns keeps a snapshot for later ones.
+//
+// A snapshot is worth the tokens that it saves over the one before it, times the chance that a prompt resumes there.
+// Evicting one thus raises the worth of the next, and an old conversation is thinned out before it is dropped.
+#pragma once
+
+#include "engine/cache/shelf.h"
+
+// Why a prompt may resume at a position, least likely first.
+typedef enum {
+    MARK_NONE,
+    MARK_INTERVAL, // inside a long message
+    MARK_MESSAGE,  // a message opens
+    MARK_FORK,     // two prompts have parted
+    MARK_TIP,      // the conversation's next turn is expected to
+} Mark;
+
+typedef struct {
+    Mark mark; // MARK_NONE when it holds no snapshot
+    Label label;
+    int previous; // the nearest snapshot of a shorter prefix, or NO_SLOT
+    int64_t used;
+    int users;      // a sequence that owns it, or those that have yet to read it
+    bool unwritten; // until the step being planned has run
+    bool persisted; // offered to the disk since it was last used
+} Slot;
+
+typedef struct {
+    Shelf *shelf; // takes the snapshots that are evicted
+    const int64_t *now;
+    Slot *slots;
+    int count;
+} Snapshots;
+
+// Free it whatever the result.
+bool snapshots_init(Snapshots *snapshots, int count, Shelf *shelf, const int64_t *now);
+void snapshots_free(Snapshots *snapshots);
+
+// The longest snapshot of at most `limit` of the trail's tokens, or NO_SLOT.
+int snapshots_find(const Snapshots *snapshots, Trail *trail, int limit);
+int snapshots_length(const Snapshots *snapshots, int slot); // 0 for NO_SLOT
+
+// The trail resumes after `length` tokens, and its own tip is at `tip`.
+void snapshots_note_resume(Snapshots *snapshots, Trail *trail, int length, int tip);
+
+// A slot for a sequence's running state, with one user; NO_SLOT if all have users.
+int snapshots_take(Snapshots *snapshots);
+
+// A slot that the next step must save the state after `length` tokens into, or NO_SLOT if that is not worth one.
+int snapshots_offer(Snapshots *snapshots, Trail *trail, int length, Mark mark);
+void snapshots_commit(Snapshots *snapshots);
+
+// Turns a sequence's own slot, which holds the state after `length` tokens, into a snapshot.
+void snapshots_adopt(Snapshots *snapshots, Trail *trail, int length, int slot);
+
+// Drops the trail's snapshots of `length` tokens or more.
+void snapshots_forget(Snapshots *snapshots, Trail *trail, int length);
+
+// Offers one more snapshot to the disk, best first. False when none is left.
+bool snapshots_persist_one(Snapshots *snapshots);
+
+int snapshots_kept(const Snapshots *snapshots);

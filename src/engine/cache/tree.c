@@ -1,0 +1,190 @@
+#include "engine/cache/tree.h"
+
+#include <stdlib.h>
+
+bool tree_init(Tree *tree, int capacity, Storage *storage, Shelf *shelf, const int64_t *now) {
+    *tree = (Tree){storage, shelf, now, calloc((size_t)capacity, sizeof(Page)), .capacity = capacity};
+    TAILQ_INIT(&tree->idle);
+    return tree->pages != NULL;
+}
+
+void tree_free(Tree *tree) {
+    free(tree->pages);
+}
+
+static int index_of(const Tree *tree, const Page *page) {
+    return (int)(page - tree->pages);
+}
+
+static int pages_held(const Trail *trail) {
+    return DIVIDE_UP(trail->held, PAGE_TOKENS);
+}
+
+static Page *page_of(const Tree *tree, const Trail *trail, int number) {
+    return number < 0 ? (Page *)&tree->root : &tree->pages[trail->pages[number]];
+}
+
+static void let_go(Tree *tree, Page *page) {
+    if (--page->users)
+        return;
+    page->used = *tree->now;
+    page->persisted = false;
+    TAILQ_INSERT_TAIL(&tree->idle, page, idle_link);
+    tree->idle_count++;
+    tree->held_count--;
+}
+
+// Makes `page` the one with the trail's next position, in place of any that it holds part of.
+static void move_to(Tree *tree, Trail *trail, Page *page) {
+    const int number = trail->held / PAGE_TOKENS;
+    if (page->users++ == 0) {
+        TAILQ_REMOVE(&tree->idle, page, idle_link);
+        tree->idle_count--;
+        tree->held_count++;
+    }
+    if (number < pages_held(trail))
+        let_go(tree, page_of(tree, trail, number));
+    trail->pages[number] = index_of(tree, page);
+}
+
+// Of the pages that could have the trail's next position, the one that agrees with most of it up to `end`.
+static Page *best_next(const Tree *tree, const Trail *trail, int end, int *shared) {
+    const int number = trail->held / PAGE_TOKENS, start = number * PAGE_TOKENS;
+    Page *best = NULL, *page;
+    *shared = 0;
+    LIST_FOREACH(page, &page_of(tree, trail, number - 1)->children, sibling) {
+        const int count = tokens_shared(page->label.tokens, trail->tokens + start, MIN(page->label.count, end - start));
+        if (count > *shared && !page->forgotten) {
+            *shared = count;
+            best = page;
+        }
+    }
+    return best;
+}
+
+void tree_follow(Tree *tree, Trail *trail, int end) {
+    while (trail->held < end) {
+        int shared;
+        Page *page = best_next(tree, trail, end, &shared);
+        const int reach = page ? page->label.start + MIN(shared, page->written) : 0;
+        if (reach <= trail->held)
+            return;
+        move_to(tree, trail, page);
+        trail->held = reach;
+    }
+}
+
+bool tree_goes_on(const Tree *tree, const Trail *trail) {
+    if (trail->held == trail->length)
+        return false;
+    const Page *last = page_of(tree, trail, pages_held(trail) - 1);
+    return trail->held % PAGE_TOKENS ? label_length(&last->label) > trail->held : !LIST_EMPTY(&last->children);
+}
+
+// A page is useless without its ancestors, so among pages of one age the deeper must go first.
+static void shelve(Tree *tree, const Page *page, Tier tier) {
+    const Rank rank = {1 / (1 + page->label.start * 1e-6), page->used};
+    if (page->proven)
+        shelf_put(tree->shelf, &page->label, rank, index_of(tree, page), tier);
+}
+
+bool tree_reserve(Tree *tree) {
+    if (tree->spare)
+        return true;
+    if (tree->filled < tree->capacity) {
+        tree->spare = &tree->pages[tree->filled++];
+    } else if ((tree->spare = TAILQ_FIRST(&tree->idle))) {
+        shelve(tree, tree->spare, TIER_HOST);
+        LIST_REMOVE(tree->spare, sibling);
+        TAILQ_REMOVE(&tree->idle, tree->spare, idle_link);
+        tree->idle_count--;
+    }
+    return tree->spare != NULL;
+}
+
+// Moves the trail to a new page, with a copy of what it has of its last one.
+static Page *branch(Tree *tree, Trail *trail) {
+    if (!tree_reserve(tree))
+        return NULL;
+    const int number = trail->held / PAGE_TOKENS, kept = trail->held % PAGE_TOKENS;
+    Page *page = tree->spare;
+    tree->spare = NULL;
+    *page = (Page){.written = kept};
+    if (kept)
+        tree->storage->copy_page(tree->storage, trail->pages[number], index_of(tree, page));
+    LIST_INSERT_HEAD(&page_of(tree, trail, number - 1)->children, page, sibling);
+    TAILQ_INSERT_TAIL(&tree->idle, page, idle_link);
+    tree->idle_count++;
+    move_to(tree, trail, page);
+    return page;
+}
+
+bool tree_extend(Tree *tree, Trail *trail, int end) {
+    while (trail->held < end) {
+        const int number = trail->held / PAGE_TOKENS, kept = trail->held % PAGE_TOKENS;
+        int shared;
+        best_next(tree, trail, end, &shared);
+        if (shared > kept)
+            return true;
+        Page *page = kept ? page_of(tree, trail, number) : NULL;
+        if (!page || page->label.count > kept)
+            page = branch(tree, trail);
+        if (!page)
+            return false;
+        trail->held = MIN(end, (number + 1) * PAGE_TOKENS);
+        page->label = trail_label(trail, trail->held);
+        page->proven = false;
+    }
+    return true;
+}
+
+void tree_commit(Tree *tree, const Trail *trail) {
+    for (int number = pages_held(trail) - 1; number >= 0; number--) {
+        Page *page = page_of(tree, trail, number);
+        const int count = MIN(PAGE_TOKENS, trail->held - page->label.start);
+        if (page->written >= count)
+            return;
+        page->written = count;
+    }
+}
+
+void tree_release(Tree *tree, Trail *trail) {
+    for (int number = pages_held(trail) - 1; number >= 0; number--)
+        let_go(tree, page_of(tree, trail, number));
+    trail->held = 0;
+}
+
+void tree_prove(Tree *tree, const Trail *trail) {
+    for (int number = pages_held(trail) - 1; number >= 0; number--) {
+        Page *page = page_of(tree, trail, number);
+        if (label_length(&page->label) > trail->held) // it holds another trail's tokens too
+            continue;
+        if (page->proven)
+            return;
+        page->proven = true;
+    }
+}
+
+int tree_forget(Tree *tree, const Trail *trail, int position) {
+    for (int number = 0; number < pages_held(trail); number++) {
+        Page *page = page_of(tree, trail, number);
+        if (!page->proven)
+            position = MIN(position, page->label.start);
+        if (label_length(&page->label) > position) {
+            page->forgotten = true;
+            page->proven = false;
+        }
+    }
+    return position;
+}
+
+bool tree_persist_one(Tree *tree) {
+    Page *page;
+    TAILQ_FOREACH_REVERSE(page, &tree->idle, IdlePages, idle_link)
+    if (!page->persisted) {
+        page->persisted = true;
+        shelve(tree, page, TIER_DISK);
+        return true;
+    }
+    return false;
+}

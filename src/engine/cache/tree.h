@@ -1,0 +1,69 @@
+// The pool of KV pages, as a tree of prefixes: a page's children are the pages that have been seen to follow it.
+// Running sequences write straight into the tree, so what one has computed serves any other from the next step on.
+// A page only ever grows at its end. A sequence that parts from one midway goes on in a copy.
+#pragma once
+
+#include <sys/queue.h>
+
+#include "engine/cache/shelf.h"
+
+typedef struct Page {
+    Label label;
+    int written; // of the label's tokens; the rest are in the step being planned
+    int users;   // trails that hold it; each also holds all of its ancestors
+    int64_t used;
+    bool proven;    // finite logits have come from it. Only then may it leave the device.
+    bool forgotten; // no further trail may take it
+    bool persisted; // offered to the disk since it was last used
+    LIST_HEAD(, Page) children;
+    LIST_ENTRY(Page) sibling;
+    TAILQ_ENTRY(Page) idle_link;
+} Page;
+
+typedef struct {
+    Storage *storage;
+    Shelf *shelf; // takes the pages that are evicted
+    const int64_t *now;
+    Page *pages, root;
+    int capacity, filled; // pages from `filled` on are free
+    Page *spare;          // evicted, and not yet taken
+    // Pages with no user, least recently used first. A child always comes before its parent, so the first is a leaf.
+    TAILQ_HEAD(IdlePages, Page) idle;
+    int idle_count, held_count;
+} Tree;
+
+// The tree must not move afterwards. Free it whatever the result.
+bool tree_init(Tree *tree, int capacity, Storage *storage, Shelf *shelf, const int64_t *now);
+void tree_free(Tree *tree);
+
+// Pages that are free or could be evicted.
+static inline int tree_available(const Tree *tree) {
+    return tree->capacity - tree->held_count;
+}
+
+// Lets the trail hold as much of its first `end` tokens as the tree has.
+void tree_follow(Tree *tree, Trail *trail, int end);
+
+// Whether the tree goes on where the trail's hold ends, with a token that is not the trail's.
+bool tree_goes_on(const Tree *tree, const Trail *trail);
+
+// Then lets it hold pages to write the rest into. It stops short where another trail is about to write the same token,
+// or, returning false, when every page is held.
+bool tree_extend(Tree *tree, Trail *trail, int end);
+
+// Evicts now, if the next page would need it. False when every page is held.
+bool tree_reserve(Tree *tree);
+
+// The device has filled what tree_extend gave.
+void tree_commit(Tree *tree, const Trail *trail);
+
+void tree_release(Tree *tree, Trail *trail);
+
+// The trail's last logits were finite, so all that it holds is.
+void tree_prove(Tree *tree, const Trail *trail);
+
+// Hides the trail's pages from `position` on, or from the first that is not proven. Returns where that began.
+int tree_forget(Tree *tree, const Trail *trail, int position);
+
+// Offers one more idle page to the disk, most recent first. False when none is left.
+bool tree_persist_one(Tree *tree);

@@ -1,0 +1,8 @@
+#pragma once
+
+#include "engine/cache/trail.h"
+#include "format/checkpoint.h"
+
+// A key for everything that the bits of K, V and GDN state depend on, but the tokens: the weights, the model's
+// settings, this build, and the device's kernels.
+bool identity_key(const Checkpoint *checkpoint, const char *kernels, PrefixKey *out, Error *err);

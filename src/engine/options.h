@@ -1,0 +1,19 @@
+#pragma once
+
+#include "device/step.h"
+
+enum { DEFAULT_PARALLEL = 16, MAX_PARALLEL = MAX_STEP_SPANS, DEFAULT_DISK_CACHE_MIB = 16384 };
+
+// Zeroed, these ask for the largest context that fits, and keep nothing beyond the device.
+typedef struct {
+    int context;         // each request's window, for prompt and reply; 0 for the largest that fits, up to the model's
+    int context_ceiling; // if not 0, a further bound on that choice
+    int parallel;        // sequences that run at once; 0 or less for as many as fit, up to DEFAULT_PARALLEL
+    int threads;         // 0 or less for one a physical core
+    const char *kernels; // a CPU kernel set by name; NULL for the best that the machine runs
+
+    int memory_mib;           // the most to plan for; 0 to go by what is free
+    int host_cache_mib;       // for what leaves the device; negative for a share of what is left
+    const char *cache_folder; // or NULL for no disk cache
+    int disk_cache_mib;       // 0 for the default
+} EngineOptions;

@@ -1,0 +1,297 @@
+#include "engine/scheduler.h"
+
+#include <math.h>
+
+#include "base/clock.h"
+
+enum {
+    RESTORE_BYTES = 128 << 20, // from the shelves before each step, so that other streams go on meanwhile
+    MIN_AWAITED_TOKENS = 64,   // for fewer, it is quicker to read them too than to wait for another sequence to
+    QUEUE_LOOKAHEAD = 64,
+};
+
+void scheduler_init(Scheduler *scheduler) {
+    TAILQ_INIT(&scheduler->waiting);
+    TAILQ_INIT(&scheduler->running);
+}
+
+static int *count_of(Scheduler *scheduler, const Sequences *list) {
+    return list == &scheduler->running ? &scheduler->stats.running : &scheduler->stats.waiting;
+}
+
+static void join(Scheduler *scheduler, Sequences *list, Sequence *sequence) {
+    Sequence *older = TAILQ_LAST(list, Sequences);
+    while (older && older->arrival > sequence->arrival)
+        older = TAILQ_PREV(older, Sequences, link);
+    if (older)
+        TAILQ_INSERT_AFTER(list, older, sequence, link);
+    else
+        TAILQ_INSERT_HEAD(list, sequence, link);
+    ++*count_of(scheduler, list);
+}
+
+static void leave(Scheduler *scheduler, Sequences *list, Sequence *sequence) {
+    TAILQ_REMOVE(list, sequence, link);
+    --*count_of(scheduler, list);
+}
+
+void scheduler_add(Scheduler *scheduler, Sequence *sequence) {
+    sequence->arrival = scheduler->arrivals++;
+    join(scheduler, &scheduler->waiting, sequence);
+}
+
+static void finish(Scheduler *scheduler, Sequences *list, Sequence *sequence, FinishReason reason) {
+    leave(scheduler, list, sequence);
+    cache_release(scheduler->cache, &sequence->lease);
+    sequence_finish(sequence, reason);
+}
+
+static void end_cancelled(Scheduler *scheduler, Sequences *list, bool all) {
+    for (Sequence *sequence = TAILQ_FIRST(list), *next; sequence; sequence = next) {
+        next = TAILQ_NEXT(sequence, link);
+        if (all || sequence->job->cancelled)
+            finish(scheduler, list, sequence, FINISH_CANCELLED);
+    }
+}
+
+void scheduler_cancel_all(Scheduler *scheduler) {
+    end_cancelled(scheduler, &scheduler->running, true);
+    end_cancelled(scheduler, &scheduler->waiting, true);
+}
+
+// Whether a running sequence is about to compute a good part of this one's prompt. If so it is asked to stop, and to
+// keep its state, where the two part.
+static bool awaits_another(Scheduler *scheduler, Sequence *sequence) {
+    Trail *trail = &sequence->lease.trail;
+    Sequence *leader = NULL, *other;
+    int fork = 0;
+    TAILQ_FOREACH(other, &scheduler->running, link) {
+        const Trail *theirs = &other->lease.trail;
+        if (other->result.reply_tokens)
+            continue;
+        const int shared = tokens_shared(trail->tokens, theirs->tokens, MIN(trail->length - 1, theirs->length));
+        if (shared > MAX(fork, other->lease.cursor.position)) {
+            fork = shared;
+            leader = other;
+        }
+    }
+    if (fork < MIN_AWAITED_TOKENS)
+        return false;
+    const int cached = cache_match(scheduler->cache, trail).length;
+    cache_release(scheduler->cache, &sequence->lease);
+    if (fork - cached < MIN_AWAITED_TOKENS && sequence->fork != fork) // once it has waited, it waits to the end
+        return false;
+    sequence->fork = fork;
+    leader->awaited = leader->awaited ? MIN(leader->awaited, fork) : fork;
+    return true;
+}
+
+// For its tokens so far and the next, with a copy of a page that it holds only part of.
+static int pages_wanted(const Trail *trail) {
+    return DIVIDE_UP(trail->length + 1, PAGE_TOKENS) - trail->held / PAGE_TOKENS;
+}
+
+static bool has_room(Scheduler *scheduler, Sequence *sequence) {
+    Tree *tree = &scheduler->cache->tree;
+    Trail *trail = &sequence->lease.trail;
+    tree_follow(tree, trail, trail->length);
+    int wanted = pages_wanted(trail);
+    const Sequence *other;
+    TAILQ_FOREACH(other, &scheduler->running, link)
+    wanted += pages_wanted(&other->lease.trail);
+    if (wanted <= tree_available(tree) || !scheduler->stats.running)
+        return true;
+    cache_release(scheduler->cache, &sequence->lease);
+    return false;
+}
+
+// Only a sequence that waits for another's prefix is overtaken, so a long prompt is never starved by short ones.
+static void admit(Scheduler *scheduler) {
+    Sequence *sequence, *next;
+    TAILQ_FOREACH(sequence, &scheduler->running, link)
+    sequence->awaited = 0;
+    bool blocked = false;
+    sequence = TAILQ_FIRST(&scheduler->waiting);
+    for (int passed = 0; sequence && passed < QUEUE_LOOKAHEAD; sequence = next) {
+        next = TAILQ_NEXT(sequence, link);
+        const bool awaits = awaits_another(scheduler, sequence);
+        if (!awaits && !blocked)
+            blocked = scheduler->stats.running == scheduler->parallel || !has_room(scheduler, sequence);
+        if (awaits || blocked) {
+            passed++;
+        } else {
+            leave(scheduler, &scheduler->waiting, sequence);
+            join(scheduler, &scheduler->running, sequence);
+        }
+    }
+}
+
+static void resume(Scheduler *scheduler, Sequence *sequence, int64_t *budget) {
+    if (!sequence->started)
+        sequence->started = clock_seconds();
+    Match match;
+    sequence->resumed = cache_resume(scheduler->cache, &sequence->lease, sequence_tip(sequence), budget, &match);
+    if (!sequence->resumed)
+        return;
+    sequence->resumed_at = match.length;
+    sequence->fork = match.diverged ? match.matched : 0;
+    if (!sequence->preempted) {
+        sequence->result.cached_tokens = match.length;
+        sequence->result.diverged_at = sequence->fork;
+        scheduler->stats.cached_tokens += (uint64_t)match.length;
+    }
+}
+
+static void preempt(Scheduler *scheduler, Sequence *sequence) {
+    cache_release(scheduler->cache, &sequence->lease);
+    sequence->preempted |= sequence->resumed;
+    sequence->resumed = false;
+    leave(scheduler, &scheduler->running, sequence);
+    join(scheduler, &scheduler->waiting, sequence);
+    scheduler->stats.preemptions++;
+}
+
+static bool is_reading(const Sequence *sequence) {
+    return sequence->resumed && sequence_remaining(sequence) > 1;
+}
+
+bool scheduler_is_streaming(const Scheduler *scheduler) {
+    const Sequence *sequence;
+    TAILQ_FOREACH(sequence, &scheduler->running, link)
+    if (sequence->result.reply_tokens && !is_reading(sequence))
+        return true;
+    return false;
+}
+
+static double row_cost(const Scheduler *scheduler, int position) {
+    return 1 + position * scheduler->depth_cost;
+}
+
+// The most cost that any one prompt gets, such that what short ones leave is shared among the others.
+static double fair_share(const Scheduler *scheduler, double budget) {
+    double share = 0;
+    for (int round = 0; round <= scheduler->stats.running; round++) {
+        double left = budget;
+        int unsated = 0;
+        const Sequence *sequence;
+        TAILQ_FOREACH(sequence, &scheduler->running, link) {
+            const double cost = sequence_remaining(sequence) * row_cost(scheduler, sequence->lease.cursor.position);
+            if (is_reading(sequence) && cost <= share)
+                left -= cost;
+            else
+                unsated += is_reading(sequence);
+        }
+        if (!unsated)
+            break;
+        share = left / unsated;
+    }
+    return share;
+}
+
+// Finds pages up to `end`, taking them from younger sequences if need be. Returns how far the sequence may run.
+static int find_pages(Scheduler *scheduler, Sequence *sequence, int end, int *first_new) {
+    Tree *tree = &scheduler->cache->tree;
+    Trail *trail = &sequence->lease.trail;
+    tree_follow(tree, trail, end);
+    *first_new = trail->held;
+    while (!tree_extend(tree, trail, end) && TAILQ_NEXT(sequence, link))
+        preempt(scheduler, TAILQ_LAST(&scheduler->running, Sequences));
+    return MIN(end, trail->held);
+}
+
+static void add_span(Scheduler *scheduler, Sequence *sequence, int rows, Step *step) {
+    Trail *trail = &sequence->lease.trail;
+    const int start = sequence->lease.cursor.position;
+    int end = MIN(trail->length, start + rows), first_new;
+    if (sequence->awaited > start)
+        end = MIN(end, sequence->awaited);
+    end = find_pages(scheduler, sequence, end, &first_new);
+    if (end == start)
+        return;
+
+    scheduler->spans[step->span_count] = sequence;
+    const int first_row = step_add_span(step, &sequence->lease.cursor, trail->tokens + start, end - start);
+    step->spans[step->span_count - 1].first_new_position = first_new;
+    for (int length = start + 1; length <= end; length++) {
+        const Mark mark = sequence_mark(sequence, length);
+        if (mark)
+            step->rows[first_row + length - start - 1].save_slot =
+                snapshots_offer(&scheduler->cache->snapshots, trail, length, mark);
+    }
+    if (end == trail->length)
+        step_pick(step, step->row_count - 1);
+    if (end < trail->length || end - start > 1 || !sequence->result.reply_tokens)
+        scheduler->stats.computed_tokens += (uint64_t)(end - start);
+}
+
+double scheduler_plan(Scheduler *scheduler, double budget, Step *step) {
+    end_cancelled(scheduler, &scheduler->running, false);
+    end_cancelled(scheduler, &scheduler->waiting, false);
+    admit(scheduler);
+    Sequence *sequence;
+    int64_t restore_bytes = RESTORE_BYTES;
+    TAILQ_FOREACH(sequence, &scheduler->running, link)
+    if (!sequence->resumed)
+        resume(scheduler, sequence, &restore_bytes);
+
+    // Each sequence gets at least a row, and the step has room for that on top of the budget.
+    const double share = fair_share(scheduler, fmin(budget, MAX_STEP_ROWS - scheduler->stats.running + 1));
+    step_clear(step);
+    TAILQ_FOREACH(sequence, &scheduler->running, link)
+    if (sequence->resumed)
+        add_span(scheduler, sequence,
+                 MAX(1, (int)(share / row_cost(scheduler, sequence->lease.cursor.position) + 1e-6)), step);
+
+    double cost = 0;
+    for (int row = 0; row < step->row_count; row++)
+        cost += row_cost(scheduler, step->rows[row].position);
+    return cost;
+}
+
+// The snapshot that the sequence started from goes too, as the fault may lie there.
+static void fail(Scheduler *scheduler, Sequence *sequence, const Error *err) {
+    cache_discard(scheduler->cache, &sequence->lease, sequence->resumed_at);
+    sequence->result.error = *err;
+    finish(scheduler, &scheduler->running, sequence, FINISH_ERROR);
+}
+
+static void take_logits(Scheduler *scheduler, Sequence *sequence, const float *logits) {
+    static const Error NOT_FINITE = {ERROR_COMPUTE, NOT_FINITE_MESSAGE};
+    if (!logits_are_finite(logits, sequence->job->token_limit)) {
+        fail(scheduler, sequence, &NOT_FINITE);
+        return;
+    }
+    tree_prove(&scheduler->cache->tree, &sequence->lease.trail);
+    const int before = sequence->result.reply_tokens;
+    FinishReason reason;
+    const bool goes_on = sequence_advance(sequence, scheduler->sampler, logits, &reason);
+    scheduler->stats.reply_tokens += (uint64_t)(sequence->result.reply_tokens - before);
+    if (!goes_on)
+        finish(scheduler, &scheduler->running, sequence, reason);
+}
+
+void scheduler_commit(Scheduler *scheduler, const Step *step, const float *logits, const Error *err) {
+    scheduler->stats.steps++;
+    snapshots_commit(&scheduler->cache->snapshots);
+    for (int span = 0; span < step->span_count; span++)
+        cache_commit(scheduler->cache, &scheduler->spans[span]->lease, step->spans[span].read_slot);
+    for (int span = 0; !logits && span < step->span_count; span++)
+        fail(scheduler, scheduler->spans[span], err);
+    for (int pick = 0; logits && pick < step->pick_count; pick++)
+        take_logits(scheduler, scheduler->spans[step->rows[step->picks[pick]].span],
+                    logits + (size_t)pick * scheduler->vocabulary);
+}
+
+EngineStats scheduler_stats(const Scheduler *scheduler) {
+    const Cache *cache = scheduler->cache;
+    EngineStats stats = scheduler->stats;
+    stats.pool_tokens = cache->tree.capacity * PAGE_TOKENS;
+    stats.active_tokens = cache->tree.held_count * PAGE_TOKENS;
+    stats.idle_tokens = cache->tree.idle_count * PAGE_TOKENS;
+    stats.snapshots = snapshots_kept(&cache->snapshots);
+    for (BlockKind kind = 0; kind < BLOCK_KINDS; kind++) {
+        stats.host_bytes += shelf_host_bytes(cache->shelves[kind]);
+        stats.disk_bytes += shelf_disk_bytes(cache->shelves[kind]);
+    }
+    return stats;
+}

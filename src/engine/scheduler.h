@@ -1,0 +1,50 @@
+// Decides what each step carries. It touches no tensor and has no thread: the engine calls plan, runs the step, and
+// calls commit.
+//
+// Sequences are admitted in order of arrival, once the pool has room for their prompts. Every one that is replying gets
+// a row in every step, and those that are reading a prompt share a budget. When the pool runs out, the youngest gives
+// up its pages and waits again; it resumes from whatever the cache has kept.
+#pragma once
+
+#include "engine/sequence.h"
+#include "engine/stats.h"
+
+typedef TAILQ_HEAD(Sequences, Sequence) Sequences;
+
+typedef struct {
+    Cache *cache;
+    Sampler *sampler;
+    int parallel;
+    int vocabulary;    // the width of a row of logits
+    double depth_cost; // a row costs 1 + its position × this
+
+    Sequences waiting, running; // both in order of arrival
+    int64_t arrivals;
+    Sequence *spans[MAX_STEP_SPANS]; // of the step that was planned
+    EngineStats stats;
+} Scheduler;
+
+// Fill in the first fields, then call this. The scheduler must not move afterwards. The cache must have a page more
+// than the context needs and, for a model with GDN layers, two slots more than `parallel`.
+void scheduler_init(Scheduler *scheduler);
+
+void scheduler_add(Scheduler *scheduler, Sequence *sequence);
+
+static inline bool scheduler_is_idle(const Scheduler *scheduler) {
+    return !scheduler->stats.running && !scheduler->stats.waiting;
+}
+
+// Whether a client is watching tokens arrive.
+bool scheduler_is_streaming(const Scheduler *scheduler);
+
+// Ends cancelled jobs, admits waiting ones, and fills the step, giving prompts about `budget` of cost. Returns the
+// step's cost, which is 0 if it has no rows and need not run.
+double scheduler_plan(Scheduler *scheduler, double budget, Step *step);
+
+// Takes the logits of the step's picks, and moves each sequence on. With NULL, the step failed with `err`.
+void scheduler_commit(Scheduler *scheduler, const Step *step, const float *logits, const Error *err);
+
+// Ends every job as cancelled.
+void scheduler_cancel_all(Scheduler *scheduler);
+
+EngineStats scheduler_stats(const Scheduler *scheduler);

@@ -1,0 +1,110 @@
+#include "engine/sequence.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/clock.h"
+
+// An edit inside a long message costs at most this many tokens before it, while the snapshots last.
+enum { SNAPSHOT_INTERVAL = 256 };
+
+Sequence *sequence_new(Job *job, int context, const PrefixKey *root) {
+    Sequence *sequence = malloc(sizeof *sequence);
+    if (!sequence)
+        return NULL;
+    const int room = context - job->prompt_length;
+    *sequence = (Sequence){.job = job,
+                           .max_tokens = job->max_tokens < 0 ? room : MIN(job->max_tokens, room),
+                           .result.prompt_tokens = job->prompt_length,
+                           .submitted = clock_seconds()};
+    Trail *trail = &sequence->lease.trail;
+    if (!trail_init(trail, job->prompt_length + sequence->max_tokens, root)) {
+        trail_free(trail);
+        free(sequence);
+        return NULL;
+    }
+    memcpy(trail->tokens, job->prompt, sizeof *job->prompt * job->prompt_length);
+    trail->length = job->prompt_length;
+    sequence->lease.cursor = (Cursor){0, trail->pages, NO_SLOT, NO_SLOT};
+    return sequence;
+}
+
+void sequence_finish(Sequence *sequence, FinishReason reason) {
+    const double now = clock_seconds();
+    const double started = sequence->started ? sequence->started : now;
+    const double replied = sequence->replied ? sequence->replied : now;
+    JobResult *result = &sequence->result;
+    result->reason = reason;
+    result->queue_seconds = started - sequence->submitted;
+    result->prompt_seconds = replied - started;
+    sequence->job->hook->finish(sequence->job, result);
+    trail_free(&sequence->lease.trail);
+    free(sequence);
+}
+
+// Templates rewrite the assistant's turn once it is history. A raw prompt's last token may merge with what follows.
+int sequence_tip(const Sequence *sequence) {
+    const Job *job = sequence->job;
+    return job->turn_count ? job->turns[job->turn_count - 1] : job->prompt_length - 1;
+}
+
+static int compare_ints(const void *a, const void *b) {
+    return *(const int *)a - *(const int *)b;
+}
+
+Mark sequence_mark(const Sequence *sequence, int length) {
+    const Job *job = sequence->job;
+    if (length == sequence_tip(sequence) || length == sequence->landmark)
+        return MARK_TIP;
+    if (length == sequence->fork || length == sequence->awaited)
+        return MARK_FORK;
+    if (job->turn_count && bsearch(&length, job->turns, (size_t)job->turn_count, sizeof length, compare_ints))
+        return MARK_MESSAGE;
+    return length < job->prompt_length && length % SNAPSHOT_INTERVAL == 0 ? MARK_INTERVAL : MARK_NONE;
+}
+
+static void add_logprobs(const Job *job, const float *logits, Draw *draw) {
+    const double total = logits_log_total(logits, job->token_limit);
+    draw->chosen.score = (float)(logits[draw->chosen.token] - total);
+    draw->best_count = logits_best(logits, job->token_limit, job->top_logprobs, draw->best);
+    for (int i = 0; i < draw->best_count; i++)
+        draw->best[i].score = (float)(draw->best[i].score - total);
+}
+
+static int32_t choose_token(const Sequence *sequence, Sampler *sampler, const float *logits) {
+    Job *job = sequence->job;
+    const Trail *trail = &sequence->lease.trail;
+    const Steering steering = job->hook->steer ? job->hook->steer(job) : (Steering){0};
+    if (steering.forces)
+        return steering.forced;
+    const Past past = {trail->tokens, trail->length, job->prompt_length};
+    return sampler_draw(sampler, &job->sampling, logits, job->token_limit, past, steering.allowed);
+}
+
+bool sequence_advance(Sequence *sequence, Sampler *sampler, const float *logits, FinishReason *reason) {
+    Job *job = sequence->job;
+    Trail *trail = &sequence->lease.trail;
+    JobResult *result = &sequence->result;
+    *reason = FINISH_LENGTH;
+    if (sequence->max_tokens == 0)
+        return false;
+    Draw draw = {.chosen.token = choose_token(sequence, sampler, logits)};
+    if (draw.chosen.token < 0) {
+        *reason = FINISH_ERROR;
+        return FAIL(&result->error, ERROR_INVALID, "the request bans every token");
+    }
+    if (job->logprobs)
+        add_logprobs(job, logits, &draw);
+    trail->tokens[trail->length++] = draw.chosen.token;
+    if (result->reply_tokens++ == 0)
+        sequence->replied = clock_seconds();
+    else
+        result->reply_seconds = clock_seconds() - sequence->replied;
+
+    const Verdict verdict = job->hook->take(job, &draw);
+    if (verdict == VERDICT_LANDMARK)
+        sequence->landmark = trail->length;
+    if (verdict == VERDICT_STOP)
+        *reason = FINISH_STOP;
+    return verdict != VERDICT_STOP && result->reply_tokens < sequence->max_tokens;
+}

@@ -1,0 +1,42 @@
+// A job inside the engine: its tokens so far, where to keep snapshots of them, and the drawing of the next.
+#pragma once
+
+#include "engine/cache/cache.h"
+#include "engine/job.h"
+
+typedef struct Sequence {
+    Job *job;
+    Lease lease;
+    int max_tokens;
+    JobResult result;
+    double submitted, started, replied; // on the clock; the last two are 0 until then
+
+    int64_t arrival;
+    bool resumed;   // it has a cursor, and may run
+    int resumed_at; // where
+    bool preempted;
+    int fork;     // where it parts from a cached sequence, or from the one that it waits for; or 0
+    int awaited;  // where the nearest sequence that waits for it will part from it, or 0
+    int landmark; // the hook's last
+    TAILQ_ENTRY(Sequence) link;
+} Sequence;
+
+// The prompt must leave room in the context. NULL when out of memory.
+Sequence *sequence_new(Job *job, int context, const PrefixKey *root);
+
+// Gives the job its result, and frees the sequence, which must hold nothing in the cache.
+void sequence_finish(Sequence *sequence, FinishReason reason);
+
+// Tokens that have yet to go through the model.
+static inline int sequence_remaining(const Sequence *sequence) {
+    return sequence->lease.trail.length - sequence->lease.cursor.position;
+}
+
+// Where the next prompt of the same conversation is expected to differ.
+int sequence_tip(const Sequence *sequence);
+
+// Why the state after `length` tokens is worth keeping, if it is.
+Mark sequence_mark(const Sequence *sequence, int length);
+
+// Draws the next token from finite logits, and tells the hook. Returns false, with a reason, when the reply has ended.
+bool sequence_advance(Sequence *sequence, Sampler *sampler, const float *logits, FinishReason *reason);

@@ -1,0 +1,276 @@
+// What the scheduler and the cache choose to do, with no model: who runs when, and what has to be read again.
+#include <math.h>
+
+#include "world.h"
+
+enum { CONTEXT = 20000, VOCABULARY = 1000, PAGES = CONTEXT / PAGE_TOKENS + 1, BLOCK_BYTES = 1000 };
+
+static void copy_nothing(UNUSED Storage *storage, UNUSED int from, UNUSED int to) {
+}
+
+static void save_zeros(UNUSED Storage *storage, UNUSED BlockKind kind, UNUSED int index, void *out) {
+    memset(out, 0, BLOCK_BYTES);
+}
+
+static void load_nothing(UNUSED Storage *storage, UNUSED BlockKind kind, UNUSED int index, UNUSED const void *in) {
+}
+
+static Storage storage = {{BLOCK_BYTES, BLOCK_BYTES}, copy_nothing, save_zeros, load_nothing};
+static World world;
+static Step *step;
+static uint64_t seed;
+static float logits[MAX_STEP_SPANS][VOCABULARY];
+
+static void start(int parallel, CacheOptions options) {
+    world = (World){&storage, options, CONTEXT, parallel, .vocabulary = VOCABULARY};
+    step = step_new(parallel * PAGES);
+    seed = 1;
+    world_start(&world);
+}
+
+static int stop(UNUSED void **state) {
+    world_stop(&world);
+    world_free_clients(&world);
+    free(step);
+    return 0;
+}
+
+static void run_step(int budget) {
+    if (scheduler_plan(&world.scheduler, budget, step) > 0)
+        scheduler_commit(&world.scheduler, step, *logits, NULL);
+}
+
+static void run_all(void) {
+    while (!scheduler_is_idle(&world.scheduler))
+        run_step(MAX_STEP_ROWS);
+}
+
+static Client *say(Client *client, int tokens) {
+    client_open_turn(client);
+    for (int i = 0; i < tokens; i++)
+        client->tokens[client->length++] = 10 + random_below(&seed, VOCABULARY - 10);
+    return client;
+}
+
+static Client *fresh(int tokens) {
+    return say(client_new(&world, NULL, 0), tokens);
+}
+
+// Opens the assistant's turn, with three tokens that are always the same.
+static Client *ask(Client *client, int max_tokens) {
+    client_open_turn(client);
+    for (int i = 1; i <= 3; i++)
+        client->tokens[client->length++] = i;
+    client->forced = 7;
+    return world_submit(&world, client, max_tokens);
+}
+
+static int cached(Client *client) {
+    ask(client, 20);
+    run_all();
+    return client->result.cached_tokens;
+}
+
+static int tip_of(const Client *client) {
+    return client->turns[client->job.turn_count - 1];
+}
+
+// The reply comes back without its reasoning, followed by a new message.
+static Client *next_turn(const Client *before, int tokens) {
+    return say(say(client_new(&world, before, tip_of(before)), 30), tokens);
+}
+
+static Client *edited(const Client *original, int length, int at) {
+    Client *client = client_new(&world, original, length);
+    client->tokens[at] = 5;
+    return client;
+}
+
+static void a_turn_resumes_where_the_last_reply_opened_or_ended(UNUSED void **state) {
+    start(1, (CacheOptions){.device_blocks = {PAGES, 8}});
+    Client *first = say(fresh(2000), 50);
+    assert_int_equal(cached(first), 0);
+    Client *second = next_turn(first, 100);
+    assert_int_equal(cached(second), tip_of(first));
+    assert_int_equal(second->result.diverged_at, tip_of(first));
+    Client *verbatim = say(client_new(&world, second, second->length), 100);
+    assert_int_equal(cached(verbatim), second->length - 1);
+    assert_int_equal(verbatim->result.diverged_at, 0);
+    assert_int_equal(cached(client_new(&world, verbatim, tip_of(verbatim))), tip_of(verbatim));
+}
+
+static void a_rewritten_call_resumes_where_it_opens(UNUSED void **state) {
+    start(1, (CacheOptions){.device_blocks = {PAGES, 8}});
+    Client *first = fresh(100);
+    first->landmark = 300;
+    ask(first, 400);
+    run_all();
+    assert_int_equal(cached(say(edited(first, first->length, 303), 10)), 300);
+}
+
+static void a_change_inside_a_message_costs_an_interval_once(UNUSED void **state) {
+    start(4, (CacheOptions){.device_blocks = {2 * PAGES, 32}});
+    Client *first = say(fresh(3000), 800);
+    cached(first);
+    assert_int_equal(cached(say(client_new(&world, first, 3000), 800)), 3000);
+    assert_int_equal(cached(edited(first, 3000, 2000)), 1792);
+    Client *third = edited(first, 3000, 2000);
+    third->tokens[2000] = 6;
+    assert_int_equal(cached(third), 2000);
+}
+
+static void a_prefix_that_arrives_together_is_read_once(UNUSED void **state) {
+    start(8, (CacheOptions){.device_blocks = {PAGES, 32}});
+    const Client *first = ask(fresh(5000), 5);
+    for (int i = 0; i < 12; i++)
+        ask(edited(first, 5000, i % 2 ? 4900 : 4321), 5);
+    const Client *other = ask(fresh(20), 1);
+    run_step(100);
+    assert_true(other->ended);
+    run_all();
+    assert_int_equal(world.scheduler.stats.computed_tokens, 5003 + (5003 - 4900) + (5003 - 4321) + 10 * 3 + 23);
+}
+
+static void a_long_prompt_holds_up_neither_streams_nor_short_prompts(UNUSED void **state) {
+    start(4, (CacheOptions){.device_blocks = {PAGES, 16}});
+    const Client *stream = ask(fresh(10), 1000);
+    run_step(64);
+    const Client *slow = ask(fresh(10000), 1);
+    for (int i = 0; i < 10; i++) {
+        run_step(64);
+        assert_int_equal(step->row_count, 65);
+    }
+    assert_int_equal(stream->length, 13 + 11);
+    const Client *quick = ask(fresh(37), 1);
+    run_step(64);
+    run_step(64);
+    assert_int_equal(step->row_count, 65);
+    assert_true(quick->ended && !slow->ended);
+}
+
+static void a_prompt_that_waits_for_room_is_not_overtaken(UNUSED void **state) {
+    start(4, (CacheOptions){.device_blocks = {PAGES, 16}});
+    const Client *running = ask(fresh(12000), 50), *large = ask(fresh(12000), 1), *small = ask(fresh(10), 1);
+    while (!running->ended) {
+        run_step(MAX_STEP_ROWS);
+        assert_false(large->ended || small->ended);
+    }
+    run_all();
+    assert_true(large->result.reason == FINISH_LENGTH && small->result.reason == FINISH_LENGTH);
+    assert_int_equal(world.scheduler.stats.preemptions, 0);
+}
+
+static void the_youngest_is_preempted_and_resumes_from_the_host(UNUSED void **state) {
+    start(2, (CacheOptions){.device_blocks = {PAGES, 4}, .host_blocks = {PAGES, 8}});
+    const Client *older = ask(fresh(9000), 3000), *younger = ask(fresh(9000), 3000);
+    while (!older->ended)
+        run_step(MAX_STEP_ROWS);
+    assert_false(younger->ended);
+    run_all();
+    assert_int_equal(younger->result.reply_tokens, 3000);
+    assert_int_equal(younger->result.cached_tokens, 0);
+    assert_int_equal(world.scheduler.stats.preemptions, 1);
+    assert_int_equal(world.scheduler.stats.computed_tokens, 2 * 9003);
+}
+
+static void an_abort_stops_at_once_and_keeps_its_work(UNUSED void **state) {
+    start(1, (CacheOptions){.device_blocks = {PAGES, 3}});
+    Client *first = ask(fresh(5000), 1);
+    run_step(333);
+    first->job.cancelled = true;
+    run_step(333);
+    assert_true(first->result.reason == FINISH_CANCELLED && step->row_count == 0);
+    assert_int_equal(cached(client_new(&world, first, 5000)), 333);
+}
+
+static void a_value_that_is_not_finite_fails_one_request_and_is_not_cached(UNUSED void **state) {
+    start(2, (CacheOptions){.device_blocks = {PAGES, 4}, .host_blocks = {PAGES, 64}});
+    Client *system = fresh(1024);
+    cached(system);
+    Client *doomed = ask(say(client_new(&world, system, 1024), 3000), 5);
+    const Client *beside = ask(fresh(10), 1000);
+    while (!doomed->ended) {
+        scheduler_plan(&world.scheduler, 100, step);
+        logits[0][3] = step->pick_count == 2 ? NAN : 0;
+        scheduler_commit(&world.scheduler, step, *logits, NULL);
+    }
+    logits[0][3] = 0;
+    assert_true(doomed->result.reason == FINISH_ERROR && doomed->result.error.code == ERROR_COMPUTE);
+    assert_in_range(cached(client_new(&world, doomed, 4024)), 768, 1024);
+    assert_int_equal(beside->result.reply_tokens, 1000);
+}
+
+static void an_old_conversation_is_thinned_before_it_is_dropped(UNUSED void **state) {
+    start(1, (CacheOptions){.device_blocks = {4 * PAGES, 6}});
+    Client *turn = say(fresh(3000), 100);
+    for (int i = 0; i < 12; i++, turn = next_turn(turn, 300))
+        cached(turn);
+    for (int i = 0; i < 40; i++)
+        cached(say(fresh(60), 40));
+    assert_in_range(cached(turn), turn->length - 3 * 330 - 23, turn->length);
+}
+
+static void an_agent_reads_little_more_than_what_is_new(UNUSED void **state) {
+    start(2, (CacheOptions){.device_blocks = {PAGES, 8}, .host_blocks = {PAGES, 16}});
+    Client *turn = say(fresh(8000), 100);
+    const Client *const opening = turn;
+    int new_tokens = 8103;
+    for (int i = 0; i < 20; i++) {
+        cached(turn);
+        if (i == 5 || i == 9) { // a side request; then a second agent, whose system prompt differs near its end
+            cached(i == 5 ? fresh(300) : say(edited(opening, 8000, 7800), 100));
+            new_tokens += 303;
+        }
+        const int edit = turn->turns[MAX(0, turn->job.turn_count - 6)] + 10;
+        turn = next_turn(turn, 200);
+        if (i == 14)
+            turn->tokens[edit] = 5;
+        new_tokens += i == 19 ? 0 : i == 14 ? turn->length + 3 - edit : 233;
+    }
+    assert_in_range(world.scheduler.stats.computed_tokens, new_tokens, new_tokens * 11 / 10);
+}
+
+static void the_disk_is_bounded_and_keeps_the_starts_of_recent_prompts(UNUSED void **state) {
+    char folder[] = "/tmp/heron-scheduler-XXXXXX";
+    assert_non_null(mkdtemp(folder));
+    start(1, (CacheOptions){.device_blocks = {PAGES, 8}, .folder = folder, .disk_bytes = 200 * 4096});
+    Client *old = fresh(2000), *recent = fresh(2000);
+    cached(old);
+    world_persist(&world);
+    cached(recent);
+    world_persist(&world);
+    assert_true(scheduler_stats(&world.scheduler).disk_bytes <= 200 * 4096);
+    world_stop(&world);
+
+    world_start(&world);
+    assert_int_equal(cached(client_new(&world, recent, 2000)), 2000);
+    assert_in_range(cached(client_new(&world, old, 2000)), 512, 36 * PAGE_TOKENS);
+    world_stop(&world);
+
+    world.options.root.bytes[0] = 1; // another model, with a lower limit
+    world.options.disk_bytes = 20 * 4096;
+    world_start(&world);
+    assert_true(visit_cache_files(folder, NULL, NULL) <= 20 * (BLOCK_BYTES + 200));
+    assert_int_equal(cached(client_new(&world, recent, 2000)), 0);
+    remove_cache_folder(folder);
+}
+
+#define TEST(name) cmocka_unit_test_teardown(name, stop)
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        TEST(a_turn_resumes_where_the_last_reply_opened_or_ended),
+        TEST(a_rewritten_call_resumes_where_it_opens),
+        TEST(a_change_inside_a_message_costs_an_interval_once),
+        TEST(a_prefix_that_arrives_together_is_read_once),
+        TEST(a_long_prompt_holds_up_neither_streams_nor_short_prompts),
+        TEST(a_prompt_that_waits_for_room_is_not_overtaken),
+        TEST(the_youngest_is_preempted_and_resumes_from_the_host),
+        TEST(an_abort_stops_at_once_and_keeps_its_work),
+        TEST(a_value_that_is_not_finite_fails_one_request_and_is_not_cached),
+        TEST(an_old_conversation_is_thinned_before_it_is_dropped),
+        TEST(an_agent_reads_little_more_than_what_is_new),
+        TEST(the_disk_is_bounded_and_keeps_the_starts_of_recent_prompts),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

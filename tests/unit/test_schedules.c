@@ -1,0 +1,214 @@
+// Under any schedule, every sequence's logits equal those of its solo, cold run, bit for bit. The pool, the slots and
+// the shelves are made so small that sequences are preempted and evicted all the time.
+#include <math.h>
+
+#include "engine/runner.h"
+#include "world.h"
+
+enum { CONTEXT = 260, MAX_REPLY = 150, ROUNDS = 250 };
+#ifdef COMPACT_KERNELS
+enum { SEEDS = 2 };
+#else
+enum { SEEDS = 12 };
+#endif
+
+typedef struct {
+    World world;
+    Runner runner, solo;
+    uint64_t seed;
+    float *seen[1024]; // each client's logits, [MAX_REPLY, vocabulary]
+    int checked, cached, preemptions, restored_from_host, restored_from_disk, failures;
+} Trial;
+
+static void open_runner(Runner *runner, const Checkpoint *checkpoint, const int *blocks, int picks) {
+    Error err;
+    assert_ok(runner_plan(runner, checkpoint, &(EngineOptions){CONTEXT, .parallel = picks, .threads = 1}, &err), err);
+    memcpy(runner->plan.device_blocks, blocks, sizeof runner->plan.device_blocks);
+    assert_ok(runner_load(runner, checkpoint, &err), err);
+}
+
+static int below(Trial *trial, int limit) {
+    return random_below(&trial->seed, limit);
+}
+
+// It continues, edits or repeats an earlier sequence. With few distinct tokens, unrelated ones overlap by chance too.
+static void arrive(Trial *trial) {
+    World *world = &trial->world;
+    const int count = world->client_count;
+    const Client *from = count && below(trial, 8) ? world->clients[count - 1 - below(trial, MIN(count, 12))] : NULL;
+    const int choices[] = {from ? from->length : 0, from ? from->job.prompt_length : 0,
+                           from ? below(trial, from->length) : 0,
+                           from && from->job.turn_count ? from->turns[from->job.turn_count - 1] : 0};
+    int length = choices[below(trial, 4)];
+    length = length < CONTEXT - 20 ? length : below(trial, CONTEXT / 2);
+    Client *client = client_new(world, from, length);
+    for (int more = below(trial, 4) ? below(trial, 110) : 0;
+         (more > 0 || !client->length) && client->length < CONTEXT - 1; more--) {
+        if (below(trial, 25) == 0)
+            client_open_turn(client);
+        client->tokens[client->length++] = below(trial, 3);
+    }
+    client->job.sampling =
+        (Sampling){.temperature = (float)below(trial, 2), .top_k = 2, .top_p = 1, .seed = (uint64_t)below(trial, 2)};
+    client->landmark = client->length + below(trial, 30);
+    trial->seen[count] = calloc((size_t)MAX_REPLY * world->vocabulary, sizeof(float));
+    world_submit(world, client, 1 + below(trial, below(trial, 2) ? 10 : MAX_REPLY));
+}
+
+static int index_of(const World *world, const Job *job) {
+    int index = 0;
+    while (&world->clients[index]->job != job)
+        index++;
+    return index;
+}
+
+static void step(Trial *trial) {
+    World *world = &trial->world;
+    const Step *step = trial->runner.step;
+    if (scheduler_plan(&world->scheduler, 1 + below(trial, below(trial, 2) ? 12 : 200), trial->runner.step) == 0)
+        return;
+    Error err;
+    float *logits = (float *)runner_step(&trial->runner, &err);
+    assert_ok(logits, err);
+    for (int pick = 0; pick < step->pick_count; pick++) {
+        const Sequence *sequence = world->scheduler.spans[step->rows[step->picks[pick]].span];
+        float *row = logits + pick * world->vocabulary;
+        memcpy(trial->seen[index_of(world, sequence->job)] + sequence->result.reply_tokens * world->vocabulary, row,
+               sizeof *row * world->vocabulary);
+        for (int i = 0; i < world->vocabulary; i++)
+            assert_true(isfinite(row[i]));
+        if (below(trial, 500) == 0)
+            row[0] = NAN;
+    }
+    scheduler_commit(&world->scheduler, step, logits, NULL);
+}
+
+static void damage_some(int folder, const char *name, void *trial) {
+    const int file = below(trial, 12) ? -1 : openat(folder, name, O_WRONLY);
+    if (file < 0)
+        return;
+    const int at = below(trial, 2) ? below(trial, 200) : below(trial, 4000);
+    assert_true(below(trial, 2) ? pwrite(file, "\x7f\x7f", 2, at) == 2 : ftruncate(file, at) == 0);
+    close(file);
+}
+
+// Orderly or not, it leaves nothing of use on the device.
+static void restart(Trial *trial) {
+    World *world = &trial->world;
+    scheduler_cancel_all(&world->scheduler);
+    if (below(trial, 4))
+        world_persist(world);
+    trial->preemptions += (int)world->scheduler.stats.preemptions;
+    world_stop(world);
+    for (BlockKind kind = 0; kind < BLOCK_KINDS; kind++) {
+        void *poison = memset(malloc(world->storage->bytes[kind] + 1), 0xff, world->storage->bytes[kind]);
+        for (int block = 0; block < world->options.device_blocks[kind]; block++)
+            world->storage->load(world->storage, kind, block, poison);
+        free(poison);
+    }
+    if (world->options.folder)
+        assert_true(visit_cache_files(world->options.folder, damage_some, trial) <= world->options.disk_bytes);
+    world_start(world);
+}
+
+static void check_against_solo_run(Trial *trial, const Client *client, const float *seen) {
+    static const int32_t PAGES[] = {0, 1, 2, 3, 4, 5, 6, 7, 8};
+    const int replied = client->result.reply_tokens;
+    assert_true(client->ended);
+    trial->failures += client->result.reason == FINISH_ERROR;
+    if (!replied)
+        return;
+    step_clear(trial->solo.step);
+    step_add_span(trial->solo.step, &(Cursor){0, PAGES, NO_SLOT, 0}, client->tokens, client->length - 1);
+    for (int i = 0; i < replied; i++)
+        step_pick(trial->solo.step, client->job.prompt_length - 1 + i);
+    Error err;
+    assert_true(memcmp(runner_step(&trial->solo, &err), seen, sizeof *seen * replied * trial->world.vocabulary) == 0);
+    trial->checked++;
+    trial->cached += client->result.cached_tokens > 0;
+}
+
+static Trial *current;
+static void (*device_load)(Storage *storage, BlockKind kind, int index, const void *in);
+
+static void count_load(Storage *storage, BlockKind kind, int index, const void *in) {
+    const bool only_host = !current->world.options.folder, only_disk = !current->world.options.host_blocks[kind];
+    current->restored_from_host += only_host && *(const uint8_t *)in != 0xff;
+    current->restored_from_disk += only_disk && *(const uint8_t *)in != 0xff;
+    device_load(storage, kind, index, in);
+}
+
+static void run_schedule(Trial *trial, const Checkpoint *checkpoint, int seed) {
+    char folder[] = "/tmp/heron-schedule-XXXXXX";
+    assert_non_null(mkdtemp(folder));
+    World *world = &trial->world;
+    const bool recurrent = checkpoint->config.gdn.value_heads, has_host = seed % 3 != 1, has_disk = seed % 3 != 0;
+    trial->seed = (uint64_t)seed;
+    *world = (World){&trial->runner.storage, .context = CONTEXT, .parallel = 2 + below(trial, 5),
+                     .vocabulary = checkpoint->config.vocabulary};
+    world->options = (CacheOptions){
+        .device_blocks = {DIVIDE_UP(CONTEXT, PAGE_TOKENS) + 1 + below(trial, 8),
+                          recurrent * (world->parallel + 2 + below(trial, 6))},
+        .host_blocks = {has_host * (1 + below(trial, 30)), has_host * recurrent * (1 + below(trial, 12))},
+        .folder = has_disk ? folder : NULL,
+    };
+    open_runner(&trial->runner, checkpoint, world->options.device_blocks, world->parallel);
+    world->options.disk_bytes =
+        (5 + below(trial, 40)) * (world->storage->bytes[BLOCK_PAGE] + world->storage->bytes[BLOCK_SLOT]);
+    device_load = world->storage->load;
+    world->storage->load = count_load;
+    world_start(world);
+
+    for (int round = 0; round < 4 * ROUNDS; round++) {
+        for (int burst = below(trial, 14) ? 0 : 1 + below(trial, 3); burst && world->scheduler.stats.waiting < 4;
+             burst--)
+            arrive(trial);
+        if (world->client_count && below(trial, 40) == 0)
+            world->clients[world->client_count - 1 - below(trial, MIN(world->client_count, 6))]->job.cancelled = true;
+        if (below(trial, 10) == 0)
+            cache_persist_one(&world->cache);
+        if (below(trial, ROUNDS) == 0)
+            restart(trial);
+        step(trial);
+    }
+    for (int steps = 0; !scheduler_is_idle(&world->scheduler); steps++) {
+        assert_true(steps < 10000);
+        step(trial);
+    }
+    restart(trial);
+    world_stop(world);
+    for (int i = 0; i < world->client_count; i++) {
+        check_against_solo_run(trial, world->clients[i], trial->seen[i]);
+        free(trial->seen[i]);
+    }
+    world_free_clients(world);
+    runner_close(&trial->runner);
+    remove_cache_folder(folder);
+}
+
+static void check_model(void **path) {
+    Error err;
+    Checkpoint *checkpoint = checkpoint_open(*path, &err);
+    assert_ok(checkpoint, err);
+    Trial *trial = current = calloc(1, sizeof *trial);
+    open_runner(&trial->solo, checkpoint, (int[]){DIVIDE_UP(CONTEXT, PAGE_TOKENS), 1}, MAX_REPLY);
+    for (int seed = 0; seed < SEEDS; seed++)
+        run_schedule(trial, checkpoint, seed);
+    print_message(
+        "%d sequences, %d of them cached; %d preemptions; %d blocks from the host and %d from disk; %d failures\n",
+        trial->checked, trial->cached, trial->preemptions, trial->restored_from_host, trial->restored_from_disk,
+        trial->failures);
+    assert_true(trial->cached && trial->preemptions && trial->restored_from_host && trial->restored_from_disk &&
+                trial->failures);
+    runner_close(&trial->solo);
+    checkpoint_close(checkpoint);
+    free(trial);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        {.name = "hybrid", .test_func = check_model, .initial_state = TEST_DATA "/tiny/qwen35/model.gguf"},
+        {.name = "plain", .test_func = check_model, .initial_state = TEST_DATA "/tiny/qwen3/model.gguf"},
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

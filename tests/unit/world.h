@@ -1,0 +1,142 @@
+// What the tests of the scheduler share: a cache and a scheduler, and jobs that note what becomes of them.
+#pragma once
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "check.h"
+#include "engine/scheduler.h"
+
+typedef struct {
+    Job job;         // first, so that the hook can cast
+    int32_t *tokens; // the prompt, then the reply
+    int length;
+    int turns[128];
+    int32_t forced; // every token of the reply, or 0 to draw them
+    int landmark;   // the length at which the hook reports one
+    bool ended;
+    JobResult result;
+} Client;
+
+static inline Steering client_steer(Job *job) {
+    const Client *client = (Client *)job;
+    return (Steering){.forces = client->forced, .forced = client->forced};
+}
+
+static inline Verdict client_take(Job *job, const Draw *draw) {
+    Client *client = (Client *)job;
+    client->tokens[client->length++] = draw->chosen.token;
+    return client->length == client->landmark ? VERDICT_LANDMARK : VERDICT_GO_ON;
+}
+
+static inline void client_finish(Job *job, const JobResult *result) {
+    Client *client = (Client *)job;
+    assert_false(client->ended);
+    client->ended = true;
+    client->result = *result;
+}
+
+typedef struct {
+    Storage *storage;
+    CacheOptions options;
+    int context, parallel, vocabulary;
+    Cache cache;
+    Scheduler scheduler;
+    Client *clients[1024];
+    int client_count;
+} World;
+
+// Fill in the first fields before.
+static inline void world_start(World *world) {
+    Error err;
+    assert_ok(cache_open(&world->cache, &world->options, world->storage, &err), err);
+    world->scheduler =
+        (Scheduler){&world->cache, sampler_new(world->vocabulary), world->parallel, .vocabulary = world->vocabulary};
+    scheduler_init(&world->scheduler);
+}
+
+// Nothing may be held once every job has ended.
+static inline void world_stop(World *world) {
+    scheduler_cancel_all(&world->scheduler);
+    assert_int_equal(world->cache.tree.held_count, 0);
+    for (int slot = 0; slot < world->cache.snapshots.count; slot++)
+        assert_int_equal(world->cache.snapshots.slots[slot].users, 0);
+    cache_close(&world->cache);
+    free(world->scheduler.sampler);
+}
+
+static inline void world_persist(World *world) {
+    while (cache_persist_one(&world->cache)) {
+    }
+}
+
+static inline void world_free_clients(World *world) {
+    while (world->client_count) {
+        Client *client = world->clients[--world->client_count];
+        free(client->tokens);
+        free(client);
+    }
+}
+
+// Its prompt starts with the first `length` tokens of `from`, and their turns.
+static inline Client *client_new(World *world, const Client *from, int length) {
+    static const JobHook HOOK = {client_steer, client_take, client_finish};
+    Client *client = world->clients[world->client_count++] = calloc(1, sizeof *client);
+    client->tokens = calloc((size_t)world->context, sizeof *client->tokens);
+    client->job = (Job){client->tokens, .turns = client->turns, .token_limit = world->vocabulary, .hook = &HOOK};
+    if (from)
+        memcpy(client->tokens, from->tokens, sizeof *from->tokens * length);
+    client->length = length;
+    for (int *count = &client->job.turn_count; from && *count < from->job.turn_count && from->turns[*count] < length;
+         ++*count)
+        client->turns[*count] = from->turns[*count];
+    return client;
+}
+
+static inline void client_open_turn(Client *client) {
+    client->turns[client->job.turn_count++] = client->length;
+}
+
+static inline Client *world_submit(World *world, Client *client, int max_tokens) {
+    client->job.prompt_length = client->length;
+    client->job.max_tokens = max_tokens;
+    scheduler_add(&world->scheduler, sequence_new(&client->job, world->context, &world->cache.root));
+    return client;
+}
+
+// Calls `visit`, if there is one, for each file of a disk cache, and returns their sizes' sum.
+static inline uint64_t visit_cache_files(const char *folder, void (*visit)(int folder, const char *name, void *user),
+                                         void *user) {
+    char path[256];
+    snprintf(path, sizeof path, "%s/heron-prompts", folder);
+    DIR *files = opendir(path);
+    uint64_t bytes = 0;
+    for (const struct dirent *entry; files && (entry = readdir(files));) {
+        struct stat status;
+        if (fstatat(dirfd(files), entry->d_name, &status, 0) != 0 || !S_ISREG(status.st_mode))
+            continue;
+        bytes += (uint64_t)status.st_size;
+        if (visit)
+            visit(dirfd(files), entry->d_name, user);
+    }
+    if (files)
+        closedir(files);
+    return bytes;
+}
+
+static inline void remove_file(int folder, const char *name, UNUSED void *user) {
+    unlinkat(folder, name, 0);
+}
+
+static inline void remove_cache_folder(const char *folder) {
+    visit_cache_files(folder, remove_file, NULL);
+    char path[256];
+    snprintf(path, sizeof path, "%s/heron-prompts", folder);
+    rmdir(path);
+    assert_int_equal(rmdir(folder), 0);
+}
