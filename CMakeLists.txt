@@ -41,6 +41,7 @@ endfunction()
 
 # Everything from model files to the session.
 folder_sources(CORE_SOURCES base format text device model engine chat)
+list(FILTER CORE_SOURCES EXCLUDE REGEX "/gpu/kernels/")
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   # Only these files may use instructions beyond the baseline: dispatch.c asks the processor before it calls them.
   set(ISA src/device/cpu/isa)

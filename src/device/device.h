@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/sizes.h"
+#include "device/selection.h"
 #include "device/step.h"
 #include "format/config.h"
 #include "format/tensor.h"
@@ -63,16 +64,36 @@ typedef struct {
     DeviceBuffer *output; // [rows, value_heads, value_dim]
 } GdnOp;
 
+// Reduces each pick's logits to a Selection.
+typedef struct {
+    const DeviceBuffer *logits; // [picks, width]
+    int width, count;           // only the first `count` of a row are looked at
+    int wanted;                 // up to MAX_CANDIDATES
+    bool with_totals;
+    DeviceBuffer *output; // [picks] of Selection
+} SelectOp;
+
 // The most that any op will be asked for.
 typedef struct {
     int columns; // of a matrix
     int context;
     int heads, head_dim; // of attention
+    GdnConfig gdn;       // zeroed if there is none
+    int picks, vocabulary;
+    int pages; // entries in all of a step's page tables
 } DeviceLimits;
+
+// Ceilings, as measured.
+typedef struct {
+    double bytes_per_second;         // of reading memory
+    double multiply_adds_per_second; // of int8
+} DeviceRates;
 
 typedef struct Device Device;
 
 struct Device {
+    bool unfused_gdn; // set it to run the delta rule an operation at a time, for comparison
+
     // Memory lives until the device closes. `contents` is NULL for a buffer that starts undefined.
     DeviceBuffer *(*new_buffer)(Device *device, size_t bytes, const void *contents, Error *err);
     DeviceMatrix *(*new_matrix)(Device *device, const Tensor *tensor, Error *err);
@@ -83,9 +104,10 @@ struct Device {
     size_t (*matrix_bytes)(Device *device, const Tensor *tensor);
     size_t (*scratch_bytes)(Device *device, const DeviceLimits *limits);
 
-    // Between steps. Offsets are in bytes, and the host's memory is done with when the call returns.
+    // Between steps. Offsets are in bytes, and the host's memory is done with when the call returns. Reading fails
+    // only if the device has, and the next `wait` then says why.
     void (*copy)(Device *device, DeviceBuffer *buffer, size_t from, size_t to, size_t bytes);
-    void (*read)(Device *device, const DeviceBuffer *buffer, size_t offset, void *out, size_t bytes);
+    bool (*read)(Device *device, const DeviceBuffer *buffer, size_t offset, void *out, size_t bytes);
     void (*write)(Device *device, DeviceBuffer *buffer, size_t offset, const void *in, size_t bytes);
 
     // Names the step that later ops work on. It must not change until `wait` returns.
@@ -99,8 +121,15 @@ struct Device {
     void (*gdn)(Device *device, const GdnOp *op);
     // [picks, width] from [rows, width].
     void (*gather_picks)(Device *device, const DeviceBuffer *input, int width, DeviceBuffer *output);
-    // Finishes the ops and gives the first `count` floats of a buffer, valid until the next op.
-    const float *(*wait)(Device *device, const DeviceBuffer *result, size_t count, Error *err);
+    void (*select)(Device *device, const SelectOp *op);
+    // Sets the ops going. A device that is given the same ones again may replay them at less cost.
+    void (*submit)(Device *device);
+    // Finishes the ops and gives the first `bytes` of a buffer, valid until the next call. With 0 bytes, `result` may
+    // be NULL.
+    const void *(*wait)(Device *device, const DeviceBuffer *result, size_t bytes, Error *err);
+
+    // Takes about a second, and a few hundred MiB for that long.
+    bool (*measure)(Device *device, DeviceRates *rates, Error *err);
 };
 
 // Heads' widths are padded to this in pages and slots, so that kernels have no tails there.

@@ -4,6 +4,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "device/selection.h"
+
 typedef struct {
     int32_t token;
     float bias; // -INFINITY bans the token
@@ -29,11 +31,6 @@ typedef struct {
     const int32_t *tokens;
     int length, prompt_length;
 } Past;
-
-typedef struct {
-    float score; // a logit, or a log-probability
-    int32_t token;
-} Candidate;
 
 enum { MAX_TOP_LOGPROBS = 20 };
 

@@ -123,6 +123,6 @@ void model_submit(Model *model, const Step *step) {
 }
 
 const float *model_collect(Model *model, Error *err) {
-    const size_t count = (size_t)model->submitted_picks * model->config.vocabulary;
+    const size_t count = (size_t)model->submitted_picks * model->config.vocabulary * sizeof(float);
     return model->device->wait(model->device, model->activations.logits, count, err);
 }

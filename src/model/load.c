@@ -128,7 +128,14 @@ static DeviceLimits load_parts(Loader *loader, const Checkpoint *checkpoint, con
     model->embedding = load_matrix(loader, &checkpoint->embedding);
     model->head = checkpoint->head.file ? load_matrix(loader, &checkpoint->head) : model->embedding;
     make_activations(loader, config, limits->picks, &model->activations);
-    return (DeviceLimits){loader->max_columns, limits->context, config->attention.heads, config->attention.head_dim};
+    return (DeviceLimits){loader->max_columns,
+                          limits->context,
+                          config->attention.heads,
+                          config->attention.head_dim,
+                          config->gdn,
+                          limits->picks,
+                          config->vocabulary,
+                          MIN(limits->picks, MAX_STEP_SPANS) * DIVIDE_UP(limits->context, PAGE_TOKENS)};
 }
 
 ModelSizes model_measure(const Checkpoint *checkpoint, Device *device, const ModelLimits *limits) {

@@ -63,7 +63,7 @@ static inline DeviceBuffer *rig_poisoned(Rig *rig, size_t count) {
 
 static inline const float *rig_read(Rig *rig, const DeviceBuffer *buffer, size_t count) {
     Error err;
-    const float *values = rig->device->wait(rig->device, buffer, count, &err);
+    const float *values = rig->device->wait(rig->device, buffer, sizeof(float) * count, &err);
     assert_ok(values, err);
     return values;
 }

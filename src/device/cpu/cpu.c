@@ -95,9 +95,10 @@ static void close_device(Device *device) {
     free(cpu);
 }
 
-static void read_buffer(Device *device, const DeviceBuffer *buffer, size_t offset, void *out, size_t bytes) {
+static bool read_buffer(Device *device, const DeviceBuffer *buffer, size_t offset, void *out, size_t bytes) {
     (void)device;
     memcpy(out, (const char *)buffer + offset, bytes);
+    return true;
 }
 
 static void write_buffer(Device *device, DeviceBuffer *buffer, size_t offset, const void *in, size_t bytes) {
@@ -157,9 +158,25 @@ static void gather_picks(Device *device, const DeviceBuffer *input, int width, D
                sizeof(float) * width);
 }
 
-static const float *wait_for(Device *device, const DeviceBuffer *result, size_t count, Error *err) {
-    (void)device, (void)count, (void)err;
-    return floats_of(result);
+static void select_row(void *context, int pick, int thread) {
+    (void)thread;
+    const SelectOp *op = context;
+    selection_make(floats_of(op->logits) + (size_t)pick * op->width, op->count, op->wanted, op->with_totals,
+                   (Selection *)op->output + pick);
+}
+
+static void select_best(Device *device, const SelectOp *op) {
+    const Cpu *cpu = (Cpu *)device;
+    pool_run(cpu->pool, cpu->step->pick_count, select_row, (void *)op);
+}
+
+static void submit(Device *device) {
+    (void)device;
+}
+
+static const void *wait_for(Device *device, const DeviceBuffer *result, size_t bytes, Error *err) {
+    (void)bytes, (void)err;
+    return result ? (const void *)result : device;
 }
 
 Device *cpu_open(const CpuKernels *kernels, int threads, Error *err) {
@@ -185,6 +202,8 @@ Device *cpu_open(const CpuKernels *kernels, int threads, Error *err) {
         .attention = cpu_attention,
         .gdn = cpu_gdn,
         .gather_picks = gather_picks,
+        .select = select_best,
+        .submit = submit,
         .wait = wait_for,
     };
     cpu->kernels = *kernels;

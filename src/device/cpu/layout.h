@@ -1,4 +1,4 @@
-// The packed layouts of weights: all that the CPU's kernels know of weight types.
+// How the CPU arranges each layout of weights.
 //
 // A matrix is cut into panels of W rows, two vectors wide, and a panel into groups of 256 columns. A group is made of
 // lines, which hold four bytes for each of the W rows. Vector lanes therefore run across outputs: no kernel sums across
@@ -20,44 +20,9 @@
 #include <stddef.h>
 
 #include "base/sizes.h"
+#include "device/layout.h"
 
-enum { GROUP_COLUMNS = 256, STRIP_COLUMNS = 32, GROUP_STRIPS = 8, STRIP_LINES = 8, MAX_PANEL_ROWS = 32 };
-
-typedef enum {
-    LAYOUT_INT4,
-    LAYOUT_INT4_MIN,
-    LAYOUT_INT4_SUB,
-    LAYOUT_INT5,
-    LAYOUT_INT5_MIN,
-    LAYOUT_INT5_SUB,
-    LAYOUT_INT6_SUB,
-    LAYOUT_INT8,
-    LAYOUT_F16,
-    LAYOUT_BF16,
-    LAYOUT_F32,
-    LAYOUT_COUNT,
-} Layout;
-
-typedef struct {
-    int bits;
-    bool minimums;   // if not, codes are centred on half their range
-    bool sub_scales; // small integer scales under one float a group, instead of a float a strip
-} Scheme;
-
-// In the header, so that kernels fold it into constants.
-static const Scheme SCHEMES[LAYOUT_COUNT] = {
-    [LAYOUT_INT4] = {.bits = 4},
-    [LAYOUT_INT4_MIN] = {.bits = 4, .minimums = true},
-    [LAYOUT_INT4_SUB] = {.bits = 4, .minimums = true, .sub_scales = true},
-    [LAYOUT_INT5] = {.bits = 5},
-    [LAYOUT_INT5_MIN] = {.bits = 5, .minimums = true},
-    [LAYOUT_INT5_SUB] = {.bits = 5, .minimums = true, .sub_scales = true},
-    [LAYOUT_INT6_SUB] = {.bits = 6, .sub_scales = true},
-    [LAYOUT_INT8] = {.bits = 8},
-    [LAYOUT_F16] = {.bits = 16},
-    [LAYOUT_BF16] = {.bits = 16},
-    [LAYOUT_F32] = {.bits = 32},
-};
+enum { STRIP_LINES = 8, MAX_PANEL_ROWS = 32 };
 
 // Bytes a row.
 static inline int header_bytes(Scheme scheme, int strips) {

@@ -2,18 +2,11 @@
 
 #include <string.h>
 
-static const Layout LAYOUTS[WEIGHT_TYPE_LIMIT] = {
-    [WEIGHT_Q4_0] = LAYOUT_INT4,     [WEIGHT_Q4_1] = LAYOUT_INT4_MIN, [WEIGHT_Q4_K] = LAYOUT_INT4_SUB,
-    [WEIGHT_Q5_0] = LAYOUT_INT5,     [WEIGHT_Q5_1] = LAYOUT_INT5_MIN, [WEIGHT_Q5_K] = LAYOUT_INT5_SUB,
-    [WEIGHT_Q6_K] = LAYOUT_INT6_SUB, [WEIGHT_Q8_0] = LAYOUT_INT8,     [WEIGHT_F16] = LAYOUT_F16,
-    [WEIGHT_BF16] = LAYOUT_BF16,     [WEIGHT_F32] = LAYOUT_F32,
-};
-
 PackedMatrix packed_matrix_describe(WeightType type, int rows, int columns, int panel_rows) {
-    const Layout layout = LAYOUTS[type];
+    const Layout layout = layout_of(type);
     const int strips = DIVIDE_UP(columns, STRIP_COLUMNS);
     return (PackedMatrix){
-        type, layout, rows, columns, strips, panel_rows, packed_bytes(SCHEMES[layout], strips) * panel_rows, NULL};
+        type, layout, rows, columns, strips, panel_rows, packed_bytes(scheme_of(layout), strips) * panel_rows, NULL};
 }
 
 // One row's place in a panel. Packing and unpacking walk it by the same code, and differ in the direction of the copy.
@@ -26,7 +19,7 @@ typedef struct {
 static inline Walk walk_from(const PackedMatrix *matrix, int row, int strip, bool packing) {
     const size_t lanes = (size_t)matrix->panel_rows;
     uint8_t *panel = matrix->panels + row / lanes * matrix->panel_bytes;
-    return (Walk){panel + packed_bytes(SCHEMES[matrix->layout], strip) * lanes, row % lanes, lanes, packing};
+    return (Walk){panel + packed_bytes(scheme_of(matrix->layout), strip) * lanes, row % lanes, lanes, packing};
 }
 
 // Copies the row's `size` bytes of each of the next `count` lines.
@@ -101,11 +94,11 @@ static inline void walk_floats(Walk walk, Layout layout, void *values, int strip
     if (layout == LAYOUT_F16)
         walk_lines(&walk, values, 2, strips * STRIP_COLUMNS);
     else
-        walk_lines(&walk, values, 4, strips * SCHEMES[layout].bits);
+        walk_lines(&walk, values, 4, strips * scheme_of(layout).bits);
 }
 
 void pack_row(const PackedMatrix *matrix, int row, const void *blocks) {
-    const Scheme scheme = SCHEMES[matrix->layout];
+    const Scheme scheme = scheme_of(matrix->layout);
     const WeightTypeInfo *type = weight_type_info(matrix->type);
     const uint8_t *source = blocks;
     for (int strip = 0; strip < matrix->strips; strip += GROUP_STRIPS) {
@@ -127,7 +120,7 @@ void pack_row(const PackedMatrix *matrix, int row, const void *blocks) {
 }
 
 void unpack_row(const PackedMatrix *matrix, int row, float *out) {
-    const Scheme scheme = SCHEMES[matrix->layout];
+    const Scheme scheme = scheme_of(matrix->layout);
     const int block_weights = weight_type_info(matrix->type)->block_weights;
     for (int strip = 0; strip < matrix->strips; strip += GROUP_STRIPS, out += GROUP_COLUMNS) {
         const int strips = MIN(GROUP_STRIPS, matrix->strips - strip);

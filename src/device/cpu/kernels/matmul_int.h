@@ -242,16 +242,16 @@ INLINE void multiply_integers(Scheme scheme, const Panel *panel) {
 
 #define EACH_INTEGER_LAYOUT(X) X(INT4) X(INT4_MIN) X(INT4_SUB) X(INT5) X(INT5_MIN) X(INT5_SUB) X(INT6_SUB) X(INT8)
 
-#define DEFINE_KERNEL(name)                               \
-    static void multiply_##name(const Panel *panel) {     \
-        multiply_integers(SCHEMES[LAYOUT_##name], panel); \
+#define DEFINE_KERNEL(name)                                 \
+    static void multiply_##name(const Panel *panel) {       \
+        multiply_integers(scheme_of(LAYOUT_##name), panel); \
     }
 EACH_INTEGER_LAYOUT(DEFINE_KERNEL)
 
 static void add_integer_matmuls(CpuKernels *kernels) {
-#define ADD_KERNEL(name)                                                             \
-    kernels->matmul[LAYOUT_##name].input =                                           \
-        SCHEMES[LAYOUT_##name].sub_scales ? INPUT_GROUP_SCALED : INPUT_STRIP_SCALED; \
+#define ADD_KERNEL(name)                                                               \
+    kernels->matmul[LAYOUT_##name].input =                                             \
+        scheme_of(LAYOUT_##name).sub_scales ? INPUT_GROUP_SCALED : INPUT_STRIP_SCALED; \
     kernels->matmul[LAYOUT_##name].multiply = multiply_##name;
     EACH_INTEGER_LAYOUT(ADD_KERNEL)
     kernels->prepare_input[INPUT_STRIP_SCALED] = quantize_by_strip;

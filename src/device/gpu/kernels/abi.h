@@ -1,0 +1,240 @@
+// What the host and the kernels agree on: each kernel's name, block size and one argument. Both sides include this.
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "device/layout.h"
+#include "device/selection.h"
+#include "device/step.h"
+#include "format/config.h"
+
+enum {
+    PANEL_OUTPUTS = 16,
+    TILE_INPUT_ROWS = 16,
+    CHUNK_BYTES = 16 * PANEL_OUTPUTS, // 16 bytes of each output, as one wave loads them
+};
+
+// Weights. A panel's groups follow one another, and every group is whole: short ones are padded with zeros.
+//
+// An integer group is made of chunks: its header's, then its high bits', then its low bits'. Call the columns
+// 32s + 16h + 4t onwards, as four byte codes, word (s, h, t). Then for each half q of the group and each t:
+//   low bits   are one chunk, whose word s has (4q + s, 0, t) in its low nibbles and (4q + s, 1, t) in its high ones;
+//              8-bit codes take a chunk for each h
+//   high bits  5-bit codes have one word, with bit 2s + h of each byte; 6-bit codes have two, with two such bits.
+//              Both halves' are side by side, and the four t's follow one another
+// Centred codes are in two's complement. A header is:
+//   sub-scales and minimums   f16 scale and minimum, then three words that hold four of 6-bit bytes, as on the CPU
+//   sub-scales alone          16 signed bytes; and the f16 scales of the panel's outputs come after the last chunk
+//   otherwise                 8 f16 scales, and in a second chunk 8 minimums
+// A 16-bit group is 16 operands (tile.h), and an f32 group is 64 chunks.
+static inline int header_chunks(Scheme scheme) {
+    return scheme.bits > 8 ? 0 : scheme.minimums && !scheme.sub_scales ? 2 : 1;
+}
+
+static inline int high_chunks(Scheme scheme) {
+    return scheme.bits == 5 ? 2 : scheme.bits == 6 ? 4 : 0;
+}
+
+static inline int group_bytes(Scheme scheme) {
+    const bool scales_after = scheme.sub_scales && !scheme.minimums;
+    return (header_chunks(scheme) + 2 * scheme.bits) * CHUNK_BYTES + (scales_after ? 2 * PANEL_OUTPUTS : 0);
+}
+
+// Activations, as a matmul wants them. Each form has a record for 16 rows of a group, as [row tiles, groups].
+typedef enum { FORM_GROUP_INT8, FORM_STRIP_INT8, FORM_F16, FORM_BF16, FORM_F32, FORM_COUNT } Form;
+
+typedef struct {
+    uint8_t strips[GROUP_STRIPS][TILE_INPUT_ROWS * 32]; // operands
+    uint8_t sums[TILE_INPUT_ROWS * 32];                 // an f16 operand: each strip's sum, in two exact parts
+    float scales[GROUP_STRIPS][TILE_INPUT_ROWS];        // FORM_GROUP_INT8 has only the first
+    float totals[GROUP_STRIPS][TILE_INPUT_ROWS];        // scale × sum
+} Int8Record;
+
+typedef struct {
+    uint8_t operands[GROUP_COLUMNS / 16][TILE_INPUT_ROWS * 32];
+    float scales[TILE_INPUT_ROWS]; // powers of two that bring f16 values into range
+} HalfRecord;
+
+typedef struct {
+    float quads[GROUP_COLUMNS / 4][TILE_INPUT_ROWS][4];
+} FloatRecord;
+
+static inline Form form_for(Layout layout) {
+    if (layout >= LAYOUT_F16)
+        return layout == LAYOUT_F16 ? FORM_F16 : layout == LAYOUT_BF16 ? FORM_BF16 : FORM_F32;
+    return scheme_of(layout).sub_scales ? FORM_GROUP_INT8 : FORM_STRIP_INT8;
+}
+
+static inline int record_bytes(Form form) {
+    return (int)(form == FORM_F32 ? sizeof(FloatRecord) : form >= FORM_F16 ? sizeof(HalfRecord) : sizeof(Int8Record));
+}
+
+// Where to put each form of some activations; NULL for those that are not wanted.
+typedef struct {
+    uint8_t *forms[FORM_COUNT];
+    int columns, groups;
+} Prepared;
+
+typedef struct {
+    const float *input;
+    const float *norm; // or NULL
+    float epsilon;
+    Prepared out;
+} PrepareArguments;
+
+typedef enum {
+    FINISH_STORE, // out = product + bias
+    FINISH_ADD,   // out += product
+    FINISH_GATE,  // out = silu(out) × product
+} Finish;
+
+typedef struct {
+    const uint8_t *weights, *input;
+    const float *bias; // or NULL
+    float *output;
+    int outputs;
+    Layout layout;
+    Finish finish;
+} GpuProduct;
+
+enum {
+    FEW_ROWS = TILE_INPUT_ROWS,
+    GPU_PRODUCTS = 4,
+    MANY_WAVES = 4,     // side by side over outputs
+    MANY_PANELS = 2,    // a wave; a matrix is padded to a multiple
+    MANY_ROW_TILES = 4, // likewise the input
+};
+
+// A block takes a panel of one product, or with `gated` the same panel of the first two.
+typedef struct {
+    GpuProduct products[GPU_PRODUCTS];
+    int rows, groups;
+    bool gated;
+} FewArguments;
+
+typedef struct {
+    GpuProduct product;
+    int rows, groups;
+} ManyArguments;
+
+typedef struct {
+    const Step *step;
+    const uint8_t *weights;
+    float *output;
+    int columns, groups;
+    Layout layout;
+} EmbedArguments;
+
+typedef struct {
+    const Step *step;
+    const float *input;
+    float *output;
+    int width;
+} GatherArguments;
+
+// Attention. A span's queries that share a KV head are cut into tiles of 16, and a wave takes one tile: over one
+// segment of keys if the span is split, and otherwise over all of them in turn. Either way it leaves parts for the
+// merge.
+enum { GPU_SEGMENT_KEYS = 256, ATTEND_WAVES = 4 };
+
+typedef struct {
+    int32_t first_task; // of waves, for one KV head
+    int32_t first_tile; // of queries, likewise
+    int32_t first_part; // a row's parts follow one another, and each has a place for every head
+    int32_t parts;      // for each row: 1, or one for each of the span's segments
+} SpanPlan;
+
+typedef struct {
+    SpanPlan spans[MAX_STEP_SPANS + 1]; // the one after the last holds the totals
+} AttentionPlan;
+
+// A page has, for each KV head, K and then V, as tiles of 16 tokens × 32 entries: [2, width / 32]. A tile is two
+// operands, with K's items being tokens and V's being entries. A q8_0 tile has bytes instead, then 16 f16 scales.
+typedef struct {
+    const Step *step;
+    const AttentionPlan *plan;
+    const float *query, *key, *value, *query_norm, *key_norm, *rotations;
+    uint8_t *pages;
+    uint8_t *queries; // f16 operands: [kv_heads, tiles, width / 16]
+    float *sums;      // [parts, heads, width]
+    float *softmax;   // [parts, heads, 2]: the peak score, in powers of two, and the sum of the weights
+    float *output;
+    Prepared prepared;
+    int heads, kv_heads, head_dim, width, rotary_dim;
+    KvType key_type, value_type;
+    float epsilon;
+    bool gated;
+} AttentionArguments;
+
+// GDN. A slot is the state as [value_heads, value_dim, key_dim], and from `history_offset` the convolution's last
+// inputs.
+enum { GDN_LANE_KEYS = 16, GDN_THREADS = 128 };
+
+typedef enum { PHASE_RECALL, PHASE_UPDATE, PHASE_OUTPUT } GdnPhase;
+
+typedef struct {
+    const Step *step;
+    const float *qkv, *gate, *alpha, *beta, *conv, *decay_rate, *dt_bias, *norm;
+    float *slots;
+    float *unit_vectors; // [rows, 2 × key_heads, column_lanes × GDN_LANE_KEYS]: Q, then K, each lane's keys together
+    float *values;       // [rows, value_heads, value_dim]
+    float *gates;        // [rows, value_heads, 2]: decay and β
+    float *raw;          // [rows, value_heads, value_dim]: the outputs before their norm
+    float *output;
+    Prepared prepared;
+    int64_t slot_floats, history_offset;
+    GdnConfig config;
+    int channels;
+    int column_lanes; // lanes that share a column of state
+    float epsilon;
+    int offset; // these two are for gdn_op: which row of each span, and what to do to it
+    GdnPhase phase;
+} GdnArguments;
+
+// Selection, in two passes: the best of each slice, and then the best of those.
+enum { SELECT_SLICE = 4096 };
+
+typedef struct {
+    const float *logits;
+    uint64_t *keys; // [picks, slices, wanted]
+    float *softmax; // [picks, slices, 2]
+    Selection *output;
+    int width, count, wanted, slices;
+} SelectArguments;
+
+// The device's ceilings. Each block reads `rounds` runs of 16 KiB, or each wave does 8 × `rounds` int8 tiles.
+typedef struct {
+    const void *memory;
+    uint32_t *sink; // one word, written only so that the work is not optimised away
+    int rounds;
+} RateArguments;
+
+#define MANY_KERNELS(X, name) X(matmul_many_##name, ManyArguments, MANY_WAVES * 32)
+
+// X(name, the type of its argument, threads a block). The first are in the order of their layouts.
+// clang-format off
+#define GPU_KERNELS(X) \
+    MANY_KERNELS(X, INT4) MANY_KERNELS(X, INT4_MIN) MANY_KERNELS(X, INT4_SUB) MANY_KERNELS(X, INT5) \
+    MANY_KERNELS(X, INT5_MIN) MANY_KERNELS(X, INT5_SUB) MANY_KERNELS(X, INT6_SUB) MANY_KERNELS(X, INT8) \
+    MANY_KERNELS(X, F16) MANY_KERNELS(X, BF16) MANY_KERNELS(X, F32) \
+    X(matmul_few, FewArguments, 256) \
+    X(prepare_input, PrepareArguments, GROUP_COLUMNS) \
+    X(embed_tokens, EmbedArguments, GROUP_COLUMNS) \
+    X(gather_picks, GatherArguments, 256) \
+    X(attention_store, AttentionArguments, 128) \
+    X(attend_32, AttentionArguments, ATTEND_WAVES * 32) \
+    X(attend_64, AttentionArguments, ATTEND_WAVES * 32) \
+    X(attend_128, AttentionArguments, ATTEND_WAVES * 32) \
+    X(attend_256, AttentionArguments, ATTEND_WAVES * 32) \
+    X(attention_merge, AttentionArguments, GROUP_COLUMNS) \
+    X(gdn_convolve, GdnArguments, GDN_THREADS) \
+    X(gdn_recur_8, GdnArguments, GDN_THREADS) \
+    X(gdn_recur_32, GdnArguments, GDN_THREADS) \
+    X(gdn_op, GdnArguments, GDN_THREADS) \
+    X(gdn_finish, GdnArguments, GROUP_COLUMNS) \
+    X(select_slices, SelectArguments, 256) \
+    X(select_best, SelectArguments, 256) \
+    X(rate_read, RateArguments, 256) \
+    X(rate_multiply, RateArguments, 256)
+// clang-format on

@@ -1,0 +1,168 @@
+// One 16 × 16 matrix instruction for all three families of GPU: tile[row][column] += rows[row] · columns[column].
+//
+// An operand is 16 items of 32 bytes: 16 halves, or 32 int8. The families spread one over the lanes differently, but a
+// dot product does not mind the order of its terms, as long as both sides agree. So a lane simply takes one contiguous
+// part of an item, and items are numbered such that its results are consecutive rows of one or two columns.
+#pragma once
+
+#include "device/gpu/kernels/hardware.h"
+
+#define UNROLLED(index, count) UNROLL for (int index = 0; (index) < (count); (index)++)
+
+enum { WAVE = 32, TILE_SIDE = 16, ITEM_BYTES = 32, OPERAND_BYTES = TILE_SIDE * ITEM_BYTES };
+
+INLINE int lane_index(void) {
+    return (int)((unsigned)thread_index() % WAVE);
+}
+
+INLINE int wave_index(void) {
+    return (int)((unsigned)thread_index() / WAVE);
+}
+
+// A lane has a part of LANE_ITEMS items of each operand, and LANE_ROWS rows of as many columns of the result.
+#ifdef TILES_NVIDIA
+enum { LANE_ITEMS = 2, PARTS = 4 };
+
+INLINE int lane_part(void) {
+    return lane_index() & 3;
+}
+
+INLINE int lane_column(int item) {
+    return (lane_index() >> 2) + 8 * item;
+}
+
+INLINE int lane_row_item(int item) {
+    return (lane_index() >> 3) * 4 + 2 * item + (lane_index() >> 2 & 1);
+}
+
+INLINE int lane_first_row(void) {
+    return lane_part() * 4;
+}
+#else
+#ifdef TILES_RDNA4
+enum { LANE_ITEMS = 1, PARTS = 2 };
+#else
+enum { LANE_ITEMS = 1, PARTS = 1 }; // both halves of the wave hold everything
+#endif
+
+INLINE int lane_part(void) {
+    return PARTS == 2 ? lane_index() >> 4 : 0;
+}
+
+INLINE int lane_column(int item) {
+    return (lane_index() & 15) + item;
+}
+
+INLINE int lane_row_item(int item) {
+    return PARTS == 2 ? lane_column(item) : (lane_index() & 1) * 8 + (lane_index() >> 1 & 7);
+}
+
+INLINE int lane_first_row(void) {
+    return (lane_index() >> 4) * 8;
+}
+#endif
+
+enum { LANE_ROWS = 8 / LANE_ITEMS, PART_WORDS = 8 / PARTS, HALF_WORDS = PART_WORDS / 2 };
+
+// With int8, the first HALF_WORDS of every part together are the first 16 values, and the rest are the last 16.
+typedef uint32_t Part __attribute__((vector_size(PART_WORDS * 4), aligned(PARTS == 4 ? 8 : 16)));
+
+typedef struct {
+    Part items[LANE_ITEMS];
+} Operand;
+
+// Element i of a lane's results.
+typedef Ints8 IntTile;
+typedef Floats8 FloatTile;
+
+INLINE int element_item(int i) {
+    return i / LANE_ROWS;
+}
+
+INLINE int element_row(int i) {
+    return lane_first_row() + i % LANE_ROWS;
+}
+
+INLINE Part load_part(const uint8_t *operand, int item) {
+    return *(const Part *)(operand + (unsigned)(item * ITEM_BYTES + lane_part() * PART_WORDS * 4));
+}
+
+// Items past `last` repeat it, which saves reading them.
+INLINE Operand load_rows(const uint8_t *operand, int last) {
+    Operand rows;
+    UNROLLED (item, LANE_ITEMS)
+        rows.items[item] = load_part(operand, lane_row_item(item) < last ? lane_row_item(item) : last);
+    return rows;
+}
+
+INLINE Operand load_columns(const uint8_t *operand) {
+    Operand columns;
+    UNROLLED (item, LANE_ITEMS)
+        columns.items[item] = load_part(operand, lane_column(item));
+    return columns;
+}
+
+// Where an int8 item keeps the word with its values 4 × `word` onwards.
+INLINE int int8_word_place(int word) {
+    return word % 4 / HALF_WORDS * PART_WORDS + word / 4 * HALF_WORDS + word % HALF_WORDS;
+}
+
+#ifdef TILES_NVIDIA
+
+// The columns are the instruction's A. The rows are its B, eight at a time.
+#define MULTIPLY_TWICE(instruction, Quad, a, b, tile)                                                         \
+    UNROLLED (item, 2) {                                                                                      \
+        const int at = 2 * item;                                                                              \
+        const Quad d = instruction(a, b, (Quad){(tile)[at], (tile)[at + 1], (tile)[at + 4], (tile)[at + 5]}); \
+        (tile)[at] = d[0], (tile)[at + 1] = d[1], (tile)[at + 4] = d[2], (tile)[at + 5] = d[3];               \
+    }
+
+INLINE Words4 interleave(Operand columns) {
+    return (Words4){columns.items[0][0], columns.items[1][0], columns.items[0][1], columns.items[1][1]};
+}
+
+INLINE IntTile tile_i8_half(Operand rows, Operand columns, int half, IntTile tile) {
+    const Words2 a = {columns.items[0][half], columns.items[1][half]};
+    MULTIPLY_TWICE(mma_i8_k16, Ints4, a, rows.items[item][half], tile)
+    return tile;
+}
+
+INLINE IntTile tile_i8(Operand rows, Operand columns, IntTile tile) {
+    MULTIPLY_TWICE(mma_i8_k32, Ints4, interleave(columns), rows.items[item], tile)
+    return tile;
+}
+
+INLINE FloatTile tile_f16(Operand rows, Operand columns, FloatTile tile) {
+    MULTIPLY_TWICE(mma_f16, Floats4, interleave(columns), rows.items[item], tile)
+    return tile;
+}
+
+INLINE FloatTile tile_bf16(Operand rows, Operand columns, FloatTile tile) {
+    MULTIPLY_TWICE(mma_bf16, Floats4, interleave(columns), rows.items[item], tile)
+    return tile;
+}
+
+#else
+
+INLINE IntTile tile_i8_half(Operand rows, Operand columns, int half, IntTile tile) {
+    ByteFragment a = {0}, b = {0};
+    UNROLLED (word, HALF_WORDS) {
+        a[word] = rows.items[0][half * HALF_WORDS + word];
+        b[word] = columns.items[0][half * HALF_WORDS + word];
+    }
+    return wmma_i8(a, b, tile);
+}
+
+INLINE IntTile tile_i8(Operand rows, Operand columns, IntTile tile) {
+    return tile_i8_half(rows, columns, 1, tile_i8_half(rows, columns, 0, tile));
+}
+
+INLINE FloatTile tile_f16(Operand rows, Operand columns, FloatTile tile) {
+    return wmma_f16(rows.items[0], columns.items[0], tile);
+}
+
+INLINE FloatTile tile_bf16(Operand rows, Operand columns, FloatTile tile) {
+    return wmma_bf16(rows.items[0], columns.items[0], tile);
+}
+
+#endif
