@@ -5,10 +5,10 @@
 #include <event2/http.h>
 #include <sys/queue.h>
 
+#include "server/connection.h"
 #include "server/defaults.h"
+#include "server/metrics.h"
 #include "server/protocol.h"
-
-enum { MAX_BODY_BYTES = 32 << 20, MAX_EXCHANGES = 256 };
 
 // What the exchanges of a server share.
 typedef struct {
@@ -18,11 +18,16 @@ typedef struct {
     const RequestDefaults *defaults;
     LIST_HEAD(, Exchange) exchanges; // running or queued
     int exchange_count;
-    bool stopping;
+    size_t body_bytes; // the weight of their bodies
+    Metrics metrics;
+    bool stopping; // new requests are refused
 } Service;
 
 // Takes over `request`, and answers or refuses it, now or later. Never waits.
-void exchange_begin(Service *service, const Protocol *protocol, struct evhttp_request *request);
+void exchange_begin(Service *service, const Protocol *protocol, struct evhttp_request *request, Connection *connection);
 
-// Cancels every exchange and refuses new ones. Each leaves the count once the loop has seen its end.
-void service_stop(Service *service);
+// Cancels every exchange, and tells its client at once. Each leaves the count when the session has ended it.
+void service_cancel_all(Service *service);
+
+// Fills `refusal` if the server is stopping.
+bool service_check_open(const Service *service, Refusal *refusal);

@@ -1,11 +1,10 @@
 #include "server/http.h"
 
 #include <event2/buffer.h>
-#include <event2/bufferevent.h>
-#include <event2/event.h>
 #include <strings.h>
+#include <sys/socket.h>
 
-enum { MAX_READ_AHEAD = 1 << 16 }; // of further requests on a connection whose reply is unfinished
+#define RETRY_SECONDS "5"
 
 const char *http_path(struct evhttp_request *request) {
     const struct evhttp_uri *uri = evhttp_request_get_evhttp_uri(request);
@@ -13,47 +12,40 @@ const char *http_path(struct evhttp_request *request) {
     return path ? path : "";
 }
 
-void http_watch(struct evhttp_request *request, void (*on_hang_up)(struct evhttp_connection *, void *), void *user) {
-    struct evhttp_connection *connection = evhttp_request_get_connection(request);
-    struct bufferevent *socket = evhttp_connection_get_bufferevent(connection);
-    evhttp_connection_set_closecb(connection, on_hang_up, user);
-
-    // evhttp stops reading until it has something to write, and so would miss a hang-up. Reading goes on without its
-    // read callback, which exits the process if a pipelined request arrives now; it restores that by itself.
-    bufferevent_data_cb on_write;
-    bufferevent_event_cb on_event;
-    void *argument;
-    bufferevent_getcb(socket, NULL, &on_write, &on_event, &argument);
-    bufferevent_setcb(socket, NULL, on_write, on_event, argument);
-    bufferevent_setwatermark(socket, EV_READ, 0, MAX_READ_AHEAD);
-    bufferevent_enable(socket, EV_READ);
-}
-
-static void stop_watching(struct evhttp_request *request) {
-    struct evhttp_connection *connection = evhttp_request_get_connection(request);
-    if (connection) {
-        evhttp_connection_set_closecb(connection, NULL, NULL);
-        bufferevent_setwatermark(evhttp_connection_get_bufferevent(connection), EV_READ, 0, 0);
-    }
-}
-
-void http_send_json(struct evhttp_request *request, int status, const Buffer *body) {
+void http_send(struct evhttp_request *request, int status, const char *content_type, const Buffer *body) {
     struct evkeyvalq *headers = evhttp_request_get_output_headers(request);
     const size_t length = evhttp_request_get_command(request) == EVHTTP_REQ_HEAD ? 0 : body->length;
     if (body->failed || evbuffer_add(evhttp_request_get_output_buffer(request), buffer_string(body), length) != 0)
         status = HTTP_INTERNAL;
-    evhttp_add_header(headers, "Content-Type", "application/json");
+    evhttp_add_header(headers, "Content-Type", content_type);
     if (status == HTTP_SERVUNAVAIL)
-        evhttp_add_header(headers, "Retry-After", "5");
-    stop_watching(request);
+        evhttp_add_header(headers, "Retry-After", RETRY_SECONDS);
+    struct evbuffer *unread = evhttp_request_get_input_buffer(request); // or a client that never reads would pin it
+    evbuffer_drain(unread, evbuffer_get_length(unread));
     evhttp_send_reply(request, status, NULL, NULL);
 }
 
 void http_send_refusal(struct evhttp_request *request, const Protocol *protocol, const Refusal *refusal) {
     Buffer body = {0};
     protocol->write_refusal(refusal, false, &body);
-    http_send_json(request, refusal_status(refusal), &body);
+    http_send(request, refusal_status(refusal), JSON_TYPE, &body);
     buffer_free(&body);
+}
+
+void http_send_raw_refusal(int descriptor, const Protocol *protocol, const Refusal *refusal) {
+    const int status = refusal_status(refusal);
+    Buffer body = {0}, reply = {0};
+    protocol->write_refusal(refusal, false, &body);
+    buffer_printf(&reply, "HTTP/1.1 %d Refused\r\nContent-Type: " JSON_TYPE "\r\nContent-Length: %zu\r\n", status,
+                  body.length);
+    if (status == HTTP_SERVUNAVAIL)
+        buffer_append_string(&reply, "Retry-After: " RETRY_SECONDS "\r\n");
+    buffer_printf(&reply, "Connection: close\r\n\r\n%s", buffer_string(&body));
+    if (!body.failed && !reply.failed)
+        send(descriptor, reply.data, reply.length, MSG_DONTWAIT | MSG_NOSIGNAL);
+    shutdown(descriptor, SHUT_WR);
+    buffer_free(&body);
+    buffer_free(&reply);
 }
 
 void http_begin_stream(struct evhttp_request *request) {
@@ -81,6 +73,5 @@ bool http_send_events(struct evhttp_request *request, const Buffer *events) {
 }
 
 void http_end_stream(struct evhttp_request *request) {
-    stop_watching(request);
     evhttp_send_reply_end(request);
 }

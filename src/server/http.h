@@ -9,13 +9,15 @@
 // Without the query string; never NULL.
 const char *http_path(struct evhttp_request *request);
 
-// Calls `on_hang_up` if the client leaves before the reply is finished.
-void http_watch(struct evhttp_request *request, void (*on_hang_up)(struct evhttp_connection *, void *), void *user);
+#define JSON_TYPE "application/json"
 
 // Each of these finishes the reply.
-void http_send_json(struct evhttp_request *request, int status, const Buffer *body);
+void http_send(struct evhttp_request *request, int status, const char *content_type, const Buffer *body);
 void http_send_refusal(struct evhttp_request *request, const Protocol *protocol, const Refusal *refusal);
 void http_end_stream(struct evhttp_request *request);
+
+// For a socket with no whole request on it and nothing unsent. Ends its sending half.
+void http_send_raw_refusal(int descriptor, const Protocol *protocol, const Refusal *refusal);
 
 // Server-sent events, with the status 200.
 void http_begin_stream(struct evhttp_request *request);

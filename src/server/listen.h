@@ -6,6 +6,11 @@
 
 #include "base/error.h"
 
-// Binds 127.0.0.1, and ::1 where the machine has it, to one port; `http` owns the sockets. A `*port` of 0 becomes a
-// free one.
-bool listen_on_loopback(struct event_base *loop, struct evhttp *http, int *port, Error *err);
+typedef struct {
+    char url[128];    // of the first address
+    bool on_loopback; // every address is one that only this machine reaches
+} Listening;
+
+// Binds every address of `host` that the machine has to one port, or to a free one for 0; `http` owns the sockets.
+// NULL stands for both loopback addresses, and "::" for every address of both families.
+bool listen_on(struct event_base *loop, struct evhttp *http, const char *host, int port, Listening *out, Error *err);

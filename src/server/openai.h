@@ -12,3 +12,7 @@ void openai_write_models(const char *model_name, int context, time_t created, Bu
 bool openai_read_chat(const Field *body, Query *query, Refusal *refusal);
 bool openai_read_completion(const Field *body, Query *query, Refusal *refusal);
 bool openai_read_conversation(const Field *body, Conversation *conversation, Refusal *refusal);
+bool openai_read_sampling(const Field *body, bool chat, Query *query, Refusal *refusal);
+void openai_write_string(Slice text, Buffer *out);
+void openai_write_chat_logprobs(const Scores *scores, Buffer *out);
+void openai_write_completion_logprobs(const Scores *scores, Buffer *out);

@@ -1,7 +1,7 @@
 // Writes OpenAI's replies, stream chunks and errors.
 #include "server/openai.h"
 
-static void write_string(Slice text, Buffer *out) {
+void openai_write_string(Slice text, Buffer *out) {
     json_object *string = json_object_new_string_len(text.data, (int)text.length);
     const char *quoted = string ? json_object_to_json_string_ext(string, JSON_C_TO_STRING_NOSLASHESCAPE) : NULL;
     if (quoted)
@@ -13,7 +13,7 @@ static void write_string(Slice text, Buffer *out) {
 
 static void write_member(const char *opening, Slice text, Buffer *out) {
     buffer_append_string(out, opening);
-    write_string(text, out);
+    openai_write_string(text, out);
 }
 
 static Slice slice_of_buffer(const Buffer *buffer) {
@@ -54,13 +54,20 @@ static void open_object(const Answer *answer, bool chat, Buffer *out) {
 }
 
 // Closes the one choice and its array. `result` is NULL while the reply goes on.
-static void close_choices(const JobResult *result, Buffer *out) {
+static void close_choices(const Answer *answer, bool chat, const JobResult *result, Buffer *out) {
     const char *reason = !result ? "null" : result->reason == FINISH_LENGTH ? "\"length\"" : "\"stop\"";
-    buffer_printf(out, ",\"index\":0,\"logprobs\":null,\"finish_reason\":%s}]", reason);
+    buffer_append_string(out, ",\"index\":0,\"logprobs\":");
+    if (!answer->query->logprobs || (answer->query->stream && !answer->scores.count))
+        buffer_append_string(out, "null");
+    else if (chat)
+        openai_write_chat_logprobs(&answer->scores, out);
+    else
+        openai_write_completion_logprobs(&answer->scores, out);
+    buffer_printf(out, ",\"finish_reason\":%s}]", reason);
 }
 
-static void close_whole(const JobResult *result, Buffer *out) {
-    close_choices(result, out);
+static void close_whole(const Answer *answer, bool chat, const JobResult *result, Buffer *out) {
+    close_choices(answer, chat, result, out);
     write_usage(result, out);
     write_timings(result, out);
     buffer_append_string(out, "}");
@@ -69,7 +76,7 @@ static void close_whole(const JobResult *result, Buffer *out) {
 // After the last event come the usage, if it was asked for, and the end mark. The last chunk has the timings.
 static void close_chunk(const Answer *answer, bool chat, const Event *event, Buffer *out) {
     const JobResult *result = event->kind == EVENT_END ? event->result : NULL;
-    close_choices(result, out);
+    close_choices(answer, chat, result, out);
     if (!result) {
         buffer_append_string(out, "}\n\n");
         return;
@@ -90,7 +97,7 @@ static void write_chat_whole(const Answer *answer, const JobResult *result, Buff
     if (answer->reasoning.length)
         write_member(",\"reasoning_content\":", slice_of_buffer(&answer->reasoning), out);
     buffer_append_string(out, "}");
-    close_whole(result, out);
+    close_whole(answer, true, result, out);
 }
 
 static void write_chat_event(const Answer *answer, const Event *event, Buffer *out) {
@@ -107,7 +114,7 @@ static void write_chat_event(const Answer *answer, const Event *event, Buffer *o
 static void write_completion_whole(const Answer *answer, const JobResult *result, Buffer *out) {
     open_object(answer, false, out);
     write_member("{\"text\":", slice_of_buffer(&answer->text), out);
-    close_whole(result, out);
+    close_whole(answer, false, result, out);
 }
 
 static void write_completion_event(const Answer *answer, const Event *event, Buffer *out) {
@@ -119,6 +126,8 @@ static void write_completion_event(const Answer *answer, const Event *event, Buf
 }
 
 static const char *error_code(const Refusal *refusal) {
+    if (refusal->status == 401)
+        return "\"invalid_api_key\"";
     if (refusal->error.code == ERROR_CONTEXT)
         return "\"context_length_exceeded\"";
     if (refusal->field[0])

@@ -1,10 +1,7 @@
 // Reads the settings of an OpenAI request, and refuses those that heron cannot honour.
 #include <limits.h>
-#include <math.h>
 
-#include "base/log.h"
 #include "base/sizes.h"
-#include "server/defaults.h"
 #include "server/openai.h"
 
 typedef struct {
@@ -16,9 +13,6 @@ typedef struct {
 static const Feature REFUSED[] = {
     {"n", "1"},
     {"best_of", "1"},
-    {"logprobs", "false"},
-    {"top_logprobs", "0"},
-    {"logit_bias", "{}"},
     {"response_format", "{\"type\": \"text\"}"},
     {"functions", "[]"},
     {"modalities", "[\"text\"]"},
@@ -31,21 +25,8 @@ static const Feature REFUSED[] = {
     {"guided_regex", NULL},
     {"guided_choice", NULL},
     {"guided_grammar", NULL},
-    {"stop_token_ids", "[]"},
-    {"ignore_eos", "false"},
     {"continue_final_message", "false"},
     {"add_generation_prompt", "true"},
-};
-
-// Many clients always send these, and an answer without them is still an answer.
-static const struct {
-    const char *key;
-    float minimum, neutral, maximum;
-} PENALTIES[] = {
-    {"presence_penalty", -2, 0, 2},
-    {"frequency_penalty", -2, 0, 2},
-    {"repeat_penalty", 0, 1, 100},
-    {"repetition_penalty", 0, 1, 100},
 };
 
 static bool is_neutral(json_object *value, const char *neutral_text) {
@@ -68,44 +49,6 @@ static bool check_features(const Field *body, Refusal *refusal) {
     return true;
 }
 
-static bool check_penalties(const Field *body, Refusal *refusal) {
-    for (size_t i = 0; i < COUNT_OF(PENALTIES); i++) {
-        const Field field = field_member(body, PENALTIES[i].key);
-        float penalty = PENALTIES[i].neutral;
-        if (!field_read_float(field, PENALTIES[i].minimum, PENALTIES[i].maximum, &penalty, refusal))
-            return false;
-        if (penalty != PENALTIES[i].neutral)
-            log_line(LOG_WARNING, "%s is not supported, and is ignored", field.key);
-    }
-    return true;
-}
-
-static bool read_seed(Field field, uint64_t *seed, Refusal *refusal) {
-    if (!field.value)
-        return true;
-    const double number = json_object_get_double(field.value);
-    const bool whole =
-        json_object_is_type(field.value, json_type_int) ||
-        (json_object_is_type(field.value, json_type_double) && fabs(number) <= 0x1p53 && number == floor(number));
-    if (!whole)
-        return REFUSE(field, refusal, ERROR_INVALID, "must be a whole number");
-    if (number == -1) // llama.cpp's clients ask for a random seed so
-        *seed = random_seed();
-    else
-        *seed = number < 0 ? (uint64_t)json_object_get_int64(field.value) : json_object_get_uint64(field.value);
-    return true;
-}
-
-static bool read_sampling(const Field *body, Sampling *sampling, Refusal *refusal) {
-    if (!field_read_int(field_member(body, "top_k"), -1, INT_MAX, &sampling->top_k, refusal))
-        return false;
-    sampling->top_k = MAX(sampling->top_k, 0); // vLLM's clients spell "keep all" as -1
-    return field_read_float(field_member(body, "temperature"), 0, MAX_TEMPERATURE, &sampling->temperature, refusal) &&
-           field_read_float(field_member(body, "top_p"), 0, 1, &sampling->top_p, refusal) &&
-           field_read_float(field_member(body, "min_p"), 0, 1, &sampling->min_p, refusal) &&
-           read_seed(field_member(body, "seed"), &sampling->seed, refusal);
-}
-
 static bool add_stop(Field field, Query *query, Refusal *refusal) {
     if (!field_require(field, json_type_string, refusal))
         return false;
@@ -126,11 +69,10 @@ static bool read_stops(Field field, Query *query, Refusal *refusal) {
     return true;
 }
 
-static bool read_settings(const Field *body, Query *query, Refusal *refusal) {
+static bool read_settings(const Field *body, bool chat, Query *query, Refusal *refusal) {
     const Field stream_options = field_member(body, "stream_options");
-    return check_features(body, refusal) && check_penalties(body, refusal) &&
-           field_allow(field_member(body, "model"), json_type_string, refusal) &&
-           read_sampling(body, &query->sampling, refusal) &&
+    return check_features(body, refusal) && field_allow(field_member(body, "model"), json_type_string, refusal) &&
+           openai_read_sampling(body, chat, query, refusal) &&
            field_read_int(field_member(body, "max_tokens"), -1, INT_MAX, &query->max_tokens, refusal) &&
            field_read_int(field_member(body, "max_completion_tokens"), -1, INT_MAX, &query->max_tokens, refusal) &&
            read_stops(field_member(body, "stop"), query, refusal) &&
@@ -149,10 +91,10 @@ static bool read_prompt(Field field, Slice *prompt, Refusal *refusal) {
 }
 
 bool openai_read_chat(const Field *body, Query *query, Refusal *refusal) {
-    return openai_read_conversation(body, &query->conversation, refusal) && read_settings(body, query, refusal);
+    return openai_read_conversation(body, &query->conversation, refusal) && read_settings(body, true, query, refusal);
 }
 
 bool openai_read_completion(const Field *body, Query *query, Refusal *refusal) {
     return read_prompt(field_member(body, "prompt"), &query->raw_prompt, refusal) &&
-           read_settings(body, query, refusal);
+           read_settings(body, false, query, refusal);
 }

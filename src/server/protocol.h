@@ -6,15 +6,24 @@
 #include "chat/session.h"
 #include "server/field.h"
 #include "server/refusal.h"
+#include "server/scores.h"
+
+enum { MAX_STOP_TOKENS = 256 };
 
 // What a client asks for. Its slices point into the body, which outlives it.
 typedef struct {
     Conversation conversation; // empty when the prompt is raw
     Slice raw_prompt;
+    int vocabulary; // the model's, which token ids are checked against
     Sampling sampling;
+    LogitBias *biases; // owned; `sampling` borrows them
     int max_tokens;
     Slice stops[MAX_STOP_STRINGS];
     int stop_count;
+    int32_t stop_tokens[MAX_STOP_TOKENS];
+    int stop_token_count;
+    bool ignore_eos, logprobs;
+    int top_logprobs;
     bool stream, stream_usage;
 } Query;
 
@@ -24,6 +33,7 @@ typedef struct {
     char id[33]; // 128 random bits, in hexadecimal
     time_t created;
     Buffer reasoning, text; // gathered for a reply that is not streamed
+    Scores scores;          // of the whole reply, or in a stream of the tokens since the last event
 } Answer;
 
 // The writers append to `out`, whose `failed` the caller checks.
@@ -32,6 +42,7 @@ typedef struct {
     bool (*read_query)(const Field *body, Query *query, Refusal *refusal);
 
     // `result` and an EVENT_END's have the reason FINISH_STOP or FINISH_LENGTH: any other end is a refusal.
+    // An EVENT_TOKEN is not written by itself, but joins the answer's scores.
     void (*write_whole)(const Answer *answer, const JobResult *result, Buffer *out);
     void (*write_event)(const Answer *answer, const Event *event, Buffer *out);
 

@@ -2,13 +2,22 @@
 #pragma once
 
 #include "chat/session.h"
+#include "server/access.h"
 #include "server/defaults.h"
 
 typedef struct Server Server;
 
-// Takes `port` (0 for any free one) on the loopback addresses. Clients that connect wait until server_run.
-Server *server_open(int port, Error *err);
+typedef struct {
+    const char *host; // an address or a name; NULL for the loopback addresses
+    int port;         // 0 for any free one
+    int timeout;      // seconds that a client may keep the server waiting
+    Access access;
+} ServerOptions;
+
+// Takes the port, and borrows `options`. Clients that connect wait until server_run.
+Server *server_open(const ServerOptions *options, Error *err);
 void server_close(Server *server);
 
-// Answers requests until SIGINT or SIGTERM, then ends those in progress. The caller ignores SIGPIPE.
+// Answers requests until SIGINT or SIGTERM, then ends those in progress. The process exits within 5 s of the signal,
+// whether or not this has returned. The caller ignores SIGPIPE.
 bool server_run(Server *server, Session *session, const char *model_name, const RequestDefaults *defaults, Error *err);

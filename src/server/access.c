@@ -1,0 +1,176 @@
+#include "server/access.h"
+
+#include <arpa/inet.h>
+#include <stdio.h>
+#include <string.h>
+#include <strings.h>
+
+enum { HTTP_UNAUTHORIZED = 401, HTTP_FORBIDDEN = 403 };
+
+static const char LIST_SEPARATORS[] = ", \t";
+
+static const char *header(struct evhttp_request *request, const char *name) {
+    return evhttp_find_header(evhttp_request_get_input_headers(request), name);
+}
+
+static void add_header(struct evhttp_request *request, const char *name, const char *value) {
+    evhttp_add_header(evhttp_request_get_output_headers(request), name, value);
+}
+
+static bool is_named(Slice name, const char *text) {
+    return strlen(text) == name.length && strncasecmp(name.data, text, name.length) == 0;
+}
+
+static bool is_listed(const Buffer *list, Slice name) {
+    for (size_t at = 0; at < list->length; at += strlen(list->data + at) + 1)
+        if (is_named(name, list->data + at))
+            return true;
+    return false;
+}
+
+// What follows "://", or NULL.
+static const char *authority_of(const char *origin) {
+    const char *mark = strstr(origin, "://");
+    return mark ? mark + 3 : NULL;
+}
+
+// Without the port, the brackets of an IPv6 address or a last dot.
+static Slice name_of(const char *authority) {
+    if (authority[0] == '[')
+        return (Slice){authority + 1, strcspn(authority + 1, "]")};
+    const size_t length = strcspn(authority, ":");
+    return (Slice){authority, length - (length && authority[length - 1] == '.')};
+}
+
+typedef enum { NAME_FOREIGN, NAME_ADDRESS, NAME_LOOPBACK } NameKind;
+
+static NameKind kind_of(Slice name) {
+    const char *dot = memrchr(name.data, '.', name.length), *last_label = dot ? dot + 1 : name.data;
+    if (is_named((Slice){last_label, (size_t)(name.data + name.length - last_label)}, "localhost"))
+        return NAME_LOOPBACK;
+    char text[INET6_ADDRSTRLEN + 1];
+    snprintf(text, sizeof text, "%.*s", (int)name.length, name.data);
+    struct in_addr four;
+    struct in6_addr six;
+    if (inet_pton(AF_INET, text, &four) == 1)
+        return ntohl(four.s_addr) >> 24 == IN_LOOPBACKNET ? NAME_LOOPBACK : NAME_ADDRESS;
+    if (inet_pton(AF_INET6, text, &six) == 1)
+        return IN6_IS_ADDR_LOOPBACK(&six) ? NAME_LOOPBACK : NAME_ADDRESS;
+    return NAME_FOREIGN;
+}
+
+// Returns the entry as it is compared, or no bytes if it cannot be one.
+typedef Slice ReadEntry(const char *entry);
+
+static Slice read_origin(const char *entry) {
+    const char *authority = authority_of(entry);
+    if (!authority)
+        return slice_of(!strcmp(entry, "*") || !strcmp(entry, "localhost") || !strcmp(entry, "null") ? entry : "");
+    const char *end = authority + strcspn(authority, "/*");
+    if (end == authority || (*end && strcmp(end, "/") != 0))
+        return slice_of("");
+    // Browsers leave out the scheme's own port.
+    const char *port = strncasecmp(entry, "https:", 6) == 0 ? ":443" : strncasecmp(entry, "http:", 5) == 0 ? ":80" : "";
+    if (strncmp(end - strlen(port), port, strlen(port)) == 0)
+        end -= strlen(port);
+    return (Slice){entry, (size_t)(end - entry)};
+}
+
+static Slice read_host(const char *entry) {
+    if (strcmp(entry, "*") != 0 && strpbrk(entry, "/*"))
+        return slice_of("");
+    return kind_of(slice_of(entry)) == NAME_ADDRESS ? slice_of(entry) : name_of(entry);
+}
+
+static bool add_entries(Buffer *entries, const char *list, ReadEntry *read_entry, const char *example, Error *err) {
+    list += strspn(list, LIST_SEPARATORS);
+    do {
+        const size_t length = strcspn(list, LIST_SEPARATORS);
+        char text[512];
+        snprintf(text, sizeof text, "%.*s", (int)length, list);
+        const Slice entry = read_entry(text);
+        if (!entry.length || length >= sizeof text)
+            return FAIL(err, ERROR_INVALID, "expected %s, not '%s'", example, text);
+        buffer_printf(entries, "%.*s%c", (int)entry.length, entry.data, 0);
+        list += length + strspn(list + length, LIST_SEPARATORS);
+    } while (*list);
+    return !entries->failed || FAIL_MEMORY(err);
+}
+
+bool access_allow_origins(Access *access, const char *list, Error *err) {
+    return add_entries(&access->origins, list, read_origin, "an origin such as https://example.com, localhost or *",
+                       err);
+}
+
+bool access_allow_hosts(Access *access, const char *list, Error *err) {
+    return add_entries(&access->hosts, list, read_host, "a host name such as example.com, or *", err);
+}
+
+void access_free(Access *access) {
+    keys_free(&access->keys);
+    buffer_free(&access->origins);
+    buffer_free(&access->hosts);
+}
+
+bool access_check_host(const Access *access, const char *bound_name, bool on_loopback, struct evhttp_request *request,
+                       Refusal *refusal) {
+    const char *host = header(request, "Host");
+    if (!host || (!on_loopback && !access->hosts.length)) // browsers always send one
+        return true;
+    const Slice name = name_of(host);
+    const NameKind kind = kind_of(name);
+    if (kind == NAME_LOOPBACK || (kind == NAME_ADDRESS && !on_loopback) || (bound_name && is_named(name, bound_name)) ||
+        is_listed(&access->hosts, name) || is_listed(&access->hosts, slice_of("*")))
+        return true;
+    refusal->status = HTTP_FORBIDDEN;
+    return FAIL(&refusal->error, ERROR_INVALID, "the host '%.100s' is not allowed; name it in --allowed-hosts", host);
+}
+
+bool access_check_origin(const Access *access, struct evhttp_request *request, Refusal *refusal) {
+    add_header(request, "Vary", "Origin");
+    const char *origin = header(request, "Origin"), *host = header(request, "Host");
+    if (!origin)
+        return true;
+    const char *authority = authority_of(origin);
+    const bool is_local = authority && kind_of(name_of(authority)) == NAME_LOOPBACK;
+    if (is_listed(&access->origins, slice_of(origin)) || is_listed(&access->origins, slice_of("*")) ||
+        (is_local && is_listed(&access->origins, slice_of("localhost")))) {
+        add_header(request, "Access-Control-Allow-Origin", origin);
+        add_header(request, "Access-Control-Expose-Headers", "Retry-After, WWW-Authenticate");
+        return true;
+    }
+    if (authority && host && strcasecmp(authority, host) == 0) // either scheme, as a proxy may have added TLS
+        return true;
+    refusal->status = HTTP_FORBIDDEN;
+    return FAIL(&refusal->error, ERROR_INVALID, "the origin '%.100s' is not allowed; name it in --cors-origins",
+                origin);
+}
+
+bool access_answer_preflight(struct evhttp_request *request) {
+    if (evhttp_request_get_command(request) != EVHTTP_REQ_OPTIONS || !header(request, "Origin") ||
+        !header(request, "Access-Control-Request-Method"))
+        return false;
+    const char *wanted = header(request, "Access-Control-Request-Headers");
+    if (wanted) // "*" would not cover Authorization
+        add_header(request, "Access-Control-Allow-Headers", wanted);
+    if (header(request, "Access-Control-Request-Private-Network"))
+        add_header(request, "Access-Control-Allow-Private-Network", "true");
+    add_header(request, "Access-Control-Allow-Methods", "GET, HEAD, POST");
+    add_header(request, "Access-Control-Max-Age", "600");
+    evhttp_send_reply(request, HTTP_NOCONTENT, NULL, NULL);
+    return true;
+}
+
+bool access_check_key(const Access *access, struct evhttp_request *request, Refusal *refusal) {
+    static const char SCHEME[] = "Bearer ";
+    const char *authorization = header(request, "Authorization"), *plain = header(request, "x-api-key");
+    const bool has_bearer = authorization && strncasecmp(authorization, SCHEME, strlen(SCHEME)) == 0;
+    if (!access->keys.count || (has_bearer && keys_contain(&access->keys, authorization + strlen(SCHEME))) ||
+        (plain && keys_contain(&access->keys, plain)))
+        return true;
+    add_header(request, "WWW-Authenticate", "Bearer realm=\"heron\"");
+    refusal->status = HTTP_UNAUTHORIZED;
+    return FAIL(&refusal->error, ERROR_INVALID, "%s",
+                has_bearer || plain ? "the API key is wrong"
+                                    : "an API key is needed, as 'Authorization: Bearer KEY' or 'x-api-key: KEY'");
+}

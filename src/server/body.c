@@ -1,0 +1,58 @@
+#include "server/body.h"
+
+#include <event2/buffer.h>
+
+#include "base/utf8.h"
+
+// Parsed, "{}" takes hundreds of times its two bytes, so size alone would not bound memory.
+enum { MAX_VALUES = 1000000, BYTES_PER_VALUE = 128 };
+
+// Every value but the outermost follows one of these marks.
+static size_t count_values(const char *text, size_t length) {
+    size_t count = 0;
+    bool in_string = false;
+    for (size_t i = 0; i < length; i++) {
+        if (text[i] == '"')
+            in_string = !in_string;
+        else if (in_string)
+            i += text[i] == '\\';
+        else
+            count += text[i] == ',' || text[i] == '[' || text[i] == '{';
+    }
+    return count;
+}
+
+static bool parse(struct evbuffer *input, size_t room, json_object **body, size_t *weight, Refusal *refusal) {
+    Error *err = &refusal->error;
+    const size_t length = evbuffer_get_length(input);
+    if (length > MAX_BODY_BYTES) {
+        refusal->status = HTTP_ENTITYTOOLARGE;
+        return FAIL(err, ERROR_LIMIT, "the request body is larger than %d MiB", MAX_BODY_BYTES >> 20);
+    }
+    if (!length)
+        return FAIL(err, ERROR_INVALID, "the request body is empty; it must be a JSON object");
+    const char *text = (const char *)evbuffer_pullup(input, -1);
+    if (!text)
+        return FAIL_MEMORY(err);
+    const size_t values = count_values(text, length);
+    if (values > MAX_VALUES) {
+        refusal->status = HTTP_ENTITYTOOLARGE;
+        return FAIL(err, ERROR_LIMIT, "the request body holds more than %d JSON values", MAX_VALUES);
+    }
+    if (length + values * BYTES_PER_VALUE > room) {
+        refusal->status = HTTP_SERVUNAVAIL;
+        return FAIL(err, ERROR_LIMIT, "the queue is full: the requests in it leave no room for a body of this size");
+    }
+    *weight = length + values * BYTES_PER_VALUE;
+    const size_t valid = utf8_valid_length(text, length);
+    if (valid < length)
+        return FAIL(err, ERROR_INVALID, "the request body is not UTF-8 at byte %zu", valid);
+    return json_parse(text, length, body, err);
+}
+
+bool body_parse(struct evhttp_request *request, size_t room, json_object **body, size_t *weight, Refusal *refusal) {
+    struct evbuffer *input = evhttp_request_get_input_buffer(request);
+    const bool ok = parse(input, room, body, weight, refusal);
+    evbuffer_drain(input, evbuffer_get_length(input));
+    return ok;
+}

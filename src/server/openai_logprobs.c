@@ -1,0 +1,82 @@
+// Writes the two shapes of OpenAI's `logprobs`.
+#include "base/utf8.h"
+#include "server/openai.h"
+
+// A token that is not whole characters is spelled in \x escapes after `mark`, as OpenAI does.
+static void write_token(Slice bytes, const char *mark, Buffer *out) {
+    if (utf8_valid_length(bytes.data, bytes.length) == bytes.length) {
+        openai_write_string(bytes, out);
+        return;
+    }
+    buffer_printf(out, "\"%s", mark);
+    for (size_t i = 0; i < bytes.length; i++)
+        buffer_printf(out, "\\\\x%02x", (unsigned char)bytes.data[i]);
+    buffer_append_string(out, "\"");
+}
+
+static void open_chat_entry(const ScoredToken *token, bool first, Buffer *out) {
+    buffer_append_string(out, first ? "{\"token\":" : ",{\"token\":");
+    write_token(token->bytes, "", out);
+    buffer_printf(out, ",\"logprob\":%.9g,\"bytes\":[", token->logprob);
+    for (size_t i = 0; i < token->bytes.length; i++)
+        buffer_printf(out, "%s%d", i ? "," : "", (unsigned char)token->bytes.data[i]);
+    buffer_append_string(out, "]");
+}
+
+void openai_write_chat_logprobs(const Scores *scores, Buffer *out) {
+    buffer_append_string(out, "{\"content\":[");
+    for (size_t i = 0; i < scores->count; i++) {
+        const ScoredToken *row = scores_row(scores, i);
+        open_chat_entry(row, i == 0, out);
+        buffer_append_string(out, ",\"top_logprobs\":[");
+        for (int rank = 1; rank < scores->width; rank++) {
+            open_chat_entry(&row[rank], rank == 1, out);
+            buffer_append_string(out, "}");
+        }
+        buffer_append_string(out, "]}");
+    }
+    buffer_append_string(out, "],\"refusal\":null}");
+}
+
+static void write_pair(const char *before, const ScoredToken *token, Buffer *out) {
+    buffer_append_string(out, before);
+    write_token(token->bytes, "bytes:", out);
+    buffer_printf(out, ":%.9g", token->logprob);
+}
+
+// The likeliest tokens, and the chosen one if it is not among them.
+static void write_alternatives(const ScoredToken *row, int width, Buffer *out) {
+    bool has_chosen = false;
+    for (int rank = 1; rank < width; rank++) {
+        write_pair(rank == 1 ? "{" : ",", &row[rank], out);
+        has_chosen |= row[rank].id == row->id;
+    }
+    if (!has_chosen)
+        write_pair(width == 1 ? "{" : ",", row, out);
+    buffer_append_string(out, "}");
+}
+
+void openai_write_completion_logprobs(const Scores *scores, Buffer *out) {
+    buffer_append_string(out, "{\"tokens\":[");
+    for (size_t i = 0; i < scores->count; i++) {
+        buffer_append_string(out, i ? "," : "");
+        write_token(scores_row(scores, i)->bytes, "bytes:", out);
+    }
+    buffer_append_string(out, "],\"token_logprobs\":[");
+    for (size_t i = 0; i < scores->count; i++)
+        buffer_printf(out, "%s%.9g", i ? "," : "", scores_row(scores, i)->logprob);
+    buffer_append_string(out, "],\"top_logprobs\":[");
+    for (size_t i = 0; i < scores->count; i++) {
+        buffer_append_string(out, i ? "," : "");
+        write_alternatives(scores_row(scores, i), scores->width, out);
+    }
+    buffer_append_string(out, "],\"text_offset\":[");
+    size_t begun = scores->characters_before;
+    for (size_t i = 0; i < scores->count; i++) {
+        const Slice bytes = scores_row(scores, i)->bytes;
+        const bool inside_character = begun && bytes.length && !count_characters((Slice){bytes.data, 1});
+        buffer_printf(out, "%s%zu", i ? "," : "", begun - inside_character);
+        begun += count_characters(bytes);
+    }
+    buffer_append_string(out, "]}");
+}

@@ -1,0 +1,132 @@
+// Reads how an OpenAI request wants its tokens drawn, with llama.cpp's and vLLM's extensions.
+#include <limits.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/sizes.h"
+#include "server/defaults.h"
+#include "server/openai.h"
+
+enum { MAX_BIAS = 100, MAX_REPETITION_PENALTY = 100 };
+
+static bool read_seed(Field field, uint64_t *seed, Refusal *refusal) {
+    if (!field.value)
+        return true;
+    const double number = json_object_get_double(field.value);
+    const bool whole =
+        json_object_is_type(field.value, json_type_int) ||
+        (json_object_is_type(field.value, json_type_double) && fabs(number) <= 0x1p53 && number == floor(number));
+    if (!whole)
+        return REFUSE(field, refusal, ERROR_INVALID, "must be a whole number");
+    if (number == -1) // llama.cpp's clients ask for a random seed so
+        *seed = random_seed();
+    else
+        *seed = number < 0 ? (uint64_t)json_object_get_int64(field.value) : json_object_get_uint64(field.value);
+    return true;
+}
+
+static bool read_draw(const Field *body, Sampling *sampling, Refusal *refusal) {
+    if (!field_read_int(field_member(body, "top_k"), -1, INT_MAX, &sampling->top_k, refusal))
+        return false;
+    sampling->top_k = MAX(sampling->top_k, 0); // vLLM's clients spell "keep all" as -1
+    return field_read_float(field_member(body, "temperature"), 0, MAX_TEMPERATURE, &sampling->temperature, refusal) &&
+           field_read_float(field_member(body, "top_p"), 0, 1, &sampling->top_p, refusal) &&
+           field_read_float(field_member(body, "min_p"), 0, 1, &sampling->min_p, refusal) &&
+           read_seed(field_member(body, "seed"), &sampling->seed, refusal);
+}
+
+static bool read_penalties(const Field *body, Sampling *sampling, Refusal *refusal) {
+    float *repetition = &sampling->repetition_penalty;
+    return field_read_float(field_member(body, "presence_penalty"), -2, 2, &sampling->presence_penalty, refusal) &&
+           field_read_float(field_member(body, "frequency_penalty"), -2, 2, &sampling->frequency_penalty, refusal) &&
+           field_read_float(field_member(body, "repeat_penalty"), 0, MAX_REPETITION_PENALTY, repetition, refusal) &&
+           field_read_float(field_member(body, "repetition_penalty"), 0, MAX_REPETITION_PENALTY, repetition, refusal) &&
+           field_read_int(field_member(body, "repeat_last_n"), -1, INT_MAX, &sampling->repetition_window, refusal);
+}
+
+static bool read_token(Field field, int vocabulary, int32_t *token, Refusal *refusal) {
+    return (field.value || field_require(field, json_type_int, refusal)) &&
+           field_read_int(field, 0, vocabulary - 1, token, refusal);
+}
+
+static bool add_bias(Field field, int32_t token, Query *query, Refusal *refusal) {
+    const bool is_false = json_object_is_type(field.value, json_type_boolean) && !json_object_get_boolean(field.value);
+    float bias = 0;
+    if (!is_false && !field_read_float(field, -MAX_BIAS, MAX_BIAS, &bias, refusal))
+        return false;
+    query->biases[query->sampling.bias_count++] = (LogitBias){token, is_false || bias == -MAX_BIAS ? -INFINITY : bias};
+    return true;
+}
+
+static bool read_bias_object(Field field, Query *query, Refusal *refusal) {
+    json_object_object_foreach (field.value, key, value) {
+        const long token = *key && !key[strspn(key, "0123456789")] ? strtol(key, NULL, 10) : LONG_MAX;
+        if (token >= query->vocabulary)
+            return REFUSE(field, refusal, ERROR_INVALID, "has the key '%.40s', but token ids run from 0 to %d", key,
+                          query->vocabulary - 1);
+        if (!add_bias((Field){.value = value, .parent = &field, .key = key}, (int32_t)token, query, refusal))
+            return false;
+    }
+    return true;
+}
+
+static bool read_bias_pairs(Field field, Query *query, Refusal *refusal) {
+    for (size_t i = 0; i < json_length(field.value); i++) {
+        const Field pair = field_item(&field, i);
+        if (json_length(pair.value) != 2)
+            return REFUSE(pair, refusal, ERROR_INVALID, "must be a pair of a token id and a bias");
+        int32_t token = 0;
+        if (!read_token(field_item(&pair, 0), query->vocabulary, &token, refusal) ||
+            !add_bias(field_item(&pair, 1), token, query, refusal))
+            return false;
+    }
+    return true;
+}
+
+static bool read_biases(Field field, Query *query, Refusal *refusal) {
+    const bool pairs = json_object_is_type(field.value, json_type_array);
+    if (!pairs && !field_allow(field, json_type_object, refusal))
+        return false;
+    const size_t count =
+        field.value && !pairs ? (size_t)json_object_object_length(field.value) : json_length(field.value);
+    if (!count)
+        return true;
+    query->sampling.biases = query->biases = calloc(count, sizeof *query->biases);
+    if (!query->biases)
+        return FAIL_MEMORY(&refusal->error);
+    return pairs ? read_bias_pairs(field, query, refusal) : read_bias_object(field, query, refusal);
+}
+
+static bool read_stop_tokens(Field field, Query *query, Refusal *refusal) {
+    if (!field_allow(field, json_type_array, refusal))
+        return false;
+    if (json_length(field.value) > MAX_STOP_TOKENS)
+        return REFUSE(field, refusal, ERROR_LIMIT, "may hold at most %d ids", MAX_STOP_TOKENS);
+    query->stop_token_count = (int)json_length(field.value);
+    for (int i = 0; i < query->stop_token_count; i++)
+        if (!read_token(field_item(&field, i), query->vocabulary, &query->stop_tokens[i], refusal))
+            return false;
+    return true;
+}
+
+// A completion gives the number of alternatives in `logprobs` itself.
+static bool read_logprobs(const Field *body, bool chat, Query *query, Refusal *refusal) {
+    const Field wanted = field_member(body, "logprobs"), top = field_member(body, "top_logprobs");
+    if (!chat && wanted.value && !json_object_is_type(wanted.value, json_type_boolean)) {
+        query->logprobs = true;
+        return field_read_int(wanted, 0, MAX_TOP_LOGPROBS, &query->top_logprobs, refusal);
+    }
+    if (!field_read_bool(wanted, &query->logprobs, refusal) ||
+        !field_read_int(top, 0, MAX_TOP_LOGPROBS, &query->top_logprobs, refusal))
+        return false;
+    return query->logprobs || !query->top_logprobs || REFUSE(top, refusal, ERROR_INVALID, "needs logprobs to be true");
+}
+
+bool openai_read_sampling(const Field *body, bool chat, Query *query, Refusal *refusal) {
+    return read_draw(body, &query->sampling, refusal) && read_penalties(body, &query->sampling, refusal) &&
+           read_biases(field_member(body, "logit_bias"), query, refusal) &&
+           read_stop_tokens(field_member(body, "stop_token_ids"), query, refusal) &&
+           field_read_bool(field_member(body, "ignore_eos"), &query->ignore_eos, refusal) &&
+           read_logprobs(body, chat, query, refusal);
+}

@@ -1,0 +1,40 @@
+#include "server/shutdown.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <time.h>
+#include <unistd.h>
+
+static const struct itimerspec DEADLINE = {.it_value = {.tv_sec = 4, .tv_nsec = 500000000}};
+
+static int signal_pipe[2];
+static timer_t exit_timer;
+static volatile sig_atomic_t armed;
+
+static void on_deadline(int number) {
+    (void)number;
+    _exit(0);
+}
+
+// The timer is armed here, as the loop itself may be stuck, on a log that nobody reads.
+static void on_stop_signal(int number) {
+    (void)number;
+    const int saved = errno;
+    if (!armed)
+        timer_settime(exit_timer, 0, &DEADLINE, NULL);
+    armed = 1;
+    const ssize_t written = write(signal_pipe[1], "", 1);
+    (void)written; // a full pipe has said it already
+    errno = saved;
+}
+
+int shutdown_catch_signals(void) {
+    if (pipe2(signal_pipe, O_CLOEXEC | O_NONBLOCK) != 0 || timer_create(CLOCK_MONOTONIC, NULL, &exit_timer) != 0)
+        return -1;
+    const struct sigaction stop = {.sa_handler = on_stop_signal, .sa_flags = SA_RESTART};
+    sigaction(SIGALRM, &(struct sigaction){.sa_handler = on_deadline}, NULL);
+    sigaction(SIGINT, &stop, NULL);
+    sigaction(SIGTERM, &stop, NULL);
+    return signal_pipe[0];
+}
