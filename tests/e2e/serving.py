@@ -7,9 +7,12 @@ import re
 import socket
 import subprocess
 import threading
+import time
 
 import openai
+import pytest
 from paths import HERON
+from prometheus_client.parser import text_string_to_metric_families
 
 PATIENCE = 120  # seconds; only so that a hang fails
 CHAT, COMPLETIONS = "/v1/chat/completions", "/v1/completions"
@@ -23,7 +26,7 @@ class Server:
         self.unread = queue.Queue()
         self.reader = threading.Thread(target=self.read_log, daemon=True)
         self.reader.start()
-        self.port = int(self.await_log(r"listening on http://127\.0\.0\.1:(\d+)")[1])
+        self.port = int(self.await_log(r"listening on http://\S+:(\d+)")[1])
         self.client = openai.OpenAI(
             base_url=f"http://127.0.0.1:{self.port}/v1",
             api_key="any",
@@ -82,6 +85,18 @@ class Server:
         assert reply.headers["Content-Type"] == "application/json"
         return json.loads(reply.body)
 
+    def metrics(self):
+        """Each sample's value, by its name followed by its labels' values."""
+        families = text_string_to_metric_families(self.request("GET", "/metrics").body.decode())
+        samples = [sample for family in families for sample in family.samples]
+        return {" ".join([sample.name, *sample.labels.values()]): sample.value for sample in samples}
+
+    def await_metric(self, name, value):
+        deadline = time.monotonic() + PATIENCE
+        while self.metrics().get(name) != value:
+            assert time.monotonic() < deadline, f"{name} never became {value}"
+            time.sleep(0.02)
+
     def stream(self, path, body):
         reply = self.request("POST", path, {**body, "stream": True})
         assert reply.status == 200, reply.body
@@ -114,3 +129,51 @@ def error_of(reply, status):
 
 def user(content):
     return {"role": "user", "content": content}
+
+
+def raw_post(body, version="1.1", headers=""):
+    data = json.dumps(body)
+    return (
+        f"POST {CHAT} HTTP/{version}\r\nHost: localhost\r\n{headers}Content-Length: {len(data)}\r\n\r\n{data}".encode()
+    )
+
+
+def read_to_end(connection):
+    return connection.makefile("rb").read()
+
+
+def has_ipv6():
+    try:
+        socket.create_server(("::1", 0), family=socket.AF_INET6).close()
+    except OSError:
+        return False
+    return True
+
+
+needs_ipv6 = pytest.mark.skipif(not has_ipv6(), reason="this machine has no ::1")
+
+
+def start_stream(server, body):
+    """Returns once the request is queued."""
+    connection = server.send("POST", COMPLETIONS, {**body, "stream": True})
+    return connection, connection.getresponse()
+
+
+def hang_up(connection):
+    connection.sock.shutdown(socket.SHUT_RDWR)
+    connection.close()
+
+
+def reply_on(connection):
+    """The next reply on a socket."""
+    reply = http.client.HTTPResponse(connection)
+    reply.begin()
+    reply.body = reply.read()
+    return reply
+
+
+HELLO = {"messages": [user("Hello")], "temperature": 0, "chat_template_kwargs": {"enable_thinking": False}}
+GREETING = b"Hello! How can I help?"
+
+# SmolLM2 goes on with this until the context is full, which takes far longer than any test waits.
+ENDLESS = {"prompt": "1, " * 40, "temperature": 0, "max_tokens": 8000}

@@ -274,8 +274,6 @@ INVALID = [
 ]
 UNSUPPORTED = [
     ({"n": 2}, "n"),
-    ({"logprobs": True}, "logprobs"),
-    ({"logit_bias": {"5": -100}}, "logit_bias"),
     ({"response_format": {"type": "json_object"}}, "response_format"),
     ({"response_format": {"type": "json_schema", "json_schema": {}}}, "response_format"),
     ({"grammar": "root ::= [a]"}, "grammar"),
@@ -300,7 +298,7 @@ def test_a_bad_field_is_named(server, change, field, code):
 
 
 @pytest.mark.parametrize(
-    "change", [{"prompt": None}, {"prompt": [1, 2]}, {"prompt": ["a", "b"]}, {"echo": True}, {"logprobs": 0}]
+    "change", [{"prompt": None}, {"prompt": [1, 2]}, {"prompt": ["a", "b"]}, {"echo": True}, {"logprobs": 21}]
 )
 def test_a_bad_completion_field_is_named(server, change):
     assert [error_of(server.request("POST", COMPLETIONS, {"prompt": "a", **change}), 400)["param"]] == list(change)

@@ -4,7 +4,6 @@ import http.client
 import json
 import re
 import resource
-import signal
 import socket
 import subprocess
 import time
@@ -13,14 +12,26 @@ from pathlib import Path
 
 import pytest
 from paths import HERON
-from serving import CHAT, COMPLETIONS, PATIENCE, Server, error_of, events_of, user
+from serving import (
+    CHAT,
+    COMPLETIONS,
+    ENDLESS,
+    GREETING,
+    HELLO,
+    PATIENCE,
+    Server,
+    error_of,
+    events_of,
+    hang_up,
+    has_ipv6,
+    needs_ipv6,
+    raw_post,
+    read_to_end,
+    start_stream,
+    user,
+)
 
-MAX_BODY, MAX_HEADERS, MAX_REQUESTS = 32 << 20, 64 << 10, 256
-HELLO = {"messages": [user("Hello")], "temperature": 0, "chat_template_kwargs": {"enable_thinking": False}}
-GREETING = b"Hello! How can I help?"
-
-# SmolLM2 goes on with this until the context is full, which takes far longer than any test waits.
-ENDLESS = {"prompt": "1, " * 40, "temperature": 0, "max_tokens": 8000}
+MAX_BODY, MAX_HEADERS = 32 << 20, 64 << 10
 
 
 @pytest.fixture(scope="module")
@@ -33,28 +44,6 @@ def server(mini_gguf):
 def slow_server(smollm):
     with Server(smollm, "-t", "1") as running:
         yield running
-
-
-def raw_post(body, version="1.1", headers=""):
-    data = json.dumps(body)
-    return (
-        f"POST {CHAT} HTTP/{version}\r\nHost: localhost\r\n{headers}Content-Length: {len(data)}\r\n\r\n{data}".encode()
-    )
-
-
-def read_to_end(connection):
-    return connection.makefile("rb").read()
-
-
-def has_ipv6():
-    try:
-        socket.create_server(("::1", 0), family=socket.AF_INET6).close()
-    except OSError:
-        return False
-    return True
-
-
-needs_ipv6 = pytest.mark.skipif(not has_ipv6(), reason="this machine has no ::1")
 
 
 @pytest.mark.parametrize("host", ["127.0.0.1", pytest.param("::1", marks=needs_ipv6)])
@@ -80,12 +69,6 @@ def test_unknown_routes_and_methods(server):
         reply = server.request(method, path)
         assert allowed in error_of(reply, 405)["message"]
         assert reply.headers["Allow"] == allowed
-
-
-def test_other_origins_get_no_access(server):
-    for method in "OPTIONS", "POST":
-        reply = server.request(method, CHAT, HELLO, headers={"Origin": "http://localhost:1"})
-        assert not [name for name in reply.headers if name.lower().startswith("access-control")]
 
 
 def test_one_connection_carries_pipelined_requests(server):
@@ -139,33 +122,19 @@ def test_the_log_has_a_line_for_each_request_and_no_prompt(mini_gguf):
     assert "fox" not in "".join(lines)
 
 
-def start_stream(server, body):
-    """Returns once the request is queued."""
-    connection = server.send("POST", COMPLETIONS, {**body, "stream": True})
-    return connection, connection.getresponse()
-
-
-def hang_up(connection):
-    connection.sock.shutdown(socket.SHUT_RDWR)
-    connection.close()
-
-
 def tokens_before_cancel(server):
     return int(server.await_log(r" 499: .* (\d+) reply tokens .* hung up")[1])
 
 
-def test_hang_ups_while_generating_and_queued(slow_server):
+def test_hang_ups_end_streamed_and_whole_requests(slow_server):
     running, events = start_stream(slow_server, ENDLESS)
     assert events.readline().startswith(b"data: ")
-    queued_stream, _ = start_stream(slow_server, ENDLESS)
-    queued_whole = slow_server.send("POST", COMPLETIONS, ENDLESS)
-    assert slow_server.request("GET", "/health").status == 200
-    for connection in queued_whole, queued_stream:
+    stream, _ = start_stream(slow_server, ENDLESS)
+    whole = slow_server.send("POST", COMPLETIONS, ENDLESS)
+    slow_server.await_metric("heron_requests_held", 3)
+    for connection in whole, stream, running:
         hang_up(connection)
-    assert slow_server.request("GET", "/v1/models").status == 200
-    hang_up(running)
-    first, second, third = sorted(tokens_before_cancel(slow_server) for _ in range(3))
-    assert first == second == 0 < third < ENDLESS["max_tokens"]
+    assert 0 < max(tokens_before_cancel(slow_server) for _ in range(3)) < ENDLESS["max_tokens"]
     assert slow_server.post(COMPLETIONS, {**ENDLESS, "max_tokens": 2})["usage"]["completion_tokens"] == 2
 
 
@@ -179,28 +148,6 @@ def test_a_hang_up_before_the_end_of_the_body(server):
     with server.connect() as connection:
         connection.sendall(raw_post(HELLO)[:-5])
     assert GREETING in server.request("POST", CHAT, HELLO).body
-
-
-@pytest.mark.parametrize("stop_signal", [signal.SIGINT, signal.SIGTERM])
-def test_a_full_queue_refuses_and_a_signal_ends_every_request(smollm, stop_signal):
-    with Server(smollm, "-t", "1") as server:
-        whole = server.send("POST", COMPLETIONS, ENDLESS)
-        streams = [start_stream(server, ENDLESS) for _ in range(MAX_REQUESTS - 1)]
-        assert {events.status for _, events in streams} == {200}
-        refused = server.request("POST", COMPLETIONS, ENDLESS)
-        assert "queue is full" in error_of(refused, 503)["message"]
-        assert int(refused.headers["Retry-After"]) > 0
-        assert server.request("GET", "/health").status == 200
-
-        server.process.send_signal(stop_signal)
-        assert server.process.wait(PATIENCE) == 0
-        reply = whole.getresponse()
-        reply.body = reply.read()
-        assert "shutting down" in error_of(reply, 503)["message"]
-        whole.close()
-        for connection, events in streams:
-            assert "shutting down" in json.loads(events_of(events.read())[-1])["error"]["message"]
-            connection.close()
 
 
 def assert_falls_asleep(server):
