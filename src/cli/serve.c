@@ -90,6 +90,7 @@ bool command_serve(int argc, char **argv, Error *err) {
         {"-to, --timeout", "N", "seconds that a client may idle or stall; waiting for the model is free (default: 120)",
          FLAG_INT, &server.timeout, 1, INT_MAX, NULL},
         {"-a, --alias", "NAME", "the model's name in replies (default: its own)", FLAG_TEXT, .value = (void *)&alias},
+        SERVER_ENGINE_FLAGS(options.engine),
         MODEL_FLAGS(options),
         {0},
     };

@@ -202,6 +202,15 @@ static bool catch_stop_signals(Server *server, Error *err) {
     return (server->signals && server->drain_timer && event_add(server->signals, NULL) == 0) || FAIL_MEMORY(err);
 }
 
+static void log_engine(const char *model_name, const EngineInfo *engine) {
+    Buffer plan = {0};
+    plan_describe(&engine->plan, &plan);
+    log_line(LOG_INFO, "%s: %d threads, %s kernels", model_name, engine->threads, engine->kernels);
+    for (char *rest = plan.data; rest && *rest;)
+        log_line(LOG_INFO, "  %s", strsep(&rest, "\n"));
+    buffer_free(&plan);
+}
+
 bool server_run(Server *server, Session *session, const char *model_name, const RequestDefaults *defaults, Error *err) {
     Service *service = &server->service;
     server->model_name = strdup(model_name);
@@ -215,9 +224,7 @@ bool server_run(Server *server, Session *session, const char *model_name, const 
     if (!catch_stop_signals(server, err))
         return false;
 
-    const EngineInfo *engine = &session_info(session)->engine;
-    log_line(LOG_INFO, "%s: %d tokens of context, %d threads, %s kernels", server->model_name, engine->context,
-             engine->threads, engine->kernels);
+    log_engine(server->model_name, &session_info(session)->engine);
     log_line(LOG_INFO, "listening on %s", server->listening.url);
     while (!service->stopping || service->exchange_count || (server->connections.answering && !server->drained))
         if (event_base_loop(service->loop, EVLOOP_ONCE) < 0)

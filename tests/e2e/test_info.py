@@ -12,7 +12,7 @@ TINY = DATA / "tiny"
 
 def info(*arguments, cwd=None):
     """The description and the memory, each by label."""
-    text = subprocess.check_output([HERON, "info", *arguments], text=True, cwd=cwd)
+    text = subprocess.check_output([HERON, "info", "--memory", "1000", *arguments], text=True, cwd=cwd)
     return [{line[:14].strip(): line[14:] for line in part.splitlines()} for part in text.split("\n\n")]
 
 
@@ -34,11 +34,12 @@ def test_miniature(mini_gguf):
         "chat template": "usable",
     }
     state = 2 * 4 * (6 * 128 * 128 + 3 * 1280)  # two layers of f32 matrices and convolution history
-    assert memory["weights"] == f"{size / 2**20:.1f} MiB"
-    assert memory["KV cache"] == "64.0 MiB in f16, 2.0 KiB a token"
-    assert memory["GDN state"].startswith(f"{state / 1024:.1f} KiB a sequence")
-    assert memory["total"] == f"{(size + 32768 * 2048 + state) / 2**20:.1f} MiB"
-    assert info(mini_gguf, "-c", "1048576")[1]["KV cache"].startswith("2.0 GiB")
+    assert float(memory["weights"].split()[0]) == pytest.approx(size / 2**20, abs=0.2)
+    assert memory["GDN state"].endswith(f"64 running states and snapshots of {state / 1024:.1f} KiB")
+    assert memory["context"] == "262144 tokens a request, and up to 16 at once"
+    assert 990 < float(memory["total"].split()[0]) <= 1000
+    assert info(mini_gguf, "-c", "4096", "-np", "1")[1]["KV pool"] == "8.1 MiB: 4128 tokens of 2.0 KiB"
+    assert info(mini_gguf, "-ctk", "q8_0", "-ctv", "q8_0")[1]["KV pool"].endswith("of 1.1 KiB")
 
 
 def test_smollm_by_name(smollm):
@@ -48,7 +49,7 @@ def test_smollm_by_name(smollm):
     assert description["parameters"].startswith("134.52 million")
     assert description["weights"] == "BF16, 16.00 bits a weight: BF16 100.0%"
     assert description["sampling"] == "none recommended"
-    assert memory["KV cache"] == "180.0 MiB in f16, 22.5 KiB a token"  # for the 8192 that it was trained for
+    assert memory["KV pool"].endswith("of 22.5 KiB") and memory["context"].startswith("8192 tokens")
     assert "GDN" not in description and "GDN state" not in memory
 
 
