@@ -255,6 +255,18 @@ static void the_disk_is_bounded_and_keeps_the_starts_of_recent_prompts(UNUSED vo
     remove_cache_folder(folder);
 }
 
+static void saving_ends_when_equals_compete_for_the_disk(UNUSED void **state) {
+    char folder[] = "/tmp/heron-scheduler-XXXXXX";
+    assert_non_null(mkdtemp(folder));
+    start(1, (CacheOptions){{PAGES, 8}, .host_blocks = {8, 0}, .folder = folder, .disk_bytes = 2 * 4096});
+    for (int32_t token = 1; token <= 3; token++)
+        shelf_put(world.cache.shelves[BLOCK_PAGE], &(Label){.count = 1, .tokens = {token}}, (Rank){1, 0}, 0, TIER_HOST);
+    for (int offers = 1; cache_persist_one(&world.cache); offers++)
+        assert_true(offers <= 3);
+    assert_int_equal(scheduler_stats(&world.scheduler).disk_bytes, 4096);
+    remove_cache_folder(folder);
+}
+
 #define TEST(name) cmocka_unit_test_teardown(name, stop)
 
 int main(void) {
@@ -271,6 +283,7 @@ int main(void) {
         TEST(an_old_conversation_is_thinned_before_it_is_dropped),
         TEST(an_agent_reads_little_more_than_what_is_new),
         TEST(the_disk_is_bounded_and_keeps_the_starts_of_recent_prompts),
+        TEST(saving_ends_when_equals_compete_for_the_disk),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -100,7 +100,7 @@ static bool make_disk_room(Shelf *shelf, int index) {
         return false;
     while (shelf->disk_bytes + bytes > shelf->disk_limit || shelf->disk_count == MAX_TIER_BLOCKS) {
         const int lowest = lowest_in(shelf, TIER_DISK);
-        if (value_of(shelf, lowest) > value_of(shelf, index))
+        if (value_of(shelf, lowest) >= value_of(shelf, index)) // equals would take turns for ever
             return false;
         leave_disk(shelf, lowest);
     }
