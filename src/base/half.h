@@ -2,17 +2,16 @@
 #pragma once
 
 #include <stdint.h>
-#include <string.h>
 
 static inline uint32_t float_bits(float value) {
     uint32_t bits;
-    memcpy(&bits, &value, sizeof bits);
+    __builtin_memcpy(&bits, &value, sizeof bits);
     return bits;
 }
 
 static inline float float_from_bits(uint32_t bits) {
     float value;
-    memcpy(&value, &bits, sizeof value);
+    __builtin_memcpy(&value, &bits, sizeof value);
     return value;
 }
 

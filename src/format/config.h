@@ -63,6 +63,9 @@ const char *family_name(Family family);
 // As the flags spell it: "f16" or "q8_0".
 const char *kv_type_name(KvType type);
 
+// Writes `rotary_dim` values: the cosines, then the sines, of a position's angles.
+void attention_rotation(const AttentionConfig *config, int position, float *out);
+
 int config_count_layers(const ModelConfig *config, MixerKind kind);
 
 // The width of a GDN layer's convolution: queries, keys and values.

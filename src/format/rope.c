@@ -102,3 +102,11 @@ bool rope_divide_frequencies(AttentionConfig *attention, const Tensor *divisors,
     }
     return true;
 }
+
+void attention_rotation(const AttentionConfig *config, int position, float *out) {
+    for (int i = 0, pairs = config->rotary_dim / 2; i < pairs; i++) {
+        const float angle = (float)position * config->frequencies[i];
+        out[i] = cosf(angle) * config->amplitude;
+        out[pairs + i] = sinf(angle) * config->amplitude;
+    }
+}

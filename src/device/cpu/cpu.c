@@ -1,7 +1,6 @@
 // The CPU device's life, its memory, and its small ops.
 #include "device/cpu/cpu.h"
 
-#include <math.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
@@ -137,13 +136,7 @@ static void rotation_row(void *context, int row, int thread) {
     (void)thread;
     const RowFill *job = context;
     const AttentionConfig *config = job->source;
-    const int pairs = config->rotary_dim / 2;
-    float *out = job->output + (size_t)row * config->rotary_dim;
-    for (int i = 0; i < pairs; i++) {
-        const float angle = (float)job->step->rows[row].position * config->frequencies[i];
-        out[i] = cosf(angle) * config->amplitude;
-        out[pairs + i] = sinf(angle) * config->amplitude;
-    }
+    attention_rotation(config, job->step->rows[row].position, job->output + (size_t)row * config->rotary_dim);
 }
 
 static void rotations(Device *device, const AttentionConfig *config, DeviceBuffer *output) {

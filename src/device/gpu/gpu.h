@@ -4,4 +4,5 @@
 #include "device/gpu/driver.h"
 
 // A GPU as a device. The driver must outlive it, and may serve several, as long as one thread uses them at a time.
-Device *gpu_open(Driver *driver, Error *err);
+// `threads` pack its weights.
+Device *gpu_open(Driver *driver, int threads, Error *err);

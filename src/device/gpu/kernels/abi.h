@@ -9,6 +9,10 @@
 #include "device/step.h"
 #include "format/config.h"
 
+// A launch is recognised by the hash of its bytes, so none may be left unset.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic error "-Wpadded"
+
 enum {
     PANEL_OUTPUTS = 16,
     TILE_INPUT_ROWS = 16,
@@ -47,7 +51,7 @@ typedef enum { FORM_GROUP_INT8, FORM_STRIP_INT8, FORM_F16, FORM_BF16, FORM_F32, 
 typedef struct {
     uint8_t strips[GROUP_STRIPS][TILE_INPUT_ROWS * 32]; // operands
     uint8_t sums[TILE_INPUT_ROWS * 32];                 // an f16 operand: each strip's sum, in two exact parts
-    float scales[GROUP_STRIPS][TILE_INPUT_ROWS];        // FORM_GROUP_INT8 has only the first
+    float scales[GROUP_STRIPS][TILE_INPUT_ROWS];        // all the same, in FORM_GROUP_INT8
     float totals[GROUP_STRIPS][TILE_INPUT_ROWS];        // scale × sum
 } Int8Record;
 
@@ -80,6 +84,7 @@ typedef struct {
     const float *input;
     const float *norm; // or NULL
     float epsilon;
+    int shares; // blocks for each row
     Prepared out;
 } PrepareArguments;
 
@@ -93,7 +98,7 @@ typedef struct {
     const uint8_t *weights, *input;
     const float *bias; // or NULL
     float *output;
-    int outputs;
+    int outputs, panels;
     Layout layout;
     Finish finish;
 } GpuProduct;
@@ -106,11 +111,11 @@ enum {
     MANY_ROW_TILES = 4, // likewise the input
 };
 
-// A block takes a panel of one product, or with `gated` the same panel of the first two.
+// A block takes a panel of one product, or in two passes the same panel of the first two, for SwiGLU.
 typedef struct {
     GpuProduct products[GPU_PRODUCTS];
     int rows, groups;
-    bool gated;
+    int passes, unused;
 } FewArguments;
 
 typedef struct {
@@ -124,13 +129,14 @@ typedef struct {
     float *output;
     int columns, groups;
     Layout layout;
+    int unused;
 } EmbedArguments;
 
 typedef struct {
     const Step *step;
     const float *input;
     float *output;
-    int width;
+    int width, unused;
 } GatherArguments;
 
 // Attention. A span's queries that share a KV head are cut into tiles of 16, and a wave takes one tile: over one
@@ -164,7 +170,7 @@ typedef struct {
     int heads, kv_heads, head_dim, width, rotary_dim;
     KvType key_type, value_type;
     float epsilon;
-    bool gated;
+    int gated, unused;
 } AttentionArguments;
 
 // GDN. A slot is the state as [value_heads, value_dim, key_dim], and from `history_offset` the convolution's last
@@ -190,6 +196,7 @@ typedef struct {
     float epsilon;
     int offset; // these two are for gdn_op: which row of each span, and what to do to it
     GdnPhase phase;
+    int unused;
 } GdnArguments;
 
 // Selection, in two passes: the best of each slice, and then the best of those.
@@ -203,12 +210,15 @@ typedef struct {
     int width, count, wanted, slices;
 } SelectArguments;
 
-// The device's ceilings. Each block reads `rounds` runs of 16 KiB, or each wave does 8 × `rounds` int8 tiles.
+// The device's ceilings. Each block reads `rounds` runs of 16 KiB, or each wave does 8 × `rounds` int8 tiles of
+// 16 × 16 × 32.
 typedef struct {
     const void *memory;
     uint32_t *sink; // one word, written only so that the work is not optimised away
-    int rounds;
+    int64_t rounds;
 } RateArguments;
+
+#pragma GCC diagnostic pop
 
 #define MANY_KERNELS(X, name) X(matmul_many_##name, ManyArguments, MANY_WAVES * 32)
 

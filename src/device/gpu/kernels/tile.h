@@ -7,7 +7,19 @@
 
 #include "device/gpu/kernels/hardware.h"
 
+// Arrays stay in registers only if every index is a constant, so kernels say which loops to unroll.
+// NOLINTNEXTLINE(bugprone-macro-parentheses): `index` is declared
 #define UNROLLED(index, count) UNROLL for (int index = 0; (index) < (count); (index)++)
+#if defined(__AMDGCN__) || defined(__NVPTX__)
+#define PRAGMA(text) _Pragma(#text)
+#define UNROLL_BY(count) PRAGMA(unroll count)
+#else
+#define UNROLL_BY(count)
+#endif
+#define ROLLED UNROLL_BY(1)
+
+// A barrier to the optimiser, which emits no instruction.
+#define FORGET_LOADS() __asm__ volatile("" ::: "memory")
 
 enum { WAVE = 32, TILE_SIDE = 16, ITEM_BYTES = 32, OPERAND_BYTES = TILE_SIDE * ITEM_BYTES };
 
@@ -16,7 +28,12 @@ INLINE int lane_index(void) {
 }
 
 INLINE int wave_index(void) {
-    return (int)((unsigned)thread_index() / WAVE);
+    const int index = (int)((unsigned)thread_index() / WAVE);
+#ifdef __AMDGCN__
+    return __builtin_amdgcn_readfirstlane(index); // so that what follows from it goes in scalar registers
+#else
+    return index;
+#endif
 }
 
 // A lane has a part of LANE_ITEMS items of each operand, and LANE_ROWS rows of as many columns of the result.
@@ -63,6 +80,13 @@ INLINE int lane_first_row(void) {
 #endif
 
 enum { LANE_ROWS = 8 / LANE_ITEMS, PART_WORDS = 8 / PARTS, HALF_WORDS = PART_WORDS / 2 };
+
+// The lanes that have the other rows of a lane's columns are found by this many shuffles.
+enum { COLUMN_STEPS = LANE_ITEMS };
+
+INLINE int column_partner(int step) {
+    return LANE_ITEMS == 2 ? 1 << step : 16;
+}
 
 // With int8, the first HALF_WORDS of every part together are the first 16 values, and the rest are the last 16.
 typedef uint32_t Part __attribute__((vector_size(PART_WORDS * 4), aligned(PARTS == 4 ? 8 : 16)));

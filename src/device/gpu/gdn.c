@@ -1,0 +1,70 @@
+// The Gated DeltaNet op.
+#include <string.h>
+
+#include "device/gpu/ops.h"
+
+static int column_lanes(const GdnConfig *config) {
+    return config->key_dim <= 8 * GDN_LANE_KEYS ? 8 : 32;
+}
+
+void gpu_gdn_scratch(const DeviceLimits *limits, size_t *bytes) {
+    const GdnConfig *config = &limits->gdn;
+    const size_t column = sizeof(float) * MAX_STEP_ROWS;
+    bytes[SCRATCH_UNIT_VECTORS] = column * 2 * config->key_heads * column_lanes(config) * GDN_LANE_KEYS;
+    bytes[SCRATCH_VALUES] = bytes[SCRATCH_RAW] = column * config->value_heads * config->value_dim;
+    bytes[SCRATCH_GATES] = column * config->value_heads * 2;
+}
+
+static void recur_op_by_op(Gpu *gpu, GdnArguments *arguments) {
+    const Step *step = gpu->step;
+    const Grid grid =
+        grid_of(DIVIDE_UP(arguments->config.value_dim, GDN_THREADS), arguments->config.value_heads, step->span_count);
+    int longest = 0;
+    for (int i = 0; i < step->span_count; i++)
+        longest = MAX(longest, step->spans[i].row_count);
+    for (arguments->offset = 0; arguments->offset < longest; arguments->offset++)
+        for (arguments->phase = PHASE_RECALL; arguments->phase <= PHASE_OUTPUT; arguments->phase++)
+            queue_launch(gpu->queue, KERNEL_gdn_op, grid, arguments);
+}
+
+void gpu_gdn(Device *device, const GdnOp *op) {
+    Gpu *gpu = (Gpu *)device;
+    const GdnConfig *config = op->config;
+    const int rows = gpu->step->row_count, columns = config->value_heads * config->value_dim,
+              lanes = column_lanes(config);
+    GdnArguments arguments = {
+        .step = gpu->scratch[SCRATCH_STEP],
+        .qkv = floats_of(op->qkv),
+        .gate = floats_of(op->gate),
+        .alpha = floats_of(op->alpha),
+        .beta = floats_of(op->beta),
+        .conv = floats_of(op->conv),
+        .decay_rate = floats_of(op->decay_rate),
+        .dt_bias = floats_of(op->dt_bias),
+        .norm = floats_of(op->norm),
+        .slots = floats_of(op->slots),
+        .unit_vectors = gpu->scratch[SCRATCH_UNIT_VECTORS],
+        .values = gpu->scratch[SCRATCH_VALUES],
+        .gates = gpu->scratch[SCRATCH_GATES],
+        .raw = gpu->scratch[SCRATCH_RAW],
+        .output = floats_of(op->output),
+        .prepared = {.columns = columns, .groups = groups_of(columns)},
+        .slot_floats = (int64_t)(gdn_slot_bytes(config) / sizeof(float)),
+        .history_offset = (int64_t)columns * config->key_dim,
+        .channels = gdn_channels(config),
+        .column_lanes = lanes,
+        .epsilon = op->epsilon,
+    };
+    memcpy(&arguments.config, config, sizeof *config); // with its padding
+
+    const int vectors = 2 * config->key_heads + config->value_heads;
+    queue_launch(gpu->queue, KERNEL_gdn_convolve, grid_of(DIVIDE_UP(vectors, GDN_THREADS / 32), rows, 1), &arguments);
+    if (device->unfused_gdn)
+        recur_op_by_op(gpu, &arguments);
+    else
+        queue_launch(
+            gpu->queue, lanes == 8 ? KERNEL_gdn_recur_8 : KERNEL_gdn_recur_32,
+            grid_of(DIVIDE_UP(config->value_dim, GDN_THREADS / lanes), config->value_heads, gpu->step->span_count),
+            &arguments);
+    queue_launch(gpu->queue, KERNEL_gdn_finish, grid_of(groups_of(columns), rows, 1), &arguments);
+}

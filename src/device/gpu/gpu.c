@@ -1,0 +1,143 @@
+// The GPU device's life, and its small ops.
+#include "device/gpu/gpu.h"
+
+#include <stdlib.h>
+
+#include "device/gpu/ops.h"
+
+static void scratch_sizes(const DeviceLimits *limits, size_t bytes[SCRATCH_COUNT]) {
+    const size_t slices = (size_t)limits->picks * DIVIDE_UP(limits->vocabulary, SELECT_SLICE);
+    bytes[SCRATCH_STEP] = sizeof(Step) + sizeof(int32_t) * limits->pages;
+    bytes[SCRATCH_KEYS] = slices * MAX_CANDIDATES * sizeof(uint64_t);
+    bytes[SCRATCH_SLICE_SOFTMAX] = slices * 2 * sizeof(float);
+    gpu_matmul_scratch(limits, bytes);
+    gpu_attention_scratch(limits, bytes);
+    gpu_gdn_scratch(limits, bytes);
+}
+
+static size_t scratch_bytes(Device *device, const DeviceLimits *limits) {
+    (void)device;
+    size_t bytes[SCRATCH_COUNT], total = 0;
+    scratch_sizes(limits, bytes);
+    for (Scratch scratch = 0; scratch < SCRATCH_COUNT; scratch++)
+        total += gpu_allocated_bytes(bytes[scratch]);
+    return total;
+}
+
+static bool reserve(Device *device, const DeviceLimits *limits, Error *err) {
+    Gpu *gpu = (Gpu *)device;
+    size_t bytes[SCRATCH_COUNT];
+    scratch_sizes(limits, bytes);
+    gpu->limits = *limits;
+    for (Scratch scratch = 0; scratch < SCRATCH_COUNT; scratch++)
+        if (!(gpu->scratch[scratch] = gpu_new_buffer(device, bytes[scratch], NULL, err)))
+            return false;
+    return true;
+}
+
+static void close_device(Device *device) {
+    Gpu *gpu = (Gpu *)device;
+    queue_free(gpu->queue);
+    gpu_release_memory(gpu);
+    pool_free(gpu->pool);
+    buffer_free(&gpu->result);
+    free(gpu);
+}
+
+static void copy_within(Device *device, DeviceBuffer *buffer, size_t from, size_t to, size_t bytes) {
+    queue_copy(((Gpu *)device)->queue, (char *)buffer + to, (char *)buffer + from, bytes);
+}
+
+static bool read_buffer(Device *device, const DeviceBuffer *buffer, size_t offset, void *out, size_t bytes) {
+    Error kept_for_wait;
+    return queue_download(((Gpu *)device)->queue, out, (const char *)buffer + offset, bytes, &kept_for_wait);
+}
+
+static void write_buffer(Device *device, DeviceBuffer *buffer, size_t offset, const void *in, size_t bytes) {
+    queue_upload(((Gpu *)device)->queue, (char *)buffer + offset, in, bytes);
+}
+
+static void begin(Device *device, const Step *step) {
+    Gpu *gpu = (Gpu *)device;
+    static const Error TOO_LARGE = {ERROR_LIMIT, "a step has more pages than the GPU was prepared for"};
+    if (step->page_count > gpu->limits.pages)
+        queue_fail(gpu->queue, &TOO_LARGE);
+    gpu->step = step;
+    queue_upload(gpu->queue, gpu->scratch[SCRATCH_STEP], step, sizeof *step + sizeof *step->pages * step->page_count);
+}
+
+static void embed(Device *device, const DeviceMatrix *embedding, DeviceBuffer *output) {
+    Gpu *gpu = (Gpu *)device;
+    const int groups = groups_of(embedding->columns);
+    queue_launch(gpu->queue, KERNEL_embed_tokens, grid_of(groups, gpu->step->row_count, 1),
+                 &(EmbedArguments){gpu->scratch[SCRATCH_STEP], embedding->panels, floats_of(output), embedding->columns,
+                                   groups, .layout = embedding->layout});
+}
+
+static void gather_picks(Device *device, const DeviceBuffer *input, int width, DeviceBuffer *output) {
+    Gpu *gpu = (Gpu *)device;
+    queue_launch(gpu->queue, KERNEL_gather_picks, grid_of(groups_of(width), gpu->step->pick_count, 1),
+                 &(GatherArguments){gpu->scratch[SCRATCH_STEP], floats_of(input), floats_of(output), .width = width});
+}
+
+static void select_best(Device *device, const SelectOp *op) {
+    Gpu *gpu = (Gpu *)device;
+    const SelectArguments arguments = {
+        .logits = floats_of(op->logits),
+        .keys = gpu->scratch[SCRATCH_KEYS],
+        .softmax = gpu->scratch[SCRATCH_SLICE_SOFTMAX],
+        .output = (Selection *)op->output,
+        .width = op->width,
+        .count = op->count,
+        .wanted = op->wanted,
+        .slices = DIVIDE_UP(op->count, SELECT_SLICE),
+    };
+    queue_launch(gpu->queue, KERNEL_select_slices, grid_of(arguments.slices, gpu->step->pick_count, 1), &arguments);
+    queue_launch(gpu->queue, KERNEL_select_best, grid_of(gpu->step->pick_count, 1, 1), &arguments);
+}
+
+static void submit(Device *device) {
+    queue_submit(((Gpu *)device)->queue);
+}
+
+static const void *wait_for(Device *device, const DeviceBuffer *result, size_t bytes, Error *err) {
+    Gpu *gpu = (Gpu *)device;
+    buffer_truncate(&gpu->result, 0);
+    char *copy = buffer_extend(&gpu->result, bytes);
+    return (copy || FAIL_MEMORY(err)) && queue_download(gpu->queue, copy, result, bytes, err) ? copy : NULL;
+}
+
+Device *gpu_open(Driver *driver, int threads, Error *err) {
+    Gpu *gpu = calloc(1, sizeof *gpu);
+    if (!gpu) {
+        error_out_of_memory(err);
+        return NULL;
+    }
+    gpu->device = (Device){
+        .new_buffer = gpu_new_buffer,
+        .new_matrix = gpu_new_matrix,
+        .reserve = reserve,
+        .close = close_device,
+        .matrix_bytes = gpu_matrix_bytes,
+        .scratch_bytes = scratch_bytes,
+        .copy = copy_within,
+        .read = read_buffer,
+        .write = write_buffer,
+        .begin = begin,
+        .embed = embed,
+        .rotations = gpu_rotations,
+        .matmul = gpu_matmul,
+        .attention = gpu_attention,
+        .gdn = gpu_gdn,
+        .gather_picks = gather_picks,
+        .select = select_best,
+        .submit = submit,
+        .wait = wait_for,
+        .measure = gpu_measure,
+    };
+    gpu->driver = driver;
+    if ((gpu->queue = queue_new(driver, err)) && (gpu->pool = pool_new(threads, err)))
+        return &gpu->device;
+    close_device(&gpu->device);
+    return NULL;
+}

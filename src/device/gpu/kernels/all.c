@@ -1,0 +1,13 @@
+// Every kernel, as one module for each chip.
+#include "device/gpu/kernels/abi.h"
+#include "device/gpu/kernels/hardware.h"
+
+#define DECLARE_KERNEL(name, Arguments, threads) KERNEL(threads) void name(Arguments a);
+GPU_KERNELS(DECLARE_KERNEL)
+
+#include "device/gpu/kernels/attention.h"
+#include "device/gpu/kernels/gdn.h"
+#include "device/gpu/kernels/matmul.h"
+#include "device/gpu/kernels/rates.h"
+#include "device/gpu/kernels/rows.h"
+#include "device/gpu/kernels/select.h"

@@ -1,0 +1,93 @@
+// The two schedules of a matmul. Neither stages operands in shared memory: they are stored as the lanes want them.
+#pragma once
+
+#include "device/gpu/kernels/terms.h"
+
+#define EACH_LAYOUT(X) \
+    X(INT4) X(INT4_MIN) X(INT4_SUB) X(INT5) X(INT5_MIN) X(INT5_SUB) X(INT6_SUB) X(INT8) X(F16) X(BF16) X(F32)
+
+INLINE void finish_output(GpuProduct product, int rows, int row, int column, float value) {
+    if (row >= rows || column >= product.outputs)
+        return;
+    float *out = product.output + (size_t)row * (size_t)product.outputs + column;
+    if (product.finish == FINISH_STORE)
+        *out = product.bias ? value + product.bias[column] : value;
+    else
+        *out = product.finish == FINISH_ADD ? *out + value : silu(*out) * value;
+}
+
+// Many rows: a wave walks all the groups of 64 rows × 32 outputs. Blocks: [rows, outputs], so that those which share
+// weights run together.
+INLINE void multiply_many(Layout layout, ManyArguments a) {
+    const int first_tile = block_index(0) * MANY_ROW_TILES;
+    const int first_panel = (block_index(1) * MANY_WAVES + wave_index()) * MANY_PANELS;
+    if (first_panel >= a.product.panels)
+        return;
+    Patch patch = patch_of(layout, a.product, a.groups, first_tile, first_panel);
+    patch.tiles = MANY_ROW_TILES;
+    patch.panels = MANY_PANELS;
+    Totals totals = {0};
+    ROLLED for (int group = 0; group < a.groups; group++)
+        add_terms(patch_after(patch, group), totals);
+    EACH_TILE (patch, tile, panel)
+        UNROLLED (i, 8)
+            finish_output(a.product, a.rows, (first_tile + tile) * TILE_SIDE + element_row(i),
+                          (first_panel + panel) * PANEL_OUTPUTS + lane_column(element_item(i)), totals[tile][panel][i]);
+}
+
+#define DEFINE_MANY(name)                                               \
+    KERNEL(MANY_WAVES *WAVE) void matmul_many_##name(ManyArguments a) { \
+        multiply_many(LAYOUT_##name, a);                                \
+    }
+EACH_LAYOUT(DEFINE_MANY)
+
+// Few rows: to keep many reads in flight, a block's waves take different groups of one panel. They leave the terms in
+// shared memory, where each thread adds up one element's in order.
+enum { ROUND_GROUPS = 3 * BLOCK_WAVES };
+SHARED float round_terms[ROUND_GROUPS][8][WAVE];
+
+INLINE void compute_round(Layout layout, GpuProduct product, int rows, int groups, int panel, int first_group) {
+    Patch patch = patch_of(layout, product, groups, 0, panel);
+    patch.last_row = rows - 1;
+    ROLLED for (int group = wave_index(); group < MIN(ROUND_GROUPS, groups - first_group); group += BLOCK_WAVES) {
+        Totals terms = {0};
+        add_terms(patch_after(patch, first_group + group), terms);
+        UNROLLED (i, 8)
+            round_terms[group][i][lane_index()] = terms[0][0][i];
+    }
+}
+
+// Element `wave_index()` of this lane's tile.
+INLINE float multiply_panel(GpuProduct product, int rows, int groups, int panel) {
+    float total = 0;
+    ROLLED for (int first = 0; first < groups; first += ROUND_GROUPS) {
+#define COMPUTE_ROUND(name)              \
+    if (product.layout == LAYOUT_##name) \
+        compute_round(LAYOUT_##name, product, rows, groups, panel, first);
+        EACH_LAYOUT(COMPUTE_ROUND)
+        block_barrier();
+        for (int group = 0; group < MIN(ROUND_GROUPS, groups - first); group++)
+            total += round_terms[group][wave_index()][lane_index()];
+        block_barrier();
+    }
+    return total;
+}
+
+// Blocks: the panels of each product in turn. One kernel serves every layout, so that one launch serves a layer's
+// projections even when their types are mixed.
+KERNEL(BLOCK_WAVES *WAVE) void matmul_few(FewArguments a) {
+    GpuProduct product = a.products[0];
+    int panel = block_index(0);
+    UNROLLED (next, GPU_PRODUCTS - 1)
+        if (panel >= product.panels) {
+            panel -= product.panels;
+            product = a.products[next + 1];
+        }
+    float value = 0;
+    ROLLED for (int pass = 0; pass < a.passes; pass++) {
+        const float total = multiply_panel(pass ? a.products[1] : product, a.rows, a.groups, panel);
+        value = pass ? silu(value) * total : total;
+    }
+    finish_output(product, a.rows, element_row(wave_index()),
+                  panel * PANEL_OUTPUTS + lane_column(element_item(wave_index())), value);
+}

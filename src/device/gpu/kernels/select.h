@@ -1,0 +1,131 @@
+// The best logits of each pick, by radix selection. A key is a logit's bits, made to sort as an integer, above the
+// complement of its token: no two are equal, and ties go to the lower id.
+#pragma once
+
+#include "device/gpu/kernels/math.h"
+
+enum { SELECT_THREADS = BLOCK_WAVES * WAVE };
+
+// Logits from `first` on, or else keys.
+typedef struct {
+    const float *logits;
+    const uint64_t *keys;
+    int first, count;
+} KeySource;
+
+INLINE uint32_t sortable(float value) {
+    const uint32_t bits = float_bits(value + 0.0f); // -0 becomes 0
+    return bits >> 31 ? ~bits : bits | 0x80000000;
+}
+
+INLINE float unsortable(uint32_t bits) {
+    return float_from_bits(bits >> 31 ? bits & 0x7fffffff : ~bits);
+}
+
+INLINE uint64_t key_at(KeySource source, int i) {
+    const int token = source.first + i;
+    return source.logits ? (uint64_t)sortable(source.logits[token]) << 32 | ~(uint32_t)token : source.keys[i];
+}
+
+// The sum over all threads with a higher index.
+INLINE uint32_t sum_above(uint32_t value) {
+    uint32_t above = 0, waves[BLOCK_WAVES];
+    UNROLLED (step, 5) {
+        const uint32_t other = shuffle_xor(value, 1 << step);
+        above += lane_index() >> step & 1 ? 0 : other;
+        value += other;
+    }
+    gather_waves(value, waves);
+    UNROLLED (wave, BLOCK_WAVES)
+        above += wave > wave_index() ? waves[wave] : 0;
+    return above;
+}
+
+// A bound that exactly `wanted` keys reach. It is found a byte at a time, and a thread counts the keys with one value.
+INLINE uint64_t find_threshold(KeySource source, uint32_t wanted) {
+    SHARED uint32_t counts[SELECT_THREADS], digit, still_wanted;
+    uint64_t threshold = 0;
+    ROLLED for (int shift = 56; shift >= 0 && wanted; shift -= 8) {
+        counts[thread_index()] = 0;
+        block_barrier();
+        for (int i = thread_index(); i < source.count; i += SELECT_THREADS) {
+            const uint64_t key = key_at(source, i) >> shift;
+            if (key >> 8 == threshold >> shift >> 8)
+                SHARED_ADD(counts[key & 255], 1);
+        }
+        block_barrier();
+        const uint32_t own = counts[thread_index()], above = sum_above(own);
+        if (above < wanted && wanted <= above + own) {
+            digit = (uint32_t)thread_index();
+            still_wanted = wanted == above + own ? 0 : wanted - above;
+        }
+        block_barrier();
+        threshold |= (uint64_t)digit << shift;
+        wanted = still_wanted;
+    }
+    return threshold;
+}
+
+// Gives each of the first `wanted` threads one of the best keys, and its rank among them. Other threads get a key of 0.
+INLINE uint64_t take_best(KeySource source, int wanted, int *rank) {
+    SHARED uint64_t best[MAX_CANDIDATES];
+    SHARED uint32_t taken;
+    if (thread_index() == 0)
+        taken = 0;
+    const uint64_t threshold = find_threshold(source, (uint32_t)wanted);
+    for (int i = thread_index(); i < source.count; i += SELECT_THREADS)
+        if (key_at(source, i) >= threshold)
+            best[SHARED_ADD(taken, 1)] = key_at(source, i);
+    block_barrier();
+    const uint64_t key = thread_index() < wanted ? best[thread_index()] : 0;
+    *rank = 0;
+    for (int i = 0; i < wanted; i++)
+        *rank += best[i] > key;
+    return key;
+}
+
+// The logit of the best key that any thread has.
+INLINE float block_peak(uint64_t key) {
+    return unsortable(max_over_waves(wave_max((uint32_t)(key >> 32))));
+}
+
+// Blocks: [slices, picks].
+KERNEL(SELECT_THREADS) void select_slices(SelectArguments a) {
+    const int first = block_index(0) * SELECT_SLICE, slice = block_index(1) * a.slices + block_index(0);
+    const KeySource source = {a.logits + (size_t)block_index(1) * (size_t)a.width, NULL, first,
+                              MIN(SELECT_SLICE, a.count - first)};
+    int rank;
+    const uint64_t key = take_best(source, MIN(a.wanted, source.count), &rank);
+    if (thread_index() < a.wanted)
+        a.keys[slice * a.wanted + thread_index()] = key;
+
+    const float peak = block_peak(key);
+    float total = 0; // x × 0 is NaN for what is not finite
+    for (int i = thread_index(); i < source.count; i += SELECT_THREADS)
+        total += fused(source.logits[first + i], 0, exponential(source.logits[first + i] - peak));
+    total = block_sum(total);
+    if (thread_index() == 0) {
+        a.softmax[2 * slice] = peak;
+        a.softmax[2 * slice + 1] = total;
+    }
+}
+
+// Blocks: [picks].
+KERNEL(SELECT_THREADS) void select_best(SelectArguments a) {
+    const int first = block_index(0) * a.slices, wanted = MIN(a.wanted, a.count);
+    Selection *out = &a.output[block_index(0)];
+    int rank;
+    const uint64_t key = take_best((KeySource){NULL, a.keys + first * a.wanted, 0, a.slices * a.wanted}, wanted, &rank);
+    if (thread_index() < wanted)
+        out->best[rank] = (Candidate){unsortable((uint32_t)(key >> 32)), (int32_t)~(uint32_t)key};
+
+    const float peak = block_peak(key);
+    float total = 0;
+    for (int slice = first + thread_index(); slice < first + a.slices; slice += SELECT_THREADS)
+        total = fused(a.softmax[2 * slice + 1], exponential(a.softmax[2 * slice] - peak), total);
+    total = block_sum(total);
+    if (thread_index() == 0) {
+        out->count = total > 0 ? wanted : 0;
+        out->log_total = peak + fast_log2(total) / LOG2_E;
+    }
+}

@@ -1,0 +1,81 @@
+// The matmul op: one launch to prepare the input, and then one for few rows, or one for each product for many.
+#include "device/gpu/ops.h"
+
+_Static_assert((int)MAX_PRODUCTS == (int)GPU_PRODUCTS, "one launch takes all of an op's products");
+_Static_assert(MAX_STEP_ROWS % (MANY_ROW_TILES * TILE_INPUT_ROWS) == 0, "padding rows stay inside the scratch");
+
+// With this many rows there are blocks enough, and each need not sum a row's squares again for every group.
+enum { ROWS_FOR_WHOLE_BLOCKS = 128 };
+
+void gpu_matmul_scratch(const DeviceLimits *limits, size_t *bytes) {
+    for (Form form = 0; form < FORM_COUNT; form++)
+        bytes[SCRATCH_FORMS + form] =
+            (size_t)MAX_STEP_ROWS / TILE_INPUT_ROWS * groups_of(limits->columns) * record_bytes(form);
+}
+
+// A mixer's last kernel holds each value of its output anyway, and saves a launch by preparing them too.
+static Prepared *prepared_by_producer(Gpu *gpu, const MatmulOp *op) {
+    AttentionArguments *attention = queue_amend(gpu->queue, KERNEL_attention_merge);
+    GdnArguments *gdn = queue_amend(gpu->queue, KERNEL_gdn_finish);
+    if (op->norm || op->picked)
+        return NULL;
+    if (attention && attention->output == floats_of(op->input))
+        return &attention->prepared;
+    return gdn && gdn->output == floats_of(op->input) ? &gdn->prepared : NULL;
+}
+
+static void prepare(Gpu *gpu, const MatmulOp *op, int rows, int columns) {
+    Prepared wanted = {.columns = columns, .groups = groups_of(columns)};
+    for (int i = 0; i < MAX_PRODUCTS && op->products[i].weights; i++) {
+        const Form form = form_for(op->products[i].weights->layout);
+        wanted.forms[form] = gpu->scratch[SCRATCH_FORMS + form];
+    }
+    Prepared *amendable = prepared_by_producer(gpu, op);
+    if (amendable && amendable->columns == columns) {
+        *amendable = wanted;
+        return;
+    }
+    const int shares = rows < ROWS_FOR_WHOLE_BLOCKS || !op->norm ? wanted.groups : 1;
+    queue_launch(gpu->queue, KERNEL_prepare_input, grid_of(shares, rows, 1),
+                 &(PrepareArguments){floats_of(op->input), floats_of(op->norm), op->epsilon, shares, wanted});
+}
+
+static GpuProduct product_of(const Gpu *gpu, const MatmulOp *op, int index) {
+    const Product *product = &op->products[index];
+    const bool gates = op->epilogue == EPILOGUE_SWIGLU && index == 1;
+    return (GpuProduct){
+        .weights = product->weights->panels,
+        .input = gpu->scratch[SCRATCH_FORMS + form_for(product->weights->layout)],
+        .bias = floats_of(product->bias),
+        .output = floats_of(gates ? op->products[0].output : product->output),
+        .outputs = product->weights->rows,
+        .panels = DIVIDE_UP(product->weights->rows, PANEL_OUTPUTS),
+        .layout = product->weights->layout,
+        .finish = gates                          ? FINISH_GATE
+                  : op->epilogue == EPILOGUE_ADD ? FINISH_ADD
+                                                 : FINISH_STORE,
+    };
+}
+
+void gpu_matmul(Device *device, const MatmulOp *op) {
+    Gpu *gpu = (Gpu *)device;
+    const int rows = op->picked ? gpu->step->pick_count : gpu->step->row_count,
+              columns = op->products[0].weights->columns;
+    if (rows == 0)
+        return;
+    prepare(gpu, op, rows, columns);
+
+    FewArguments few = {.rows = rows, .groups = groups_of(columns), .passes = op->epilogue == EPILOGUE_SWIGLU ? 2 : 1};
+    int panels = 0;
+    for (int i = 0; i < MAX_PRODUCTS && op->products[i].weights; i++) {
+        const GpuProduct product = few.products[i] = product_of(gpu, op, i);
+        panels += product.finish == FINISH_GATE ? 0 : product.panels;
+        if (rows > FEW_ROWS)
+            queue_launch(gpu->queue, KERNEL_matmul_many_INT4 + product.layout,
+                         grid_of(DIVIDE_UP(rows, MANY_ROW_TILES * TILE_INPUT_ROWS),
+                                 DIVIDE_UP(product.panels, MANY_WAVES * MANY_PANELS), 1),
+                         &(ManyArguments){product, rows, few.groups});
+    }
+    if (rows <= FEW_ROWS)
+        queue_launch(gpu->queue, KERNEL_matmul_few, grid_of(panels, 1, 1), &few);
+}

@@ -1,0 +1,74 @@
+// What the files of the GPU device share. Each op turns into a few launches.
+#pragma once
+
+#include "base/buffer.h"
+#include "base/pool.h"
+#include "device/device.h"
+#include "device/gpu/queue.h"
+
+// The buffers that ops work in.
+typedef enum {
+    SCRATCH_STEP,
+    SCRATCH_FORMS, // the first of FORM_COUNT
+    SCRATCH_PLAN = SCRATCH_FORMS + FORM_COUNT,
+    SCRATCH_QUERIES,
+    SCRATCH_SUMS,
+    SCRATCH_SOFTMAX,
+    SCRATCH_UNIT_VECTORS,
+    SCRATCH_VALUES,
+    SCRATCH_GATES,
+    SCRATCH_RAW,
+    SCRATCH_KEYS,
+    SCRATCH_SLICE_SOFTMAX,
+    SCRATCH_COUNT,
+} Scratch;
+
+typedef struct {
+    Device device;
+    Driver *driver;
+    Queue *queue;
+    Pool *pool; // packs weights
+    struct Allocation *allocations;
+    DeviceLimits limits;
+    void *scratch[SCRATCH_COUNT];
+    const Step *step;
+    int attention_tasks; // of the step, for one KV head
+    Buffer result;       // the host's copy of what `wait` was last asked for
+} Gpu;
+
+// A DeviceBuffer is an address on the GPU.
+struct DeviceMatrix {
+    const uint8_t *panels;
+    Layout layout;
+    int rows, columns;
+};
+
+static inline float *floats_of(const DeviceBuffer *buffer) {
+    return (float *)buffer;
+}
+
+static inline Grid grid_of(int x, int y, int z) {
+    return (Grid){{(unsigned)x, (unsigned)y, (unsigned)z}};
+}
+
+static inline int groups_of(int columns) {
+    return DIVIDE_UP(columns, GROUP_COLUMNS);
+}
+
+// Memory lives until gpu_release_memory.
+DeviceBuffer *gpu_new_buffer(Device *device, size_t bytes, const void *contents, Error *err);
+DeviceMatrix *gpu_new_matrix(Device *device, const Tensor *tensor, Error *err);
+size_t gpu_matrix_bytes(Device *device, const Tensor *tensor);
+size_t gpu_allocated_bytes(size_t bytes);
+void gpu_release_memory(Gpu *gpu);
+
+void gpu_matmul(Device *device, const MatmulOp *op);
+void gpu_rotations(Device *device, const AttentionConfig *config, DeviceBuffer *output);
+void gpu_attention(Device *device, const AttentionOp *op);
+void gpu_gdn(Device *device, const GdnOp *op);
+bool gpu_measure(Device *device, DeviceRates *rates, Error *err);
+
+// Each fills in the sizes of its own scratch.
+void gpu_matmul_scratch(const DeviceLimits *limits, size_t *bytes);
+void gpu_attention_scratch(const DeviceLimits *limits, size_t *bytes);
+void gpu_gdn_scratch(const DeviceLimits *limits, size_t *bytes);

@@ -1,0 +1,42 @@
+// Work on its way to the GPU. Launches are first only recorded: a run of them that has been seen before, as a decode
+// step's has, then goes to the driver as one graph.
+//
+// The first failure is kept, and after it nothing runs: what the GPU holds can no longer be trusted.
+#pragma once
+
+#include "device/gpu/driver.h"
+#include "device/gpu/kernels/abi.h"
+
+#define NAME_KERNEL(name, Arguments, threads) KERNEL_##name,
+typedef enum { GPU_KERNELS(NAME_KERNEL) KERNEL_COUNT } Kernel;
+
+typedef struct {
+    unsigned blocks[3];
+} Grid;
+
+// The most that one call may stage.
+enum { MAX_STAGED_BYTES = 16 << 20 };
+
+typedef struct Queue Queue;
+
+Queue *queue_new(Driver *driver, Error *err);
+void queue_free(Queue *queue);
+
+// `arguments` are of the kernel's own type.
+void queue_launch(Queue *queue, Kernel kernel, Grid grid, const void *arguments);
+
+// The arguments of the last launch, which may still be changed, if it is of this kernel and nothing has come since.
+void *queue_amend(Queue *queue, Kernel kernel);
+
+// Pinned memory for the caller to fill, and to pass to queue_send before any other call.
+void *queue_stage(Queue *queue, size_t bytes);
+void queue_send(Queue *queue, void *to, const void *staged, size_t bytes);
+
+void queue_upload(Queue *queue, void *to, const void *from, size_t bytes);
+void queue_copy(Queue *queue, void *to, const void *from, size_t bytes);
+void queue_submit(Queue *queue);
+void queue_fail(Queue *queue, const Error *err);
+
+// These wait for all that came before.
+bool queue_download(Queue *queue, void *to, const void *from, size_t bytes, Error *err);
+bool queue_wait(Queue *queue, Error *err);
