@@ -58,11 +58,11 @@ static bool set_number(const Flag *flag, const char *text, Error *err) {
 }
 
 static bool set_value(const Flag *flag, const char *text, Error *err) {
-    if (flag->kind == FLAG_SWITCH) {
-        *(bool *)flag->value = true;
-        return !text || FAIL(err, ERROR_INVALID, "takes no value");
-    }
-    if (!text)
+    if (text && !flag->placeholder)
+        return FAIL(err, ERROR_INVALID, "takes no value");
+    if (flag->kind == FLAG_SWITCH)
+        return *(bool *)flag->value = true;
+    if (!text && flag->placeholder)
         return FAIL(err, ERROR_INVALID, "needs a value");
     if (flag->kind == FLAG_TEXT) {
         *(const char **)flag->value = text;
@@ -100,7 +100,7 @@ bool args_parse(const Command *command, int argc, char **argv, const char *opera
                 return FAIL(err, ERROR_INVALID, "unknown flag '%.*s'; see 'heron %s --help'", length, argument,
                             command->name);
             const char *value = argument[length] ? argument + length + 1 : NULL;
-            if (!value && flag->kind != FLAG_SWITCH && i + 1 < argc)
+            if (!value && flag->placeholder && i + 1 < argc)
                 value = argv[++i];
             if (!set_value(flag, value, err))
                 return FAIL_IN(err, "%.*s", length, argument);

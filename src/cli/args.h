@@ -15,7 +15,7 @@ typedef enum {
 
 typedef struct {
     const char *names;       // every spelling: "-t, --threads"
-    const char *placeholder; // "N"; NULL for a switch
+    const char *placeholder; // "N"; NULL if it takes no value
     const char *help;        // says what the default is
     FlagKind kind;
     void *value; // holds the default, and receives the flag's value

@@ -129,8 +129,8 @@ static bool measure(Subject *subject, Cursor at_depth, Measurement *test, Error 
 
 static bool run_tests(Subject *subject, const Plan *plan, Measurement *test, Report *report, Error *err) {
     const int prompts = plan->prompts.count;
-    test->kernels = subject->runner.kernels;
-    test->threads = subject->runner.threads;
+    test->kernels = subject->runner.hardware.kernels.name;
+    test->threads = subject->runner.hardware.threads;
     for (int d = 0; d < plan->depths.count; d++) {
         Cursor cursor = {0, subject->pages, NO_SLOT, DEPTH_SLOT};
         test->depth = plan->depths.values[d];

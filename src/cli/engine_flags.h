@@ -11,12 +11,22 @@
 
 // Rows for a command's table of flags.
 // clang-format off
+#define DEVICE_FLAGS(engine)                                                                                           \
+    {"-dev, --device", "NAME", "the GPU to use, as --list-devices names it, or none (default: the best)",              \
+     FLAG_CUSTOM, &(engine), .parse = engine_flags_parse_device},                                                      \
+    {"--list-devices", NULL, "show the GPUs and the processor, and exit",                                              \
+     FLAG_CUSTOM, .parse = engine_flags_list_devices},                                                                 \
+    {"--cpu", NULL, "use no GPU", FLAG_SWITCH, .value = &(engine).cpu_only},                                           \
+    {"-ngl, --n-gpu-layers, --gpu-layers", "N", "layers on the GPU; the first ones stay on the CPU (default: all)",    \
+     FLAG_CUSTOM, &(engine), .parse = engine_flags_parse_gpu_layers},                                                  \
+    {"-t, --threads", "N", "threads to compute with (default: one for each physical core)",                            \
+     FLAG_INT, &(engine).threads, -1, MAX_THREADS, NULL}
+
 #define ENGINE_FLAGS(engine, overrides)                                                                                \
     {"-c, --ctx-size", "N", "a request's tokens of prompt and reply (default: as many as fit, up to the model's; "     \
      "'run' stops at 32768)", FLAG_INT, &(engine).context, 0, MAX_CONTEXT, NULL},                                      \
-    {"-t, --threads", "N", "threads to compute with (default: one for each physical core)",                            \
-     FLAG_INT, &(engine).threads, -1, MAX_THREADS, NULL},                                                              \
-    {"--memory", "MIB", "the most memory to plan for (default: go by what is free)",                                   \
+    DEVICE_FLAGS(engine),                                                                                              \
+    {"--memory", "MIB", "the most memory to plan for: the GPU's, if one is used (default: what is free)",              \
      FLAG_INT, &(engine).memory_mib, 0, INT_MAX, NULL},                                                                \
     {"--cache-dir", "FOLDER", "keep the prompt cache on disk too, so that it survives a restart",                      \
      FLAG_TEXT, .value = &(engine).cache_folder},                                                                      \
@@ -30,3 +40,10 @@
     {"-cram, --cache-ram", "MIB", "host memory for cached prompts that leave the pool (default: -1, a share of what "  \
      "is left, up to 8192)", FLAG_INT, &(engine).host_cache_mib, -1, INT_MAX, NULL}
 // clang-format on
+
+// For the first two, `value` is the whole EngineOptions.
+bool engine_flags_parse_device(const char *text, void *value, Error *err);
+bool engine_flags_parse_gpu_layers(const char *text, void *value, Error *err);
+bool engine_flags_list_devices(const char *text, void *value, Error *err);
+
+void engine_options_from_environment(EngineOptions *options);

@@ -1,6 +1,5 @@
 // heron info: what a model is and the memory that it needs, from its headers alone.
 #include <stdio.h>
-#include <stdlib.h>
 
 #include "base/sizes.h"
 #include "chat/prompt.h"
@@ -100,7 +99,7 @@ static bool print_plan(const Checkpoint *checkpoint, const EngineOptions *option
     const bool fits = runner_plan(&runner, checkpoint, options, err);
     if (fits) {
         plan_describe(&runner.plan, &text);
-        printf("\nThe memory plan of 'heron serve':\n%s", buffer_string(&text));
+        printf("\nThe memory plan of 'heron serve' on %s:\n%s", runner.hardware.name, buffer_string(&text));
     } else if (err->code == ERROR_MEMORY) {
         printf("\nIt does not fit: %s\n", err->message);
     }
@@ -136,7 +135,7 @@ static bool report(const Checkpoint *checkpoint, const EngineOptions *options, E
 
 bool command_info(int argc, char **argv, Error *err) {
     EngineOptions options = SERVER_ENGINE_DEFAULTS;
-    options.kernels = getenv("HERON_KERNELS");
+    engine_options_from_environment(&options);
     ConfigOverrides overrides = {0};
     const Flag flags[] = {SERVER_ENGINE_FLAGS(options), ENGINE_FLAGS(options, overrides), {0}};
     const Command command = {

@@ -47,7 +47,7 @@ void model_options_free(ModelOptions *options) {
 
 Session *model_options_open(const ModelOptions *options, Error *err) {
     EngineOptions engine = options->engine;
-    engine.kernels = getenv("HERON_KERNELS");
+    engine_options_from_environment(&engine);
     Buffer path = {0};
     Session *session = locate_model(options->model, true, &path, err)
                            ? session_open(buffer_string(&path), &options->overrides, &engine, err)

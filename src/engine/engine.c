@@ -44,10 +44,14 @@ static void run_step(Engine *engine) {
     if (cost > 0) {
         Error err;
         const double planned = clock_seconds();
-        const float *logits = runner_step(&engine->runner, &err);
+        bool logprobs = false;
+        for (int span = 0; span < step->span_count; span++)
+            logprobs |= scheduler->spans[span]->job->logprobs;
+        Outputs *outputs =
+            runner_step_selecting(&engine->runner, scheduler->spans[0]->job->token_limit, logprobs, &err);
         if (step->row_count - step->span_count >= MIN_PROMPT_BUDGET / 4)
             engine->seconds_per_cost = (clock_seconds() - planned) / cost;
-        scheduler_commit(scheduler, step, logits, &err);
+        scheduler_commit(scheduler, step, outputs, &err);
     }
     scheduler->stats.busy_seconds += clock_seconds() - start;
 }
@@ -125,17 +129,17 @@ static bool prove_working(Engine *engine, int vocabulary, Error *err) {
     static const int32_t TOKENS[8] = {0}, PAGES[1] = {0};
     Runner *runner = &engine->runner;
     Cursor cursor = {0, PAGES, NO_SLOT, 0};
-    const float *logits = NULL;
+    const Outputs *outputs = NULL;
     for (int rows = MIN((int)COUNT_OF(TOKENS), engine->info.context - 1), pass = 0; pass < 2; rows = 1, pass++) {
         const double start = clock_seconds();
         step_clear(runner->step);
         step_pick(runner->step, step_add_span(runner->step, &cursor, TOKENS, rows) + rows - 1);
-        if (!(logits = runner_step(runner, err)))
+        if (!(outputs = runner_step_selecting(runner, vocabulary, false, err)))
             return false;
         if (pass == 0)
             engine->seconds_per_cost = (clock_seconds() - start) / rows;
     }
-    return logits_are_finite(logits, vocabulary) || FAIL(err, ERROR_COMPUTE, "%s", NOT_FINITE_MESSAGE);
+    return outputs->selections[0].count || FAIL(err, ERROR_COMPUTE, "%s", NOT_FINITE_MESSAGE);
 }
 
 // Attention's multiply-adds for each earlier position, over a row's other ones. They are floats, and cost double.
@@ -156,7 +160,7 @@ static bool open_cache(Engine *engine, const Checkpoint *checkpoint, const Engin
         cache.device_blocks[kind] = runner->plan.device_blocks[kind];
         cache.host_blocks[kind] = runner->plan.host_blocks[kind];
     }
-    return (!cache.folder || identity_key(checkpoint, runner->kernels, &cache.root, err)) &&
+    return (!cache.folder || identity_key(checkpoint, &runner->hardware, runner->plan.gpu_layers, &cache.root, err)) &&
            cache_open(&engine->cache, &cache, &runner->storage, err);
 }
 
@@ -168,11 +172,11 @@ static bool start(Engine *engine, const Checkpoint *checkpoint, const EngineOpti
     if (options->context > config->trained_context)
         log_line(LOG_WARNING, "the model was trained on %d tokens of context; replies get worse beyond that",
                  config->trained_context);
-    engine->info = (EngineInfo){runner->plan.context, runner->threads, runner->kernels, runner->plan};
+    engine->info = (EngineInfo){runner->plan.context, runner->hardware.threads, runner->hardware.name,
+                                runner->hardware.reason, runner->plan};
     engine->scheduler = (Scheduler){.cache = &engine->cache,
                                     .sampler = sampler_new(config->vocabulary),
                                     .parallel = runner->plan.parallel,
-                                    .vocabulary = config->vocabulary,
                                     .depth_cost = depth_cost(checkpoint)};
     scheduler_init(&engine->scheduler);
     if (!engine->scheduler.sampler)

@@ -7,7 +7,7 @@
 
 typedef struct {
     int context, threads;
-    const char *kernels;
+    const char *device, *reason; // for people; the reason for that choice may be empty
     MemoryPlan plan;
 } EngineInfo;
 

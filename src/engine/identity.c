@@ -22,11 +22,13 @@ static int append_notes(struct dl_phdr_info *object, size_t size, void *out) {
     return 0;
 }
 
-bool identity_key(const Checkpoint *checkpoint, const char *kernels, PrefixKey *out, Error *err) {
+bool identity_key(const Checkpoint *checkpoint, const Hardware *hardware, int gpu_layers, PrefixKey *out, Error *err) {
     Buffer facts = {0};
     dl_iterate_phdr(append_notes, &facts);
     buffer_append(&facts, &checkpoint->config, sizeof checkpoint->config);
-    buffer_append_string(&facts, kernels);
+    buffer_printf(&facts, "%s %d %d", hardware->kernels.name, hardware->unfused_gdn, gpu_layers);
+    if (hardware->driver)
+        buffer_printf(&facts, " %s %s", hardware->driver->info.chip, hardware->driver->info.runtime);
     const bool ok = checkpoint_fingerprint(checkpoint, &facts, err) && (!facts.failed || FAIL_MEMORY(err));
     if (ok)
         *out = key_extend(&(PrefixKey){0}, facts.data, facts.length);

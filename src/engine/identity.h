@@ -1,8 +1,9 @@
 #pragma once
 
 #include "engine/cache/trail.h"
+#include "engine/devices.h"
 #include "format/checkpoint.h"
 
 // A key for everything that the bits of K, V and GDN state depend on, but the tokens: the weights, the model's
-// settings, this build, and the device's kernels.
-bool identity_key(const Checkpoint *checkpoint, const char *kernels, PrefixKey *out, Error *err);
+// settings, this build, and the devices.
+bool identity_key(const Checkpoint *checkpoint, const Hardware *hardware, int gpu_layers, PrefixKey *out, Error *err);

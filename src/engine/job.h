@@ -63,7 +63,7 @@ struct Job {
     int turn_count;
 
     int max_tokens;  // negative for no limit but the context
-    int token_limit; // ids from here up are padding, and are never chosen
+    int token_limit; // ids from here up are padding, and are never chosen; the same for all of an engine's jobs
     Sampling sampling;
     bool logprobs;
     int top_logprobs; // up to MAX_TOP_LOGPROBS

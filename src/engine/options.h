@@ -12,6 +12,12 @@ typedef struct {
     int threads;         // 0 or less for one a physical core
     const char *kernels; // a CPU kernel set by name; NULL for the best that the machine runs
 
+    const char *device; // a GPU by name; NULL for the best, if there is one
+    bool cpu_only;
+    int gpu_layers; // the last so many; 0 for all
+
+    bool profiles, selects_on_host, unfused_gdn; // for measuring
+
     int memory_mib;           // the most to plan for; 0 to go by what is free
     int host_cache_mib;       // for what leaves the device; negative for a share of what is left
     const char *cache_folder; // or NULL for no disk cache

@@ -1,23 +1,34 @@
-// A model on its device, within a memory plan.
+// A model on its devices, within a memory plan.
 #pragma once
 
 #include "engine/cache/cache.h"
+#include "engine/devices.h"
+#include "engine/outputs.h"
 #include "engine/plan.h"
 
 typedef struct {
-    Storage storage; // first, so that its functions can cast
-    Device *device;
-    const char *kernels;
-    int threads;
+    Storage storage;
+    Outputs outputs;
+    Hardware hardware;
+    Placement placement;
     MemoryPlan plan;
     Model *model;
     Step *step; // with room for as many spans as may run at once
+    int vocabulary;
+    bool selects_on_host;
+    Selection *selections; // if so: one for each pick
+    float *row;            // of logits
 } Runner;
 
-// Opens the device and makes the plan, reading no weights. Close the runner whatever the result.
+// Opens the devices and makes the plan, reading no weights. Close the runner whatever the result.
 bool runner_plan(Runner *runner, const Checkpoint *checkpoint, const EngineOptions *options, Error *err);
+
+// On a GPU, first checks the kernels that the model uses.
 bool runner_load(Runner *runner, const Checkpoint *checkpoint, Error *err);
 void runner_close(Runner *runner);
 
 // Runs the step, and returns its picks' logits, valid until the next.
 const float *runner_step(Runner *runner, Error *err);
+
+// Likewise, but brings over only the best of each pick's first `count` logits.
+Outputs *runner_step_selecting(Runner *runner, int count, bool with_totals, Error *err);

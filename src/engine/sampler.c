@@ -117,19 +117,29 @@ static void penalise_reply(const Sampling *sampling, Past past, bool *seen, floa
         seen[past.tokens[i]] = false;
 }
 
+static bool penalises_repeats(const Sampling *sampling) {
+    return sampling->repetition_penalty != 1 && sampling->repetition_penalty != 0;
+}
+
+static bool penalises_reply(const Sampling *sampling) {
+    return sampling->presence_penalty != 0 || sampling->frequency_penalty != 0;
+}
+
+static void bias_and_penalise(Sampler *sampler, const Sampling *sampling, Past past) {
+    for (int i = 0; i < sampling->bias_count; i++)
+        sampler->adjusted[sampling->biases[i].token] += sampling->biases[i].bias;
+    if (penalises_repeats(sampling))
+        penalise_repeats(sampling, past, sampler->seen, sampler->adjusted);
+    if (penalises_reply(sampling))
+        penalise_reply(sampling, past, sampler->seen, sampler->adjusted);
+}
+
 static const float *adjust(Sampler *sampler, const Sampling *sampling, const float *logits, int count, Past past,
                            const uint64_t *allowed) {
-    const bool repeats = sampling->repetition_penalty != 1 && sampling->repetition_penalty != 0;
-    const bool reply = sampling->presence_penalty != 0 || sampling->frequency_penalty != 0;
-    if (!sampling->bias_count && !repeats && !reply && !allowed)
+    if (!sampling->bias_count && !penalises_repeats(sampling) && !penalises_reply(sampling) && !allowed)
         return logits;
     float *adjusted = memcpy(sampler->adjusted, logits, sizeof *logits * count);
-    for (int i = 0; i < sampling->bias_count; i++)
-        adjusted[sampling->biases[i].token] += sampling->biases[i].bias;
-    if (repeats)
-        penalise_repeats(sampling, past, sampler->seen, adjusted);
-    if (reply)
-        penalise_reply(sampling, past, sampler->seen, adjusted);
+    bias_and_penalise(sampler, sampling, past);
     for (int word = 0; allowed && word * 64 < count; word++)
         for (uint64_t banned = ~allowed[word]; banned; banned &= banned - 1) {
             const int token = word * 64 + __builtin_ctzll(banned);
@@ -139,9 +149,8 @@ static const float *adjust(Sampler *sampler, const Sampling *sampling, const flo
     return adjusted;
 }
 
-// -1 if every logit is -INFINITY.
 static int32_t best_token(const float *logits, int count) {
-    int32_t best = -1;
+    int32_t best = DRAW_NONE_ALLOWED;
     float best_logit = -INFINITY;
     for (int32_t token = 0; token < count; token++)
         if (__builtin_expect(logits[token] > best_logit, 0)) {
@@ -151,60 +160,74 @@ static int32_t best_token(const float *logits, int count) {
     return best;
 }
 
-int32_t sampler_draw(Sampler *sampler, const Sampling *sampling, const float *logits, int count, Past past,
-                     const uint64_t *allowed) {
-    logits = adjust(sampler, sampling, logits, count, past, allowed);
-    int32_t chosen = best_token(logits, count);
-    const float temperature = sampling->temperature;
-    if (chosen < 0 || temperature <= 0)
-        return chosen;
-
-    Candidate *scratch = sampler->candidates;
-    const float best = logits[chosen];
-    const int limit = sampling->top_k > 0 ? MIN(sampling->top_k, count) : count;
-    const int kept = collect_best(logits, count, best - UNREACHABLE * temperature, limit, scratch);
-    const int first = sampling->top_p < 1 ? move_nucleus_last(scratch, kept, best, sampling) : 0;
+// Among candidates that top_k has left, of which `best` ranks first.
+static int32_t draw_among(const Sampling *sampling, Candidate *candidates, int count, Candidate best, int position) {
+    const int first = sampling->top_p < 1 ? move_nucleus_last(candidates, count, best.score, sampling) : 0;
     const float lowest = sampling->min_p > 0 ? logf(sampling->min_p) : -INFINITY;
-
+    int32_t chosen = best.token;
     double best_score = -INFINITY;
-    for (int i = first; i < kept; i++) {
-        const float scaled = (scratch[i].score - best) / temperature;
+    for (int i = first; i < count; i++) {
+        const float scaled = (candidates[i].score - best.score) / sampling->temperature;
         const double score =
-            scaled < lowest ? -INFINITY : scaled + gumbel_noise(sampling->seed, past.length, scratch[i].token);
+            scaled < lowest ? -INFINITY : scaled + gumbel_noise(sampling->seed, position, candidates[i].token);
         if (score > best_score) {
             best_score = score;
-            chosen = scratch[i].token;
+            chosen = candidates[i].token;
         }
     }
     return chosen;
 }
 
-bool logits_are_finite(const float *logits, int count) {
-    typedef float Quad __attribute__((vector_size(16), aligned(4)));
-    Quad poison = {0}; // x × 0 is NaN for what is not finite, and 0 otherwise
-    int i = 0;
-    for (; i + 4 <= count; i += 4)
-        poison += *(const Quad *)(logits + i) * 0;
-    for (; i < count; i++)
-        poison[0] += logits[i] * 0;
-    return poison[0] + poison[1] + poison[2] + poison[3] == 0;
+int32_t sampler_draw(Sampler *sampler, const Sampling *sampling, const float *logits, int count, Past past,
+                     const uint64_t *allowed) {
+    logits = adjust(sampler, sampling, logits, count, past, allowed);
+    const int32_t best = best_token(logits, count);
+    if (best == DRAW_NONE_ALLOWED || sampling->temperature <= 0)
+        return best;
+    const int limit = sampling->top_k > 0 ? MIN(sampling->top_k, count) : count;
+    const int kept =
+        collect_best(logits, count, logits[best] - UNREACHABLE * sampling->temperature, limit, sampler->candidates);
+    return draw_among(sampling, sampler->candidates, kept, (Candidate){logits[best], best}, past.length);
 }
 
-double logits_log_total(const float *logits, int count) {
-    const float best = logits[best_token(logits, count)];
-    double total = 0;
-    for (int i = 0; i < count; i++)
-        total += expf(logits[i] - best);
-    return best + log(total);
+static bool only_lowers(const Sampling *sampling) {
+    for (int i = 0; i < sampling->bias_count; i++)
+        if (sampling->biases[i].bias > 0)
+            return false;
+    return sampling->presence_penalty >= 0 && sampling->frequency_penalty >= 0 &&
+           (!penalises_repeats(sampling) || sampling->repetition_penalty > 1);
 }
 
-int logits_best(const float *logits, int count, int wanted, Candidate *out) {
-    const int kept = wanted ? collect_best(logits, count, -INFINITY, MIN(wanted, count), out) : 0;
-    for (int end = kept - 1; end > 0; end--) { // a heap with the worst at its root sorts in place
-        const Candidate worst = out[0];
-        out[0] = out[end];
-        out[end] = worst;
-        sift_down(out, end, 0, true);
+static int compare_ranks(const void *a, const void *b) {
+    return ranks_before(*(const Candidate *)a, *(const Candidate *)b) ? -1 : 1;
+}
+
+// If the settings only lower logits, no token that was left out can end above the last that was selected. Those that do
+// end above it are therefore the true best, and settle the draw if the filters would stop among them.
+int32_t sampler_draw_from_best(Sampler *sampler, const Sampling *sampling, const Selection *selection, int count,
+                               Past past, const uint64_t *allowed) {
+    if (!only_lowers(sampling))
+        return DRAW_UNSETTLED;
+    for (int i = 0; i < selection->count; i++)
+        sampler->adjusted[selection->best[i].token] = selection->best[i].score;
+    bias_and_penalise(sampler, sampling, past);
+    const float rest = selection->count < count ? selection->best[selection->count - 1].score : -INFINITY;
+    Candidate *sure = sampler->candidates;
+    int kept = 0;
+    for (int i = 0; i < selection->count; i++) {
+        const int32_t token = selection->best[i].token;
+        if (sampler->adjusted[token] > rest && (!allowed || allowed[token / 64] >> token % 64 & 1))
+            sure[kept++] = (Candidate){sampler->adjusted[token], token};
     }
-    return kept;
+    if (!kept)
+        return DRAW_UNSETTLED;
+    qsort(sure, (size_t)kept, sizeof *sure, compare_ranks);
+    if (sampling->temperature <= 0)
+        return sure[0].token;
+    const float gap = (sure[0].score - rest) / sampling->temperature;
+    if (sampling->top_k > 0 && sampling->top_k <= kept)
+        kept = sampling->top_k;
+    else if (!(gap > UNREACHABLE || (sampling->top_p >= 1 && sampling->min_p > 0 && -gap < logf(sampling->min_p))))
+        return DRAW_UNSETTLED;
+    return draw_among(sampling, sure, kept, sure[0], past.length);
 }

@@ -40,19 +40,15 @@ typedef struct Sampler Sampler;
 // NULL when out of memory. Release it with free().
 Sampler *sampler_new(int vocabulary);
 
-#define NOT_FINITE_MESSAGE "the model computed values that are not finite; its weights may be damaged"
-bool logits_are_finite(const float *logits, int count);
+enum { DRAW_NONE_ALLOWED = -1, DRAW_UNSETTLED = -2 };
 
 // Draws from the first `count` logits, which are finite. `allowed` has a bit for each token, or is NULL for all.
-// Returns -1 if it and the biases leave none.
 //
 // The draw is the largest of logit / temperature + Gumbel noise, and the noise depends only on the seed, the position
 // and the token. A seed therefore gives the same text however the steps were cut.
 int32_t sampler_draw(Sampler *sampler, const Sampling *sampling, const float *logits, int count, Past past,
                      const uint64_t *allowed);
 
-// The log of the sum of exp(logit): a logit less this is a log-probability.
-double logits_log_total(const float *logits, int count);
-
-// Writes the `wanted` best tokens, best first, and returns how many there are.
-int logits_best(const float *logits, int count, int wanted, Candidate *out);
+// The same draw from the best logits alone, if no other could change it.
+int32_t sampler_draw_from_best(Sampler *sampler, const Sampling *sampling, const Selection *selection, int count,
+                               Past past, const uint64_t *allowed);

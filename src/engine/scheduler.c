@@ -65,7 +65,7 @@ static bool awaits_another(Scheduler *scheduler, Sequence *sequence) {
     Trail *trail = &sequence->lease.trail;
     Sequence *leader = NULL, *other;
     int fork = 0;
-    TAILQ_FOREACH(other, &scheduler->running, link) {
+    TAILQ_FOREACH (other, &scheduler->running, link) {
         const Trail *theirs = &other->lease.trail;
         if (other->result.reply_tokens)
             continue;
@@ -97,8 +97,8 @@ static bool has_room(Scheduler *scheduler, Sequence *sequence) {
     tree_follow(tree, trail, trail->length);
     int wanted = pages_wanted(trail);
     const Sequence *other;
-    TAILQ_FOREACH(other, &scheduler->running, link)
-    wanted += pages_wanted(&other->lease.trail);
+    TAILQ_FOREACH (other, &scheduler->running, link)
+        wanted += pages_wanted(&other->lease.trail);
     if (wanted <= tree_available(tree) || !scheduler->stats.running)
         return true;
     cache_release(scheduler->cache, &sequence->lease);
@@ -108,8 +108,8 @@ static bool has_room(Scheduler *scheduler, Sequence *sequence) {
 // Only a sequence that waits for another's prefix is overtaken, so a long prompt is never starved by short ones.
 static void admit(Scheduler *scheduler) {
     Sequence *sequence, *next;
-    TAILQ_FOREACH(sequence, &scheduler->running, link)
-    sequence->awaited = 0;
+    TAILQ_FOREACH (sequence, &scheduler->running, link)
+        sequence->awaited = 0;
     bool blocked = false;
     sequence = TAILQ_FIRST(&scheduler->waiting);
     for (int passed = 0; sequence && passed < QUEUE_LOOKAHEAD; sequence = next) {
@@ -157,9 +157,9 @@ static bool is_reading(const Sequence *sequence) {
 
 bool scheduler_is_streaming(const Scheduler *scheduler) {
     const Sequence *sequence;
-    TAILQ_FOREACH(sequence, &scheduler->running, link)
-    if (sequence->result.reply_tokens && !is_reading(sequence))
-        return true;
+    TAILQ_FOREACH (sequence, &scheduler->running, link)
+        if (sequence->result.reply_tokens && !is_reading(sequence))
+            return true;
     return false;
 }
 
@@ -174,7 +174,7 @@ static double fair_share(const Scheduler *scheduler, double budget) {
         double left = budget;
         int unsated = 0;
         const Sequence *sequence;
-        TAILQ_FOREACH(sequence, &scheduler->running, link) {
+        TAILQ_FOREACH (sequence, &scheduler->running, link) {
             const double cost = sequence_remaining(sequence) * row_cost(scheduler, sequence->lease.cursor.position);
             if (is_reading(sequence) && cost <= share)
                 left -= cost;
@@ -230,17 +230,17 @@ double scheduler_plan(Scheduler *scheduler, double budget, Step *step) {
     admit(scheduler);
     Sequence *sequence;
     int64_t restore_bytes = RESTORE_BYTES;
-    TAILQ_FOREACH(sequence, &scheduler->running, link)
-    if (!sequence->resumed)
-        resume(scheduler, sequence, &restore_bytes);
+    TAILQ_FOREACH (sequence, &scheduler->running, link)
+        if (!sequence->resumed)
+            resume(scheduler, sequence, &restore_bytes);
 
     // Each sequence gets at least a row, and the step has room for that on top of the budget.
     const double share = fair_share(scheduler, fmin(budget, MAX_STEP_ROWS - scheduler->stats.running + 1));
     step_clear(step);
-    TAILQ_FOREACH(sequence, &scheduler->running, link)
-    if (sequence->resumed)
-        add_span(scheduler, sequence,
-                 MAX(1, (int)(share / row_cost(scheduler, sequence->lease.cursor.position) + 1e-6)), step);
+    TAILQ_FOREACH (sequence, &scheduler->running, link)
+        if (sequence->resumed)
+            add_span(scheduler, sequence,
+                     MAX(1, (int)(share / row_cost(scheduler, sequence->lease.cursor.position) + 1e-6)), step);
 
     double cost = 0;
     for (int row = 0; row < step->row_count; row++)
@@ -255,31 +255,31 @@ static void fail(Scheduler *scheduler, Sequence *sequence, const Error *err) {
     finish(scheduler, &scheduler->running, sequence, FINISH_ERROR);
 }
 
-static void take_logits(Scheduler *scheduler, Sequence *sequence, const float *logits) {
+static void take_pick(Scheduler *scheduler, Sequence *sequence, Outputs *outputs, int pick) {
     static const Error NOT_FINITE = {ERROR_COMPUTE, NOT_FINITE_MESSAGE};
-    if (!logits_are_finite(logits, sequence->job->token_limit)) {
+    if (!outputs->selections[pick].count) {
         fail(scheduler, sequence, &NOT_FINITE);
         return;
     }
     tree_prove(&scheduler->cache->tree, &sequence->lease.trail);
     const int before = sequence->result.reply_tokens;
     FinishReason reason;
-    const bool goes_on = sequence_advance(sequence, scheduler->sampler, logits, &reason);
+    const bool goes_on = sequence_advance(sequence, scheduler->sampler, outputs, pick, &reason);
     scheduler->stats.reply_tokens += (uint64_t)(sequence->result.reply_tokens - before);
     if (!goes_on)
         finish(scheduler, &scheduler->running, sequence, reason);
 }
 
-void scheduler_commit(Scheduler *scheduler, const Step *step, const float *logits, const Error *err) {
+void scheduler_commit(Scheduler *scheduler, const Step *step, Outputs *outputs, const Error *err) {
     scheduler->stats.steps++;
+    scheduler->stats.device_failed = !outputs;
     snapshots_commit(&scheduler->cache->snapshots);
     for (int span = 0; span < step->span_count; span++)
         cache_commit(scheduler->cache, &scheduler->spans[span]->lease, step->spans[span].read_slot);
-    for (int span = 0; !logits && span < step->span_count; span++)
+    for (int span = 0; !outputs && span < step->span_count; span++)
         fail(scheduler, scheduler->spans[span], err);
-    for (int pick = 0; logits && pick < step->pick_count; pick++)
-        take_logits(scheduler, scheduler->spans[step->rows[step->picks[pick]].span],
-                    logits + (size_t)pick * scheduler->vocabulary);
+    for (int pick = 0; outputs && pick < step->pick_count; pick++)
+        take_pick(scheduler, scheduler->spans[step->rows[step->picks[pick]].span], outputs, pick);
 }
 
 EngineStats scheduler_stats(const Scheduler *scheduler) {

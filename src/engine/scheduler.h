@@ -9,13 +9,14 @@
 #include "engine/sequence.h"
 #include "engine/stats.h"
 
+#define NOT_FINITE_MESSAGE "the model computed values that are not finite; its weights may be damaged"
+
 typedef TAILQ_HEAD(Sequences, Sequence) Sequences;
 
 typedef struct {
     Cache *cache;
     Sampler *sampler;
     int parallel;
-    int vocabulary;    // the width of a row of logits
     double depth_cost; // a row costs 1 + its position × this
 
     Sequences waiting, running; // both in order of arrival
@@ -41,8 +42,8 @@ bool scheduler_is_streaming(const Scheduler *scheduler);
 // step's cost, which is 0 if it has no rows and need not run.
 double scheduler_plan(Scheduler *scheduler, double budget, Step *step);
 
-// Takes the logits of the step's picks, and moves each sequence on. With NULL, the step failed with `err`.
-void scheduler_commit(Scheduler *scheduler, const Step *step, const float *logits, const Error *err);
+// Takes what the step gave, and moves each sequence on. With NULL, the step failed with `err`.
+void scheduler_commit(Scheduler *scheduler, const Step *step, Outputs *outputs, const Error *err);
 
 // Ends every job as cancelled.
 void scheduler_cancel_all(Scheduler *scheduler);

@@ -63,38 +63,53 @@ Mark sequence_mark(const Sequence *sequence, int length) {
     return length < job->prompt_length && length % SNAPSHOT_INTERVAL == 0 ? MARK_INTERVAL : MARK_NONE;
 }
 
-static void add_logprobs(const Job *job, const float *logits, Draw *draw) {
-    const double total = logits_log_total(logits, job->token_limit);
-    draw->chosen.score = (float)(logits[draw->chosen.token] - total);
-    draw->best_count = logits_best(logits, job->token_limit, job->top_logprobs, draw->best);
+static bool add_logprobs(const Job *job, Outputs *outputs, int pick, Draw *draw, Error *err) {
+    const Selection *selection = &outputs->selections[pick];
+    draw->best_count = MIN(job->top_logprobs, selection->count);
     for (int i = 0; i < draw->best_count; i++)
-        draw->best[i].score = (float)(draw->best[i].score - total);
+        draw->best[i] = (Candidate){selection->best[i].score - selection->log_total, selection->best[i].token};
+    for (int i = 0; i < selection->count; i++)
+        if (selection->best[i].token == draw->chosen.token) {
+            draw->chosen.score = selection->best[i].score - selection->log_total;
+            return true;
+        }
+    const float *logits = outputs->logits(outputs, pick, err);
+    if (logits)
+        draw->chosen.score = logits[draw->chosen.token] - selection->log_total;
+    return logits;
 }
 
-static int32_t choose_token(const Sequence *sequence, Sampler *sampler, const float *logits) {
+static bool choose_token(const Sequence *sequence, Sampler *sampler, Outputs *outputs, int pick, int32_t *token,
+                         Error *err) {
     Job *job = sequence->job;
     const Trail *trail = &sequence->lease.trail;
     const Steering steering = job->hook->steer ? job->hook->steer(job) : (Steering){0};
-    if (steering.forces)
-        return steering.forced;
     const Past past = {trail->tokens, trail->length, job->prompt_length};
-    return sampler_draw(sampler, &job->sampling, logits, job->token_limit, past, steering.allowed);
+    *token = steering.forces ? steering.forced
+                             : sampler_draw_from_best(sampler, &job->sampling, &outputs->selections[pick],
+                                                      job->token_limit, past, steering.allowed);
+    if (*token != DRAW_UNSETTLED)
+        return true;
+    const float *logits = outputs->logits(outputs, pick, err);
+    if (!logits)
+        return false;
+    *token = sampler_draw(sampler, &job->sampling, logits, job->token_limit, past, steering.allowed);
+    return *token != DRAW_NONE_ALLOWED || FAIL(err, ERROR_INVALID, "the request bans every token");
 }
 
-bool sequence_advance(Sequence *sequence, Sampler *sampler, const float *logits, FinishReason *reason) {
+bool sequence_advance(Sequence *sequence, Sampler *sampler, Outputs *outputs, int pick, FinishReason *reason) {
     Job *job = sequence->job;
     Trail *trail = &sequence->lease.trail;
     JobResult *result = &sequence->result;
     *reason = FINISH_LENGTH;
     if (sequence->max_tokens == 0)
         return false;
-    Draw draw = {.chosen.token = choose_token(sequence, sampler, logits)};
-    if (draw.chosen.token < 0) {
+    Draw draw = {0};
+    if (!choose_token(sequence, sampler, outputs, pick, &draw.chosen.token, &result->error) ||
+        (job->logprobs && !add_logprobs(job, outputs, pick, &draw, &result->error))) {
         *reason = FINISH_ERROR;
-        return FAIL(&result->error, ERROR_INVALID, "the request bans every token");
+        return false;
     }
-    if (job->logprobs)
-        add_logprobs(job, logits, &draw);
     trail->tokens[trail->length++] = draw.chosen.token;
     if (result->reply_tokens++ == 0)
         sequence->replied = clock_seconds();

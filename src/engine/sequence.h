@@ -3,6 +3,7 @@
 
 #include "engine/cache/cache.h"
 #include "engine/job.h"
+#include "engine/outputs.h"
 
 typedef struct Sequence {
     Job *job;
@@ -38,5 +39,6 @@ int sequence_tip(const Sequence *sequence);
 // Why the state after `length` tokens is worth keeping, if it is.
 Mark sequence_mark(const Sequence *sequence, int length);
 
-// Draws the next token from finite logits, and tells the hook. Returns false, with a reason, when the reply has ended.
-bool sequence_advance(Sequence *sequence, Sampler *sampler, const float *logits, FinishReason *reason);
+// Draws the next token from a pick whose logits are finite, and tells the hook. Returns false, with a reason, when the
+// reply has ended.
+bool sequence_advance(Sequence *sequence, Sampler *sampler, Outputs *outputs, int pick, FinishReason *reason);

@@ -1,6 +1,7 @@
 // What the engine is doing, and has done since it started.
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 
 typedef struct {
@@ -16,4 +17,5 @@ typedef struct {
     uint64_t reply_tokens;
     uint64_t steps, preemptions;
     double busy_seconds;
+    bool device_failed; // in the last step, and so it will in every other
 } EngineStats;

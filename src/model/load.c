@@ -117,49 +117,75 @@ static void make_activations(Loader *loader, const ModelConfig *config, int pick
     a->mixed = new_rows(loader, MAX_STEP_ROWS, MAX(heads_width, values_width));
     a->picked = new_rows(loader, picks, config->width);
     a->logits = new_rows(loader, picks, config->vocabulary);
+    a->selections = new_rows(loader, picks, sizeof(Selection) / sizeof(float));
 }
 
-// Returns what the device's ops must be ready for.
-static DeviceLimits load_parts(Loader *loader, const Checkpoint *checkpoint, const ModelLimits *limits, Model *model) {
+static void arrange(Model *model, const ModelConfig *config, Placement placement) {
+    model->config = *config;
+    if (placement.front_layers)
+        model->shards[model->shard_count++] =
+            (Shard){&model->config, placement.front, .end_layer = placement.front_layers};
+    model->shards[model->shard_count++] =
+        (Shard){&model->config, placement.device, placement.front_layers, .end_layer = config->layers};
+}
+
+// Loads it if there is an `err` to report to, and otherwise only measures it.
+static bool load_shard(Model *model, Shard *shard, const Checkpoint *checkpoint, const ModelLimits *limits,
+                       ModelSizes *sizes, Error *err) {
     const ModelConfig *config = &checkpoint->config;
-    for (int i = 0; i < config->layers; i++)
-        model->layers[i] = load_layer(loader, checkpoint, i, limits);
-    model->final_norm = load_transposed(loader, &checkpoint->final_norm);
-    model->embedding = load_matrix(loader, &checkpoint->embedding);
-    model->head = checkpoint->head.file ? load_matrix(loader, &checkpoint->head) : model->embedding;
-    make_activations(loader, config, limits->picks, &model->activations);
-    return (DeviceLimits){loader->max_columns,
-                          limits->context,
-                          config->attention.heads,
-                          config->attention.head_dim,
-                          config->gdn,
-                          limits->picks,
-                          config->vocabulary,
-                          MIN(limits->picks, MAX_STEP_SPANS) * DIVIDE_UP(limits->context, PAGE_TOKENS)};
+    const bool first = shard == model->shards, last = shard == last_shard(model);
+    Loader loader = {.device = shard->device, .err = err, .failed = !err};
+    for (int i = shard->first_layer; i < shard->end_layer; i++)
+        model->layers[i] = load_layer(&loader, checkpoint, i, limits);
+    if (first)
+        model->embedding = load_matrix(&loader, &checkpoint->embedding);
+    if (last) {
+        const Tensor *head = checkpoint->head.file ? &checkpoint->head : &checkpoint->embedding;
+        model->final_norm = load_transposed(&loader, &checkpoint->final_norm);
+        model->head = first && head == &checkpoint->embedding ? model->embedding : load_matrix(&loader, head);
+    }
+    make_activations(&loader, config, last ? limits->picks : 0, &shard->activations);
+
+    const DeviceLimits needs = {
+        .columns = loader.max_columns,
+        .context = limits->context,
+        .heads = config->attention.heads,
+        .head_dim = config->attention.head_dim,
+        .gdn = config->gdn,
+        .picks = limits->picks,
+        .vocabulary = config->vocabulary,
+        .pages = MIN(limits->picks, MAX_STEP_SPANS) * DIVIDE_UP(limits->context, PAGE_TOKENS),
+    };
+    *sizes = loader.sizes;
+    sizes->scratch += shard->device->scratch_bytes(shard->device, &needs);
+    return !loader.failed && shard->device->reserve(shard->device, &needs, err);
 }
 
-ModelSizes model_measure(const Checkpoint *checkpoint, Device *device, const ModelLimits *limits) {
-    Loader loader = {.device = device, .failed = true};
-    Model unused;
-    const DeviceLimits needs = load_parts(&loader, checkpoint, limits, &unused);
-    loader.sizes.scratch += device->scratch_bytes(device, &needs);
-    return loader.sizes;
+ModelSizes model_measure(const Checkpoint *checkpoint, Placement placement, const ModelLimits *limits,
+                         ModelSizes *front) {
+    Model unused = {0};
+    ModelSizes sizes = {0};
+    arrange(&unused, &checkpoint->config, placement);
+    for (int i = 0; i < unused.shard_count; i++) {
+        *front = sizes;
+        load_shard(&unused, &unused.shards[i], checkpoint, limits, &sizes, NULL);
+    }
+    return sizes;
 }
 
-Model *model_load(const Checkpoint *checkpoint, Device *device, const ModelLimits *limits, Error *err) {
+Model *model_load(const Checkpoint *checkpoint, Placement placement, const ModelLimits *limits, Error *err) {
     Model *model = calloc(1, sizeof *model);
     if (!model) {
         error_out_of_memory(err);
         return NULL;
     }
-    model->config = checkpoint->config;
-    model->device = device;
-    Loader loader = {.device = device, .err = err};
-    const DeviceLimits needs = load_parts(&loader, checkpoint, limits, model);
-    if (loader.failed || !device->reserve(device, &needs, err)) {
-        model_free(model);
-        return NULL;
-    }
+    arrange(model, &checkpoint->config, placement);
+    ModelSizes sizes;
+    for (int i = 0; i < model->shard_count; i++)
+        if (!load_shard(model, &model->shards[i], checkpoint, limits, &sizes, err)) {
+            model_free(model);
+            return NULL;
+        }
     return model;
 }
 

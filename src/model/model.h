@@ -8,7 +8,7 @@
 typedef struct {
     int context; // positions of any one sequence
     int pages, slots;
-    int picks; // in one step
+    int picks; // in one step, and likewise spans
 } ModelLimits;
 
 // A page or a slot, through all of the layers.
@@ -19,22 +19,41 @@ typedef struct {
     size_t block_bytes[BLOCK_KINDS];
 } ModelSizes;
 
-// What model_load would take, beside the pages and slots. It reads nothing.
-ModelSizes model_measure(const Checkpoint *checkpoint, Device *device, const ModelLimits *limits);
+// Where a model runs.
+typedef struct {
+    Device *device;
+    Device *front;    // for the embedding and the first layers, if there are to be any
+    int front_layers; // fewer than the model has
+} Placement;
+
+// What model_load would take on each device, beside the pages and slots. It reads nothing.
+ModelSizes model_measure(const Checkpoint *checkpoint, Placement placement, const ModelLimits *limits,
+                         ModelSizes *front);
 
 typedef struct Model Model;
 
-// The device must outlive the model, and holds its memory. Keeps no reference to the checkpoint.
-Model *model_load(const Checkpoint *checkpoint, Device *device, const ModelLimits *limits, Error *err);
+// The devices must outlive the model, and hold its memory. Keeps no reference to the checkpoint.
+Model *model_load(const Checkpoint *checkpoint, Placement placement, const ModelLimits *limits, Error *err);
 void model_free(Model *model);
 
-// Starts a step, which must not change until it is collected.
-void model_submit(Model *model, const Step *step);
+// Asks for the best `wanted` of each pick's first `count` logits. Zeroed, it asks for nothing.
+typedef struct {
+    int count, wanted;
+    bool with_totals;
+} Selecting;
 
-// Waits for the step, and returns its picks' logits as [picks, vocabulary], valid until the next submit.
+// Starts a step, which must not change until it is collected.
+void model_submit(Model *model, const Step *step, Selecting selecting);
+
+// Each waits for the step, and returns its picks' logits as [picks, vocabulary], or their selections. Valid until the
+// next submit.
 const float *model_collect(Model *model, Error *err);
+const Selection *model_collect_best(Model *model, Error *err);
+
+// One pick's logits, from the step that was last collected.
+bool model_read_logits(Model *model, int pick, float *out, Error *err);
 
 // Between steps.
 void model_copy_block(Model *model, BlockKind kind, int from, int to);
-void model_save_block(Model *model, BlockKind kind, int index, void *out);
+bool model_save_block(Model *model, BlockKind kind, int index, void *out);
 void model_load_block(Model *model, BlockKind kind, int index, const void *in);

@@ -38,14 +38,30 @@ typedef struct {
     DeviceBuffer *mixed;        // a mixer's result, before its output projection
     DeviceBuffer *picked;       // [picks, D]
     DeviceBuffer *logits;       // [picks, vocabulary]
+    DeviceBuffer *selections;   // [picks]
 } Activations;
+
+// A device's run of layers. The first shard has the embedding, and the last has the head.
+typedef struct {
+    const ModelConfig *config;
+    Device *device;
+    int first_layer, end_layer;
+    Activations activations;
+} Shard;
+
+enum { MAX_SHARDS = 2 };
 
 struct Model {
     ModelConfig config;
-    Device *device;
-    const DeviceMatrix *embedding, *head; // the same, when tied
+    Shard shards[MAX_SHARDS];
+    int shard_count;
+    const DeviceMatrix *embedding, *head; // the same, when tied and on one device
     const DeviceBuffer *final_norm;
-    Activations activations;
     int submitted_picks;
+    Error failure; // of a shard before the last, in the step that was submitted
     Layer layers[MAX_LAYERS];
 };
+
+static inline const Shard *last_shard(const Model *model) {
+    return &model->shards[model->shard_count - 1];
+}

@@ -98,6 +98,10 @@ static bool dispatch(Server *server, const Route *route, struct evhttp_request *
         return false;
     if (!check_route(route, request, refusal) || !service_check_open(&server->service, refusal))
         return false;
+    if (route->write_page == write_health && session_stats(server->service.session).device_failed) {
+        refusal->status = HTTP_SERVUNAVAIL;
+        return FAIL(&refusal->error, ERROR_COMPUTE, "the GPU has failed; restart heron");
+    }
     if (route->write_page) {
         Buffer page = {0};
         route->write_page(server, &page);
@@ -205,7 +209,8 @@ static bool catch_stop_signals(Server *server, Error *err) {
 static void log_engine(const char *model_name, const EngineInfo *engine) {
     Buffer plan = {0};
     plan_describe(&engine->plan, &plan);
-    log_line(LOG_INFO, "%s: %d threads, %s kernels", model_name, engine->threads, engine->kernels);
+    log_line(LOG_INFO, "%s: %s, %d threads%s%s", model_name, engine->device, engine->threads,
+             *engine->reason ? "; " : "", engine->reason);
     for (char *rest = plan.data; rest && *rest;)
         log_line(LOG_INFO, "  %s", strsep(&rest, "\n"));
     buffer_free(&plan);

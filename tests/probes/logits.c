@@ -42,7 +42,7 @@ static bool write_logits(Model *model, int vocabulary, Error *err) {
         step_add_span(step, &cursor, tokens, count);
         for (int row = 0; row < count; row++)
             step_pick(step, row);
-        model_submit(model, step);
+        model_submit(model, step, (Selecting){0});
         const float *logits = model_collect(model, err);
         ok = logits && fwrite(logits, sizeof(float) * vocabulary, (size_t)count, stdout) == (size_t)count;
     }
@@ -71,7 +71,9 @@ int main(int argc, char **argv) {
     Checkpoint *checkpoint = parsed ? checkpoint_open_with(operands[0], &overrides, &err) : NULL;
     const bool found = checkpoint && find_kernels(kernels_name, &kernels, &err);
     Device *device = found ? cpu_open(&kernels, physical_core_count(), &err) : NULL;
-    Model *model = device ? model_load(checkpoint, device, &(ModelLimits){MAX_TOKENS, PAGES, 1, ROWS}, &err) : NULL;
+    Model *model =
+        device ? model_load(checkpoint, (Placement){.device = device}, &(ModelLimits){MAX_TOKENS, PAGES, 1, ROWS}, &err)
+               : NULL;
     const bool ok = model && write_logits(model, checkpoint->config.vocabulary, &err);
     model_free(model);
     if (device)

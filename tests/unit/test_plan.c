@@ -26,7 +26,8 @@ static int close_model(UNUSED void **state) {
 }
 
 static bool make(EngineOptions options, uint64_t bytes, bool shared, MemoryPlan *plan, Error *err) {
-    return plan_make(checkpoint, device, &options, (MemoryBudget){bytes, "the test", shared}, plan, err);
+    return plan_make(checkpoint, (Placement){.device = device}, &options,
+                     (MemoryBudget){{bytes}, {"the test"}, .shared = shared}, plan, err);
 }
 
 // Follows the advice of a refusal. False if that is to use another model.
@@ -65,7 +66,7 @@ static void every_plan_fits_and_can_run_and_every_refusal_says_what_would(UNUSED
             advised++;
         }
         plans++;
-        assert_true(plan_total(&plan) <= bytes);
+        assert_true(plan_total(&plan, MEMORY_HOST) <= bytes);
         assert_true(options.context ? plan.context == options.context
                                     : plan.context <= checkpoint->config.trained_context);
         assert_true(options.parallel ? plan.parallel == options.parallel : plan.parallel >= 1);
@@ -81,7 +82,7 @@ static void the_default_window_is_the_largest_that_leaves_room_for_snapshots(UNU
     assert_ok(make((EngineOptions){.host_cache_mib = -1}, MIB(4000), true, &plan, &err), err);
     assert_int_equal(plan.context, 262144);
     assert_int_equal(plan.parallel, DEFAULT_PARALLEL);
-    assert_in_range(plan_total(&plan), MIB(2000), MIB(2500)); // half of what is spare is left alone
+    assert_in_range(plan_total(&plan, MEMORY_HOST), MIB(2000), MIB(2500)); // half of what is spare is left alone
     assert_true(plan.host_blocks[BLOCK_PAGE] && plan.host_blocks[BLOCK_SLOT]);
 
     assert_ok(make((EngineOptions){.host_cache_mib = -1}, MIB(400), true, &plan, &err), err);
@@ -90,7 +91,7 @@ static void the_default_window_is_the_largest_that_leaves_room_for_snapshots(UNU
 
     assert_ok(make((EngineOptions){.context_ceiling = 4096, .parallel = 1}, MIB(4000), true, &plan, &err), err);
     assert_int_equal(plan.context, 4096);
-    assert_true(plan_total(&plan) < MIB(140));
+    assert_true(plan_total(&plan, MEMORY_HOST) < MIB(140));
 }
 
 int main(void) {

@@ -35,7 +35,7 @@ static void trial_open(Trial *trial, const Checkpoint *checkpoint, const CpuKern
                      .row_bytes = sizeof(float) * checkpoint->config.vocabulary};
     assert_ok(trial->device, err);
     const ModelLimits limits = {LENGTH, SEQUENCES * PAGES, SEQUENCES + 1, LENGTH};
-    trial->model = model_load(checkpoint, trial->device, &limits, &err);
+    trial->model = model_load(checkpoint, (Placement){.device = trial->device}, &limits, &err);
     assert_ok(trial->model, err);
     uint64_t seed = 4;
     for (int s = 0; s < SEQUENCES; s++) {
@@ -74,7 +74,7 @@ static void add_rows(Trial *trial, int index, int rows) {
 
 static const float *run_step(Trial *trial) {
     Error err;
-    model_submit(trial->model, trial->step);
+    model_submit(trial->model, trial->step, (Selecting){0});
     const float *logits = model_collect(trial->model, &err);
     assert_ok(logits, err);
     return logits;

@@ -112,22 +112,66 @@ static void log_probabilities_come_best_first(UNUSED void **state) {
     float logits[TOKENS];
     for (int i = 0; i < TOKENS; i++)
         logits[i] = (float)log(PROBABILITIES[i]) + 100;
-    assert_float_equal(logits_log_total(logits, TOKENS), 100, 1e-5);
-    for (int wanted = 0; wanted <= TOKENS + 1; wanted++) {
-        Candidate best[TOKENS];
-        const int count = logits_best(logits, TOKENS, wanted, best);
-        assert_int_equal(count, wanted < TOKENS ? wanted : TOKENS);
-        for (int i = 0; i < count && i < TOKENS; i++)
-            assert_int_equal(best[i].token, ORDER[i]);
+    for (int wanted = 1; wanted <= TOKENS + 1; wanted++) {
+        Selection selection;
+        selection_make(logits, TOKENS, wanted, true, &selection);
+        assert_float_equal(selection.log_total, 100, 1e-5);
+        assert_int_equal(selection.count, wanted < TOKENS ? wanted : TOKENS);
+        for (int i = 0; i < selection.count && i < TOKENS; i++)
+            assert_int_equal(selection.best[i].token, ORDER[i]);
     }
+}
+
+static void the_best_logits_give_the_same_draw_as_all_or_none(UNUSED void **state) {
+    enum { COUNT = 200, TRIALS = 20000 };
+    Sampler *sampler = sampler_new(COUNT);
+    uint64_t seed = 8;
+    int settled = 0;
+    for (int trial = 0; trial < TRIALS; trial++) {
+        float logits[COUNT];
+        int32_t tokens[60];
+        uint64_t allowed[4];
+        for (int i = 0; i < COUNT; i++)
+            logits[i] = (float)(random_below(&seed, 60) - 40) / 4; // with many ties
+        for (int i = 0; i < 60; i++)
+            tokens[i] = random_below(&seed, COUNT);
+        for (int i = 0; i < 4; i++)
+            allowed[i] = (uint64_t)random_next(&seed) << 32 | random_next(&seed);
+#define EITHER(a, b, c) ((float[]){a, b, c})[random_below(&seed, 3)]
+        const LogitBias bias = {random_below(&seed, COUNT), EITHER(-INFINITY, -1, 9)};
+        const Sampling sampling = {&bias,
+                                   random_below(&seed, 2),
+                                   EITHER(1, 1.3f, 0.9f),
+                                   -1,
+                                   EITHER(0, 0, 1.5f),
+                                   EITHER(0, 0.5f, -0.5f),
+                                   EITHER(0, 0.03f, 1),
+                                   random_below(&seed, 3) * 9,
+                                   EITHER(1, 1, 0.8f),
+                                   EITHER(0, 0, 0.3f),
+                                   (uint64_t)trial};
+        const Past past = {tokens, 60, 20};
+        const uint64_t *mask = trial % 4 ? NULL : allowed;
+        Selection selection;
+        selection_make(logits, COUNT, trial % 8 ? 32 : COUNT, false, &selection);
+        const int32_t token = sampler_draw_from_best(sampler, &sampling, &selection, COUNT, past, mask);
+        settled += token != DRAW_UNSETTLED;
+        if (token != DRAW_UNSETTLED)
+            assert_int_equal(token, sampler_draw(sampler, &sampling, logits, COUNT, past, mask));
+    }
+    assert_in_range(settled, TRIALS / 4, TRIALS / 2);
+    free(sampler);
 }
 
 static void a_value_that_is_not_finite_is_found_anywhere(UNUSED void **state) {
     for (int at = 0; at < 11; at++) {
         float logits[11] = {3e38f, -3e38f};
         logits[at] = at % 2 ? NAN : -INFINITY;
-        assert_false(logits_are_finite(logits, 11));
-        assert_true(logits_are_finite(logits, at));
+        Selection selection;
+        selection_make(logits, 11, 3, false, &selection);
+        assert_int_equal(selection.count, 0);
+        selection_make(logits, at, 11, false, &selection);
+        assert_int_equal(selection.count, at);
     }
 }
 
@@ -143,6 +187,7 @@ int main(void) {
         cmocka_unit_test(a_mask_acts_before_the_filters),
         cmocka_unit_test(log_probabilities_come_best_first),
         cmocka_unit_test(a_value_that_is_not_finite_is_found_anywhere),
+        cmocka_unit_test(the_best_logits_give_the_same_draw_as_all_or_none),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

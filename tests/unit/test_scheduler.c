@@ -8,8 +8,9 @@ enum { CONTEXT = 20000, VOCABULARY = 1000, PAGES = CONTEXT / PAGE_TOKENS + 1, BL
 static void copy_nothing(UNUSED Storage *storage, UNUSED int from, UNUSED int to) {
 }
 
-static void save_zeros(UNUSED Storage *storage, UNUSED BlockKind kind, UNUSED int index, void *out) {
+static bool save_zeros(UNUSED Storage *storage, UNUSED BlockKind kind, UNUSED int index, void *out) {
     memset(out, 0, BLOCK_BYTES);
+    return true;
 }
 
 static void load_nothing(UNUSED Storage *storage, UNUSED BlockKind kind, UNUSED int index, UNUSED const void *in) {
@@ -37,7 +38,7 @@ static int stop(UNUSED void **state) {
 
 static void run_step(int budget) {
     if (scheduler_plan(&world.scheduler, budget, step) > 0)
-        scheduler_commit(&world.scheduler, step, *logits, NULL);
+        world_commit(&world, step, *logits);
 }
 
 static void run_all(void) {
@@ -192,7 +193,7 @@ static void a_value_that_is_not_finite_fails_one_request_and_is_not_cached(UNUSE
     while (!doomed->ended) {
         scheduler_plan(&world.scheduler, 100, step);
         logits[0][3] = step->pick_count == 2 ? NAN : 0;
-        scheduler_commit(&world.scheduler, step, *logits, NULL);
+        world_commit(&world, step, *logits);
     }
     logits[0][3] = 0;
     assert_true(doomed->result.reason == FINISH_ERROR && doomed->result.error.code == ERROR_COMPUTE);

@@ -80,7 +80,7 @@ static void step(Trial *trial) {
         if (below(trial, 500) == 0)
             row[0] = NAN;
     }
-    scheduler_commit(&world->scheduler, step, logits, NULL);
+    world_commit(world, step, logits);
 }
 
 static void damage_some(int folder, const char *name, void *trial) {

@@ -55,8 +55,7 @@ typedef struct {
 static inline void world_start(World *world) {
     Error err;
     assert_ok(cache_open(&world->cache, &world->options, world->storage, &err), err);
-    world->scheduler =
-        (Scheduler){&world->cache, sampler_new(world->vocabulary), world->parallel, .vocabulary = world->vocabulary};
+    world->scheduler = (Scheduler){&world->cache, sampler_new(world->vocabulary), .parallel = world->parallel};
     scheduler_init(&world->scheduler);
 }
 
@@ -68,6 +67,26 @@ static inline void world_stop(World *world) {
         assert_int_equal(world->cache.snapshots.slots[slot].users, 0);
     cache_close(&world->cache);
     free(world->scheduler.sampler);
+}
+
+typedef struct {
+    Outputs outputs; // first, so that its function can cast
+    const float *logits;
+    int width;
+} HostOutputs;
+
+static inline const float *host_logits(Outputs *outputs, int pick, UNUSED Error *err) {
+    const HostOutputs *host = (HostOutputs *)outputs;
+    return host->logits + pick * host->width;
+}
+
+// Ends the step with these logits. So few are selected that some draws need the rest.
+static inline void world_commit(World *world, const Step *step, const float *logits) {
+    static Selection selections[MAX_STEP_SPANS];
+    for (int pick = 0; pick < step->pick_count; pick++)
+        selection_make(logits + pick * world->vocabulary, world->vocabulary, 2, false, &selections[pick]);
+    HostOutputs host = {{selections, host_logits}, logits, world->vocabulary};
+    scheduler_commit(&world->scheduler, step, &host.outputs, NULL);
 }
 
 static inline void world_persist(World *world) {

@@ -122,8 +122,8 @@ static void copy_to_disk(Shelf *shelf, int index, int device_index) {
     entry->refused = true;
     if (!make_disk_room(shelf, index))
         return;
-    if (entry->place == NONE)
-        options->storage->save(options->storage, options->kind, device_index, shelf->staging);
+    if (entry->place == NONE && !options->storage->save(options->storage, options->kind, device_index, shelf->staging))
+        return;
     const void *block = entry->place == NONE ? shelf->staging : block_at(shelf, entry->place);
     entry->refused =
         !disk_write(options->disk, options->kind, &shelf->labels[index], entry->rank.worth, block, shelf->block_bytes);
@@ -194,7 +194,8 @@ void shelf_put(Shelf *shelf, const Label *label, Rank rank, int device_index, Ti
     }
     shelf->entries[index].place = place;
     shelf->owners[place] = index;
-    options->storage->save(options->storage, options->kind, device_index, block_at(shelf, place));
+    if (!options->storage->save(options->storage, options->kind, device_index, block_at(shelf, place)))
+        shelf_remove(shelf, &shelf->labels[index]);
 }
 
 bool shelf_flush_one(Shelf *shelf) {

@@ -9,6 +9,6 @@
 typedef struct Storage {
     size_t bytes[BLOCK_KINDS]; // a model with no GDN layers has slots of 0 bytes
     void (*copy_page)(struct Storage *storage, int from, int to);
-    void (*save)(struct Storage *storage, BlockKind kind, int index, void *out);
+    bool (*save)(struct Storage *storage, BlockKind kind, int index, void *out); // false if the device has failed
     void (*load)(struct Storage *storage, BlockKind kind, int index, const void *in);
 } Storage;
