@@ -99,7 +99,7 @@ void gpu_attention(Device *device, const AttentionOp *op) {
 
     queue_launch(gpu->queue, KERNEL_attention_store,
                  grid_of(DIVIDE_UP(config->heads + 2 * config->kv_heads, 4), rows, 1), &arguments);
-    queue_launch(gpu->queue, KERNEL_attend_32 + doublings,
+    queue_launch(gpu->queue, (config->value_type == KV_F16 ? KERNEL_attend_32_F16 : KERNEL_attend_32_Q8_0) + doublings,
                  grid_of(blocks, config->kv_heads, arguments.width / 32 >> doublings), &arguments);
     queue_launch(gpu->queue, KERNEL_attention_merge, grid_of(groups_of(columns), rows, 1), &arguments);
 }

@@ -13,7 +13,7 @@ static void pack_codes(Scheme scheme, uint32_t words[GROUP_STRIPS][2][4], int ou
     const int high_start = header_chunks(scheme), low_start = high_start + high_chunks(scheme);
     const uint32_t sign = scheme.minimums ? 0 : 0x01010101U << (scheme.bits - 1);
     for (int t = 0; t < 4; t++) {
-        uint32_t low[2][2][4] = {0}, high[4] = {0};
+        uint32_t low[2][2][4] = {0}, high[2][2] = {0};
         for (int strip = 0; strip < GROUP_STRIPS; strip++)
             for (int h = 0; h < 2; h++) {
                 const uint32_t word = words[strip][h][t] ^ sign;
@@ -22,15 +22,17 @@ static void pack_codes(Scheme scheme, uint32_t words[GROUP_STRIPS][2][4], int ou
                 else
                     low[strip / 4][0][strip % 4] |= (word & 0x0f0f0f0f) << 4 * h;
                 if (scheme.bits == 5)
-                    high[strip / 4] |= (word >> 4 & 0x01010101) << (2 * (strip % 4) + h);
+                    high[strip / 4][0] |= (word >> 4 & 0x01010101) << (2 * (strip % 4) + h);
                 if (scheme.bits == 6)
-                    high[strip / 2] |= (word >> 4 & 0x03030303) << (4 * (strip % 2) + 2 * h);
+                    high[strip / 4][strip / 2 % 2] |= (word >> 4 & 0x03030303) << (4 * (strip % 2) + 2 * h);
             }
-        const int planes = scheme.bits == 8 ? 2 : 1, high_bytes = 4 * high_chunks(scheme);
-        for (int half = 0; half < 2; half++)
+        const int planes = scheme.bits == 8 ? 2 : 1, high_bytes = 2 * high_chunks(scheme);
+        for (int half = 0; half < 2; half++) {
             for (int h = 0; h < planes; h++)
                 memcpy(chunk_at(group, low_start + (half * 4 + t) * planes + h, output), low[half][h], 16);
-        memcpy(group + high_start * CHUNK_BYTES + (t * PANEL_OUTPUTS + output) * high_bytes, high, (size_t)high_bytes);
+            memcpy(group + high_start * CHUNK_BYTES + ((half * PANEL_OUTPUTS + output) * 4 + t) * high_bytes,
+                   high[half], (size_t)high_bytes);
+        }
     }
 }
 

@@ -26,7 +26,7 @@ enum {
 //   low bits   are one chunk, whose word s has (4q + s, 0, t) in its low nibbles and (4q + s, 1, t) in its high ones;
 //              8-bit codes take a chunk for each h
 //   high bits  5-bit codes have one word, with bit 2s + h of each byte; 6-bit codes have two, with two such bits.
-//              Both halves' are side by side, and the four t's follow one another
+//              They lie as [q, output, t]
 // Centred codes are in two's complement. A header is:
 //   sub-scales and minimums   f16 scale and minimum, then three words that hold four of 6-bit bytes, as on the CPU
 //   sub-scales alone          16 signed bytes; and the f16 scales of the panel's outputs come after the last chunk
@@ -220,23 +220,22 @@ typedef struct {
 
 #pragma GCC diagnostic pop
 
-#define MANY_KERNELS(X, name) X(matmul_many_##name, ManyArguments, MANY_WAVES * 32)
+#define MANY_KERNEL(X, name) X(matmul_many_##name, ManyArguments, MANY_WAVES * 32)
+#define ATTEND_KERNEL(X, name) X(attend_##name, AttentionArguments, ATTEND_WAVES * 32) // by width and V's type
 
 // X(name, the type of its argument, threads a block). The first are in the order of their layouts.
 // clang-format off
 #define GPU_KERNELS(X) \
-    MANY_KERNELS(X, INT4) MANY_KERNELS(X, INT4_MIN) MANY_KERNELS(X, INT4_SUB) MANY_KERNELS(X, INT5) \
-    MANY_KERNELS(X, INT5_MIN) MANY_KERNELS(X, INT5_SUB) MANY_KERNELS(X, INT6_SUB) MANY_KERNELS(X, INT8) \
-    MANY_KERNELS(X, F16) MANY_KERNELS(X, BF16) MANY_KERNELS(X, F32) \
+    MANY_KERNEL(X, INT4) MANY_KERNEL(X, INT4_MIN) MANY_KERNEL(X, INT4_SUB) MANY_KERNEL(X, INT5) \
+    MANY_KERNEL(X, INT5_MIN) MANY_KERNEL(X, INT5_SUB) MANY_KERNEL(X, INT6_SUB) MANY_KERNEL(X, INT8) \
+    MANY_KERNEL(X, F16) MANY_KERNEL(X, BF16) MANY_KERNEL(X, F32) \
     X(matmul_few, FewArguments, 256) \
     X(prepare_input, PrepareArguments, GROUP_COLUMNS) \
     X(embed_tokens, EmbedArguments, GROUP_COLUMNS) \
     X(gather_picks, GatherArguments, 256) \
     X(attention_store, AttentionArguments, 128) \
-    X(attend_32, AttentionArguments, ATTEND_WAVES * 32) \
-    X(attend_64, AttentionArguments, ATTEND_WAVES * 32) \
-    X(attend_128, AttentionArguments, ATTEND_WAVES * 32) \
-    X(attend_256, AttentionArguments, ATTEND_WAVES * 32) \
+    ATTEND_KERNEL(X, 32_F16) ATTEND_KERNEL(X, 64_F16) ATTEND_KERNEL(X, 128_F16) ATTEND_KERNEL(X, 256_F16) \
+    ATTEND_KERNEL(X, 32_Q8_0) ATTEND_KERNEL(X, 64_Q8_0) ATTEND_KERNEL(X, 128_Q8_0) ATTEND_KERNEL(X, 256_Q8_0) \
     X(attention_merge, AttentionArguments, GROUP_COLUMNS) \
     X(gdn_convolve, GdnArguments, GDN_THREADS) \
     X(gdn_recur_8, GdnArguments, GDN_THREADS) \

@@ -24,12 +24,13 @@ INLINE Blend blend_softmax(Softmax *total, Softmax part) {
     return blend;
 }
 
-// One wave's 16 queries. `sum_tiles` is a constant in each compiled copy.
+// One wave's 16 queries. `sum_tiles` and `value_type` are constants in each compiled copy.
 typedef struct {
     const Span *span;
     const uint8_t *operands;
     int kv_head, first_block; // of the entries that it sums
     int sum_tiles;
+    KvType value_type;
     int fewest_keys, most_keys; // that any query sees
     int keys[LANE_ITEMS];       // that each of this lane's sees
     int places[LANE_ITEMS];     // for their results; -1 past the span's last query
@@ -45,19 +46,21 @@ INLINE void score_page(KvType type, KvPlane keys, const uint8_t *queries, FloatT
         }
 }
 
+INLINE void mask_scores(const Queries *queries, int first_key, FloatTile scores[PAGE_TILES]) {
+    UNROLLED (tile, PAGE_TILES)
+        UNROLLED (i, 8)
+            if (first_key + tile * TILE_SIDE + element_row(i) >= queries->keys[element_item(i)])
+                scores[tile][i] = MINUS_INFINITY;
+}
+
 // Turns a page's scores into weights, and rescales the sums so far if one is the highest yet. Until the segment ends, a
 // softmax's weight is this lane's share only.
-INLINE void weigh_page(const Queries *queries, int first_key, FloatTile scores[PAGE_TILES], Softmax *softmax,
-                       FloatTile *sums) {
+INLINE void weigh_page(const Queries *queries, FloatTile scores[PAGE_TILES], Softmax *softmax, FloatTile *sums) {
     UNROLLED (item, LANE_ITEMS) {
         float peak = softmax[item].peak;
         UNROLLED (tile, PAGE_TILES)
-            UNROLLED (row, LANE_ROWS) {
-                const int i = item * LANE_ROWS + row;
-                const bool visible = first_key + tile * TILE_SIDE + element_row(i) < queries->keys[item];
-                scores[tile][i] = visible ? scores[tile][i] : MINUS_INFINITY;
-                peak = larger(peak, scores[tile][i]);
-            }
+            UNROLLED (row, LANE_ROWS)
+                peak = larger(peak, scores[tile][item * LANE_ROWS + row]);
         UNROLLED (step, COLUMN_STEPS)
             peak = larger(peak, shuffle_float(peak, column_partner(step)));
         if (peak > softmax[item].peak) {
@@ -78,11 +81,11 @@ INLINE void weigh_page(const Queries *queries, int first_key, FloatTile scores[P
 
 // Adds a tile of keys' values to the sums. With `visible` below 16 the rest are cleared, and with `selective` only the
 // queries that see just that many take the result.
-INLINE void add_values(KvType type, const Queries *queries, KvPlane values, int tile, int first_key, Operand weights,
-                       bool selective, int visible, FloatTile *sums) {
-    values.type = type;
+INLINE void add_values(const Queries *queries, KvPlane values, int tile, int first_key, Operand weights, bool selective,
+                       int visible, FloatTile *sums) {
+    values.type = queries->value_type;
     UNROLLED (sum, queries->sum_tiles) {
-        Operand rows = load_kv(type, true, kv_tile(values, tile, queries->first_block + sum / 2), sum % 2);
+        Operand rows = load_kv(values.type, true, kv_tile(values, tile, queries->first_block + sum / 2), sum % 2);
         UNROLLED (word, selective ? PART_WORDS : 0) {
             const int left = visible - 2 * (lane_part() * PART_WORDS + word);
             UNROLLED (item, LANE_ITEMS)
@@ -92,7 +95,7 @@ INLINE void add_values(KvType type, const Queries *queries, KvPlane values, int 
         UNROLLED (i, 8)
             if (!selective || MIN(queries->keys[element_item(i)] - first_key, TILE_SIDE) == visible)
                 sums[sum][i] = result[i];
-        if (sum % 4 == 3)
+        if (sum % (4 * PARTS) == 4 * PARTS - 1)
             schedule_fence();
     }
 }
@@ -100,21 +103,19 @@ INLINE void add_values(KvType type, const Queries *queries, KvPlane values, int 
 // A weight of zero does not make a key neutral: a recycled page may hold NaN, and RDNA3's sum changes with the sign of
 // what it multiplies by zero. So the tile with a query's own key is done apart for each position, with the later keys
 // cleared. The instruction then gets the very same operands in prefill as in decode.
-INLINE void add_tile(KvType type, const Queries *queries, KvPlane values, int tile, int first_key, Operand weights,
-                     FloatTile *sums) {
-    const int fewest = queries->fewest_keys - first_key, most = MIN(queries->most_keys - first_key, TILE_SIDE);
-    if (fewest >= TILE_SIDE) {
-        add_values(type, queries, values, tile, first_key, weights, false, TILE_SIDE, sums);
-        return;
-    }
+INLINE void add_edge_values(const Queries *queries, KvPlane values, int tile, int first_key, Operand weights,
+                            FloatTile *sums) {
+    const int fewest = MIN(queries->fewest_keys - first_key, TILE_SIDE),
+              most = MIN(queries->most_keys - first_key, TILE_SIDE);
     ROLLED for (int visible = MAX(fewest, 1); visible <= most; visible++) {
         FORGET_LOADS(); // or all of them are hoisted out of the loop, and spilled
-        add_values(type, queries, values, tile, first_key, weights, true, visible, sums);
+        add_values(queries, values, tile, first_key, weights, true, visible, sums);
     }
 }
 
-INLINE void attend_page(const AttentionArguments *a, const Queries *queries, int first_key, Softmax *softmax,
-                        FloatTile *sums) {
+// A page is at the edge unless every query sees all of it.
+INLINE void attend_page(const AttentionArguments *a, const Queries *queries, int first_key, bool at_edge,
+                        Softmax *softmax, FloatTile *sums) {
     const KvPlane keys = kv_plane(a, queries->span, first_key, queries->kv_head, false);
     const KvPlane values = kv_plane(a, queries->span, first_key, queries->kv_head, true);
     FloatTile scores[PAGE_TILES] = {0};
@@ -122,14 +123,16 @@ INLINE void attend_page(const AttentionArguments *a, const Queries *queries, int
         score_page(KV_F16, keys, queries->operands, scores);
     else
         score_page(KV_Q8_0, keys, queries->operands, scores);
-    weigh_page(queries, first_key, scores, softmax, sums);
+    if (at_edge)
+        mask_scores(queries, first_key, scores);
+    weigh_page(queries, scores, softmax, sums);
     Operand weights = columns_from_results(scores[0]);
     const Operand later_weights = columns_from_results(scores[1]);
     ROLLED for (int tile = 0; tile < PAGE_TILES; tile++, weights = later_weights) {
-        if (values.type == KV_F16)
-            add_tile(KV_F16, queries, values, tile, first_key + tile * TILE_SIDE, weights, sums);
+        if (at_edge)
+            add_edge_values(queries, values, tile, first_key + tile * TILE_SIDE, weights, sums);
         else
-            add_tile(KV_Q8_0, queries, values, tile, first_key + tile * TILE_SIDE, weights, sums);
+            add_values(queries, values, tile, 0, weights, false, TILE_SIDE, sums);
     }
 }
 
@@ -158,7 +161,8 @@ INLINE void keep_segment(const AttentionArguments *a, const Queries *queries, in
         ((Softmax *)a->softmax)[place] = *total;
 }
 
-INLINE Queries find_queries(const AttentionArguments *a, int span_index, int tile, int part, int sum_tiles) {
+INLINE Queries find_queries(const AttentionArguments *a, int span_index, int tile, int part, int sum_tiles,
+                            KvType value_type) {
     const Span *span = &a->step->spans[span_index];
     const SpanPlan *plan = &a->plan->spans[span_index];
     const int group = a->heads / a->kv_heads, last = span->row_count * group - 1, first = tile * TILE_SIDE;
@@ -168,6 +172,7 @@ INLINE Queries find_queries(const AttentionArguments *a, int span_index, int til
         .kv_head = block_index(1),
         .first_block = block_index(2) * sum_tiles / 2,
         .sum_tiles = sum_tiles,
+        .value_type = value_type,
         .fewest_keys = span->first_position + first / group + 1,
         .most_keys = span->first_position + MIN(first + TILE_SIDE - 1, last) / group + 1,
     };
@@ -181,7 +186,7 @@ INLINE Queries find_queries(const AttentionArguments *a, int span_index, int til
 }
 
 // Blocks: [tasks, four to each; KV heads; slices of the head's width]. There may be more than the plan needs.
-INLINE void attend(const AttentionArguments *a, int sum_tiles) {
+INLINE void attend(const AttentionArguments *a, int sum_tiles, KvType value_type) {
     const SpanPlan *plans = a->plan->spans;
     const int task = block_index(0) * ATTEND_WAVES + wave_index();
     if (task >= plans[a->step->span_count].first_task)
@@ -191,7 +196,7 @@ INLINE void attend(const AttentionArguments *a, int sum_tiles) {
         span++;
     const int tiles = plans[span + 1].first_tile - plans[span].first_tile,
               part = (task - plans[span].first_task) / tiles;
-    const Queries queries = find_queries(a, span, (task - plans[span].first_task) % tiles, part, sum_tiles);
+    const Queries queries = find_queries(a, span, (task - plans[span].first_task) % tiles, part, sum_tiles, value_type);
     const int start = part * GPU_SEGMENT_KEYS;
     const int end = plans[span].parts > 1 ? MIN(queries.most_keys, start + GPU_SEGMENT_KEYS) : queries.most_keys;
 
@@ -201,8 +206,12 @@ INLINE void attend(const AttentionArguments *a, int sum_tiles) {
         Softmax softmax[LANE_ITEMS];
         UNROLLED (item, LANE_ITEMS)
             softmax[item] = (Softmax){-__FLT_MAX__, 0};
-        ROLLED for (int key = segment; key < MIN(end, segment + GPU_SEGMENT_KEYS); key += PAGE_TOKENS)
-            attend_page(a, &queries, key, softmax, sums);
+        const int stop = MIN(end, segment + GPU_SEGMENT_KEYS);
+        int key = segment;
+        ROLLED for (; key + PAGE_TOKENS <= MIN(stop, queries.fewest_keys); key += PAGE_TOKENS)
+            attend_page(a, &queries, key, false, softmax, sums);
+        ROLLED for (; key < stop; key += PAGE_TOKENS)
+            attend_page(a, &queries, key, true, softmax, sums);
         UNROLLED (item, LANE_ITEMS) {
             UNROLLED (step, COLUMN_STEPS)
                 softmax[item].weight += shuffle_float(softmax[item].weight, column_partner(step));
@@ -212,14 +221,14 @@ INLINE void attend(const AttentionArguments *a, int sum_tiles) {
     }
 }
 
-#define DEFINE_ATTEND(width)                                               \
-    KERNEL(ATTEND_WAVES *WAVE) void attend_##width(AttentionArguments a) { \
-        attend(&a, (width) / TILE_SIDE);                                   \
+#define DEFINE_ATTEND(width, type)                                                  \
+    KERNEL(ATTEND_WAVES *WAVE) void attend_##width##_##type(AttentionArguments a) { \
+        attend(&a, (width) / TILE_SIDE, KV_##type);                                 \
     }
-DEFINE_ATTEND(32)
-DEFINE_ATTEND(64)
-DEFINE_ATTEND(128)
-DEFINE_ATTEND(256)
+#define DEFINE_WIDTHS(type) \
+    DEFINE_ATTEND(32, type) DEFINE_ATTEND(64, type) DEFINE_ATTEND(128, type) DEFINE_ATTEND(256, type)
+DEFINE_WIDTHS(F16)
+DEFINE_WIDTHS(Q8_0)
 
 INLINE float merged_output(const AttentionArguments *a, int row, int head, int entry) {
     const Row *own = &a->step->rows[row];

@@ -24,11 +24,14 @@ INLINE void multiply_many(Layout layout, ManyArguments a) {
     if (first_panel >= a.product.panels)
         return;
     Patch patch = patch_of(layout, a.product, a.groups, first_tile, first_panel);
-    patch.tiles = MANY_ROW_TILES;
+    // RDNA3 holds every operand twice, which leaves too few registers for all four tiles when strips have float scales.
+    patch.tiles = PARTS == 1 && form_for(layout) == FORM_STRIP_INT8 ? 2 : MANY_ROW_TILES;
     patch.panels = MANY_PANELS;
     Totals totals = {0};
     ROLLED for (int group = 0; group < a.groups; group++)
-        add_terms(patch_after(patch, group), totals);
+        UNROLLED (run, MANY_ROW_TILES / patch.tiles)
+            add_terms(patch_after(patch, run * patch.tiles, group), totals + run * patch.tiles);
+    patch.tiles = MANY_ROW_TILES;
     EACH_TILE (patch, tile, panel)
         UNROLLED (i, 8)
             finish_output(a.product, a.rows, (first_tile + tile) * TILE_SIDE + element_row(i),
@@ -51,7 +54,7 @@ INLINE void compute_round(Layout layout, GpuProduct product, int rows, int group
     patch.last_row = rows - 1;
     ROLLED for (int group = wave_index(); group < MIN(ROUND_GROUPS, groups - first_group); group += BLOCK_WAVES) {
         Totals terms = {0};
-        add_terms(patch_after(patch, first_group + group), terms);
+        add_terms(patch_after(patch, 0, first_group + group), terms);
         UNROLLED (i, 8)
             round_terms[group][i][lane_index()] = terms[0][0][i];
     }
@@ -76,18 +79,14 @@ INLINE float multiply_panel(GpuProduct product, int rows, int groups, int panel)
 // Blocks: the panels of each product in turn. One kernel serves every layout, so that one launch serves a layer's
 // projections even when their types are mixed.
 KERNEL(BLOCK_WAVES *WAVE) void matmul_few(FewArguments a) {
-    GpuProduct product = a.products[0];
-    int panel = block_index(0);
-    UNROLLED (next, GPU_PRODUCTS - 1)
-        if (panel >= product.panels) {
-            panel -= product.panels;
-            product = a.products[next + 1];
-        }
+    int panel = block_index(0), index = 0;
+    while (panel >= a.products[index].panels)
+        panel -= a.products[index++].panels;
     float value = 0;
     ROLLED for (int pass = 0; pass < a.passes; pass++) {
-        const float total = multiply_panel(pass ? a.products[1] : product, a.rows, a.groups, panel);
+        const float total = multiply_panel(a.products[index + pass], a.rows, a.groups, panel);
         value = pass ? silu(value) * total : total;
     }
-    finish_output(product, a.rows, element_row(wave_index()),
+    finish_output(a.products[index], a.rows, element_row(wave_index()),
                   panel * PANEL_OUTPUTS + lane_column(element_item(wave_index())), value);
 }

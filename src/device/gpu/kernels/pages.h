@@ -43,6 +43,19 @@ INLINE void store_block(KvPlane plane, bool values, int position, int block, flo
         ((uint16_t *)(tile + KV_CODE_BYTES))[token] = float_to_half(peak / 127);
 }
 
+// Two int8 times two f16, as two f16.
+INLINE uint32_t scale_byte_pair(uint32_t bytes, uint32_t scales) {
+#if defined(__AMDGCN__) || defined(__NVPTX__)
+    // The f16 with a byte under 0x64 is 1024 + that byte, so no conversion is needed.
+    typedef _Float16 Pair __attribute__((vector_size(4)));
+    const uint32_t biased = ((bytes & 0xff) | (bytes & 0xff00) << 8) ^ 0x64806480;
+    return (uint32_t)(((Pair)biased - (_Float16)1152) * (Pair)scales);
+#else
+    return pack_halves((float)(int8_t)bytes * half_of_word(scales, 0),
+                       (float)(int8_t)(bytes >> 8) * half_of_word(scales, 1));
+#endif
+}
+
 // Half of a tile's entries. A token's scale belongs to an item of K, and to one place in every item of V.
 INLINE Operand load_kv(KvType type, bool values, const uint8_t *tile, int half) {
     if (type == KV_F16)
@@ -55,9 +68,7 @@ INLINE Operand load_kv(KvType type, bool values, const uint8_t *tile, int half) 
         UNROLLED (word, PART_WORDS) {
             const uint32_t pair =
                 values ? load_part(scales, 0)[word] : ((const uint16_t *)scales)[lane_row_item(item)] * 0x10001U;
-            const uint32_t bytes = codes[word / 2] >> 16 * (word % 2);
-            operand.items[item][word] = pack_halves((float)(int8_t)bytes * half_of_word(pair, 0),
-                                                    (float)(int8_t)(bytes >> 8) * half_of_word(pair, 1));
+            operand.items[item][word] = scale_byte_pair(codes[word / 2] >> 16 * (word % 2), pair);
         }
     }
     return operand;

@@ -6,7 +6,7 @@
 // Vectors are indexed by constants only, or they would leave their registers.
 INLINE float integer_weight(Scheme scheme, const uint8_t *group, int output, int strip, int h, int t, int byte) {
     const Words4 header = load_chunk(group, 0, output);
-    const Words4 high = high_chunks(scheme) ? load_high_bits(scheme, group, t, output) : (Words4){0};
+    const Words2 high = load_high_bits(scheme, group, strip / 4, t, output);
     const uint32_t word = unfold_word(scheme, load_low_bits(scheme, group, strip / 4, t, h, output), high, strip, h);
     const float code = (float)((int8_t)(word >> 8 * byte) >> code_shift(scheme));
     if (!scheme.sub_scales) {

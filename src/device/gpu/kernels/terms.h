@@ -35,16 +35,29 @@ INLINE FloatTile load_row_factors(const float *factors) {
     return tile;
 }
 
-// A single tile waits on memory, and gains from every load being early. Many have no registers to spare for that.
-INLINE void end_of_stage(Patch patch) {
+// Left alone, the compiler hoists every load of a group, puts off the sums, and spills. So the work goes in stages,
+// each of a few operands of rows, and with many tiles their sums are brought up to date as it goes.
+INLINE void settle_sums(Patch patch, IntTile *sums) {
     if (patch.tiles > 1)
+        SETTLE(*sums);
+}
+
+INLINE void settle_terms(Patch patch, FloatTile *terms) {
+    if (patch.tiles > 1)
+        SETTLE(*terms);
+}
+
+INLINE void end_tile(Patch patch, int step, int tile, int stage) {
+    if ((step * patch.tiles + tile + 1) % (stage * PARTS) == 0)
         schedule_fence();
 }
 
+// A single tile waits on memory, and asks for all of its weights at once. Many have no registers to spare for that.
 INLINE void unfold_panels(Patch patch, int strip, Packed *packed, Operand *codes) {
     UNROLLED (panel, patch.panels) {
-        if (strip % 4 == 0)
-            load_half(scheme_of(patch.layout), panel_at(patch, panel), strip / 4, &packed[panel]);
+        UNROLLED (half, 2)
+            if (strip == (patch.tiles == 1 ? 0 : 4 * half))
+                load_half(scheme_of(patch.layout), panel_at(patch, panel), half, &packed[panel]);
         codes[panel] = unfold_strip(scheme_of(patch.layout), &packed[panel], strip);
     }
 }
@@ -66,70 +79,92 @@ INLINE Operand minimums_operand(const Packed *packed) {
     return minimums;
 }
 
+INLINE IntTile add_strip(Scheme scheme, const Packed *packed, int strip, Operand rows, Operand codes, IntTile sums) {
+    if (scheme.minimums)
+        return add_scaled(scheme, packed, strip, tile_i8(rows, codes, (IntTile){0}), sums);
+    UNROLLED (h, 2)
+        sums = add_scaled(scheme, packed, 2 * strip + h, tile_i8_half(rows, codes, h, (IntTile){0}), sums);
+    return sums;
+}
+
 // The whole group is one integer sum, less another for the minimums.
-INLINE void add_sub_scaled_terms(Patch patch, Totals totals) {
+INLINE FloatTile scale_group(Scheme scheme, const uint8_t *group, const Packed *packed, IntTile sums,
+                             Operand strip_sums) {
+    const FloatTile offsets =
+        scheme.minimums ? tile_f16(strip_sums, minimums_operand(packed), (FloatTile){0}) : (FloatTile){0};
+    FloatTile terms = {0};
+    UNROLLED (i, 8) {
+        const Words4 header = packed->header[element_item(i)][0];
+        const float scale = group_scale(scheme, group, header, lane_column(element_item(i)));
+        const float term = (float)sums[i] * (scale / (float)(1 << code_shift(scheme)));
+        terms[i] = scheme.minimums ? fused(-offsets[i], half_of_word(header[0], 1), term) : term;
+    }
+    return terms;
+}
+
+INLINE void add_sub_scaled_terms(Patch patch, FloatTile totals[][MANY_PANELS]) {
     const Scheme scheme = scheme_of(patch.layout);
     Packed packed[MANY_PANELS];
-    Operand codes[MANY_PANELS];
+    Operand codes[MANY_PANELS], rows[MANY_ROW_TILES];
     IntTile sums[MANY_ROW_TILES][MANY_PANELS] = {0};
     UNROLLED (strip, GROUP_STRIPS) {
         unfold_panels(patch, strip, packed, codes);
-        EACH_TILE (patch, tile, panel) {
-            const Operand rows = load_rows(((const Int8Record *)record_at(patch, tile))->strips[strip], patch.last_row);
-            IntTile *sum = &sums[tile][panel];
-            if (scheme.minimums)
-                *sum = add_scaled(scheme, &packed[panel], strip, tile_i8(rows, codes[panel], (IntTile){0}), *sum);
-            UNROLLED (h, scheme.minimums ? 0 : 2)
-                *sum = add_scaled(scheme, &packed[panel], 2 * strip + h,
-                                  tile_i8_half(rows, codes[panel], h, (IntTile){0}), *sum);
+        UNROLLED (tile, patch.tiles) {
+            UNROLLED (ahead, tile % (2 * PARTS) ? 0 : MIN(2 * PARTS, patch.tiles))
+                rows[tile + ahead] =
+                    load_rows(((const Int8Record *)record_at(patch, tile + ahead))->strips[strip], patch.last_row);
+            UNROLLED (panel, patch.panels) {
+                sums[tile][panel] =
+                    add_strip(scheme, &packed[panel], strip, rows[tile], codes[panel], sums[tile][panel]);
+                settle_sums(patch, &sums[tile][panel]);
+            }
+            end_tile(patch, strip, tile, 2);
         }
-        end_of_stage(patch);
     }
-    EACH_TILE (patch, tile, panel) {
+    UNROLLED (tile, patch.tiles) {
         const Int8Record *record = record_at(patch, tile);
+        const Operand strip_sums = load_rows(record->sums, patch.last_row);
         const FloatTile row_scales = load_row_factors(record->scales[0]);
-        FloatTile offsets = {0};
-        if (scheme.minimums)
-            offsets = tile_f16(load_rows(record->sums, patch.last_row), minimums_operand(&packed[panel]), offsets);
-        UNROLLED (i, 8) {
-            const Words4 header = packed[panel].header[element_item(i)][0];
-            const float scale = group_scale(scheme, panel_at(patch, panel), header, lane_column(element_item(i)));
-            float term = (float)sums[tile][panel][i] * (scale / (float)(1 << code_shift(scheme)));
-            if (scheme.minimums)
-                term = fused(-offsets[i], half_of_word(header[0], 1), term);
-            totals[tile][panel][i] += term * row_scales[i];
+        UNROLLED (panel, patch.panels) {
+            totals[tile][panel] +=
+                scale_group(scheme, panel_at(patch, panel), &packed[panel], sums[tile][panel], strip_sums) * row_scales;
+            settle_terms(patch, &totals[tile][panel]);
         }
+        end_tile(patch, 0, tile, 1);
     }
 }
 
-INLINE void add_strip_scaled_terms(Patch patch, Totals totals) {
+INLINE void add_strip_scaled_terms(Patch patch, FloatTile totals[][MANY_PANELS]) {
     const Scheme scheme = scheme_of(patch.layout);
     Packed packed[MANY_PANELS];
     Operand codes[MANY_PANELS];
     Totals terms = {0};
     UNROLLED (strip, GROUP_STRIPS) {
         unfold_panels(patch, strip, packed, codes);
-        EACH_TILE (patch, tile, panel) {
+        UNROLLED (tile, patch.tiles) {
             const Int8Record *record = record_at(patch, tile);
-            const IntTile dots = tile_i8(load_rows(record->strips[strip], patch.last_row), codes[panel], (IntTile){0});
-            const FloatTile row_scales = load_row_factors(record->scales[strip]);
-            const FloatTile row_totals = load_row_factors(record->totals[strip]);
-            UNROLLED (i, 8) {
-                const Words4 *header = packed[panel].header[element_item(i)];
-                const float scale = strip_factor(header[0], strip) / (float)(1 << code_shift(scheme));
-                const float term = fused((float)dots[i], scale * row_scales[i], terms[tile][panel][i]);
-                terms[tile][panel][i] =
-                    scheme.minimums ? fused(strip_factor(header[1], strip), row_totals[i], term) : term;
+            const Operand rows = load_rows(record->strips[strip], patch.last_row);
+            const FloatTile row_scales = load_row_factors(record->scales[strip]),
+                            row_totals = load_row_factors(record->totals[strip]);
+            UNROLLED (panel, patch.panels) {
+                const IntTile dots = tile_i8(rows, codes[panel], (IntTile){0});
+                UNROLLED (i, 8) {
+                    const Words4 *header = packed[panel].header[element_item(i)];
+                    const float scale = strip_factor(header[0], strip) / (float)(1 << code_shift(scheme));
+                    const float term = fused((float)dots[i], scale * row_scales[i], terms[tile][panel][i]);
+                    terms[tile][panel][i] =
+                        scheme.minimums ? fused(strip_factor(header[1], strip), row_totals[i], term) : term;
+                }
+                settle_terms(patch, &terms[tile][panel]);
             }
-            if (panel == patch.panels - 1)
-                end_of_stage(patch);
+            end_tile(patch, strip, tile, 1);
         }
     }
     EACH_TILE (patch, tile, panel)
         totals[tile][panel] += terms[tile][panel];
 }
 
-INLINE void add_half_terms(Patch patch, Totals totals) {
+INLINE void add_half_terms(Patch patch, FloatTile totals[][MANY_PANELS]) {
     Totals terms = {0};
     UNROLLED (step, GROUP_COLUMNS / 16) {
         EACH_TILE (patch, tile, panel) {
@@ -139,7 +174,8 @@ INLINE void add_half_terms(Patch patch, Totals totals) {
             FloatTile *term = &terms[tile][panel];
             *term = patch.layout == LAYOUT_F16 ? tile_f16(rows, columns, *term) : tile_bf16(rows, columns, *term);
         }
-        end_of_stage(patch);
+        if ((step + 1) * patch.tiles % (4 * PARTS) == 0)
+            schedule_fence();
     }
     EACH_TILE (patch, tile, panel)
         totals[tile][panel] +=
@@ -147,7 +183,7 @@ INLINE void add_half_terms(Patch patch, Totals totals) {
 }
 
 // No matrix instruction takes f32 whole. Files keep only small matrices in it.
-INLINE void add_float_terms(Patch patch, Totals totals) {
+INLINE void add_float_terms(Patch patch, FloatTile totals[][MANY_PANELS]) {
     EACH_TILE (patch, tile, panel) {
         const FloatRecord *record = record_at(patch, tile);
         FloatTile terms = {0};
@@ -162,7 +198,7 @@ INLINE void add_float_terms(Patch patch, Totals totals) {
     }
 }
 
-INLINE void add_terms(Patch patch, Totals totals) {
+INLINE void add_terms(Patch patch, FloatTile totals[][MANY_PANELS]) {
     if (patch.layout == LAYOUT_F32)
         add_float_terms(patch, totals);
     else if (patch.layout >= LAYOUT_F16)
@@ -187,8 +223,8 @@ INLINE Patch patch_of(Layout layout, GpuProduct product, int groups, int first_t
                    TILE_SIDE - 1};
 }
 
-INLINE Patch patch_after(Patch patch, int groups) {
-    patch.records += groups * record_bytes(form_for(patch.layout));
+INLINE Patch patch_after(Patch patch, int tiles, int groups) {
+    patch.records += (size_t)tiles * patch.tile_stride + (size_t)(groups * record_bytes(form_for(patch.layout)));
     patch.weights += groups * group_bytes(scheme_of(patch.layout));
     return patch;
 }

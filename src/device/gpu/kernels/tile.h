@@ -21,6 +21,13 @@
 // A barrier to the optimiser, which emits no instruction.
 #define FORGET_LOADS() __asm__ volatile("" ::: "memory")
 
+// Makes the compiler finish a tile here, instead of keeping what it is made from until later. It emits nothing either.
+#ifdef __AMDGCN__
+#define SETTLE(tile) __asm__ volatile("" : "+v"(tile))
+#else
+#define SETTLE(tile) (void)(tile)
+#endif
+
 enum { WAVE = 32, TILE_SIDE = 16, ITEM_BYTES = 32, OPERAND_BYTES = TILE_SIDE * ITEM_BYTES };
 
 INLINE int lane_index(void) {

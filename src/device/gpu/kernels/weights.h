@@ -3,23 +3,22 @@
 
 #include "device/gpu/kernels/math.h"
 
-// What a lane holds of one panel's group: the header and high bits of all of it, and the low bits of one half.
+// What a lane holds of one panel's group.
 typedef struct {
     Words4 header[LANE_ITEMS][2];
-    Words4 high[LANE_ITEMS][HALF_WORDS];
-    Words4 low[LANE_ITEMS][HALF_WORDS][2];
+    Words2 high[2][LANE_ITEMS][HALF_WORDS];
+    Words4 low[2][LANE_ITEMS][HALF_WORDS][2];
 } Packed;
 
 INLINE Words4 load_chunk(const uint8_t *chunks, int chunk, int output) {
     return *(const Words4 *)(chunks + (unsigned)(chunk * CHUNK_BYTES + output * 16));
 }
 
-INLINE Words4 load_high_bits(Scheme scheme, const uint8_t *group, int t, int output) {
-    const uint8_t *chunks = group + header_chunks(scheme) * CHUNK_BYTES;
-    if (scheme.bits == 6)
-        return load_chunk(chunks, t, output);
-    const Words2 words = *(const Words2 *)(chunks + (unsigned)(t * PANEL_OUTPUTS + output) * 8);
-    return (Words4){words[0], words[1]};
+INLINE Words2 load_high_bits(Scheme scheme, const uint8_t *group, int half, int t, int output) {
+    const void *words = __builtin_assume_aligned(group + header_chunks(scheme) * CHUNK_BYTES, 16);
+    const unsigned index = (unsigned)((half * PANEL_OUTPUTS + output) * 4 + t);
+    return scheme.bits == 6 ? ((const Words2 *)words)[index]
+                            : (Words2){scheme.bits == 5 ? ((const uint32_t *)words)[index] : 0};
 }
 
 INLINE Words4 load_low_bits(Scheme scheme, const uint8_t *group, int half, int t, int h, int output) {
@@ -27,16 +26,16 @@ INLINE Words4 load_low_bits(Scheme scheme, const uint8_t *group, int half, int t
     return load_chunk(group + (header_chunks(scheme) + high_chunks(scheme)) * CHUNK_BYTES, chunk, output);
 }
 
+// The header comes with the first half.
 INLINE void load_half(Scheme scheme, const uint8_t *group, int half, Packed *packed) {
     UNROLLED (item, LANE_ITEMS) {
         UNROLLED (chunk, half ? 0 : header_chunks(scheme))
             packed->header[item][chunk] = load_chunk(group, chunk, lane_column(item));
         UNROLLED (w, HALF_WORDS) {
             const int t = lane_part() * HALF_WORDS + w;
-            if (half == 0 && high_chunks(scheme))
-                packed->high[item][w] = load_high_bits(scheme, group, t, lane_column(item));
+            packed->high[half][item][w] = load_high_bits(scheme, group, half, t, lane_column(item));
             UNROLLED (h, scheme.bits == 8 ? 2 : 1)
-                packed->low[item][w][h] = load_low_bits(scheme, group, half, t, h, lane_column(item));
+                packed->low[half][item][w][h] = load_low_bits(scheme, group, half, t, h, lane_column(item));
         }
     }
 }
@@ -50,15 +49,15 @@ INLINE uint32_t move_bits(uint32_t word, int from, int to, int count) {
     return (to > from ? word << (to - from) : word >> (from - to)) & (((1U << count) - 1) << to) * 0x01010101U;
 }
 
-// Word (strip, h, t) of codes, from that t's low bits for the strip's half (and h), and its high bits.
-INLINE uint32_t unfold_word(Scheme scheme, Words4 low, Words4 high, int strip, int h) {
+// Word (strip, h, t) of codes, from that t's low and high bits for the strip's half (and h).
+INLINE uint32_t unfold_word(Scheme scheme, Words4 low, Words2 high, int strip, int h) {
     const int s = strip % 4, up = code_shift(scheme);
     if (scheme.bits == 8)
         return low[s];
     const uint32_t nibbles = move_bits(low[s], 4 * h, up, 4);
     if (scheme.bits == 5)
-        return nibbles | move_bits(high[strip / 4], 2 * s + h, 4 + up, 1);
-    return scheme.bits == 6 ? nibbles | move_bits(high[strip / 2], 4 * (s % 2) + 2 * h, 4 + up, 2) : nibbles;
+        return nibbles | move_bits(high[0], 2 * s + h, 4 + up, 1);
+    return scheme.bits == 6 ? nibbles | move_bits(high[s / 2], 4 * (s % 2) + 2 * h, 4 + up, 2) : nibbles;
 }
 
 INLINE Operand unfold_strip(Scheme scheme, const Packed *packed, int strip) {
@@ -66,9 +65,9 @@ INLINE Operand unfold_strip(Scheme scheme, const Packed *packed, int strip) {
     UNROLLED (item, LANE_ITEMS)
         UNROLLED (word, PART_WORDS) {
             const int w = word % HALF_WORDS, h = word / HALF_WORDS;
-            const Words4 high = high_chunks(scheme) ? packed->high[item][w] : (Words4){0};
+            const Words2 high = packed->high[strip / 4][item][w];
             codes.items[item][word] =
-                unfold_word(scheme, packed->low[item][w][scheme.bits == 8 ? h : 0], high, strip, h);
+                unfold_word(scheme, packed->low[strip / 4][item][w][scheme.bits == 8 ? h : 0], high, strip, h);
         }
     return codes;
 }
