@@ -121,11 +121,41 @@ static float softplus(float x) {
     return x > 20 ? x : log1pf(expf(x));
 }
 
+// Adds Sᵀ × vector to `out`.
+static void read_state(const DeltaRule *rule, const float *vector, float *restrict out) {
+    for (int i = 0; i < rule->key_dim; i++)
+        for (int j = 0; j < STATE_COLUMNS; j++)
+            out[j] += rule->state[i * STATE_COLUMNS + j] * vector[i];
+}
+
+// What the fused kernel is compared with: a pass over the state for each operation.
+static void delta_rule_op_by_op(const DeltaRule *rule) {
+    for (int row = 0; row < rule->rows; row++) {
+        const float *key = rule->keys + row * rule->key_dim, decay = rule->decays[row];
+        float *value = rule->values + row * rule->value_stride;
+        float recalled[STATE_COLUMNS] = {0}, delta[STATE_COLUMNS], output[STATE_COLUMNS] = {0};
+        for (int i = 0; i < rule->key_dim; i++)
+            for (int j = 0; j < STATE_COLUMNS; j++)
+                rule->state[i * STATE_COLUMNS + j] *= decay;
+        read_state(rule, key, recalled);
+        for (int j = 0; j < STATE_COLUMNS; j++)
+            delta[j] = rule->betas[row] * (value[j] - recalled[j]);
+        for (int i = 0; i < rule->key_dim; i++) {
+            const float entry = key[i];
+            for (int j = 0; j < STATE_COLUMNS; j++)
+                rule->state[i * STATE_COLUMNS + j] += entry * delta[j];
+        }
+        read_state(rule, rule->queries + row * rule->key_dim, output);
+        memcpy(value, output, sizeof output);
+    }
+}
+
 static void run_value_head(const Chunk *chunk, int head) {
     const Job *job = chunk->job;
     const GdnOp *op = job->op;
     const CpuKernels *kernels = &job->cpu->kernels;
     const int heads = job->config->value_heads, key_dim = job->config->key_dim, value_dim = job->config->value_dim;
+    void (*delta_rule)(const DeltaRule *) = job->cpu->device.unfused_gdn ? delta_rule_op_by_op : kernels->delta_rule;
     Scratch *scratch = chunk->scratch;
 
     convolve_channels(chunk, value_channel(job->config, head), value_dim, scratch->values, job->value_width);
@@ -137,9 +167,9 @@ static void run_value_head(const Chunk *chunk, int head) {
         memset(scratch->values + row * job->value_width + value_dim, 0, sizeof(float) * (job->value_width - value_dim));
     }
     for (int column = 0; column < value_dim; column += STATE_COLUMNS)
-        kernels->delta_rule(&(DeltaRule){slot_at(job, chunk->slot, state_offset(job, head) + column * key_dim), key_dim,
-                                         chunk->rows, scratch->queries, scratch->keys, scratch->decays, scratch->betas,
-                                         scratch->values + column, job->value_width});
+        delta_rule(&(DeltaRule){slot_at(job, chunk->slot, state_offset(job, head) + column * key_dim), key_dim,
+                                chunk->rows, scratch->queries, scratch->keys, scratch->decays, scratch->betas,
+                                scratch->values + column, job->value_width});
     for (int row = 0; row < chunk->rows; row++) {
         const size_t at = ((size_t)(chunk->first_row + row) * heads + head) * value_dim;
         float *out = scratch->values + row * job->value_width;
