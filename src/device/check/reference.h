@@ -1,6 +1,7 @@
-// Each op as its formula reads, in double precision, one row at a time.
+// Each op as its formula reads, in double precision, one row at a time. False means out of memory.
 #pragma once
 
+#include "device/selection.h"
 #include "format/config.h"
 
 // out = in × weights / sqrt(mean(in²) + epsilon).
@@ -17,7 +18,10 @@ typedef struct {
 } ReferenceAttention;
 
 // K and V in q8_0 are rounded as that format says. In f16 they are left exact.
-void reference_attention(const ReferenceAttention *op, double *out);
+bool reference_attention(const ReferenceAttention *op, double *out);
+
+// Whether a float's error could make q8_0 round this row's key or value the other way.
+bool reference_near_tie(const ReferenceAttention *op, int kv_head, int row);
 
 // One sequence from a state of zeros. Arrays are as in GdnOp.
 typedef struct {
@@ -27,4 +31,7 @@ typedef struct {
     int rows;
 } ReferenceGdn;
 
-void reference_gdn(const ReferenceGdn *op, double *out);
+bool reference_gdn(const ReferenceGdn *op, double *out);
+
+// Always with the total.
+void reference_select(const float *logits, int count, int wanted, Selection *out);

@@ -1,10 +1,12 @@
-#include "support/reference.h"
+#include "device/check/reference.h"
 
 #include <math.h>
 #include <stdlib.h>
 
 #include "base/half.h"
 #include "base/sizes.h"
+
+static const double TIE_MARGIN = 2e-6; // of a block's largest entry: some 30 roundings of a float
 
 static double dot(const double *a, const double *b, int count) {
     double sum = 0;
@@ -40,32 +42,44 @@ static void place_head(const ReferenceAttention *op, const float *head, const fl
     }
 }
 
-// Each 32 entries become whole steps of 1/127 of their largest, and the step becomes an f16.
-static void round_to_q8_0(double *head, int count) {
+// Each 32 entries become whole steps of 1/127 of their largest, and the step becomes an f16. True if any of those
+// roundings was close.
+static bool round_to_q8_0(double *head, int count) {
+    bool close = false;
     for (int first = 0; first < count; first += 32) {
         const int end = MIN(first + 32, count);
         double step = 0;
         for (int i = first; i < end; i++)
             step = fmax(step, fabs(head[i]) / 127);
-        for (int i = first; i < end && step > 0; i++)
-            head[i] = rint(head[i] / step) * f16_to_float(float_to_f16((float)step));
+        close |= float_to_f16((float)(step * (1 - TIE_MARGIN))) != float_to_f16((float)(step * (1 + TIE_MARGIN)));
+        for (int i = first; i < end && step > 0; i++) {
+            const double code = rint(head[i] / step);
+            close |= fabs(head[i] / step - code) > 0.5 - 127 * TIE_MARGIN;
+            head[i] = code * f16_to_float(float_to_f16((float)step));
+        }
     }
+    return close;
 }
 
 typedef struct {
     double key[MAX_HEAD_DIM], value[MAX_HEAD_DIM];
 } Cached;
 
-static void cache_row(const ReferenceAttention *op, int kv_head, int row, Cached *out) {
+// True if it lies near a tie.
+static bool cache_row(const ReferenceAttention *op, int kv_head, int row, Cached *out) {
     const AttentionConfig *config = op->config;
     const int dim = config->head_dim, at = (row * config->kv_heads + kv_head) * dim;
     place_head(op, op->key + at, op->key_norm, row, out->key);
     for (int i = 0; i < dim; i++)
         out->value[i] = op->value[at + i];
-    if (config->key_type == KV_Q8_0)
-        round_to_q8_0(out->key, dim);
-    if (config->value_type == KV_Q8_0)
-        round_to_q8_0(out->value, dim);
+    const bool key_close = config->key_type == KV_Q8_0 && round_to_q8_0(out->key, dim);
+    const bool value_close = config->value_type == KV_Q8_0 && round_to_q8_0(out->value, dim);
+    return key_close || value_close;
+}
+
+bool reference_near_tie(const ReferenceAttention *op, int kv_head, int row) {
+    Cached unused = {0};
+    return cache_row(op, kv_head, row, &unused);
 }
 
 // `cache` is that of the head's KV head.
@@ -85,10 +99,12 @@ static void attend(const ReferenceAttention *op, const Cached *cache, int head, 
         out[i] = sums[i] / total * (config->gated ? sigmoid(projected[dim + i]) : 1);
 }
 
-void reference_attention(const ReferenceAttention *op, double *out) {
+bool reference_attention(const ReferenceAttention *op, double *out) {
     const AttentionConfig *config = op->config;
     const int dim = config->head_dim, group = config->heads / config->kv_heads;
     Cached *cache = calloc((size_t)op->rows, sizeof *cache);
+    if (!cache)
+        return false;
     for (int kv_head = 0; kv_head < config->kv_heads; kv_head++)
         for (int row = 0; row < op->rows; row++) {
             cache_row(op, kv_head, row, &cache[row]);
@@ -96,6 +112,7 @@ void reference_attention(const ReferenceAttention *op, double *out) {
                 attend(op, cache, head, row, out + (row * config->heads + head) * dim);
         }
     free(cache);
+    return true;
 }
 
 static void convolve(const ReferenceGdn *op, int row, int channel, int count, double *out) {
@@ -142,12 +159,35 @@ static void advance_head(const ReferenceGdn *op, int head, int row, double *stat
         out[v] *= reference_silu(op->gate[at * value_dim + v]);
 }
 
-void reference_gdn(const ReferenceGdn *op, double *out) {
+bool reference_gdn(const ReferenceGdn *op, double *out) {
     const GdnConfig *config = op->config;
     for (int head = 0; head < config->value_heads; head++) {
         double *state = calloc((size_t)config->value_dim * config->key_dim, sizeof *state);
+        if (!state)
+            return false;
         for (int row = 0; row < op->rows; row++)
             advance_head(op, head, row, state, out + (row * config->value_heads + head) * config->value_dim);
         free(state);
+    }
+    return true;
+}
+
+void reference_select(const float *logits, int count, int wanted, Selection *out) {
+    *out = (Selection){0};
+    double total = 0;
+    for (int token = 0; token < count; token++) {
+        if (!isfinite(logits[token]))
+            return;
+        total += exp((double)logits[token]);
+    }
+    out->log_total = (float)log(total);
+    for (Candidate last = {INFINITY, -1}; out->count < MIN(wanted, count); out->best[out->count++] = last) {
+        Candidate next = {-INFINITY, -1};
+        for (int token = 0; token < count; token++) {
+            const float score = logits[token];
+            if (score > next.score && (score < last.score || (score == last.score && token > last.token)))
+                next = (Candidate){score, token};
+        }
+        last = next;
     }
 }

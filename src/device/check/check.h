@@ -1,0 +1,21 @@
+// Runs a device's ops against the plain reference, and tests that rows are independent, bit for bit. A mismatch is an
+// ERROR_COMPUTE that names the op, its sizes, the place and both values.
+#pragma once
+
+#include "device/device.h"
+#include "format/checkpoint.h"
+
+typedef struct {
+    // Gives a fresh device. It is called many times, and each device is closed before the next is opened.
+    Device *(*open)(void *user, Error *err);
+    void *user;
+    bool half_attention; // the device rounds all of attention's operands to f16, as a GPU does
+} CheckTarget;
+
+// Only the kernels that this model uses, at small sizes. It reads no weights. The error says what to do next.
+bool device_check_model(const CheckTarget *target, const Checkpoint *checkpoint, Error *err);
+
+// The full check, in parts: every kernel, at sizes under, at and over its tiles.
+enum { DEVICE_CHECK_PARTS = 27 };
+const char *device_check_name(int part);
+bool device_check_part(const CheckTarget *target, int part, Error *err);

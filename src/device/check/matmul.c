@@ -1,0 +1,344 @@
+// The matmul, embed and gather_picks ops against plain sums.
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "device/check/ops.h"
+#include "device/check/reference.h"
+#include "device/layout.h"
+#include "format/noise.h"
+
+static const double FLOAT_ERROR = 2e-6; // of the sum of the terms' magnitudes
+static const float EPSILON = 0.25f;     // large enough to show if it is left out
+
+// A GPU changes kernels after 16 rows, has tiles of 64 rows, of 16, 32 and 128 outputs and of 256 columns, and takes
+// 24 groups of columns in a round. The CPU has tiles of 4 rows and up to 32 outputs, and blocks of 256 rows.
+static const struct {
+    int rows, outputs, columns;
+} SIZES[] = {
+    {1, 1, 1},     {1, 131, 800},  {2, 33, 255},  {3, 31, 257},   {4, 32, 256},   {5, 17, 64},
+    {7, 65, 96},   {8, 16, 512},   {9, 7, 288},   {13, 9, 33},    {15, 15, 256},  {16, 128, 256},
+    {17, 17, 288}, {33, 32, 255},  {63, 127, 32}, {64, 128, 256}, {65, 129, 257}, {1, 17, 6144},
+    {3, 17, 6145}, {16, 3, 12544}, {17, 3, 6400}, {259, 3, 32},   {512, 2, 32},
+};
+enum { FULL_COLUMNS = 12544 };
+
+// Values that int8, f16 and BF16 hold exactly, so that only float rounding is left and one wrong weight shows.
+static float *exact_inputs(Rig *rig, int rows, int columns) {
+    float *values = rig_allocate(rig, sizeof *values * rows * columns);
+    for (int row = 0; row < rows; row++)
+        for (int i = 0; i < columns; i++) {
+            const int code = i % STRIP_COLUMNS == row % STRIP_COLUMNS ? -127 : noise_below(&rig->seed, 255) - 127;
+            values[row * columns + i] = ldexpf((float)code, (row + i / GROUP_COLUMNS) % 3 - 10);
+        }
+    return values;
+}
+
+typedef struct {
+    double value, error;
+} Sum;
+
+// `index` is into [rows, outputs].
+static Sum plain_sum(const Weights *weights, const float *inputs, int index) {
+    const float *input = inputs + index / weights->outputs * weights->columns;
+    const float *values = weights->values + index % weights->outputs * weights->columns;
+    Sum sum = {0};
+    for (int i = 0; i < weights->columns; i++) {
+        const double term = (double)values[i] * input[i];
+        sum.value += term;
+        sum.error += FLOAT_ERROR * fabs(term);
+    }
+    return sum;
+}
+
+static void name_product(Rig *rig, const char *variant, const Weights *weights, int rows) {
+    rig_subject(rig, "matmul%s, %s, %d rows, %d outputs, %d columns", variant, weight_type_info(weights->type)->name,
+                rows, weights->outputs, weights->columns);
+}
+
+static void expect_product(Rig *rig, const Weights *weights, const float *inputs, int rows, const float *got) {
+    for (int i = 0; i < rows * weights->outputs; i++) {
+        const Sum want = plain_sum(weights, inputs, i);
+        rig_expect_near(rig, (size_t)i, weights->outputs, got[i], want.value, want.error);
+    }
+}
+
+// Rounding an input to one of 255 levels is noise with a variance of step² / 12. The 16-bit floats round less.
+void expect_rounded_product(Rig *rig, const Weights *weights, const float *inputs, int rows, const float *got,
+                            double deviations) {
+    const int outputs = weights->outputs, columns = weights->columns;
+    for (int output = 0; output < outputs; output++) {
+        double squares = 0;
+        for (int i = 0; i < columns; i++)
+            squares += (double)weights->values[output * columns + i] * weights->values[output * columns + i];
+        for (int row = 0, at = output; row < rows; row++, at += outputs) {
+            float peak = 0;
+            for (int i = 0; i < columns; i++)
+                peak = MAX(peak, fabsf(inputs[row * columns + i]));
+            rig_expect_near(rig, (size_t)at, outputs, got[at], plain_sum(weights, inputs, at).value,
+                            deviations * peak / 127 * sqrt(squares / 12));
+        }
+    }
+}
+
+static void run_ops(Rig *rig, const MatmulOp *ops, size_t count, int rows) {
+    rig_plain_step(rig, rows);
+    rig->device->begin(rig->device, rig->step);
+    for (size_t i = 0; i < count; i++)
+        rig->device->matmul(rig->device, &ops[i]);
+    rig_finish(rig, NULL, 0);
+}
+
+// Gives `op` its input and its one output.
+static const float *run_op(Rig *rig, MatmulOp op, const Weights *shape, const float *inputs, int rows) {
+    op.input = rig_upload(rig, inputs, (size_t)rows * shape->columns);
+    op.products[0].output = rig_output(rig, (size_t)rows * shape->outputs);
+    run_ops(rig, &op, 1, rows);
+    return rig_read(rig, op.products[0].output, (size_t)rows * shape->outputs);
+}
+
+static const float *multiply(Rig *rig, const Weights *weights, const float *inputs, int rows, const float *norm) {
+    name_product(rig, norm ? " with a norm" : "", weights, rows);
+    const MatmulOp op = {.norm = rig_upload(rig, norm, (size_t)weights->columns),
+                         .epsilon = EPSILON,
+                         .products = {{.weights = rig_matrix(rig, weights)}}};
+    return run_op(rig, op, weights, inputs, rows);
+}
+
+static void check_size(Rig *rig, WeightType type, int rows, int outputs, int columns) {
+    const Weights weights = rig_weights(rig, type, outputs, columns, RANDOM_BYTES);
+    const float *inputs = exact_inputs(rig, rows, weights.columns);
+    expect_product(rig, &weights, inputs, rows, multiply(rig, &weights, inputs, rows, NULL));
+}
+
+// The largest codes times the largest inputs are what would overflow a 16-bit sum.
+static void check_extremes(Rig *rig, WeightType type) {
+    static const int BYTES[] = {0x00, 0x7f, 0x80, 0xff}, ROWS[] = {2, 6, 18};
+    float inputs[18 * GROUP_COLUMNS];
+    for (size_t i = 0; i < COUNT_OF(inputs); i++)
+        inputs[i] = i / GROUP_COLUMNS % 2 ? 127 : -127;
+    for (size_t i = 0; i < COUNT_OF(BYTES); i++) {
+        const Weights weights = rig_weights(rig, type, 2, GROUP_COLUMNS, BYTES[i]);
+        for (size_t j = 0; j < COUNT_OF(ROWS); j++)
+            expect_product(rig, &weights, inputs, ROWS[j], multiply(rig, &weights, inputs, ROWS[j], NULL));
+    }
+}
+
+// Activations far outside f16's range, on either side.
+static void check_input_range(Rig *rig, WeightType type) {
+    const Weights weights = rig_weights(rig, type, 3, GROUP_COLUMNS, RANDOM_BYTES);
+    float *inputs = exact_inputs(rig, 2, GROUP_COLUMNS);
+    for (int i = 0; i < 2 * GROUP_COLUMNS; i++)
+        inputs[i] = ldexpf(inputs[i], i < GROUP_COLUMNS ? 30 : -30);
+    expect_product(rig, &weights, inputs, 2, multiply(rig, &weights, inputs, 2, NULL));
+}
+
+static void check_norm(Rig *rig, WeightType type) {
+    enum { COLUMNS = 512 };
+    const Weights weights = rig_weights(rig, type, 20, COLUMNS, RANDOM_BYTES);
+    float *input = rig_random(rig, COLUMNS, 0.5f, 3);
+    const float *norm = rig_random(rig, COLUMNS, 1, 0.5f), *got = multiply(rig, &weights, input, 1, norm);
+    double normalized[COLUMNS];
+    for (int i = 0; i < COLUMNS; i++)
+        normalized[i] = input[i];
+    reference_norm(normalized, norm, COLUMNS, EPSILON, normalized);
+    for (int i = 0; i < COLUMNS; i++)
+        input[i] = (float)normalized[i];
+    expect_rounded_product(rig, &weights, input, 1, got, 5);
+}
+
+static void check_epilogues(Rig *rig, WeightType type, WeightType second_type, int rows) {
+    enum { OUTPUTS = 37, COLUMNS = 512 };
+    const size_t count = (size_t)rows * OUTPUTS;
+    const Weights first = rig_weights(rig, type, OUTPUTS, COLUMNS, RANDOM_BYTES);
+    const Weights second = rig_weights(rig, second_type, OUTPUTS, COLUMNS, RANDOM_BYTES);
+    const DeviceMatrix *one = rig_matrix(rig, &first), *two = rig_matrix(rig, &second);
+    const float *inputs = exact_inputs(rig, rows, COLUMNS), *addends = rig_random(rig, count, 0, 1);
+    const DeviceBuffer *input = rig_upload(rig, inputs, (size_t)rows * COLUMNS);
+    DeviceBuffer *biased = rig_output(rig, count), *plain = rig_output(rig, count);
+    DeviceBuffer *added = rig_output(rig, count), *gated = rig_output(rig, count);
+    rig->device->write(rig->device, added, 0, addends, sizeof *addends * count);
+    const MatmulOp ops[] = {
+        {input, .products = {{one, biased, rig_upload(rig, addends, OUTPUTS)}, {two, plain, NULL}}},
+        {input, .epilogue = EPILOGUE_ADD, .products = {{one, added, NULL}}},
+        {input, .epilogue = EPILOGUE_SWIGLU, .products = {{one, gated, NULL}, {two, NULL, NULL}}},
+    };
+    name_product(rig, "", &second, rows);
+    run_ops(rig, ops, COUNT_OF(ops), rows);
+    expect_product(rig, &second, inputs, rows, rig_read(rig, plain, count));
+
+    Sum *sums = rig_allocate(rig, sizeof *sums * count);
+    name_product(rig, " with a bias", &first, rows);
+    const float *got = rig_read(rig, biased, count);
+    for (size_t i = 0; i < count; i++) {
+        sums[i] = plain_sum(&first, inputs, (int)i);
+        rig_expect_near(rig, i, OUTPUTS, got[i], sums[i].value + addends[i % OUTPUTS], sums[i].error + FLOAT_ERROR);
+    }
+    name_product(rig, " that adds", &first, rows);
+    got = rig_read(rig, added, count);
+    for (size_t i = 0; i < count; i++)
+        rig_expect_near(rig, i, OUTPUTS, got[i], sums[i].value + addends[i], sums[i].error + FLOAT_ERROR);
+    name_product(rig, " with SwiGLU", &first, rows);
+    got = rig_read(rig, gated, count);
+    for (size_t i = 0; i < count; i++) {
+        const Sum a = sums[i], b = plain_sum(&second, inputs, (int)i);
+        rig_expect_near(rig, i, OUTPUTS, got[i], reference_silu(a.value) * b.value,
+                        fabs(a.value) * b.error + fabs(b.value) * a.error);
+    }
+}
+
+// Rounding must not turn a damaged row into plausible numbers, nor let it reach its neighbours.
+static void check_not_finite(Rig *rig, WeightType type, int rows) {
+    const Weights weights = rig_weights(rig, type, 1, GROUP_COLUMNS, RANDOM_BYTES);
+    float *inputs = exact_inputs(rig, rows, GROUP_COLUMNS);
+    const int sound = rows - 2;
+    inputs[sound * GROUP_COLUMNS + 77] = NAN;
+    inputs[(sound + 1) * GROUP_COLUMNS + 200] = INFINITY;
+    const float *got = multiply(rig, &weights, inputs, rows, NULL);
+    expect_product(rig, &weights, inputs, sound, got);
+    for (int row = sound; row < rows; row++)
+        if (isfinite(got[row]))
+            rig_mismatch(rig, "row %d: got %.9g from an input that is not finite", row, got[row]);
+}
+
+void check_embedding(Rig *rig, WeightType type) {
+    enum { TOKENS = 35 };
+    const Weights weights = rig_weights(rig, type, TOKENS, 300, RANDOM_BYTES);
+    const int columns = weights.columns;
+    const DeviceMatrix *matrix = rig_matrix(rig, &weights);
+    DeviceBuffer *output = rig_output(rig, (size_t)TOKENS * columns);
+    rig_subject(rig, "embed, %s, %d tokens, %d columns", weight_type_info(type)->name, TOKENS, columns);
+    rig_plain_step(rig, TOKENS);
+    for (int row = 0; row < TOKENS; row++)
+        rig->step->rows[row].token = row * 11 % TOKENS;
+    rig->device->begin(rig->device, rig->step);
+    rig->device->embed(rig->device, matrix, output);
+    rig_finish(rig, NULL, 0);
+    const float *got = rig_read(rig, output, (size_t)TOKENS * columns);
+    for (int i = 0; i < TOKENS * columns; i++)
+        rig_expect_near(rig, (size_t)i, columns, got[i],
+                        weights.values[rig->step->rows[i / columns].token * columns + i % columns], 0);
+}
+
+// Runs `rows` rows together, and then the last few alone for each count, which moves them to other places in a tile.
+static void check_row_independence(Rig *rig, WeightType type, bool swiglu, int rows, const int *counts) {
+    const Weights weights = rig_weights(rig, type, 33, 544, RANDOM_BYTES);
+    const Weights second = rig_weights(rig, type, 33, 544, RANDOM_BYTES);
+    const float *inputs = rig_random(rig, (size_t)rows * weights.columns, 0, 1);
+    MatmulOp op = {.products = {{.weights = rig_matrix(rig, &weights)}}};
+    if (swiglu) {
+        op.norm = rig_upload(rig, rig_random(rig, (size_t)weights.columns, 1, 0.5f), (size_t)weights.columns);
+        op.epsilon = EPSILON;
+        op.epilogue = EPILOGUE_SWIGLU;
+        op.products[1].weights = rig_matrix(rig, &second);
+    }
+    name_product(rig, swiglu ? " with a norm and SwiGLU" : "", &weights, rows);
+    const float *together = run_op(rig, op, &weights, inputs, rows);
+    for (; *counts; counts++) {
+        const int first = rows - *counts;
+        char how[64];
+        snprintf(how, sizeof how, "the last %d rows differ when alone", *counts);
+        rig_expect_same(rig, how, run_op(rig, op, &weights, inputs + first * weights.columns, *counts),
+                        together + first * weights.outputs, *counts, weights.outputs);
+    }
+}
+
+void check_matmul_briefly(Rig *rig, WeightType type) {
+    check_epilogues(rig, type, type, 3);
+    check_epilogues(rig, type, type, 18);
+    check_norm(rig, type);
+    check_row_independence(rig, type, false, 18, (const int[]){1, 15, 0});
+}
+
+void check_matmul_fully(Rig *rig, WeightType type) {
+    rig_open(rig, (DeviceLimits){.columns = FULL_COLUMNS});
+    for (size_t i = 0; i < COUNT_OF(SIZES); i++)
+        check_size(rig, type, SIZES[i].rows, SIZES[i].outputs, SIZES[i].columns);
+    check_extremes(rig, type);
+    check_input_range(rig, type);
+    check_norm(rig, type);
+    for (int rows = 6; rows <= 19; rows += 13) {
+        check_epilogues(rig, type, WEIGHT_Q6_K, rows);
+        check_not_finite(rig, type, rows);
+    }
+    check_embedding(rig, type);
+    check_row_independence(rig, type, false, 70,
+                           (const int[]){1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 65, 0});
+    check_row_independence(rig, type, true, 21, (const int[]){1, 16, 17, 0});
+}
+
+static void check_products_together(Rig *rig, const WeightType types[MAX_PRODUCTS], int count, int rows) {
+    static const int OUTPUTS[MAX_PRODUCTS] = {130, 48, 5, 17};
+    const float *inputs = exact_inputs(rig, rows, BRIEF_COLUMNS);
+    MatmulOp op = {.input = rig_upload(rig, inputs, (size_t)rows * BRIEF_COLUMNS)};
+    Weights weights[MAX_PRODUCTS];
+    for (int i = 0; i < count; i++) {
+        weights[i] = rig_weights(rig, types[i], OUTPUTS[i], BRIEF_COLUMNS, RANDOM_BYTES);
+        op.products[i] = (Product){rig_matrix(rig, &weights[i]), rig_output(rig, (size_t)rows * OUTPUTS[i]), NULL};
+    }
+    rig_subject(rig, "matmul of %d products, %d rows", count, rows);
+    run_ops(rig, &op, 1, rows);
+    for (int i = 0; i < count; i++) {
+        name_product(rig, " among others", &weights[i], rows);
+        expect_product(rig, &weights[i], inputs, rows, rig_read(rig, op.products[i].output, (size_t)rows * OUTPUTS[i]));
+    }
+}
+
+// As a layer does: x is read, added to and read again, and the second reading must see the sum.
+static void check_changed_input(Rig *rig, int rows) {
+    const size_t count = (size_t)rows * GROUP_COLUMNS;
+    const Weights weights = rig_weights(rig, WEIGHT_Q8_0, GROUP_COLUMNS, GROUP_COLUMNS, RANDOM_BYTES);
+    const DeviceMatrix *matrix = rig_matrix(rig, &weights);
+    DeviceBuffer *x = rig_output(rig, count), *before = rig_output(rig, count), *after = rig_output(rig, count);
+    rig->device->write(rig->device, x, 0, rig_random(rig, count, 0, 1), sizeof(float) * count);
+    const MatmulOp ops[] = {
+        {x, .products = {{matrix, before, NULL}}},
+        {before, .epilogue = EPILOGUE_ADD, .products = {{matrix, x, NULL}}},
+        {x, .products = {{matrix, after, NULL}}},
+    };
+    name_product(rig, " of an earlier one's sum", &weights, rows);
+    run_ops(rig, ops, COUNT_OF(ops), rows);
+    expect_rounded_product(rig, &weights, rig_read(rig, x, count), rows, rig_read(rig, after, count), 6);
+}
+
+void check_mixed_products(Rig *rig) {
+    rig_open(rig, (DeviceLimits){.columns = BRIEF_COLUMNS});
+    for (int rows = 3; rows <= 17; rows += 14) {
+        check_products_together(rig, (WeightType[]){WEIGHT_Q4_K, WEIGHT_Q8_0, WEIGHT_F16, WEIGHT_BF16}, 4, rows);
+        check_products_together(rig, (WeightType[]){WEIGHT_Q5_K, WEIGHT_Q4_K, WEIGHT_F32, WEIGHT_F32}, 4, rows);
+        check_products_together(rig, (WeightType[]){WEIGHT_Q4_0, WEIGHT_Q6_K, WEIGHT_Q5_1, 0}, 3, rows);
+        check_changed_input(rig, rows);
+    }
+}
+
+void check_picked_rows(Rig *rig) {
+    enum { ROWS = 40, OUTPUTS = 19, COLUMNS = 288 };
+    static const int PICKS[] = {0, 1, 16, 17};
+    rig_open(rig, (DeviceLimits){.columns = COLUMNS, .picks = 17, .vocabulary = OUTPUTS});
+    const Weights weights = rig_weights(rig, WEIGHT_Q8_0, OUTPUTS, COLUMNS, RANDOM_BYTES);
+    const DeviceMatrix *matrix = rig_matrix(rig, &weights);
+    const float *inputs = exact_inputs(rig, ROWS, COLUMNS);
+    const DeviceBuffer *input = rig_upload(rig, inputs, (size_t)ROWS * COLUMNS);
+    for (size_t i = 0; i < COUNT_OF(PICKS); i++) {
+        const size_t picks = (size_t)PICKS[i];
+        DeviceBuffer *picked = rig_output(rig, picks * COLUMNS), *output = rig_output(rig, picks * OUTPUTS);
+        float *logits = rig_allocate(rig, sizeof *logits * picks * OUTPUTS);
+        rig_plain_step(rig, ROWS);
+        for (int pick = 0; pick < PICKS[i]; pick++)
+            step_pick(rig->step, 2 * pick + 5);
+        rig_subject(rig, "gather_picks, %zu of %d rows, %d columns", picks, ROWS, COLUMNS);
+        rig->device->begin(rig->device, rig->step);
+        rig->device->gather_picks(rig->device, input, COLUMNS, picked);
+        rig->device->matmul(rig->device, &(MatmulOp){picked, .picked = true, .products = {{matrix, output, NULL}}});
+        memcpy(logits, rig_finish(rig, output, sizeof *logits * picks * OUTPUTS), sizeof *logits * picks * OUTPUTS);
+
+        const float *gathered = rig_read(rig, picked, picks * COLUMNS);
+        for (size_t at = 0; at < picks * COLUMNS; at++)
+            rig_expect_near(rig, at, COLUMNS, gathered[at],
+                            inputs[rig->step->picks[at / COLUMNS] * COLUMNS + at % COLUMNS], 0);
+        name_product(rig, " of picks", &weights, PICKS[i]);
+        expect_product(rig, &weights, gathered, PICKS[i], logits);
+        rig_expect_same(rig, "reading differs from waiting", rig_read(rig, output, picks * OUTPUTS), logits, PICKS[i],
+                        OUTPUTS);
+    }
+}
