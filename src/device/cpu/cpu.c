@@ -198,6 +198,7 @@ Device *cpu_open(const CpuKernels *kernels, int threads, Error *err) {
         .select = select_best,
         .submit = submit,
         .wait = wait_for,
+        .measure = cpu_measure,
     };
     cpu->kernels = *kernels;
     cpu->threads = threads;

@@ -40,6 +40,7 @@ typedef struct {
 void cpu_matmul(Device *device, const MatmulOp *op);
 void cpu_attention(Device *device, const AttentionOp *op);
 void cpu_gdn(Device *device, const GdnOp *op);
+bool cpu_measure(Device *device, DeviceRates *rates, Error *err);
 
 ScratchBytes cpu_matmul_scratch(const DeviceLimits *limits);
 ScratchBytes cpu_attention_scratch(const DeviceLimits *limits);
