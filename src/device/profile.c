@@ -1,0 +1,287 @@
+#include "device/profile.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+
+typedef enum { OP_EMBED, OP_ROTATIONS, OP_MATMUL, OP_ATTENTION, OP_GDN, OP_GATHER, OP_SELECT, OP_KINDS } OpKind;
+
+static const char *const OP_NAMES[OP_KINDS] = {"embed", "rotations", "matmul", "attention", "gdn", "gather", "select"};
+
+typedef struct {
+    int count;
+    double submitting, waiting; // seconds
+} Cost;
+
+// What callers get for a DeviceMatrix.
+typedef struct Matrix {
+    const DeviceMatrix *inner;
+    int outputs, columns;
+    WeightType type;
+    struct Matrix *older;
+} Matrix;
+
+// Of one op, whose products cannot be timed apart. It has no padding, so memcmp compares it.
+typedef struct {
+    int rows, columns;
+    int outputs[MAX_PRODUCTS], types[MAX_PRODUCTS];
+} Shape;
+
+typedef struct {
+    Shape shape;
+    int64_t count;
+    double seconds;
+} ShapeCost;
+
+typedef struct {
+    Device device;
+    Device *inner;
+    Matrix *newest;
+    const Step *step; // NULL between passes
+    int64_t passes;
+    Cost costs[OP_KINDS]; // in this pass
+    Error failure;        // of a wait that the caller did not ask for
+    ShapeCost *shapes;
+    size_t shape_count, shape_capacity;
+} Profile;
+
+static Device *inner_of(Device *device) {
+    return ((Profile *)device)->inner;
+}
+
+static DeviceBuffer *new_buffer(Device *device, size_t bytes, const void *contents, Error *err) {
+    return inner_of(device)->new_buffer(inner_of(device), bytes, contents, err);
+}
+
+static DeviceMatrix *new_matrix(Device *device, const Tensor *tensor, Error *err) {
+    Profile *profile = (Profile *)device;
+    const DeviceMatrix *inner = profile->inner->new_matrix(profile->inner, tensor, err);
+    if (!inner)
+        return NULL;
+    Matrix *matrix = malloc(sizeof *matrix);
+    if (!matrix) {
+        error_out_of_memory(err);
+        return NULL;
+    }
+    *matrix = (Matrix){inner, tensor->rows, tensor->columns, tensor->type, profile->newest};
+    profile->newest = matrix;
+    return (DeviceMatrix *)matrix;
+}
+
+static bool reserve(Device *device, const DeviceLimits *limits, Error *err) {
+    return inner_of(device)->reserve(inner_of(device), limits, err);
+}
+
+static size_t matrix_bytes(Device *device, const Tensor *tensor) {
+    return inner_of(device)->matrix_bytes(inner_of(device), tensor);
+}
+
+static size_t scratch_bytes(Device *device, const DeviceLimits *limits) {
+    return inner_of(device)->scratch_bytes(inner_of(device), limits);
+}
+
+static void copy_within(Device *device, DeviceBuffer *buffer, size_t from, size_t to, size_t bytes) {
+    inner_of(device)->copy(inner_of(device), buffer, from, to, bytes);
+}
+
+static bool read_buffer(Device *device, const DeviceBuffer *buffer, size_t offset, void *out, size_t bytes) {
+    return inner_of(device)->read(inner_of(device), buffer, offset, out, bytes);
+}
+
+static void write_buffer(Device *device, DeviceBuffer *buffer, size_t offset, const void *in, size_t bytes) {
+    inner_of(device)->write(inner_of(device), buffer, offset, in, bytes);
+}
+
+static bool measure(Device *device, DeviceRates *rates, Error *err) {
+    return inner_of(device)->measure(inner_of(device), rates, err);
+}
+
+static void begin(Device *device, const Step *step) {
+    Profile *profile = (Profile *)device;
+    profile->step = step;
+    memset(profile->costs, 0, sizeof profile->costs);
+    profile->inner->begin(profile->inner, step);
+}
+
+// Runs the op that has just been queued, and returns the seconds since `start`.
+static double finish_op(Device *device, OpKind kind, double start) {
+    Profile *profile = (Profile *)device;
+    Error err;
+    profile->inner->submit(profile->inner);
+    const double submitted = clock_seconds();
+    if (!profile->inner->wait(profile->inner, NULL, 0, &err) && !profile->failure.code)
+        profile->failure = err;
+    const double end = clock_seconds();
+    profile->costs[kind].count++;
+    profile->costs[kind].submitting += submitted - start;
+    profile->costs[kind].waiting += end - submitted;
+    return end - start;
+}
+
+static void embed(Device *device, const DeviceMatrix *embedding, DeviceBuffer *output) {
+    const double start = clock_seconds();
+    inner_of(device)->embed(inner_of(device), ((const Matrix *)embedding)->inner, output);
+    finish_op(device, OP_EMBED, start);
+}
+
+static void rotations(Device *device, const AttentionConfig *config, DeviceBuffer *output) {
+    const double start = clock_seconds();
+    inner_of(device)->rotations(inner_of(device), config, output);
+    finish_op(device, OP_ROTATIONS, start);
+}
+
+// Out of memory, a new shape goes uncounted.
+static void count_shape(Profile *profile, const Shape *shape, double seconds) {
+    size_t i = 0;
+    while (i < profile->shape_count && memcmp(&profile->shapes[i].shape, shape, sizeof *shape) != 0)
+        i++;
+    if (i == profile->shape_count) {
+        if (!ARRAY_RESERVE(profile->shapes, profile->shape_capacity, i + 1))
+            return;
+        profile->shapes[profile->shape_count++] = (ShapeCost){.shape = *shape};
+    }
+    profile->shapes[i].count++;
+    profile->shapes[i].seconds += seconds;
+}
+
+static void matmul(Device *device, const MatmulOp *op) {
+    Profile *profile = (Profile *)device;
+    MatmulOp unwrapped = *op;
+    Shape shape = {.rows = op->picked ? profile->step->pick_count : profile->step->row_count};
+    for (int i = 0; i < MAX_PRODUCTS && op->products[i].weights; i++) {
+        const Matrix *matrix = (const Matrix *)op->products[i].weights;
+        unwrapped.products[i].weights = matrix->inner;
+        shape.columns = matrix->columns;
+        shape.outputs[i] = matrix->outputs;
+        shape.types[i] = (int)matrix->type;
+    }
+    const double start = clock_seconds();
+    profile->inner->matmul(profile->inner, &unwrapped);
+    const double seconds = finish_op(device, OP_MATMUL, start);
+    if (shape.rows)
+        count_shape(profile, &shape, seconds);
+}
+
+static void attention(Device *device, const AttentionOp *op) {
+    const double start = clock_seconds();
+    inner_of(device)->attention(inner_of(device), op);
+    finish_op(device, OP_ATTENTION, start);
+}
+
+static void gdn(Device *device, const GdnOp *op) {
+    const double start = clock_seconds();
+    inner_of(device)->unfused_gdn = device->unfused_gdn;
+    inner_of(device)->gdn(inner_of(device), op);
+    finish_op(device, OP_GDN, start);
+}
+
+static void gather_picks(Device *device, const DeviceBuffer *input, int width, DeviceBuffer *output) {
+    const double start = clock_seconds();
+    inner_of(device)->gather_picks(inner_of(device), input, width, output);
+    finish_op(device, OP_GATHER, start);
+}
+
+static void select_best(Device *device, const SelectOp *op) {
+    const double start = clock_seconds();
+    inner_of(device)->select(inner_of(device), op);
+    finish_op(device, OP_SELECT, start);
+}
+
+static void submit(Device *device) {
+    (void)device; // every op has run already
+}
+
+static void log_pass(Profile *profile) {
+    Buffer ops = {0};
+    Cost total = {0};
+    for (OpKind kind = 0; kind < OP_KINDS; kind++) {
+        const Cost *cost = &profile->costs[kind];
+        if (cost->count)
+            buffer_printf(&ops, "; %s x%d %.3f + %.3f", OP_NAMES[kind], cost->count, 1e3 * cost->submitting,
+                          1e3 * cost->waiting);
+        total.submitting += cost->submitting;
+        total.waiting += cost->waiting;
+    }
+    log_line(LOG_INFO, "profile: pass %lld, %d rows, %d picks: submit %.3f + device %.3f ms%s",
+             (long long)++profile->passes, profile->step->row_count, profile->step->pick_count, 1e3 * total.submitting,
+             1e3 * total.waiting, buffer_string(&ops));
+    buffer_free(&ops);
+}
+
+static const void *wait_for(Device *device, const DeviceBuffer *result, size_t bytes, Error *err) {
+    Profile *profile = (Profile *)device;
+    const void *contents = profile->inner->wait(profile->inner, result, bytes, err);
+    if (profile->step)
+        log_pass(profile);
+    profile->step = NULL;
+    if (!profile->failure.code)
+        return contents;
+    *err = profile->failure;
+    profile->failure.code = ERROR_NONE;
+    return NULL;
+}
+
+static int costliest_first(const void *a, const void *b) {
+    const double first = ((const ShapeCost *)a)->seconds, second = ((const ShapeCost *)b)->seconds;
+    return (first < second) - (first > second);
+}
+
+static void log_shape(const ShapeCost *cost) {
+    const Shape *shape = &cost->shape;
+    Buffer outputs = {0};
+    for (int i = 0; i < MAX_PRODUCTS && shape->outputs[i]; i++)
+        buffer_printf(&outputs, "%s%d %s", i ? " + " : "", shape->outputs[i],
+                      weight_type_info((uint32_t)shape->types[i])->name);
+    log_line(LOG_INFO, "profile: matmul, %d rows, %d columns, outputs %s: %lld calls, %.3f ms, %.1f us each",
+             shape->rows, shape->columns, buffer_string(&outputs), (long long)cost->count, 1e3 * cost->seconds,
+             1e6 * cost->seconds / (double)cost->count);
+    buffer_free(&outputs);
+}
+
+static void close_device(Device *device) {
+    Profile *profile = (Profile *)device;
+    if (profile->shapes)
+        qsort(profile->shapes, profile->shape_count, sizeof *profile->shapes, costliest_first);
+    for (size_t i = 0; profile->shapes && i < profile->shape_count; i++)
+        log_shape(&profile->shapes[i]);
+    for (Matrix *older; profile->newest; profile->newest = older) {
+        older = profile->newest->older;
+        free(profile->newest);
+    }
+    profile->inner->close(profile->inner);
+    free(profile->shapes);
+    free(profile);
+}
+
+Device *profile_wrap(Device *inner) {
+    Profile *profile = inner ? calloc(1, sizeof *profile) : NULL;
+    if (!profile)
+        return inner;
+    profile->inner = inner;
+    profile->device = (Device){
+        .unfused_gdn = inner->unfused_gdn,
+        .new_buffer = new_buffer,
+        .new_matrix = new_matrix,
+        .reserve = reserve,
+        .close = close_device,
+        .matrix_bytes = matrix_bytes,
+        .scratch_bytes = scratch_bytes,
+        .copy = copy_within,
+        .read = read_buffer,
+        .write = write_buffer,
+        .begin = begin,
+        .embed = embed,
+        .rotations = rotations,
+        .matmul = matmul,
+        .attention = attention,
+        .gdn = gdn,
+        .gather_picks = gather_picks,
+        .select = select_best,
+        .submit = submit,
+        .wait = wait_for,
+        .measure = measure,
+    };
+    return &profile->device;
+}
