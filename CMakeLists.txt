@@ -56,14 +56,15 @@ else()
 endif()
 add_library(heron_core STATIC ${CORE_SOURCES})
 target_include_directories(heron_core PUBLIC src)
-target_link_libraries(heron_core PUBLIC PkgConfig::CORE Threads::Threads m)
+target_link_libraries(heron_core PUBLIC PkgConfig::CORE Threads::Threads m ${CMAKE_DL_LIBS})
+include(cmake/GpuImages.cmake)
 
 # What only the program needs.
 folder_sources(PROGRAM_SOURCES hub server cli)
 list(FILTER PROGRAM_SOURCES EXCLUDE REGEX "/cli/main\\.c$")
 add_library(heron_program STATIC ${PROGRAM_SOURCES})
 target_include_directories(heron_program PRIVATE ${CURL_INCLUDE_DIRS})
-target_link_libraries(heron_program PUBLIC heron_core PkgConfig::PROGRAM ${CMAKE_DL_LIBS})
+target_link_libraries(heron_program PUBLIC heron_core PkgConfig::PROGRAM)
 
 execute_process(COMMAND git rev-parse --short HEAD WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
                 OUTPUT_VARIABLE COMMIT OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)

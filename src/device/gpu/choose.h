@@ -11,5 +11,8 @@ bool gpu_choose(const char *wanted, Driver **out, Buffer *reason, Error *err);
 // Appends a line for each GPU, usable or not.
 void gpu_list(Buffer *out);
 
+// Appends lines for `heron doctor`: the kernels built in, runtimes, permissions, chips, memory and variables.
+void gpu_diagnose(Buffer *out);
+
 // The chips that this build has kernels for, such as "gfx1151 gfx1201 ptx"; empty for none.
 const char *gpu_targets(void);

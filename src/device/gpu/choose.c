@@ -1,0 +1,158 @@
+#include "device/gpu/choose.h"
+
+#include <pthread.h>
+#include <stdio.h>
+#include <string.h>
+#include <strings.h>
+
+#include "device/gpu/images.h"
+#include "device/gpu/survey.h"
+
+static char targets[256];
+
+static void join_targets(void) {
+    for (const GpuImage *image = gpu_images(); image->target; image++) {
+        const size_t length = strlen(targets);
+        snprintf(targets + length, sizeof targets - length, "%s%s", length ? " " : "", image->target);
+    }
+}
+
+const char *gpu_targets(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, join_targets);
+    return targets;
+}
+
+static bool is_usable(const Card *card) {
+    return card->problem.code == ERROR_NONE;
+}
+
+// Whether running on the CPU instead would be a surprise.
+static bool counts(const Card *card) {
+    return !card->hidden && (card->image || !card_is_small(card));
+}
+
+// An unusable card comes before a small one, so that its fault is reported and not worked around.
+static int rank(const Card *card) {
+    if (card_is_small(card))
+        return is_usable(card);
+    if (!is_usable(card))
+        return card->image ? 3 : 2;
+    return card->facts.integrated ? 4 : 5;
+}
+
+static const Card *best_card(const Survey *survey) {
+    const Card *best = NULL;
+    for (const Card *card = survey->cards; card < survey->cards + survey->card_count; card++)
+        if (counts(card) &&
+            (!best || rank(card) > rank(best) || (rank(card) == rank(best) && card->facts.memory > best->facts.memory)))
+            best = card;
+    return best;
+}
+
+static const Card *card_named(const Survey *survey, const char *name) {
+    for (const Card *card = survey->cards; card < survey->cards + survey->card_count; card++)
+        if (card->runtime && strcasecmp(card->label, name) == 0)
+            return card;
+    return NULL;
+}
+
+static const char *why_passed_over(const Card *card, const Card *chosen) {
+    if (chosen && !card->hidden && card_is_small(card) && !card_is_small(chosen))
+        return "it is a small integrated GPU";
+    if (!chosen || !is_usable(card))
+        return card->problem.message;
+    if (card->facts.integrated && !chosen->facts.integrated)
+        return "a discrete GPU is faster";
+    return card->facts.memory < chosen->facts.memory ? "it has less memory" : "it comes later";
+}
+
+// `chosen` is NULL for the CPU.
+static void explain(const Survey *survey, const Card *chosen, bool named, Buffer *reason) {
+    if (chosen)
+        card_describe(chosen, reason);
+    else if (survey->card_count)
+        buffer_append_string(reason, "the CPU");
+    if (named || (chosen && survey->card_count == 1)) {
+        buffer_append_string(reason, named ? ", as asked" : ", the only GPU");
+        return;
+    }
+    for (const Card *card = survey->cards; card < survey->cards + survey->card_count; card++) {
+        if (card != chosen) {
+            buffer_append_string(reason, "; not ");
+            card_describe(card, reason);
+            buffer_printf(reason, ": %s", why_passed_over(card, chosen));
+        }
+    }
+}
+
+static bool refuse(const Card *card, Error problem, Error *err) {
+    Buffer name = {0};
+    card_describe(card, &name);
+    error_set(err, problem.code, "cannot use %s: %s; or pass --cpu to run without it", buffer_string(&name),
+              problem.message);
+    buffer_free(&name);
+    return false;
+}
+
+static bool refuse_name(const Survey *survey, const char *wanted, Error *err) {
+    Buffer labels = {0};
+    const Card *unlisted = NULL; // the name may be meant for this one
+    for (const Card *card = survey->cards; card < survey->cards + survey->card_count; card++) {
+        if (card->runtime)
+            buffer_printf(&labels, "%s%s", labels.length ? ", " : "", card->label);
+        else if (!unlisted || rank(card) > rank(unlisted))
+            unlisted = card;
+    }
+    if (unlisted) {
+        refuse(unlisted, unlisted->problem, err);
+        error_prefix(err, "there is no GPU named '%s'", wanted);
+    } else {
+        error_set(err, ERROR_INVALID, "there is no GPU named '%s'; this machine has %s", wanted,
+                  labels.length ? buffer_string(&labels) : "none, so pass --cpu");
+    }
+    buffer_free(&labels);
+    return false;
+}
+
+static bool choose_from(const Survey *survey, const char *wanted, Driver **out, Buffer *reason, Error *err) {
+    const Error *override = survey->hip.problem.code != ERROR_NONE ? &survey->hip.problem : &survey->cuda.problem;
+    if (runtime_override() && !survey->card_count && override->code != ERROR_NONE)
+        return FAIL(err, override->code, "%s; or pass --cpu to run without a GPU", override->message);
+    const Card *card = wanted ? card_named(survey, wanted) : best_card(survey);
+    if (wanted && !card)
+        return refuse_name(survey, wanted, err);
+    if (card && !is_usable(card))
+        return refuse(card, card->problem, err);
+    if (card && !(*out = card_open(card, err)))
+        return refuse(card, *err, err);
+    explain(survey, card, wanted, reason);
+    return true;
+}
+
+bool gpu_choose(const char *wanted, Driver **out, Buffer *reason, Error *err) {
+    *out = NULL;
+    Survey *survey = survey_take();
+    if (!survey)
+        return FAIL_MEMORY(err);
+    const bool chosen = choose_from(survey, wanted, out, reason, err);
+    survey_free(survey);
+    return chosen;
+}
+
+void gpu_list(Buffer *out) {
+    Survey *survey = survey_take();
+    if (!survey) {
+        out->failed = true;
+        return;
+    }
+    const Card *best = best_card(survey);
+    for (const Card *card = survey->cards; card < survey->cards + survey->card_count; card++) {
+        card_describe(card, out);
+        if (is_usable(card))
+            buffer_append_string(out, card == best ? ": the default\n" : ": usable\n");
+        else
+            buffer_printf(out, ": not usable: %s\n", card->problem.message);
+    }
+    survey_free(survey);
+}
