@@ -12,10 +12,14 @@ foreach(source ${VECTOR_KERNELS})
   target_compile_definitions(emulated_kernels PRIVATE kernels_add_${name}=emulated_add_${name})
 endforeach()
 
+add_subdirectory(standin)
+
 file(GLOB SUPPORT CONFIGURE_DEPENDS support/*.c)
 add_library(test_support STATIC ${SUPPORT})
 target_include_directories(test_support PUBLIC .)
 target_link_libraries(test_support PUBLIC heron_program emulated_kernels)
+target_compile_definitions(test_support PUBLIC STANDIN_FOLDER="${CMAKE_CURRENT_BINARY_DIR}/standin")
+add_dependencies(test_support standin_hip standin_cuda)
 
 # Each unit/test_NAME.c is a cmocka program, and each probes/NAME.c a program that the Python tests drive.
 file(GLOB PROGRAMS CONFIGURE_DEPENDS unit/test_*.c probes/*.c)
@@ -29,3 +33,5 @@ foreach(source ${PROGRAMS})
     add_test(NAME ${name} COMMAND ${name})
   endif()
 endforeach()
+target_link_libraries(test_standin PRIVATE standin_machine)
+target_compile_options(test_standin PRIVATE -fno-sanitize=thread) # which cannot follow fibers

@@ -1,0 +1,26 @@
+"""Pretend GPUs for heron to run on. tests/standin/settings.h describes the cards, the faults and the counts."""
+
+import os
+
+from paths import BUILD
+
+STANDIN = BUILD / "tests" / "standin"
+LAYOUTS = {"rdna3": "gfx1151", "rdna4": "gfx1201", "nvidia": "sm_90"}
+GPU_VARIABLES = ("HERON_GPU_LIBRARY", "HSA_OVERRIDE_GFX_VERSION", "_VISIBLE_DEVICES")
+
+
+def without_gpu():
+    """The environment, as on a machine with no GPU."""
+    kept = {name: value for name, value in os.environ.items() if not name.endswith(GPU_VARIABLES)}
+    return kept | {"HERON_SYSTEM_ROOT": str(STANDIN)}  # which has no /sys
+
+
+def with_gpu(cards="rdna4", faults="", counts=None):
+    """The environment, with a layout's card or with one vendor's cards, such as "gfx1036,integrated gfx1201".
+
+    `counts` is a file that gets a JSON object when heron exits.
+    """
+    cards = LAYOUTS.get(cards, cards)
+    library = STANDIN / ("libcuda.so.1" if cards.startswith("sm_") else "libamdhip64.so.7")
+    settings = {"HERON_GPU_LIBRARY": str(library), "STANDIN_CARDS": cards, "STANDIN_FAULTS": faults}
+    return without_gpu() | settings | ({"STANDIN_COUNTS": str(counts)} if counts else {})

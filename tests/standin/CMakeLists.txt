@@ -1,0 +1,40 @@
+# A pretend GPU behind HIP's and CUDA's entry points, which runs heron's kernels on the host. Never installed.
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+
+# Only the kernels are instrumented: the rest handles stacks and memory in ways that sanitizers cannot follow.
+add_library(standin_machine STATIC calls.c fibers.c image.c instructions.c queue.c regions.c settings.c)
+target_include_directories(standin_machine PUBLIC . ${PROJECT_SOURCE_DIR}/src)
+target_compile_options(standin_machine PRIVATE -O3 -fno-sanitize=all PUBLIC -Wno-psabi -fno-strict-aliasing)
+target_link_libraries(standin_machine PUBLIC Threads::Threads m)
+
+include(CheckCSourceRuns)
+check_c_source_runs([[int main(void) { return !__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma"); }]]
+                    HOST_HAS_AVX2)
+if(HOST_HAS_AVX2)
+  target_compile_options(standin_machine PUBLIC -mavx2 -mfma)
+endif()
+
+foreach(layout rdna3 rdna4 nvidia)
+  string(TOUPPER ${layout} LAYOUT)
+  add_library(standin_${layout} OBJECT kernels.c)
+  target_link_libraries(standin_${layout} PUBLIC standin_machine)
+  target_compile_definitions(standin_${layout} PRIVATE TILES_${LAYOUT} KERNEL_LIST=${layout}_kernels)
+  target_compile_options(standin_${layout} PRIVATE -fno-sanitize=thread)
+  if(CMAKE_C_COMPILER_ID STREQUAL GNU)
+    # gcc gives false alarms about vectors that are written an element at a time. clang checks the same code.
+    target_compile_options(standin_${layout} PRIVATE -Wno-maybe-uninitialized)
+  endif()
+  if(HERON_SANITIZE MATCHES address AND CMAKE_C_COMPILER_ID STREQUAL GNU)
+    target_compile_options(standin_${layout} PRIVATE -fsanitize-sections=standin_shared_${layout}
+                                                     --param=asan-use-after-return=0)
+  endif()
+endforeach()
+
+add_library(standin_hip SHARED hip.c)
+target_link_libraries(standin_hip PRIVATE standin_rdna3 standin_rdna4)
+set_target_properties(standin_hip PROPERTIES OUTPUT_NAME amdhip64 SOVERSION 7)
+
+add_library(standin_cuda SHARED cuda.c)
+target_link_libraries(standin_cuda PRIVATE standin_nvidia)
+set_target_properties(standin_cuda PROPERTIES OUTPUT_NAME cuda SOVERSION 1)

@@ -1,0 +1,52 @@
+// The stand-in as libamdhip64.
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "calls.h"
+#include "kernels.h"
+
+void vendor_settings(Settings *settings) {
+    settings_read(settings, "gfx");
+    settings_keep_visible(settings, getenv("ROCR_VISIBLE_DEVICES"));
+    settings_keep_visible(settings, getenv("HIP_VISIBLE_DEVICES") ?: getenv("CUDA_VISIBLE_DEVICES"));
+}
+
+HostKernel *vendor_kernels(const char *chip) {
+    return strncmp(chip, "gfx12", 5) == 0 ? rdna4_kernels : rdna3_kernels;
+}
+
+#define EXPORT_FOR_HIP(name, parameters, arguments, hip, cuda) EXPORT_CALL(hip, name, parameters, arguments)
+COMMON_CALLS(EXPORT_FOR_HIP)
+
+EXPORT(int hipRuntimeGetVersion(int *version)) {
+    *version = reported_version(70200000);
+    return SUCCESS;
+}
+
+EXPORT(const char *hipGetErrorName(int code)) {
+    static _Thread_local char name[64];
+    snprintf(name, sizeof name, "hipError%s", code_name(code) ?: "Unknown");
+    return name;
+}
+
+EXPORT(int hipSetDevice(int ordinal)) {
+    return make_current(ordinal);
+}
+
+EXPORT(int hipSetDeviceFlags(unsigned flags)) {
+    return set_wait_flags(current_card(), flags);
+}
+
+EXPORT(int hipGetDevicePropertiesR0600(void *out, int ordinal)) {
+    enum { SIZE = 1472, NAME = 0, MEMORY = 288, INTEGRATED = 396, CHIP = 1160 };
+    const PretendCard *card = card_at(ordinal);
+    if (!card)
+        return INVALID_DEVICE;
+    char *properties = memset(out, 0, SIZE);
+    snprintf(properties + NAME, 256, "Stand-in Radeon");
+    snprintf(properties + CHIP, 256, "%s:xnack-", card->chip);
+    memcpy(properties + MEMORY, &card->memory, sizeof card->memory);
+    memcpy(properties + INTEGRATED, &(int){card->integrated}, sizeof(int));
+    return SUCCESS;
+}

@@ -1,0 +1,16 @@
+// Compiled once for each layout, with KERNEL_LIST naming its list.
+#include "kernels.h"
+
+#include "device/gpu/kernels/all.c" // NOLINT(bugprone-suspicious-include)
+
+extern uint8_t shared_start[] __asm__("__start_" SHARED_SECTION), shared_stop[] __asm__("__stop_" SHARED_SECTION);
+
+#define DEFINE_ENTRY(name, Arguments, threads)        \
+    static void enter_##name(const void *arguments) { \
+        name(*(const Arguments *)arguments);          \
+    }
+GPU_KERNELS(DEFINE_ENTRY)
+
+#define LIST_KERNEL(name, Arguments, threads) \
+    {#name, enter_##name, sizeof(Arguments), threads, shared_start, shared_stop, 0},
+HostKernel KERNEL_LIST[] = {GPU_KERNELS(LIST_KERNEL){0}};

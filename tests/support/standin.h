@@ -1,0 +1,8 @@
+// The stand-in GPU, opened as heron opens a real one. tests/standin/settings.h has the faults that it can be given.
+#pragma once
+
+#include "device/gpu/driver.h"
+
+// Opens a card of 16 GiB with the layout numbered `index`: "rdna3", "rdna4" or "nvidia". False past the last; any
+// other failure ends the program. It sets variables, so no other thread may be reading them.
+bool standin_open(int index, Driver **out, const char **name);
