@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "device/check/check.h"
+
 static Runner *owner_of(void *member, size_t offset) {
     return (Runner *)((char *)member - offset);
 }
@@ -56,6 +58,12 @@ bool runner_plan(Runner *runner, const Checkpoint *checkpoint, const EngineOptio
     return true;
 }
 
+static Device *open_for_check(void *hardware, Error *err) {
+    Hardware unprofiled = *(const Hardware *)hardware;
+    unprofiled.profiles = false;
+    return hardware_new_device(&unprofiled, true, err);
+}
+
 bool runner_load(Runner *runner, const Checkpoint *checkpoint, Error *err) {
     const MemoryPlan *plan = &runner->plan;
     const ModelLimits limits = plan_limits(plan);
@@ -64,6 +72,9 @@ bool runner_load(Runner *runner, const Checkpoint *checkpoint, Error *err) {
     runner->row = calloc((size_t)runner->vocabulary, sizeof *runner->row);
     if (!runner->step || !runner->selections || !runner->row)
         return FAIL_MEMORY(err);
+    if (runner->hardware.driver &&
+        !device_check_model(&(CheckTarget){open_for_check, &runner->hardware, true}, checkpoint, err))
+        return false;
     runner->model = model_load(checkpoint, runner->placement, &limits, err);
     return runner->model != NULL;
 }

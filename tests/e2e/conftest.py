@@ -1,12 +1,15 @@
 import json
+import os
 from pathlib import Path
 
 import pytest
+from gpu import without_gpu
 from huggingface_hub import snapshot_download
 from model_files import GgufCopy, Value
 from paths import DATA, SMOLLM, real_templates
 
 MINI = DATA / "mini-qwen35"
+os.environ["HERON_SYSTEM_ROOT"] = without_gpu()["HERON_SYSTEM_ROOT"]  # tests ask for a GPU where they want one
 
 
 @pytest.fixture(scope="session")

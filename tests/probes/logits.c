@@ -4,9 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/thread.h"
 #include "cli/override_flags.h"
-#include "device/cpu/cpu.h"
+#include "engine/devices.h"
 #include "model/model.h"
 #include "support/kernel_sets.h"
 
@@ -51,7 +50,7 @@ static bool write_logits(Model *model, int vocabulary, Error *err) {
 }
 
 int main(int argc, char **argv) {
-    CpuKernels kernels;
+    CpuKernels kernels = {0};
     if (argc < 2 || strcmp(argv[1], "--list") == 0) {
         for (int i = 0; kernel_set(i, &kernels); i++)
             puts(kernels.name);
@@ -70,7 +69,10 @@ int main(int argc, char **argv) {
                         (operands[0] || FAIL(&err, ERROR_INVALID, "MODEL is missing"));
     Checkpoint *checkpoint = parsed ? checkpoint_open_with(operands[0], &overrides, &err) : NULL;
     const bool found = checkpoint && find_kernels(kernels_name, &kernels, &err);
-    Device *device = found ? cpu_open(&kernels, physical_core_count(), &err) : NULL;
+    Hardware hardware = {0};
+    const bool opened = found && hardware_open(&hardware, &(EngineOptions){0}, &err);
+    hardware.kernels = kernels;
+    Device *device = opened ? hardware_new_device(&hardware, hardware.driver, &err) : NULL;
     Model *model =
         device ? model_load(checkpoint, (Placement){.device = device}, &(ModelLimits){MAX_TOKENS, PAGES, 1, ROWS}, &err)
                : NULL;
@@ -78,8 +80,8 @@ int main(int argc, char **argv) {
     model_free(model);
     if (device)
         device->close(device);
-    if (checkpoint)
-        checkpoint_close(checkpoint);
+    hardware_close(&hardware);
+    checkpoint_close(checkpoint);
     if (!ok)
         fprintf(stderr, "%s\n", err.message);
     return !ok;

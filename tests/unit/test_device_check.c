@@ -173,7 +173,7 @@ static void every_test_device_passes_the_quick_check(UNUSED void **state) {
     static const char *const MODELS[] = {TEST_DATA "/tiny/qwen2/model", TEST_DATA "/tiny/qwen35/model.gguf"};
     for (size_t i = 0; i < COUNT_OF(MODELS); i++) {
         Checkpoint *checkpoint = open_model(MODELS[i], i ? KV_Q8_0 : KV_F16);
-        TestDevice device;
+        TestDevice device = {0};
         Error err;
         for (int index = 0; test_device(index, &device); index++)
             if (!device_check_model(&device.target, checkpoint, &err))

@@ -5,7 +5,7 @@
 #include "rig.h"
 
 static void run_part(void **part) {
-    TestDevice device;
+    TestDevice device = {0};
     Error err;
     for (int i = 0; test_device(i, &device); i++)
         if (!device_check_part(&device.target, *(const int *)*part, &err))

@@ -3,9 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "check.h"
-#include "device/cpu/cpu.h"
 #include "model/model.h"
+#include "rig.h"
 
 enum {
     LENGTH = SEGMENT_KEYS + 45,
@@ -28,9 +27,9 @@ typedef struct {
     int first_picked;              // its position at the step's first pick
 } Trial;
 
-static void trial_open(Trial *trial, const Checkpoint *checkpoint, const CpuKernels *kernels, int threads) {
+static void trial_open(Trial *trial, const Checkpoint *checkpoint, const TestDevice *on, int threads) {
     Error err;
-    *trial = (Trial){.device = cpu_open(kernels, threads, &err),
+    *trial = (Trial){.device = on->driver ? gpu_open(on->driver, 1, &err) : cpu_open(&on->kernels, threads, &err),
                      .step = step_new(SEQUENCES * PAGES),
                      .row_bytes = sizeof(float) * checkpoint->config.vocabulary};
     assert_ok(trial->device, err);
@@ -128,7 +127,7 @@ static void feed_from_a_snapshot(Trial *trial, const char *expected) {
     }
 }
 
-static void check_model(const char *path, KvType type) {
+static void check_model(const char *path, KvType type, bool on_standin) {
     static const struct {
         void (*feed)(Trial *trial, const char *expected);
         int threads;
@@ -136,16 +135,17 @@ static void check_model(const char *path, KvType type) {
     Error err;
     Checkpoint *checkpoint = checkpoint_open_with(path, &(ConfigOverrides){.key_type = type, .value_type = type}, &err);
     assert_ok(checkpoint, err);
-    for (int set = 0; cpu_kernels_name(set); set++) {
-        CpuKernels kernels;
+    TestDevice device = {0};
+    for (int index = 0; test_device(index, &device); index++) {
+        if (device.emulated || (device.driver && !on_standin && !tests_real_gpu()))
+            continue;
         Trial whole, trial;
-        assert_ok(cpu_kernels_select(cpu_kernels_name(set), &kernels, &err), err);
-        trial_open(&whole, checkpoint, &kernels, 1);
+        trial_open(&whole, checkpoint, &device, 1);
         add_rows(&whole, 0, LENGTH);
         const char *expected = (const char *)run_step(&whole);
         assert_true(memcmp(expected, expected + whole.row_bytes, whole.row_bytes) != 0);
         for (size_t i = 0; i < COUNT_OF(WAYS); i++) {
-            trial_open(&trial, checkpoint, &kernels, WAYS[i].threads);
+            trial_open(&trial, checkpoint, &device, WAYS[i].threads);
             WAYS[i].feed(&trial, expected);
             trial_close(&trial);
         }
@@ -154,12 +154,13 @@ static void check_model(const char *path, KvType type) {
     checkpoint_close(checkpoint);
 }
 
+// The stand-in GPU is slow, and takes some of the models only.
 static void with_f16(void **path) {
-    check_model(*path, KV_F16);
+    check_model(*path, KV_F16, strstr(*path, "qwen3") && !strstr(*path, "mini"));
 }
 
 static void with_q8_0(void **path) {
-    check_model(*path, KV_Q8_0);
+    check_model(*path, KV_Q8_0, strstr(*path, "qwen2"));
 }
 
 #define MODEL(path) {.name = (path), .test_func = with_f16, .initial_state = TEST_DATA "/" path}

@@ -3,11 +3,12 @@
 #include <math.h>
 
 #include "engine/runner.h"
+#include "rig.h"
 #include "world.h"
 
 enum { CONTEXT = 260, MAX_REPLY = 150, ROUNDS = 250 };
 #ifdef COMPACT_KERNELS
-enum { SEEDS = 2 };
+enum { SEEDS = 3 };
 #else
 enum { SEEDS = 12 };
 #endif
@@ -20,9 +21,13 @@ typedef struct {
     int checked, cached, preemptions, restored_from_host, restored_from_disk, failures;
 } Trial;
 
+static EngineOptions hardware_options;
+
 static void open_runner(Runner *runner, const Checkpoint *checkpoint, const int *blocks, int picks) {
     Error err;
-    assert_ok(runner_plan(runner, checkpoint, &(EngineOptions){CONTEXT, .parallel = picks, .threads = 1}, &err), err);
+    EngineOptions options = hardware_options;
+    options.parallel = picks;
+    assert_ok(runner_plan(runner, checkpoint, &options, &err), err);
     memcpy(runner->plan.device_blocks, blocks, sizeof runner->plan.device_blocks);
     assert_ok(runner_load(runner, checkpoint, &err), err);
 }
@@ -186,29 +191,51 @@ static void run_schedule(Trial *trial, const Checkpoint *checkpoint, int seed) {
     remove_cache_folder(folder);
 }
 
-static void check_model(void **path) {
+static void check_model(const char *path, int first_seed, int end_seed) {
     Error err;
-    Checkpoint *checkpoint = checkpoint_open(*path, &err);
+    Checkpoint *checkpoint = checkpoint_open(path, &err);
     assert_ok(checkpoint, err);
     Trial *trial = current = calloc(1, sizeof *trial);
     open_runner(&trial->solo, checkpoint, (int[]){DIVIDE_UP(CONTEXT, PAGE_TOKENS), 1}, MAX_REPLY);
-    for (int seed = 0; seed < SEEDS; seed++)
+    for (int seed = first_seed; seed < end_seed; seed++)
         run_schedule(trial, checkpoint, seed);
     print_message(
         "%d sequences, %d of them cached; %d preemptions; %d blocks from the host and %d from disk; %d failures\n",
         trial->checked, trial->cached, trial->preemptions, trial->restored_from_host, trial->restored_from_disk,
         trial->failures);
-    assert_true(trial->cached && trial->preemptions && trial->restored_from_host && trial->restored_from_disk &&
-                trial->failures);
+    assert_true(trial->cached);
+    if (end_seed - first_seed > 2)
+        assert_true(trial->preemptions && trial->restored_from_host && trial->restored_from_disk && trial->failures);
     runner_close(&trial->solo);
     checkpoint_close(checkpoint);
     free(trial);
 }
 
+#define HYBRID TEST_DATA "/tiny/qwen35/model.gguf"
+#define PLAIN TEST_DATA "/tiny/qwen3/model.gguf"
+
+static void on_this_machine(void **path) {
+    hardware_options = (EngineOptions){CONTEXT, .threads = 1, .cpu_only = !tests_real_gpu()};
+    check_model(*path, 0, SEEDS);
+}
+
+// With the first layer left on the CPU, so that pages and slots are moved on both.
+static void on_the_standin(UNUSED void **state) {
+    Driver *driver;
+    const char *name;
+    if (tests_real_gpu() || !standin_open(0, &driver, &name))
+        skip();
+    else
+        driver->close(driver);
+    hardware_options = (EngineOptions){CONTEXT, .threads = 1, .device = "ROCm0", .gpu_layers = 2};
+    check_model(HYBRID, 2, 3);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
-        {.name = "hybrid", .test_func = check_model, .initial_state = TEST_DATA "/tiny/qwen35/model.gguf"},
-        {.name = "plain", .test_func = check_model, .initial_state = TEST_DATA "/tiny/qwen3/model.gguf"},
+        {.name = "hybrid", .test_func = on_this_machine, .initial_state = HYBRID},
+        {.name = "plain", .test_func = on_this_machine, .initial_state = PLAIN},
+        cmocka_unit_test(on_the_standin),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -54,8 +54,8 @@ static void on_event(void *user, const Event *event) {
 
 static Session *open_session(const char *path) {
     Error err;
-    Session *session =
-        session_open(path, &(ConfigOverrides){0}, &(EngineOptions){.context = CONTEXT, .threads = 1}, &err);
+    Session *session = session_open(path, &(ConfigOverrides){0},
+                                    &(EngineOptions){.context = CONTEXT, .threads = 1, .cpu_only = true}, &err);
     assert_ok(session, err);
     return session;
 }

@@ -38,8 +38,10 @@ INLINE FloatTile load_row_factors(const float *factors) {
 // Left alone, the compiler hoists every load of a group, puts off the sums, and spills. So the work goes in stages,
 // each of a few operands of rows, and with many tiles their sums are brought up to date as it goes.
 INLINE void settle_sums(Patch patch, IntTile *sums) {
-    if (patch.tiles > 1)
+    if (patch.tiles > 1) {
         SETTLE(*sums);
+        schedule_fence();
+    }
 }
 
 INLINE void settle_terms(Patch patch, FloatTile *terms) {
@@ -107,10 +109,11 @@ INLINE void add_sub_scaled_terms(Patch patch, FloatTile totals[][MANY_PANELS]) {
     Packed packed[MANY_PANELS];
     Operand codes[MANY_PANELS], rows[MANY_ROW_TILES];
     IntTile sums[MANY_ROW_TILES][MANY_PANELS] = {0};
+    const int stage = PARTS == 1 && patch.tiles > 1 && scheme.bits > 4 ? 1 : 2;
     UNROLLED (strip, GROUP_STRIPS) {
         unfold_panels(patch, strip, packed, codes);
         UNROLLED (tile, patch.tiles) {
-            UNROLLED (ahead, tile % (2 * PARTS) ? 0 : MIN(2 * PARTS, patch.tiles))
+            UNROLLED (ahead, tile % (stage * PARTS) ? 0 : MIN(stage * PARTS, patch.tiles))
                 rows[tile + ahead] =
                     load_rows(((const Int8Record *)record_at(patch, tile + ahead))->strips[strip], patch.last_row);
             UNROLLED (panel, patch.panels) {
@@ -118,7 +121,7 @@ INLINE void add_sub_scaled_terms(Patch patch, FloatTile totals[][MANY_PANELS]) {
                     add_strip(scheme, &packed[panel], strip, rows[tile], codes[panel], sums[tile][panel]);
                 settle_sums(patch, &sums[tile][panel]);
             }
-            end_tile(patch, strip, tile, 2);
+            end_tile(patch, strip, tile, stage);
         }
     }
     UNROLLED (tile, patch.tiles) {
