@@ -10,6 +10,7 @@ enum {
     MIB = 1 << 20,
     PROGRAM_BYTES = 96 * MIB,      // code, libraries, stacks, the tokenizer and ordinary requests
     GPU_RUNTIME_BYTES = 512 * MIB, // on the host: the vendor's libraries, and pinned buffers
+    GPU_PAGE_BYTES = 2 * MIB,      // that a driver rounds each layer's blocks and the activations up to
     MAX_HOST_CACHE_MIB = 8192,     // unless more is asked for
     MIN_CONTEXT = 512,             // likewise less
     SPARE_SLOTS = 2,               // a sequence may read one snapshot and save another in one step
@@ -135,8 +136,10 @@ static MemoryPlan least_plan(const Problem *problem, int context) {
     ModelSizes front;
     plan.sizes[has_gpu ? MEMORY_GPU : MEMORY_HOST] =
         model_measure(problem->checkpoint, problem->placement, &limits, &front);
-    if (has_gpu)
+    if (has_gpu) {
         plan.sizes[MEMORY_HOST] = front;
+        plan.sizes[MEMORY_GPU].scratch += (uint64_t)(plan.gpu_layers + 4) * GPU_PAGE_BYTES;
+    }
     plan.device_blocks[BLOCK_PAGE] = DIVIDE_UP(context, PAGE_TOKENS) + 1;
     if (plan_block_bytes(&plan, BLOCK_SLOT))
         plan.device_blocks[BLOCK_SLOT] = MAX(options->parallel, 1) + SPARE_SLOTS;

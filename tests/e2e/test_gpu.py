@@ -1,0 +1,185 @@
+"""Whole models on the stand-in GPU, which runs the real host code and the real kernels' source."""
+
+import json
+import re
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from gpu import LAYOUTS, with_gpu, without_gpu
+from paths import DATA, HERON, probe
+from serving import CHAT, COMPLETIONS, Server, error_of, user
+from test_logits import F16_ERROR, FAMILIES, GROWTH, TINY, recorded, relative_error
+
+HYBRID, PLAIN = TINY / "qwen35" / "model.gguf", TINY / "qwen3" / "model.gguf"
+SMALL = ("-t", "1", "-c", "2048")
+SAMPLED = {"temperature": 1, "top_k": 20, "seed": 1, "logprobs": 2, "ignore_eos": True, "max_tokens": 12}
+
+
+def heron(*arguments, env):
+    return subprocess.run([HERON, *arguments], input="", capture_output=True, text=True, errors="replace", env=env)
+
+
+def logits(model, tokens, env):
+    output = subprocess.check_output([probe("logits"), model], input=" ".join(map(str, tokens)).encode(), env=env)
+    return np.frombuffer(output, np.float32).reshape(len(tokens), -1)
+
+
+def complete(server, prompt, **settings):
+    reply = server.post(COMPLETIONS, {"prompt": prompt, **SAMPLED, **settings})
+    return reply["choices"][0], reply["usage"]["prompt_tokens_details"]["cached_tokens"]
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("family", FAMILIES)
+def test_logits_match_transformers(family, layout):
+    record = recorded(family)
+    actual = logits(TINY / family / "model.gguf", record["tokens"], with_gpu(layout))[record["positions"]]
+    assert 0 < relative_error(actual, record["plain"]) < GROWTH * F16_ERROR
+    assert relative_error(actual, logits(TINY / family / "model.gguf", record["tokens"], None)[record["positions"]]) > 0
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_the_miniature_answers(layout, mini_gguf, mini_cases):
+    case = next(case for case in mini_cases if case["name"] == "capital-thinking")
+    with Server(mini_gguf, *SMALL, env=with_gpu(layout)) as server:
+        message = server.post(CHAT, {"messages": case["messages"], "temperature": 0})["choices"][0]["message"]
+        assert any(LAYOUTS[layout] in line for line in server.log)
+    assert (message["reasoning_content"], message["content"]) == (case["reasoning"], case["content"])
+
+
+def test_prompts_around_the_size_of_a_step_match_the_cpu():
+    prompts = ["7" * length for length in (511, 512, 513, 3 * 512 + 7)]
+    flags = (*SMALL, "--cache-ram", "0")
+    settings = {"temperature": 0, "max_tokens": 1, "logprobs": 1}
+    scores = []
+    for env in (with_gpu("rdna3"), without_gpu()):
+        with Server(HYBRID, *flags, env=env) as server:
+            replies = [complete(server, f"{index}{prompt[1:]}", **settings)[0] for index, prompt in enumerate(prompts)]
+        scores.append([reply["logprobs"]["token_logprobs"][0] for reply in replies])
+    assert scores[0] == pytest.approx(scores[1], abs=0.02)
+
+
+@pytest.mark.parametrize(("layout", "flags"), [("rdna3", ()), ("rdna4", ("-ngl", "1")), ("nvidia", ("-ctv", "q8_0"))])
+def test_replies_are_the_same_alone_together_cached_and_after_a_restart(layout, flags, tmp_path):
+    prompts = ["31415926" * 9 + str(seed) * (20 * seed + 1) for seed in range(3)]
+    with Server(HYBRID, *SMALL, *flags, "-np", "1", "--cache-dir", tmp_path, env=with_gpu(layout)) as server:
+        alone = [complete(server, prompt)[0] for prompt in prompts]
+    with Server(HYBRID, *SMALL, *flags, env=with_gpu(layout)) as server, ThreadPoolExecutor(3) as clients:
+        assert [choice for choice, _ in clients.map(lambda prompt: complete(server, prompt), prompts)] == alone
+    with Server(HYBRID, *SMALL, *flags, "--cache-dir", tmp_path, env=with_gpu(layout)) as server:
+        assert complete(server, prompts[2]) == (alone[2], len(prompts[2]) - 1)
+    with Server(HYBRID, *SMALL, *flags, "--cpu", "--cache-dir", tmp_path, env=with_gpu(layout)) as server:
+        assert complete(server, prompts[2])[1] == 0
+
+
+@pytest.mark.parametrize("settings", [{}, {"top_k": 0}, {"logit_bias": {"9": 3}}, {"presence_penalty": 1.5}])
+def test_selecting_on_the_gpu_draws_what_the_host_would(settings):
+    texts = []
+    for variables in ({}, {"HERON_TOPK_HOST": "1"}):
+        with Server(PLAIN, *SMALL, env=with_gpu("nvidia") | variables) as server:
+            texts.append(complete(server, "Hello", **settings)[0]["logprobs"])
+    assert texts[0]["tokens"] == texts[1]["tokens"]
+    assert texts[0]["token_logprobs"] == pytest.approx(texts[1]["token_logprobs"], abs=1e-5)
+
+
+@pytest.mark.parametrize(("model", "layers"), [(HYBRID, 3), (PLAIN, 2)])
+def test_a_decode_step_is_one_graph_one_wait_and_a_small_copy(model, layers, tmp_path):
+    def counts(tokens):
+        with Server(model, *SMALL, env=with_gpu(counts=tmp_path / "counts")) as server:
+            complete(server, "Hello", max_tokens=tokens)
+        return json.loads((tmp_path / "counts").read_text())
+
+    short, long = counts(10), counts(30)
+    step = {name: (long[name] - short[name]) / 20 for name in short}
+    assert (step["graph_launches"], step["waits"], step["launches"], step["graphs"], step["allocations"]) == (
+        1,
+        1,
+        0,
+        0,
+        0,
+    )
+    assert step["graph_kernels"] == 10 * layers + 6  # the embedding, the picks, the head and the selection
+    assert step["bytes_to_host"] < 2100
+
+
+@pytest.mark.parametrize("kernel", ["matmul_few", "matmul_many_F32", "attention_merge", "gdn_recur_8", "select_best"])
+def test_a_kernel_that_miscomputes_stops_the_load(kernel):
+    result = heron("run", HYBRID, "Hi", *SMALL, env=with_gpu(faults=f"wrong={kernel}"))
+    assert result.returncode == 1 and result.stdout == ""
+    assert "heron doctor" in result.stderr and "--cpu" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("cards", "faults", "words"),
+    [
+        ("rdna4", "allocation=40", "out of memory"),
+        ("nvidia", "allocation=1", "out of memory"),
+        ("rdna3", "launch=7", "the kernel"),
+        ("nvidia", "wait=3", "restart"),
+        ("gfx1030", "", "gfx1030.*gfx1151"),
+    ],
+)
+def test_a_failure_while_loading_is_one_line(cards, faults, words):
+    result = heron("run", HYBRID, "Hi", "-t", "1", env=with_gpu(cards, faults))
+    assert result.returncode == 1 and result.stdout == "" and result.stderr.count("\n") == 1
+    assert re.search(words, result.stderr)
+
+
+def test_a_lost_gpu_fails_requests_and_the_health_check_and_saves_nothing(tmp_path):
+    with Server(HYBRID, *SMALL, env=with_gpu(counts=tmp_path / "counts")):
+        pass
+    waits = json.loads((tmp_path / "counts").read_text())["waits"]
+    with Server(HYBRID, *SMALL, "--cache-dir", tmp_path, env=with_gpu(faults=f"wait={waits + 20}")) as server:
+        complete(server, "1" * 70, max_tokens=2)
+        for _ in range(2):
+            reply = server.request("POST", CHAT, {"messages": [user("Hi")], "max_tokens": 50, "ignore_eos": True})
+            assert "restart" in error_of(reply, 500)["message"]
+        error_of(server.request("GET", "/health"), 503)
+    assert not list(tmp_path.rglob("*.page")) and not list(tmp_path.rglob("*.state"))
+
+
+def plan_of(*arguments, env):
+    result = heron("info", *arguments, env=env)
+    assert result.returncode == 0, result.stderr
+    return result.stdout.split("\n\n")[1]
+
+
+def test_the_plan_fills_the_card_and_the_load_fits_in_it():
+    mini = DATA / "mini-qwen35" / "mini-qwen35-Q8_0.gguf"
+    env = with_gpu("gfx1201,memory=1000")
+    used, allowed = map(
+        float, re.search(r"GPU total +([\d.]+) MiB at most, of the ([\d.]+) MiB", plan_of(mini, env=env)).groups()
+    )
+    assert 0.98 * allowed < used <= allowed < 1000
+    with Server(mini, "-t", "1", env=env) as server:
+        complete(server, "Hi", max_tokens=1)
+
+
+def test_a_model_that_is_too_large_is_told_how_many_layers_would_fit(smollm):
+    text = plan_of(smollm, "--memory", "250", env=with_gpu())
+    layers = re.search(r"on the GPU, but --memory allows 250.0 MiB: --n-gpu-layers (\d+) would fit", text)[1]
+    assert f"with {layers} of 30 layers on the GPU" in plan_of(
+        smollm, "--memory", "250", "-ngl", layers, env=with_gpu()
+    )
+
+
+@pytest.mark.parametrize("flags", [["--cpu"], ["-ngl", "0"], ["--device", "none"]])
+def test_the_cpu_can_be_asked_for_even_beside_an_unusable_gpu(flags):
+    assert " on CPU " in plan_of(HYBRID, *flags, env=with_gpu("gfx1030"))
+
+
+@pytest.mark.parametrize("flags", [["-ngl", "99"], ["--device", "ROCm0"]])
+def test_gpu_flags_give_a_notice_where_there_is_no_gpu(flags):
+    result = heron("run", HYBRID, "Hi", "-n", "2", *flags, env=without_gpu())
+    assert result.returncode == 0 and "there is no GPU" in result.stderr
+
+
+def test_devices_are_listed_and_chosen_by_name():
+    env = with_gpu("gfx1151,integrated gfx1201")
+    listing = heron("run", "--list-devices", env=env).stdout
+    assert re.fullmatch(r"ROCm0.*gfx1151.*\nROCm1.*gfx1201.*\nCPU.*\n", listing)
+    assert "gfx1201" in plan_of(HYBRID, env=env) and "gfx1151" in plan_of(HYBRID, "-dev", "rocm0", env=env)
+    missing = heron("run", HYBRID, "Hi", "-dev", "ROCm7", env=env)
+    assert missing.returncode == 1 and "ROCm7" in missing.stderr
