@@ -21,10 +21,6 @@ foreach(layout rdna3 rdna4 nvidia)
   target_link_libraries(standin_${layout} PUBLIC standin_machine)
   target_compile_definitions(standin_${layout} PRIVATE TILES_${LAYOUT} KERNEL_LIST=${layout}_kernels)
   target_compile_options(standin_${layout} PRIVATE -fno-sanitize=thread)
-  if(CMAKE_C_COMPILER_ID STREQUAL GNU)
-    # gcc gives false alarms about vectors that are written an element at a time. clang checks the same code.
-    target_compile_options(standin_${layout} PRIVATE -Wno-maybe-uninitialized)
-  endif()
   if(HERON_SANITIZE MATCHES address AND CMAKE_C_COMPILER_ID STREQUAL GNU)
     target_compile_options(standin_${layout} PRIVATE -fsanitize-sections=standin_shared_${layout}
                                                      --param=asan-use-after-return=0)

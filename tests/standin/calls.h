@@ -79,6 +79,7 @@ COMMON_CALLS(DECLARE_CALL)
 void lock_calls(void);
 int unlock_calls(int code);
 
+// NOLINTBEGIN(bugprone-macro-parentheses): these are declarations
 #define EXPORT(declaration)                             \
     __attribute__((visibility("default"))) declaration; \
     declaration
@@ -88,3 +89,4 @@ int unlock_calls(int code);
         lock_calls();                                    \
         return unlock_calls(call_##name arguments);      \
     }
+// NOLINTEND(bugprone-macro-parentheses)

@@ -43,7 +43,8 @@ static bool object_has_kernel(const char *image, const HostKernel *kernel) {
     snprintf(name, sizeof name, "\xa5.name%c%s", (int)(0xa0 + strlen(kernel->name)), kernel->name);
     for (const char *at = image; (at = after(image, at, ".kernarg_segment_size"));) {
         const unsigned argument_bytes = read_integer(&at);
-        if (!(at = after(image, at, ".max_flat_workgroup_size")))
+        at = after(image, at, ".max_flat_workgroup_size");
+        if (!at)
             return false;
         const unsigned threads = read_integer(&at);
         if (starts_with(at, name))

@@ -1,6 +1,11 @@
 // Compiled once for each layout, with KERNEL_LIST naming its list.
 #include "kernels.h"
 
+// gcc gives false alarms about vectors that are written an element at a time. clang checks the same code.
+#ifndef __clang__
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
+
 #include "device/gpu/kernels/all.c" // NOLINT(bugprone-suspicious-include)
 
 extern uint8_t shared_start[] __asm__("__start_" SHARED_SECTION), shared_stop[] __asm__("__stop_" SHARED_SECTION);

@@ -47,12 +47,10 @@ static const char *place(const char *name) {
 
 __attribute__((format(printf, 2, 3))) static void put(const char *name, const char *format, ...) {
     FILE *file = fopen(place(name), "we");
-    assert_non_null(file);
     va_list args;
     va_start(args, format);
-    vfprintf(file, format, args);
+    assert_true(file && vfprintf(file, format, args) >= 0 && fclose(file) == 0);
     va_end(args);
-    assert_int_equal(fclose(file), 0);
 }
 
 static void link_library(const char *name, const char *library) {
@@ -166,6 +164,20 @@ static void no_gpu_is_silent(UNUSED void **state) {
     setenv("STANDIN_FAULTS", "init=34", 1);
     expect_choice(NULL, NULL, "");
     assert_int_equal(said.length, 0);
+}
+
+static void gpus_that_only_a_runtime_knows(UNUSED void **state) {
+    put("dev/dxg", "\n"); // WSL
+    expect_choice(NULL, NULL, "");
+    assert_int_equal(said.length, 0);
+    link_library("usr/lib/" CUDA, CUDA);
+    setenv("STANDIN_CARDS", "sm_86", 1);
+    expect_choice(NULL, "sm_86", "the only GPU");
+    setenv("STANDIN_FAULTS", "init=803", 1);
+    expect_choice(NULL, NULL, "the CPU; starting the runtime failed with CUDA error 803");
+    unsetenv("STANDIN_FAULTS");
+    setenv("HERON_GPU_LIBRARY", STANDIN_FOLDER "/" HIP, 1);
+    expect_choice(NULL, NULL, "the CPU; HERON_GPU_LIBRARY shows no GPU");
 }
 
 static void small_gpu_first(UNUSED void **state) {
@@ -312,9 +324,10 @@ static void places_are_tried_in_order(UNUSED void **state) {
         put(PLACES[i], "\n");
     expect_report(gpu_diagnose, "ROCm runtime: ");
     const char *at = buffer_string(&said);
-    for (size_t i = 0; i < COUNT_OF(PLACES); i++)
-        if (!(at = strstr(at, place(PLACES[i]))))
-            fail_msg("%s is out of order in: %s", PLACES[i], buffer_string(&said));
+    for (size_t i = 0; i < COUNT_OF(PLACES) && at; i++)
+        at = strstr(at, place(PLACES[i]));
+    if (!at)
+        fail_msg("not in order: %s", buffer_string(&said));
 }
 
 static void an_overridden_chip_is_refused(UNUSED void **state) {
@@ -381,6 +394,7 @@ int main(void) {
     const struct CMUnitTest without_kernels[] = {ON_A_NEW_MACHINE(a_build_without_kernels)};
     const struct CMUnitTest tests[] = {
         ON_A_NEW_MACHINE(no_gpu_is_silent),
+        ON_A_NEW_MACHINE(gpus_that_only_a_runtime_knows),
         ON_A_NEW_MACHINE(small_gpu_first),
         ON_A_NEW_MACHINE(small_gpu_last_and_in_another_order_than_the_kernel_s),
         ON_A_NEW_MACHINE(a_desktop_s_own_gpu_leaves_the_cpu_to_run),

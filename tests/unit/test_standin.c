@@ -255,8 +255,10 @@ static bool rig_open(Rig *rig, int layout, const char *faults) {
                                        .input = gpu->allocate(gpu, ROW_BYTES, err),
                                        .output = gpu->allocate(gpu, ROW_BYTES, err),
                                        .width = WIDTH};
-    assert_ok(rig->kernel = gpu->find_kernel(gpu, "gather_picks", err), *err);
-    assert_ok(rig->host = gpu->allocate_pinned(gpu, MAX(sizeof(Step), ROW_BYTES), err), *err);
+    rig->kernel = gpu->find_kernel(gpu, "gather_picks", err);
+    rig->host = gpu->allocate_pinned(gpu, MAX(sizeof(Step), ROW_BYTES), err);
+    assert_ok(rig->kernel, *err);
+    assert_non_null(rig->host);
     memset(rig->host, 0, sizeof(Step));
     assert_ok(gpu->copy(gpu, COPY_TO_GPU, (void *)rig->arguments.step, rig->host, sizeof(Step), err), *err);
     assert_ok(gpu->wait(gpu, err), *err);

@@ -67,12 +67,23 @@ static const char *why_passed_over(const Card *card, const Card *chosen) {
     return card->facts.memory < chosen->facts.memory ? "it has less memory" : "it comes later";
 }
 
+// With no GPU in view there is nothing to say, unless a runtime was named or failed, as it may under WSL.
+static void explain_no_gpu(const Survey *survey, Buffer *reason) {
+    const RuntimeSearch *search = survey->cuda.loaded ? &survey->cuda : &survey->hip;
+    if (search->loaded && search->problem.code != ERROR_NONE)
+        buffer_printf(reason, "the CPU; %s", search->problem.message);
+    else if (runtime_override())
+        buffer_append_string(reason, "the CPU; HERON_GPU_LIBRARY shows no GPU");
+}
+
 // `chosen` is NULL for the CPU.
 static void explain(const Survey *survey, const Card *chosen, bool named, Buffer *reason) {
     if (chosen)
         card_describe(chosen, reason);
     else if (survey->card_count)
         buffer_append_string(reason, "the CPU");
+    else
+        explain_no_gpu(survey, reason);
     if (named || (chosen && survey->card_count == 1)) {
         buffer_append_string(reason, named ? ", as asked" : ", the only GPU");
         return;
@@ -124,7 +135,8 @@ static bool choose_from(const Survey *survey, const char *wanted, Driver **out, 
         return refuse_name(survey, wanted, err);
     if (card && !is_usable(card))
         return refuse(card, card->problem, err);
-    if (card && !(*out = card_open(card, err)))
+    *out = card ? card_open(card, err) : NULL;
+    if (card && !*out)
         return refuse(card, *err, err);
     explain(survey, card, wanted, reason);
     return true;

@@ -28,6 +28,7 @@ static bool bind_symbols(void *library, Runtime *runtime, Error *err) {
 // A library that is not there fails with ERROR_IO.
 static bool load_from(const char *path, Runtime *runtime, Error *err) {
     const Vendor *vendor = runtime->vendor;
+    // NOLINTNEXTLINE(clang-analyzer-optin.taint.GenericTaint): the user may choose the library
     void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
     if (!library) {
         const char *cause = dlerror();

@@ -84,7 +84,8 @@ static void ask_runtime(Survey *survey, const Vendor *vendor, RuntimeSearch *sea
         return;
     int count = 0;
     const int code = runtime->init(0) ?: runtime->count_devices(&count);
-    if (code == RUNTIME_NO_DEVICE || !runtime_check(runtime, code, "starting the runtime", &search->problem))
+    if (code == RUNTIME_NO_DEVICE || code == RUNTIME_STUB ||
+        !runtime_check(runtime, code, "starting the runtime", &search->problem))
         return;
     for (int ordinal = 0; ordinal < count; ordinal++) {
         Card *card = add_card(survey);

@@ -41,4 +41,4 @@ bool card_is_small(const Card *card);
 void card_describe(const Card *card, Buffer *out);
 
 // The card must be usable. The driver does not need the survey afterwards.
-Driver *card_open(const Card *card, Error *err);
+Driver *card_open(const Card *from, Error *err);
