@@ -4,10 +4,14 @@ MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
 PREFIX ?= /usr/local
 PYTHON ?= python3
 JOBS ?= $(shell nproc)
+# Or all, none, or a list such as "gfx1151 ptx". Only auto settles for the CPU where there is no suitable clang.
+GPU_TARGETS ?= auto
 
 MAKEFLAGS += --no-print-directory
 VENV := .venv/bin
 C_FILES = $(shell find src tests -name '*.[ch]')
+# The GPU kernels are checked as the tests' stand-in includes them, in each layout.
+TIDY_FILES = $(filter-out src/device/gpu/kernels/%,$(filter %.c,$(C_FILES)))
 TYPED_PYTHON = $(shell find $(wildcard scripts bench tests/oracle) -name '*.py')
 
 # Each set of options has its own folder, so that no target undoes another's work.
@@ -15,9 +19,15 @@ build_OPTIONS := -DHERON_WERROR=OFF
 build-test_OPTIONS := -DHERON_WERROR=ON -DHERON_TESTS=ON
 build-asan_OPTIONS := $(build-test_OPTIONS) -DHERON_SANITIZE=address,undefined
 build-tsan_OPTIONS := $(build-test_OPTIONS) -DHERON_SANITIZE=thread
+GPU_OPTIONS = -DHERON_GPU_CACHE="$(CURDIR)/build-gpu" -DHERON_GPU_TARGETS="$(GPU_TARGETS)"
+
+# With no GPU here, a chat does not wait for GPU kernels, nor take them out of a build that has them.
+ifeq ($(GPU_TARGETS)$(wildcard /dev/kfd /dev/nvidiactl /dev/dxg build/gpu/*.hsaco build/gpu/*.ptx),auto)
+chat: GPU_TARGETS := none
+endif
 
 # Until the chat, nothing reads standard input or writes standard output: they are the prompt and the reply.
-configure = cmake -S . -B $1 -DCMAKE_TARGET_MESSAGES=OFF $($1_OPTIONS) </dev/null >/dev/null || \
+configure = cmake -S . -B $1 -DCMAKE_TARGET_MESSAGES=OFF $($1_OPTIONS) $(GPU_OPTIONS) </dev/null >/dev/null || \
 	{ echo "scripts/setup.sh installs what the build needs" >&2; exit 1; }
 ctest = cd $1 && ctest --output-on-failure --no-tests=error -j $(JOBS)
 
@@ -36,6 +46,7 @@ chat: setup-build build
 
 test: build-test .venv/test.installed
 	$(call ctest,build-test)
+	$(VENV)/python scripts/kernel_report.py --check build-test
 	HERON_BUILD=build-test $(VENV)/pytest
 
 test-sanitize: build-asan .venv/test.installed
@@ -45,6 +56,9 @@ test-sanitize: build-asan .venv/test.installed
 test-threads: build-tsan
 	$(call ctest,build-tsan)
 
+ifeq ($(GPU_TARGETS),auto)
+test-full: GPU_TARGETS := all
+endif
 test-full: lint test test-sanitize test-threads
 
 lint: setup-lint .venv/lint.installed
@@ -55,7 +69,7 @@ lint: setup-lint .venv/lint.installed
 	$(VENV)/ruff format --check
 	$(VENV)/mypy $(TYPED_PYTHON)
 	shellcheck scripts/*.sh .ci/run
-	@echo clang-tidy && echo $(filter %.c,$(C_FILES)) | xargs -n 1 -P $(JOBS) $(VENV)/clang-tidy --quiet -p build-test
+	@echo clang-tidy && echo $(TIDY_FILES) | xargs -n 1 -P $(JOBS) $(VENV)/clang-tidy --quiet -p build-test
 
 format: setup-test .venv/lint.installed
 	@$(VENV)/clang-format -i $(C_FILES)
@@ -66,10 +80,10 @@ install: build
 	cmake --install build --prefix "$(PREFIX)"
 
 clean:
-	rm -rf build build-test build-asan build-tsan
+	rm -rf build build-test build-asan build-tsan build-gpu
 
 setup-build setup-test setup-lint:
-	@PYTHON="$(PYTHON)" scripts/setup.sh $(@:setup-%=%)
+	@PYTHON="$(PYTHON)" GPU_TARGETS="$(GPU_TARGETS)" scripts/setup.sh $(@:setup-%=%)
 
 # The lists name every package, so pip resolves nothing, and trl does not bring torch.
 .venv/test.installed: requirements/test.txt requirements/templates.txt

@@ -1,11 +1,13 @@
 #!/usr/bin/env bash
 # Installs what this machine lacks to build heron, to test it as well, or to lint it too. Does nothing if all is there.
+# GPU_TARGETS is the Makefile's. Unless it names targets, heron can do without the compiler for GPU kernels.
 # shellcheck disable=SC2317,SC2329 # lists and probes are called by name
 set -euo pipefail
 exec </dev/null >&2 # standard input and output belong to the chat that follows
 
 level=${1:-build}
 python=${PYTHON:-python3}
+gpu_targets=${GPU_TARGETS:-auto}
 read -ra compiler <<<"${CC:-cc}"
 if [[ $# -gt 1 || ! $level =~ ^(build|test|lint)$ ]]; then
     echo "usage: scripts/setup.sh [build|test|lint]"
@@ -40,6 +42,35 @@ libraries() {
     [[ $level != build ]] || return 0
     need "cmocka" "libcmocka-dev" pkg-config --exists cmocka
     need "SIMDe" "libsimde-dev" compiles simde/simde-features.h
+}
+
+gpu_compiler() {
+    [[ $gpu_targets != none ]] || return 0
+    [[ $level != build || $gpu_targets != auto ]] || has_gpu || return 0
+    local version packages=()
+    for version in 22 21 20; do
+        packages+=("clang-$version,lld-$version")
+        [[ $level == build ]] || packages[-1]+=",llvm-$version" # to disassemble
+    done
+    need "clang 20 or later with its lld, for GPU kernels" "${packages[*]}" has_gpu_compiler
+}
+
+has_gpu() {
+    local devices=${HERON_SYSTEM_ROOT:-}/dev
+    [[ -e $devices/kfd || -e $devices/nvidiactl || -e $devices/dxg ]]
+}
+
+# The first that cmake/GpuImages.cmake would take.
+has_gpu_compiler() {
+    local clang version
+    for clang in clang-22 clang-23 clang-21 clang-20 clang; do
+        version=$("$clang" -dumpversion) || continue
+        if ((${version%%.*} >= 20)) && [[ -x $("$clang" -print-prog-name=ld.lld) ]]; then
+            [[ $level == build || -x $("$clang" -print-prog-name=llvm-objdump) ]]
+            return
+        fi
+    done
+    return 1
 }
 
 compiles() {
@@ -125,13 +156,15 @@ scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 updated=
 
-find_missing tools libraries
+find_missing tools libraries gpu_compiler
 ((${#missing[@]})) || exit 0
 # Libraries are probed with the tools, so those come first: a libcurl of another flavour must be seen, not replaced.
 install_missing tools
 install_missing libraries
+install_missing gpu_compiler
 hash -r
 find_missing tools libraries
+[[ $gpu_targets == auto ]] || gpu_compiler # otherwise the build says what it lacks, and goes on
 ((${#missing[@]})) || exit 0
 report_missing
 exit 1
