@@ -3,9 +3,17 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "format/noise.h"
+
 bool tensor_read_rows(const Tensor *tensor, int first, int count, void *out, Error *err) {
     const size_t row_bytes = weights_size(tensor->type, (size_t)tensor->columns);
     const int head = tensor->interleaved_head;
+    if (tensor->random) {
+        for (int i = 0; i < count; i++)
+            noise_row(tensor->type, tensor->offset + (size_t)(first + i) * row_bytes, tensor->columns,
+                      (uint8_t *)out + (size_t)i * row_bytes);
+        return true;
+    }
     if (!head)
         return file_read_at(tensor->file, tensor->offset + (size_t)first * row_bytes, out, (size_t)count * row_bytes,
                             err);

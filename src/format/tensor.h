@@ -21,6 +21,7 @@ typedef struct {
     int rows, columns;
     ValueTransform transform; // applied by tensor_read_floats; only small float tensors have one
     int interleaved_head;     // if not 0, each head of this many rows is stored with its RoPE pairs adjacent
+    bool random;              // the file has a hole here, and the weights are made up as they are read
 } Tensor;
 
 // Reads the stored blocks of `count` rows, with RoPE pairs half a head apart. Safe from several threads.

@@ -1,0 +1,265 @@
+// Both forms are one GGUF. The one in memory is a sparse file, with holes where the matrices would be.
+#include "format/random_model.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "base/sizes.h"
+#include "format/gguf_writer.h"
+#include "format/noise.h"
+
+enum { GDN_HEAD_DIM = 128, GDN_TAPS = 4, ATTENTION_INTERVAL = 4 };
+enum { MAX_LAYER_TENSORS = 14, SLICE_BYTES = 1 << 20 }; // a slice holds any F32 tensor, and any row
+
+typedef struct {
+    Tensor tensor;        // `random` unless it is F32; the offset is from the end of the header
+    float centre, spread; // of an F32 one
+} Planned;
+
+typedef struct {
+    const ModelShape *shape;
+    GgufWriter writer;
+    char prefix[16]; // of the tensors' names
+    Planned tensors[3 + MAX_LAYERS * MAX_LAYER_TENSORS];
+    int count;
+    uint8_t slice[SLICE_BYTES];
+} Plan;
+
+static void add_tensor(Plan *plan, const char *name, Planned planned) {
+    char full[64];
+    Tensor *tensor = &planned.tensor;
+    snprintf(full, sizeof full, "%s%s", plan->prefix, name);
+    tensor->offset = gguf_put_tensor(&plan->writer, full, tensor->type, tensor->rows, tensor->columns);
+    plan->tensors[plan->count++] = planned;
+}
+
+static void add_matrix(Plan *plan, const char *name, WeightType type, int rows, int columns) {
+    add_tensor(plan, name, (Planned){.tensor = {.type = type, .rows = rows, .columns = columns, .random = true}});
+}
+
+static void add_floats(Plan *plan, const char *name, int rows, int columns, float centre, float spread) {
+    add_tensor(plan, name, (Planned){{.type = WEIGHT_F32, .rows = rows, .columns = columns}, centre, spread});
+}
+
+static void add_norm(Plan *plan, const char *name, int width) {
+    add_floats(plan, name, 1, width, 1, 0.2f);
+}
+
+static void add_attention(Plan *plan, WeightType sensitive) {
+    const Dimensions *size = plan->shape->size;
+    const WeightType usual = plan->shape->mix->usual;
+    const int queries = size->heads * size->head_dim, keys = size->kv_heads * size->head_dim;
+    add_matrix(plan, "attn_q.weight", usual, queries * (size->family == FAMILY_QWEN35 ? 2 : 1), size->width);
+    add_matrix(plan, "attn_k.weight", usual, keys, size->width);
+    add_matrix(plan, "attn_v.weight", sensitive, keys, size->width);
+    add_matrix(plan, "attn_output.weight", usual, size->width, queries);
+    add_norm(plan, "attn_q_norm.weight", size->head_dim);
+    add_norm(plan, "attn_k_norm.weight", size->head_dim);
+}
+
+static void add_gdn(Plan *plan, WeightType sensitive) {
+    const Dimensions *size = plan->shape->size;
+    const WeightType usual = plan->shape->mix->usual;
+    const int heads = size->gdn_value_heads, values = heads * GDN_HEAD_DIM;
+    const int channels = 2 * size->gdn_key_heads * GDN_HEAD_DIM + values;
+    add_matrix(plan, "attn_qkv.weight", sensitive, channels, size->width);
+    add_matrix(plan, "attn_gate.weight", usual, values, size->width);
+    add_matrix(plan, "ssm_alpha.weight", usual, heads, size->width);
+    add_matrix(plan, "ssm_beta.weight", usual, heads, size->width);
+    add_matrix(plan, "ssm_out.weight", usual, size->width, values);
+    add_floats(plan, "ssm_conv1d.weight", channels, GDN_TAPS, 0, 0.8f);
+    add_floats(plan, "ssm_a", 1, heads, -0.2f, 0.19f); // negative, so that the state decays
+    add_floats(plan, "ssm_dt.bias", 1, heads, 0, 0.8f);
+    add_norm(plan, "ssm_norm.weight", GDN_HEAD_DIM);
+}
+
+static void add_tensors(Plan *plan) {
+    const Dimensions *size = plan->shape->size;
+    const TypeMix *mix = plan->shape->mix;
+    const bool hybrid = size->family == FAMILY_QWEN35;
+    add_matrix(plan, "token_embd.weight", size->tied ? mix->head : mix->usual, size->vocabulary, size->width);
+    if (!size->tied)
+        add_matrix(plan, "output.weight", mix->head, size->vocabulary, size->width);
+    add_norm(plan, "output_norm.weight", size->width);
+    for (int layer = 0; layer < size->layers; layer++) {
+        const WeightType sensitive = shape_sensitive_type(plan->shape, layer);
+        snprintf(plan->prefix, sizeof plan->prefix, "blk.%d.", layer);
+        add_norm(plan, "attn_norm.weight", size->width);
+        (hybrid && (layer + 1) % ATTENTION_INTERVAL ? add_gdn : add_attention)(plan, sensitive);
+        add_norm(plan, hybrid ? "post_attention_norm.weight" : "ffn_norm.weight", size->width);
+        add_matrix(plan, "ffn_gate.weight", mix->usual, size->ffn_width, size->width);
+        add_matrix(plan, "ffn_up.weight", mix->usual, size->ffn_width, size->width);
+        add_matrix(plan, "ffn_down.weight", sensitive, size->width, size->ffn_width);
+    }
+}
+
+static void put_settings(GgufWriter *writer, const ModelShape *shape) {
+    const Dimensions *size = shape->size;
+    const char *family = family_name(size->family);
+    const bool hybrid = size->family == FAMILY_QWEN35;
+    char name[64];
+    snprintf(name, sizeof name, "%s with random weights", size->name);
+    gguf_put_string(writer, "general", "architecture", family);
+    gguf_put_string(writer, "general", "name", name);
+    gguf_put_integer(writer, "general", "file_type", shape->mix->file_type);
+    gguf_put_integer(writer, family, "block_count", size->layers);
+    gguf_put_integer(writer, family, "context_length", hybrid ? 262144 : 40960);
+    gguf_put_integer(writer, family, "embedding_length", size->width);
+    gguf_put_integer(writer, family, "feed_forward_length", size->ffn_width);
+    gguf_put_integer(writer, family, "attention.head_count", size->heads);
+    gguf_put_integer(writer, family, "attention.head_count_kv", size->kv_heads);
+    gguf_put_integer(writer, family, "attention.key_length", size->head_dim);
+    gguf_put_integer(writer, family, "attention.value_length", size->head_dim);
+    gguf_put_float(writer, family, "attention.layer_norm_rms_epsilon", 1e-6f);
+    gguf_put_float(writer, family, "rope.freq_base", hybrid ? 1e7f : 1e6f);
+    if (!hybrid)
+        return;
+    static const int32_t SECTIONS[] = {11, 11, 10, 0}; // rotated pairs for time, height and width
+    gguf_put_array(writer, family, "rope.dimension_sections", GGUF_INT32, COUNT_OF(SECTIONS));
+    for (size_t i = 0; i < COUNT_OF(SECTIONS); i++)
+        gguf_put_integer_item(writer, SECTIONS[i]);
+    gguf_put_integer(writer, family, "rope.dimension_count", size->head_dim / 4);
+    gguf_put_integer(writer, family, "full_attention_interval", ATTENTION_INTERVAL);
+    gguf_put_integer(writer, family, "ssm.conv_kernel", GDN_TAPS);
+    gguf_put_integer(writer, family, "ssm.state_size", GDN_HEAD_DIM);
+    gguf_put_integer(writer, family, "ssm.group_count", size->gdn_key_heads);
+    gguf_put_integer(writer, family, "ssm.time_step_rank", size->gdn_value_heads);
+    gguf_put_integer(writer, family, "ssm.inner_size", size->gdn_value_heads * GDN_HEAD_DIM);
+}
+
+// The 256 bytes, one merge, the markers of a chat, and numbers to fill up.
+static void put_tokenizer(GgufWriter *writer, const Dimensions *size) {
+    static const char *const PREFIX = "tokenizer.ggml";
+    static const char *const NAMED[] = {"aa", "<|endoftext|>", "<|im_start|>", "<|im_end|>"};
+    enum { BYTES = 256, END_OF_TEXT = BYTES + 1, END_OF_TURN = BYTES + 3, NORMAL = 1, CONTROL = 3 };
+    gguf_put_string(writer, PREFIX, "model", "gpt2");
+    gguf_put_string(writer, PREFIX, "pre", size->family == FAMILY_QWEN35 ? "qwen35" : "qwen2");
+    gguf_put_array(writer, PREFIX, "tokens", GGUF_STRING, size->vocabulary);
+    for (int token = 0, spare = BYTES; token < size->vocabulary; token++) {
+        char text[16] = {0};
+        if (token > END_OF_TURN) {
+            snprintf(text, sizeof text, "[%d]", token);
+        } else if (token >= BYTES) {
+            snprintf(text, sizeof text, "%s", NAMED[token - BYTES]);
+        } else if (token > ' ' && token < 0x7f) {
+            text[0] = (char)token;
+        } else { // a byte that Latin-1 does not print takes the next code point after it
+            const int point = token > 0xa0 && token != 0xad ? token : spare++;
+            text[0] = (char)(0xc0 | point >> 6);
+            text[1] = (char)(0x80 | (point & 0x3f));
+        }
+        gguf_put_string_item(writer, text);
+    }
+    gguf_put_array(writer, PREFIX, "token_type", GGUF_INT32, size->vocabulary);
+    for (int token = 0; token < size->vocabulary; token++)
+        gguf_put_integer_item(writer, token >= END_OF_TEXT && token <= END_OF_TURN ? CONTROL : NORMAL);
+    gguf_put_array(writer, PREFIX, "merges", GGUF_STRING, 1);
+    gguf_put_string_item(writer, "a a");
+    gguf_put_integer(writer, PREFIX, "bos_token_id", END_OF_TEXT);
+    gguf_put_integer(writer, PREFIX, "eos_token_id", END_OF_TURN);
+}
+
+// These leave the cause of a failure in errno.
+
+static bool write_at(int descriptor, uint64_t offset, const void *data, size_t length) {
+    for (size_t done = 0; done < length;) {
+        const ssize_t count = pwrite(descriptor, (const char *)data + done, length - done, (off_t)(offset + done));
+        if (count < 0)
+            return false;
+        done += (size_t)count;
+    }
+    return true;
+}
+
+static bool write_floats(Plan *plan, const Planned *planned, int descriptor) {
+    const size_t count = (size_t)planned->tensor.rows * planned->tensor.columns;
+    uint64_t seed = planned->tensor.offset;
+    for (size_t i = 0; i < count; i++) {
+        const float value = planned->centre + planned->spread * noise_float(&seed);
+        memcpy(plan->slice + i * sizeof value, &value, sizeof value);
+    }
+    return write_at(descriptor, planned->tensor.offset, plan->slice, count * sizeof(float));
+}
+
+static bool write_matrix(Plan *plan, const Tensor *tensor, int descriptor) {
+    const size_t row_bytes = weights_size(tensor->type, (size_t)tensor->columns);
+    for (int row = 0, count = 0; row < tensor->rows; row += count) {
+        count = MIN((int)(SLICE_BYTES / row_bytes), tensor->rows - row);
+        if (!tensor_read_rows(tensor, row, count, plan->slice, &(Error){0}) ||
+            !write_at(descriptor, tensor->offset + row * row_bytes, plan->slice, count * row_bytes))
+            return false;
+    }
+    return true;
+}
+
+static bool write_model(const ModelShape *shape, bool with_matrices, int descriptor) {
+    Plan *plan = calloc(1, sizeof *plan);
+    if (!plan)
+        return false;
+    Buffer header = {0};
+    plan->shape = shape;
+    put_settings(&plan->writer, shape);
+    put_tokenizer(&plan->writer, shape->size);
+    add_tensors(plan);
+    bool ok = gguf_writer_finish(&plan->writer, &header) &&
+              ftruncate(descriptor, (off_t)(header.length + plan->writer.data_bytes)) == 0 &&
+              write_at(descriptor, 0, header.data, header.length);
+    for (Planned *planned = plan->tensors; ok && planned < plan->tensors + plan->count; planned++) {
+        planned->tensor.offset += header.length;
+        if (!planned->tensor.random)
+            ok = write_floats(plan, planned, descriptor);
+        else if (with_matrices)
+            ok = write_matrix(plan, &planned->tensor, descriptor);
+    }
+    buffer_free(&header);
+    free(plan);
+    return ok;
+}
+
+static void fill_holes(Checkpoint *checkpoint) {
+    checkpoint->embedding.random = checkpoint->head.random = true;
+    for (int i = 0; i < checkpoint->config.layers; i++)
+        for (size_t at = 0; at < sizeof(LayerTensors); at += sizeof(Tensor)) {
+            Tensor *tensor = (Tensor *)((char *)&checkpoint->layers[i] + at);
+            tensor->random = tensor->type != WEIGHT_F32;
+        }
+}
+
+Checkpoint *random_model_open(const ModelShape *shape, const ConfigOverrides *overrides, Error *err) {
+    const int descriptor = memfd_create(shape->size->name, MFD_CLOEXEC);
+    Checkpoint *checkpoint = NULL;
+    char path[32];
+    snprintf(path, sizeof path, "/proc/self/fd/%d", descriptor);
+    if (descriptor >= 0 && write_model(shape, false, descriptor))
+        checkpoint = checkpoint_open_with(path, overrides, err);
+    else
+        error_set(err, ERROR_IO, "cannot make %s in memory: %s", shape->size->name, strerror(errno));
+    if (descriptor >= 0)
+        close(descriptor);
+    if (checkpoint)
+        fill_holes(checkpoint);
+    return checkpoint;
+}
+
+bool random_model_save(const ModelShape *shape, const char *path, Error *err) {
+    char partial[PATH_MAX];
+    if (path_exists(path))
+        return FAIL(err, ERROR_IO, "%s exists already; remove it or choose another name", path);
+    if (snprintf(partial, sizeof partial, "%s.%d.partial", path, (int)getpid()) >= (int)sizeof partial)
+        return FAIL(err, ERROR_LIMIT, "path too long: %s", path);
+    const int descriptor = open(partial, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    if (descriptor < 0)
+        return FAIL(err, ERROR_IO, "cannot write %s: %s", path, strerror(errno));
+    const bool ok = (write_model(shape, true, descriptor) && fsync(descriptor) == 0 && rename(partial, path) == 0) ||
+                    FAIL(err, ERROR_IO, "cannot write %s: %s", path, strerror(errno));
+    close(descriptor);
+    if (!ok)
+        unlink(partial);
+    return ok;
+}
