@@ -8,3 +8,7 @@ bool command_serve(int argc, char **argv, Error *err);
 bool command_pull(int argc, char **argv, Error *err);
 bool command_info(int argc, char **argv, Error *err);
 bool command_bench(int argc, char **argv, Error *err);
+bool command_doctor(int argc, char **argv, Error *err);
+
+// The version, the commit, and the GPU chips that are built in.
+void print_version(void);

@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "base/sizes.h"
 #include "cli/commands.h"
+#include "device/gpu/choose.h"
 
 static const struct {
     const char *name, *operands, *summary;
@@ -14,16 +15,21 @@ static const struct {
     {"pull", "OWNER/REPO[:TAG]", "download a model into the Hugging Face cache", command_pull},
     {"info", "MODEL", "show what a model is, and the memory that it needs", command_info},
     {"bench", "MODEL", "measure prefill and decode speed", command_bench},
+    {"doctor", "", "check the GPU and every kernel, for a bug report", command_doctor},
 };
 
 static void print_usage(FILE *stream) {
     fprintf(stream, "heron runs language models on your own machine.\n\nUsage:\n");
     for (size_t i = 0; i < COUNT_OF(COMMANDS); i++)
-        fprintf(stream, "  heron %-5s %-18s %s\n", COMMANDS[i].name, COMMANDS[i].operands, COMMANDS[i].summary);
+        fprintf(stream, "  heron %-6s %-18s %s\n", COMMANDS[i].name, COMMANDS[i].operands, COMMANDS[i].summary);
     fprintf(stream, "  heron --version\n\n"
                     "MODEL is a .gguf file, a Hugging Face folder, or a Hugging Face name.\n"
                     "'heron COMMAND --help' describes a command. To start:\n"
                     "  heron run HuggingFaceTB/SmolLM2-135M-Instruct\n");
+}
+
+void print_version(void) {
+    printf("heron %s (%s)\nGPU kernels: %s\n", HERON_VERSION, HERON_COMMIT, *gpu_targets() ? gpu_targets() : "none");
 }
 
 static void print_log_line(LogLevel level, const char *line) {
@@ -36,7 +42,7 @@ static bool dispatch(int argc, char **argv, Error *err) {
         if (strcmp(name, COMMANDS[i].name) == 0)
             return COMMANDS[i].run(argc, argv, err);
     if (strcmp(name, "--version") == 0)
-        printf("heron %s (%s)\n", HERON_VERSION, HERON_COMMIT);
+        print_version();
     else if (strcmp(name, "--help") == 0 || strcmp(name, "-h") == 0 || strcmp(name, "help") == 0)
         print_usage(stdout);
     else

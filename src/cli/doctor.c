@@ -1,0 +1,87 @@
+// heron doctor: what heron finds on this machine, and whether its kernels are right there.
+#include <stdio.h>
+#include <sys/utsname.h>
+
+#include "base/clock.h"
+#include "cli/args.h"
+#include "cli/commands.h"
+#include "cli/doctor.h"
+#include "cli/engine_flags.h"
+#include "device/gpu/choose.h"
+
+static Device *open_device(void *user, Error *err) {
+    const Hardware *hardware = user;
+    return hardware_new_device(hardware, hardware->driver != NULL, err);
+}
+
+CheckTarget doctor_target(Hardware *hardware) {
+    return (CheckTarget){open_device, hardware, .half_attention = hardware->driver != NULL};
+}
+
+static void print_machine(void) {
+    struct utsname system;
+    Buffer gpus = {0};
+    print_version();
+    if (uname(&system) == 0)
+        printf("system: %s %s, %s\n", system.sysname, system.release, system.machine);
+    fflush(stdout); // a broken runtime may take the process down
+    gpu_diagnose(&gpus);
+    printf("\n%s\n", buffer_string(&gpus));
+    fflush(stdout);
+    buffer_free(&gpus);
+}
+
+// Returns how many parts fail. Each is named before it starts, so that a crash or a hang shows where it was.
+static int check_kernels(Hardware *hardware) {
+    const CheckTarget target = doctor_target(hardware);
+    int failures = 0;
+    for (int part = 0; part < DEVICE_CHECK_PARTS; part++) {
+        Error err;
+        printf("  %-42s", device_check_name(part));
+        fflush(stdout);
+        const double start = clock_seconds();
+        if (device_check_part(&target, part, &err)) {
+            printf("ok  %6.2f s\n", clock_seconds() - start);
+        } else {
+            printf("FAILED\n    %s\n", err.message);
+            failures++;
+        }
+    }
+    return failures;
+}
+
+bool command_doctor(int argc, char **argv, Error *err) {
+    EngineOptions options = {0};
+    const Flag flags[] = {DEVICE_FLAGS(options), {0}};
+    const Command command = {
+        .name = "doctor",
+        .operands = "",
+        .description = "Reports on the GPUs and their runtime, says which device heron would use, and runs every\n"
+                       "kernel there against a plain reference. Paste its output into a bug report. The exit status\n"
+                       "is 1 if anything fails.",
+        .examples = "  heron doctor\n"
+                    "  heron doctor --cpu",
+        .flags = flags,
+    };
+    const char *operands[MAX_OPERANDS];
+    if (!args_parse(&command, argc, argv, operands, err))
+        return false;
+    engine_options_from_environment(&options);
+    print_machine();
+
+    Hardware hardware;
+    if (!hardware_open(&hardware, &options, err)) {
+        hardware_close(&hardware);
+        printf("device: FAILED\n    %s\n", err->message);
+        fflush(stdout);
+        return FAIL(err, err->code, "no device could be opened, so no kernels were checked");
+    }
+    const char *plain_reason = options.cpu_only ? "it was asked for" : "there is no GPU";
+    printf("device: %s\nreason: %s\n\nKernels against the reference, and rows bit for bit:\n", hardware.name,
+           *hardware.reason ? hardware.reason : plain_reason);
+    const int failures = check_kernels(&hardware);
+    hardware_close(&hardware);
+    printf("\n%d of %d checks passed\n", DEVICE_CHECK_PARTS - failures, DEVICE_CHECK_PARTS);
+    fflush(stdout);
+    return !failures || FAIL(err, ERROR_COMPUTE, "%d checks failed; please report the output above", failures);
+}
