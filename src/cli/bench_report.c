@@ -27,23 +27,51 @@ static double streamed_bytes(const Checkpoint *checkpoint) {
     return (double)(checkpoint->weight_bytes - (checkpoint->head.file ? unread : 0));
 }
 
+static double weights_of(const Tensor *tensor) {
+    return (double)tensor->rows * tensor->columns;
+}
+
+// What a row of a prompt is multiplied by: all but the embedding, the head and the last FFN, which only picks reach.
+static double prefill_weights(const Checkpoint *checkpoint) {
+    const LayerTensors *last = &checkpoint->layers[checkpoint->config.layers - 1];
+    return (double)checkpoint->parameters - weights_of(&checkpoint->embedding) * (checkpoint->head.file ? 2 : 1) -
+           3 * weights_of(&last->ffn_down);
+}
+
+// Of the ceiling that bounds the test; 0 if that is not known.
+static double share_reached(const Measurement *test, double rate) {
+    if (test->ceilings.bytes_per_second <= 0)
+        return 0;
+    return test->prompt ? prefill_weights(test->checkpoint) * rate / test->ceilings.multiply_adds_per_second
+                        : streamed_bytes(test->checkpoint) * rate / test->rows / test->ceilings.bytes_per_second;
+}
+
 static void print_row(const Report *report, const Measurement *test, const char *model, Spread rate) {
     if (report->rows == 0)
-        printf("| %-20s | %11s | %9s | %-20s | %7s | %15s | %19s | %6s |\n"
-               "| -------------------- | ----------: | --------: | -------------------- | ------: | --------------: "
-               "| ------------------: | -----: |\n",
-               "model", "size", "params", "backend", "threads", "test", "t/s", "GB/s");
-    char name[48], bandwidth[24] = "";
-    const int length = snprintf(name, sizeof name, "%s%d", test->prompt ? "pp" : "tg", test->prompt + test->generated);
+        printf(
+            "| %-20s | %11s | %9s | %-20s | %7s | %19s | %19s | %9s | %6s | %5s |\n"
+            "| -------------------- | ----------: | --------: | -------------------- | ------: | ------------------: "
+            "| ------------------: | --------: | -----: | ----: |\n",
+            "model", "size", "params", "backend", "threads", "test", "t/s", "ms/step", "GB/s", "share");
+    const int tokens = test->prompt + test->generated;
+    char name[64], bandwidth[24] = "", share[24] = "";
+    int length = snprintf(name, sizeof name, "%s%d", test->prompt ? "pp" : "tg", tokens);
+    if (test->generated && test->rows > 1)
+        length += snprintf(name + length, sizeof name - (size_t)length, " x%d", test->rows);
     if (test->depth)
         snprintf(name + length, sizeof name - (size_t)length, " @ d%d", test->depth);
     if (test->generated)
-        snprintf(bandwidth, sizeof bandwidth, "%.1f", streamed_bytes(test->checkpoint) * rate.mean / 1e9);
+        snprintf(bandwidth, sizeof bandwidth, "%.1f", streamed_bytes(test->checkpoint) * rate.mean / test->rows / 1e9);
+    if (share_reached(test, rate.mean) > 0)
+        snprintf(share, sizeof share, "%.0f%%", 100 * share_reached(test, rate.mean));
     const double parameters = (double)test->checkpoint->parameters, bytes = (double)test->checkpoint->weight_bytes;
     const bool billions = parameters >= 1e9, gibibytes = bytes >= 0x1p30;
-    printf("| %-20s | %7.2f %s | %7.2f %s | CPU %-16s | %7d | %15s | %9.2f ± %7.2f | %6s |\n", model,
+    const int steps = DIVIDE_UP(tokens, test->rows);
+    printf("| %-20s | %7.2f %s | %7.2f %s | %-20s | %7d | %19s | %9.2f ± %7.2f | %9.2f | %6s | %5s |\n", model,
            bytes / (gibibytes ? 0x1p30 : 0x1p20), gibibytes ? "GiB" : "MiB", parameters / (billions ? 1e9 : 1e6),
-           billions ? "B" : "M", test->kernels, test->threads, name, rate.mean, rate.deviation, bandwidth);
+           billions ? "B" : "M", test->hardware->driver ? test->hardware->driver->info.chip : test->hardware->name,
+           test->hardware->threads, name, rate.mean, rate.deviation, 1e3 * tokens / rate.mean / steps, bandwidth,
+           share);
     fflush(stdout);
 }
 
@@ -66,6 +94,7 @@ static json_object *time_now(void) {
 
 static json_object *json_row(const Measurement *test, const char *model, const double *rates) {
     const Spread rate = spread_of(rates, test->repetitions), time = spread_of(test->seconds, test->repetitions);
+    const Driver *gpu = test->hardware->driver;
     json_object *row = json_object_new_object();
     json_object *samples_ns = json_object_new_array(), *samples_ts = json_object_new_array();
     for (int i = 0; samples_ns && samples_ts && i < test->repetitions; i++) {
@@ -78,27 +107,32 @@ static json_object *json_row(const Measurement *test, const char *model, const d
     } fields[] = {
         {"build_commit", json_object_new_string(HERON_COMMIT)},
         {"cpu_info", processor_name()},
-        {"gpu_info", json_object_new_string("")},
-        {"backends", json_object_new_string("CPU")},
-        {"kernels", json_object_new_string(test->kernels)},
+        {"gpu_info", json_object_new_string(gpu ? gpu->info.name : "")},
+        {"backends", json_object_new_string(gpu ? "GPU" : "CPU")},
+        {"kernels", json_object_new_string(gpu ? gpu->info.chip : test->hardware->kernels.name)},
         {"model_filename", json_object_new_string(test->model_path)},
         {"model_type", json_object_new_string(model)},
         {"model_size", json_object_new_uint64(test->checkpoint->weight_bytes)},
         {"model_n_params", json_object_new_uint64(test->checkpoint->parameters)},
         {"n_batch", json_object_new_int(MAX_STEP_ROWS)},
         {"n_ubatch", json_object_new_int(MAX_STEP_ROWS)},
-        {"n_threads", json_object_new_int(test->threads)},
-        {"type_k", json_object_new_string("f16")},
-        {"type_v", json_object_new_string("f16")},
-        {"n_gpu_layers", json_object_new_int(0)},
+        {"n_threads", json_object_new_int(test->hardware->threads)},
+        {"type_k", json_object_new_string(kv_type_name(test->checkpoint->config.attention.key_type))},
+        {"type_v", json_object_new_string(kv_type_name(test->checkpoint->config.attention.value_type))},
+        {"n_gpu_layers", json_object_new_int(test->gpu_layers)},
         {"n_prompt", json_object_new_int(test->prompt)},
         {"n_gen", json_object_new_int(test->generated)},
         {"n_depth", json_object_new_int(test->depth)},
+        {"step_rows", json_object_new_int(test->rows)},
         {"test_time", time_now()},
         {"avg_ns", json_object_new_int64(llround(time.mean * 1e9))},
         {"stddev_ns", json_object_new_int64(llround(time.deviation * 1e9))},
         {"avg_ts", json_object_new_double(rate.mean)},
         {"stddev_ts", json_object_new_double(rate.deviation)},
+        {"load_ns", json_object_new_int64(llround(test->load_seconds * 1e9))},
+        {"device_bytes_per_second", json_object_new_double(test->ceilings.bytes_per_second)},
+        {"device_multiply_adds_per_second", json_object_new_double(test->ceilings.multiply_adds_per_second)},
+        {"share", json_object_new_double(share_reached(test, rate.mean))},
         {"samples_ns", samples_ns},
         {"samples_ts", samples_ts},
     };

@@ -2,10 +2,15 @@
 
 import json
 import os
+import re
+import resource
 import shlex
+import signal
 import subprocess
 import sys
 
+import gguf
+import numpy as np
 import pytest
 from paths import DATA, HERON, ROOT
 
@@ -55,6 +60,16 @@ def test_the_table_names_the_kernels_that_ran():
         ([HYBRID, "-t", "0"], "from 1"),
         ([HYBRID, "-o", "csv"], "md or json"),
         ([HYBRID, "--fast"], "--fast"),
+        ([HYBRID, "--rows", "65"], "from 1 to 64"),
+        (["--shape", "qwen3-5b"], "qwen3.8-27b"),
+        (["--shape", "tiny:Q3_K_M"], "Q4_K_M, Q5_K_M"),
+        ([HYBRID, "--save", "unwritten.gguf"], "needs one --shape"),
+        (["--shape", "tiny", "--save", "no/such/folder.gguf"], "No such file"),
+        (["gdn", "2", "many"], "S: expected a whole number"),
+        (["gdn", "2", "2", "513"], "K: expected a whole number from 1 to 512"),
+        (["gdn", "128", "65536"], "limit"),
+        (["topk", "9", "257"], "from 1 to 256"),
+        (["topk", "9", "2", "1", "1"], "unexpected argument"),
     ],
 )
 def test_bad_flags(arguments, cause):
@@ -75,3 +90,84 @@ def test_the_comparison_script():
     assert [row[2].split(",")[0] for row in rows] == ["pp8", "tg2", "peak MB"]
     for *_, ours, theirs, ratio in rows[:2]:
         assert float(ratio) == pytest.approx(float(ours) / float(theirs), abs=0.02)
+
+
+def test_steps_of_several_rows_and_the_shares_of_the_ceilings():
+    result = bench(
+        "--shape", "TINY:q8_0", "-p", "5", "-n", "12", "--rows", "1,8", "-r", "1", "-ctk", "q8_0", "-o", "json"
+    )
+    prompt, *generations = rows = json.loads(result.stdout)
+    assert [(row["n_prompt"], row["n_gen"], row["step_rows"]) for row in rows] == [(5, 0, 512), (0, 12, 1), (0, 16, 8)]
+    assert (prompt["model_filename"], prompt["type_k"]) == ("tiny:Q8_0", "q8_0")
+    assert re.match(r"device: .+\nceilings: .+\nloaded ", result.stderr)
+    embedding, ffn = 1024 * 256, 3 * 512 * 256
+    multiplied = prompt["model_n_params"] - 2 * embedding - ffn
+    assert prompt["share"] == pytest.approx(multiplied * prompt["avg_ts"] / prompt["device_multiply_adds_per_second"])
+    for row in generations:
+        read = (row["model_size"] - embedding * 34 / 32) * row["avg_ts"] / row["step_rows"]
+        assert row["share"] == pytest.approx(read / row["device_bytes_per_second"])
+
+
+SENSITIVE = {"output", "blk.2.attn_qkv", "blk.2.ffn_down", "blk.3.attn_v", "blk.3.ffn_down"}
+
+
+# The tensors with more bits are those that llama-quantize chose for this shape.
+@pytest.mark.parametrize(
+    ("mix", "usual", "in_q6_k"),
+    [
+        ("Q4_K_M", "Q4_K", SENSITIVE),
+        ("Q5_K_M", "Q5_K", SENSITIVE),
+        ("Q4_0", "Q4_0", {"output"}),
+        *((name, name, set()) for name in ("Q6_K", "Q8_0", "F16", "BF16")),
+    ],
+)
+def test_a_saved_shape_has_the_usual_types_and_rows_of_about_unit_length(tmp_path, mix, usual, in_q6_k):
+    assert bench("--shape", f"tiny:{mix}", "--save", tmp_path / "tiny.gguf").returncode == 0
+    assert os.listdir(tmp_path) == ["tiny.gguf"]
+    reader = gguf.GGUFReader(tmp_path / "tiny.gguf")
+    assert reader.fields["general.file_type"].contents() == gguf.LlamaFileType[f"MOSTLY_{mix}"]
+    for tensor in reader.tensors:
+        if len(tensor.shape) == 2 and "conv1d" not in tensor.name:
+            assert tensor.tensor_type.name == ("Q6_K" if tensor.name.removesuffix(".weight") in in_q6_k else usual)
+            lengths = np.linalg.norm(gguf.dequantize(tensor.data, tensor.tensor_type), axis=1)
+            assert 0.7 < lengths.mean() < 1.6
+
+
+def test_saving_neither_replaces_a_file_nor_leaves_part_of_one(tmp_path):
+    (tmp_path / "mine.gguf").write_text("mine")
+    assert "exists already" in bench("--shape", "tiny", "--save", tmp_path / "mine.gguf").stderr
+
+    def limit_files():
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, 1 << 20))
+
+    command = [HERON, "bench", "--shape", "tiny", "--save", tmp_path / "large.gguf"]
+    result = subprocess.run(command, preexec_fn=limit_files, capture_output=True, text=True)
+    assert result.returncode == 1 and "File too large" in result.stderr
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"mine.gguf": "mine"}
+
+
+@pytest.mark.parametrize(("variable", "arms"), [("0", ["fused", "portable"]), ("1", ["portable", "portable"])])
+def test_gdn(variable, arms):
+    output = bench("gdn", "2", "520", "19", "40", "3", "-t", "2", HERON_GDN_PORTABLE=variable).stdout
+    assert re.findall(r"BH=2 S=520 K=19 V=40  ->  [\d.]+ ms/iter   \(\d+ GFLOP/s\)  (\w+)", output) == arms
+
+
+@pytest.mark.parametrize(("variable", "arms"), [("0", ["device", "host"]), ("1", ["host", "host"])])
+def test_topk(variable, arms):
+    output = bench("topk", "5000", HERON_TOPK_HOST=variable).stdout
+    assert re.findall(r"\((\w+)\) +N=5000 K=40  -> +[\d.]+ µs ± [\d.]+", output) == arms
+
+
+def test_the_profile_has_each_pass_and_each_matmul_shape():
+    log = bench("--shape", "tiny:Q8_0", "-p", "7", "-n", "0", "-r", "2", "--cpu", HERON_PROF="1").stderr
+    passes = re.findall(r"profile: pass (\d), 7 rows, 1 picks: submit ([\d.]+) \+ device [\d.]+ ms; (.*)", log)
+    assert [number for number, *_ in passes] == ["1", "2", "3"]
+    for _, total, ops in passes:
+        names, counts, times = zip(*re.findall(r"(\w+) x(\d+) ([\d.]+) \+", ops), strict=True)
+        assert dict(zip(names, map(int, counts), strict=True)).items() >= {("matmul", 17), ("attention", 1), ("gdn", 3)}
+        assert sum(map(float, times)) == pytest.approx(float(total), abs=0.005)
+    calls = dict(re.findall(r"profile: matmul, (.*): (\d+) calls", log))
+    assert calls["7 rows, 256 columns, outputs 512 Q8_0 + 512 Q8_0"] == "9"
+    assert calls["1 rows, 256 columns, outputs 1024 Q8_0"] == "3"
+    assert sum(map(int, calls.values())) == 3 * 17

@@ -1,0 +1,149 @@
+// Times a model's prefill and decode, in llama-bench's way.
+#include <math.h>
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "cli/bench.h"
+#include "engine/runner.h"
+
+// One sequence, which each run extends from the same depth.
+typedef struct {
+    Runner runner;
+    int32_t *tokens, *pages;
+    const float *logits; // of the latest step
+} Subject;
+
+enum { DEPTH_SLOT, RUN_SLOT };
+
+static int largest(const Numbers *list) {
+    int result = 0;
+    for (int i = 0; i < list->count; i++)
+        result = MAX(result, list->values[i]);
+    return result;
+}
+
+// Extends the sequence to `end` in steps of `rows`. A prompt needs the logits of its last row alone.
+static bool run_to(Subject *subject, Cursor *cursor, int end, int rows, bool generating, Error *err) {
+    Step *step = subject->runner.step;
+    while (cursor->position < end) {
+        step_clear(step);
+        step_add_span(step, cursor, subject->tokens + cursor->position, MIN(rows, end - cursor->position));
+        for (int row = 0; row < step->row_count; row++)
+            if (generating || step->rows[row].position == end - 1)
+                step_pick(step, row);
+        subject->logits = runner_step(&subject->runner, err);
+        if (!subject->logits)
+            return false;
+    }
+    return true;
+}
+
+// NaN would be a fault, and need not cost what real numbers do.
+static bool check_logits(const Subject *subject, const Measurement *test, Error *err) {
+    for (int i = 0; i < test->checkpoint->config.vocabulary; i++)
+        if (!isfinite(subject->logits[i]))
+            return FAIL(err, ERROR_COMPUTE, "%s gives logits that are not finite", test->model_path);
+    return true;
+}
+
+// The first run warms the caches and is not counted. A generation's is cut to the two steps that a GPU needs to make
+// its graph.
+static bool measure(Subject *subject, Cursor at_depth, Measurement *test, Error *err) {
+    at_depth.write_slot = RUN_SLOT;
+    for (int run = -1; run < test->repetitions; run++) {
+        Cursor cursor = at_depth;
+        const int count = test->prompt ? test->prompt
+                          : run < 0    ? MIN(2 * test->rows, test->generated)
+                                       : test->generated;
+        const double start = clock_seconds();
+        if (!run_to(subject, &cursor, test->depth + count, test->rows, !test->prompt, err))
+            return false;
+        if (run >= 0)
+            test->seconds[run] = clock_seconds() - start;
+    }
+    return check_logits(subject, test, err);
+}
+
+static bool run_at_depth(Subject *subject, Cursor cursor, const BenchPlan *plan, Measurement *test, Report *report,
+                         Error *err) {
+    test->generated = 0;
+    test->rows = MAX_STEP_ROWS;
+    for (int i = 0; i < plan->prompts.count; i++) {
+        test->prompt = plan->prompts.values[i];
+        if (test->prompt && !(measure(subject, cursor, test, err) && report_add(report, test, err)))
+            return false;
+    }
+    test->prompt = 0;
+    for (int i = 0; i < plan->generations.count * plan->rows.count; i++) {
+        test->rows = plan->rows.values[i % plan->rows.count];
+        test->generated = ROUND_UP(plan->generations.values[i / plan->rows.count], test->rows);
+        if (test->generated && !(measure(subject, cursor, test, err) && report_add(report, test, err)))
+            return false;
+    }
+    return true;
+}
+
+// Runs write only past their depth, so a greater depth goes on from the last.
+static bool run_tests(Subject *subject, const BenchPlan *plan, Measurement *test, Report *report, Error *err) {
+    const Cursor start = {0, subject->pages, NO_SLOT, DEPTH_SLOT};
+    Cursor cursor = start;
+    for (int i = 0; i < plan->depths.count; i++) {
+        test->depth = plan->depths.values[i];
+        if (test->depth < cursor.position)
+            cursor = start;
+        if (!run_to(subject, &cursor, test->depth, MAX_STEP_ROWS, false, err) ||
+            !run_at_depth(subject, cursor, plan, test, report, err))
+            return false;
+    }
+    return true;
+}
+
+// The ceilings are measured first, while there is memory to spare.
+static bool load(Runner *runner, const EngineOptions *options, Measurement *test, Error *err) {
+    const double start = clock_seconds();
+    if (!runner_plan(runner, test->checkpoint, options, err))
+        return false;
+    const Hardware *hardware = test->hardware = &runner->hardware;
+    const Placement *placement = &runner->placement;
+    test->gpu_layers = hardware->driver ? test->checkpoint->config.layers - placement->front_layers : 0;
+    test->load_seconds = clock_seconds() - start;
+    log_line(LOG_INFO, "device: %s", hardware->name);
+    if (!placement->front_layers) {
+        if (!placement->device->measure(placement->device, &test->ceilings, err))
+            return false;
+        log_line(LOG_INFO, "ceilings: reads %.1f GB/s; %.0f G int8 multiply-adds/s, by %s",
+                 test->ceilings.bytes_per_second / 1e9, test->ceilings.multiply_adds_per_second / 1e9,
+                 hardware->driver ? "the matrix instruction alone" : "heron's best matmul kernel on cached data");
+    }
+    const double resumed = clock_seconds();
+    if (!runner_load(runner, test->checkpoint, err))
+        return false;
+    test->load_seconds += clock_seconds() - resumed;
+    log_line(LOG_INFO, "loaded %s in %.2f s", test->model_path, test->load_seconds);
+    return true;
+}
+
+bool bench_run(const BenchPlan *plan, const char *name, const Checkpoint *checkpoint, Report *report, Error *err) {
+    Measurement test = {.model_path = name, .checkpoint = checkpoint, .repetitions = plan->repetitions};
+    EngineOptions options = plan->engine;
+    options.parallel = largest(&plan->rows); // which bounds a step's picks
+    options.context =
+        largest(&plan->depths) + MAX(largest(&plan->prompts), largest(&plan->generations) + options.parallel - 1) + 2;
+    Subject subject = {.tokens = calloc(2 * (size_t)options.context, sizeof(int32_t))};
+    if (!subject.tokens)
+        return FAIL_MEMORY(err);
+    subject.pages = subject.tokens + options.context;
+    for (int i = 0; i < options.context; i++) {
+        subject.tokens[i] = (int32_t)((i + 1) * 2654435761ULL % (uint64_t)checkpoint->config.vocabulary);
+        subject.pages[i] = i;
+    }
+    bool ok = true;
+    for (int i = 0; ok && i < plan->threads.count; i++) {
+        options.threads = plan->threads.values[i];
+        ok = load(&subject.runner, &options, &test, err) && run_tests(&subject, plan, &test, report, err);
+        runner_close(&subject.runner);
+    }
+    free(subject.tokens);
+    return ok;
+}
