@@ -10,5 +10,5 @@ bool command_info(int argc, char **argv, Error *err);
 bool command_bench(int argc, char **argv, Error *err);
 bool command_doctor(int argc, char **argv, Error *err);
 
-// The version, the commit, and the GPU chips that are built in.
+// One line, with the commit.
 void print_version(void);

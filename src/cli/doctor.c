@@ -26,7 +26,7 @@ static void print_machine(void) {
         printf("system: %s %s, %s\n", system.sysname, system.release, system.machine);
     fflush(stdout); // a broken runtime may take the process down
     gpu_diagnose(&gpus);
-    printf("\n%s\n", buffer_string(&gpus));
+    printf("%s\n", buffer_string(&gpus));
     fflush(stdout);
     buffer_free(&gpus);
 }

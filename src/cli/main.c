@@ -29,7 +29,7 @@ static void print_usage(FILE *stream) {
 }
 
 void print_version(void) {
-    printf("heron %s (%s)\nGPU kernels: %s\n", HERON_VERSION, HERON_COMMIT, *gpu_targets() ? gpu_targets() : "none");
+    printf("heron %s (%s)\n", HERON_VERSION, HERON_COMMIT);
 }
 
 static void print_log_line(LogLevel level, const char *line) {
@@ -41,13 +41,15 @@ static bool dispatch(int argc, char **argv, Error *err) {
     for (size_t i = 0; i < COUNT_OF(COMMANDS); i++)
         if (strcmp(name, COMMANDS[i].name) == 0)
             return COMMANDS[i].run(argc, argv, err);
-    if (strcmp(name, "--version") == 0)
+    if (strcmp(name, "--version") == 0) {
         print_version();
-    else if (strcmp(name, "--help") == 0 || strcmp(name, "-h") == 0 || strcmp(name, "help") == 0)
+        printf("GPU kernels: %s\n", *gpu_targets() ? gpu_targets() : "none");
+    } else if (strcmp(name, "--help") == 0 || strcmp(name, "-h") == 0 || strcmp(name, "help") == 0) {
         print_usage(stdout);
-    else
+    } else {
         return FAIL(err, ERROR_INVALID, "unknown %s '%s'; see 'heron --help'", name[0] == '-' ? "flag" : "command",
                     name);
+    }
     return true;
 }
 
