@@ -12,6 +12,7 @@ import sys
 import gguf
 import numpy as np
 import pytest
+from gpu import with_gpu
 from paths import DATA, HERON, ROOT
 
 HYBRID, DENSE = DATA / "tiny" / "qwen35" / "model.gguf", DATA / "tiny" / "llama" / "model"
@@ -171,3 +172,25 @@ def test_the_profile_has_each_pass_and_each_matmul_shape():
     assert calls["7 rows, 256 columns, outputs 512 Q8_0 + 512 Q8_0"] == "9"
     assert calls["1 rows, 256 columns, outputs 1024 Q8_0"] == "3"
     assert sum(map(int, calls.values())) == 3 * 17
+
+
+@pytest.mark.parametrize(
+    ("arguments", "kernel"),
+    [
+        (["topk", "5000", "40", "2"], "select_best"),
+        (["gdn", "2", "9", "32", "32", "2"], "gdn_recur_8"),
+        (["gdn", "2", "9", "32", "32", "2"], "gdn_op"),
+    ],
+)
+def test_a_wrong_result_on_a_gpu_gets_no_time(arguments, kernel):
+    assert bench(*arguments, **with_gpu()).stdout.count("->") == 2
+    result = bench(*arguments, **with_gpu(faults=f"wrong={kernel}"))
+    assert result.returncode == 1 and "wanted" in result.stderr and "->" not in result.stdout
+
+
+def test_a_model_split_between_a_gpu_and_the_cpu_is_profiled_and_has_no_share():
+    flags = ["-ngl", "2", "-p", "3", "-n", "0", "-r", "1", "-o", "json"]
+    result = bench(HYBRID, *flags, **with_gpu("rdna3"), HERON_PROF="1")
+    [row] = json.loads(result.stdout)
+    assert (row["kernels"], row["n_gpu_layers"], row["share"]) == ("gfx1151", 2, 0)
+    assert result.stderr.count("profile: pass 2, 3 rows") == 2
