@@ -83,11 +83,15 @@ run() {
     date -u '+%F %T UTC' >"$report/summary.txt"
     local bench=(bin/heron bench --shape "$shape" "$@")
 
-    # NVIDIA's driver compiles the kernels at first use and keeps them, so this step alone meets a cold cache.
+    # NVIDIA's driver compiles the kernels at first use and keeps them. This is the time to load without that cache.
     step cold_start 40 env CUDA_CACHE_DISABLE=1 bin/heron bench --shape tiny -p 0 -n 1 -r 1 "$@"
     step doctor 60 bin/heron doctor "$@"
     for program in "${TESTS[@]}"; do
-        step "$program" 45 "bin/$program"
+        if grep -qs '^device: CPU' "$report/doctor.txt"; then
+            echo "$program is left out, since no GPU is in use" | tee -a "$report/summary.txt"
+        else
+            step "$program" 45 env HERON_TEST_GPU=1 "bin/$program"
+        fi
     done
     step topk 15 bin/heron bench topk "$@"
     step gdn 30 bin/heron bench gdn 16 512 128 128 30 "$@"
