@@ -83,5 +83,5 @@ bool command_doctor(int argc, char **argv, Error *err) {
     hardware_close(&hardware);
     printf("\n%d of %d checks passed\n", DEVICE_CHECK_PARTS - failures, DEVICE_CHECK_PARTS);
     fflush(stdout);
-    return !failures || FAIL(err, ERROR_COMPUTE, "%d checks failed; please report the output above", failures);
+    return !failures || FAIL(err, ERROR_COMPUTE, "%d of the checks failed; please report the output above", failures);
 }

@@ -93,7 +93,8 @@ static const void *wait_for(Device *device, const DeviceBuffer *result, size_t b
 static Device *open_faulty(UNUSED void *user, Error *err) {
     CpuKernels kernels;
     Device *device = cpu_kernels_select(NULL, &kernels, err) ? cpu_open(&kernels, 1, err) : NULL;
-    assert_ok(device, *err);
+    if (!device)
+        return NULL;
     sound = *device;
     device->begin = begin;
     device->matmul = matmul;

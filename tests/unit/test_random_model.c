@@ -63,7 +63,7 @@ static void the_saved_model_is_the_one_in_memory(UNUSED void **state) {
 // A false alarm would keep these models from loading.
 static void released_shapes_pass_the_quick_check(UNUSED void **state) {
     static const char *const NAMES[] = {"qwen3.8-27b:Q4_K_M", "qwen3.5-4b:BF16", "qwen3.5-0.8b:Q8_0", "qwen3-14b:Q4_0"};
-    TestDevice device;
+    TestDevice device = {0};
     Error err;
     assert_true(test_device(0, &device));
     for (size_t i = 0; i < 2 * COUNT_OF(NAMES); i++) {

@@ -156,7 +156,8 @@ void check_far_rotations(Rig *rig) {
     rig_finish(rig, NULL, 0);
     const float *got = rig_read(rig, output, (size_t)ROWS * DIM);
     for (int i = 0; i < ROWS * DIM; i++) {
-        const double angle = (float)rig->step->rows[i / DIM].position * config.frequencies[i % PAIRS];
+        const int position = rig->step->rows[i / DIM].position;
+        const double angle = (float)position * config.frequencies[i % PAIRS];
         rig_expect_near(rig, (size_t)i, DIM, got[i], config.amplitude * (i % DIM < PAIRS ? cos(angle) : sin(angle)),
                         1e-6);
     }
