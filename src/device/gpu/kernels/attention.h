@@ -36,13 +36,16 @@ typedef struct {
     int places[LANE_ITEMS];     // for their results; -1 past the span's last query
 } Queries;
 
-INLINE void score_page(KvType type, KvPlane keys, const uint8_t *queries, FloatTile scores[PAGE_TILES]) {
+// Each turn waits on memory once, so it takes as many blocks of entries as the registers allow.
+INLINE void score_page(KvType type, KvPlane keys, const Queries *queries, FloatTile scores[PAGE_TILES]) {
+    const int turn = MIN(queries->sum_tiles / 2, MIN(PARTS, 2));
     keys.type = type;
-    ROLLED for (int block = 0; block < keys.blocks; block++)
-        UNROLLED (half, 2) {
-            const Operand columns = load_columns(queries + (2 * block + half) * OPERAND_BYTES);
+    ROLLED for (int first = 0; first < keys.blocks; first += turn)
+        UNROLLED (step, 2 * turn) {
+            const Operand columns = load_columns(queries->operands + (2 * first + step) * OPERAND_BYTES);
             UNROLLED (tile, PAGE_TILES)
-                scores[tile] = tile_f16(load_kv(type, false, kv_tile(keys, tile, block), half), columns, scores[tile]);
+                scores[tile] = tile_f16(load_kv(type, false, kv_tile(keys, tile, first + step / 2), step % 2), columns,
+                                        scores[tile]);
         }
 }
 
@@ -120,9 +123,9 @@ INLINE void attend_page(const AttentionArguments *a, const Queries *queries, int
     const KvPlane values = kv_plane(a, queries->span, first_key, queries->kv_head, true);
     FloatTile scores[PAGE_TILES] = {0};
     if (keys.type == KV_F16)
-        score_page(KV_F16, keys, queries->operands, scores);
+        score_page(KV_F16, keys, queries, scores);
     else
-        score_page(KV_Q8_0, keys, queries->operands, scores);
+        score_page(KV_Q8_0, keys, queries, scores);
     if (at_edge)
         mask_scores(queries, first_key, scores);
     weigh_page(queries, scores, softmax, sums);
@@ -200,6 +203,8 @@ INLINE void attend(const AttentionArguments *a, int sum_tiles, KvType value_type
     const int start = part * GPU_SEGMENT_KEYS;
     const int end = plans[span].parts > 1 ? MIN(queries.most_keys, start + GPU_SEGMENT_KEYS) : queries.most_keys;
 
+    // The edge's loop gives the same bits for any page. At the widest, NVIDIA's assembler spills if there are both.
+    const bool has_inner_loop = PARTS < 4 || sum_tiles < MAX_SUM_TILES;
     Softmax totals[LANE_ITEMS] = {0};
     ROLLED for (int segment = start; segment < end; segment += GPU_SEGMENT_KEYS) {
         FloatTile sums[MAX_SUM_TILES] = {0};
@@ -208,7 +213,7 @@ INLINE void attend(const AttentionArguments *a, int sum_tiles, KvType value_type
             softmax[item] = (Softmax){-__FLT_MAX__, 0};
         const int stop = MIN(end, segment + GPU_SEGMENT_KEYS);
         int key = segment;
-        ROLLED for (; key + PAGE_TOKENS <= MIN(stop, queries.fewest_keys); key += PAGE_TOKENS)
+        ROLLED for (; has_inner_loop && key + PAGE_TOKENS <= MIN(stop, queries.fewest_keys); key += PAGE_TOKENS)
             attend_page(a, &queries, key, false, softmax, sums);
         ROLLED for (; key < stop; key += PAGE_TOKENS)
             attend_page(a, &queries, key, true, softmax, sums);

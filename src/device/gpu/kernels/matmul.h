@@ -16,26 +16,32 @@ INLINE void finish_output(GpuProduct product, int rows, int row, int column, flo
         *out = product.finish == FINISH_ADD ? *out + value : silu(*out) * value;
 }
 
+// As many as fit the registers. RDNA3 holds every operand twice, and NVIDIA's assembler hoists loads at will.
+INLINE int tiles_at_once(Layout layout) {
+    const bool tight = PARTS == 1 ? form_for(layout) == FORM_STRIP_INT8 : PARTS == 4 && layout < LAYOUT_F16;
+    return tight ? 2 : MANY_ROW_TILES;
+}
+
 // Many rows: a wave walks all the groups of 64 rows × 32 outputs. Blocks: [rows, outputs], so that those which share
 // weights run together.
 INLINE void multiply_many(Layout layout, ManyArguments a) {
-    const int first_tile = block_index(0) * MANY_ROW_TILES;
-    const int first_panel = (block_index(1) * MANY_WAVES + wave_index()) * MANY_PANELS;
+    const int first_panel = (block_index(1) * MANY_WAVES + wave_index()) * MANY_PANELS, tiles = tiles_at_once(layout);
     if (first_panel >= a.product.panels)
         return;
-    Patch patch = patch_of(layout, a.product, a.groups, first_tile, first_panel);
-    // RDNA3 holds every operand twice, which leaves too few registers for all four tiles when strips have float scales.
-    patch.tiles = PARTS == 1 && form_for(layout) == FORM_STRIP_INT8 ? 2 : MANY_ROW_TILES;
-    patch.panels = MANY_PANELS;
-    Totals totals = {0};
-    ROLLED for (int group = 0; group < a.groups; group++)
-        UNROLLED (run, MANY_ROW_TILES / patch.tiles)
-            add_terms(patch_after(patch, run * patch.tiles, group), totals + run * patch.tiles);
-    patch.tiles = MANY_ROW_TILES;
-    EACH_TILE (patch, tile, panel)
-        UNROLLED (i, 8)
-            finish_output(a.product, a.rows, (first_tile + tile) * TILE_SIDE + element_row(i),
-                          (first_panel + panel) * PANEL_OUTPUTS + lane_column(element_item(i)), totals[tile][panel][i]);
+    ROLLED for (int run = 0; run < MANY_ROW_TILES / tiles; run++) {
+        const int first_tile = block_index(0) * MANY_ROW_TILES + run * tiles;
+        Patch patch = patch_of(layout, a.product, a.groups, first_tile, first_panel);
+        patch.tiles = tiles;
+        patch.panels = MANY_PANELS;
+        Totals totals = {0};
+        ROLLED for (int group = 0; group < a.groups; group++)
+            add_terms(patch_after(patch, group), totals);
+        EACH_TILE (patch, tile, panel)
+            UNROLLED (i, 8)
+                finish_output(a.product, a.rows, (first_tile + tile) * TILE_SIDE + element_row(i),
+                              (first_panel + panel) * PANEL_OUTPUTS + lane_column(element_item(i)),
+                              totals[tile][panel][i]);
+    }
 }
 
 #define DEFINE_MANY(name)                                               \
@@ -54,7 +60,7 @@ INLINE void compute_round(Layout layout, GpuProduct product, int rows, int group
     patch.last_row = rows - 1;
     ROLLED for (int group = wave_index(); group < MIN(ROUND_GROUPS, groups - first_group); group += BLOCK_WAVES) {
         Totals terms = {0};
-        add_terms(patch_after(patch, 0, first_group + group), terms);
+        add_terms(patch_after(patch, first_group + group), terms);
         UNROLLED (i, 8)
             round_terms[group][i][lane_index()] = terms[0][0][i];
     }

@@ -66,7 +66,7 @@ INLINE void unfold_panels(Patch patch, int strip, Packed *packed, Operand *codes
 
 INLINE IntTile add_scaled(Scheme scheme, const Packed *packed, int index, IntTile dots, IntTile sums) {
     UNROLLED (i, 8)
-        sums[i] = multiply_add_24(dots[i], sub_scale(scheme, packed->header[element_item(i)][0], index), sums[i]);
+        sums[i] = multiply_add_24(dots[i], sub_scale(scheme, packed->header[element_item(i)], index), sums[i]);
     return sums;
 }
 
@@ -74,7 +74,7 @@ INLINE IntTile add_scaled(Scheme scheme, const Packed *packed, int index, IntTil
 INLINE Operand minimums_operand(const Packed *packed) {
     Operand minimums = {0};
     UNROLLED (item, LANE_ITEMS) {
-        const uint64_t bytes = sub_minimums(packed->header[item][0]) >> 8 * PART_WORDS * lane_part();
+        const uint64_t bytes = sub_minimums(packed->header[item]) >> 8 * PART_WORDS * lane_part();
         UNROLLED (word, PART_WORDS)
             minimums.items[item][word] = float_to_half((float)(uint8_t)(bytes >> 8 * word)) * 0x10001U;
     }
@@ -96,7 +96,7 @@ INLINE FloatTile scale_group(Scheme scheme, const uint8_t *group, const Packed *
         scheme.minimums ? tile_f16(strip_sums, minimums_operand(packed), (FloatTile){0}) : (FloatTile){0};
     FloatTile terms = {0};
     UNROLLED (i, 8) {
-        const Words4 header = packed->header[element_item(i)][0];
+        const Words4 header = packed->header[element_item(i)];
         const float scale = group_scale(scheme, group, header, lane_column(element_item(i)));
         const float term = (float)sums[i] * (scale / (float)(1 << code_shift(scheme)));
         terms[i] = scheme.minimums ? fused(-offsets[i], half_of_word(header[0], 1), term) : term;
@@ -104,7 +104,7 @@ INLINE FloatTile scale_group(Scheme scheme, const uint8_t *group, const Packed *
     return terms;
 }
 
-INLINE void add_sub_scaled_terms(Patch patch, FloatTile totals[][MANY_PANELS]) {
+INLINE void add_sub_scaled_terms(Patch patch, Totals totals) {
     const Scheme scheme = scheme_of(patch.layout);
     Packed packed[MANY_PANELS];
     Operand codes[MANY_PANELS], rows[MANY_ROW_TILES];
@@ -137,7 +137,19 @@ INLINE void add_sub_scaled_terms(Patch patch, FloatTile totals[][MANY_PANELS]) {
     }
 }
 
-INLINE void add_strip_scaled_terms(Patch patch, FloatTile totals[][MANY_PANELS]) {
+// Each strip's minimum times its total. Few files have these, so the loop is left rolled, to take no registers.
+INLINE FloatTile add_strip_minimums(const uint8_t *group, const Int8Record *record, FloatTile terms) {
+    const uint16_t *minimums = (const uint16_t *)(group + CHUNK_BYTES);
+    ROLLED for (int strip = 0; strip < GROUP_STRIPS; strip++) {
+        const FloatTile row_totals = load_row_factors(record->totals[strip]);
+        UNROLLED (i, 8)
+            terms[i] = fused(half_to_float(minimums[lane_column(element_item(i)) * GROUP_STRIPS + strip]),
+                             row_totals[i], terms[i]);
+    }
+    return terms;
+}
+
+INLINE void add_strip_scaled_terms(Patch patch, Totals totals) {
     const Scheme scheme = scheme_of(patch.layout);
     Packed packed[MANY_PANELS];
     Operand codes[MANY_PANELS];
@@ -147,16 +159,13 @@ INLINE void add_strip_scaled_terms(Patch patch, FloatTile totals[][MANY_PANELS])
         UNROLLED (tile, patch.tiles) {
             const Int8Record *record = record_at(patch, tile);
             const Operand rows = load_rows(record->strips[strip], patch.last_row);
-            const FloatTile row_scales = load_row_factors(record->scales[strip]),
-                            row_totals = load_row_factors(record->totals[strip]);
+            const FloatTile row_scales = load_row_factors(record->scales[strip]);
             UNROLLED (panel, patch.panels) {
                 const IntTile dots = tile_i8(rows, codes[panel], (IntTile){0});
                 UNROLLED (i, 8) {
-                    const Words4 *header = packed[panel].header[element_item(i)];
-                    const float scale = strip_factor(header[0], strip) / (float)(1 << code_shift(scheme));
-                    const float term = fused((float)dots[i], scale * row_scales[i], terms[tile][panel][i]);
-                    terms[tile][panel][i] =
-                        scheme.minimums ? fused(strip_factor(header[1], strip), row_totals[i], term) : term;
+                    const float scale =
+                        strip_factor(packed[panel].header[element_item(i)], strip) / (float)(1 << code_shift(scheme));
+                    terms[tile][panel][i] = fused((float)dots[i], scale * row_scales[i], terms[tile][panel][i]);
                 }
                 settle_terms(patch, &terms[tile][panel]);
             }
@@ -164,29 +173,30 @@ INLINE void add_strip_scaled_terms(Patch patch, FloatTile totals[][MANY_PANELS])
         }
     }
     EACH_TILE (patch, tile, panel)
-        totals[tile][panel] += terms[tile][panel];
+        totals[tile][panel] +=
+            scheme.minimums ? add_strip_minimums(panel_at(patch, panel), record_at(patch, tile), terms[tile][panel])
+                            : terms[tile][panel];
 }
 
-INLINE void add_half_terms(Patch patch, FloatTile totals[][MANY_PANELS]) {
+INLINE void add_half_terms(Patch patch, Totals totals) {
+    const int turn = MAX(1, 4 * MIN(PARTS, 2) / patch.tiles); // operands that are loaded at once
     Totals terms = {0};
-    UNROLLED (step, GROUP_COLUMNS / 16) {
-        EACH_TILE (patch, tile, panel) {
-            const Operand rows =
-                load_rows(((const HalfRecord *)record_at(patch, tile))->operands[step], patch.last_row);
-            const Operand columns = load_columns(panel_at(patch, panel) + step * OPERAND_BYTES);
-            FloatTile *term = &terms[tile][panel];
-            *term = patch.layout == LAYOUT_F16 ? tile_f16(rows, columns, *term) : tile_bf16(rows, columns, *term);
-        }
-        if ((step + 1) * patch.tiles % (4 * PARTS) == 0)
-            schedule_fence();
-    }
+    ROLLED for (int first = 0; first < GROUP_COLUMNS / 16; first += turn)
+        UNROLLED (step, turn)
+            EACH_TILE (patch, tile, panel) {
+                const Operand rows =
+                    load_rows(((const HalfRecord *)record_at(patch, tile))->operands[first + step], patch.last_row);
+                const Operand columns = load_columns(panel_at(patch, panel) + (first + step) * OPERAND_BYTES);
+                FloatTile *term = &terms[tile][panel];
+                *term = patch.layout == LAYOUT_F16 ? tile_f16(rows, columns, *term) : tile_bf16(rows, columns, *term);
+            }
     EACH_TILE (patch, tile, panel)
         totals[tile][panel] +=
             terms[tile][panel] * load_row_factors(((const HalfRecord *)record_at(patch, tile))->scales);
 }
 
 // No matrix instruction takes f32 whole. Files keep only small matrices in it.
-INLINE void add_float_terms(Patch patch, FloatTile totals[][MANY_PANELS]) {
+INLINE void add_float_terms(Patch patch, Totals totals) {
     EACH_TILE (patch, tile, panel) {
         const FloatRecord *record = record_at(patch, tile);
         FloatTile terms = {0};
@@ -201,7 +211,7 @@ INLINE void add_float_terms(Patch patch, FloatTile totals[][MANY_PANELS]) {
     }
 }
 
-INLINE void add_terms(Patch patch, FloatTile totals[][MANY_PANELS]) {
+INLINE void add_terms(Patch patch, Totals totals) {
     if (patch.layout == LAYOUT_F32)
         add_float_terms(patch, totals);
     else if (patch.layout >= LAYOUT_F16)
@@ -226,8 +236,8 @@ INLINE Patch patch_of(Layout layout, GpuProduct product, int groups, int first_t
                    TILE_SIDE - 1};
 }
 
-INLINE Patch patch_after(Patch patch, int tiles, int groups) {
-    patch.records += (size_t)tiles * patch.tile_stride + (size_t)(groups * record_bytes(form_for(patch.layout)));
+INLINE Patch patch_after(Patch patch, int groups) {
+    patch.records += groups * record_bytes(form_for(patch.layout));
     patch.weights += groups * group_bytes(scheme_of(patch.layout));
     return patch;
 }

@@ -5,7 +5,7 @@
 
 // What a lane holds of one panel's group.
 typedef struct {
-    Words4 header[LANE_ITEMS][2];
+    Words4 header[LANE_ITEMS];
     Words2 high[2][LANE_ITEMS][HALF_WORDS];
     Words4 low[2][LANE_ITEMS][HALF_WORDS][2];
 } Packed;
@@ -29,8 +29,8 @@ INLINE Words4 load_low_bits(Scheme scheme, const uint8_t *group, int half, int t
 // The header comes with the first half.
 INLINE void load_half(Scheme scheme, const uint8_t *group, int half, Packed *packed) {
     UNROLLED (item, LANE_ITEMS) {
-        UNROLLED (chunk, half ? 0 : header_chunks(scheme))
-            packed->header[item][chunk] = load_chunk(group, chunk, lane_column(item));
+        if (half == 0)
+            packed->header[item] = load_chunk(group, 0, lane_column(item));
         UNROLLED (w, HALF_WORDS) {
             const int t = lane_part() * HALF_WORDS + w;
             packed->high[half][item][w] = load_high_bits(scheme, group, half, t, lane_column(item));
