@@ -20,8 +20,10 @@ foreach(layout rdna3 rdna4 nvidia)
   add_library(standin_${layout} OBJECT kernels.c)
   target_link_libraries(standin_${layout} PUBLIC standin_machine)
   target_compile_definitions(standin_${layout} PRIVATE TILES_${LAYOUT} KERNEL_LIST=${layout}_kernels)
-  target_compile_options(standin_${layout} PRIVATE -fno-sanitize=thread)
-  if(HERON_SANITIZE MATCHES address AND CMAKE_C_COMPILER_ID STREQUAL GNU)
+  target_compile_options(standin_${layout} PRIVATE -fno-sanitize=thread -Wframe-larger-than=24576) # see STACK_BYTES
+  if(NOT HERON_SANITIZE)
+    target_compile_options(standin_${layout} PRIVATE -O3) # which unrolls the kernels' short loops
+  elseif(HERON_SANITIZE MATCHES address AND CMAKE_C_COMPILER_ID STREQUAL GNU)
     target_compile_options(standin_${layout} PRIVATE -fsanitize-sections=standin_shared_${layout}
                                                      --param=asan-use-after-return=0)
   endif()

@@ -8,7 +8,8 @@
 #include "context.h"
 #include "sanitizer.h"
 
-enum { STACK_BYTES = 256 << 10, GUARD_BYTES = 64 << 10 };
+// Far more than a kernel that fits a GPU's registers needs. The odd lines keep the tops out of each other's cache sets.
+enum { STACK_BYTES = (96 << 10) + 11 * 64 };
 
 typedef struct {
     Context context;
@@ -108,19 +109,23 @@ static void fiber_main(void) {
     }
 }
 
+// The stacks lie side by side in huge pages: with a page each, most of a switch's time is a TLB miss.
 static void start_fibers(void) {
+    static char *stacks;
+    if (!stacks) {
+        const size_t bytes = (size_t)MOST_THREADS * STACK_BYTES;
+        stacks = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+        if (stacks == MAP_FAILED)
+            abort();
+        madvise(stacks, bytes, MADV_HUGEPAGE);
+    }
     for (; started < thread_count; started++) {
         Fiber *fiber = &fibers[started];
-        if (!fiber->stack) {
-            char *memory = mmap(NULL, GUARD_BYTES + STACK_BYTES, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-            if (memory == MAP_FAILED || mprotect(memory + GUARD_BYTES, STACK_BYTES, PROT_READ | PROT_WRITE) != 0)
-                abort();
-            fiber->stack = memory + GUARD_BYTES;
-            fiber->stack_bytes = STACK_BYTES - started % 64 * 448; // so that the tops do not share cache sets
-        } else if (asan_unpoison) {
-            asan_unpoison(fiber->stack, fiber->stack_bytes); // an abandoned run left its frames' red zones
-        }
-        context_start(&fiber->context, (char *)fiber->stack, fiber->stack_bytes, fiber_main);
+        char *stack = stacks + (size_t)started * STACK_BYTES;
+        *fiber = (Fiber){.stack = stack, .stack_bytes = STACK_BYTES};
+        if (asan_unpoison)
+            asan_unpoison(stack, STACK_BYTES); // an abandoned run left its frames' red zones
+        context_start(&fiber->context, stack, STACK_BYTES, fiber_main);
     }
 }
 
