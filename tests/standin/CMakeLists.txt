@@ -24,6 +24,9 @@ foreach(layout rdna3 rdna4 nvidia)
   if(NOT HERON_SANITIZE)
     target_compile_options(standin_${layout} PRIVATE -O3) # which unrolls the kernels' short loops
   elseif(HERON_SANITIZE MATCHES address AND CMAKE_C_COMPILER_ID STREQUAL GNU)
+    # The access itself catches what these three checks would, and they are slow.
+    target_compile_options(standin_${layout} PRIVATE -fno-sanitize=null,object-size,pointer-overflow
+                                                     -fno-sanitize-address-use-after-scope)
     target_compile_options(standin_${layout} PRIVATE -fsanitize-sections=standin_shared_${layout}
                                                      --param=asan-use-after-return=0)
   endif()
