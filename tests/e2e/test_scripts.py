@@ -54,7 +54,7 @@ def run_setup(tmp_path):
         (tmp_path / name).chmod(0o755)
 
     def run(offered):
-        environment = {"PATH": str(tmp_path), "OFFERED": offered, "SSL_CERT_FILE": __file__}
+        environment = {"PATH": str(tmp_path), "OFFERED": offered, "SSL_CERT_FILE": __file__, "GPU_TARGETS": "none"}
         command = ["bash", "-c", '"$0" && cat', ROOT / "scripts/setup.sh"]
         return subprocess.run(command, env=environment, cwd=tmp_path, input="a prompt", capture_output=True, text=True)
 
