@@ -52,9 +52,12 @@ test: build-test .venv/test.installed
 test-sanitize: build-asan .venv/test.installed
 	$(call ctest,build-asan)
 	HERON_BUILD=build-asan $(VENV)/pytest tests/e2e/test_bad_models.py tests/e2e/hub -k 'not real_hub'
+	HERON_BUILD=build-asan $(VENV)/pytest tests/e2e/test_gpu.py -k 'after_a_restart or lost_gpu'
 
-test-threads: build-tsan
-	$(call ctest,build-tsan)
+# TSan cannot follow the stand-in GPU's fibers, so this takes the tests that have threads and no GPU.
+test-threads: build-tsan .venv/test.installed
+	$(call ctest,build-tsan) -R 'pool|inbox|session'
+	HERON_BUILD=build-tsan $(VENV)/pytest tests/e2e/test_prefix_cache.py -k 'who_else or preempted'
 
 ifeq ($(GPU_TARGETS),auto)
 test-full: GPU_TARGETS := all

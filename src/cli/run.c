@@ -157,6 +157,9 @@ static bool run(const ModelOptions *options, const char *system_prompt, const ch
     Chat chat = {.session = model_options_open(options, err)};
     if (!chat.session)
         return false;
+    const EngineInfo *engine = &session_info(chat.session)->engine;
+    if (*engine->reason)
+        log_line(LOG_INFO, "running on %s", engine->reason);
     chat.settings = model_options_defaults(options, chat.session);
     chat.conversation.template_arguments = json_object_get(options->template_arguments);
     bool ok = !system_prompt || add_message(&chat, ROLE_SYSTEM, slice_of(system_prompt), err);

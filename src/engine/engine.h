@@ -7,7 +7,7 @@
 
 typedef struct {
     int context, threads;
-    const char *device, *reason; // for people; the reason for that choice may be empty
+    const char *device, *reason; // for people; the second names it and says why, and is empty if there was no choice
     MemoryPlan plan;
 } EngineInfo;
 
