@@ -30,7 +30,8 @@ Conversation = list[dict[str, str]]
 
 def request(port: int, path: str, body: dict[str, Any] | None = None) -> Any:
     connection = http.client.HTTPConnection("127.0.0.1", port)
-    connection.request("POST" if body else "GET", path, body and json.dumps(body), {"Content-Type": "application/json"})
+    sent = json.dumps(body) if body else None
+    connection.request("POST" if body else "GET", path, sent, {"Content-Type": "application/json"})
     reply = connection.getresponse()
     text = reply.read()
     connection.close()

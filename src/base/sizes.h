@@ -21,3 +21,6 @@ static inline bool checked_multiply(uint64_t a, uint64_t b, uint64_t *product) {
 static inline bool checked_add(uint64_t a, uint64_t b, uint64_t *sum) {
     return !__builtin_add_overflow(a, b, sum);
 }
+
+// States what callers guarantee. The compiler and the analyser rely on it, and UBSan checks it.
+#define ASSUME(condition) ((condition) ? (void)0 : __builtin_unreachable())

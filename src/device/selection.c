@@ -3,6 +3,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/sizes.h"
+
 // Eight at a time, since nearly all lose to the last that is kept.
 typedef float Eight __attribute__((vector_size(32), aligned(4)));
 
@@ -16,6 +18,7 @@ static void consider(Selection *out, int wanted, float logit, int32_t token) {
 }
 
 void selection_make(const float *logits, int count, int wanted, bool with_total, Selection *out) {
+    ASSUME(wanted > 0 && wanted <= MAX_CANDIDATES);
     Eight poison = {0}; // x × 0 is NaN for what is not finite, and 0 otherwise
     int32_t token = 0;
     out->count = 0;

@@ -134,7 +134,8 @@ static bool prove_working(Engine *engine, int vocabulary, Error *err) {
         const double start = clock_seconds();
         step_clear(runner->step);
         step_pick(runner->step, step_add_span(runner->step, &cursor, TOKENS, rows) + rows - 1);
-        if (!(outputs = runner_step_selecting(runner, vocabulary, false, err)))
+        outputs = runner_step_selecting(runner, vocabulary, false, err);
+        if (!outputs)
             return false;
         if (pass == 0)
             engine->seconds_per_cost = (clock_seconds() - start) / rows;

@@ -91,6 +91,7 @@ static int move_nucleus_last(Candidate *candidates, int count, float best, const
         candidates[count] = next;
         held += expf((next.score - best) / sampling->temperature);
     } while (count > 0 && held < sampling->top_p * total);
+    ASSUME(count >= 0);
     return count;
 }
 
@@ -162,6 +163,7 @@ static int32_t best_token(const float *logits, int count) {
 
 // Among candidates that top_k has left, of which `best` ranks first.
 static int32_t draw_among(const Sampling *sampling, Candidate *candidates, int count, Candidate best, int position) {
+    ASSUME(count > 0);
     const int first = sampling->top_p < 1 ? move_nucleus_last(candidates, count, best.score, sampling) : 0;
     const float lowest = sampling->min_p > 0 ? logf(sampling->min_p) : -INFINITY;
     int32_t chosen = best.token;

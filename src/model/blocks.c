@@ -10,7 +10,7 @@ typedef struct {
 static Part part_of(const Model *model, int layer, BlockKind kind) {
     const ModelConfig *config = &model->config;
     const Shard *shard = model->shards;
-    while (layer >= shard->end_layer)
+    while (shard < last_shard(model) && layer >= shard->end_layer)
         shard++;
     if (kind != (config->mixers[layer] == MIXER_GDN ? BLOCK_SLOT : BLOCK_PAGE))
         return (Part){0};

@@ -178,7 +178,7 @@ def test_gpu_flags_give_a_notice_where_there_is_no_gpu(flags):
 
 def test_run_says_which_gpu_it_chose():
     result = heron("run", HYBRID, "Hi", "-n", "1", "-t", "1", env=with_gpu("gfx1036,integrated gfx1201"))
-    assert result.returncode == 0 and re.search("running on .*gfx1201.*discrete", result.stderr)
+    assert result.returncode == 0 and re.search("running on .*gfx1201.*small integrated", result.stderr)
 
 
 def test_devices_are_listed_and_chosen_by_name():

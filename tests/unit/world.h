@@ -134,17 +134,20 @@ static inline uint64_t visit_cache_files(const char *folder, void (*visit)(int f
     char path[256];
     snprintf(path, sizeof path, "%s/heron-prompts", folder);
     DIR *files = opendir(path);
+    if (!files)
+        return 0;
+    const int descriptor = dirfd(files);
+    ASSUME(descriptor >= 0);
     uint64_t bytes = 0;
-    for (const struct dirent *entry; files && (entry = readdir(files));) {
+    for (const struct dirent *entry; (entry = readdir(files));) {
         struct stat status;
-        if (fstatat(dirfd(files), entry->d_name, &status, 0) != 0 || !S_ISREG(status.st_mode))
+        if (fstatat(descriptor, entry->d_name, &status, 0) != 0 || !S_ISREG(status.st_mode))
             continue;
         bytes += (uint64_t)status.st_size;
         if (visit)
-            visit(dirfd(files), entry->d_name, user);
+            visit(descriptor, entry->d_name, user);
     }
-    if (files)
-        closedir(files);
+    closedir(files);
     return bytes;
 }
 

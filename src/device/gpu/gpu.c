@@ -29,9 +29,11 @@ static bool reserve(Device *device, const DeviceLimits *limits, Error *err) {
     size_t bytes[SCRATCH_COUNT];
     scratch_sizes(limits, bytes);
     gpu->limits = *limits;
-    for (Scratch scratch = 0; scratch < SCRATCH_COUNT; scratch++)
-        if (!(gpu->scratch[scratch] = gpu_new_buffer(device, bytes[scratch], NULL, err)))
+    for (Scratch scratch = 0; scratch < SCRATCH_COUNT; scratch++) {
+        gpu->scratch[scratch] = gpu_new_buffer(device, bytes[scratch], NULL, err);
+        if (!gpu->scratch[scratch])
             return false;
+    }
     return true;
 }
 
@@ -136,7 +138,9 @@ Device *gpu_open(Driver *driver, int threads, Error *err) {
         .measure = gpu_measure,
     };
     gpu->driver = driver;
-    if ((gpu->queue = queue_new(driver, err)) && (gpu->pool = pool_new(threads, err)))
+    gpu->queue = queue_new(driver, err);
+    gpu->pool = gpu->queue ? pool_new(threads, err) : NULL;
+    if (gpu->pool)
         return &gpu->device;
     close_device(&gpu->device);
     return NULL;

@@ -59,9 +59,12 @@ Queue *queue_new(Driver *driver, Error *err) {
     }
     queue->driver = driver;
     bool ok = true;
-    for (Kernel kernel = 0; ok && kernel < KERNEL_COUNT; kernel++)
-        ok = (queue->kernels[kernel] = driver->find_kernel(driver, KERNELS[kernel].name, err)) != NULL;
-    if (ok && (queue->staging = driver->allocate_pinned(driver, STAGING_BYTES, err)))
+    for (Kernel kernel = 0; ok && kernel < KERNEL_COUNT; kernel++) {
+        queue->kernels[kernel] = driver->find_kernel(driver, KERNELS[kernel].name, err);
+        ok = queue->kernels[kernel] != NULL;
+    }
+    queue->staging = ok ? driver->allocate_pinned(driver, STAGING_BYTES, err) : NULL;
+    if (queue->staging)
         return queue;
     free(queue);
     return NULL;
@@ -123,8 +126,9 @@ static bool run_launches(Queue *queue, Error *err) {
     for (Known *known = queue->known; known < queue->known + GRAPHS; known++) {
         if (XXH128_isEqual(known->hash, hash)) {
             known->used = ++queue->submissions;
-            return (known->graph || (known->graph = capture(queue, err))) &&
-                   queue->driver->launch_graph(queue->driver, known->graph, err);
+            if (!known->graph)
+                known->graph = capture(queue, err);
+            return known->graph && queue->driver->launch_graph(queue->driver, known->graph, err);
         }
         oldest = known->used < oldest->used ? known : oldest;
     }

@@ -17,7 +17,8 @@ static void limit_disk(Cache *cache, uint64_t limit) {
 
 bool cache_open(Cache *cache, const CacheOptions *options, Storage *storage, Error *err) {
     *cache = (Cache){.storage = storage, .root = options->root, .now = AGE_OF_OLD_FILES};
-    if (options->folder && !(cache->disk = disk_open(options->folder, err)))
+    cache->disk = options->folder ? disk_open(options->folder, err) : NULL;
+    if (options->folder && !cache->disk)
         return false;
     for (BlockKind kind = 0; kind < BLOCK_KINDS; kind++) {
         cache->shelves[kind] =

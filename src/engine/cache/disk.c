@@ -33,7 +33,8 @@ typedef struct {
 } Name;
 
 struct Disk {
-    DIR *folder; // locked
+    int folder;   // locked
+    DIR *listing; // of the same descriptor, which it owns
     bool warned;
 };
 
@@ -71,8 +72,11 @@ Disk *disk_open(const char *parent, Error *err) {
         return NULL;
     }
     Disk *disk = calloc(1, sizeof *disk);
-    if (claim_folder(folder, path, err) && ((disk && (disk->folder = fdopendir(folder))) || FAIL_MEMORY(err)))
-        return disk;
+    if ((disk || FAIL_MEMORY(err)) && claim_folder(folder, path, err)) {
+        *disk = (Disk){.folder = folder, .listing = fdopendir(folder)};
+        if (disk->listing || FAIL_MEMORY(err))
+            return disk;
+    }
     close(folder);
     free(disk);
     return NULL;
@@ -80,7 +84,7 @@ Disk *disk_open(const char *parent, Error *err) {
 
 void disk_close(Disk *disk) {
     if (disk)
-        closedir(disk->folder);
+        closedir(disk->listing);
     free(disk);
 }
 
@@ -90,13 +94,13 @@ uint64_t disk_file_bytes(size_t block_bytes) {
 
 uint64_t disk_free_bytes(const Disk *disk) {
     struct statvfs space;
-    const bool known = fstatvfs(dirfd(disk->folder), &space) == 0 && space.f_blocks;
+    const bool known = fstatvfs(disk->folder, &space) == 0 && space.f_blocks;
     return known ? (uint64_t)space.f_bavail * space.f_frsize : UINT64_MAX;
 }
 
 static FILE *open_file(const Disk *disk, const char *name, bool writing) {
     const int flags = (writing ? O_WRONLY | O_CREAT | O_TRUNC : O_RDONLY) | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC;
-    const int descriptor = openat(dirfd(disk->folder), name, flags, S_IRUSR | S_IWUSR);
+    const int descriptor = openat(disk->folder, name, flags, S_IRUSR | S_IWUSR);
     FILE *file = descriptor < 0 ? NULL : fdopen(descriptor, writing ? "w" : "r");
     if (!file && descriptor >= 0)
         close(descriptor);
@@ -115,22 +119,22 @@ static bool read_file(const Disk *disk, BlockKind kind, const char *name, Header
 }
 
 void disk_list(Disk *disk, BlockKind kind, DiskVisitor *visit, void *user) {
-    rewinddir(disk->folder);
-    for (const struct dirent *entry; (entry = readdir(disk->folder));) {
+    rewinddir(disk->listing);
+    for (const struct dirent *entry; (entry = readdir(disk->listing));) {
         const char *name = entry->d_name;
         if (strspn(name, "0123456789abcdef") != NAME_DIGITS || strcmp(name + NAME_DIGITS, EXTENSIONS[kind]) != 0)
             continue;
         Header header;
         struct stat status;
-        if (read_file(disk, kind, name, &header, NULL, 0) && fstatat(dirfd(disk->folder), name, &status, 0) == 0)
+        if (read_file(disk, kind, name, &header, NULL, 0) && fstatat(disk->folder, name, &status, 0) == 0)
             visit(user, &header.label, header.worth, ROUND_UP((uint64_t)status.st_size, FILE_SYSTEM_BLOCK));
         else
-            unlinkat(dirfd(disk->folder), name, 0);
+            unlinkat(disk->folder, name, 0);
     }
 }
 
 bool disk_write(Disk *disk, BlockKind kind, const Label *label, double worth, const void *block, size_t size) {
-    const int folder = dirfd(disk->folder);
+    const int folder = disk->folder;
     const Header header = {*label, worth, checksum_of(label, block, size)};
     FILE *file = open_file(disk, UNFINISHED, true);
     bool ok = file && fwrite(&header, sizeof header, 1, file) == 1 && fwrite(block, size, 1, file) == 1;
@@ -154,5 +158,5 @@ bool disk_read(Disk *disk, BlockKind kind, const Label *label, void *block, size
 }
 
 void disk_remove(Disk *disk, BlockKind kind, const Label *label) {
-    unlinkat(dirfd(disk->folder), name_of(kind, label).text, 0);
+    unlinkat(disk->folder, name_of(kind, label).text, 0);
 }

@@ -8,8 +8,8 @@
 
 typedef struct Disk Disk;
 
-// Uses a folder of its own inside `path`, and makes both if need be.
-Disk *disk_open(const char *path, Error *err);
+// Uses a folder of its own inside `parent`, and makes both if need be.
+Disk *disk_open(const char *parent, Error *err);
 void disk_close(Disk *disk);
 
 // What a block takes as a file.

@@ -48,6 +48,7 @@ static uint8_t *block_at(const Shelf *shelf, int place) {
 }
 
 static int add_entry(Shelf *shelf, const Label *label, Rank rank) {
+    ASSUME(shelf->labels);
     const int index = shelf->unused == NONE ? shelf->entry_count++ : shelf->unused;
     if (index == shelf->unused)
         shelf->unused = shelf->entries[index].next;

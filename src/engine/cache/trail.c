@@ -26,6 +26,7 @@ int tokens_shared(const int32_t *a, const int32_t *b, int limit) {
 }
 
 int label_shared(const Label *a, const Label *b) {
+    ASSUME(a->count <= PAGE_TOKENS && b->count <= PAGE_TOKENS);
     if (memcmp(&a->before, &b->before, sizeof a->before) != 0)
         return 0;
     return tokens_shared(a->tokens, b->tokens, MIN(a->count, b->count));

@@ -21,6 +21,7 @@ static int pages_held(const Trail *trail) {
 }
 
 static Page *page_of(const Tree *tree, const Trail *trail, int number) {
+    ASSUME(tree->pages);
     return number < 0 ? (Page *)&tree->root : &tree->pages[trail->pages[number]];
 }
 
@@ -52,7 +53,7 @@ static Page *best_next(const Tree *tree, const Trail *trail, int end, int *share
     const int number = trail->held / PAGE_TOKENS, start = number * PAGE_TOKENS;
     Page *best = NULL, *page;
     *shared = 0;
-    LIST_FOREACH(page, &page_of(tree, trail, number - 1)->children, sibling) {
+    LIST_FOREACH (page, &page_of(tree, trail, number - 1)->children, sibling) {
         const int count = tokens_shared(page->label.tokens, trail->tokens + start, MIN(page->label.count, end - start));
         if (count > *shared && !page->forgotten) {
             *shared = count;
@@ -66,7 +67,9 @@ void tree_follow(Tree *tree, Trail *trail, int end) {
     while (trail->held < end) {
         int shared;
         Page *page = best_next(tree, trail, end, &shared);
-        const int reach = page ? page->label.start + MIN(shared, page->written) : 0;
+        if (!page)
+            return;
+        const int reach = page->label.start + MIN(shared, page->written);
         if (reach <= trail->held)
             return;
         move_to(tree, trail, page);
@@ -93,7 +96,8 @@ bool tree_reserve(Tree *tree) {
         return true;
     if (tree->filled < tree->capacity) {
         tree->spare = &tree->pages[tree->filled++];
-    } else if ((tree->spare = TAILQ_FIRST(&tree->idle))) {
+    } else if (!TAILQ_EMPTY(&tree->idle)) {
+        tree->spare = TAILQ_FIRST(&tree->idle);
         shelve(tree, tree->spare, TIER_HOST);
         LIST_REMOVE(tree->spare, sibling);
         TAILQ_REMOVE(&tree->idle, tree->spare, idle_link);
@@ -180,11 +184,11 @@ int tree_forget(Tree *tree, const Trail *trail, int position) {
 
 bool tree_persist_one(Tree *tree) {
     Page *page;
-    TAILQ_FOREACH_REVERSE(page, &tree->idle, IdlePages, idle_link)
-    if (!page->persisted) {
-        page->persisted = true;
-        shelve(tree, page, TIER_DISK);
-        return true;
-    }
+    TAILQ_FOREACH_REVERSE (page, &tree->idle, IdlePages, idle_link)
+        if (!page->persisted) {
+            page->persisted = true;
+            shelve(tree, page, TIER_DISK);
+            return true;
+        }
     return false;
 }
