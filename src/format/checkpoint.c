@@ -77,8 +77,26 @@ static bool read_folder(Checkpoint *checkpoint, const char *path, ConfigReading 
            files_open_shards(checkpoint->files, path, err);
 }
 
-static bool read_checkpoint(Checkpoint *checkpoint, const char *path, const ConfigOverrides *overrides, Error *err) {
-    ConfigReading reading = {.overrides = overrides, .config = &checkpoint->config, .sampling = &checkpoint->sampling};
+typedef enum { WANT_MODEL, WANT_MTP, WANT_ANY } Wanted;
+
+static bool choose_kind(Checkpoint *checkpoint, Wanted wanted, const ConfigReading *reading, Error *err) {
+    const TensorTable *tensors = &checkpoint->files->tensors;
+    checkpoint->has_mtp = roles_find_mtp(checkpoint, tensors);
+    const bool lone_mtp = reading->mtp_blocks && !tensor_table_find(tensors, "blk.0.attn_norm.weight") &&
+                          !tensor_table_find(tensors, "blk.0.ffn_up.weight");
+    checkpoint->kind = checkpoint->dflash.block_size    ? CHECKPOINT_DFLASH
+                       : lone_mtp || wanted == WANT_MTP ? CHECKPOINT_MTP
+                                                        : CHECKPOINT_MODEL;
+    if (wanted == WANT_MTP && !checkpoint->has_mtp)
+        return FAIL(err, ERROR_INVALID, "holds no MTP head");
+    return wanted != WANT_MODEL || checkpoint->kind == CHECKPOINT_MODEL ||
+           FAIL(err, ERROR_INVALID, "holds only %s; give the model itself, and this with --model-draft",
+                lone_mtp ? "an MTP head" : "a DFlash drafter");
+}
+
+static bool read_checkpoint(Checkpoint *checkpoint, const char *path, const ConfigOverrides *overrides, Wanted wanted,
+                            Error *err) {
+    ConfigReading reading = {overrides, &checkpoint->config, &checkpoint->sampling, .dflash = &checkpoint->dflash};
     checkpoint->files = calloc(1, sizeof *checkpoint->files);
     if (!checkpoint->files)
         return FAIL_MEMORY(err);
@@ -90,10 +108,22 @@ static bool read_checkpoint(Checkpoint *checkpoint, const char *path, const Conf
     if (!checkpoint->layers)
         return FAIL_MEMORY(err);
     TensorTable *tensors = &checkpoint->files->tensors;
-    if (!tensor_table_index(tensors, err) || !roles_assign(checkpoint, tensors, &reading, err) ||
-        !set_type_name(checkpoint, err))
+    if (!tensor_table_index(tensors, err) || !choose_kind(checkpoint, wanted, &reading, err) ||
+        !roles_assign(checkpoint, tensors, &reading, err) || !set_type_name(checkpoint, err))
         return FAIL_IN(err, "%s", path);
     return set_name(checkpoint, path, err);
+}
+
+static Checkpoint *open_wanted(const char *path, const ConfigOverrides *overrides, Wanted wanted, Error *err) {
+    Checkpoint *checkpoint = calloc(1, sizeof *checkpoint);
+    if (!checkpoint) {
+        error_out_of_memory(err);
+        return NULL;
+    }
+    if (overrides_check(overrides, err) && read_checkpoint(checkpoint, path, overrides, wanted, err))
+        return checkpoint;
+    checkpoint_close(checkpoint);
+    return NULL;
 }
 
 Checkpoint *checkpoint_open(const char *path, Error *err) {
@@ -101,15 +131,15 @@ Checkpoint *checkpoint_open(const char *path, Error *err) {
 }
 
 Checkpoint *checkpoint_open_with(const char *path, const ConfigOverrides *overrides, Error *err) {
-    Checkpoint *checkpoint = calloc(1, sizeof *checkpoint);
-    if (!checkpoint) {
-        error_out_of_memory(err);
-        return NULL;
-    }
-    if (overrides_check(overrides, err) && read_checkpoint(checkpoint, path, overrides, err))
-        return checkpoint;
-    checkpoint_close(checkpoint);
-    return NULL;
+    return open_wanted(path, overrides, WANT_MODEL, err);
+}
+
+Checkpoint *checkpoint_open_mtp(const char *path, const ConfigOverrides *overrides, Error *err) {
+    return open_wanted(path, overrides, WANT_MTP, err);
+}
+
+Checkpoint *checkpoint_open_any(const char *path, const ConfigOverrides *overrides, Error *err) {
+    return open_wanted(path, overrides, WANT_ANY, err);
 }
 
 static void close_files(CheckpointFiles *files) {
@@ -127,6 +157,7 @@ void checkpoint_close(Checkpoint *checkpoint) {
         return;
     if (checkpoint->files)
         close_files(checkpoint->files);
+    checkpoint_close(checkpoint->drafter);
     free(checkpoint->layers);
     free(checkpoint->name);
     free(checkpoint);

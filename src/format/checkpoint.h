@@ -1,4 +1,4 @@
-// A model on disk, as a configuration and tensors by role, whether it is a GGUF or a Hugging Face folder.
+// A model or a drafter on disk, as a configuration and tensors by role, whether it is a GGUF or a Hugging Face folder.
 #pragma once
 
 #include "base/error.h"
@@ -6,6 +6,12 @@
 #include "format/gguf.h"
 #include "format/overrides.h"
 #include "format/tensor.h"
+
+// DFlash2's convolution around a mixer or an FFN.
+typedef struct {
+    Tensor base;       // [2 × conv_taps, D]
+    Tensor projection; // [2 × conv_taps × D / conv_group, D]
+} ConvolutionTensors;
 
 // With D as the model's width, F the FFN's, and C = 2 × key_heads × key_dim + value_heads × value_dim.
 typedef struct {
@@ -27,17 +33,33 @@ typedef struct {
 
     Tensor ffn_gate, ffn_up; // [F, D]
     Tensor ffn_down;         // [D, F]
+
+    ConvolutionTensors mixer_convolution, ffn_convolution;
 } LayerTensors;
 
 typedef struct CheckpointFiles CheckpointFiles;
 
-typedef struct {
+// An MTP head has one attention layer, with its model's dimensions.
+typedef enum { CHECKPOINT_MODEL, CHECKPOINT_MTP, CHECKPOINT_DFLASH } CheckpointKind;
+
+typedef struct Checkpoint {
+    CheckpointKind kind;
     ModelConfig config;
+    DflashConfig dflash;
     RecommendedSampling sampling;
-    Tensor embedding;  // [vocabulary, D]
+    Tensor embedding;  // [vocabulary, D]; absent, like the head, in a drafter that borrows its target's
     Tensor head;       // [vocabulary, D]; absent when tied to the embedding
     Tensor final_norm; // [D]
     LayerTensors *layers;
+
+    Tensor fuse;                     // a drafter's input: [D, 2 × D] for MTP, [D, taps × D] for DFlash
+    Tensor hidden_norm;              // [D]: before that for MTP, and after it for DFlash
+    Tensor embedding_norm;           // [D]; MTP only
+    Tensor selector;                 // [selector_rank, D]; DFlash2 only, like the next two
+    Tensor predecessors, successors; // [vocabulary, selector_rank]
+
+    bool has_mtp;               // a model's files hold its MTP head too
+    struct Checkpoint *drafter; // owned, or NULL: see drafter.h
 
     char *name;            // for people and clients: the file's stem, the folder's name, or OWNER/REPO in a hub cache
     const char *type_name; // "Q4_K_M", "BF16"
@@ -57,6 +79,10 @@ typedef struct {
 Checkpoint *checkpoint_open(const char *path, Error *err);
 // Whatever an override changes is in the checkpoint's config.
 Checkpoint *checkpoint_open_with(const char *path, const ConfigOverrides *overrides, Error *err);
+// The MTP head in a model's files, or in a GGUF of its own.
+Checkpoint *checkpoint_open_mtp(const char *path, const ConfigOverrides *overrides, Error *err);
+// A model, a DFlash drafter or a lone MTP head: whichever the files hold.
+Checkpoint *checkpoint_open_any(const char *path, const ConfigOverrides *overrides, Error *err);
 void checkpoint_close(Checkpoint *checkpoint);
 
 // Appends about 64 KiB for each file of weights, which change whenever the file does, whatever path it was opened by.

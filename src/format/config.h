@@ -12,6 +12,8 @@ enum {
     MAX_HEAD_DIM = 512, // attention and GDN alike
     MAX_CONV_TAPS = 8,
     MAX_HEADS = 4096,
+    MAX_TAPPED_LAYERS = 32,
+    MAX_SELECTOR_RANK = 4096,
 };
 
 typedef enum { FAMILY_LLAMA, FAMILY_QWEN2, FAMILY_QWEN3, FAMILY_QWEN35 } Family;
@@ -51,6 +53,25 @@ typedef struct {
     GdnConfig gdn; // zeroed when no layer uses it
 } ModelConfig;
 
+// Which keys a row sees. Zeroed, those from the first up to its own.
+typedef struct {
+    int window;    // if not 0, only those less than this far from its own
+    int sees_span; // whether the later rows of its span count too
+} Visibility;
+
+// What a DFlash drafter has beside its Qwen3 layers.
+typedef struct {
+    int block_size; // the anchor and the masks
+    int mask_token;
+    int tap_count, taps[MAX_TAPPED_LAYERS]; // the target's layers after which its residual is read
+    int target_layers;                      // 0 if the file does not say
+    Visibility visibility[MAX_LAYERS];
+    float embedding_scale, logit_scale, logit_cap; // the last is 0 for none
+
+    int conv_taps, conv_group; // these four are DFlash2's, and 0 otherwise
+    int selector_rank, selector_candidates;
+} DflashConfig;
+
 // What the model's authors recommend. A negative value means that the file names none.
 typedef struct {
     float temperature, top_p, min_p, repetition_penalty;
@@ -67,6 +88,11 @@ const char *kv_type_name(KvType type);
 void attention_rotation(const AttentionConfig *config, int position, float *out);
 
 int config_count_layers(const ModelConfig *config, MixerKind kind);
+
+// What DFlash2 projects a row to for one convolution: a weight for each side, tap and group of channels.
+static inline int dflash_convolution_weights(const DflashConfig *dflash, int width) {
+    return dflash->conv_group ? 2 * dflash->conv_taps * (width / dflash->conv_group) : 0;
+}
 
 // The width of a GDN layer's convolution: queries, keys and values.
 int gdn_channels(const GdnConfig *gdn);

@@ -1,5 +1,6 @@
 // A model's configuration from a Hugging Face folder's config.json and generation_config.json.
 #include <limits.h>
+#include <string.h>
 
 #include "base/file.h"
 #include "base/sizes.h"
@@ -39,8 +40,6 @@ static bool refuse_variants(const Settings *settings, Family family, Error *err)
     return config_refuse_experts(settings, "num_local_experts", err) &&
            config_refuse_experts(settings, "num_experts", err) &&
            settings_only_string(settings, "hidden_act", "silu", err) &&
-           settings_only_bool(settings, "is_causal", true, err) &&
-           settings_only_bool(settings, "use_sliding_window", false, err) &&
            settings_only_bool(settings, "mlp_bias", false, err) &&
            (family == FAMILY_QWEN2 || settings_only_bool(settings, "attention_bias", false, err)) &&
            settings_only_bool(settings, "attn_output_gate", family == FAMILY_QWEN35, err) &&
@@ -75,6 +74,9 @@ static bool read_attention(const Settings *settings, const Settings *rope, Model
 }
 
 static bool read_mixers(const Settings *settings, ModelConfig *config, Error *err) {
+    if (!settings_only_bool(settings, "is_causal", true, err) ||
+        !settings_only_bool(settings, "use_sliding_window", false, err))
+        return false;
     const bool hybrid = config->family == FAMILY_QWEN35;
     int interval = hybrid ? 4 : 1;
     if (hybrid && !settings_dimension(settings, "full_attention_interval", MAX_LAYERS, &interval, err))
@@ -140,15 +142,28 @@ static bool read_rope(const Settings *settings, const ConfigReading *out, Error 
            (rope.scaling == ROPE_PLAIN || read_scaling(settings, &rope, err)) && config_set_rope(&rope, out, err);
 }
 
+// Its model_type is only "qwen3".
+static bool is_dflash(json_object *root) {
+    json_object *architectures = json_member(root, "architectures");
+    return json_member(root, "dflash_config") ||
+           (json_length(architectures) &&
+            strcasestr(json_slice(json_object_array_get_idx(architectures, 0)).data, "dflash"));
+}
+
 static bool read_model(json_object *root, ConfigReading *out, Error *err) {
     ModelConfig *config = out->config;
     json_object *text = json_member(root, "text_config");
     const Settings settings = {.objects = {text, root}}, top_first = {.objects = {root, text}};
     const Settings rope = {
         .objects = {settings_json(&settings, "rope_scaling"), settings_json(&settings, "rope_parameters"), text, root}};
+    const Settings dflash = {.objects = {json_member(root, "dflash_config"), root, rope.objects[1]}};
+    if (json_member(root, "transformer_layer_config") || json_member(root, "aux_hidden_state_layer_ids"))
+        return FAIL(err, ERROR_UNSUPPORTED, "drafters in the format of the speculators package are not supported");
+    if (is_dflash(root) && !config_refuse_dflash_variants(&dflash, err))
+        return false;
     return read_family(root, &config->family, err) && refuse_variants(&settings, config->family, err) &&
            read_dimensions(&settings, config, err) && read_attention(&settings, &rope, config, err) &&
-           read_mixers(&settings, config, err) &&
+           (is_dflash(root) ? config_read_dflash(&dflash, out, err) : read_mixers(&settings, config, err)) &&
            (!config_count_layers(config, MIXER_GDN) || read_gdn(&settings, &config->gdn, err)) &&
            config_check(config, err) && read_rope(&rope, out, err) &&
            settings_bool(&top_first, "tie_word_embeddings", &out->tied, err);

@@ -4,15 +4,19 @@
 #include "format/config_readers.h"
 #include "format/rope.h"
 
-static bool read_family(const Gguf *gguf, Family *out, Error *err) {
+static bool read_family(const Gguf *gguf, Family *out, bool *is_dflash, Error *err) {
     const Settings general = {.gguf = gguf, .prefix = "general"};
     Slice name = {0};
     if (!settings_only_string(&general, "type", "model", err) || !settings_string(&general, "architecture", &name, err))
         return false;
     if (!name.data)
         return FAIL(err, ERROR_BAD_FILE, "general.architecture is missing");
+    if (slice_equals(name, "dflash-draft"))
+        return FAIL(err, ERROR_UNSUPPORTED,
+                    "ik_llama.cpp's dflash-draft format is not supported; use a GGUF for llama.cpp, or the folder");
+    *is_dflash = slice_equals(name, "dflash");
     for (*out = FAMILY_LLAMA; *out <= FAMILY_QWEN35; ++*out)
-        if (slice_equals(name, family_name(*out)))
+        if (*is_dflash ? *out == FAMILY_QWEN3 : slice_equals(name, family_name(*out)))
             return true;
     return config_refuse_architecture(name, err);
 }
@@ -132,13 +136,15 @@ static bool read_rope(const Settings *settings, const ConfigReading *out, Error 
 
 bool config_from_gguf(const Gguf *gguf, ConfigReading *out, Error *err) {
     ModelConfig *config = out->config;
-    if (!read_family(gguf, &config->family, err))
+    bool is_dflash;
+    if (!read_family(gguf, &config->family, &is_dflash, err))
         return false;
-    const Settings settings = {.gguf = gguf, .prefix = family_name(config->family)};
+    const Settings settings = {.gguf = gguf, .prefix = is_dflash ? "dflash" : family_name(config->family)};
     const Settings sampling = {.gguf = gguf, .prefix = "general.sampling"};
     out->tied = true;
-    return refuse_variants(&settings, err) && read_dimensions(&settings, out, err) &&
-           read_attention(&settings, config, err) &&
+    return (is_dflash ? config_refuse_dflash_variants : refuse_variants)(&settings, err) &&
+           read_dimensions(&settings, out, err) && read_attention(&settings, config, err) &&
+           (!is_dflash || config_read_dflash(&settings, out, err)) &&
            (config->family != FAMILY_QWEN35 || read_mixers(&settings, out, err)) &&
            (!config_count_layers(config, MIXER_GDN) || read_gdn(&settings, &config->gdn, err)) &&
            config_check(config, err) && read_rope(&settings, out, err) &&

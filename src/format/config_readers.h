@@ -9,13 +9,19 @@ typedef struct {
     const ConfigOverrides *overrides;
     ModelConfig *config;
     RecommendedSampling *sampling;
-    int mtp_blocks; // GGUF: blocks that follow the model's own layers
-    bool tied;      // whether the embedding may stand in for an absent head
+    DflashConfig *dflash; // is filled only for such a drafter, whose block size is never 0
+    int mtp_blocks;       // GGUF: blocks that follow the model's own layers
+    bool tied;            // whether the embedding may stand in for an absent head
 } ConfigReading;
 
 // Both fill a zeroed config. The folder's reader names the faulty file in its errors.
 bool config_from_gguf(const Gguf *gguf, ConfigReading *out, Error *err);
 bool config_from_folder(const char *folder, ConfigReading *out, Error *err);
+
+// A DFlash drafter's own settings, once its dimensions are read. `settings` looks in a folder's dflash_config first.
+bool config_read_dflash(const Settings *settings, const ConfigReading *out, Error *err);
+// Refuses formats that only look like DFlash, by their settings.
+bool config_refuse_dflash_variants(const Settings *settings, Error *err);
 
 // The error for an architecture, by either kind of file's name for it, that no Family has.
 bool config_refuse_architecture(Slice name, Error *err);

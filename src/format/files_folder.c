@@ -52,6 +52,8 @@ bool files_check_folder(const char *folder, Error *err) {
     if (folder_has(folder, "hadamard_packing.json"))
         return FAIL(err, ERROR_UNSUPPORTED, "%s: weights in a rotated basis (hadamard_packing.json) are not supported",
                     folder);
+    if (folder_has(folder, "mask_embedding.pt"))
+        return FAIL(err, ERROR_UNSUPPORTED, "%s: a drafter with a mask_embedding.pt runs only as a GGUF", folder);
     for (size_t i = 0; i < COUNT_OF(TEXT_FILES); i++)
         if (!refuse_pointer(folder, TEXT_FILES[i], err))
             return false;

@@ -5,6 +5,10 @@
 #include "format/config_readers.h"
 #include "format/tensor_table.h"
 
-// Fills the checkpoint's tensors and their totals, given its config, its zeroed layers and which kind of file it is.
-// Refuses a tensor that is missing, of the wrong shape or type, or left over.
+// Whether the files hold an MTP head. A fine-tune may have kept the setting and dropped the tensors.
+bool roles_find_mtp(const Checkpoint *checkpoint, const TensorTable *table);
+
+// Fills the checkpoint's tensors and their totals, given its kind, its files' config, its zeroed layers and which kind
+// of file it is. An MTP head's config becomes that of its one layer. Refuses a tensor that is missing, of the wrong
+// shape or type, or left over.
 bool roles_assign(Checkpoint *checkpoint, const TensorTable *table, const ConfigReading *reading, Error *err);

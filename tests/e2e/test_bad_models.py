@@ -180,7 +180,7 @@ def test_gguf_tensor(tmp_path, family, name, shape, cause):
 
 
 def test_drafters_alone(tmp_path):
-    assert_refused(DATA / "mini-qwen35" / "dflash-Q8_0.gguf", "architecture 'dflash'")
+    assert_refused(DATA / "mini-qwen35" / "dflash-Q8_0.gguf", "holds only a DFlash drafter")
     model = GgufCopy(DATA / "mini-qwen35" / "mini-qwen35-Q8_0.gguf")
     model.tensors = {name: value for name, value in model.tensors.items() if name[:5] == "blk.4" or name[:3] != "blk"}
     assert_refused(model.write(tmp_path / "mtp.gguf"), "holds only an MTP head")

@@ -1,0 +1,11 @@
+// Pairs a model with a drafter.
+#pragma once
+
+#include "format/checkpoint.h"
+
+// The model takes the drafter, whatever the result, and refuses one that was not made for a model of its shape. Whether
+// a smaller model's tokens mean the same is for whoever has the tokenizers to check.
+bool drafter_attach(Checkpoint *model, Checkpoint *drafter, Error *err);
+
+// For people: "MTP", "DFlash", "DFlash2" or "a smaller model".
+const char *drafter_kind_name(const Checkpoint *drafter);
