@@ -10,6 +10,7 @@
 #include "base/clock.h"
 #include "base/sizes.h"
 #include "base/thread.h"
+#include "chat/draft_vocabulary.h"
 #include "chat/reply.h"
 
 static const Sampling DEFAULT_SAMPLING = {.temperature = 0.8f, .top_k = 40, .top_p = 0.95f, .min_p = 0};
@@ -78,7 +79,9 @@ static uint64_t *mask_stop_tokens(const Tokenizer *tokenizer, Error *err) {
 static bool load(Session *session, const Checkpoint *checkpoint, const EngineOptions *options, Error *err) {
     LoadedModel *model = &session->model;
     model->tokenizer = tokenizer_load(checkpoint, err);
-    model->template = model->tokenizer ? chat_template_load(checkpoint, model->tokenizer, err) : NULL;
+    model->template = model->tokenizer && draft_vocabulary_check(checkpoint, model->tokenizer, err)
+                          ? chat_template_load(checkpoint, model->tokenizer, err)
+                          : NULL;
     model->endless = model->template ? mask_stop_tokens(model->tokenizer, err) : NULL;
     model->engine = model->endless ? engine_open(checkpoint, options, err) : NULL;
     if (!model->engine)
@@ -113,7 +116,8 @@ Session *session_open(const char *model_path, const ConfigOverrides *overrides, 
     *session = (Session){.lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
     STAILQ_INIT(&session->queue);
     Checkpoint *checkpoint = checkpoint_open_with(model_path, overrides, err);
-    const bool loaded = checkpoint && load(session, checkpoint, options, err);
+    const bool loaded = checkpoint && speculation_open_drafter(checkpoint, model_path, &options->speculation, err) &&
+                        load(session, checkpoint, options, err);
     checkpoint_close(checkpoint);
     if (loaded && thread_start(&session->preparer, run_preparer, session, err))
         return session;

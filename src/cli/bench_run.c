@@ -86,7 +86,7 @@ static bool run_at_depth(Subject *subject, Cursor cursor, const BenchPlan *plan,
 
 // Runs write only past their depth, so a greater depth goes on from the last.
 static bool run_tests(Subject *subject, const BenchPlan *plan, Measurement *test, Report *report, Error *err) {
-    const Cursor start = {0, subject->pages, NO_SLOT, DEPTH_SLOT};
+    const Cursor start = {0, subject->pages, NO_SLOT, .write_slot = DEPTH_SLOT};
     Cursor cursor = start;
     for (int i = 0; i < plan->depths.count; i++) {
         test->depth = plan->depths.values[i];

@@ -5,9 +5,9 @@
 
 #include "base/pool.h"
 #include "cli/override_flags.h"
-#include "engine/options.h"
+#include "cli/speculation_flags.h"
 
-#define SERVER_ENGINE_DEFAULTS ((EngineOptions){.host_cache_mib = -1})
+#define SERVER_ENGINE_DEFAULTS ((EngineOptions){.speculation.types = SPECULATE_AUTO, .host_cache_mib = -1})
 
 // Rows for a command's table of flags.
 // clang-format off
@@ -32,6 +32,7 @@
      FLAG_TEXT, .value = &(engine).cache_folder},                                                                      \
     {"--cache-disk", "MIB", "the most that it may take there (default: 16384)",                                        \
      FLAG_INT, &(engine).disk_cache_mib, 1, INT_MAX, NULL},                                                            \
+    SPECULATION_FLAGS((engine).speculation),                                                                           \
     OVERRIDE_FLAGS(overrides)
 
 #define SERVER_ENGINE_FLAGS(engine)                                                                                    \

@@ -2,6 +2,7 @@
 #include <stdio.h>
 
 #include "base/sizes.h"
+#include "chat/draft_vocabulary.h"
 #include "chat/prompt.h"
 #include "cli/commands.h"
 #include "cli/engine_flags.h"
@@ -113,7 +114,8 @@ static bool report(const Checkpoint *checkpoint, const EngineOptions *options, E
     Tokenizer *tokenizer = tokenizer_load(checkpoint, err);
     if (!tokenizer)
         return false;
-    ChatTemplate *template = chat_template_load(checkpoint, tokenizer, err);
+    ChatTemplate *template =
+        draft_vocabulary_check(checkpoint, tokenizer, err) ? chat_template_load(checkpoint, tokenizer, err) : NULL;
     bool ok = template != NULL;
     if (ok) {
         print_label("model");
@@ -154,12 +156,15 @@ bool command_info(int argc, char **argv, Error *err) {
         return false;
     if (!operands[0])
         return FAIL(err, ERROR_INVALID, "no MODEL given; see 'heron info --help'");
-    Buffer path = {0};
+    Buffer path = {0}, draft_path = {0};
     Checkpoint *checkpoint = locate_model(operands[0], false, &path, err)
                                  ? checkpoint_open_with(buffer_string(&path), &overrides, err)
                                  : NULL;
-    const bool ok = checkpoint && report(checkpoint, &options, err);
+    const bool ok = checkpoint && speculation_flags_locate(&options.speculation, false, &draft_path, err) &&
+                    speculation_open_drafter(checkpoint, buffer_string(&path), &options.speculation, err) &&
+                    report(checkpoint, &options, err);
     checkpoint_close(checkpoint);
     buffer_free(&path);
+    buffer_free(&draft_path);
     return ok;
 }

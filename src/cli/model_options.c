@@ -48,11 +48,13 @@ void model_options_free(ModelOptions *options) {
 Session *model_options_open(const ModelOptions *options, Error *err) {
     EngineOptions engine = options->engine;
     engine_options_from_environment(&engine);
-    Buffer path = {0};
-    Session *session = locate_model(options->model, true, &path, err)
+    Buffer path = {0}, draft_path = {0};
+    Session *session = locate_model(options->model, true, &path, err) &&
+                               speculation_flags_locate(&engine.speculation, true, &draft_path, err)
                            ? session_open(buffer_string(&path), &options->overrides, &engine, err)
                            : NULL;
     buffer_free(&path);
+    buffer_free(&draft_path);
     return session;
 }
 

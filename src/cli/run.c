@@ -173,7 +173,7 @@ static bool run(const ModelOptions *options, const char *system_prompt, const ch
 
 bool command_run(int argc, char **argv, Error *err) {
     ModelOptions options = MODEL_OPTIONS_UNSET;
-    options.engine = (EngineOptions){.context_ceiling = 32768, .parallel = 1};
+    options.engine = (EngineOptions){.context_ceiling = 32768, .parallel = 1, .speculation.types = SPECULATE_AUTO};
     const char *system_prompt = NULL, *prompt;
     const Flag flags[] = {
         {"-sys, --system-prompt", "TEXT", "instructions that open the conversation (default: the chat template's)",

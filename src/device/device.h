@@ -26,7 +26,7 @@ typedef struct {
     const DeviceBuffer *bias;    // [N], or NULL
 } Product;
 
-enum { MAX_PRODUCTS = 4 };
+enum { MAX_PRODUCTS = 4, SHORTLIST_RUN = 32 };
 
 // Several matrices times one input, which is normalised and quantised once for all of them.
 typedef struct {
@@ -36,11 +36,17 @@ typedef struct {
     float epsilon;
     Epilogue epilogue;
     Product products[MAX_PRODUCTS];
+
+    // For a lone product with no bias: only these runs of SHORTLIST_RUN of its outputs, side by side in this order.
+    const DeviceBuffer *shortlist; // [shortlist_runs] of int32_t, or NULL for all
+    int shortlist_runs;
 } MatmulOp;
 
-// Normalises and rotates Q and K, stores K and V, then attends causally over what the pages hold.
+// Normalises and rotates Q and K, stores K and V, then attends over what the pages hold.
+// With no query, it only stores.
 typedef struct {
     const AttentionConfig *config;
+    Visibility visibility;
     const DeviceBuffer *query;                 // [rows, heads, head_dim], or [rows, heads, 2, head_dim] when gated
     const DeviceBuffer *key, *value;           // [rows, kv_heads, head_dim]
     const DeviceBuffer *query_norm, *key_norm; // [head_dim], or NULL
@@ -49,6 +55,12 @@ typedef struct {
     DeviceBuffer *pages;           // this layer's, of attention_page_bytes each
     DeviceBuffer *output;          // [rows, heads, head_dim]
 } AttentionOp;
+
+// A layer's room for drafts (step.h): [logs, rows] of what the op needs for each. Zeroed if no span has any.
+typedef struct {
+    DeviceBuffer *entries;
+    int rows;
+} Logs;
 
 // All of a Gated DeltaNet layer between its projections: convolution, delta rule and gated norm.
 typedef struct {
@@ -61,8 +73,39 @@ typedef struct {
     const DeviceBuffer *norm;                 // [value_dim]
     float epsilon;
     DeviceBuffer *slots;  // this layer's, of gdn_slot_bytes each
+    Logs logs;            // of gdn_log_entry(config).floats
     DeviceBuffer *output; // [rows, value_heads, value_dim]
 } GdnOp;
+
+// Copies rows into some of the columns of wider ones.
+typedef struct {
+    const DeviceBuffer *input; // [rows, width]; may be the output if that is as wide
+    int width;
+    const DeviceBuffer *norm; // [width]: RMS-normalises them; or NULL
+    float epsilon, scale;
+    DeviceBuffer *output; // [rows, output_width]
+    int output_width, first_column;
+} PlaceOp;
+
+// Gives each row the input of the row before it in its sequence. The state that a slot carries is the last input.
+typedef struct {
+    const DeviceBuffer *input; // [rows, width]; or NULL, with spans of one row, to leave slots and logs as they are
+    int width;
+    DeviceBuffer *slots;  // [slots, width]
+    Logs logs;            // of `width`
+    DeviceBuffer *output; // [rows, width]
+} ShiftOp;
+
+// DFlash2's convolution along the rows of each span, whose earlier rows count as zeros. With c a column:
+// output[i, c] (+)= Σ (base[side, τ, c] + weights[i, side, τ, c / group]) × input[i - τ, c]
+typedef struct {
+    const DeviceBuffer *input;   // [rows, width]
+    const DeviceBuffer *base;    // [2, taps, width]
+    const DeviceBuffer *weights; // [rows, 2, taps, width / group]
+    int width, taps, group, side;
+    bool adds;
+    DeviceBuffer *output; // [rows, width]
+} ConvolveOp;
 
 // Reduces each pick's logits to a Selection.
 typedef struct {
@@ -110,7 +153,7 @@ struct Device {
     bool (*read)(Device *device, const DeviceBuffer *buffer, size_t offset, void *out, size_t bytes);
     void (*write)(Device *device, DeviceBuffer *buffer, size_t offset, const void *in, size_t bytes);
 
-    // Names the step that later ops work on. It must not change until `wait` returns.
+    // Names the step that later ops work on. It must not change until they are submitted.
     void (*begin)(Device *device, const Step *step);
     // [rows, K]: each token's row of the matrix.
     void (*embed)(Device *device, const DeviceMatrix *embedding, DeviceBuffer *output);
@@ -119,6 +162,9 @@ struct Device {
     void (*matmul)(Device *device, const MatmulOp *op);
     void (*attention)(Device *device, const AttentionOp *op);
     void (*gdn)(Device *device, const GdnOp *op);
+    void (*place)(Device *device, const PlaceOp *op);
+    void (*shift)(Device *device, const ShiftOp *op);
+    void (*convolve)(Device *device, const ConvolveOp *op);
     // [picks, width] from [rows, width].
     void (*gather_picks)(Device *device, const DeviceBuffer *input, int width, DeviceBuffer *output);
     void (*select)(Device *device, const SelectOp *op);
@@ -144,4 +190,10 @@ static inline size_t gdn_slot_bytes(const GdnConfig *config) {
     const size_t state = (size_t)config->value_heads * config->key_dim * ROUND_UP(config->value_dim, HEAD_ALIGNMENT);
     const size_t history = (size_t)(config->conv_taps - 1) * gdn_channels(config);
     return (state + ROUND_UP(history, HEAD_ALIGNMENT)) * sizeof(float);
+}
+
+static inline GdnLogEntry gdn_log_entry(const GdnConfig *config) {
+    const int keys = gdn_channels(config), values = keys + config->key_heads * config->key_dim;
+    const int gates = values + config->value_heads * config->value_dim;
+    return (GdnLogEntry){keys, values, gates, gates + 2 * config->value_heads};
 }

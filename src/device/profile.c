@@ -6,9 +6,22 @@
 #include "base/clock.h"
 #include "base/log.h"
 
-typedef enum { OP_EMBED, OP_ROTATIONS, OP_MATMUL, OP_ATTENTION, OP_GDN, OP_GATHER, OP_SELECT, OP_KINDS } OpKind;
+typedef enum {
+    OP_EMBED,
+    OP_ROTATIONS,
+    OP_MATMUL,
+    OP_ATTENTION,
+    OP_GDN,
+    OP_PLACE,
+    OP_SHIFT,
+    OP_CONVOLVE,
+    OP_GATHER,
+    OP_SELECT,
+    OP_KINDS
+} OpKind;
 
-static const char *const OP_NAMES[OP_KINDS] = {"embed", "rotations", "matmul", "attention", "gdn", "gather", "select"};
+static const char *const OP_NAMES[OP_KINDS] = {"embed", "rotations", "matmul",   "attention", "gdn",
+                                               "place", "shift",     "convolve", "gather",    "select"};
 
 typedef struct {
     int count;
@@ -98,8 +111,27 @@ static bool measure(Device *device, DeviceRates *rates, Error *err) {
     return inner_of(device)->measure(inner_of(device), rates, err);
 }
 
+static void log_pass(Profile *profile) {
+    Buffer ops = {0};
+    Cost total = {0};
+    for (OpKind kind = 0; kind < OP_KINDS; kind++) {
+        const Cost *cost = &profile->costs[kind];
+        if (cost->count)
+            buffer_printf(&ops, "; %s x%d %.3f + %.3f", OP_NAMES[kind], cost->count, 1e3 * cost->submitting,
+                          1e3 * cost->waiting);
+        total.submitting += cost->submitting;
+        total.waiting += cost->waiting;
+    }
+    log_line(LOG_INFO, "profile: pass %lld, %d rows, %d picks: submit %.3f + device %.3f ms%s",
+             (long long)++profile->passes, profile->step->row_count, profile->step->pick_count, 1e3 * total.submitting,
+             1e3 * total.waiting, buffer_string(&ops));
+    buffer_free(&ops);
+}
+
 static void begin(Device *device, const Step *step) {
     Profile *profile = (Profile *)device;
+    if (profile->step) // a drafter follows its target with no wait between
+        log_pass(profile);
     profile->step = step;
     memset(profile->costs, 0, sizeof profile->costs);
     profile->inner->begin(profile->inner, step);
@@ -154,7 +186,7 @@ static void matmul(Device *device, const MatmulOp *op) {
         const Matrix *matrix = (const Matrix *)op->products[i].weights;
         unwrapped.products[i].weights = matrix->inner;
         shape.columns = matrix->columns;
-        shape.outputs[i] = matrix->outputs;
+        shape.outputs[i] = op->shortlist ? op->shortlist_runs * SHORTLIST_RUN : matrix->outputs;
         shape.types[i] = (int)matrix->type;
     }
     const double start = clock_seconds();
@@ -177,6 +209,24 @@ static void gdn(Device *device, const GdnOp *op) {
     finish_op(device, OP_GDN, start);
 }
 
+static void place(Device *device, const PlaceOp *op) {
+    const double start = clock_seconds();
+    inner_of(device)->place(inner_of(device), op);
+    finish_op(device, OP_PLACE, start);
+}
+
+static void shift(Device *device, const ShiftOp *op) {
+    const double start = clock_seconds();
+    inner_of(device)->shift(inner_of(device), op);
+    finish_op(device, OP_SHIFT, start);
+}
+
+static void convolve(Device *device, const ConvolveOp *op) {
+    const double start = clock_seconds();
+    inner_of(device)->convolve(inner_of(device), op);
+    finish_op(device, OP_CONVOLVE, start);
+}
+
 static void gather_picks(Device *device, const DeviceBuffer *input, int width, DeviceBuffer *output) {
     const double start = clock_seconds();
     inner_of(device)->gather_picks(inner_of(device), input, width, output);
@@ -191,23 +241,6 @@ static void select_best(Device *device, const SelectOp *op) {
 
 static void submit(Device *device) {
     (void)device; // every op has run already
-}
-
-static void log_pass(Profile *profile) {
-    Buffer ops = {0};
-    Cost total = {0};
-    for (OpKind kind = 0; kind < OP_KINDS; kind++) {
-        const Cost *cost = &profile->costs[kind];
-        if (cost->count)
-            buffer_printf(&ops, "; %s x%d %.3f + %.3f", OP_NAMES[kind], cost->count, 1e3 * cost->submitting,
-                          1e3 * cost->waiting);
-        total.submitting += cost->submitting;
-        total.waiting += cost->waiting;
-    }
-    log_line(LOG_INFO, "profile: pass %lld, %d rows, %d picks: submit %.3f + device %.3f ms%s",
-             (long long)++profile->passes, profile->step->row_count, profile->step->pick_count, 1e3 * total.submitting,
-             1e3 * total.waiting, buffer_string(&ops));
-    buffer_free(&ops);
 }
 
 static const void *wait_for(Device *device, const DeviceBuffer *result, size_t bytes, Error *err) {
@@ -277,6 +310,9 @@ Device *profile_wrap(Device *inner) {
         .matmul = matmul,
         .attention = attention,
         .gdn = gdn,
+        .place = place,
+        .shift = shift,
+        .convolve = convolve,
         .gather_picks = gather_picks,
         .select = select_best,
         .submit = submit,

@@ -3,8 +3,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/sizes.h"
-
 Step *step_new(int pages) {
     return calloc(1, sizeof(Step) + (size_t)pages * sizeof(int32_t));
 }
@@ -23,6 +21,8 @@ int step_add_span(Step *step, Cursor *cursor, const int32_t *tokens, int count) 
         .first_page = step->page_count,
         .read_slot = cursor->read_slot,
         .write_slot = cursor->write_slot,
+        .replay = cursor->replay,
+        .log = cursor->log,
     };
     for (int i = 0; i < count; i++)
         step->rows[first_row + i] = (Row){tokens[i], cursor->position + i, step->span_count, NO_SLOT};
@@ -32,7 +32,18 @@ int step_add_span(Step *step, Cursor *cursor, const int32_t *tokens, int count) 
     step->page_count += pages;
     cursor->position += count;
     cursor->read_slot = cursor->write_slot;
+    cursor->replay = 0;
     return first_row;
+}
+
+void step_mark_drafts(Step *step, Cursor *cursor, int count) {
+    step->spans[step->span_count - 1].drafts = count;
+    cursor->position -= count;
+}
+
+void cursor_accept(Cursor *cursor, int count) {
+    cursor->position += count;
+    cursor->replay = count;
 }
 
 void step_pick(Step *step, int row) {

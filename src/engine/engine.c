@@ -10,6 +10,7 @@
 #include "engine/identity.h"
 #include "engine/runner.h"
 #include "engine/scheduler.h"
+#include "engine/speculation/model_drafter.h"
 
 // How long a step that reads prompts should take. It is the longest that a new request or a hang-up waits, and the gap
 // between the tokens of other streams.
@@ -24,6 +25,7 @@ struct Engine {
     Runner runner;
     Cache cache;
     Scheduler scheduler;
+    ModelDrafter drafter;
     double seconds_per_cost; // as the last step with a prompt in it took
 
     pthread_t thread;
@@ -49,7 +51,7 @@ static void run_step(Engine *engine) {
             logprobs |= scheduler->spans[span]->job->logprobs;
         Outputs *outputs =
             runner_step_selecting(&engine->runner, scheduler->spans[0]->job->token_limit, logprobs, &err);
-        if (step->row_count - step->span_count >= MIN_PROMPT_BUDGET / 4)
+        if (step->row_count - step->pick_count >= MIN_PROMPT_BUDGET / 4)
             engine->seconds_per_cost = (clock_seconds() - planned) / cost;
         scheduler_commit(scheduler, step, outputs, &err);
     }
@@ -123,12 +125,23 @@ void engine_submit(Engine *engine, Job *job) {
     pthread_mutex_unlock(&engine->lock);
 }
 
+// From the start of a sequence, into the first page, which the cache takes to be free.
+static bool prove_drafter(Engine *engine, int vocabulary, Error *err) {
+    int32_t tokens[2] = {0};
+    Proposal proposal = {
+        {tokens, 1, 1}, tokens + 1, &(Sampling){0}, vocabulary, {0, (int32_t[]){0}, NO_SLOT, .write_slot = 0},
+        .wanted = 1};
+    engine->drafter.drafter.draft(&engine->drafter.drafter, &proposal, 1);
+    return proposal.count ||
+           FAIL(err, ERROR_COMPUTE, "the drafter computed values that are not finite; its weights may be damaged");
+}
+
 // A real prefill and decode, so that a model that cannot run fails to load instead of failing its first request. The
 // cache takes no notice: to it, that page and slot are free.
 static bool prove_working(Engine *engine, int vocabulary, Error *err) {
     static const int32_t TOKENS[8] = {0}, PAGES[1] = {0};
     Runner *runner = &engine->runner;
-    Cursor cursor = {0, PAGES, NO_SLOT, 0};
+    Cursor cursor = {0, PAGES, NO_SLOT, .write_slot = 0};
     const Outputs *outputs = NULL;
     for (int rows = MIN((int)COUNT_OF(TOKENS), engine->info.context - 1), pass = 0; pass < 2; rows = 1, pass++) {
         const double start = clock_seconds();
@@ -161,7 +174,7 @@ static bool open_cache(Engine *engine, const Checkpoint *checkpoint, const Engin
         cache.device_blocks[kind] = runner->plan.device_blocks[kind];
         cache.host_blocks[kind] = runner->plan.host_blocks[kind];
     }
-    return (!cache.folder || identity_key(checkpoint, &runner->hardware, runner->plan.gpu_layers, &cache.root, err)) &&
+    return (!cache.folder || identity_key(checkpoint, &runner->hardware, &runner->plan, &cache.root, err)) &&
            cache_open(&engine->cache, &cache, &runner->storage, err);
 }
 
@@ -178,13 +191,21 @@ static bool start(Engine *engine, const Checkpoint *checkpoint, const EngineOpti
     engine->scheduler = (Scheduler){.cache = &engine->cache,
                                     .sampler = sampler_new(config->vocabulary),
                                     .parallel = runner->plan.parallel,
-                                    .depth_cost = depth_cost(checkpoint)};
+                                    .depth_cost = depth_cost(checkpoint),
+                                    .speculator = {.pacer.settings = runner->plan.speculation,
+                                                   .drafter = &engine->drafter.drafter,
+                                                   .clock = clock_seconds}};
     scheduler_init(&engine->scheduler);
     if (!engine->scheduler.sampler)
         return FAIL_MEMORY(err);
     if (!open_cache(engine, checkpoint, options, err) || !runner_load(runner, checkpoint, err) ||
         !prove_working(engine, config->vocabulary, err))
         return false;
+    if (runner->plan.drafter) {
+        engine->drafter = model_drafter(runner->model, checkpoint->drafter, runner->step, engine->scheduler.sampler);
+        if (!prove_drafter(engine, config->vocabulary, err))
+            return false;
+    }
     engine->stats = scheduler_stats(&engine->scheduler);
     engine->started = thread_start(&engine->thread, engine_main, engine, err);
     return engine->started;

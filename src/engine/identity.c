@@ -22,14 +22,22 @@ static int append_notes(struct dl_phdr_info *object, size_t size, void *out) {
     return 0;
 }
 
-bool identity_key(const Checkpoint *checkpoint, const Hardware *hardware, int gpu_layers, PrefixKey *out, Error *err) {
+static bool append_weights(const Checkpoint *checkpoint, Buffer *facts, Error *err) {
+    buffer_append(facts, &checkpoint->config, sizeof checkpoint->config);
+    buffer_append(facts, &checkpoint->dflash, sizeof checkpoint->dflash);
+    return checkpoint_fingerprint(checkpoint, facts, err);
+}
+
+bool identity_key(const Checkpoint *checkpoint, const Hardware *hardware, const MemoryPlan *plan, PrefixKey *out,
+                  Error *err) {
     Buffer facts = {0};
     dl_iterate_phdr(append_notes, &facts);
-    buffer_append(&facts, &checkpoint->config, sizeof checkpoint->config);
-    buffer_printf(&facts, "%s %d %d", hardware->kernels.name, hardware->unfused_gdn, gpu_layers);
+    buffer_printf(&facts, "%s %d %d", hardware->kernels.name, hardware->unfused_gdn, plan->gpu_layers);
     if (hardware->driver)
         buffer_printf(&facts, " %s %s", hardware->driver->info.chip, hardware->driver->info.runtime);
-    const bool ok = checkpoint_fingerprint(checkpoint, &facts, err) && (!facts.failed || FAIL_MEMORY(err));
+    const bool ok = append_weights(checkpoint, &facts, err) &&
+                    (!plan->drafter || append_weights(checkpoint->drafter, &facts, err)) &&
+                    (!facts.failed || FAIL_MEMORY(err));
     if (ok)
         *out = key_extend(&(PrefixKey){0}, facts.data, facts.length);
     buffer_free(&facts);

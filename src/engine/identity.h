@@ -2,8 +2,10 @@
 
 #include "engine/cache/trail.h"
 #include "engine/devices.h"
+#include "engine/plan.h"
 #include "format/checkpoint.h"
 
 // A key for everything that the bits of K, V and GDN state depend on, but the tokens: the weights, the model's
 // settings, this build, and the devices.
-bool identity_key(const Checkpoint *checkpoint, const Hardware *hardware, int gpu_layers, PrefixKey *out, Error *err);
+bool identity_key(const Checkpoint *checkpoint, const Hardware *hardware, const MemoryPlan *plan, PrefixKey *out,
+                  Error *err);

@@ -18,12 +18,13 @@ typedef struct {
     FinishReason reason;
     Error error; // for FINISH_ERROR
     int prompt_tokens;
-    int cached_tokens;     // of the prompt, not computed again
-    int diverged_at;       // how many tokens the prompt shares with a cached one that goes on differently, or 0
-    int reply_tokens;      // every token that the hook was told
-    double queue_seconds;  // until it first ran
-    double prompt_seconds; // from then until the first reply token, for prompt_tokens - cached_tokens
-    double reply_seconds;  // after that, for reply_tokens - 1
+    int cached_tokens;           // of the prompt, not computed again
+    int diverged_at;             // how many tokens the prompt shares with a cached one that goes on differently, or 0
+    int reply_tokens;            // every token that the hook was told
+    int drafts, accepted_drafts; // tokens that were guessed ahead, and those of them that are in the reply
+    double queue_seconds;        // until it first ran
+    double prompt_seconds;       // from then until the first reply token, for prompt_tokens - cached_tokens
+    double reply_seconds;        // after that, for reply_tokens - 1
 } JobResult;
 
 // What the hook asks of the next token. Zeroed, it asks nothing.

@@ -4,7 +4,26 @@
 
 enum { DEFAULT_PARALLEL = 16, MAX_PARALLEL = MAX_STEP_SPANS, DEFAULT_DISK_CACHE_MIB = 16384 };
 
-// Zeroed, these ask for the largest context that fits, and keep nothing beyond the device.
+typedef enum {
+    SPECULATE_AUTO = 1, // alone: whatever there is, as far as it pays
+    SPECULATE_LOOKUP = 2,
+    SPECULATE_MTP = 4, // at most one of these four
+    SPECULATE_DFLASH = 8,
+    SPECULATE_DFLASH2 = 16,
+    SPECULATE_SMALL_MODEL = 32,
+} SpeculationType;
+
+enum { SPECULATE_WITH_WEIGHTS = SPECULATE_MTP | SPECULATE_DFLASH | SPECULATE_DFLASH2 | SPECULATE_SMALL_MODEL };
+
+enum { NO_DRAFTS = -1 };
+
+typedef struct {
+    unsigned types;          // of SpeculationType
+    const char *draft_model; // a path, or NULL
+    int max_drafts;          // 0 for the default, or NO_DRAFTS
+} SpeculationOptions;
+
+// Zeroed, these ask for the largest context that fits, draft nothing, and keep nothing beyond the device.
 typedef struct {
     int context;         // each request's window, for prompt and reply; 0 for the largest that fits, up to the model's
     int context_ceiling; // if not 0, a further bound on that choice
@@ -15,6 +34,8 @@ typedef struct {
     const char *device; // a GPU by name; NULL for the best, if there is one
     bool cpu_only;
     int gpu_layers; // the last so many; 0 for all
+
+    SpeculationOptions speculation;
 
     bool profiles, selects_on_host, unfused_gdn; // for measuring
 

@@ -5,6 +5,7 @@
 #include "base/system_memory.h"
 #include "base/units.h"
 #include "engine/cache/cache.h"
+#include "format/drafter.h"
 
 enum {
     MIB = 1 << 20,
@@ -38,8 +39,12 @@ MemoryBudget memory_budget(const EngineOptions *options, const GpuInfo *gpu) {
 }
 
 ModelLimits plan_limits(const MemoryPlan *plan) {
-    return (ModelLimits){plan->context, plan->device_blocks[BLOCK_PAGE], plan->device_blocks[BLOCK_SLOT],
-                         plan->parallel};
+    return (ModelLimits){plan->context,
+                         plan->device_blocks[BLOCK_PAGE],
+                         plan->device_blocks[BLOCK_SLOT],
+                         plan->parallel + plan->speculation.rows,
+                         plan->speculation.sequences,
+                         speculation_drafts(&plan->speculation)};
 }
 
 size_t plan_block_bytes(const MemoryPlan *plan, BlockKind kind) {
@@ -132,6 +137,8 @@ static MemoryPlan least_plan(const Problem *problem, int context) {
                        .gpu_layers = has_gpu ? layers - problem->placement.front_layers : 0,
                        .has_disk = options->cache_folder,
                        .budget = problem->budget};
+    plan.speculation = speculation_settings(problem->checkpoint, &options->speculation, plan.parallel);
+    plan.drafter = plan.speculation.model_drafts ? drafter_kind_name(problem->checkpoint->drafter) : NULL;
     const ModelLimits limits = plan_limits(&plan);
     ModelSizes front;
     plan.sizes[has_gpu ? MEMORY_GPU : MEMORY_HOST] =
@@ -214,8 +221,8 @@ static bool refuse(const Problem *problem, const MemoryPlan *plan, Error *err) {
                 budget->limited_by[memory], size_text(budget->bytes[memory]).text, advice);
 }
 
-bool plan_make(const Checkpoint *checkpoint, Placement placement, const EngineOptions *options, MemoryBudget budget,
-               MemoryPlan *plan, Error *err) {
+static bool make(const Checkpoint *checkpoint, Placement placement, const EngineOptions *options, MemoryBudget budget,
+                 MemoryPlan *plan, Error *err) {
     const Problem problem = {checkpoint, placement, *options, budget};
     const int context = options->context ? options->context : default_context(&problem);
     if (context < 2 || context > MAX_CONTEXT)
@@ -243,6 +250,27 @@ bool plan_make(const Checkpoint *checkpoint, Placement placement, const EngineOp
     return true;
 }
 
+// Drafting that nobody asked for is no reason to refuse.
+bool plan_make(const Checkpoint *checkpoint, Placement placement, const EngineOptions *options, MemoryBudget budget,
+               MemoryPlan *plan, Error *err) {
+    EngineOptions plain = *options;
+    plain.speculation.types = 0;
+    const bool optional = options->speculation.types == SPECULATE_AUTO && !options->speculation.draft_model;
+    return make(checkpoint, placement, options, budget, plan, err) ||
+           (optional && make(checkpoint, placement, &plain, budget, plan, err));
+}
+
+static void describe_drafts(const MemoryPlan *plan, Buffer *out) {
+    const SpeculationSettings *settings = &plan->speculation;
+    buffer_printf(out, "%-14s%s", "drafts", settings->rows ? "" : "none");
+    if (plan->drafter)
+        buffer_printf(out, "%s%d from %s%s", settings->paced ? "up to " : "", settings->model_drafts, plan->drafter,
+                      settings->lookup_drafts ? ", or " : "");
+    if (settings->lookup_drafts)
+        buffer_printf(out, "up to %d from prompt lookup", settings->lookup_drafts);
+    buffer_printf(out, "\n");
+}
+
 static void describe_total(const MemoryPlan *plan, MemoryKind memory, const char *label, Buffer *out) {
     buffer_printf(out, "%-14s%s at most, of the %s that %s allows\n", label, size_text(plan_total(plan, memory)).text,
                   size_text(plan->budget.bytes[memory]).text, plan->budget.limited_by[memory]);
@@ -253,6 +281,7 @@ void plan_describe(const MemoryPlan *plan, Buffer *out) {
     const size_t page = plan_block_bytes(plan, BLOCK_PAGE), slot = plan_block_bytes(plan, BLOCK_SLOT);
     const ModelSizes *on_host = &plan->sizes[MEMORY_HOST], *on_gpu = &plan->sizes[MEMORY_GPU];
     buffer_printf(out, "%-14s%d tokens a request, and up to %d at once\n", "context", plan->context, plan->parallel);
+    describe_drafts(plan, out);
     buffer_printf(out, "%-14s%s", "weights", size_text(on_host->weights + on_gpu->weights).text);
     buffer_printf(out, plan->gpu_layers ? ", with %d of %d layers on the GPU\n" : "\n", plan->gpu_layers, plan->layers);
     buffer_printf(out, "%-14s%s: %d tokens of %s\n", "KV pool", size_text(device[BLOCK_PAGE] * page).text,

@@ -3,7 +3,7 @@
 
 #include "base/buffer.h"
 #include "device/gpu/driver.h"
-#include "engine/options.h"
+#include "engine/speculation/settings.h"
 #include "model/model.h"
 
 typedef enum { MEMORY_HOST, MEMORY_GPU, MEMORIES } MemoryKind;
@@ -20,6 +20,8 @@ typedef struct {
     int device_blocks[BLOCK_KINDS], host_blocks[BLOCK_KINDS];
     int layers, gpu_layers;
     bool has_disk;
+    SpeculationSettings speculation;
+    const char *drafter; // its kind, for people; or NULL
     ModelSizes sizes[MEMORIES];
     MemoryBudget budget;
 } MemoryPlan;

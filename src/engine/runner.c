@@ -50,7 +50,10 @@ bool runner_plan(Runner *runner, const Checkpoint *checkpoint, const EngineOptio
         return false;
     const Driver *driver = runner->hardware.driver;
     const MemoryBudget budget = memory_budget(options, driver ? &driver->info : NULL);
-    if (!plan_make(checkpoint, runner->placement, options, budget, &runner->plan, err))
+    EngineOptions planned = *options;
+    if (options->unfused_gdn) // which cannot replay
+        planned.speculation.types = 0;
+    if (!plan_make(checkpoint, runner->placement, &planned, budget, &runner->plan, err))
         return false;
     const MemoryPlan *plan = &runner->plan;
     runner->storage =

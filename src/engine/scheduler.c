@@ -1,6 +1,7 @@
 #include "engine/scheduler.h"
 
 #include <math.h>
+#include <string.h>
 
 #include "base/clock.h"
 
@@ -188,38 +189,67 @@ static double fair_share(const Scheduler *scheduler, double budget) {
     return share;
 }
 
-// Finds pages up to `end`, taking them from younger sequences if need be. Returns how far the sequence may run.
-static int find_pages(Scheduler *scheduler, Sequence *sequence, int end, int *first_new) {
+// Finds pages for up to `rows`, taking them from younger sequences if need be. Returns how many rows have them.
+static int plan_span(Scheduler *scheduler, Sequence *sequence, int rows) {
     Tree *tree = &scheduler->cache->tree;
     Trail *trail = &sequence->lease.trail;
-    tree_follow(tree, trail, end);
-    *first_new = trail->held;
-    while (!tree_extend(tree, trail, end) && TAILQ_NEXT(sequence, link))
-        preempt(scheduler, TAILQ_LAST(&scheduler->running, Sequences));
-    return MIN(end, trail->held);
-}
-
-static void add_span(Scheduler *scheduler, Sequence *sequence, int rows, Step *step) {
-    Trail *trail = &sequence->lease.trail;
     const int start = sequence->lease.cursor.position;
-    int end = MIN(trail->length, start + rows), first_new;
+    int end = MIN(trail->length, start + rows);
     if (sequence->awaited > start)
         end = MIN(end, sequence->awaited);
-    end = find_pages(scheduler, sequence, end, &first_new);
-    if (end == start)
-        return;
+    tree_follow(tree, trail, end);
+    sequence->first_new_position = trail->held;
+    while (!tree_extend(tree, trail, end) && TAILQ_NEXT(sequence, link))
+        preempt(scheduler, TAILQ_LAST(&scheduler->running, Sequences));
+    sequence->span_end = MIN(end, trail->held);
+    sequence->drafts = (Drafts){0};
+    return sequence->span_end - start;
+}
 
-    scheduler->spans[step->span_count] = sequence;
-    const int first_row = step_add_span(step, &sequence->lease.cursor, trail->tokens + start, end - start);
-    step->spans[step->span_count - 1].first_new_position = first_new;
+// Lists the step's sequences in `spans`, and returns how many there are. Each gets at least a row, and the step has
+// room for that, and for drafts, on top of the budget.
+static int plan_spans(Scheduler *scheduler, double budget) {
+    const int for_drafts = scheduler_is_streaming(scheduler) ? scheduler->speculator.pacer.settings.rows : 0;
+    const double share = fair_share(scheduler, fmin(budget, MAX_STEP_ROWS - scheduler->stats.running + 1 - for_drafts));
+    Sequence *replying[MAX_STEP_SPANS], *sequence;
+    int count = 0, replying_count = 0, all_rows = 0;
+    uint64_t busy_logs = 0;
+    TAILQ_FOREACH (sequence, &scheduler->running, link) {
+        const Cursor *cursor = &sequence->lease.cursor;
+        const int rows =
+            sequence->resumed
+                ? plan_span(scheduler, sequence, MAX(1, (int)(share / row_cost(scheduler, cursor->position) + 1e-6)))
+                : 0;
+        if (rows)
+            scheduler->spans[count++] = sequence;
+        if (rows && sequence_remaining(sequence) == 1)
+            replying[replying_count++] = sequence;
+        all_rows += rows;
+        busy_logs |= (uint64_t)(cursor->replay > 0) << cursor->log;
+    }
+    speculator_draft(&scheduler->speculator, &scheduler->cache->tree, replying, replying_count, all_rows, busy_logs);
+    return count;
+}
+
+static void add_span(Scheduler *scheduler, Sequence *sequence, Step *step) {
+    Trail *trail = &sequence->lease.trail;
+    Cursor *cursor = &sequence->lease.cursor;
+    Drafts *drafts = &sequence->drafts;
+    const int start = cursor->position, end = sequence->span_end;
+    memcpy(trail->tokens + trail->length, drafts->tokens, sizeof *drafts->tokens * drafts->count);
+    loan_swap(&drafts->loan, trail);
+    const int first_row = step_add_span(step, cursor, trail->tokens + start, end - start + drafts->count);
+    loan_swap(&drafts->loan, trail);
+    step_mark_drafts(step, cursor, drafts->count);
+    step->spans[step->span_count - 1].first_new_position = sequence->first_new_position;
     for (int length = start + 1; length <= end; length++) {
         const Mark mark = sequence_mark(sequence, length);
         if (mark)
             step->rows[first_row + length - start - 1].save_slot =
                 snapshots_offer(&scheduler->cache->snapshots, trail, length, mark);
     }
-    if (end == trail->length)
-        step_pick(step, step->row_count - 1);
+    for (int row = first_row + end - start - 1; end == trail->length && row < step->row_count; row++)
+        step_pick(step, row);
     if (end < trail->length || end - start > 1 || !sequence->result.reply_tokens)
         scheduler->stats.computed_tokens += (uint64_t)(end - start);
 }
@@ -234,13 +264,10 @@ double scheduler_plan(Scheduler *scheduler, double budget, Step *step) {
         if (!sequence->resumed)
             resume(scheduler, sequence, &restore_bytes);
 
-    // Each sequence gets at least a row, and the step has room for that on top of the budget.
-    const double share = fair_share(scheduler, fmin(budget, MAX_STEP_ROWS - scheduler->stats.running + 1));
+    const int spans = plan_spans(scheduler, budget);
     step_clear(step);
-    TAILQ_FOREACH (sequence, &scheduler->running, link)
-        if (sequence->resumed)
-            add_span(scheduler, sequence,
-                     MAX(1, (int)(share / row_cost(scheduler, sequence->lease.cursor.position) + 1e-6)), step);
+    for (int span = 0; span < spans; span++)
+        add_span(scheduler, scheduler->spans[span], step);
 
     double cost = 0;
     for (int row = 0; row < step->row_count; row++)
@@ -248,29 +275,59 @@ double scheduler_plan(Scheduler *scheduler, double budget, Step *step) {
     return cost;
 }
 
+static void keep_drafts(Scheduler *scheduler, Sequence *sequence, int count) {
+    Lease *lease = &sequence->lease;
+    cursor_accept(&lease->cursor, count);
+    tree_settle(&scheduler->cache->tree, &lease->trail, &sequence->drafts.loan, lease->cursor.position);
+}
+
 // The snapshot that the sequence started from goes too, as the fault may lie there.
 static void fail(Scheduler *scheduler, Sequence *sequence, const Error *err) {
+    keep_drafts(scheduler, sequence, 0);
     cache_discard(scheduler->cache, &sequence->lease, sequence->resumed_at);
     sequence->result.error = *err;
     finish(scheduler, &scheduler->running, sequence, FINISH_ERROR);
 }
 
-static void take_pick(Scheduler *scheduler, Sequence *sequence, Outputs *outputs, int pick) {
+static void count_tokens(Scheduler *scheduler, Sequence *sequence, int drawn, int accepted) {
+    speculator_note_tokens(&scheduler->speculator, sequence, drawn);
+    sequence->result.drafts += sequence->drafts.count;
+    sequence->result.accepted_drafts += accepted;
+    scheduler->stats.reply_tokens += (uint64_t)drawn;
+    scheduler->stats.drafts += (uint64_t)sequence->drafts.count;
+    scheduler->stats.accepted_drafts += (uint64_t)accepted;
+}
+
+// Draws from each row just as plain decoding would, for as long as the next row is for the token that was drawn. A
+// landmark ends that early, since a draft's row cannot save a snapshot.
+static void take_picks(Scheduler *scheduler, Sequence *sequence, Outputs *outputs, int first_pick) {
     static const Error NOT_FINITE = {ERROR_COMPUTE, NOT_FINITE_MESSAGE};
-    if (!outputs->selections[pick].count) {
+    const Drafts *drafts = &sequence->drafts;
+    Trail *trail = &sequence->lease.trail;
+    const int before = trail->length;
+    FinishReason reason = FINISH_ERROR;
+    int row = 0;
+    bool finite, goes_on, guessed;
+    do {
+        finite = outputs->selections[first_pick + row].count;
+        goes_on = finite && sequence_advance(sequence, scheduler->sampler, outputs, first_pick + row, &reason);
+        guessed =
+            row < drafts->count && trail->length > before + row && trail->tokens[before + row] == drafts->tokens[row];
+        row++;
+    } while (goes_on && guessed && sequence->landmark != trail->length);
+    count_tokens(scheduler, sequence, trail->length - before, row - 1 + guessed);
+    if (!finite) {
         fail(scheduler, sequence, &NOT_FINITE);
         return;
     }
-    tree_prove(&scheduler->cache->tree, &sequence->lease.trail);
-    const int before = sequence->result.reply_tokens;
-    FinishReason reason;
-    const bool goes_on = sequence_advance(sequence, scheduler->sampler, outputs, pick, &reason);
-    scheduler->stats.reply_tokens += (uint64_t)(sequence->result.reply_tokens - before);
+    keep_drafts(scheduler, sequence, row - 1);
+    tree_prove(&scheduler->cache->tree, trail);
     if (!goes_on)
         finish(scheduler, &scheduler->running, sequence, reason);
 }
 
 void scheduler_commit(Scheduler *scheduler, const Step *step, Outputs *outputs, const Error *err) {
+    speculator_note_step(&scheduler->speculator);
     scheduler->stats.steps++;
     scheduler->stats.device_failed = !outputs;
     snapshots_commit(&scheduler->cache->snapshots);
@@ -278,8 +335,11 @@ void scheduler_commit(Scheduler *scheduler, const Step *step, Outputs *outputs, 
         cache_commit(scheduler->cache, &scheduler->spans[span]->lease, step->spans[span].read_slot);
     for (int span = 0; !outputs && span < step->span_count; span++)
         fail(scheduler, scheduler->spans[span], err);
-    for (int pick = 0; outputs && pick < step->pick_count; pick++)
-        take_pick(scheduler, scheduler->spans[step->rows[step->picks[pick]].span], outputs, pick);
+    for (int pick = 0; outputs && pick < step->pick_count;) {
+        const int span = step->rows[step->picks[pick]].span;
+        take_picks(scheduler, scheduler->spans[span], outputs, pick);
+        pick += 1 + step->spans[span].drafts;
+    }
 }
 
 EngineStats scheduler_stats(const Scheduler *scheduler) {

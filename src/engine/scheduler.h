@@ -2,11 +2,11 @@
 // calls commit.
 //
 // Sequences are admitted in order of arrival, once the pool has room for their prompts. Every one that is replying gets
-// a row in every step, and those that are reading a prompt share a budget. When the pool runs out, the youngest gives
-// up its pages and waits again; it resumes from whatever the cache has kept.
+// a row in every step, and perhaps drafts after it, and those that are reading a prompt share a budget. When the pool
+// runs out, the youngest gives up its pages and waits again; it resumes from whatever the cache has kept.
 #pragma once
 
-#include "engine/sequence.h"
+#include "engine/speculation/speculator.h"
 #include "engine/stats.h"
 
 #define NOT_FINITE_MESSAGE "the model computed values that are not finite; its weights may be damaged"
@@ -18,6 +18,7 @@ typedef struct {
     Sampler *sampler;
     int parallel;
     double depth_cost; // a row costs 1 + its position × this
+    Speculator speculator;
 
     Sequences waiting, running; // both in order of arrival
     int64_t arrivals;
@@ -38,8 +39,8 @@ static inline bool scheduler_is_idle(const Scheduler *scheduler) {
 // Whether a client is watching tokens arrive.
 bool scheduler_is_streaming(const Scheduler *scheduler);
 
-// Ends cancelled jobs, admits waiting ones, and fills the step, giving prompts about `budget` of cost. Returns the
-// step's cost, which is 0 if it has no rows and need not run.
+// Ends cancelled jobs, admits waiting ones, drafts, and fills the step, giving prompts about `budget` of cost. Returns
+// the step's cost, which is 0 if it has no rows and need not run.
 double scheduler_plan(Scheduler *scheduler, double budget, Step *step);
 
 // Takes what the step gave, and moves each sequence on. With NULL, the step failed with `err`.

@@ -25,7 +25,7 @@ Sequence *sequence_new(Job *job, int context, const PrefixKey *root) {
     }
     memcpy(trail->tokens, job->prompt, sizeof *job->prompt * job->prompt_length);
     trail->length = job->prompt_length;
-    sequence->lease.cursor = (Cursor){0, trail->pages, NO_SLOT, NO_SLOT};
+    sequence->lease.cursor = (Cursor){0, trail->pages, NO_SLOT, .write_slot = NO_SLOT};
     return sequence;
 }
 

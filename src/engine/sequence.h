@@ -4,6 +4,16 @@
 #include "engine/cache/cache.h"
 #include "engine/job.h"
 #include "engine/outputs.h"
+#include "engine/speculation/lookup.h"
+
+// The guesses at a sequence's next tokens, for one step.
+typedef struct {
+    int asked, count;
+    int32_t tokens[MAX_DRAFTS];
+    bool looked_up;
+    Lookup lookup; // whether or not they came from it
+    Loan loan;
+} Drafts;
 
 typedef struct Sequence {
     Job *job;
@@ -19,6 +29,10 @@ typedef struct Sequence {
     int fork;     // where it parts from a cached sequence, or from the one that it waits for; or 0
     int awaited;  // where the nearest sequence that waits for it will part from it, or 0
     int landmark; // the hook's last
+
+    // Its span in the step that is being planned.
+    int span_end, first_new_position;
+    Drafts drafts;
     TAILQ_ENTRY(Sequence) link;
 } Sequence;
 

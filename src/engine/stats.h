@@ -15,6 +15,7 @@ typedef struct {
     uint64_t computed_tokens; // of prompts, and of replies that were read again after a preemption
     uint64_t cached_tokens;   // of prompts, not computed again
     uint64_t reply_tokens;
+    uint64_t drafts, accepted_drafts;
     uint64_t steps, preemptions;
     double busy_seconds;
     bool device_failed; // in the last step, and so it will in every other

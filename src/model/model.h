@@ -1,4 +1,6 @@
 // A model's weights, KV pages and GDN slots on a device, and its forward pass.
+// A checkpoint's drafter is loaded with it. Its own K, V and state are under the same page and slot numbers, and every
+// step keeps them up to date, so whatever caches or moves a block need not know of it.
 #pragma once
 
 #include "device/device.h"
@@ -8,7 +10,8 @@
 typedef struct {
     int context; // positions of any one sequence
     int pages, slots;
-    int picks; // in one step, and likewise spans
+    int picks;        // in one step, and likewise spans
+    int logs, drafts; // sequences with drafts in one step, and the most that each has. With none, no drafter is loaded.
 } ModelLimits;
 
 // A page or a slot, through all of the layers.

@@ -60,6 +60,8 @@ void metrics_write(const Metrics *metrics, Load load, EngineStats engine, Buffer
         {"computed_tokens_total", "counter", engine.computed_tokens, "Prompt tokens computed, and replies read again."},
         {"cached_tokens_total", "counter", engine.cached_tokens, "Prompt tokens taken from the cache."},
         {"reply_tokens_total", "counter", engine.reply_tokens, "Tokens generated."},
+        {"draft_tokens_total", "counter", engine.drafts, "Tokens guessed ahead."},
+        {"draft_tokens_accepted_total", "counter", engine.accepted_drafts, "Tokens guessed ahead that were right."},
         {"steps_total", "counter", engine.steps, "Forward passes."},
         {"preemptions_total", "counter", engine.preemptions, "Times that a running request gave up its memory."},
         {"busy_seconds_total", "counter", engine.busy_seconds, "Time that the engine has spent working."},

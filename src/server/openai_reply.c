@@ -41,6 +41,8 @@ static void write_timings(const JobResult *result, Buffer *out) {
     buffer_printf(out, ",\"timings\":{\"cache_n\":%d", result->cached_tokens);
     write_phase("prompt", computed, computed, result->prompt_seconds, out);
     write_phase("predicted", result->reply_tokens, result->reply_tokens - 1, result->reply_seconds, out);
+    if (result->drafts)
+        buffer_printf(out, ",\"draft_n\":%d,\"draft_n_accepted\":%d", result->drafts, result->accepted_drafts);
     buffer_append_string(out, "}");
 }
 

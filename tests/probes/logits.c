@@ -30,7 +30,7 @@ static bool write_logits(Model *model, int vocabulary, Error *err) {
     int32_t pages[PAGES], tokens[ROWS];
     for (int i = 0; i < PAGES; i++)
         pages[i] = PAGES - 1 - i;
-    Cursor cursor = {0, pages, NO_SLOT, 0};
+    Cursor cursor = {0, pages, NO_SLOT, .write_slot = 0};
     Step *step = step_new(PAGES);
     bool ok = step || FAIL_MEMORY(err);
     for (int count; ok && (count = read_tokens(tokens)) > 0;) {
@@ -73,9 +73,9 @@ int main(int argc, char **argv) {
     const bool opened = found && hardware_open(&hardware, &(EngineOptions){0}, &err);
     hardware.kernels = kernels;
     Device *device = opened ? hardware_new_device(&hardware, hardware.driver, &err) : NULL;
-    Model *model =
-        device ? model_load(checkpoint, (Placement){.device = device}, &(ModelLimits){MAX_TOKENS, PAGES, 1, ROWS}, &err)
-               : NULL;
+    Model *model = device ? model_load(checkpoint, (Placement){.device = device},
+                                       &(ModelLimits){MAX_TOKENS, PAGES, 1, .picks = ROWS}, &err)
+                          : NULL;
     const bool ok = model && write_logits(model, checkpoint->config.vocabulary, &err);
     model_free(model);
     if (device)

@@ -33,13 +33,13 @@ static void trial_open(Trial *trial, const Checkpoint *checkpoint, const TestDev
                      .step = step_new(SEQUENCES * PAGES),
                      .row_bytes = sizeof(float) * checkpoint->config.vocabulary};
     assert_ok(trial->device, err);
-    const ModelLimits limits = {LENGTH, SEQUENCES * PAGES, SEQUENCES + 1, LENGTH};
+    const ModelLimits limits = {LENGTH, SEQUENCES * PAGES, SEQUENCES + 1, .picks = LENGTH};
     trial->model = model_load(checkpoint, (Placement){.device = trial->device}, &limits, &err);
     assert_ok(trial->model, err);
     uint64_t seed = 4;
     for (int s = 0; s < SEQUENCES; s++) {
         Sequence *sequence = &trial->sequences[s];
-        sequence->cursor = (Cursor){0, sequence->pages, NO_SLOT, s};
+        sequence->cursor = (Cursor){0, sequence->pages, NO_SLOT, .write_slot = s};
         for (int i = 0; i < LENGTH; i++)
             sequence->tokens[i] = random_below(&seed, checkpoint->config.vocabulary);
         for (int i = 0; i < PAGES; i++)
@@ -121,7 +121,7 @@ static void feed_from_a_snapshot(Trial *trial, const char *expected) {
     run_step(trial);
     step_clear(trial->step);
     for (int rows = 9; rows <= LENGTH; rows += LENGTH - 9) {
-        sequence->cursor = (Cursor){SHARED, sequence->pages, SNAPSHOT, 0};
+        sequence->cursor = (Cursor){SHARED, sequence->pages, SNAPSHOT, .write_slot = 0};
         add_rows(trial, 0, rows);
         check_step(trial, expected);
     }

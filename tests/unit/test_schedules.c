@@ -1,12 +1,15 @@
 // Under any schedule, every sequence's logits equal those of its solo, cold run, bit for bit. The pool, the slots and
-// the shelves are made so small that sequences are preempted and evicted all the time.
+// the shelves are made so small that sequences are preempted and evicted all the time. With a drafter, its own
+// drafts must equal its solo ones too, since pages and slots that lost its part would only lower acceptance.
 #include <math.h>
 
+#include "base/clock.h"
 #include "engine/runner.h"
+#include "engine/speculation/model_drafter.h"
 #include "rig.h"
 #include "world.h"
 
-enum { CONTEXT = 260, MAX_REPLY = 150, ROUNDS = 250 };
+enum { CONTEXT = 260, MAX_REPLY = 150, ROUNDS = 250, DRAFTS = 7 };
 #ifdef COMPACT_KERNELS
 enum { SEEDS = 3 };
 #else
@@ -14,11 +17,13 @@ enum { SEEDS = 12 };
 #endif
 
 typedef struct {
+    Drafter drafter; // first, so that its function can cast
     World world;
+    ModelDrafter real, solo_drafter;
     Runner runner, solo;
     uint64_t seed;
     float *seen[1024]; // each client's logits, [MAX_REPLY, vocabulary]
-    int checked, cached, preemptions, restored_from_host, restored_from_disk, failures;
+    int checked, cached, preemptions, restored_from_host, restored_from_disk, failures, drafts_checked, accepted;
 } Trial;
 
 static EngineOptions hardware_options;
@@ -28,12 +33,49 @@ static void open_runner(Runner *runner, const Checkpoint *checkpoint, const int 
     EngineOptions options = hardware_options;
     options.parallel = picks;
     assert_ok(runner_plan(runner, checkpoint, &options, &err), err);
+    if (picks == MAX_REPLY) // the solo run has one sequence
+        runner->plan.speculation.sequences = 1;
     memcpy(runner->plan.device_blocks, blocks, sizeof runner->plan.device_blocks);
     assert_ok(runner_load(runner, checkpoint, &err), err);
 }
 
 static int below(Trial *trial, int limit) {
     return random_below(&trial->seed, limit);
+}
+
+static const int32_t SOLO_PAGES[] = {0, 1, 2, 3, 4, 5, 6, 7, 8};
+
+static void check_drafts(Trial *trial, const Proposal *proposal) {
+    int32_t tokens[CONTEXT];
+    Proposal solo = *proposal;
+    solo.past.tokens = memcpy(tokens, proposal->past.tokens, sizeof *tokens * proposal->past.length);
+    solo.drafts = tokens + solo.past.length;
+    solo.cursor = (Cursor){0, SOLO_PAGES, NO_SLOT, .write_slot = 0};
+    solo.count = 0;
+    Error err;
+    step_clear(trial->solo.step);
+    step_add_span(trial->solo.step, &solo.cursor, tokens, solo.past.length - 1);
+    assert_ok(runner_step(&trial->solo, &err), err);
+    trial->solo_drafter.drafter.draft(&trial->solo_drafter.drafter, &solo, 1);
+    assert_memory_equal(solo.drafts, proposal->drafts, sizeof *tokens * proposal->wanted);
+    trial->drafts_checked++;
+}
+
+// The real drafter runs, on a random model's own terms. Its drafts would seldom be right, so likely ones replace them.
+static void draft(Drafter *drafter, Proposal *proposals, int count) {
+    static const Sampling NOISY = {.temperature = 1, .top_p = 1}; // so that a small change of logits shows
+    Trial *trial = (Trial *)drafter;
+    for (int i = 0; i < count; i++)
+        proposals[i].sampling = &NOISY;
+    trial->real.drafter.draft(&trial->real.drafter, proposals, count);
+    for (Proposal *proposal = proposals; proposal < proposals + count; proposal++) {
+        assert_int_equal(proposal->count, proposal->wanted);
+        if (proposal->past.length > 1 && below(trial, 10) == 0)
+            check_drafts(trial, proposal);
+        proposal->count = below(trial, proposal->wanted + 1);
+        for (int i = 0; i < proposal->count; i++)
+            proposal->drafts[i] = below(trial, 8) == 0;
+    }
 }
 
 // It continues, edits or repeats an earlier sequence. With few distinct tokens, unrelated ones overlap by chance too.
@@ -55,6 +97,9 @@ static void arrive(Trial *trial) {
     }
     client->job.sampling =
         (Sampling){.temperature = (float)below(trial, 2), .top_k = 2, .top_p = 1, .seed = (uint64_t)below(trial, 2)};
+    static const LogitBias MOSTLY_ZEROS[] = {{0, 102}, {1, 100}};
+    client->job.sampling.biases = MOSTLY_ZEROS;
+    client->job.sampling.bias_count = world->speculator.clock ? COUNT_OF(MOSTLY_ZEROS) : 0;
     client->landmark = client->length + below(trial, 30);
     trial->seen[count] = calloc((size_t)MAX_REPLY * world->vocabulary, sizeof(float));
     world_submit(world, client, 1 + below(trial, below(trial, 2) ? 10 : MAX_REPLY));
@@ -77,9 +122,11 @@ static void step(Trial *trial) {
     assert_ok(logits, err);
     for (int pick = 0; pick < step->pick_count; pick++) {
         const Sequence *sequence = world->scheduler.spans[step->rows[step->picks[pick]].span];
+        const int ahead = draft_index(&step->spans[step->rows[step->picks[pick]].span], step->picks[pick]) + 1;
         float *row = logits + pick * world->vocabulary;
-        memcpy(trial->seen[index_of(world, sequence->job)] + sequence->result.reply_tokens * world->vocabulary, row,
-               sizeof *row * world->vocabulary);
+        memcpy(trial->seen[index_of(world, sequence->job)] +
+                   (sequence->result.reply_tokens + ahead) * world->vocabulary,
+               row, sizeof *row * world->vocabulary);
         for (int i = 0; i < world->vocabulary; i++)
             assert_true(isfinite(row[i]));
         if (below(trial, 500) == 0)
@@ -117,19 +164,20 @@ static void restart(Trial *trial) {
 }
 
 static void check_against_solo_run(Trial *trial, const Client *client, const float *seen) {
-    static const int32_t PAGES[] = {0, 1, 2, 3, 4, 5, 6, 7, 8};
     const int replied = client->result.reply_tokens;
     assert_true(client->ended);
     trial->failures += client->result.reason == FINISH_ERROR;
     if (!replied)
         return;
     step_clear(trial->solo.step);
-    step_add_span(trial->solo.step, &(Cursor){0, PAGES, NO_SLOT, 0}, client->tokens, client->length - 1);
+    step_add_span(trial->solo.step, &(Cursor){0, SOLO_PAGES, NO_SLOT, .write_slot = 0}, client->tokens,
+                  client->length - 1);
     for (int i = 0; i < replied; i++)
         step_pick(trial->solo.step, client->job.prompt_length - 1 + i);
     Error err;
     assert_true(memcmp(runner_step(&trial->solo, &err), seen, sizeof *seen * replied * trial->world.vocabulary) == 0);
     trial->checked++;
+    trial->accepted += client->result.accepted_drafts;
     trial->cached += client->result.cached_tokens > 0;
 }
 
@@ -147,7 +195,7 @@ static void run_schedule(Trial *trial, const Checkpoint *checkpoint, int seed) {
     char folder[] = "/tmp/heron-schedule-XXXXXX";
     assert_non_null(mkdtemp(folder));
     World *world = &trial->world;
-    const bool recurrent = checkpoint->config.gdn.value_heads, has_host = seed % 3 != 1, has_disk = seed % 3 != 0;
+    const bool recurrent = trial->solo.storage.bytes[BLOCK_SLOT], has_host = seed % 3 != 1, has_disk = seed % 3 != 0;
     trial->seed = (uint64_t)seed;
     *world = (World){&trial->runner.storage, .context = CONTEXT, .parallel = 2 + below(trial, 5),
                      .vocabulary = checkpoint->config.vocabulary};
@@ -160,11 +208,23 @@ static void run_schedule(Trial *trial, const Checkpoint *checkpoint, int seed) {
     open_runner(&trial->runner, checkpoint, world->options.device_blocks, world->parallel);
     world->options.disk_bytes =
         (5 + below(trial, 40)) * (world->storage->bytes[BLOCK_PAGE] + world->storage->bytes[BLOCK_SLOT]);
+    if (checkpoint->drafter)
+        trial->real =
+            model_drafter(trial->runner.model, checkpoint->drafter, trial->runner.step, trial->solo_drafter.sampler);
+    if (hardware_options.speculation.types) {
+        world->speculator = (Speculator){
+            .pacer.settings = trial->runner.plan.speculation, .drafter = &trial->drafter, .clock = clock_seconds};
+        world->speculator.pacer.settings.sequences -= seed % 2; // so that there are too few logs
+    }
     device_load = world->storage->load;
     world->storage->load = count_load;
     world_start(world);
 
-    for (int round = 0; round < 4 * ROUNDS; round++) {
+    const int rounds = (hardware_options.device              ? 1
+                        : hardware_options.speculation.types ? 2
+                                                             : 4) *
+                       ROUNDS; // by their cost
+    for (int round = 0; round < rounds; round++) {
         for (int burst = below(trial, 14) ? 0 : 1 + below(trial, 3); burst && world->scheduler.stats.waiting < 4;
              burst--)
             arrive(trial);
@@ -191,12 +251,22 @@ static void run_schedule(Trial *trial, const Checkpoint *checkpoint, int seed) {
     remove_cache_folder(folder);
 }
 
-static void check_model(const char *path, int first_seed, int end_seed) {
+typedef struct {
+    const char *model;
+    SpeculationOptions speculation;
+} Subject;
+
+static void check_model(const Subject *subject, int first_seed, int end_seed) {
     Error err;
-    Checkpoint *checkpoint = checkpoint_open(path, &err);
-    assert_ok(checkpoint, err);
+    Checkpoint *checkpoint = checkpoint_open(subject->model, &err);
+    assert_ok(checkpoint && speculation_open_drafter(checkpoint, subject->model, &subject->speculation, &err), err);
+    hardware_options.speculation = subject->speculation;
     Trial *trial = current = calloc(1, sizeof *trial);
     open_runner(&trial->solo, checkpoint, (int[]){DIVIDE_UP(CONTEXT, PAGE_TOKENS), 1}, MAX_REPLY);
+    trial->drafter.draft = draft;
+    if (checkpoint->drafter)
+        trial->solo_drafter = model_drafter(trial->solo.model, checkpoint->drafter, trial->solo.step,
+                                            sampler_new(checkpoint->config.vocabulary));
     for (int seed = first_seed; seed < end_seed; seed++)
         run_schedule(trial, checkpoint, seed);
     print_message(
@@ -204,19 +274,36 @@ static void check_model(const char *path, int first_seed, int end_seed) {
         trial->checked, trial->cached, trial->preemptions, trial->restored_from_host, trial->restored_from_disk,
         trial->failures);
     assert_true(trial->cached);
-    if (end_seed - first_seed > 2)
+    if (subject->speculation.types) {
+        print_message("%d drafts accepted; %d rounds compared\n", trial->accepted, trial->drafts_checked);
+        assert_true(trial->accepted && (trial->drafts_checked || !checkpoint->drafter));
+    }
+    if (end_seed - first_seed > 2 && !subject->speculation.types)
         assert_true(trial->preemptions && trial->restored_from_host && trial->restored_from_disk && trial->failures);
     runner_close(&trial->solo);
     checkpoint_close(checkpoint);
+    free(trial->solo_drafter.sampler);
     free(trial);
 }
 
 #define HYBRID TEST_DATA "/tiny/qwen35/model.gguf"
 #define PLAIN TEST_DATA "/tiny/qwen3/model.gguf"
+#define DRAFTERS TEST_DATA "/drafters"
 
-static void on_this_machine(void **path) {
+static Subject subjects[] = {
+    {HYBRID, {0}},
+    {PLAIN, {0}},
+    {HYBRID, {SPECULATE_MTP, DRAFTERS "/mtp/mtp-model.gguf", DRAFTS}},
+    {HYBRID, {SPECULATE_DFLASH, DRAFTERS "/dflash2/model.gguf", DRAFTS}},
+    {PLAIN, {SPECULATE_DFLASH, DRAFTERS "/dflash-qwen3/model.gguf", DRAFTS}},
+    {PLAIN, {SPECULATE_SMALL_MODEL, HYBRID, 2}},
+    {HYBRID, {SPECULATE_LOOKUP, NULL, MAX_DRAFTS}},
+};
+
+static void on_this_machine(void **state) {
+    const Subject *subject = *state;
     hardware_options = (EngineOptions){CONTEXT, .threads = 1, .cpu_only = !tests_real_gpu()};
-    check_model(*path, 0, SEEDS);
+    check_model(subject, 0, subject->speculation.types ? 3 : SEEDS);
 }
 
 // With the first layer left on the CPU, so that pages and slots are moved on both.
@@ -228,13 +315,18 @@ static void on_the_standin(UNUSED void **state) {
     else
         driver->close(driver);
     hardware_options = (EngineOptions){CONTEXT, .threads = 1, .device = "ROCm0", .gpu_layers = 2};
-    check_model(HYBRID, 2, 3);
+    check_model(&subjects[2], 2, 3);
 }
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        {.name = "hybrid", .test_func = on_this_machine, .initial_state = HYBRID},
-        {.name = "plain", .test_func = on_this_machine, .initial_state = PLAIN},
+        {.name = "hybrid", .test_func = on_this_machine, .initial_state = &subjects[0]},
+        {.name = "plain", .test_func = on_this_machine, .initial_state = &subjects[1]},
+        {.name = "MTP", .test_func = on_this_machine, .initial_state = &subjects[2]},
+        {.name = "DFlash2", .test_func = on_this_machine, .initial_state = &subjects[3]},
+        {.name = "DFlash", .test_func = on_this_machine, .initial_state = &subjects[4]},
+        {.name = "a smaller model", .test_func = on_this_machine, .initial_state = &subjects[5]},
+        {.name = "lookup", .test_func = on_this_machine, .initial_state = &subjects[6]},
         cmocka_unit_test(on_the_standin),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

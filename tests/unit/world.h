@@ -45,6 +45,7 @@ typedef struct {
     Storage *storage;
     CacheOptions options;
     int context, parallel, vocabulary;
+    Speculator speculator;
     Cache cache;
     Scheduler scheduler;
     Client *clients[1024];
@@ -55,7 +56,8 @@ typedef struct {
 static inline void world_start(World *world) {
     Error err;
     assert_ok(cache_open(&world->cache, &world->options, world->storage, &err), err);
-    world->scheduler = (Scheduler){&world->cache, sampler_new(world->vocabulary), .parallel = world->parallel};
+    world->scheduler = (Scheduler){&world->cache, sampler_new(world->vocabulary), .parallel = world->parallel,
+                                   .speculator = world->speculator};
     scheduler_init(&world->scheduler);
 }
 
@@ -82,7 +84,7 @@ static inline const float *host_logits(Outputs *outputs, int pick, UNUSED Error 
 
 // Ends the step with these logits. So few are selected that some draws need the rest.
 static inline void world_commit(World *world, const Step *step, const float *logits) {
-    static Selection selections[MAX_STEP_SPANS];
+    static Selection selections[MAX_STEP_ROWS];
     for (int pick = 0; pick < step->pick_count; pick++)
         selection_make(logits + pick * world->vocabulary, world->vocabulary, 2, false, &selections[pick]);
     HostOutputs host = {{selections, host_logits}, logits, world->vocabulary};

@@ -22,10 +22,12 @@ static double allowed_error(const Rig *rig, const AttentionConfig *config) {
     return config->key_type == KV_Q8_0 && config->value_type == KV_Q8_0 ? Q8_0_ERROR : F16_ERROR;
 }
 
-static void queue(Device *device, const void *config, const MixerBuffers *buffers) {
+static void queue_seeing(Device *device, const AttentionConfig *config, Visibility visibility,
+                         const MixerBuffers *buffers) {
     device->rotations(device, config, buffers->rotations);
     device->attention(device, &(AttentionOp){
                                   .config = config,
+                                  .visibility = visibility,
                                   .query = buffers->inputs[QUERY],
                                   .key = buffers->inputs[KEY],
                                   .value = buffers->inputs[VALUE],
@@ -36,6 +38,10 @@ static void queue(Device *device, const void *config, const MixerBuffers *buffer
                                   .pages = buffers->state,
                                   .output = buffers->output,
                               });
+}
+
+static void queue(Device *device, const void *config, const MixerBuffers *buffers) {
+    queue_seeing(device, config, (Visibility){0}, buffers);
 }
 
 static void set_frequencies(AttentionConfig *config) {
@@ -99,6 +105,48 @@ void check_attention(Rig *rig, AttentionConfig config, bool normalized, MixerRun
                      });
 }
 
+// The block straddles the end of the second segment, and the windows start inside it, in it, and around its start.
+void check_draft_attention(Rig *rig, AttentionConfig config) {
+    enum { STORED = 507, BLOCK = 9, ROWS = STORED + BLOCK, PAGES = DIVIDE_UP(ROWS, PAGE_TOKENS) };
+    static const Visibility WAYS[] = {{0, true}, {4, true}, {70, false}, {255, true}};
+    config.gated = false;
+    const size_t width = (size_t)config.heads * config.head_dim, kv_width = (size_t)config.kv_heads * config.head_dim;
+    set_frequencies(&config);
+    rig_open(rig, (DeviceLimits){.context = ROWS, .heads = config.heads, .head_dim = config.head_dim, .pages = PAGES});
+    float *keys = rig_allocate(rig, sizeof *keys * ROWS * kv_width),
+          *values = rig_allocate(rig, sizeof *values * ROWS * kv_width);
+    double *want = rig_allocate(rig, sizeof *want * ROWS * width);
+    int32_t *counting = rig_allocate(rig, sizeof *counting * ROWS);
+    for (int i = 0; i < ROWS; i++)
+        counting[i] = i;
+    ReferenceAttention op = {
+        &config, rig_random(rig, ROWS * width, 0, 1), keys, values, .rows = ROWS, .first_query = STORED};
+    draw_sequence(rig, &op, keys, values);
+
+    MixerBuffers buffers = {.state = rig_output(rig, attention_page_bytes(&config) * PAGES / sizeof(float)),
+                            .rotations = rig_output(rig, (size_t)STORED * config.rotary_dim),
+                            .output = rig_output(rig, BLOCK * width)};
+    for (int way = -1; way < (int)COUNT_OF(WAYS); way++) {
+        const size_t first = way < 0 ? 0 : STORED, rows = way < 0 ? STORED : BLOCK;
+        op.visibility = WAYS[MAX(way, 0)];
+        buffers.inputs[QUERY] = way < 0 ? NULL : rig_upload(rig, op.query + first * width, rows * width);
+        buffers.inputs[KEY] = rig_upload(rig, keys + first * kv_width, rows * kv_width);
+        buffers.inputs[VALUE] = rig_upload(rig, values + first * kv_width, rows * kv_width);
+        rig_subject(rig, "attention of a draft block, %d heads of %d, window %d, %s", config.heads, config.head_dim,
+                    op.visibility.window, op.visibility.sees_span ? "not causal" : "causal");
+        step_clear(rig->step);
+        step_add_span(rig->step, &(Cursor){(int)first, .pages = counting}, counting, (int)rows);
+        rig->device->begin(rig->device, rig->step);
+        queue_seeing(rig->device, &config, op.visibility, &buffers);
+        rig_finish(rig, NULL, 0);
+        if (way >= 0 && !reference_attention(&op, want))
+            rig_out_of_memory(rig);
+        const float *got = rig_read(rig, buffers.output, BLOCK * width);
+        for (size_t i = 0; way >= 0 && i < BLOCK * width; i++)
+            rig_expect_near(rig, i, (int)width, got[i], want[STORED * width + i], allowed_error(rig, &config));
+    }
+}
+
 enum { BAD_DIM = 64 };
 
 // Rows before the bad entry stay finite, and it shows in every row from its own on.
@@ -150,7 +198,7 @@ void check_far_rotations(Rig *rig) {
     const int32_t *zeros = rig_allocate(rig, sizeof *zeros * CONTEXT / PAGE_TOKENS);
     DeviceBuffer *output = rig_output(rig, (size_t)ROWS * DIM);
     rig_subject(rig, "rotations, width %d, from position %d", DIM, CONTEXT - ROWS);
-    step_add_span(rig->step, &(Cursor){CONTEXT - ROWS, zeros, NO_SLOT, 0}, zeros, ROWS);
+    step_add_span(rig->step, &(Cursor){CONTEXT - ROWS, zeros, NO_SLOT, .write_slot = 0}, zeros, ROWS);
     rig->device->begin(rig->device, rig->step);
     rig->device->rotations(rig->device, &config, output);
     rig_finish(rig, NULL, 0);

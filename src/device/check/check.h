@@ -12,10 +12,11 @@ typedef struct {
     bool half_attention; // the device rounds all of attention's operands to f16, as a GPU does
 } CheckTarget;
 
-// Only the kernels that this model uses, at small sizes. It reads no weights. The error says what to do next.
+// Only the kernels that this model and its drafter use, at small sizes. It reads no weights. The error says what to do
+// next.
 bool device_check_model(const CheckTarget *target, const Checkpoint *checkpoint, Error *err);
 
 // The full check, in parts: every kernel, at sizes under, at and over its tiles.
-enum { DEVICE_CHECK_PARTS = 27 };
+enum { DEVICE_CHECK_PARTS = 28 };
 const char *device_check_name(int part);
 bool device_check_part(const CheckTarget *target, int part, Error *err);

@@ -21,6 +21,7 @@ static void queue(Device *device, const void *config, const MixerBuffers *buffer
                             .norm = buffers->constants[NORM],
                             .epsilon = EPSILON,
                             .slots = buffers->state,
+                            .logs = buffers->logs,
                             .output = buffers->output,
                         });
 }
@@ -29,7 +30,7 @@ static MixerArray random_array(Rig *rig, int rows, int width, float centre, floa
     return (MixerArray){rig_random(rig, (size_t)rows * width, centre, spread), width, false};
 }
 
-Mixer gdn_mixer(Rig *rig, const GdnConfig *config, MixerRun run) {
+Mixer random_gdn_mixer(Rig *rig, const GdnConfig *config, MixerRun run) {
     const int heads = config->value_heads, width = heads * config->value_dim, channels = gdn_channels(config);
     const int rows = run.rows + SECOND_ROWS;
     double *want = rig_allocate(rig, sizeof *want * rows * width);
@@ -39,6 +40,7 @@ Mixer gdn_mixer(Rig *rig, const GdnConfig *config, MixerRun run) {
         .config = config,
         .queue = queue,
         .slot_bytes = gdn_slot_bytes(config),
+        .log_floats = run.unfused_gdn ? 0 : gdn_log_entry(config).floats,
         .width = width,
         .want = want,
         .error = GDN_ERROR,
@@ -75,6 +77,6 @@ Mixer gdn_mixer(Rig *rig, const GdnConfig *config, MixerRun run) {
 }
 
 void check_gdn(Rig *rig, GdnConfig config, MixerRun run) {
-    const Mixer mixer = gdn_mixer(rig, &config, run);
+    const Mixer mixer = random_gdn_mixer(rig, &config, run);
     check_mixer(rig, &mixer);
 }

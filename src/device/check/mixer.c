@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
-enum { FOLLOWER_OUTPUTS = 5, SEQUENCES = 2 };
+enum { FOLLOWER_OUTPUTS = 5, SEQUENCES = 2, DRAFTS = 5 };
 enum { RESUMED_SLOT = SEQUENCES, SNAPSHOT_SLOT, COPIED_SLOT, SLOTS }; // after the sequences' own
 
 typedef struct {
@@ -60,13 +60,15 @@ static Feed open_feed(Rig *rig, const Mixer *mixer, const Weights *follower) {
     feed.buffers.state = rig_output(rig, (mixer->page_bytes * pages + mixer->slot_bytes * SLOTS) / sizeof(float));
     feed.buffers.rotations = rig_output(rig, rows * limits.head_dim);
     feed.buffers.output = rig_output(rig, rows * mixer->width);
+    feed.buffers.logs = (Logs){rig_output(rig, (size_t)SEQUENCES * DRAFTS * mixer->log_floats), DRAFTS};
     feed.product = rig_output(rig, rows * FOLLOWER_OUTPUTS);
 
     int32_t *table = rig_allocate(rig, sizeof *table * pages);
     for (int i = 0; i < pages; i++)
         table[i] = i % 2 ? i / 2 : pages - 1 - i / 2; // scattered, as in a pool that has been used
-    feed.sequences[0] = (Sequence){{0, table, NO_SLOT, 1}, .rows = mixer->run.rows};
-    feed.sequences[1] = (Sequence){{0, table + first_pages, NO_SLOT, 0}, mixer->run.rows, .rows = SECOND_ROWS};
+    feed.sequences[0] = (Sequence){{0, table, NO_SLOT, .write_slot = 1}, .rows = mixer->run.rows};
+    feed.sequences[1] =
+        (Sequence){{0, table + first_pages, NO_SLOT, .write_slot = 0}, mixer->run.rows, .rows = SECOND_ROWS};
     return feed;
 }
 
@@ -141,6 +143,27 @@ static void run_side_by_side(Feed *feed, const Results *results) {
     }
 }
 
+// Rejected drafts are the right rows too, so a state that kept one would see it twice.
+static void run_in_rounds(Feed *feed, const Results *results) {
+    static const int ACCEPTED[] = {2, DRAFTS, 0, 1, 4};
+    for (int i = 0; i < SEQUENCES; i++)
+        feed->sequences[i].cursor = (Cursor){0, feed->sequences[i].cursor.pages, NO_SLOT, i, .log = 1 - i};
+    for (int round = 0; !finished(&feed->sequences[0]) || !finished(&feed->sequences[1]); round++) {
+        int drafts[SEQUENCES] = {0};
+        for (int i = 0; i < SEQUENCES; i++) {
+            Sequence *sequence = &feed->sequences[i];
+            if (finished(sequence))
+                continue;
+            drafts[i] = MIN(DRAFTS, sequence->rows - sequence->cursor.position - 1);
+            add_span(feed, sequence, 1 + drafts[i] + (round == 3)); // once with a row before the anchor
+            step_mark_drafts(feed->rig->step, &sequence->cursor, drafts[i]);
+        }
+        run_step(feed, results);
+        for (int i = 0; i < SEQUENCES; i++)
+            cursor_accept(&feed->sequences[i].cursor, MIN(drafts[i], ACCEPTED[(round + i) % COUNT_OF(ACCEPTED)]));
+    }
+}
+
 static void expect_same(const Feed *feed, const char *how, const Results *got, const Results *want) {
     char of_products[128];
     snprintf(of_products, sizeof of_products, "%s, in the matmul that follows", how);
@@ -151,7 +174,7 @@ static void expect_same(const Feed *feed, const char *how, const Results *got, c
 // Runs the first sequence's last rows again, over its own pages, or from the state in `slot`.
 static void resume(Feed *feed, int slot, const Results *results, const Results *want) {
     Sequence resumed = feed->sequences[0];
-    resumed.cursor = (Cursor){resumed.snapshot_at, resumed.cursor.pages, slot, RESUMED_SLOT};
+    resumed.cursor = (Cursor){resumed.snapshot_at, resumed.cursor.pages, slot, .write_slot = RESUMED_SLOT};
     resumed.cached = resumed.rows - 1;
     run_alone(feed, &resumed, results);
     expect_same(feed, "rows differ when resumed", results, want);
@@ -178,6 +201,10 @@ void check_mixer(Rig *rig, const Mixer *mixer) {
         rig->device->copy(rig->device, feed.buffers.state, SNAPSHOT_SLOT * mixer->slot_bytes,
                           COPIED_SLOT * mixer->slot_bytes, mixer->slot_bytes);
         resume(&feed, COPIED_SLOT, &pieces, &whole);
+    }
+    if (mixer->log_floats) {
+        run_in_rounds(&feed, &pieces);
+        expect_same(&feed, "rows differ when drafted and replayed", &pieces, &whole);
     }
 
     char op[sizeof rig->subject];

@@ -1,5 +1,6 @@
 // What the checks of attention and GDN share: two sequences go through the op whole and alone, then cut up and side by
-// side, and then the first resumes from its middle. Every run must give the same bits.
+// side, then the first resumes from its middle, and then both go by rounds of drafts. Every run must give the same
+// bits.
 #pragma once
 
 #include "device/check/ops.h"
@@ -15,6 +16,7 @@ typedef struct {
 typedef struct {
     const DeviceBuffer *inputs[MIXER_ARRAYS], *constants[MIXER_ARRAYS];
     DeviceBuffer *state, *rotations, *output;
+    Logs logs;
 } MixerBuffers;
 
 typedef struct {
@@ -25,13 +27,14 @@ typedef struct {
     MixerArray inputs[MIXER_ARRAYS];    // the first sequence's rows, then the second's
     MixerArray constants[MIXER_ARRAYS]; // one row each
     size_t page_bytes, slot_bytes;      // one is 0
+    int log_floats;                     // of an entry; 0 if the op has no log
     int width;                          // of the output
     const double *want;
     double error;
 } Mixer;
 
 // Random inputs and their reference. It names the rig's subject, and keeps `config`.
-Mixer gdn_mixer(Rig *rig, const GdnConfig *config, MixerRun run);
+Mixer random_gdn_mixer(Rig *rig, const GdnConfig *config, MixerRun run);
 
 // The rig's subject names the op.
 void check_mixer(Rig *rig, const Mixer *mixer);

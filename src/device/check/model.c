@@ -5,17 +5,37 @@
 enum { LONG_ROWS = 262, SHORT_ROWS = 20 };
 static const int CUTS[] = {1, 3, 253, 1, 0};
 
-static void check_matrices(Rig *rig, const Checkpoint *checkpoint) {
-    bool used[WEIGHT_TYPE_LIMIT] = {0};
-    used[checkpoint->head.file ? checkpoint->head.type : checkpoint->embedding.type] = true;
+static void note_types(const Checkpoint *checkpoint, bool *used) {
+    const Tensor *own[] = {checkpoint->head.file ? &checkpoint->head : &checkpoint->embedding, &checkpoint->fuse,
+                           &checkpoint->selector};
+    for (size_t i = 0; i < COUNT_OF(own); i++)
+        used[own[i]->type] |= own[i]->file != NULL;
     for (int i = 0; i < checkpoint->config.layers; i++) {
         const LayerTensors *layer = &checkpoint->layers[i];
-        const Tensor *matrices[] = {&layer->query,   &layer->key,      &layer->value,     &layer->attention_out,
-                                    &layer->gdn_qkv, &layer->gdn_gate, &layer->gdn_alpha, &layer->gdn_beta,
-                                    &layer->gdn_out, &layer->ffn_gate, &layer->ffn_up,    &layer->ffn_down};
+        const Tensor *matrices[] = {&layer->query,
+                                    &layer->key,
+                                    &layer->value,
+                                    &layer->attention_out,
+                                    &layer->gdn_qkv,
+                                    &layer->gdn_gate,
+                                    &layer->gdn_alpha,
+                                    &layer->gdn_beta,
+                                    &layer->gdn_out,
+                                    &layer->ffn_gate,
+                                    &layer->ffn_up,
+                                    &layer->ffn_down,
+                                    &layer->mixer_convolution.projection,
+                                    &layer->ffn_convolution.projection};
         for (size_t j = 0; j < COUNT_OF(matrices); j++)
             used[matrices[j]->type] |= matrices[j]->file != NULL;
     }
+}
+
+static void check_matrices(Rig *rig, const Checkpoint *checkpoint) {
+    bool used[WEIGHT_TYPE_LIMIT] = {0};
+    note_types(checkpoint, used);
+    if (checkpoint->drafter)
+        note_types(checkpoint->drafter, used);
     rig_open(rig, (DeviceLimits){.columns = BRIEF_COLUMNS});
     for (int type = 0; type < WEIGHT_TYPE_LIMIT; type++)
         if (used[type])
@@ -49,15 +69,33 @@ static const LayerTensors *first_layer(const Checkpoint *checkpoint, MixerKind k
     return NULL;
 }
 
-static void check_model(Rig *rig, const void *argument) {
-    const Checkpoint *checkpoint = argument;
+static void check_mixers(Rig *rig, const Checkpoint *checkpoint) {
     const LayerTensors *attention = first_layer(checkpoint, MIXER_ATTENTION), *gdn = first_layer(checkpoint, MIXER_GDN);
-    check_matrices(rig, checkpoint);
     if (attention)
         check_attention_layer(rig, checkpoint->config.attention, attention);
     if (gdn)
         check_gdn_layer(rig, checkpoint->config.gdn, gdn);
+}
+
+// An MTP head's attention is its model's.
+static void check_drafter(Rig *rig, const Checkpoint *target, const Checkpoint *drafter) {
+    AttentionConfig attention = drafter->config.attention;
+    attention.amplitude = 1;
+    attention.heads = attention.kv_heads = 1;
+    check_drafting_ops(rig, target->head.file ? target->head.type : target->embedding.type);
+    if (drafter->kind == CHECKPOINT_DFLASH)
+        check_draft_attention(rig, attention);
+    if (drafter->kind == CHECKPOINT_MODEL)
+        check_mixers(rig, drafter);
+}
+
+static void check_model(Rig *rig, const void *argument) {
+    const Checkpoint *checkpoint = argument;
+    check_matrices(rig, checkpoint);
+    check_mixers(rig, checkpoint);
     check_select_briefly(rig, checkpoint->config.vocabulary);
+    if (checkpoint->drafter)
+        check_drafter(rig, checkpoint, checkpoint->drafter);
 }
 
 bool device_check_model(const CheckTarget *target, const Checkpoint *checkpoint, Error *err) {

@@ -31,6 +31,11 @@ void check_attention_not_finite(Rig *rig);
 void check_far_rotations(Rig *rig);
 void check_gdn(Rig *rig, GdnConfig config, MixerRun run);
 
+// Opens. A block of rows after keys that were only stored, in each way that a drafter's layer may see them.
+void check_draft_attention(Rig *rig, AttentionConfig config);
+// Opens. Place, shift, convolve, and a shortlist of a head of this type.
+void check_drafting_ops(Rig *rig, WeightType head);
+
 // `row` is for the message.
 void expect_selection(Rig *rig, int row, const Selection *got, const Selection *want, bool with_total);
 // Open.

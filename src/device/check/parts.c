@@ -49,6 +49,12 @@ static void gdn(Rig *rig, const Part *part) {
     check_gdn(rig, config, (MixerRun){9, CUTS, part->type, .unfused_gdn = true});
 }
 
+static void drafting(Rig *rig, const Part *part) {
+    check_drafting_ops(rig, part->type);
+    check_draft_attention(rig, (AttentionConfig){3, 1, 64, .rotary_dim = 64, .amplitude = 1});
+    check_draft_attention(rig, (AttentionConfig){1, 1, 256, .rotary_dim = 256, .amplitude = 1, .value_type = KV_Q8_0});
+}
+
 static void plain(Rig *rig, const Part *part) {
     part->plain(rig);
 }
@@ -82,6 +88,7 @@ static const Part PARTS[] = {
     {"GDN, key width 8, no history", gdn, WEIGHT_F32, 9, .gdn = {2, 2, 8, 8, 1, false}},
     {"GDN, key width 129, long history", gdn, WEIGHT_Q4_0, 20, .gdn = {1, 2, 129, 48, MAX_CONV_TAPS, false}},
     {"GDN, key width 512", gdn, WEIGHT_F16, 9, .gdn = {1, 1, 512, 300, 4, false}},
+    {"drafters' ops", drafting, .type = WEIGHT_Q6_K},
     {"select", plain, .plain = check_select_fully},
 };
 _Static_assert(COUNT_OF(PARTS) == DEVICE_CHECK_PARTS, "check.h counts them");

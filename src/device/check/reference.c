@@ -89,7 +89,9 @@ static void attend(const ReferenceAttention *op, const Cached *cache, int head, 
     const float *projected = op->query + (row * config->heads + head) * dim * (config->gated ? 2 : 1);
     double query[MAX_HEAD_DIM] = {0}, sums[MAX_HEAD_DIM] = {0}, total = 0;
     place_head(op, projected, op->query_norm, row, query);
-    for (int seen = 0; seen <= row; seen++) {
+    for (int seen = 0; seen < (op->visibility.sees_span ? op->rows : row + 1); seen++) {
+        if (op->visibility.window && abs(seen - row) >= op->visibility.window)
+            continue;
         const double weight = exp(dot(query, cache[seen].key, dim) / sqrt(dim));
         total += weight;
         for (int i = 0; i < dim; i++)
@@ -105,12 +107,13 @@ bool reference_attention(const ReferenceAttention *op, double *out) {
     Cached *cache = calloc((size_t)op->rows, sizeof *cache);
     if (!cache)
         return false;
-    for (int kv_head = 0; kv_head < config->kv_heads; kv_head++)
-        for (int row = 0; row < op->rows; row++) {
+    for (int kv_head = 0; kv_head < config->kv_heads; kv_head++) {
+        for (int row = 0; row < op->rows; row++)
             cache_row(op, kv_head, row, &cache[row]);
+        for (int row = op->first_query; row < op->rows; row++)
             for (int head = kv_head * group; head < (kv_head + 1) * group; head++)
                 attend(op, cache, head, row, out + (row * config->heads + head) * dim);
-        }
+    }
     free(cache);
     return true;
 }

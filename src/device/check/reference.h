@@ -15,6 +15,8 @@ typedef struct {
     const float *query_norm, *key_norm; // or NULL
     double epsilon;
     int rows;
+    Visibility visibility;
+    int first_query; // rows before it have no output, and the rest are one span
 } ReferenceAttention;
 
 // K and V in q8_0 are rounded as that format says. In f16 they are left exact.

@@ -137,7 +137,7 @@ void rig_plain_step(Rig *rig, int rows) {
     for (int i = 0; i < MAX_STEP_ROWS; i++)
         counting[i] = i;
     step_clear(rig->step);
-    step_add_span(rig->step, &(Cursor){0, counting, NO_SLOT, 0}, counting, rows);
+    step_add_span(rig->step, &(Cursor){0, counting, NO_SLOT, .write_slot = 0}, counting, rows);
 }
 
 const void *rig_finish(Rig *rig, const DeviceBuffer *result, size_t bytes) {

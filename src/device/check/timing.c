@@ -32,7 +32,7 @@ static ArmTime summarise(const Samples *samples, bool slow_path) {
 // repeat are the later steps' outputs the reference's.
 static double run_gdn(Rig *rig, const Mixer *mixer, const MixerBuffers *steps, const int32_t *zeros, int repeats) {
     const double start = clock_seconds();
-    for (Cursor cursor = {0, zeros, NO_SLOT, 0}; cursor.position < mixer->run.rows; steps++) {
+    for (Cursor cursor = {0, zeros, NO_SLOT, .write_slot = 0}; cursor.position < mixer->run.rows; steps++) {
         step_clear(rig->step);
         step_add_span(rig->step, &cursor, zeros, MIN(MAX_STEP_ROWS, mixer->run.rows - cursor.position));
         rig->device->begin(rig->device, rig->step);
@@ -79,7 +79,7 @@ static ArmTime time_gdn_arm(Rig *rig, const Mixer *mixer, bool unfused, int iter
 
 static void time_gdn_arms(Rig *rig, const void *argument) {
     GdnTiming *timing = *(GdnTiming *const *)argument;
-    const Mixer mixer = gdn_mixer(rig, &timing->config, (MixerRun){.rows = timing->rows});
+    const Mixer mixer = random_gdn_mixer(rig, &timing->config, (MixerRun){.rows = timing->rows});
     for (int arm = 0; arm < ARMS; arm++)
         timing->arms[arm] = time_gdn_arm(rig, &mixer, arm > 0, timing->iterations);
 }

@@ -144,8 +144,16 @@ static const float *query_of(const Job *job, const Block *block, int i) {
     return floats_of(job->op->query) + head_index(job, block, i) * job->config->head_dim * (job->config->gated ? 2 : 1);
 }
 
+static int position_of(const Job *job, const Block *block, int i) {
+    return job->cpu->step->rows[(block->first + i) / job->group].position;
+}
+
 static int keys_seen(const Job *job, const Block *block, int i) {
-    return job->cpu->step->rows[(block->first + i) / job->group].position + 1;
+    return visible_end(job->op->visibility, block->span, position_of(job, block, i));
+}
+
+static int first_segment(const Job *job, const Block *block) {
+    return visible_first(job->op->visibility, position_of(job, block, 0)) / SEGMENT_KEYS;
 }
 
 static int segments_seen(const Job *job, const Block *block, int i) {
@@ -163,14 +171,16 @@ static void place_queries(const Job *job, const Block *block, Scratch *scratch) 
 static void attend_segment(const Job *job, const Block *block, int segment_index, Scratch *scratch, float *sums,
                            Softmax *parts) {
     const int first_key = segment_index * SEGMENT_KEYS;
-    int visible[BLOCK_QUERIES], skipped = 0;
+    int visible[BLOCK_QUERIES], hidden[BLOCK_QUERIES], skipped = 0;
     for (int i = 0; i < block->count; i++) {
         visible[i] = MIN(SEGMENT_KEYS, keys_seen(job, block, i) - first_key);
+        hidden[i] = MIN(visible[i], visible_first(job->op->visibility, position_of(job, block, i)) - first_key);
         skipped += visible[i] <= 0;
     }
     Segment segment = {
         .queries = scratch->queries + skipped * job->width,
         .visible = visible + skipped,
+        .hidden = hidden + skipped,
         .count = block->count - skipped,
         .head_dim = job->config->head_dim,
         .key_type = job->config->key_type,
@@ -189,7 +199,7 @@ static void merge_segment(const Job *job, const Block *block, int segment, Scrat
                           const Softmax *parts) {
     for (int i = 0; i < block->count; i++) {
         float *total_sums = scratch->total_sums + i * job->width;
-        if (segment == 0) {
+        if (segment == first_segment(job, block)) {
             scratch->totals[i] = parts[i];
             memcpy(total_sums, sums + i * job->width, sizeof *sums * job->width);
         } else if (segment < segments_seen(job, block, i)) {
@@ -211,7 +221,7 @@ static void attend_block(void *context, int index, int thread) {
     const Block block = block_at(job, index);
     Scratch *scratch = thread_scratch(job->cpu, thread);
     place_queries(job, &block, scratch);
-    for (int segment = 0; segment < segments_seen(job, &block, block.count - 1); segment++) {
+    for (int segment = first_segment(job, &block); segment < segments_seen(job, &block, block.count - 1); segment++) {
         attend_segment(job, &block, segment, scratch, scratch->part_sums, scratch->parts);
         merge_segment(job, &block, segment, scratch, scratch->part_sums, scratch->parts);
     }
@@ -226,7 +236,7 @@ static void attend_split_segment(void *context, int index, int thread) {
     const Job *job = context;
     const Block block = block_at(job, index / job->segments);
     const int segment = index % job->segments;
-    if (segment >= segments_seen(job, &block, block.count - 1))
+    if (segment < first_segment(job, &block) || segment >= segments_seen(job, &block, block.count - 1))
         return;
     Scratch *scratch = thread_scratch(job->cpu, thread);
     const size_t at = split_index(job, &block, segment);
@@ -238,7 +248,7 @@ static void merge_split_block(void *context, int index, int thread) {
     const Job *job = context;
     const Block block = block_at(job, index);
     Scratch *scratch = thread_scratch(job->cpu, thread);
-    for (int segment = 0; segment < segments_seen(job, &block, block.count - 1); segment++) {
+    for (int segment = first_segment(job, &block); segment < segments_seen(job, &block, block.count - 1); segment++) {
         const size_t at = split_index(job, &block, segment);
         merge_segment(job, &block, segment, scratch, job->split_sums + at * job->width, job->split_parts + at);
     }
@@ -264,6 +274,8 @@ void cpu_attention(Device *device, const AttentionOp *op) {
         job.segments = MAX(job.segments, DIVIDE_UP(span->first_position + span->row_count, SEGMENT_KEYS));
     }
     pool_run(cpu->pool, DIVIDE_UP(step->row_count, PAGE_TOKENS) * config->kv_heads, store_keys_and_values, &job);
+    if (!op->query)
+        return;
 
     const int blocks = job.blocks * config->kv_heads;
     const size_t queries = (size_t)step->row_count * config->heads;

@@ -9,11 +9,13 @@
 #include "device/cpu/ops.h"
 
 enum { CHUNK_ROWS = 32 };
+_Static_assert((int)MAX_DRAFTS <= (int)CHUNK_ROWS, "a span's drafts are one chunk");
 static const float L2_NORM_EPSILON = 1e-6f;
 
 typedef struct {
     alignas(64) float queries[CHUNK_ROWS * MAX_HEAD_DIM];
     float keys[CHUNK_ROWS * MAX_HEAD_DIM], values[CHUNK_ROWS * MAX_HEAD_DIM];
+    float state[MAX_HEAD_DIM * STATE_COLUMNS]; // a copy of one tile, for drafts
     float decays[CHUNK_ROWS], betas[CHUNK_ROWS];
 } Scratch;
 
@@ -25,6 +27,7 @@ typedef struct {
     int group;          // value heads for each key head
     int value_width;    // value_dim, padded
     size_t head_floats; // of state
+    GdnLogEntry entry;
 } Job;
 
 // One task's work on some consecutive rows.
@@ -33,6 +36,7 @@ typedef struct {
     Scratch *scratch;
     int slot;
     int first_row, rows;
+    float *log; // if they are drafts
 } Chunk;
 
 ScratchBytes cpu_gdn_scratch(void) {
@@ -93,20 +97,43 @@ static void copy_slot(const Job *job, int from, int to, int key_head) {
     }
 }
 
-// Convolves `count` channels of the chunk's rows, and moves the slot's history past them.
+static void copy_rows(const float *from, int from_stride, float *to, int to_stride, int rows, int count) {
+    for (int row = 0; row < rows; row++)
+        memcpy(to + row * to_stride, from + row * from_stride, sizeof *to * count);
+}
+
+// Notes `count` floats of each row, if the rows are drafts.
+static void write_log(const Chunk *chunk, const float *values, int stride, int offset, int count) {
+    if (chunk->log)
+        copy_rows(values, stride, chunk->log + offset, chunk->job->entry.floats, chunk->rows, count);
+}
+
+// Moves `count` channels of the slot's history past the chunk's rows, whose inputs are `stride` apart.
+static void advance_history(const Chunk *chunk, const float *inputs, int stride, int channel, int count) {
+    const Job *job = chunk->job;
+    const int past = job->config->conv_taps - 1;
+    for (int age = 0, source = chunk->rows; age < past; age++, source++)
+        memcpy(slot_at(job, chunk->slot, history_offset(job, age, channel)),
+               source < past ? slot_at(job, chunk->slot, history_offset(job, source, channel))
+                             : inputs + (source - past) * stride + channel,
+               sizeof(float) * count);
+}
+
 static void convolve_channels(const Chunk *chunk, int channel, int count, float *out, int out_stride) {
     const Job *job = chunk->job;
     const int past = job->config->conv_taps - 1;
-    float *inputs[MAX_CONV_TAPS + CHUNK_ROWS];
+    const float *qkv = floats_of(job->op->qkv) + (size_t)chunk->first_row * job->channels;
+    const float *inputs[MAX_CONV_TAPS + CHUNK_ROWS];
     for (int age = 0; age < past; age++)
         inputs[age] = slot_at(job, chunk->slot, history_offset(job, age, channel));
     for (int row = 0; row < chunk->rows; row++)
-        inputs[past + row] = floats_of(job->op->qkv) + (size_t)(chunk->first_row + row) * job->channels + channel;
+        inputs[past + row] = qkv + row * job->channels + channel;
     for (int row = 0; row < chunk->rows; row++)
-        job->cpu->kernels.convolve((const float *const *)inputs + row, floats_of(job->op->conv) + channel,
-                                   (size_t)job->channels, past + 1, count, out + row * out_stride);
-    for (int age = 0; age < past; age++)
-        memcpy(inputs[age], inputs[chunk->rows + age], sizeof(float) * count);
+        job->cpu->kernels.convolve(inputs + row, floats_of(job->op->conv) + channel, (size_t)job->channels, past + 1,
+                                   count, out + row * out_stride);
+    write_log(chunk, qkv + channel, job->channels, channel, count);
+    if (!chunk->log)
+        advance_history(chunk, qkv, job->channels, channel, count);
 }
 
 static void prepare_unit_vectors(const Chunk *chunk, int channel, float scale, float *out) {
@@ -150,12 +177,29 @@ static void delta_rule_op_by_op(const DeltaRule *rule) {
     }
 }
 
+// Takes a head's state through the rows that the scratch holds. Their values become their outputs.
+static void recur(const Chunk *chunk, int head, const float *queries) {
+    const Job *job = chunk->job;
+    const int key_dim = job->config->key_dim, value_dim = job->config->value_dim;
+    void (*delta_rule)(const DeltaRule *) =
+        job->cpu->device.unfused_gdn ? delta_rule_op_by_op : job->cpu->kernels.delta_rule;
+    Scratch *scratch = chunk->scratch;
+    for (int row = 0; row < chunk->rows; row++)
+        memset(scratch->values + row * job->value_width + value_dim, 0, sizeof(float) * (job->value_width - value_dim));
+    for (int column = 0; column < value_dim; column += STATE_COLUMNS) {
+        float *state = slot_at(job, chunk->slot, state_offset(job, head) + column * key_dim);
+        if (chunk->log)
+            state = memcpy(scratch->state, state, sizeof *state * key_dim * STATE_COLUMNS);
+        delta_rule(&(DeltaRule){state, key_dim, chunk->rows, queries, scratch->keys, scratch->decays, scratch->betas,
+                                scratch->values + column, job->value_width});
+    }
+}
+
 static void run_value_head(const Chunk *chunk, int head) {
     const Job *job = chunk->job;
     const GdnOp *op = job->op;
     const CpuKernels *kernels = &job->cpu->kernels;
-    const int heads = job->config->value_heads, key_dim = job->config->key_dim, value_dim = job->config->value_dim;
-    void (*delta_rule)(const DeltaRule *) = job->cpu->device.unfused_gdn ? delta_rule_op_by_op : kernels->delta_rule;
+    const int heads = job->config->value_heads, value_dim = job->config->value_dim;
     Scratch *scratch = chunk->scratch;
 
     convolve_channels(chunk, value_channel(job->config, head), value_dim, scratch->values, job->value_width);
@@ -164,18 +208,49 @@ static void run_value_head(const Chunk *chunk, int head) {
         const float interval = softplus(floats_of(op->alpha)[at] + floats_of(op->dt_bias)[head]);
         scratch->decays[row] = expf(floats_of(op->decay_rate)[head] * interval);
         scratch->betas[row] = 1 / (1 + expf(-floats_of(op->beta)[at]));
-        memset(scratch->values + row * job->value_width + value_dim, 0, sizeof(float) * (job->value_width - value_dim));
     }
-    for (int column = 0; column < value_dim; column += STATE_COLUMNS)
-        delta_rule(&(DeltaRule){slot_at(job, chunk->slot, state_offset(job, head) + column * key_dim), key_dim,
-                                chunk->rows, scratch->queries, scratch->keys, scratch->decays, scratch->betas,
-                                scratch->values + column, job->value_width});
+    write_log(chunk, scratch->values, job->value_width, job->entry.values + head * value_dim, value_dim);
+    write_log(chunk, scratch->decays, 1, job->entry.gates + 2 * head, 1);
+    write_log(chunk, scratch->betas, 1, job->entry.gates + 2 * head + 1, 1);
+    recur(chunk, head, scratch->queries);
     for (int row = 0; row < chunk->rows; row++) {
         const size_t at = ((size_t)(chunk->first_row + row) * heads + head) * value_dim;
         float *out = scratch->values + row * job->value_width;
         kernels->normalize(out, floats_of(op->norm), value_dim, 1.0f / (float)value_dim, op->epsilon, 1, out);
         kernels->silu_gate(out, floats_of(op->gate) + at, value_dim, floats_of(op->output) + at);
     }
+}
+
+// The same arithmetic as when the rows ran, so the state ends with the same bits as if they had never been drafts.
+static void replay(const Chunk *chunk, const float *log, int key_head) {
+    const Job *job = chunk->job;
+    const GdnConfig *config = job->config;
+    const int stride = job->entry.floats, key_dim = config->key_dim, value_dim = config->value_dim;
+    Scratch *scratch = chunk->scratch;
+    advance_history(chunk, log, stride, query_channel(config, key_head), key_dim);
+    advance_history(chunk, log, stride, key_channel(config, key_head), key_dim);
+    copy_rows(log + job->entry.keys + key_head * key_dim, stride, scratch->keys, key_dim, chunk->rows, key_dim);
+    for (int i = 0; i < job->group; i++) {
+        const int head = value_head_of(job, key_head, i);
+        advance_history(chunk, log, stride, value_channel(config, head), value_dim);
+        copy_rows(log + job->entry.values + head * value_dim, stride, scratch->values, job->value_width, chunk->rows,
+                  value_dim);
+        copy_rows(log + job->entry.gates + 2 * head, stride, scratch->decays, 1, chunk->rows, 1);
+        copy_rows(log + job->entry.gates + 2 * head + 1, stride, scratch->betas, 1, chunk->rows, 1);
+        recur(chunk, head, scratch->keys);
+    }
+}
+
+static void run_chunk(const Chunk *chunk, int key_head) {
+    const Job *job = chunk->job;
+    const GdnConfig *config = job->config;
+    prepare_unit_vectors(chunk, query_channel(config, key_head), 1 / sqrtf((float)config->key_dim),
+                         chunk->scratch->queries);
+    prepare_unit_vectors(chunk, key_channel(config, key_head), 1, chunk->scratch->keys);
+    write_log(chunk, chunk->scratch->keys, config->key_dim, job->entry.keys + key_head * config->key_dim,
+              config->key_dim);
+    for (int i = 0; i < job->group; i++)
+        run_value_head(chunk, value_head_of(job, key_head, i));
 }
 
 // A chunk ends at a row whose state is to be saved.
@@ -188,24 +263,26 @@ static int chunk_rows(const Row *rows, int remaining) {
 
 static void run_key_head(void *context, int index, int thread) {
     const Job *job = context;
-    const GdnConfig *config = job->config;
     const Step *step = job->cpu->step;
     const Span *span = &step->spans[index % step->span_count];
-    const int key_head = index / step->span_count, end = span->first_row + span->row_count;
-    Chunk chunk = {job, thread_scratch(job->cpu, thread), span->write_slot, span->first_row, 0};
+    const int key_head = index / step->span_count, end = span->first_row + span->row_count - span->drafts;
+    float *log = log_of(job->op->logs, span, job->entry.floats);
+    Chunk chunk = {job, thread_scratch(job->cpu, thread), span->write_slot, span->first_row, span->replay, NULL};
 
     copy_slot(job, span->read_slot, span->write_slot, key_head);
+    if (span->replay)
+        replay(&chunk, log, key_head);
     for (; chunk.first_row < end; chunk.first_row += chunk.rows) {
         chunk.rows = chunk_rows(step->rows + chunk.first_row, end - chunk.first_row);
-        prepare_unit_vectors(&chunk, query_channel(config, key_head), 1 / sqrtf((float)config->key_dim),
-                             chunk.scratch->queries);
-        prepare_unit_vectors(&chunk, key_channel(config, key_head), 1, chunk.scratch->keys);
-        for (int i = 0; i < job->group; i++)
-            run_value_head(&chunk, value_head_of(job, key_head, i));
+        run_chunk(&chunk, key_head);
         const int save_slot = step->rows[chunk.first_row + chunk.rows - 1].save_slot;
         if (save_slot != NO_SLOT)
             copy_slot(job, span->write_slot, save_slot, key_head);
     }
+    chunk.rows = span->drafts;
+    chunk.log = log;
+    if (span->drafts)
+        run_chunk(&chunk, key_head);
 }
 
 void cpu_gdn(Device *device, const GdnOp *op) {
@@ -220,6 +297,7 @@ void cpu_gdn(Device *device, const GdnOp *op) {
         .group = config->value_heads / config->key_heads,
         .value_width = value_width,
         .head_floats = (size_t)config->key_dim * value_width,
+        .entry = gdn_log_entry(config),
     };
     pool_run(cpu->pool, config->key_heads * cpu->step->span_count, run_key_head, &job);
 }

@@ -81,6 +81,7 @@ static inline int kv_tile_offset(KvType type, int entry) {
 typedef struct {
     const float *queries; // [count, W], already scaled
     const int *visible;   // how many of the segment's keys each query sees: at least 1, and in rising order
+    const int *hidden;    // how many of the first of those are before its window. They must be finite.
     int count, head_dim;
     KvType key_type, value_type;
     const uint8_t *pages[SEGMENT_PAGES]; // the KV head's part of each

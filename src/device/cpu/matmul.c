@@ -10,6 +10,8 @@ enum {
     TASK_WEIGHTS_TIMES_ROWS = 64 << 10,
 };
 
+_Static_assert(SHORTLIST_RUN % MAX_PANEL_ROWS == 0, "a run is whole panels");
+
 typedef struct {
     alignas(64) float products[2][MAX_BLOCK_ROWS * MAX_PANEL_ROWS];
     float normalized[];
@@ -70,6 +72,16 @@ static void multiply_panel(const Job *job, const DeviceMatrix *weights, int pane
     });
 }
 
+static int output_width(const MatmulOp *op, int output) {
+    return op->shortlist ? op->shortlist_runs * SHORTLIST_RUN : op->products[output].weights->packed.rows;
+}
+
+// The row of the weights that gives a column of the output.
+static int source_row(const MatmulOp *op, int column) {
+    const int32_t *runs = (const int32_t *)op->shortlist;
+    return runs ? runs[column / SHORTLIST_RUN] * SHORTLIST_RUN + column % SHORTLIST_RUN : column;
+}
+
 static void run_task(void *context, int index, int thread) {
     const Job *job = context;
     const int tasks_per_block = job->first_task[job->outputs], task = index % tasks_per_block;
@@ -78,14 +90,15 @@ static void run_task(void *context, int index, int thread) {
     while (task >= job->first_task[output + 1])
         output++;
     const Product *product = &job->op->products[output];
-    const int width = product->weights->packed.rows, panel_rows = job->cpu->kernels.panel_rows;
+    const int width = output_width(job->op, output), panel_rows = job->cpu->kernels.panel_rows;
     const int first_panel = (task - job->first_task[output]) * job->task_panels;
     Scratch *scratch = thread_scratch(job->cpu, thread);
 
     for (int panel = first_panel; panel < first_panel + job->task_panels && panel * panel_rows < width; panel++) {
         const int column = panel * panel_rows;
         const float *extra = product->bias ? floats_of(product->bias) + column : NULL;
-        multiply_panel(job, product->weights, panel, first_row, rows, scratch->products[0]);
+        multiply_panel(job, product->weights, source_row(job->op, column) / panel_rows, first_row, rows,
+                       scratch->products[0]);
         if (job->op->epilogue == EPILOGUE_SWIGLU) {
             multiply_panel(job, product[1].weights, panel, first_row, rows, scratch->products[1]);
             extra = scratch->products[1];
@@ -119,7 +132,7 @@ static int plan_tasks(Job *job, size_t row_bytes) {
     job->block_rows = ROUND_UP(DIVIDE_UP(job->rows, blocks), TILE_ROWS);
     job->task_panels = MAX(1, TASK_WEIGHTS_TIMES_ROWS / (job->columns * panel_rows) / job->rows);
     for (int i = 0; i < MAX_PRODUCTS && job->op->products[i].output; i++) {
-        const int panels = DIVIDE_UP(job->op->products[i].weights->packed.rows, panel_rows);
+        const int panels = DIVIDE_UP(output_width(job->op, i), panel_rows);
         job->first_task[i + 1] = job->first_task[i] + DIVIDE_UP(panels, job->task_panels);
         job->outputs++;
     }

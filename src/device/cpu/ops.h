@@ -33,6 +33,11 @@ static inline void *thread_scratch(const Cpu *cpu, int thread) {
     return cpu->thread_scratch + (size_t)thread * cpu->thread_scratch_bytes;
 }
 
+// NULL if the span has no use for it.
+static inline float *log_of(Logs logs, const Span *span, int entry_floats) {
+    return span->replay || span->drafts ? floats_of(logs.entries) + (size_t)span->log * logs.rows * entry_floats : NULL;
+}
+
 typedef struct {
     size_t shared, thread;
 } ScratchBytes;
@@ -40,6 +45,9 @@ typedef struct {
 void cpu_matmul(Device *device, const MatmulOp *op);
 void cpu_attention(Device *device, const AttentionOp *op);
 void cpu_gdn(Device *device, const GdnOp *op);
+void cpu_place(Device *device, const PlaceOp *op);
+void cpu_shift(Device *device, const ShiftOp *op);
+void cpu_convolve(Device *device, const ConvolveOp *op);
 bool cpu_measure(Device *device, DeviceRates *rates, Error *err);
 
 ScratchBytes cpu_matmul_scratch(const DeviceLimits *limits);

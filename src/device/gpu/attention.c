@@ -89,16 +89,20 @@ void gpu_attention(Device *device, const AttentionOp *op) {
         .key_type = config->key_type,
         .value_type = config->value_type,
         .epsilon = op->epsilon,
+        .visibility = op->visibility,
         .gated = config->gated,
     };
-    // The widest kernel that divides the head. A wider head has its scores computed once for each slice.
-    const int doublings = MIN(3, __builtin_ctz((unsigned)arguments.width / 32));
+    // The widest kernel that divides the head. A wider head has its scores computed once for each slice. The very
+    // widest has no registers to spare for a window.
+    const int doublings = MIN(op->visibility.window ? 2 : 3, __builtin_ctz((unsigned)arguments.width / 32));
     int blocks = 1; // a power of two, so that one graph serves many depths
     while (blocks * ATTEND_WAVES < gpu->attention_tasks)
         blocks *= 2;
 
     queue_launch(gpu->queue, KERNEL_attention_store,
                  grid_of(DIVIDE_UP(config->heads + 2 * config->kv_heads, 4), rows, 1), &arguments);
+    if (!op->query)
+        return;
     queue_launch(gpu->queue, (config->value_type == KV_F16 ? KERNEL_attend_32_F16 : KERNEL_attend_32_Q8_0) + doublings,
                  grid_of(blocks, config->kv_heads, arguments.width / 32 >> doublings), &arguments);
     queue_launch(gpu->queue, KERNEL_attention_merge, grid_of(groups_of(columns), rows, 1), &arguments);

@@ -15,6 +15,7 @@ void gpu_gdn_scratch(const DeviceLimits *limits, size_t *bytes) {
     bytes[SCRATCH_GATES] = column * config->value_heads * 2;
 }
 
+// It knows nothing of drafts.
 static void recur_op_by_op(Gpu *gpu, GdnArguments *arguments) {
     const Step *step = gpu->step;
     const Grid grid =
@@ -43,6 +44,7 @@ void gpu_gdn(Device *device, const GdnOp *op) {
         .dt_bias = floats_of(op->dt_bias),
         .norm = floats_of(op->norm),
         .slots = floats_of(op->slots),
+        .logs = floats_of(op->logs.entries),
         .unit_vectors = gpu->scratch[SCRATCH_UNIT_VECTORS],
         .values = gpu->scratch[SCRATCH_VALUES],
         .gates = gpu->scratch[SCRATCH_GATES],
@@ -54,6 +56,8 @@ void gpu_gdn(Device *device, const GdnOp *op) {
         .channels = gdn_channels(config),
         .column_lanes = lanes,
         .epsilon = op->epsilon,
+        .log_rows = op->logs.rows,
+        .entry = gdn_log_entry(config),
     };
     memcpy(&arguments.config, config, sizeof *config); // with its padding
 

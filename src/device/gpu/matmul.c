@@ -3,6 +3,7 @@
 
 _Static_assert((int)MAX_PRODUCTS == (int)GPU_PRODUCTS, "one launch takes all of an op's products");
 _Static_assert(MAX_STEP_ROWS % (MANY_ROW_TILES * TILE_INPUT_ROWS) == 0, "padding rows stay inside the scratch");
+_Static_assert(SHORTLIST_RUN == MANY_PANELS * PANEL_OUTPUTS, "a run is one wave's panels");
 
 // With this many rows there are blocks enough, and each need not sum a row's squares again for every group.
 enum { ROWS_FOR_WHOLE_BLOCKS = 128 };
@@ -43,13 +44,15 @@ static void prepare(Gpu *gpu, const MatmulOp *op, int rows, int columns) {
 static GpuProduct product_of(const Gpu *gpu, const MatmulOp *op, int index) {
     const Product *product = &op->products[index];
     const bool gates = op->epilogue == EPILOGUE_SWIGLU && index == 1;
+    const int outputs = op->shortlist ? op->shortlist_runs * SHORTLIST_RUN : product->weights->rows;
     return (GpuProduct){
         .weights = product->weights->panels,
         .input = gpu->scratch[SCRATCH_FORMS + form_for(product->weights->layout)],
         .bias = floats_of(product->bias),
+        .shortlist = (const int32_t *)op->shortlist,
         .output = floats_of(gates ? op->products[0].output : product->output),
-        .outputs = product->weights->rows,
-        .panels = DIVIDE_UP(product->weights->rows, PANEL_OUTPUTS),
+        .outputs = outputs,
+        .panels = DIVIDE_UP(outputs, PANEL_OUTPUTS),
         .layout = product->weights->layout,
         .finish = gates                          ? FINISH_GATE
                   : op->epilogue == EPILOGUE_ADD ? FINISH_ADD

@@ -66,6 +66,9 @@ void gpu_matmul(Device *device, const MatmulOp *op);
 void gpu_rotations(Device *device, const AttentionConfig *config, DeviceBuffer *output);
 void gpu_attention(Device *device, const AttentionOp *op);
 void gpu_gdn(Device *device, const GdnOp *op);
+void gpu_place(Device *device, const PlaceOp *op);
+void gpu_shift(Device *device, const ShiftOp *op);
+void gpu_convolve(Device *device, const ConvolveOp *op);
 bool gpu_measure(Device *device, DeviceRates *rates, Error *err);
 
 // Each fills in the sizes of its own scratch.

@@ -183,10 +183,10 @@ static void end_lease(Cache *cache, Lease *lease, bool keep_state) {
     if (cursor->write_slot != NO_SLOT) {
         cache->snapshots.slots[cursor->write_slot].users = 0;
         if (keep_state && cursor->read_slot == cursor->write_slot)
-            snapshots_adopt(&cache->snapshots, &lease->trail, cursor->position, cursor->write_slot);
+            snapshots_adopt(&cache->snapshots, &lease->trail, cursor->position - cursor->replay, cursor->write_slot);
     }
     tree_release(&cache->tree, &lease->trail);
-    lease->cursor = (Cursor){0, lease->trail.pages, NO_SLOT, NO_SLOT};
+    lease->cursor = (Cursor){0, lease->trail.pages, NO_SLOT, .write_slot = NO_SLOT};
 }
 
 void cache_release(Cache *cache, Lease *lease) {

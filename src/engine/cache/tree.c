@@ -92,34 +92,49 @@ static void shelve(Tree *tree, const Page *page, Tier tier) {
 }
 
 bool tree_reserve(Tree *tree) {
-    if (tree->spare)
+    if (!LIST_EMPTY(&tree->spare))
         return true;
-    if (tree->filled < tree->capacity) {
-        tree->spare = &tree->pages[tree->filled++];
-    } else if (!TAILQ_EMPTY(&tree->idle)) {
-        tree->spare = TAILQ_FIRST(&tree->idle);
-        shelve(tree, tree->spare, TIER_HOST);
-        LIST_REMOVE(tree->spare, sibling);
-        TAILQ_REMOVE(&tree->idle, tree->spare, idle_link);
+    Page *page = tree->filled < tree->capacity ? &tree->pages[tree->filled++] : NULL;
+    if (!page && !TAILQ_EMPTY(&tree->idle)) {
+        page = TAILQ_FIRST(&tree->idle);
+        shelve(tree, page, TIER_HOST);
+        LIST_REMOVE(page, sibling);
+        TAILQ_REMOVE(&tree->idle, page, idle_link);
         tree->idle_count--;
     }
-    return tree->spare != NULL;
+    if (page)
+        LIST_INSERT_HEAD(&tree->spare, page, sibling);
+    return page;
+}
+
+// A page that is in no list, with a copy of the trail's `number`th if `copies`; or NULL.
+static Page *take_spare(Tree *tree, const Trail *trail, int number, bool copies) {
+    if (!tree_reserve(tree))
+        return NULL;
+    Page *page = LIST_FIRST(&tree->spare);
+    LIST_REMOVE(page, sibling);
+    *page = (Page){0};
+    if (copies)
+        tree->storage->copy_page(tree->storage, trail->pages[number], index_of(tree, page));
+    return page;
+}
+
+// Makes it a page that could have the trail's next position.
+static void graft(Tree *tree, const Trail *trail, Page *page) {
+    LIST_INSERT_HEAD(&page_of(tree, trail, trail->held / PAGE_TOKENS - 1)->children, page, sibling);
+    TAILQ_INSERT_TAIL(&tree->idle, page, idle_link);
+    tree->idle_count++;
 }
 
 // Moves the trail to a new page, with a copy of what it has of its last one.
 static Page *branch(Tree *tree, Trail *trail) {
-    if (!tree_reserve(tree))
-        return NULL;
-    const int number = trail->held / PAGE_TOKENS, kept = trail->held % PAGE_TOKENS;
-    Page *page = tree->spare;
-    tree->spare = NULL;
-    *page = (Page){.written = kept};
-    if (kept)
-        tree->storage->copy_page(tree->storage, trail->pages[number], index_of(tree, page));
-    LIST_INSERT_HEAD(&page_of(tree, trail, number - 1)->children, page, sibling);
-    TAILQ_INSERT_TAIL(&tree->idle, page, idle_link);
-    tree->idle_count++;
-    move_to(tree, trail, page);
+    const int kept = trail->held % PAGE_TOKENS;
+    Page *page = take_spare(tree, trail, trail->held / PAGE_TOKENS, kept);
+    if (page) {
+        page->written = kept;
+        graft(tree, trail, page);
+        move_to(tree, trail, page);
+    }
     return page;
 }
 
@@ -150,6 +165,52 @@ void tree_commit(Tree *tree, const Trail *trail) {
             return;
         page->written = count;
     }
+}
+
+bool tree_lend(Tree *tree, const Trail *trail, bool last_is_new, int end, Loan *loan) {
+    const int last = pages_held(trail) - 1, first = last + last_is_new, count = DIVIDE_UP(end, PAGE_TOKENS) - first;
+    if (count > tree_available(tree))
+        return false;
+    *loan = (Loan){first, .count = count};
+    for (int i = 0; i < count; i++)
+        loan->pages[i] = index_of(tree, take_spare(tree, trail, last, first + i == last));
+    tree->held_count += count;
+    return true;
+}
+
+void loan_swap(Loan *loan, Trail *trail) {
+    for (int i = 0; i < loan->count; i++) {
+        const int32_t page = trail->pages[loan->first + i];
+        trail->pages[loan->first + i] = loan->pages[i];
+        loan->pages[i] = page;
+    }
+}
+
+// Where the tree has the same tokens already, the trail follows it, and what it wrote is dropped.
+void tree_settle(Tree *tree, Trail *trail, Loan *loan, int end) {
+    bool grafted[COUNT_OF(loan->pages)] = {0};
+    tree->held_count -= loan->count;
+    while (trail->held < end) {
+        const int number = trail->held / PAGE_TOKENS, lent = number - loan->first,
+                  stop = MIN(end, (number + 1) * PAGE_TOKENS);
+        Page *written = &tree->pages[lent < 0 ? trail->pages[number] : loan->pages[lent]];
+        tree_follow(tree, trail, stop);
+        if (trail->held == stop)
+            continue;
+        if (lent >= 0) {
+            graft(tree, trail, written);
+            grafted[lent] = true;
+        }
+        move_to(tree, trail, written);
+        trail->held = stop;
+        written->label = trail_label(trail, stop);
+        written->written = written->label.count;
+        written->proven = false;
+    }
+    for (int i = 0; i < loan->count; i++)
+        if (!grafted[i])
+            LIST_INSERT_HEAD(&tree->spare, &tree->pages[loan->pages[i]], sibling);
+    *loan = (Loan){0};
 }
 
 void tree_release(Tree *tree, Trail *trail) {

@@ -25,8 +25,8 @@ typedef struct {
     Shelf *shelf; // takes the pages that are evicted
     const int64_t *now;
     Page *pages, root;
-    int capacity, filled; // pages from `filled` on are free
-    Page *spare;          // evicted, and not yet taken
+    int capacity, filled;    // pages from `filled` on are free
+    LIST_HEAD(, Page) spare; // likewise, and linked as siblings
     // Pages with no user, least recently used first. A child always comes before its parent, so the first is a leaf.
     TAILQ_HEAD(IdlePages, Page) idle;
     int idle_count, held_count;
@@ -56,6 +56,23 @@ bool tree_reserve(Tree *tree);
 
 // The device has filled what tree_extend gave.
 void tree_commit(Tree *tree, const Trail *trail);
+
+// Pages outside the tree, for drafts: their tokens are not yet known to follow. Zeroed, it has none.
+typedef struct {
+    int first, count; // of the trail's page numbers
+    int32_t pages[2];
+} Loan;
+
+// Lets a trail that holds all of its tokens write from the last of them up to `end`. If it is about to write that
+// token, no other trail can extend its page in this step, and it goes on there; otherwise it is lent a copy. False when
+// every page is held.
+bool tree_lend(Tree *tree, const Trail *trail, bool last_is_new, int end, Loan *loan);
+
+// Puts the pages into the trail's table, or takes them out again. The tree must never see them there.
+void loan_swap(Loan *loan, Trail *trail);
+
+// The device has written the trail's tokens up to `end`. It comes to hold them, and the loan ends.
+void tree_settle(Tree *tree, Trail *trail, Loan *loan, int end);
 
 void tree_release(Tree *tree, Trail *trail);
 

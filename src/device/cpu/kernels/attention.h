@@ -3,6 +3,7 @@
 // out of that product's loop: a key's multiplies its sum, and a value's multiplies its weight.
 #pragma once
 
+#include <float.h>
 #include <math.h>
 
 #include "device/cpu/kernels.h"
@@ -96,8 +97,14 @@ static void score_page(const Segment *segment, int page, int width) {
 }
 
 // Turns the visible scores into weights, in place.
-static Softmax weigh_scores(float *scores, int visible) {
+static Softmax weigh_scores(float *scores, int hidden, int visible) {
+    if (hidden == visible) {
+        memset(scores, 0, sizeof *scores * visible);
+        return (Softmax){-FLT_MAX, 0};
+    }
     const int padded = ROUND_UP(visible, LANES);
+    for (int i = 0; i < hidden; i++)
+        scores[i] = -INFINITY;
     for (int i = visible; i < padded; i++)
         scores[i] = -INFINITY;
     Floats peaks = load(scores), totals = {0};
@@ -167,7 +174,7 @@ static void attend(const Segment *segment) {
     for (int page = 0; page < pages; page++)
         score_page(segment, page, width);
     for (int q = 0; q < segment->count; q++)
-        segment->softmax[q] = weigh_scores(segment->scores + q * SEGMENT_KEYS, segment->visible[q]);
+        segment->softmax[q] = weigh_scores(segment->scores + q * SEGMENT_KEYS, segment->hidden[q], segment->visible[q]);
     memset(segment->sums, 0, sizeof(float) * segment->count * width);
     for (int page = 0; page < pages; page++)
         sum_page(segment, page, width);

@@ -96,7 +96,8 @@ typedef enum {
 
 typedef struct {
     const uint8_t *weights, *input;
-    const float *bias; // or NULL
+    const float *bias;        // or NULL
+    const int32_t *shortlist; // the weights' pair of panels for each pair of the output's; or NULL
     float *output;
     int outputs, panels;
     Layout layout;
@@ -139,6 +140,29 @@ typedef struct {
     int width, unused;
 } GatherArguments;
 
+// These three are as their ops in device.h.
+typedef struct {
+    const float *input, *norm;
+    float *output; // at its first column
+    int width, output_width;
+    float epsilon, scale;
+} PlaceArguments;
+
+typedef struct {
+    const Step *step;
+    const float *input;
+    float *slots, *logs, *output;
+    int width, log_rows;
+} ShiftArguments;
+
+typedef struct {
+    const Step *step;
+    const float *input, *base, *weights;
+    float *output;
+    int width, taps, group, side;
+    int adds, unused;
+} ConvolveArguments;
+
 // Attention. A span's queries that share a KV head are cut into tiles of 16, and a wave takes one tile: over one
 // segment of keys if the span is split, and otherwise over all of them in turn. Either way it leaves parts for the
 // merge.
@@ -170,6 +194,7 @@ typedef struct {
     int heads, kv_heads, head_dim, width, rotary_dim;
     KvType key_type, value_type;
     float epsilon;
+    Visibility visibility;
     int gated, unused;
 } AttentionArguments;
 
@@ -182,7 +207,7 @@ typedef enum { PHASE_RECALL, PHASE_UPDATE, PHASE_OUTPUT } GdnPhase;
 typedef struct {
     const Step *step;
     const float *qkv, *gate, *alpha, *beta, *conv, *decay_rate, *dt_bias, *norm;
-    float *slots;
+    float *slots, *logs;
     float *unit_vectors; // [rows, 2 × key_heads, column_lanes × GDN_LANE_KEYS]: Q, then K, each lane's keys together
     float *values;       // [rows, value_heads, value_dim]
     float *gates;        // [rows, value_heads, 2]: decay and β
@@ -196,7 +221,8 @@ typedef struct {
     float epsilon;
     int offset; // these two are for gdn_op: which row of each span, and what to do to it
     GdnPhase phase;
-    int unused;
+    int log_rows;
+    GdnLogEntry entry;
 } GdnArguments;
 
 // Selection, in two passes: the best of each slice, and then the best of those.
@@ -233,6 +259,9 @@ typedef struct {
     X(prepare_input, PrepareArguments, GROUP_COLUMNS) \
     X(embed_tokens, EmbedArguments, GROUP_COLUMNS) \
     X(gather_picks, GatherArguments, 256) \
+    X(place_rows, PlaceArguments, 256) \
+    X(shift_rows, ShiftArguments, 256) \
+    X(convolve_rows, ConvolveArguments, 256) \
     X(attention_store, AttentionArguments, 128) \
     ATTEND_KERNEL(X, 32_F16) ATTEND_KERNEL(X, 64_F16) ATTEND_KERNEL(X, 128_F16) ATTEND_KERNEL(X, 256_F16) \
     ATTEND_KERNEL(X, 32_Q8_0) ATTEND_KERNEL(X, 64_Q8_0) ATTEND_KERNEL(X, 128_Q8_0) ATTEND_KERNEL(X, 256_Q8_0) \

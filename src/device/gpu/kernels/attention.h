@@ -33,6 +33,8 @@ typedef struct {
     KvType value_type;
     int fewest_keys, most_keys; // that any query sees
     int keys[LANE_ITEMS];       // that each of this lane's sees
+    bool windowed;
+    int first_keys[LANE_ITEMS]; // of each one's window
     int places[LANE_ITEMS];     // for their results; -1 past the span's last query
 } Queries;
 
@@ -51,9 +53,11 @@ INLINE void score_page(KvType type, KvPlane keys, const Queries *queries, FloatT
 
 INLINE void mask_scores(const Queries *queries, int first_key, FloatTile scores[PAGE_TILES]) {
     UNROLLED (tile, PAGE_TILES)
-        UNROLLED (i, 8)
-            if (first_key + tile * TILE_SIDE + element_row(i) >= queries->keys[element_item(i)])
+        UNROLLED (i, 8) {
+            const int key = first_key + tile * TILE_SIDE + element_row(i), item = element_item(i);
+            if (key >= queries->keys[item] || (queries->windowed && key < queries->first_keys[item]))
                 scores[tile][i] = MINUS_INFINITY;
+        }
 }
 
 // Turns a page's scores into weights, and rescales the sums so far if one is the highest yet. Until the segment ends, a
@@ -176,13 +180,15 @@ INLINE Queries find_queries(const AttentionArguments *a, int span_index, int til
         .first_block = block_index(2) * sum_tiles / 2,
         .sum_tiles = sum_tiles,
         .value_type = value_type,
-        .fewest_keys = span->first_position + first / group + 1,
-        .most_keys = span->first_position + MIN(first + TILE_SIDE - 1, last) / group + 1,
+        .fewest_keys = visible_end(a->visibility, span, span->first_position + first / group),
+        .most_keys = visible_end(a->visibility, span, span->first_position + MIN(first + TILE_SIDE - 1, last) / group),
+        .windowed = sum_tiles < MAX_SUM_TILES && a->visibility.window,
     };
     UNROLLED (item, LANE_ITEMS) {
         const int query = first + lane_column(item), row = MIN(query, last) / group;
         const int head = queries.kv_head * group + query % group;
-        queries.keys[item] = span->first_position + row + 1;
+        queries.keys[item] = visible_end(a->visibility, span, span->first_position + row);
+        queries.first_keys[item] = visible_first(a->visibility, span->first_position + row);
         queries.places[item] = query > last ? -1 : (plan->first_part + row * plan->parts + part) * a->heads + head;
     }
     return queries;
@@ -200,11 +206,13 @@ INLINE void attend(const AttentionArguments *a, int sum_tiles, KvType value_type
     const int tiles = plans[span + 1].first_tile - plans[span].first_tile,
               part = (task - plans[span].first_task) / tiles;
     const Queries queries = find_queries(a, span, (task - plans[span].first_task) % tiles, part, sum_tiles, value_type);
-    const int start = part * GPU_SEGMENT_KEYS;
+    const int first_page =
+        queries.windowed ? visible_first(a->visibility, queries.span->first_position) / PAGE_TOKENS : 0;
+    const int start = (plans[span].parts > 1 ? part : first_page * PAGE_TOKENS / GPU_SEGMENT_KEYS) * GPU_SEGMENT_KEYS;
     const int end = plans[span].parts > 1 ? MIN(queries.most_keys, start + GPU_SEGMENT_KEYS) : queries.most_keys;
 
     // The edge's loop gives the same bits for any page. At the widest, NVIDIA's assembler spills if there are both.
-    const bool has_inner_loop = PARTS < 4 || sum_tiles < MAX_SUM_TILES;
+    const bool has_inner_loop = (PARTS < 4 || sum_tiles < MAX_SUM_TILES) && !queries.windowed;
     Softmax totals[LANE_ITEMS] = {0};
     ROLLED for (int segment = start; segment < end; segment += GPU_SEGMENT_KEYS) {
         FloatTile sums[MAX_SUM_TILES] = {0};
@@ -212,7 +220,7 @@ INLINE void attend(const AttentionArguments *a, int sum_tiles, KvType value_type
         UNROLLED (item, LANE_ITEMS)
             softmax[item] = (Softmax){-__FLT_MAX__, 0};
         const int stop = MIN(end, segment + GPU_SEGMENT_KEYS);
-        int key = segment;
+        int key = MAX(segment, first_page * PAGE_TOKENS);
         ROLLED for (; has_inner_loop && key + PAGE_TOKENS <= MIN(stop, queries.fewest_keys); key += PAGE_TOKENS)
             attend_page(a, &queries, key, false, softmax, sums);
         ROLLED for (; key < stop; key += PAGE_TOKENS)
@@ -238,7 +246,8 @@ DEFINE_WIDTHS(Q8_0)
 INLINE float merged_output(const AttentionArguments *a, int row, int head, int entry) {
     const Row *own = &a->step->rows[row];
     const SpanPlan *plan = &a->plan->spans[own->span];
-    const int parts = MIN(plan->parts, own->position / GPU_SEGMENT_KEYS + 1);
+    const int keys = visible_end(a->visibility, &a->step->spans[own->span], own->position);
+    const int parts = MIN(plan->parts, DIVIDE_UP(keys, GPU_SEGMENT_KEYS));
     size_t place =
         (size_t)((plan->first_part + (row - a->step->spans[own->span].first_row) * plan->parts) * a->heads + head);
     Softmax total = ((const Softmax *)a->softmax)[place];

@@ -9,11 +9,17 @@ INLINE float *slot_at(const GdnArguments *a, int slot) {
     return a->slots + slot * a->slot_floats;
 }
 
+INLINE float *log_entry(const GdnArguments *a, const Span *span, int index) {
+    return a->logs + (size_t)(span->log * a->log_rows + index) * (size_t)a->entry.floats;
+}
+
 // The convolution's input at a span's row `offset`, which is negative for what came before the span.
 INLINE float input_at(const GdnArguments *a, const Span *span, int offset, int channel) {
     if (offset >= 0)
         return a->qkv[(span->first_row + offset) * a->channels + channel];
-    const int age = a->config.conv_taps - 1 + offset;
+    if (offset + span->replay >= 0)
+        return log_entry(a, span, offset + span->replay)[channel];
+    const int age = a->config.conv_taps - 1 + offset + span->replay;
     return span->read_slot == NO_SLOT ? 0
                                       : slot_at(a, span->read_slot)[a->history_offset + age * a->channels + channel];
 }
@@ -117,6 +123,25 @@ INLINE float dot_column(const float *state, const Floats4 *vector, int lanes) {
     return sum_over_lanes((sums[0] + sums[1]) + (sums[2] + sums[3]), lanes);
 }
 
+INLINE void advance_column(float *state, const Floats4 *key, float value, float decay, float beta, int lanes) {
+    const float delta = fused(-decay, dot_column(state, key, lanes), value) * beta;
+    UNROLLED (j, GDN_LANE_KEYS)
+        state[j] = fused(key[j / 4][j % 4], delta, state[j] * decay);
+}
+
+INLINE void replay(const GdnArguments *a, const Span *span, int head, int column, int lanes, float *state) {
+    const int key_dim = a->config.key_dim, share = thread_index() % lanes;
+    ROLLED for (int index = 0; index < span->replay; index++) {
+        const float *entry = log_entry(a, span, index), *gates = entry + a->entry.gates + 2 * head;
+        const float *keys = entry + a->entry.keys + key_head_of(&a->config, head) * key_dim;
+        Floats4 key[GDN_LANE_KEYS / 4];
+        UNROLLED (j, GDN_LANE_KEYS)
+            key[j / 4][j % 4] = j * lanes + share < key_dim ? keys[j * lanes + share] : 0;
+        advance_column(state, key, entry[a->entry.values + head * a->config.value_dim + column], gates[0], gates[1],
+                       lanes);
+    }
+}
+
 // Blocks: [runs of columns, value heads, spans]. Lanes past the last column shadow it, and store nothing.
 INLINE void recur(const GdnArguments *a, int lanes) {
     const Span *span = &a->step->spans[block_index(2)];
@@ -130,18 +155,17 @@ INLINE void recur(const GdnArguments *a, int lanes) {
         state[j] = span->read_slot != NO_SLOT && j * lanes + share < keys
                        ? state_column(a, span->read_slot, head, column)[j * lanes + share]
                        : 0;
+    replay(a, span, head, column, lanes, state);
     GdnRow next = load_gdn_row(a, span->first_row, head, key_head, column, share);
     ROLLED for (int row = span->first_row; row <= last; row++) {
         const GdnRow now = next;
         next = load_gdn_row(a, MIN(row + 1, last), head, key_head, column, share); // its latency hides behind this row
-        const float delta = fused(-now.decay, dot_column(state, now.key, lanes), now.value) * now.beta;
-        UNROLLED (j, GDN_LANE_KEYS)
-            state[j] = fused(now.key[j / 4][j % 4], delta, state[j] * now.decay);
+        advance_column(state, now.key, now.value, now.decay, now.beta, lanes);
         const float output = dot_column(state, now.query, lanes);
         if (share == 0 && keys)
             a->raw[(row * a->config.value_heads + head) * value_dim + column] = output;
 
-        ROLLED for (int pass = now.save_slot == NO_SLOT; pass <= (row == last); pass++) {
+        ROLLED for (int pass = now.save_slot == NO_SLOT; pass <= (row == last - span->drafts); pass++) {
             const int slot = pass ? span->write_slot : now.save_slot;
             UNROLLED (j, GDN_LANE_KEYS)
                 if (j * lanes + share < keys)
@@ -196,7 +220,19 @@ KERNEL(GDN_THREADS) void gdn_op(GdnArguments a) {
         save_history(&a, span, span->row_count, span->write_slot, blocks_across);
 }
 
-// The gated norm, prepared for the output projection. Blocks: [groups, rows].
+INLINE float logged_value(const GdnArguments *a, int row, int i) {
+    const GdnLogEntry *entry = &a->entry;
+    const int key = i - entry->keys, key_dim = a->config.key_dim;
+    if (i < entry->keys)
+        return a->qkv[row * a->channels + i];
+    if (i < entry->values)
+        return unit_vector(a, row, a->config.key_heads + key / key_dim)[key_place(a, key % key_dim)];
+    return i < entry->gates ? a->values[row * (entry->gates - entry->values) + i - entry->values]
+                            : a->gates[row * (entry->floats - entry->gates) + i - entry->gates];
+}
+
+// The gated norm, prepared for the output projection. A draft is logged only now, when the old entries have been
+// replayed. Blocks: [groups, rows].
 KERNEL(GROUP_COLUMNS) void gdn_finish(GdnArguments a) {
     SHARED float scales[GROUP_COLUMNS]; // of the heads that reach into this group
     const int row = block_index(1), value_dim = a.config.value_dim, width = a.prepared.columns;
@@ -212,4 +248,8 @@ KERNEL(GROUP_COLUMNS) void gdn_finish(GdnArguments a) {
             a.raw[at] * scales[column / value_dim - first_head] * a.norm[column % value_dim] * silu(a.gate[at]);
     }
     emit_forms(a.prepared, row, block_index(0), value);
+
+    const Span *span = &a.step->spans[a.step->rows[row].span];
+    for (int i = column; draft_index(span, row) >= 0 && i < a.entry.floats; i += a.prepared.groups * GROUP_COLUMNS)
+        log_entry(&a, span, draft_index(span, row))[i] = logged_value(&a, row, i);
 }

@@ -16,6 +16,11 @@ INLINE void finish_output(GpuProduct product, int rows, int row, int column, flo
         *out = product.finish == FINISH_ADD ? *out + value : silu(*out) * value;
 }
 
+// The panel of the weights that gives one of the output's.
+INLINE int source_panel(GpuProduct product, int panel) {
+    return product.shortlist ? product.shortlist[panel / MANY_PANELS] * MANY_PANELS + panel % MANY_PANELS : panel;
+}
+
 // As many as fit the registers. RDNA3 holds every operand twice, and NVIDIA's assembler hoists loads at will.
 INLINE int tiles_at_once(Layout layout) {
     const bool tight = PARTS == 1 ? form_for(layout) == FORM_STRIP_INT8 : PARTS == 4 && layout < LAYOUT_F16;
@@ -30,7 +35,7 @@ INLINE void multiply_many(Layout layout, ManyArguments a) {
         return;
     ROLLED for (int run = 0; run < MANY_ROW_TILES / tiles; run++) {
         const int first_tile = block_index(0) * MANY_ROW_TILES + run * tiles;
-        Patch patch = patch_of(layout, a.product, a.groups, first_tile, first_panel);
+        Patch patch = patch_of(layout, a.product, a.groups, first_tile, source_panel(a.product, first_panel));
         patch.tiles = tiles;
         patch.panels = MANY_PANELS;
         Totals totals = {0};
@@ -90,7 +95,8 @@ KERNEL(BLOCK_WAVES *WAVE) void matmul_few(FewArguments a) {
         panel -= a.products[index++].panels;
     float value = 0;
     ROLLED for (int pass = 0; pass < a.passes; pass++) {
-        const float total = multiply_panel(a.products[index + pass], a.rows, a.groups, panel);
+        const float total =
+            multiply_panel(a.products[index + pass], a.rows, a.groups, source_panel(a.products[index], panel));
         value = pass ? silu(value) * total : total;
     }
     finish_output(a.products[index], a.rows, element_row(wave_index()),

@@ -133,8 +133,8 @@ INLINE void store_key_or_value(const AttentionArguments *a, int row, int kv_head
 // A wave takes one head of one row. Blocks: [the heads of Q, K and V, four to each; rows].
 KERNEL(4 * WAVE) void attention_store(AttentionArguments a) {
     const int row = block_index(1), index = block_index(0) * 4 + wave_index(), kv_index = index - a.heads;
-    if (index < a.heads)
+    if (index < a.heads && a.query)
         store_query(&a, row, index);
-    else if (kv_index < 2 * a.kv_heads)
+    else if (kv_index >= 0 && kv_index < 2 * a.kv_heads)
         store_key_or_value(&a, row, kv_index / 2, kv_index % 2);
 }

@@ -1,0 +1,23 @@
+// The flags of speculative decoding, with llama.cpp's names.
+#pragma once
+
+#include "base/buffer.h"
+#include "cli/args.h"
+#include "engine/options.h"
+
+// Rows for a command's table of flags.
+// clang-format off
+#define SPECULATION_FLAGS(speculation)                                                                                 \
+    {"--spec-type", "TYPES", "how to guess tokens ahead: auto, none, or ngram and one of draft-mtp, draft-dflash and " \
+     "draft-simple (default: auto)", FLAG_CUSTOM, &(speculation).types, .parse = speculation_flags_parse_types},       \
+    {"-md, --model-draft, --spec-draft-model", "MODEL", "an MTP head, a DFlash drafter or a smaller model",            \
+     FLAG_TEXT, .value = &(speculation).draft_model},                                                                  \
+    {"--spec-draft-n-max, --draft-max", "N", "the most tokens guessed at once, up to 31 (default: 3 for a named "      \
+     "drafter, otherwise up to 15)", FLAG_CUSTOM, &(speculation).max_drafts, .parse = speculation_flags_parse_length}
+// clang-format on
+
+bool speculation_flags_parse_types(const char *text, void *value, Error *err);
+bool speculation_flags_parse_length(const char *text, void *value, Error *err);
+
+// Turns the draft model, if there is one, into a path that `path` holds. It may be named as locate_model allows.
+bool speculation_flags_locate(SpeculationOptions *options, bool download, Buffer *path, Error *err);

@@ -1,0 +1,138 @@
+// The ops that only drafters use, and those ways of using others, against their formulas.
+#include <string.h>
+
+#include "device/check/ops.h"
+#include "device/check/reference.h"
+
+enum { WIDTH = 304, GROUP = 16, TAPS = 3, FIRST_ROWS = 5, ROWS = 9, COUNT = ROWS * WIDTH };
+static const double FLOAT_ERROR = 2e-6; // of results up to a few, from a few roundings
+
+static const int32_t ZEROS[ROWS];
+
+static void begin_two_spans(Rig *rig, Cursor *first, Cursor *second) {
+    step_clear(rig->step);
+    step_add_span(rig->step, first, ZEROS, FIRST_ROWS);
+    step_add_span(rig->step, second, ZEROS, ROWS - FIRST_ROWS);
+}
+
+static const float *finish(Rig *rig, const DeviceBuffer *output, size_t count) {
+    rig_finish(rig, NULL, 0);
+    return rig_read(rig, output, count);
+}
+
+static void check_place(Rig *rig) {
+    const float *inputs = rig_random(rig, COUNT, 0, 1), *norm = rig_random(rig, WIDTH, 1, 0.5f);
+    const DeviceBuffer *input = rig_upload(rig, inputs, COUNT), *weights = rig_upload(rig, norm, WIDTH);
+    DeviceBuffer *output = rig_output(rig, (size_t)2 * COUNT);
+    rig_subject(rig, "place, %d rows of %d", ROWS, WIDTH);
+    rig_plain_step(rig, ROWS);
+    rig->device->begin(rig->device, rig->step);
+    rig->device->place(rig->device, &(PlaceOp){input, WIDTH, weights, 0.25f, 1, output, 2 * WIDTH, WIDTH});
+    rig->device->place(rig->device, &(PlaceOp){input, WIDTH, NULL, 0, 3, output, 2 * WIDTH, 0});
+    const float *got = finish(rig, output, (size_t)2 * COUNT);
+    for (int row = 0; row < ROWS; row++) {
+        double want[2 * WIDTH];
+        for (int i = 0; i < WIDTH; i++) {
+            want[i] = 3 * inputs[row * WIDTH + i];
+            want[WIDTH + i] = inputs[row * WIDTH + i];
+        }
+        reference_norm(want + WIDTH, norm, WIDTH, 0.25, want + WIDTH);
+        for (size_t at = (size_t)row * 2 * WIDTH, i = 0; i < COUNT_OF(want); i++)
+            rig_expect_near(rig, at + i, 2 * WIDTH, got[at + i], want[i], FLOAT_ERROR);
+    }
+}
+
+// `sources` has the row of `inputs` that each row of the output must be, or -1 for zeros.
+static void expect_shifted(Rig *rig, ShiftOp op, const float *inputs, const int *sources) {
+    const size_t count = (size_t)rig->step->row_count * WIDTH;
+    op.output = rig_output(rig, count);
+    rig->device->begin(rig->device, rig->step);
+    rig->device->shift(rig->device, &op);
+    const float *got = finish(rig, op.output, count);
+    for (size_t at = 0; at < count; at++)
+        rig_expect_near(rig, at, WIDTH, got[at],
+                        sources[at / WIDTH] < 0 ? 0 : inputs[sources[at / WIDTH] * WIDTH + at % WIDTH], 0);
+}
+
+// The first sequence saves a snapshot after its second row, and the second has two of its three drafts accepted.
+static void check_shift(Rig *rig) {
+    enum { SNAPSHOT = 2, DRAFTS = ROWS - FIRST_ROWS - 1 };
+    const float *inputs = rig_random(rig, COUNT, 0, 1);
+    ShiftOp op = {rig_upload(rig, inputs, COUNT), WIDTH, rig_output(rig, (size_t)3 * WIDTH),
+                  .logs = {rig_output(rig, (size_t)2 * DRAFTS * WIDTH), DRAFTS}};
+    Cursor first = {0, ZEROS, NO_SLOT, .write_slot = 1}, second = {0, ZEROS, NO_SLOT, 0, .log = 1};
+    rig_subject(rig, "shift, rows of %d", WIDTH);
+    begin_two_spans(rig, &first, &second);
+    step_mark_drafts(rig->step, &second, DRAFTS);
+    rig->step->rows[1].save_slot = SNAPSHOT;
+    expect_shifted(rig, op, inputs, (int[]){-1, 0, 1, 2, 3, -1, 5, 6, 7});
+
+    Cursor readers[] = {first, second, second, {2, ZEROS, SNAPSHOT, .write_slot = SNAPSHOT}};
+    cursor_accept(&readers[2], 2);
+    step_clear(rig->step);
+    for (size_t i = 0; i < COUNT_OF(readers); i++)
+        step_add_span(rig->step, &readers[i], ZEROS, 1);
+    op.input = NULL;
+    for (int twice = 0; twice < 2; twice++) // since reading must leave everything as it is
+        expect_shifted(rig, op, inputs, (int[]){4, 5, 7, 1});
+}
+
+static void check_convolve(Rig *rig, int side) {
+    enum { GROUPS = WIDTH / GROUP, BASE = 2 * TAPS * WIDTH, WEIGHTS = ROWS * 2 * TAPS * GROUPS };
+    const float *inputs = rig_random(rig, COUNT, 0, 1), *before = rig_random(rig, COUNT, 0, 1);
+    const float *base = rig_random(rig, BASE, 0, 1), *weights = rig_random(rig, WEIGHTS, 0, 1);
+    ConvolveOp op = {.width = WIDTH, .taps = TAPS, .group = GROUP, .side = side, .adds = side};
+    op.input = rig_upload(rig, inputs, COUNT);
+    op.base = rig_upload(rig, base, BASE);
+    op.weights = rig_upload(rig, weights, WEIGHTS);
+    op.output = rig_output(rig, COUNT);
+    if (op.adds)
+        rig->device->write(rig->device, op.output, 0, before, sizeof *before * COUNT);
+    rig_subject(rig, "convolve, side %d, %d rows of %d", side, ROWS, WIDTH);
+    begin_two_spans(rig, &(Cursor){.pages = ZEROS}, &(Cursor){.pages = ZEROS});
+    rig->device->begin(rig->device, rig->step);
+    rig->device->convolve(rig->device, &op);
+    const float *got = finish(rig, op.output, COUNT);
+    for (int at = 0; at < COUNT; at++) {
+        const int row = at / WIDTH, column = at % WIDTH;
+        double want = op.adds ? before[at] : 0;
+        for (int tap = 0; tap < TAPS && row - tap >= (row < FIRST_ROWS ? 0 : FIRST_ROWS); tap++)
+            want += ((double)base[(side * TAPS + tap) * WIDTH + column] +
+                     weights[((row * 2 + side) * TAPS + tap) * GROUPS + column / GROUP]) *
+                    inputs[at - tap * WIDTH];
+        rig_expect_near(rig, (size_t)at, WIDTH, got[at], want, FLOAT_ERROR);
+    }
+}
+
+// It must give the very bits of the whole product.
+static void check_shortlist(Rig *rig, WeightType type, int rows) {
+    static const int32_t RUNS[] = {4, 0, 3};
+    enum { OUTPUTS = 5 * SHORTLIST_RUN, LISTED = COUNT_OF(RUNS) * SHORTLIST_RUN, COLUMNS = 256 };
+    const Weights weights = rig_weights(rig, type, OUTPUTS, COLUMNS, RANDOM_BYTES);
+    const DeviceMatrix *matrix = rig_matrix(rig, &weights);
+    const DeviceBuffer *input = rig_upload(rig, rig_random(rig, (size_t)rows * COLUMNS, 0, 1), (size_t)rows * COLUMNS);
+    DeviceBuffer *whole = rig_output(rig, (size_t)rows * OUTPUTS), *listed = rig_output(rig, (size_t)rows * LISTED);
+    DeviceBuffer *runs = rig_output(rig, COUNT_OF(RUNS));
+    rig->device->write(rig->device, runs, 0, RUNS, sizeof RUNS);
+    rig_subject(rig, "matmul of a shortlist, %s, %d rows", weight_type_info(type)->name, rows);
+    rig_plain_step(rig, rows);
+    rig->device->begin(rig->device, rig->step);
+    rig->device->matmul(rig->device, &(MatmulOp){input, .products = {{matrix, whole, NULL}}});
+    rig->device->matmul(rig->device, &(MatmulOp){input, .products = {{matrix, listed, NULL}}, .shortlist = runs,
+                                                 .shortlist_runs = COUNT_OF(RUNS)});
+    const float *want = finish(rig, whole, (size_t)rows * OUTPUTS), *got = rig_read(rig, listed, (size_t)rows * LISTED);
+    for (int at = 0; at < rows * LISTED; at++)
+        rig_expect_near(
+            rig, (size_t)at, LISTED, got[at],
+            want[at / LISTED * OUTPUTS + RUNS[at % LISTED / SHORTLIST_RUN] * SHORTLIST_RUN + at % SHORTLIST_RUN], 0);
+}
+
+void check_drafting_ops(Rig *rig, WeightType head) {
+    rig_open(rig, (DeviceLimits){.columns = WIDTH, .picks = 4, .pages = 4});
+    check_place(rig);
+    check_shift(rig);
+    check_convolve(rig, 0);
+    check_convolve(rig, 1);
+    check_shortlist(rig, head, 3);
+    check_shortlist(rig, head, 19);
+}

@@ -1,0 +1,85 @@
+// The small ops that only drafters use.
+#include <string.h>
+
+#include "device/cpu/ops.h"
+
+typedef struct {
+    const Cpu *cpu;
+    const void *op;
+} Job;
+
+static float *row_of(const DeviceBuffer *buffer, int row, int width) {
+    return floats_of(buffer) + (size_t)row * width;
+}
+
+static void place_row(void *context, int row, int thread) {
+    (void)thread;
+    const Job *job = context;
+    const PlaceOp *op = job->op;
+    const float *in = row_of(op->input, row, op->width);
+    float *out = row_of(op->output, row, op->output_width) + op->first_column;
+    if (op->norm)
+        job->cpu->kernels.normalize(in, floats_of(op->norm), op->width, 1.0f / (float)op->width, op->epsilon, op->scale,
+                                    out);
+    else
+        job->cpu->kernels.sigmoid_gate(in, op->scale, NULL, op->width, out);
+}
+
+void cpu_place(Device *device, const PlaceOp *op) {
+    const Cpu *cpu = (Cpu *)device;
+    pool_run(cpu->pool, cpu->step->row_count, place_row, &(Job){cpu, op});
+}
+
+static void shift_span(const Step *step, const Span *span, const ShiftOp *op) {
+    const size_t bytes = sizeof(float) * op->width;
+    float *log = log_of(op->logs, span, op->width), *first = row_of(op->output, span->first_row, op->width);
+    if (span->replay)
+        memcpy(first, log + (span->replay - 1) * op->width, bytes);
+    else if (span->read_slot != NO_SLOT)
+        memcpy(first, row_of(op->slots, span->read_slot, op->width), bytes);
+    else
+        memset(first, 0, bytes);
+    if (!op->input)
+        return;
+    memcpy(first + op->width, row_of(op->input, span->first_row, op->width), bytes * (span->row_count - 1));
+    for (int row = span->first_row; row < span->first_row + span->row_count; row++) {
+        const float *in = row_of(op->input, row, op->width);
+        const int draft = draft_index(span, row);
+        if (step->rows[row].save_slot != NO_SLOT)
+            memcpy(row_of(op->slots, step->rows[row].save_slot, op->width), in, bytes);
+        if (draft == -1)
+            memcpy(row_of(op->slots, span->write_slot, op->width), in, bytes);
+        if (draft >= 0 && log)
+            memcpy(log + draft * op->width, in, bytes);
+    }
+}
+
+void cpu_shift(Device *device, const ShiftOp *op) {
+    const Step *step = ((Cpu *)device)->step;
+    for (int i = 0; i < step->span_count; i++)
+        shift_span(step, &step->spans[i], op);
+}
+
+static void convolve_row(void *context, int row, int thread) {
+    (void)thread;
+    const Job *job = context;
+    const ConvolveOp *op = job->op;
+    const Step *step = job->cpu->step;
+    const int groups = op->width / op->group, before = row - step->spans[step->rows[row].span].first_row;
+    float *out = row_of(op->output, row, op->width);
+    if (!op->adds)
+        memset(out, 0, sizeof *out * op->width);
+    for (int tap = 0; tap < op->taps && tap <= before; tap++) {
+        const float *in = row_of(op->input, row - tap, op->width);
+        const float *base = row_of(op->base, op->side * op->taps + tap, op->width);
+        const float *weights = row_of(op->weights, (2 * row + op->side) * op->taps + tap, groups);
+        for (int group = 0; group < groups; group++)
+            for (int i = group * op->group; i < (group + 1) * op->group; i++)
+                out[i] += (base[i] + weights[group]) * in[i];
+    }
+}
+
+void cpu_convolve(Device *device, const ConvolveOp *op) {
+    const Cpu *cpu = (Cpu *)device;
+    pool_run(cpu->pool, cpu->step->row_count, convolve_row, &(Job){cpu, op});
+}

@@ -1,0 +1,59 @@
+// The small ops that only drafters use.
+#pragma once
+
+#include "device/gpu/kernels/math.h"
+
+// Blocks: [rows]. A thread reads only what it writes, so the output may be the input.
+KERNEL(256) void place_rows(PlaceArguments a) {
+    const float *input = a.input + (size_t)block_index(0) * (size_t)a.width;
+    float *output = a.output + (size_t)block_index(0) * (size_t)a.output_width;
+    float scale = a.scale;
+    if (a.norm) {
+        float squares = 0;
+        for (int i = thread_index(); i < a.width; i += 256)
+            squares = fused(input[i], input[i], squares);
+        scale *= fast_rsqrt(block_sum(squares) / (float)a.width + a.epsilon);
+    }
+    for (int i = thread_index(); i < a.width; i += 256)
+        output[i] = a.norm ? input[i] * scale * a.norm[i] : input[i] * scale;
+}
+
+// Blocks: [runs of 256 columns, spans]. A thread takes its column through the whole span, so it has read the slot and
+// the log before it writes them.
+KERNEL(256) void shift_rows(ShiftArguments a) {
+    const Span *span = &a.step->spans[block_index(1)];
+    const int column = block_index(0) * 256 + thread_index(), log = span->log * a.log_rows;
+    if (column >= a.width)
+        return;
+    float last = span->replay                 ? a.logs[(log + span->replay - 1) * a.width + column]
+                 : span->read_slot != NO_SLOT ? a.slots[span->read_slot * a.width + column]
+                                              : 0;
+    for (int row = span->first_row; row < span->first_row + span->row_count; row++) {
+        a.output[row * a.width + column] = last;
+        if (!a.input)
+            return;
+        last = a.input[row * a.width + column];
+        const int draft = draft_index(span, row), save_slot = a.step->rows[row].save_slot;
+        if (save_slot != NO_SLOT)
+            a.slots[save_slot * a.width + column] = last;
+        if (draft == -1)
+            a.slots[span->write_slot * a.width + column] = last;
+        if (draft >= 0)
+            a.logs[(log + draft) * a.width + column] = last;
+    }
+}
+
+// Blocks: [runs of 256 columns, rows].
+KERNEL(256) void convolve_rows(ConvolveArguments a) {
+    const int row = block_index(1), column = block_index(0) * 256 + thread_index(), groups = a.width / a.group;
+    const int before = row - a.step->spans[a.step->rows[row].span].first_row;
+    if (column >= a.width)
+        return;
+    float sum = a.adds ? a.output[row * a.width + column] : 0;
+    for (int tap = 0; tap < a.taps && tap <= before; tap++) {
+        const float weight = a.base[(a.side * a.taps + tap) * a.width + column] +
+                             a.weights[((2 * row + a.side) * a.taps + tap) * groups + column / a.group];
+        sum = fused(weight, a.input[(row - tap) * a.width + column], sum);
+    }
+    a.output[row * a.width + column] = sum;
+}

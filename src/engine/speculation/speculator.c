@@ -1,0 +1,110 @@
+#include "engine/speculation/speculator.h"
+
+#include <string.h>
+
+static bool find_log(const SpeculationSettings *settings, Cursor *cursor, uint64_t *busy_logs) {
+    for (int log = 0; !cursor->replay && log < settings->sequences; log++)
+        if (!(*busy_logs >> log & 1)) {
+            *busy_logs |= 1ULL << log;
+            cursor->log = log;
+            return true;
+        }
+    return cursor->replay;
+}
+
+static Offer make_offer(const SpeculationSettings *settings, Sequence *sequence, uint64_t *busy_logs) {
+    const Trail *trail = &sequence->lease.trail;
+    const int room = sequence->max_tokens - sequence->result.reply_tokens - 1;
+    if (settings->lookup_drafts)
+        sequence->drafts.lookup = lookup_continuation(trail->tokens, trail->length);
+    return (Offer){.room = room > 0 && find_log(settings, &sequence->lease.cursor, busy_logs) ? room : 0,
+                   .match = sequence->drafts.lookup.match};
+}
+
+static Proposal proposal_of(const Sequence *sequence) {
+    const Job *job = sequence->job;
+    const Trail *trail = &sequence->lease.trail;
+    return (Proposal){{trail->tokens, trail->length, job->prompt_length},
+                      trail->tokens + trail->length,
+                      &job->sampling,
+                      job->token_limit,
+                      sequence->lease.cursor,
+                      .wanted = sequence->drafts.count};
+}
+
+static void run_drafter(Speculator *speculator, Sequence *const *replying, int count) {
+    Proposal proposals[MAX_STEP_SPANS];
+    Sequence *owners[MAX_STEP_SPANS];
+    int proposed = 0;
+    for (int wanted = speculator->pacer.settings.model_drafts; wanted > 0; wanted--)
+        for (int i = 0; i < count; i++)
+            if (replying[i]->drafts.count == wanted && !replying[i]->drafts.looked_up) {
+                owners[proposed] = replying[i];
+                proposals[proposed++] = proposal_of(replying[i]);
+                loan_swap(&replying[i]->drafts.loan, &replying[i]->lease.trail);
+            }
+    if (!proposed)
+        return;
+    speculator->longest = proposals[0].wanted;
+    speculator->drafter->draft(speculator->drafter, proposals, proposed);
+    for (int i = 0; i < proposed; i++) {
+        Drafts *drafts = &owners[i]->drafts;
+        loan_swap(&drafts->loan, &owners[i]->lease.trail);
+        drafts->count = proposals[i].count;
+        memcpy(drafts->tokens, proposals[i].drafts, sizeof *drafts->tokens * drafts->count);
+    }
+}
+
+// Drafts take only pages that nobody needs.
+static void take_offer(Tree *tree, Sequence *sequence, Offer offer) {
+    Drafts *drafts = &sequence->drafts;
+    const Trail *trail = &sequence->lease.trail;
+    const bool anchor_is_new = sequence->first_new_position < trail->length;
+    if (!offer.wanted || !tree_lend(tree, trail, anchor_is_new, trail->length + offer.wanted, &drafts->loan))
+        return;
+    sequence->first_new_position = trail->length - 1;
+    drafts->asked = drafts->count = offer.wanted;
+    drafts->looked_up = offer.looks_up;
+    memcpy(drafts->tokens, drafts->lookup.tokens, sizeof drafts->tokens);
+}
+
+void speculator_draft(Speculator *speculator, Tree *tree, Sequence *const *replying, int count, int rows,
+                      uint64_t busy_logs) {
+    const SpeculationSettings *settings = &speculator->pacer.settings;
+    if (!settings->rows)
+        return;
+    Offer offers[MAX_STEP_SPANS];
+    for (int i = 0; i < count; i++)
+        offers[i] = make_offer(settings, replying[i], &busy_logs);
+    pacer_choose(&speculator->pacer, offers, count, MIN(settings->rows, MAX_STEP_ROWS - rows));
+    for (int i = 0; i < count; i++)
+        take_offer(tree, replying[i], offers[i]);
+
+    const double start = speculator->clock();
+    speculator->longest = 0;
+    run_drafter(speculator, replying, count);
+    speculator->started = speculator->clock();
+    speculator->drafting_seconds = speculator->started - start;
+    speculator->timed_rows = rows == count ? rows : 0;
+    for (int i = 0; rows == count && i < count; i++)
+        speculator->timed_rows += replying[i]->drafts.count;
+}
+
+void speculator_note_step(Speculator *speculator) {
+    if (speculator->pacer.settings.rows)
+        pacer_note_step(&speculator->pacer, speculator->timed_rows, speculator->clock() - speculator->started,
+                        speculator->longest, speculator->drafting_seconds);
+}
+
+// A lookup is judged even when it was not used, so it needs no trials. A drafter that gave nothing was wrong.
+void speculator_note_tokens(Speculator *speculator, const Sequence *sequence, int drawn) {
+    const Drafts *drafts = &sequence->drafts;
+    const int32_t *tokens = sequence->lease.trail.tokens + sequence->lease.trail.length - drawn;
+    bool right = drafts->lookup.match;
+    for (int i = 0; right && i < MIN(drawn, MAX_DRAFTS); i++) {
+        right = tokens[i] == drafts->lookup.tokens[i];
+        pacer_note_lookup(&speculator->pacer, drafts->lookup.match, i, right);
+    }
+    for (int i = 0; !drafts->looked_up && i < MIN(drawn, drafts->asked); i++)
+        pacer_note_draft(&speculator->pacer, i, i < drafts->count && tokens[i] == drafts->tokens[i]);
+}

@@ -1,0 +1,81 @@
+// What the drafters share: the choice among them, and the head.
+#include "model/draft.h"
+
+#include <string.h>
+
+#include "model/drafters.h"
+
+enum { DRAFT_CANDIDATES = 64 }; // enough for any usual top_k
+
+void drafter_follow(Model *model, const Step *step) {
+    DraftModel *drafter = model->drafter;
+    for (int row = 0; row < step->row_count; row++)
+        shortlist_note(&drafter->shortlist, step->rows[row].token);
+    if (drafter->kind == CHECKPOINT_MTP)
+        mtp_follow(model, step);
+    else if (drafter->kind == CHECKPOINT_DFLASH)
+        dflash_follow(model, step);
+    else
+        small_model_follow(drafter, step);
+    last_shard(model)->device->submit(last_shard(model)->device);
+}
+
+void drafter_catch_up(Model *model) {
+    if (model->drafter && model->drafter->kind == CHECKPOINT_MODEL)
+        small_model_catch_up(model->drafter);
+}
+
+static void run_head(const DraftModel *drafter) {
+    const Model *body = &drafter->body;
+    const Activations *a = &body->shards->activations;
+    const int runs = drafter->shortlist.length, width = runs ? runs * SHORTLIST_RUN : body->config.vocabulary;
+    const int wanted = drafter->selector ? drafter->dflash.selector_candidates : DRAFT_CANDIDATES;
+    Device *device = body->shards->device;
+    MatmulOp op = {a->picked, .picked = true, .norm = body->final_norm, .epsilon = body->config.norm_epsilon};
+    op.products[0] = (Product){drafter->selector, drafter->selector_queries, NULL};
+    if (drafter->selector)
+        device->matmul(device, &op);
+    op.products[0] = (Product){body->head, a->logits, NULL};
+    op.shortlist = drafter->shortlist_runs;
+    op.shortlist_runs = runs;
+    device->matmul(device, &op);
+    device->select(device, &(SelectOp){a->logits, width, width, wanted, false, a->selections});
+    device->submit(device);
+}
+
+static bool collect(DraftModel *drafter, int picks, Error *err) {
+    const Shard *shard = drafter->body.shards;
+    Device *device = shard->device;
+    const Selection *best = device->wait(device, shard->activations.selections, sizeof *best * picks, err);
+    if (!best)
+        return false;
+    for (int pick = 0; pick < picks; pick++) {
+        Selection *out = &drafter->candidates[pick];
+        out->count = best[pick].count;
+        for (int i = 0; i < out->count; i++)
+            out->best[i] =
+                (Candidate){best[pick].best[i].score, shortlist_token(&drafter->shortlist, best[pick].best[i].token)};
+    }
+    const size_t bytes = sizeof(float) * picks * drafter->dflash.selector_rank;
+    const float *queries = bytes ? device->wait(device, drafter->selector_queries, bytes, err) : NULL;
+    if (queries)
+        memcpy(drafter->host_queries, queries, bytes);
+    return queries || !bytes;
+}
+
+Selection *model_draft(Model *model, Step *step, int pass, Error *err) {
+    DraftModel *drafter = model->drafter;
+    Shortlist *shortlist = &drafter->shortlist;
+    Device *device = last_shard(model)->device;
+    if (shortlist->changed)
+        device->write(device, drafter->shortlist_runs, 0, shortlist->runs, sizeof *shortlist->runs * shortlist->length);
+    shortlist->changed = false;
+    if (drafter->kind == CHECKPOINT_MTP)
+        mtp_draft(drafter, step, pass);
+    else if (drafter->kind == CHECKPOINT_DFLASH)
+        dflash_draft(drafter, step);
+    else
+        small_model_draft(drafter, step, pass);
+    run_head(drafter);
+    return collect(drafter, step->pick_count, err) ? drafter->candidates : NULL;
+}

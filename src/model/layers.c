@@ -1,0 +1,147 @@
+// The layers of every family. They differ in which parts they have, and the configuration says which.
+#include "model/layers.h"
+
+void shard_begin(const Shard *shard, const Step *step) {
+    shard->device->begin(shard->device, step);
+    shard->device->rotations(shard->device, &shard->config->attention, shard->activations.rotations);
+}
+
+static void attend(const Shard *shard, const AttentionLayer *weights, const DeviceBuffer *input,
+                   const DeviceBuffer *norm, bool queries) {
+    Device *device = shard->device;
+    const Activations *a = &shard->activations;
+    DeviceBuffer *query = queries ? a->projected[0] : NULL, *key = a->projected[1], *value = a->projected[2];
+    const Product products[] = {{weights->query, query, weights->query_bias},
+                                {weights->key, key, weights->key_bias},
+                                {weights->value, value, weights->value_bias},
+                                {0}},
+                  *first = queries ? products : products + 1;
+
+    device->matmul(device, &(MatmulOp){
+                               .input = input,
+                               .norm = norm,
+                               .epsilon = shard->config->norm_epsilon,
+                               .products = {first[0], first[1], first[2]},
+                           });
+    device->attention(device, &(AttentionOp){
+                                  .config = &shard->config->attention,
+                                  .visibility = weights->visibility,
+                                  .query = query,
+                                  .key = key,
+                                  .value = value,
+                                  .query_norm = weights->query_norm,
+                                  .key_norm = weights->key_norm,
+                                  .epsilon = shard->config->norm_epsilon,
+                                  .rotations = a->rotations,
+                                  .pages = weights->pages,
+                                  .output = a->mixed,
+                              });
+}
+
+static void project_out(const Shard *shard, const DeviceMatrix *weights, const DeviceBuffer *input, Route route) {
+    shard->device->matmul(shard->device, &(MatmulOp){
+                                             .input = input,
+                                             .picked = route.picked,
+                                             .epilogue = route.epilogue,
+                                             .products = {{weights, route.output, NULL}},
+                                         });
+}
+
+// W_out · attention(W_q · u, W_k · u, W_v · u), with u = norm(x).
+void attention_mixer(const Shard *shard, const AttentionLayer *weights, Route route) {
+    attend(shard, weights, route.input, route.norm, true);
+    project_out(shard, weights->out, shard->activations.mixed, route);
+}
+
+void store_keys_and_values(const Shard *shard, const AttentionLayer *weights, const DeviceBuffer *input,
+                           const DeviceBuffer *norm) {
+    attend(shard, weights, input, norm, false);
+}
+
+// W_out · gdn(W_qkv · u, W_gate · u, W_α · u, W_β · u), with u = norm(x).
+void gdn_mixer(const Shard *shard, const GdnLayer *weights, Route route) {
+    Device *device = shard->device;
+    const Activations *a = &shard->activations;
+    DeviceBuffer *qkv = a->projected[0], *gate = a->projected[1], *alpha = a->projected[2], *beta = a->projected[3];
+
+    device->matmul(device, &(MatmulOp){
+                               .input = route.input,
+                               .norm = route.norm,
+                               .epsilon = shard->config->norm_epsilon,
+                               .products = {{weights->qkv, qkv, NULL},
+                                            {weights->gate, gate, NULL},
+                                            {weights->alpha, alpha, NULL},
+                                            {weights->beta, beta, NULL}},
+                           });
+    device->gdn(device, &(GdnOp){
+                            .config = &shard->config->gdn,
+                            .qkv = qkv,
+                            .gate = gate,
+                            .alpha = alpha,
+                            .beta = beta,
+                            .conv = weights->conv,
+                            .decay_rate = weights->decay_rate,
+                            .dt_bias = weights->dt_bias,
+                            .norm = weights->norm,
+                            .epsilon = shard->config->norm_epsilon,
+                            .slots = weights->slots,
+                            .logs = weights->logs,
+                            .output = a->mixed,
+                        });
+    project_out(shard, weights->out, a->mixed, route);
+}
+
+// W_down · (silu(W_gate · u) × W_up · u), with u = norm(x).
+void feed_forward(const Shard *shard, const FeedForward *weights, Route route) {
+    DeviceBuffer *hidden = shard->activations.projected[0];
+    shard->device->matmul(shard->device, &(MatmulOp){
+                                             .input = route.input,
+                                             .picked = route.picked,
+                                             .norm = route.norm,
+                                             .epsilon = shard->config->norm_epsilon,
+                                             .epilogue = EPILOGUE_SWIGLU,
+                                             .products = {{weights->gate, hidden, NULL}, {weights->up, NULL, NULL}},
+                                         });
+    project_out(shard, weights->down, hidden, route);
+}
+
+void place_rows(const Shard *shard, const DeviceBuffer *input, const DeviceBuffer *norm, DeviceBuffer *output, int part,
+                int parts) {
+    const int width = shard->config->width;
+    shard->device->place(shard->device, &(PlaceOp){input, width, norm, shard->config->norm_epsilon, 1, output,
+                                                   parts * width, part * width});
+}
+
+// Nothing after the last mixer reaches a later row, so only the picks go on, unless an MTP head needs them all.
+static void last_feed_forward(const Model *model, const Shard *shard, const FeedForward *weights) {
+    const Activations *a = &shard->activations;
+    const bool all_rows = model->drafter && model->drafter->kind == CHECKPOINT_MTP;
+    if (all_rows)
+        feed_forward(shard, weights, onto_residual(a->residual, weights->norm));
+    shard->device->gather_picks(shard->device, a->residual, model->config.width, a->picked);
+    if (!all_rows)
+        feed_forward(shard, weights, (Route){a->picked, weights->norm, a->picked, EPILOGUE_ADD, .picked = true});
+}
+
+static void keep_taps(const Model *model, const Shard *shard, int layer) {
+    const Activations *a = &shard->activations;
+    for (int tap = 0; a->taps && tap < model->drafter->dflash.tap_count; tap++)
+        if (model->drafter->dflash.taps[tap] == layer)
+            place_rows(shard, a->residual, NULL, a->taps, tap, model->drafter->dflash.tap_count);
+}
+
+void run_layers(const Model *model, const Shard *shard) {
+    DeviceBuffer *x = shard->activations.residual;
+    for (int i = shard->first_layer; i < shard->end_layer; i++) {
+        const Layer *layer = &model->layers[i];
+        if (model->config.mixers[i] == MIXER_GDN)
+            gdn_mixer(shard, &layer->gdn, onto_residual(x, layer->mixer_norm));
+        else
+            attention_mixer(shard, &layer->attention, onto_residual(x, layer->mixer_norm));
+        if (i == model->config.layers - 1)
+            last_feed_forward(model, shard, &layer->ffn);
+        else
+            feed_forward(shard, &layer->ffn, onto_residual(x, layer->ffn.norm));
+        keep_taps(model, shard, i);
+    }
+}

@@ -1,0 +1,106 @@
+// Loads a drafter beside its target.
+#include <stdlib.h>
+
+#include "model/loader.h"
+
+static void *host_memory(Loader *loader, size_t bytes) {
+    loader->host_bytes += bytes;
+    void *memory = loader->failed ? NULL : malloc(bytes);
+    if (!memory && !loader->failed)
+        loader->failed = !FAIL_MEMORY(loader->err);
+    return memory;
+}
+
+static Codebook load_codebook(Loader *loader, const Tensor *tensor) {
+    uint8_t *rows = host_memory(loader, weights_size(tensor->type, (size_t)tensor->rows * tensor->columns));
+    loader->failed = loader->failed || !tensor_read_rows(tensor, 0, tensor->rows, rows, loader->err);
+    return (Codebook){tensor->type, rows};
+}
+
+// What it lacks it borrows. A target's embedding may be on another device, but a tied head is the same matrix.
+static void load_tables(Loader *loader, Model *body, const Model *target, const Checkpoint *checkpoint) {
+    const Checkpoint *own = checkpoint->drafter;
+    if (own->embedding.file)
+        body->embedding = loader_matrix(loader, &own->embedding);
+    else if (target->shard_count == 1)
+        body->embedding = target->embedding;
+    else
+        body->embedding = checkpoint->head.file ? loader_matrix(loader, &checkpoint->embedding) : target->head;
+    if (own->head.file)
+        body->head = loader_matrix(loader, &own->head);
+    else
+        body->head = own->kind == CHECKPOINT_MODEL ? body->embedding : target->head;
+    body->final_norm = loader_floats(loader, &own->final_norm);
+}
+
+static void load_mtp(Loader *loader, DraftModel *drafter, const Checkpoint *own) {
+    const int width = own->config.width;
+    drafter->embedding_norm = loader_floats(loader, &own->embedding_norm);
+    drafter->joined = loader_rows(loader, MAX_STEP_ROWS, 2 * width);
+    drafter->last_hidden = loader_blocks(loader, BLOCK_SLOT, sizeof(float) * width, 0);
+    drafter->hidden_logs = loader_logs(loader, width);
+}
+
+static void load_selector(Loader *loader, DraftModel *drafter, const Checkpoint *own, int picks) {
+    const int width = own->config.width, rank = own->dflash.selector_rank;
+    drafter->selector = loader_matrix(loader, &own->selector);
+    drafter->convolved = loader_rows(loader, MAX_STEP_ROWS, width);
+    drafter->convolution_weights = loader_rows(loader, MAX_STEP_ROWS, dflash_convolution_weights(&own->dflash, width));
+    drafter->selector_queries = loader_rows(loader, picks, rank);
+    drafter->host_queries = host_memory(loader, sizeof(float) * picks * rank);
+    drafter->predecessors = load_codebook(loader, &own->predecessors);
+    drafter->successors = load_codebook(loader, &own->successors);
+}
+
+void loader_drafter(Loader *loader, Model *model, const Checkpoint *checkpoint) {
+    const Checkpoint *own = checkpoint->drafter;
+    const ModelLimits *limits = loader->limits;
+    const int picks = own->kind == CHECKPOINT_DFLASH ? MIN(limits->picks, limits->logs * limits->drafts) : limits->logs;
+    const int vocabulary = own->config.vocabulary, runs = shortlist_length(vocabulary);
+    DraftModel *drafter = model->drafter;
+    Model *body = &drafter->body;
+    drafter->kind = own->kind;
+    drafter->dflash = own->dflash;
+    drafter->first_spare_slot = limits->slots;
+    body->config = own->config;
+    body->shards[body->shard_count++] = (Shard){&body->config, loader->device, .end_layer = own->config.layers};
+
+    drafter->fuse = loader_matrix(loader, &own->fuse);
+    drafter->hidden_norm = loader_floats(loader, &own->hidden_norm);
+    for (int i = 0; i < own->config.layers; i++)
+        body->layers[i] = loader_layer(loader, own, i, limits->logs);
+    load_tables(loader, body, model, checkpoint);
+    body->shards->activations =
+        loader_activations(loader, &own->config, picks, runs ? runs * SHORTLIST_RUN : vocabulary);
+    drafter->candidates = host_memory(loader, sizeof(Selection) * picks);
+    drafter->shortlist_runs = runs ? loader_rows(loader, 1, runs) : NULL;
+    if (!loader->failed && !shortlist_init(&drafter->shortlist, vocabulary))
+        loader->failed = !FAIL_MEMORY(loader->err);
+
+    if (own->kind == CHECKPOINT_MODEL) {
+        const size_t step_bytes = sizeof(Step) + sizeof(int32_t) * loader->needs.pages;
+        drafter->postponed = host_memory(loader, step_bytes);
+        drafter->spare_step = host_memory(loader, step_bytes);
+        if (drafter->postponed)
+            step_clear(drafter->postponed);
+        return;
+    }
+    drafter->hidden = loader_rows(loader, MAX_STEP_ROWS, own->config.width);
+    if (own->kind == CHECKPOINT_MTP)
+        load_mtp(loader, drafter, own);
+    else if (own->dflash.selector_candidates)
+        load_selector(loader, drafter, own, picks);
+}
+
+void drafter_free(DraftModel *drafter) {
+    if (!drafter)
+        return;
+    shortlist_free(&drafter->shortlist);
+    free(drafter->candidates);
+    free(drafter->host_queries);
+    free(drafter->predecessors.rows);
+    free(drafter->successors.rows);
+    free(drafter->postponed);
+    free(drafter->spare_step);
+    free(drafter);
+}

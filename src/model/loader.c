@@ -1,0 +1,146 @@
+#include "model/loader.h"
+
+#include <stdlib.h>
+
+void *loader_checked(Loader *loader, void *result) {
+    loader->failed = !result;
+    return result;
+}
+
+static DeviceBuffer *new_buffer(Loader *loader, size_t bytes, const void *contents) {
+    Device *device = loader->device;
+    return loader->failed ? NULL : loader_checked(loader, device->new_buffer(device, bytes, contents, loader->err));
+}
+
+DeviceBuffer *loader_rows(Loader *loader, int rows, int width) {
+    loader->sizes.scratch += sizeof(float) * rows * width;
+    return new_buffer(loader, sizeof(float) * rows * width, NULL);
+}
+
+const DeviceMatrix *loader_matrix(Loader *loader, const Tensor *tensor) {
+    Device *device = loader->device;
+    if (!tensor->file)
+        return NULL;
+    loader->needs.columns = MAX(loader->needs.columns, tensor->columns);
+    loader->sizes.weights += device->matrix_bytes(device, tensor);
+    return loader->failed ? NULL : loader_checked(loader, device->new_matrix(device, tensor, loader->err));
+}
+
+static const DeviceBuffer *load_floats(Loader *loader, const Tensor *tensor, bool transposes) {
+    const size_t rows = (size_t)tensor->rows, columns = (size_t)tensor->columns, count = rows * columns;
+    loader->sizes.weights += count * sizeof(float);
+    if (loader->failed || !tensor->file)
+        return NULL;
+    float *stored = calloc(2 * count, sizeof *stored);
+    const DeviceBuffer *buffer = NULL;
+    loader->failed = !(stored ? tensor_read_floats(tensor, stored, loader->err) : FAIL_MEMORY(loader->err));
+    if (!loader->failed) {
+        float *transposed = stored + count;
+        for (size_t i = 0; i < count; i++)
+            transposed[i % columns * rows + i / columns] = stored[i];
+        buffer = new_buffer(loader, count * sizeof *stored, transposes ? transposed : stored);
+    }
+    free(stored);
+    return buffer;
+}
+
+const DeviceBuffer *loader_floats(Loader *loader, const Tensor *tensor) {
+    return load_floats(loader, tensor, false);
+}
+
+DeviceBuffer *loader_blocks(Loader *loader, BlockKind kind, size_t bytes, int spares) {
+    const int count = kind == BLOCK_PAGE ? loader->limits->pages : loader->limits->slots;
+    loader->sizes.block_bytes[kind] += bytes;
+    loader->sizes.scratch += bytes * spares;
+    return new_buffer(loader, bytes * (count + spares), NULL);
+}
+
+Logs loader_logs(Loader *loader, int entry_floats) {
+    const ModelLimits *limits = loader->limits;
+    return limits->drafts ? (Logs){loader_rows(loader, limits->logs * limits->drafts, entry_floats), limits->drafts}
+                          : (Logs){0};
+}
+
+// Matrices load in the order that they run, so that a step reads memory from one end to the other.
+static void load_attention(Loader *loader, const LayerTensors *tensors, AttentionLayer *layer) {
+    layer->query = loader_matrix(loader, &tensors->query);
+    layer->key = loader_matrix(loader, &tensors->key);
+    layer->value = loader_matrix(loader, &tensors->value);
+    layer->out = loader_matrix(loader, &tensors->attention_out);
+    layer->query_bias = loader_floats(loader, &tensors->query_bias);
+    layer->key_bias = loader_floats(loader, &tensors->key_bias);
+    layer->value_bias = loader_floats(loader, &tensors->value_bias);
+    layer->query_norm = loader_floats(loader, &tensors->query_norm);
+    layer->key_norm = loader_floats(loader, &tensors->key_norm);
+}
+
+static void load_gdn(Loader *loader, const LayerTensors *tensors, GdnLayer *layer) {
+    layer->qkv = loader_matrix(loader, &tensors->gdn_qkv);
+    layer->gate = loader_matrix(loader, &tensors->gdn_gate);
+    layer->alpha = loader_matrix(loader, &tensors->gdn_alpha);
+    layer->beta = loader_matrix(loader, &tensors->gdn_beta);
+    layer->out = loader_matrix(loader, &tensors->gdn_out);
+    layer->conv = load_floats(loader, &tensors->gdn_conv, true); // each tap's channels side by side
+    layer->decay_rate = loader_floats(loader, &tensors->gdn_decay_rate);
+    layer->dt_bias = loader_floats(loader, &tensors->gdn_dt_bias);
+    layer->norm = loader_floats(loader, &tensors->gdn_norm);
+}
+
+static Convolution load_convolution(Loader *loader, const ConvolutionTensors *tensors) {
+    const DeviceBuffer *base = loader_floats(loader, &tensors->base);
+    return (Convolution){base, loader_matrix(loader, &tensors->projection)};
+}
+
+Layer loader_layer(Loader *loader, const Checkpoint *checkpoint, int index, int spare_slots) {
+    const ModelConfig *config = &checkpoint->config;
+    const LayerTensors *tensors = &checkpoint->layers[index];
+    Layer layer = {.mixer_norm = loader_floats(loader, &tensors->mixer_norm)};
+    layer.mixer_convolution = load_convolution(loader, &tensors->mixer_convolution);
+    if (config->mixers[index] == MIXER_GDN) {
+        load_gdn(loader, tensors, &layer.gdn);
+        layer.gdn.slots = loader_blocks(loader, BLOCK_SLOT, gdn_slot_bytes(&config->gdn), spare_slots);
+        layer.gdn.logs = loader_logs(loader, gdn_log_entry(&config->gdn).floats);
+    } else {
+        load_attention(loader, tensors, &layer.attention);
+        layer.attention.pages = loader_blocks(loader, BLOCK_PAGE, attention_page_bytes(&config->attention), 0);
+        layer.attention.visibility = checkpoint->dflash.visibility[index];
+    }
+    layer.ffn_convolution = load_convolution(loader, &tensors->ffn_convolution);
+    layer.ffn.norm = loader_floats(loader, &tensors->ffn_norm);
+    layer.ffn.gate = loader_matrix(loader, &tensors->ffn_gate);
+    layer.ffn.up = loader_matrix(loader, &tensors->ffn_up);
+    layer.ffn.down = loader_matrix(loader, &tensors->ffn_down);
+    return layer;
+}
+
+// A model and its drafter share the device's scratch.
+static void widen_needs(DeviceLimits *needs, const ModelConfig *config, int logits) {
+    needs->heads = MAX(needs->heads, config->attention.heads);
+    needs->head_dim = MAX(needs->head_dim, config->attention.head_dim);
+    needs->gdn.key_heads = MAX(needs->gdn.key_heads, config->gdn.key_heads);
+    needs->gdn.value_heads = MAX(needs->gdn.value_heads, config->gdn.value_heads);
+    needs->gdn.key_dim = MAX(needs->gdn.key_dim, config->gdn.key_dim);
+    needs->gdn.value_dim = MAX(needs->gdn.value_dim, config->gdn.value_dim);
+    needs->vocabulary = MAX(needs->vocabulary, logits);
+}
+
+Activations loader_activations(Loader *loader, const ModelConfig *config, int picks, int logits) {
+    const AttentionConfig *attention = &config->attention;
+    const GdnConfig *gdn = &config->gdn;
+    const int heads_width = attention->heads * attention->head_dim,
+              kv_width = attention->kv_heads * attention->head_dim;
+    const int query_width = heads_width * (attention->gated ? 2 : 1), values_width = gdn->value_heads * gdn->value_dim;
+    Activations a = {0};
+    a.residual = loader_rows(loader, MAX_STEP_ROWS, config->width);
+    a.rotations = loader_rows(loader, MAX_STEP_ROWS, attention->rotary_dim);
+    a.projected[0] = loader_rows(loader, MAX_STEP_ROWS, MAX(config->ffn_width, MAX(query_width, gdn_channels(gdn))));
+    a.projected[1] = loader_rows(loader, MAX_STEP_ROWS, MAX(kv_width, values_width));
+    a.projected[2] = loader_rows(loader, MAX_STEP_ROWS, MAX(kv_width, gdn->value_heads));
+    a.projected[3] = loader_rows(loader, MAX_STEP_ROWS, gdn->value_heads);
+    a.mixed = loader_rows(loader, MAX_STEP_ROWS, MAX(heads_width, values_width));
+    a.picked = loader_rows(loader, picks, config->width);
+    a.logits = loader_rows(loader, picks, logits);
+    a.selections = loader_rows(loader, picks, sizeof(Selection) / sizeof(float));
+    widen_needs(&loader->needs, config, logits);
+    return a;
+}

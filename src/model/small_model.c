@@ -1,0 +1,86 @@
+// A smaller model as a drafter. It runs each of its target's steps too, but a row at a time that would cost much even
+// while nothing is drafted. Steps that only go on by a token are therefore put off and joined, until anything else
+// needs its pages or slots.
+#include <string.h>
+
+#include "model/drafters.h"
+
+enum { MAX_POSTPONED_ROWS = 16 };
+
+static void run(const DraftModel *drafter, const Step *step) {
+    const Shard *shard = drafter->body.shards;
+    shard_begin(shard, step);
+    shard->device->embed(shard->device, drafter->body.embedding, shard->activations.residual);
+    run_layers(&drafter->body, shard);
+}
+
+void small_model_catch_up(DraftModel *drafter) {
+    Device *device = drafter->body.shards->device;
+    if (drafter->postponed->row_count == 0)
+        return;
+    run(drafter, drafter->postponed);
+    device->submit(device);
+    step_clear(drafter->postponed);
+}
+
+// Whether each span is one new row, that leaves nothing behind for others.
+static bool may_wait(const Step *step) {
+    for (int i = 0; i < step->span_count; i++)
+        if (step->spans[i].row_count > 1 || step->spans[i].first_new_position > step->spans[i].first_position ||
+            step->rows[i].save_slot != NO_SLOT)
+            return false;
+    return true;
+}
+
+static bool continues(const Step *before, const Step *step) {
+    bool all = before->span_count == step->span_count;
+    for (int i = 0; all && i < step->span_count; i++) {
+        const Span *old = &before->spans[i], *span = &step->spans[i];
+        const int page = (old->first_position + old->row_count - 1) / PAGE_TOKENS;
+        all = span->first_position == old->first_position + old->row_count && span->read_slot == old->write_slot &&
+              span->write_slot == old->write_slot &&
+              step->pages[span->first_page + page] == before->pages[old->first_page + page];
+    }
+    return all;
+}
+
+static void join(const Step *before, const Step *step, Step *out) {
+    step_clear(out);
+    for (int i = 0; i < step->span_count; i++) {
+        const Span *old = &before->spans[i];
+        Cursor cursor = {
+            old->first_position, step->pages + step->spans[i].first_page, old->read_slot, old->write_slot, old->log,
+            old->replay};
+        int32_t tokens[MAX_POSTPONED_ROWS];
+        for (int row = 0; row < old->row_count; row++)
+            tokens[row] = before->rows[old->first_row + row].token;
+        tokens[old->row_count] = step->rows[i].token;
+        step_add_span(out, &cursor, tokens, old->row_count + 1);
+    }
+}
+
+void small_model_follow(DraftModel *drafter, const Step *step) {
+    Step *next = drafter->spare_step;
+    if (may_wait(step) && continues(drafter->postponed, step)) {
+        join(drafter->postponed, step, next);
+    } else {
+        small_model_catch_up(drafter);
+        memcpy(next, step, sizeof *step + sizeof *step->pages * step->page_count);
+        next->pick_count = 0;
+    }
+    drafter->spare_step = drafter->postponed;
+    drafter->postponed = next;
+    if (!may_wait(step) || next->row_count >= MAX_POSTPONED_ROWS)
+        small_model_catch_up(drafter);
+}
+
+// Each span's state goes on in a spare slot.
+void small_model_draft(DraftModel *drafter, Step *step, int pass) {
+    small_model_catch_up(drafter);
+    for (int i = 0; i < step->span_count; i++) {
+        step->spans[i].write_slot = drafter->first_spare_slot + i;
+        if (pass > 0)
+            step->spans[i].read_slot = step->spans[i].write_slot;
+    }
+    run(drafter, step);
+}
