@@ -1,5 +1,11 @@
 cmake_minimum_required(VERSION 3.16)
-project(heron VERSION 0.1.0 LANGUAGES C)
+
+# The public header holds the version.
+file(STRINGS include/heron.h version_lines REGEX "^#define HERON_VERSION_")
+string(REGEX MATCHALL "[0-9]+" version "${version_lines}")
+list(JOIN version "." version)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS include/heron.h)
+project(heron VERSION ${version} LANGUAGES C)
 
 option(HERON_TESTS "Build the C tests and the probes that the Python tests drive" OFF)
 option(HERON_WERROR "Treat warnings as errors" ON)
@@ -58,6 +64,7 @@ add_library(heron_core STATIC ${CORE_SOURCES})
 target_include_directories(heron_core PUBLIC src)
 target_link_libraries(heron_core PUBLIC PkgConfig::CORE Threads::Threads m ${CMAKE_DL_LIBS})
 include(cmake/GpuImages.cmake)
+include(cmake/Library.cmake)
 
 # What only the program needs.
 folder_sources(PROGRAM_SOURCES hub server cli)

@@ -5,14 +5,15 @@
 
 #include "base/utf8.h"
 
-static LogSink *current_sink;
+static LogSink *_Atomic current_sink;
 
 void log_set_sink(LogSink *sink) {
     current_sink = sink;
 }
 
 void log_line(LogLevel level, const char *format, ...) {
-    if (!current_sink)
+    LogSink *sink = current_sink;
+    if (!sink)
         return;
     char line[1024];
     va_list args;
@@ -20,5 +21,5 @@ void log_line(LogLevel level, const char *format, ...) {
     vsnprintf(line, sizeof line, format, args);
     va_end(args);
     utf8_make_printable(line);
-    current_sink(level, line);
+    sink(level, line);
 }

@@ -6,7 +6,7 @@ typedef enum { LOG_INFO, LOG_WARNING, LOG_ERROR } LogLevel;
 // Called from any thread, with one printable line and no newline.
 typedef void LogSink(LogLevel level, const char *line);
 
-// Set it before other threads start. Without a sink, lines are dropped.
+// Without a sink, lines are dropped.
 void log_set_sink(LogSink *sink);
 
 void log_line(LogLevel level, const char *format, ...) __attribute__((format(printf, 2, 3)));

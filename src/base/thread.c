@@ -9,6 +9,11 @@
 // Rendering a template to its depth limit takes 2 MiB, which is more than some systems give by default.
 enum { STACK_BYTES = 8 << 20 };
 
+// The C libraries that heron runs on keep this one in static memory, so it cannot fail or leak.
+locale_t use_plain_locale(void) {
+    return uselocale(newlocale(LC_ALL_MASK, "C", (locale_t)0));
+}
+
 bool thread_start(pthread_t *thread, void *(*run)(void *), void *argument, Error *err) {
     pthread_attr_t attributes;
     pthread_attr_init(&attributes);

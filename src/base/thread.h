@@ -1,5 +1,6 @@
 #pragma once
 
+#include <locale.h>
 #include <pthread.h>
 
 #include "base/error.h"
@@ -9,3 +10,7 @@ bool thread_start(pthread_t *thread, void *(*run)(void *), void *argument, Error
 
 // The physical cores that this process may run on.
 int physical_core_count(void);
+
+// Makes this thread read and write numbers and dates as C does, whatever locale the program has set. Returns what
+// uselocale takes to undo that.
+locale_t use_plain_locale(void);

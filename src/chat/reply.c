@@ -61,7 +61,14 @@ static Verdict take(Job *job, const Draw *draw) {
     const ReplyToken token = {tokenizer_kind(tokenizer, id), tokenizer_bytes(tokenizer, id), ends_reply(reply, id)};
     if (job->logprobs && !token.ends_reply)
         report_logprobs(reply, draw);
-    if (!reply_reader_take(&reply->reader, token))
+    const bool was_reasoning = reply->reader.phase == PHASE_REASONING;
+    const bool goes_on = reply_reader_take(&reply->reader, token);
+    if (reply->request.reports_draws) {
+        const DrawnToken drawn = {id, was_reasoning || reply->reader.phase == PHASE_REASONING, token.ends_reply,
+                                  !goes_on || draw->fills_reply, draw->logits};
+        reply->request.on_event(reply->request.user, &(Event){.kind = EVENT_DRAW, .drawn = &drawn});
+    }
+    if (!goes_on)
         return VERDICT_STOP;
     return slice_equals(token.bytes, CALL_OPEN) ? VERDICT_LANDMARK : VERDICT_GO_ON;
 }
@@ -83,6 +90,7 @@ Reply *reply_new(const LoadedModel *model, const Request *request) {
                              .sampling = request->sampling,
                              .logprobs = request->logprobs,
                              .top_logprobs = MIN(request->top_logprobs, MAX_TOP_LOGPROBS),
+                             .logits = request->logits,
                              .hook = &HOOK},
                      .model = model,
                      .request = *request};

@@ -48,6 +48,7 @@ static Reply *next_reply(Session *session) {
 }
 
 static void *run_preparer(void *session) {
+    use_plain_locale();
     for (Reply *reply = next_reply(session); reply; reply = next_reply(session))
         reply_start(reply);
     return NULL;

@@ -17,6 +17,7 @@ typedef enum {
     EVENT_REASONING,
     EVENT_TEXT,
     EVENT_TOKEN, // with logprobs: each token but the one that ends the turn, before the text that it gives
+    EVENT_DRAW,  // with reports_draws: every token, after the text that it gives
     EVENT_END,   // always the last
 } EventKind;
 
@@ -26,6 +27,14 @@ typedef struct {
     Slice bytes; // perhaps part of a character; they live as long as the session
 } ScoredToken;
 
+typedef struct {
+    int32_t id;
+    bool is_reasoning;   // or one of its markers
+    bool is_stop;        // one of the model's stop tokens, or of the request's
+    bool is_last;        // only text that was held back may come before EVENT_END
+    const float *logits; // one for each of SessionInfo.vocabulary, if the request asks for them
+} DrawnToken;
+
 // Valid during the callback only.
 typedef struct {
     EventKind kind;
@@ -33,6 +42,8 @@ typedef struct {
 
     const ScoredToken *tokens; // for EVENT_TOKEN: the one that was chosen, then the likeliest, best first
     int token_count;
+
+    const DrawnToken *drawn; // for EVENT_DRAW
 
     const JobResult *result; // for EVENT_END
     int diverged_message;    // for EVENT_END: the index of the message that holds result->diverged_at, or -1
@@ -54,7 +65,8 @@ typedef struct {
     int stop_token_count;
     bool ignore_eos; // the model's own stop tokens are never drawn
     bool logprobs;
-    int top_logprobs; // up to MAX_TOP_LOGPROBS
+    int top_logprobs;           // up to MAX_TOP_LOGPROBS
+    bool reports_draws, logits; // an Inbox carries neither
 
     // Called on the session's threads, one event at a time, perhaps before session_submit returns. Must not block.
     void (*on_event)(void *user, const Event *event);

@@ -38,6 +38,8 @@ typedef struct {
     Candidate chosen; // with a log-probability only if the job asks for them
     Candidate best[MAX_TOP_LOGPROBS];
     int best_count;
+    const float *logits; // the model's own, if the job asks for them; valid while the hook runs
+    bool fills_reply;    // no token may follow it
 } Draw;
 
 typedef enum {
@@ -67,6 +69,7 @@ struct Job {
     Sampling sampling;
     bool logprobs;
     int top_logprobs; // up to MAX_TOP_LOGPROBS
+    bool logits;
     const JobHook *hook;
 
     atomic_bool cancelled; // set it from any thread, or a signal handler; work stops within one step

@@ -79,6 +79,11 @@ static bool add_logprobs(const Job *job, Outputs *outputs, int pick, Draw *draw,
     return logits;
 }
 
+static bool add_logits(Outputs *outputs, int pick, Draw *draw, Error *err) {
+    draw->logits = outputs->logits(outputs, pick, err);
+    return draw->logits;
+}
+
 static bool choose_token(const Sequence *sequence, Sampler *sampler, Outputs *outputs, int pick, int32_t *token,
                          Error *err) {
     Job *job = sequence->job;
@@ -104,9 +109,10 @@ bool sequence_advance(Sequence *sequence, Sampler *sampler, Outputs *outputs, in
     *reason = FINISH_LENGTH;
     if (sequence->max_tokens == 0)
         return false;
-    Draw draw = {0};
+    Draw draw = {.fills_reply = result->reply_tokens + 1 == sequence->max_tokens};
     if (!choose_token(sequence, sampler, outputs, pick, &draw.chosen.token, &result->error) ||
-        (job->logprobs && !add_logprobs(job, outputs, pick, &draw, &result->error))) {
+        (job->logprobs && !add_logprobs(job, outputs, pick, &draw, &result->error)) ||
+        (job->logits && !add_logits(outputs, pick, &draw, &result->error))) {
         *reason = FINISH_ERROR;
         return false;
     }

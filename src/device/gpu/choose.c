@@ -41,10 +41,15 @@ static int rank(const Card *card) {
     return card->facts.integrated ? 4 : 5;
 }
 
-static const Card *best_card(const Survey *survey) {
+static const Vendor *vendor_of(const Card *card) {
+    return card->runtime ? card->runtime->vendor : card->node ? &HIP_VENDOR : &CUDA_VENDOR;
+}
+
+// Of one vendor, or for NULL of any.
+static const Card *best_card(const Survey *survey, const Vendor *vendor) {
     const Card *best = NULL;
     for (const Card *card = survey->cards; card < survey->cards + survey->card_count; card++)
-        if (counts(card) &&
+        if (counts(card) && (!vendor || vendor_of(card) == vendor) &&
             (!best || rank(card) > rank(best) || (rank(card) == rank(best) && card->facts.memory > best->facts.memory)))
             best = card;
     return best;
@@ -130,7 +135,7 @@ static bool choose_from(const Survey *survey, const char *wanted, Driver **out, 
     const Error *override = survey->hip.problem.code != ERROR_NONE ? &survey->hip.problem : &survey->cuda.problem;
     if (runtime_override() && !survey->card_count && override->code != ERROR_NONE)
         return FAIL(err, override->code, "%s; or pass --cpu to run without a GPU", override->message);
-    const Card *card = wanted ? card_named(survey, wanted) : best_card(survey);
+    const Card *card = wanted ? card_named(survey, wanted) : best_card(survey, NULL);
     if (wanted && !card)
         return refuse_name(survey, wanted, err);
     if (card && !is_usable(card))
@@ -152,13 +157,46 @@ bool gpu_choose(const char *wanted, Driver **out, Buffer *reason, Error *err) {
     return chosen;
 }
 
+static bool refuse_vendor(const Survey *survey, const Vendor *vendor, Error *err) {
+    for (const Card *card = survey->cards; card < survey->cards + survey->card_count; card++)
+        if (vendor_of(card) == vendor)
+            return refuse(card, card->problem, err);
+    const Error *problem = vendor == &HIP_VENDOR ? &survey->hip.problem : &survey->cuda.problem;
+    if (problem->code != ERROR_NONE)
+        return FAIL(err, problem->code, "%s", problem->message);
+    return FAIL(err, ERROR_UNSUPPORTED, "this machine shows no %s GPU", vendor == &HIP_VENDOR ? "AMD" : "NVIDIA");
+}
+
+bool gpu_find(const char *vendor, char name[GPU_LABEL_SIZE], Error *err) {
+    Survey *survey = survey_take();
+    if (!survey)
+        return FAIL_MEMORY(err);
+    const Vendor *wanted = !vendor ? NULL : strcasecmp(vendor, HIP_VENDOR.label) == 0 ? &HIP_VENDOR : &CUDA_VENDOR;
+    const Card *card = best_card(survey, wanted);
+    const bool ok =
+        card ? is_usable(card) || refuse(card, card->problem, err) : !wanted || refuse_vendor(survey, wanted, err);
+    snprintf(name, GPU_LABEL_SIZE, "%s", card ? card->label : "");
+    survey_free(survey);
+    return ok;
+}
+
+bool gpu_memory(const char *name, uint64_t *total, uint64_t *available, Error *err) {
+    Survey *survey = survey_take();
+    if (!survey)
+        return FAIL_MEMORY(err);
+    const Card *card = card_named(survey, name);
+    const bool ok = card ? card_memory(card, total, available, err) : refuse_name(survey, name, err);
+    survey_free(survey);
+    return ok;
+}
+
 void gpu_list(Buffer *out) {
     Survey *survey = survey_take();
     if (!survey) {
         out->failed = true;
         return;
     }
-    const Card *best = best_card(survey);
+    const Card *best = best_card(survey, NULL);
     for (const Card *card = survey->cards; card < survey->cards + survey->card_count; card++) {
         card_describe(card, out);
         if (is_usable(card))

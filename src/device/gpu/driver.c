@@ -191,3 +191,24 @@ Driver *card_open(const Card *from, Error *err) {
     budget_memory(from, available, info);
     return &card->base;
 }
+
+bool card_memory(const Card *from, uint64_t *total, uint64_t *available, Error *err) {
+    const AmdNode *node = from->node;
+    if (node && node->vram) {
+        const bool from_gtt = from->facts.integrated && node->gtt > node->vram; // as in budget_memory
+        *total = from_gtt ? node->gtt : node->vram;
+        *available = *total - MIN(*total, from_gtt ? node->gtt_used : node->vram_used);
+        return true;
+    }
+    OpenCard card = {.runtime = *from->runtime, .handle = from->facts.handle};
+    const Vendor *vendor = card.runtime.vendor;
+    if (!check(&card, vendor->open_context(&card.runtime, card.handle, &card.context), "opening the GPU", err))
+        return false;
+    size_t free_bytes = 0, total_bytes = 0;
+    const int code = CALL(&card, memory_info, &free_bytes, &total_bytes);
+    if (vendor->close_context)
+        vendor->close_context(&card.runtime, card.handle);
+    *total = total_bytes;
+    *available = MIN(free_bytes, total_bytes);
+    return check(&card, code, "asking for the GPU's free memory", err);
+}

@@ -42,3 +42,6 @@ void card_describe(const Card *card, Buffer *out);
 
 // The card must be usable. The driver does not need the survey afterwards.
 Driver *card_open(const Card *from, Error *err);
+
+// Likewise. It loads no kernels, and where Linux keeps count it does not open the card.
+bool card_memory(const Card *from, uint64_t *total, uint64_t *available, Error *err);

@@ -1,0 +1,7 @@
+#pragma once
+
+#include "base/error.h"
+#include "heron.h"
+
+// Fills in what a model's headers say, and zeroes the rest.
+bool inspect_model(const char *path, heron_model_info *info, Error *err);

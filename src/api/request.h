@@ -1,0 +1,17 @@
+// A caller's request, checked and copied, so that the session can borrow it for as long as it likes.
+#pragma once
+
+#include "chat/session.h"
+#include "heron.h"
+
+// It points into itself, so it must not move.
+typedef struct {
+    Request request; // all but its callback
+    Conversation conversation;
+    Buffer prompt, stop_tokens, stop_text;
+    Slice stops[MAX_STOP_STRINGS];
+} OwnedRequest;
+
+// `out` starts zeroed. Free it whatever the result.
+bool request_copy(OwnedRequest *out, const heron_request *given, const Session *session, Error *err);
+void request_free(OwnedRequest *owned);

@@ -1,0 +1,240 @@
+// A stream keeps a reply's events as pieces, until its caller asks for them. It needs nothing of its model once the
+// reply has ended, which is why a model may be closed first.
+#include <math.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "api/boundary.h"
+#include "api/model.h"
+#include "api/request.h"
+
+typedef struct {
+    size_t text_end; // in the reply's text
+    int32_t token;
+    bool is_reasoning, is_stop;
+} Piece;
+
+struct heron_stream {
+    OwnedRequest owned;
+    Reply *reply; // NULL until it is submitted
+    atomic_bool cancelled;
+    float *logits;                 // of its one piece, if they are wanted
+    int logit_count, known_tokens; // the ids between these are padding
+
+    // The reader's own.
+    size_t read_count;
+    Buffer piece_text;
+    heron_status outcome; // once the end has been told
+
+    pthread_mutex_t lock; // guards the rest
+    pthread_cond_t changed;
+    Buffer text;
+    Piece *pieces;
+    size_t count, capacity;
+    size_t ready_count; // the last piece waits for the end, which may add text that was held back
+    bool out_of_memory, ended;
+    JobResult result;
+};
+
+static void add_piece(heron_stream *stream, const DrawnToken *drawn) {
+    stream->out_of_memory |= stream->text.failed || !ARRAY_RESERVE(stream->pieces, stream->capacity, stream->count + 1);
+    if (stream->out_of_memory)
+        return;
+    stream->pieces[stream->count++] = (Piece){stream->text.length, drawn->id, drawn->is_reasoning, drawn->is_stop};
+    stream->ready_count = stream->count - drawn->is_last;
+    for (int token = 0; drawn->logits && token < stream->logit_count; token++)
+        stream->logits[token] = token < stream->known_tokens ? drawn->logits[token] : -INFINITY;
+}
+
+static void add_end(heron_stream *stream, const JobResult *result) {
+    stream->ended = true;
+    stream->result = *result;
+    if (stream->out_of_memory || stream->text.failed) {
+        stream->result.reason = FINISH_ERROR;
+        error_out_of_memory(&stream->result.error);
+    } else if (stream->ready_count < stream->count) {
+        stream->pieces[stream->ready_count++].text_end = stream->text.length;
+    }
+}
+
+static void on_event(void *user, const Event *event) {
+    heron_stream *stream = user;
+    pthread_mutex_lock(&stream->lock);
+    if (event->kind == EVENT_TEXT || event->kind == EVENT_REASONING) {
+        buffer_append(&stream->text, event->text.data, event->text.length);
+    } else if (event->kind == EVENT_DRAW) {
+        add_piece(stream, event->drawn);
+        pthread_cond_broadcast(&stream->changed);
+    } else if (event->kind == EVENT_END) {
+        add_end(stream, event->result);
+        pthread_cond_broadcast(&stream->changed);
+    }
+    pthread_mutex_unlock(&stream->lock);
+}
+
+static bool stream_prepare(heron_stream **out, const heron_model *model, const heron_request *requests, size_t index,
+                           bool classifies, Error *err) {
+    heron_request given;
+    if (!sized_read_at(&given, sizeof given, requests, index, "heron_request", err))
+        return false;
+    if (given.wants_logits && !classifies)
+        return FAIL(err, ERROR_UNSUPPORTED, "only heron_classify gives logits");
+    heron_stream *stream = *out = malloc(sizeof *stream);
+    if (!stream)
+        return FAIL_MEMORY(err);
+    *stream = (heron_stream){
+        .owned.request = {.reports_draws = true, .on_event = on_event, .user = stream},
+        .logit_count = given.wants_logits ? model->info.vocab_size : 0,
+        .known_tokens = session_info(model->session)->vocabulary,
+        .lock = PTHREAD_MUTEX_INITIALIZER,
+        .changed = PTHREAD_COND_INITIALIZER,
+    };
+    if (classifies)
+        given.max_tokens = 1;
+    if (stream->logit_count && !(stream->logits = malloc(sizeof *stream->logits * stream->logit_count)))
+        return FAIL_MEMORY(err);
+    return request_copy(&stream->owned, &given, model->session, err);
+}
+
+static heron_status start(heron_model *model, const heron_request *requests, size_t count, bool classifies,
+                          heron_stream **streams, heron_error *error) {
+    Error err;
+    for (size_t i = 0; streams && i < count; i++)
+        streams[i] = NULL;
+    if (!REQUIRE(model, &err) || (count && !REQUIRE(streams, &err)))
+        return api_fail(&err, error);
+    bool ok = true;
+    for (size_t i = 0; ok && i < count; i++) {
+        ok = stream_prepare(&streams[i], model, requests, i, classifies, &err);
+        if (!ok && count > 1)
+            error_prefix(&err, "request %zu", i);
+    }
+    for (size_t i = 0; ok && i < count; i++) {
+        streams[i]->reply = session_submit(model->session, &streams[i]->owned.request, &err);
+        ok = streams[i]->reply;
+    }
+    if (ok)
+        return HERON_OK;
+    for (size_t i = 0; i < count; i++) {
+        heron_stream_free(streams[i]);
+        streams[i] = NULL;
+    }
+    return api_fail(&err, error);
+}
+
+heron_status heron_generate(heron_model *model, const heron_request *request, heron_stream **stream,
+                            heron_error *error) {
+    return start(model, request, 1, false, stream, error);
+}
+
+heron_status heron_generate_batch(heron_model *model, const heron_request *requests, size_t count,
+                                  heron_stream **streams, heron_error *error) {
+    return start(model, requests, count, false, streams, error);
+}
+
+heron_status heron_classify(heron_model *model, const heron_request *requests, size_t count, heron_stream **streams,
+                            heron_error *error) {
+    return start(model, requests, count, true, streams, error);
+}
+
+static bool has_piece(const heron_stream *stream) {
+    return stream->read_count < stream->ready_count && !atomic_load(&stream->cancelled);
+}
+
+// The text is copied, since the engine's thread may move the reply's while the caller reads it.
+static heron_status give_piece(heron_stream *stream, heron_piece *out, heron_error *error) {
+    const Piece *piece = &stream->pieces[stream->read_count];
+    const size_t start = stream->read_count ? piece[-1].text_end : 0;
+    buffer_truncate(&stream->piece_text, 0);
+    buffer_append(&stream->piece_text, buffer_string(&stream->text) + start, piece->text_end - start);
+    if (stream->piece_text.failed)
+        return api_fail_as(HERON_ERROR_MEMORY, "out of memory", error);
+    stream->read_count++;
+    const heron_piece own = {.text = buffer_string(&stream->piece_text),
+                             .text_length = stream->piece_text.length,
+                             .token = piece->token,
+                             .kind = piece->is_reasoning ? HERON_PIECE_REASONING : HERON_PIECE_ANSWER,
+                             .is_stop_token = piece->is_stop,
+                             .logit_count = stream->logit_count,
+                             .logits = stream->logits};
+    sized_write(out, &own, sizeof own);
+    return HERON_OK;
+}
+
+// The first answer stands, whatever is cancelled later.
+static heron_status tell_end(heron_stream *stream, heron_error *error) {
+    if (stream->outcome == HERON_OK)
+        stream->outcome = atomic_load(&stream->cancelled) ? HERON_ERROR_CANCELLED : HERON_END;
+    if (stream->outcome == HERON_ERROR_CANCELLED)
+        return api_fail_as(HERON_ERROR_CANCELLED, "the reply was cancelled", error);
+    if (stream->result.reason == FINISH_CANCELLED)
+        return api_fail_as(HERON_ERROR_CANCELLED, "the model was closed", error);
+    return stream->result.reason == FINISH_ERROR ? api_fail(&stream->result.error, error) : HERON_END;
+}
+
+heron_status heron_next(heron_stream *stream, heron_piece *piece, heron_error *error) {
+    Error err;
+    if (!REQUIRE(stream, &err) || !sized_check(piece, "heron_piece", &err))
+        return api_fail(&err, error);
+    pthread_mutex_lock(&stream->lock);
+    bool ready;
+    while (!(ready = has_piece(stream)) && !stream->ended)
+        pthread_cond_wait(&stream->changed, &stream->lock);
+    const heron_status status = ready ? give_piece(stream, piece, error) : tell_end(stream, error);
+    pthread_mutex_unlock(&stream->lock);
+    return status;
+}
+
+void heron_cancel(heron_stream *stream) {
+    if (!stream)
+        return;
+    atomic_store(&stream->cancelled, true);
+    reply_cancel(stream->reply);
+}
+
+static void await_end(heron_stream *stream) {
+    pthread_mutex_lock(&stream->lock);
+    while (!stream->ended)
+        pthread_cond_wait(&stream->changed, &stream->lock);
+    pthread_mutex_unlock(&stream->lock);
+}
+
+heron_status heron_get_summary(heron_stream *stream, heron_summary *summary, heron_error *error) {
+    static const int32_t FINISHES[] = {[FINISH_STOP] = HERON_FINISH_STOP,
+                                       [FINISH_LENGTH] = HERON_FINISH_LENGTH,
+                                       [FINISH_CANCELLED] = HERON_FINISH_CANCELLED,
+                                       [FINISH_ERROR] = HERON_FINISH_ERROR};
+    Error err;
+    if (!REQUIRE(stream, &err) || !sized_check(summary, "heron_summary", &err))
+        return api_fail(&err, error);
+    await_end(stream);
+    const JobResult *result = &stream->result;
+    const heron_summary own = {.finish = FINISHES[result->reason],
+                               .prompt_tokens = result->prompt_tokens,
+                               .cached_tokens = result->cached_tokens,
+                               .reply_tokens = result->reply_tokens,
+                               .queue_seconds = result->queue_seconds,
+                               .prompt_seconds = result->prompt_seconds,
+                               .reply_seconds = result->reply_seconds};
+    sized_write(summary, &own, sizeof own);
+    return HERON_OK;
+}
+
+void heron_stream_free(heron_stream *stream) {
+    if (!stream)
+        return;
+    if (stream->reply) {
+        reply_cancel(stream->reply);
+        await_end(stream);
+        reply_free(stream->reply);
+    }
+    request_free(&stream->owned);
+    buffer_free(&stream->piece_text);
+    buffer_free(&stream->text);
+    pthread_cond_destroy(&stream->changed);
+    pthread_mutex_destroy(&stream->lock);
+    free(stream->pieces);
+    free(stream->logits);
+    free(stream);
+}
