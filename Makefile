@@ -9,7 +9,7 @@ GPU_TARGETS ?= auto
 
 MAKEFLAGS += --no-print-directory
 VENV := .venv/bin
-C_FILES = $(shell find src tests -name '*.[ch]')
+C_FILES = $(shell find src include examples tests -name '*.[ch]')
 # The GPU kernels are checked as the tests' stand-in includes them, in each layout.
 TIDY_FILES = $(filter-out src/device/gpu/kernels/%,$(filter %.c,$(C_FILES)))
 TYPED_PYTHON = $(shell find $(wildcard scripts bench tests/oracle) -name '*.py')
@@ -31,8 +31,8 @@ configure = cmake -S . -B $1 -DCMAKE_TARGET_MESSAGES=OFF $($1_OPTIONS) $(GPU_OPT
 	{ echo "scripts/setup.sh installs what the build needs" >&2; exit 1; }
 ctest = cd $1 && ctest --output-on-failure --no-tests=error -j $(JOBS)
 
-.PHONY: build build-test build-asan build-tsan chat test test-sanitize test-threads test-full lint format install clean
-.PHONY: setup-build setup-test setup-lint
+.PHONY: build build-test build-asan build-tsan chat test test-sanitize test-threads test-go test-full
+.PHONY: lint format install clean setup-build setup-test setup-lint
 .NOTPARALLEL:
 
 build build-test build-asan build-tsan:
@@ -56,37 +56,45 @@ test-sanitize: build-asan .venv/test.installed
 
 # TSan cannot follow the stand-in GPU's fibers, so this takes the tests that have threads and no GPU.
 test-threads: build-tsan .venv/test.installed
-	$(call ctest,build-tsan) -R 'pool|inbox|session'
+	$(call ctest,build-tsan) -R 'pool|inbox|session|library'
 	HERON_BUILD=build-tsan $(VENV)/pytest tests/e2e/test_prefix_cache.py -k 'who_else or preempted'
+
+test-go: build-test .venv/test.installed build-go/bin/go
+	HERON_BUILD=build-test $(VENV)/pytest -m go
 
 ifeq ($(GPU_TARGETS),auto)
 test-full: GPU_TARGETS := all
 endif
-test-full: lint test test-sanitize test-threads
+test-full: lint test test-go test-sanitize test-threads
 
-lint: setup-lint .venv/lint.installed
+lint: setup-lint .venv/lint.installed build-go/bin/go
 	@$(call configure,build-test)
 	@echo clang-format && $(VENV)/clang-format --dry-run --Werror $(C_FILES)
 	$(VENV)/python scripts/check_layers.py
 	$(VENV)/ruff check
 	$(VENV)/ruff format --check
 	$(VENV)/mypy $(TYPED_PYTHON)
+	@echo gofmt && unformatted=$$(build-go/bin/gofmt -l bindings/go) && ! echo "$$unformatted" | grep .
 	shellcheck scripts/*.sh .ci/run
 	@echo clang-tidy && echo $(TIDY_FILES) | xargs -n 1 -P $(JOBS) $(VENV)/clang-tidy --quiet -p build-test
 
-format: setup-test .venv/lint.installed
+format: setup-test .venv/lint.installed build-go/bin/go
 	@$(VENV)/clang-format -i $(C_FILES)
 	$(VENV)/ruff check --select I --fix
 	$(VENV)/ruff format
+	build-go/bin/gofmt -w bindings/go
 
 install: build
 	cmake --install build --prefix "$(PREFIX)"
 
 clean:
-	rm -rf build build-test build-asan build-tsan build-gpu
+	rm -rf build build-test build-asan build-tsan build-gpu build-go
 
 setup-build setup-test setup-lint:
 	@PYTHON="$(PYTHON)" GPU_TARGETS="$(GPU_TARGETS)" scripts/setup.sh $(@:setup-%=%)
+
+build-go/bin/go:
+	@scripts/setup_go.sh
 
 # The lists name every package, so pip resolves nothing, and trl does not bring torch.
 .venv/test.installed: requirements/test.txt requirements/templates.txt

@@ -26,6 +26,8 @@ tools() {
     need "Python 3.10 or later, with venv" "python3-venv" \
         "$python" -c 'import ensurepip, sys, venv; sys.exit(sys.version_info < (3, 10))'
     need "the openssl command" "openssl" command -v openssl
+    need "a C++ compiler, to check the public header" "g++" command -v c++
+    need "localedef's character maps" "locales" test -d /usr/share/i18n/charmaps
     [[ $level != test ]] || return 0
     need "ShellCheck" "shellcheck" command -v shellcheck
 }

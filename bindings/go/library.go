@@ -1,11 +1,7 @@
 package heron
 
-/*
-#cgo !heron_static pkg-config: heron
-#cgo heron_static pkg-config: heron-static
-#include <stdlib.h>
-#include <heron.h>
-*/
+// #include <stdlib.h>
+// #include <heron.h>
 import "C"
 
 import (

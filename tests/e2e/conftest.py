@@ -1,12 +1,13 @@
 import json
 import os
+import subprocess
 from pathlib import Path
 
 import pytest
 from gpu import without_gpu
 from huggingface_hub import snapshot_download
 from model_files import GgufCopy, Value
-from paths import DATA, SMOLLM, real_templates
+from paths import BUILD, DATA, SMOLLM, real_templates
 
 MINI = DATA / "mini-qwen35"
 os.environ["HERON_SYSTEM_ROOT"] = without_gpu()["HERON_SYSTEM_ROOT"]  # tests ask for a GPU where they want one
@@ -16,6 +17,16 @@ os.environ["HERON_SYSTEM_ROOT"] = without_gpu()["HERON_SYSTEM_ROOT"]  # tests as
 def smollm():
     """SmolLM2-135M-Instruct's folder."""
     return Path(snapshot_download(SMOLLM, allow_patterns=["*.json", "model.safetensors"]))
+
+
+@pytest.fixture(scope="session")
+def installed(tmp_path_factory):
+    """The environment of someone who has installed this build under a prefix of their own, which is $PREFIX."""
+    prefix = tmp_path_factory.mktemp("prefix")
+    subprocess.run(["cmake", "--install", BUILD, "--prefix", prefix], check=True, capture_output=True)
+    folder = next(prefix.rglob("libheron.a")).parent
+    paths = {"PREFIX": prefix, "PKG_CONFIG_PATH": folder / "pkgconfig", "LD_LIBRARY_PATH": folder}
+    return without_gpu() | {name: str(path) for name, path in paths.items()}
 
 
 @pytest.fixture(scope="session")

@@ -1,0 +1,6 @@
+//go:build !heron_static
+
+package heron
+
+// #cgo pkg-config: heron
+import "C"
