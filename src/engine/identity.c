@@ -3,6 +3,8 @@
 #include <link.h>
 #include <string.h>
 
+enum { NT_GO_BUILD_ID = 4 };
+
 static bool holds(const struct dl_phdr_info *object, uintptr_t address) {
     for (const ElfW(Phdr) *segment = object->dlpi_phdr; segment < object->dlpi_phdr + object->dlpi_phnum; segment++)
         if (segment->p_type == PT_LOAD && address - object->dlpi_addr - segment->p_vaddr < segment->p_memsz)
@@ -10,21 +12,48 @@ static bool holds(const struct dl_phdr_info *object, uintptr_t address) {
     return false;
 }
 
+typedef struct {
+    Buffer bytes;
+    bool names_build; // a program that links heron statically may have been linked without a hash
+} Notes;
+
+static bool has_note(const void *notes, size_t length, uint32_t type, const char *owner) {
+    struct {
+        uint32_t type;
+        char owner[4];
+    } mark = {.type = type};
+    memcpy(mark.owner, owner, strlen(owner));
+    return memmem(notes, length, &mark, sizeof mark);
+}
+
 // The notes of a program or library include the linker's hash of it. The maths library counts as part of the build:
 // rotations and GDN's gates come from it.
 static int append_notes(struct dl_phdr_info *object, size_t size, void *out) {
     (void)size;
-    if (!holds(object, (uintptr_t)identity_key) && !strstr(object->dlpi_name, "/libm."))
+    Notes *found = out;
+    const bool is_own = holds(object, (uintptr_t)identity_key);
+    if (!is_own && !strstr(object->dlpi_name, "/libm."))
         return 0;
-    for (const ElfW(Phdr) *segment = object->dlpi_phdr; segment < object->dlpi_phdr + object->dlpi_phnum; segment++)
-        if (segment->p_type == PT_NOTE) // NOLINTNEXTLINE(performance-no-int-to-ptr): the loader gives numbers
-            buffer_append(out, (const void *)(object->dlpi_addr + segment->p_vaddr), segment->p_memsz);
+    for (const ElfW(Phdr) *segment = object->dlpi_phdr; segment < object->dlpi_phdr + object->dlpi_phnum; segment++) {
+        if (segment->p_type != PT_NOTE)
+            continue;
+        // NOLINTNEXTLINE(performance-no-int-to-ptr): the loader gives numbers
+        const void *notes = (const void *)(object->dlpi_addr + segment->p_vaddr);
+        buffer_append(&found->bytes, notes, segment->p_memsz);
+        found->names_build |= is_own && (has_note(notes, segment->p_memsz, NT_GNU_BUILD_ID, "GNU") ||
+                                         has_note(notes, segment->p_memsz, NT_GO_BUILD_ID, "Go"));
+    }
     return 0;
 }
 
 bool identity_key(const Checkpoint *checkpoint, const Hardware *hardware, int gpu_layers, PrefixKey *out, Error *err) {
-    Buffer facts = {0};
-    dl_iterate_phdr(append_notes, &facts);
+    Notes build = {0};
+    dl_iterate_phdr(append_notes, &build);
+    Buffer facts = build.bytes;
+    if (!build.names_build) {
+        buffer_free(&facts);
+        return FAIL(err, ERROR_UNSUPPORTED, "a disk cache needs a program that is linked with -Wl,--build-id");
+    }
     buffer_append(&facts, &checkpoint->config, sizeof checkpoint->config);
     buffer_printf(&facts, "%s %d %d", hardware->kernels.name, hardware->unfused_gdn, gpu_layers);
     if (hardware->driver)

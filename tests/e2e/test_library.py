@@ -132,6 +132,13 @@ def test_the_disk_cache_serves_the_next_process_of_the_same_library_only(tmp_pat
     assert chat(TINY, *settings, env=without_gpu() | {"LD_LIBRARY_PATH": str(tmp_path)})[2]["cached"] == 0
 
 
+def test_a_static_program_needs_a_build_id_for_the_disk_cache(installed, tmp_path):
+    link = f"cc '{ROOT}/tests/probes/library.c' $(pkg-config --cflags --libs heron-static) -Wl,--build-id="
+    run = f"./a.out chat '{TINY}' cache=cache max_tokens=1 user=Hi"
+    assert '"reply": 1' in shell(f"{link}sha1 && {run}", installed, tmp_path)
+    assert "linked with -Wl,--build-id" in shell(f"{link}none && ! {run}", installed, tmp_path)
+
+
 def test_templates_ignore_the_programs_locale(tmp_path):
     shell(f"localedef -i de_DE -f ISO-8859-1 {tmp_path}/de_DE", None)
     model = GgufCopy(TINY)
@@ -191,7 +198,7 @@ def test_an_unavailable_backend_says_why(env, words):
 
 
 def test_advice_names_the_librarys_options(smollm):
-    for memory, advice in [(250, r"gpu_layers \d+ would fit"), (600, r"context_length \d+ would fit")]:
+    for memory, advice in [(250, r"gpu_layers \d+ would fit"), (680, r"context_length \d+ would fit")]:
         status, message = refusal("chat", smollm, env=with_gpu(f"gfx1201,memory={memory}"))
         assert status == NO_MEMORY and re.search(advice, message), message
 
