@@ -258,6 +258,9 @@ func TestStoppingEarly(t *testing.T) {
 	equal(t, model.Metrics().GeneratedTokens, 1)
 	_, err := model.Classify(ctx, []string{"a"})
 	is(t, err, context.Canceled)
+	results, err := model.BatchGenerate(ctx, []string{"a"})
+	is(t, err, nil)
+	equal(t, results, []BatchResult{{Err: context.Canceled}})
 
 	for range model.Generate(background, endless, WithMaxTokens(0)) {
 		is(t, model.Close(), nil)

@@ -7,6 +7,7 @@ import (
 	"context"
 	"fmt"
 	"iter"
+	"slices"
 	"sync"
 	"sync/atomic"
 )
@@ -130,10 +131,14 @@ func (m *Model) stream(ctx context.Context, in input, options []GenerateOption) 
 	}
 }
 
-// BatchGenerate runs Generate for all prompts at once. It fails only if the batch cannot start.
+// BatchGenerate runs Generate for all prompts at once. It fails only if the batch is refused: a context that has
+// ended is each prompt's own error.
 func (m *Model) BatchGenerate(ctx context.Context, prompts []string, options ...GenerateOption) ([]BatchResult, error) {
 	call := m.start(ctx, rawInputs(prompts), options, false)
 	defer call.finish()
+	if call.err != nil && call.err == ctx.Err() {
+		return slices.Repeat([]BatchResult{{Err: call.err}}, len(prompts)), nil
+	}
 	if call.err != nil {
 		return nil, call.err
 	}

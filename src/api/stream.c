@@ -92,7 +92,8 @@ static bool stream_prepare(heron_stream **out, const heron_model *model, const h
     };
     if (classifies)
         given.max_tokens = 1;
-    if (stream->logit_count && !(stream->logits = malloc(sizeof *stream->logits * stream->logit_count)))
+    stream->logits = stream->logit_count ? malloc(sizeof *stream->logits * stream->logit_count) : NULL;
+    if (stream->logit_count && !stream->logits)
         return FAIL_MEMORY(err);
     return request_copy(&stream->owned, &given, model->session, err);
 }

@@ -197,6 +197,11 @@ def test_an_unavailable_backend_says_why(env, words):
     assert status == UNAVAILABLE and words in message and "--" not in message
 
 
+def test_a_broken_runtime_is_not_passed_over_for_the_cpu():
+    status, message = refusal("chat", TINY, env=without_gpu() | {"HERON_GPU_LIBRARY": "/none.so"})
+    assert status == UNAVAILABLE and "/none.so" in message
+
+
 def test_advice_names_the_librarys_options(smollm):
     for memory, advice in [(250, r"gpu_layers \d+ would fit"), (680, r"context_length \d+ would fit")]:
         status, message = refusal("chat", smollm, env=with_gpu(f"gfx1201,memory={memory}"))

@@ -244,7 +244,7 @@ static void test_classify(UNUSED void **state) {
         assert_int_equal(piece.token, run(model, raw(requests[i].prompt, 1)).tokens[0]);
         assert_int_equal(piece.logit_count, i ? 0 : 320);
         assert_true(i ? !piece.logits : isfinite(piece.logits[0]) && piece.logits[319] == -INFINITY);
-        for (int token = 0; token < piece.logit_count; token++)
+        for (int token = 0; piece.logits && token < piece.logit_count; token++)
             assert_true(piece.logits[token] <= piece.logits[piece.token]);
         assert_int_equal(heron_next(streams[i], &piece, &error), HERON_END);
         heron_stream_free(streams[i]);

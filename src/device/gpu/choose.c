@@ -131,10 +131,15 @@ static bool refuse_name(const Survey *survey, const char *wanted, Error *err) {
     return false;
 }
 
-static bool choose_from(const Survey *survey, const char *wanted, Driver **out, Buffer *reason, Error *err) {
+static bool check_override(const Survey *survey, Error *err) {
     const Error *override = survey->hip.problem.code != ERROR_NONE ? &survey->hip.problem : &survey->cuda.problem;
-    if (runtime_override() && !survey->card_count && override->code != ERROR_NONE)
-        return FAIL(err, override->code, "%s; or pass --cpu to run without a GPU", override->message);
+    return !runtime_override() || survey->card_count || override->code == ERROR_NONE ||
+           FAIL(err, override->code, "%s; or pass --cpu to run without a GPU", override->message);
+}
+
+static bool choose_from(const Survey *survey, const char *wanted, Driver **out, Buffer *reason, Error *err) {
+    if (!check_override(survey, err))
+        return false;
     const Card *card = wanted ? card_named(survey, wanted) : best_card(survey, NULL);
     if (wanted && !card)
         return refuse_name(survey, wanted, err);
@@ -173,8 +178,11 @@ bool gpu_find(const char *vendor, char name[GPU_LABEL_SIZE], Error *err) {
         return FAIL_MEMORY(err);
     const Vendor *wanted = !vendor ? NULL : strcasecmp(vendor, HIP_VENDOR.label) == 0 ? &HIP_VENDOR : &CUDA_VENDOR;
     const Card *card = best_card(survey, wanted);
-    const bool ok =
-        card ? is_usable(card) || refuse(card, card->problem, err) : !wanted || refuse_vendor(survey, wanted, err);
+    bool ok;
+    if (card)
+        ok = is_usable(card) || refuse(card, card->problem, err);
+    else
+        ok = wanted ? refuse_vendor(survey, wanted, err) : check_override(survey, err);
     snprintf(name, GPU_LABEL_SIZE, "%s", card ? card->label : "");
     survey_free(survey);
     return ok;
