@@ -51,8 +51,10 @@ static void gdn(Rig *rig, const Part *part) {
 
 static void drafting(Rig *rig, const Part *part) {
     check_drafting_ops(rig, part->type);
-    check_draft_attention(rig, (AttentionConfig){3, 1, 64, .rotary_dim = 64, .amplitude = 1});
-    check_draft_attention(rig, (AttentionConfig){1, 1, 256, .rotary_dim = 256, .amplitude = 1, .value_type = KV_Q8_0});
+    for (KvType type = KV_F16; type <= KV_Q8_0; type++) {
+        check_draft_attention(rig, (AttentionConfig){3, 1, 64, .rotary_dim = 64, .amplitude = 1, .value_type = type});
+        check_draft_attention(rig, (AttentionConfig){1, 1, 128, .rotary_dim = 128, .amplitude = 1, .value_type = type});
+    }
 }
 
 static void plain(Rig *rig, const Part *part) {

@@ -62,6 +62,18 @@ void gpu_rotations(Device *device, const AttentionConfig *config, DeviceBuffer *
     upload_plan(gpu, config->heads / config->kv_heads);
 }
 
+// The widest that divides the head. A wider head has its scores computed once for each slice.
+static Kernel choose_kernel(const AttentionOp *op, int width, int *slices) {
+    const bool halves = op->config->value_type == KV_F16;
+    if (op->visibility.window || op->visibility.sees_span) {
+        *slices = width / (width % 128 ? 32 : 128);
+        return (halves ? KERNEL_attend_block_32_F16 : KERNEL_attend_block_32_Q8_0) + (width % 128 == 0);
+    }
+    const int doublings = MIN(3, __builtin_ctz((unsigned)width / 32));
+    *slices = width / 32 >> doublings;
+    return (halves ? KERNEL_attend_32_F16 : KERNEL_attend_32_Q8_0) + doublings;
+}
+
 void gpu_attention(Device *device, const AttentionOp *op) {
     Gpu *gpu = (Gpu *)device;
     const AttentionConfig *config = op->config;
@@ -92,9 +104,8 @@ void gpu_attention(Device *device, const AttentionOp *op) {
         .visibility = op->visibility,
         .gated = config->gated,
     };
-    // The widest kernel that divides the head. A wider head has its scores computed once for each slice. The very
-    // widest has no registers to spare for a window.
-    const int doublings = MIN(op->visibility.window ? 2 : 3, __builtin_ctz((unsigned)arguments.width / 32));
+    int slices;
+    const Kernel attend = choose_kernel(op, arguments.width, &slices);
     int blocks = 1; // a power of two, so that one graph serves many depths
     while (blocks * ATTEND_WAVES < gpu->attention_tasks)
         blocks *= 2;
@@ -103,7 +114,6 @@ void gpu_attention(Device *device, const AttentionOp *op) {
                  grid_of(DIVIDE_UP(config->heads + 2 * config->kv_heads, 4), rows, 1), &arguments);
     if (!op->query)
         return;
-    queue_launch(gpu->queue, (config->value_type == KV_F16 ? KERNEL_attend_32_F16 : KERNEL_attend_32_Q8_0) + doublings,
-                 grid_of(blocks, config->kv_heads, arguments.width / 32 >> doublings), &arguments);
+    queue_launch(gpu->queue, attend, grid_of(blocks, config->kv_heads, slices), &arguments);
     queue_launch(gpu->queue, KERNEL_attention_merge, grid_of(groups_of(columns), rows, 1), &arguments);
 }

@@ -265,6 +265,8 @@ typedef struct {
     X(attention_store, AttentionArguments, 128) \
     ATTEND_KERNEL(X, 32_F16) ATTEND_KERNEL(X, 64_F16) ATTEND_KERNEL(X, 128_F16) ATTEND_KERNEL(X, 256_F16) \
     ATTEND_KERNEL(X, 32_Q8_0) ATTEND_KERNEL(X, 64_Q8_0) ATTEND_KERNEL(X, 128_Q8_0) ATTEND_KERNEL(X, 256_Q8_0) \
+    ATTEND_KERNEL(X, block_32_F16) ATTEND_KERNEL(X, block_128_F16) \
+    ATTEND_KERNEL(X, block_32_Q8_0) ATTEND_KERNEL(X, block_128_Q8_0) \
     X(attention_merge, AttentionArguments, GROUP_COLUMNS) \
     X(gdn_convolve, GdnArguments, GDN_THREADS) \
     X(gdn_recur_8, GdnArguments, GDN_THREADS) \

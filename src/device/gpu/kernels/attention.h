@@ -169,7 +169,7 @@ INLINE void keep_segment(const AttentionArguments *a, const Queries *queries, in
 }
 
 INLINE Queries find_queries(const AttentionArguments *a, int span_index, int tile, int part, int sum_tiles,
-                            KvType value_type) {
+                            KvType value_type, Visibility visibility) {
     const Span *span = &a->step->spans[span_index];
     const SpanPlan *plan = &a->plan->spans[span_index];
     const int group = a->heads / a->kv_heads, last = span->row_count * group - 1, first = tile * TILE_SIDE;
@@ -180,22 +180,22 @@ INLINE Queries find_queries(const AttentionArguments *a, int span_index, int til
         .first_block = block_index(2) * sum_tiles / 2,
         .sum_tiles = sum_tiles,
         .value_type = value_type,
-        .fewest_keys = visible_end(a->visibility, span, span->first_position + first / group),
-        .most_keys = visible_end(a->visibility, span, span->first_position + MIN(first + TILE_SIDE - 1, last) / group),
-        .windowed = sum_tiles < MAX_SUM_TILES && a->visibility.window,
+        .fewest_keys = visible_end(visibility, span, span->first_position + first / group),
+        .most_keys = visible_end(visibility, span, span->first_position + MIN(first + TILE_SIDE - 1, last) / group),
+        .windowed = visibility.window,
     };
     UNROLLED (item, LANE_ITEMS) {
         const int query = first + lane_column(item), row = MIN(query, last) / group;
         const int head = queries.kv_head * group + query % group;
-        queries.keys[item] = visible_end(a->visibility, span, span->first_position + row);
-        queries.first_keys[item] = visible_first(a->visibility, span->first_position + row);
+        queries.keys[item] = visible_end(visibility, span, span->first_position + row);
+        queries.first_keys[item] = visible_first(visibility, span->first_position + row);
         queries.places[item] = query > last ? -1 : (plan->first_part + row * plan->parts + part) * a->heads + head;
     }
     return queries;
 }
 
 // Blocks: [tasks, four to each; KV heads; slices of the head's width]. There may be more than the plan needs.
-INLINE void attend(const AttentionArguments *a, int sum_tiles, KvType value_type) {
+INLINE void attend(const AttentionArguments *a, int sum_tiles, KvType value_type, Visibility visibility) {
     const SpanPlan *plans = a->plan->spans;
     const int task = block_index(0) * ATTEND_WAVES + wave_index();
     if (task >= plans[a->step->span_count].first_task)
@@ -205,14 +205,15 @@ INLINE void attend(const AttentionArguments *a, int sum_tiles, KvType value_type
         span++;
     const int tiles = plans[span + 1].first_tile - plans[span].first_tile,
               part = (task - plans[span].first_task) / tiles;
-    const Queries queries = find_queries(a, span, (task - plans[span].first_task) % tiles, part, sum_tiles, value_type);
-    const int first_page =
-        queries.windowed ? visible_first(a->visibility, queries.span->first_position) / PAGE_TOKENS : 0;
-    const int start = (plans[span].parts > 1 ? part : first_page * PAGE_TOKENS / GPU_SEGMENT_KEYS) * GPU_SEGMENT_KEYS;
+    const Queries queries =
+        find_queries(a, span, (task - plans[span].first_task) % tiles, part, sum_tiles, value_type, visibility);
+    const int skipped = visible_first(visibility, queries.span->first_position) / PAGE_TOKENS * PAGE_TOKENS;
+    const int start =
+        (plans[span].parts > 1 || !visibility.window ? part : skipped / GPU_SEGMENT_KEYS) * GPU_SEGMENT_KEYS;
     const int end = plans[span].parts > 1 ? MIN(queries.most_keys, start + GPU_SEGMENT_KEYS) : queries.most_keys;
 
     // The edge's loop gives the same bits for any page. At the widest, NVIDIA's assembler spills if there are both.
-    const bool has_inner_loop = (PARTS < 4 || sum_tiles < MAX_SUM_TILES) && !queries.windowed;
+    const bool has_inner_loop = (PARTS < 4 || sum_tiles < MAX_SUM_TILES) && !visibility.window;
     Softmax totals[LANE_ITEMS] = {0};
     ROLLED for (int segment = start; segment < end; segment += GPU_SEGMENT_KEYS) {
         FloatTile sums[MAX_SUM_TILES] = {0};
@@ -220,7 +221,8 @@ INLINE void attend(const AttentionArguments *a, int sum_tiles, KvType value_type
         UNROLLED (item, LANE_ITEMS)
             softmax[item] = (Softmax){-__FLT_MAX__, 0};
         const int stop = MIN(end, segment + GPU_SEGMENT_KEYS);
-        int key = MAX(segment, first_page * PAGE_TOKENS);
+        int key = visibility.window ? MAX(segment, skipped) : segment;
+        ASSUME(visibility.window || key < stop); // or NVIDIA's widest keeps a way round the loops, and spills
         ROLLED for (; has_inner_loop && key + PAGE_TOKENS <= MIN(stop, queries.fewest_keys); key += PAGE_TOKENS)
             attend_page(a, &queries, key, false, softmax, sums);
         ROLLED for (; key < stop; key += PAGE_TOKENS)
@@ -234,12 +236,17 @@ INLINE void attend(const AttentionArguments *a, int sum_tiles, KvType value_type
     }
 }
 
-#define DEFINE_ATTEND(width, type)                                                  \
-    KERNEL(ATTEND_WAVES *WAVE) void attend_##width##_##type(AttentionArguments a) { \
-        attend(&a, (width) / TILE_SIDE, KV_##type);                                 \
+// Only a drafter's kernels pay for other than causal attention.
+#define DEFINE_ATTEND(name, width, type, visibility)                               \
+    KERNEL(ATTEND_WAVES *WAVE) void attend_##name##_##type(AttentionArguments a) { \
+        attend(&a, (width) / TILE_SIDE, KV_##type, visibility);                    \
     }
+#define DEFINE_CAUSAL(width, type) DEFINE_ATTEND(width, width, type, (Visibility){0})
+// clang-format off
 #define DEFINE_WIDTHS(type) \
-    DEFINE_ATTEND(32, type) DEFINE_ATTEND(64, type) DEFINE_ATTEND(128, type) DEFINE_ATTEND(256, type)
+    DEFINE_CAUSAL(32, type) DEFINE_CAUSAL(64, type) DEFINE_CAUSAL(128, type) DEFINE_CAUSAL(256, type) \
+    DEFINE_ATTEND(block_32, 32, type, a.visibility) DEFINE_ATTEND(block_128, 128, type, a.visibility)
+// clang-format on
 DEFINE_WIDTHS(F16)
 DEFINE_WIDTHS(Q8_0)
 
