@@ -43,12 +43,12 @@ endfunction()
 folder_sources(CORE_SOURCES base format text device model engine chat)
 list(FILTER CORE_SOURCES EXCLUDE REGEX "/gpu/kernels/")
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  # Only these files may use instructions beyond the baseline: dispatch.c asks the processor before it calls them.
+  # Only these files may use instructions beyond the baseline: their callers ask the processor first.
   set(ISA src/device/cpu/isa)
   set(AVX2 "-mavx2 -mfma -mf16c")
   set(AVX512 "${AVX2} -mavx512f -mavx512bw -mavx512dq -mavx512vl")
-  set_source_files_properties(${ISA}/avx2.c PROPERTIES COMPILE_FLAGS "${AVX2}")
-  set_source_files_properties(${ISA}/avx512.c PROPERTIES COMPILE_FLAGS "${AVX512}")
+  set_source_files_properties(${ISA}/avx2.c src/format/encode/isa/avx2.c PROPERTIES COMPILE_FLAGS "${AVX2}")
+  set_source_files_properties(${ISA}/avx512.c src/format/encode/isa/avx512.c PROPERTIES COMPILE_FLAGS "${AVX512}")
   set_source_files_properties(${ISA}/avx512_vnni.c PROPERTIES COMPILE_FLAGS "${AVX512} -mavx512vnni")
   set_source_files_properties(${ISA}/avx512_bf16.c PROPERTIES COMPILE_FLAGS "${AVX512} -mavx512bf16")
 else()
@@ -60,7 +60,7 @@ target_link_libraries(heron_core PUBLIC PkgConfig::CORE Threads::Threads m ${CMA
 include(cmake/GpuImages.cmake)
 
 # What only the program needs.
-folder_sources(PROGRAM_SOURCES hub server cli)
+folder_sources(PROGRAM_SOURCES convert hub server cli)
 list(FILTER PROGRAM_SOURCES EXCLUDE REGEX "/cli/main\\.c$")
 add_library(heron_program STATIC ${PROGRAM_SOURCES})
 target_include_directories(heron_program PRIVATE ${CURL_INCLUDE_DIRS})

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-LAYERS = ["base", "format", "text", "device", "model", "engine", "chat", "hub", "server", "cli"]
+LAYERS = ["base", "format", "text", "device", "model", "engine", "chat", "convert", "hub", "server", "cli"]
 INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^">]+)[">]')
 
 

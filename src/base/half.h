@@ -3,6 +3,9 @@
 
 #include <stdint.h>
 
+#define F16_MAX 65504.0f
+#define BF16_MAX 0x1.fep127f
+
 static inline uint32_t float_bits(float value) {
     uint32_t bits;
     __builtin_memcpy(&bits, &value, sizeof bits);

@@ -1,6 +1,7 @@
 #include "chat/template_source.h"
 
 #include <limits.h>
+#include <string.h>
 
 #include "base/file.h"
 #include "base/json.h"
@@ -63,4 +64,21 @@ bool template_source_read(const Checkpoint *checkpoint, TemplateKind kind, Buffe
         return file_read_all(path, JINJA_MAX_SOURCE_BYTES, out, err);
     // The place of the default template hides the later ones, whose templates of any kind may be stale.
     return path_exists(default_path) || read_configs(checkpoint->folder, kind, out, err);
+}
+
+bool template_source_put_gguf(const Checkpoint *checkpoint, GgufWriter *writer, Error *err) {
+    bool ok = true;
+    for (TemplateKind kind = 0; ok && kind < TEMPLATE_KINDS; kind++) {
+        Buffer source = {0};
+        ok = template_source_read(checkpoint, kind, &source, err);
+        if (source.length)
+            gguf_put_text(writer, "tokenizer", PLACES[kind].gguf_key + strlen("tokenizer."),
+                          (Slice){source.data, source.length});
+        if (source.length && kind == TEMPLATE_TOOL_USE) {
+            gguf_put_array(writer, "tokenizer", "chat_templates", GGUF_STRING, 1);
+            gguf_put_text_item(writer, slice_of(PLACES[kind].name));
+        }
+        buffer_free(&source);
+    }
+    return ok;
 }

@@ -23,7 +23,7 @@ typedef struct {
     bool (*parse)(const char *text, void *value, Error *err);
 } Flag;
 
-enum { MAX_OPERANDS = 2 };
+enum { MAX_OPERANDS = 3 };
 
 typedef struct {
     const char *name;        // "run"

@@ -7,6 +7,8 @@ bool command_run(int argc, char **argv, Error *err);
 bool command_serve(int argc, char **argv, Error *err);
 bool command_pull(int argc, char **argv, Error *err);
 bool command_info(int argc, char **argv, Error *err);
+bool command_quantize(int argc, char **argv, Error *err);
+bool command_perplexity(int argc, char **argv, Error *err);
 bool command_bench(int argc, char **argv, Error *err);
 bool command_doctor(int argc, char **argv, Error *err);
 

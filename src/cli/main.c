@@ -14,6 +14,8 @@ static const struct {
     {"serve", "MODEL", "serve the OpenAI API over HTTP", command_serve},
     {"pull", "OWNER/REPO[:TAG]", "download a model into the Hugging Face cache", command_pull},
     {"info", "MODEL", "show what a model is, and the memory that it needs", command_info},
+    {"quantize", "IN OUT TYPE", "write a model as a GGUF of another type", command_quantize},
+    {"perplexity", "MODEL -f TEXT", "measure perplexity, and KL divergence from another model", command_perplexity},
     {"bench", "MODEL", "measure prefill and decode speed", command_bench},
     {"doctor", "", "check the GPU and every kernel, for a bug report", command_doctor},
 };
@@ -21,7 +23,7 @@ static const struct {
 static void print_usage(FILE *stream) {
     fprintf(stream, "heron runs language models on your own machine.\n\nUsage:\n");
     for (size_t i = 0; i < COUNT_OF(COMMANDS); i++)
-        fprintf(stream, "  heron %-6s %-18s %s\n", COMMANDS[i].name, COMMANDS[i].operands, COMMANDS[i].summary);
+        fprintf(stream, "  heron %-10s %-18s %s\n", COMMANDS[i].name, COMMANDS[i].operands, COMMANDS[i].summary);
     fprintf(stream, "  heron --version\n\n"
                     "MODEL is a .gguf file, a Hugging Face folder, or a Hugging Face name.\n"
                     "'heron COMMAND --help' describes a command. To start:\n"

@@ -4,6 +4,10 @@
 
 #include "base/sizes.h"
 
+bool override_flags_parse_mix(const char *text, void *value, Error *err) {
+    return mix_parse(text, (const TypeMix **)value, err);
+}
+
 bool override_flags_parse_kv_type(const char *text, void *value, Error *err) {
     for (KvType type = KV_F16; type <= KV_Q8_0; type++)
         if (strcasecmp(text, kv_type_name(type)) == 0) {

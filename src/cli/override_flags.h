@@ -7,6 +7,8 @@
 // Rows for a command's table of flags. As in llama.cpp, 0 leaves a number to the model.
 // clang-format off
 #define OVERRIDE_FLAGS(overrides)                                                                                      \
+    {"--quant", "TYPE", "quantise the weights as they load, as 'heron quantize' would (default: as stored)",           \
+     FLAG_CUSTOM, &(overrides).mix, .parse = override_flags_parse_mix},                                                \
     {"-ctk, --cache-type-k", "TYPE", "keep keys as f16, or as q8_0 in about half the memory (default: f16)",           \
      FLAG_CUSTOM, &(overrides).key_type, .parse = override_flags_parse_kv_type},                                       \
     {"-ctv, --cache-type-v", "TYPE", "likewise for values (default: f16)",                                             \
@@ -23,6 +25,7 @@
      FLAG_INT, &(overrides).yarn_original_context, 0, MAX_CONTEXT, NULL}
 // clang-format on
 
+bool override_flags_parse_mix(const char *text, void *value, Error *err);
 bool override_flags_parse_kv_type(const char *text, void *value, Error *err);
 // `value` is the whole ConfigOverrides.
 bool override_flags_parse_rope_scaling(const char *text, void *value, Error *err);

@@ -17,13 +17,6 @@ static const double PLAIN_LINE_SECONDS = 30;
 enum { DEFAULT_COLUMNS = 80, MIN_BAR_COLUMNS = 10, MAX_BAR_COLUMNS = 40, NAME_COLUMNS = 24 };
 
 typedef struct {
-    bool terminal, line_open;
-    const char *file; // the one being shown
-    uint64_t first_done;
-    double first_time, shown_time;
-} Progress;
-
-typedef struct {
     char text[24];
 } Label;
 
@@ -69,14 +62,14 @@ static void draw_bar(const char *name, double fraction, const char *figures) {
     fprintf(stderr, "\r%s\033[K", line);
 }
 
-static void end_line(Progress *progress) {
+void progress_end_line(Progress *progress) {
     if (progress->line_open)
         fputc('\n', stderr);
     progress->line_open = false;
 }
 
 static void show_notice(void *context, const char *line) {
-    end_line(context);
+    progress_end_line(context);
     fprintf(stderr, "%s\n", line);
 }
 
@@ -101,10 +94,10 @@ static void show_figures(Progress *progress, uint64_t done, uint64_t total, doub
     draw_bar(progress->file, fraction, figures);
     progress->line_open = true;
     if (done == total)
-        end_line(progress);
+        progress_end_line(progress);
 }
 
-static void show_progress(void *context, const char *file, uint64_t done, uint64_t total) {
+void progress_show(void *context, const char *file, uint64_t done, uint64_t total) {
     Progress *progress = context;
     const double now = clock_seconds(), unshown = now - progress->shown_time;
     const bool starting = file != progress->file || done < progress->first_done;
@@ -117,16 +110,20 @@ static void show_progress(void *context, const char *file, uint64_t done, uint64
         return;
     progress->shown_time = now;
     if (starting && !progress->terminal)
-        print_plain(progress, done ? "resuming " : "downloading ", size_label((double)total).text);
+        print_plain(progress, done ? "resuming " : progress->verb, size_label((double)total).text);
     else
         show_figures(progress, done, total, now - progress->first_time);
 }
 
-bool pull_with_progress(const HubName *name, Buffer *path, Error *err) {
+Progress progress_start(const char *verb) {
     const char *kind = getenv("TERM");
-    Progress progress = {.terminal = isatty(STDERR_FILENO) && !(kind && strcmp(kind, "dumb") == 0)};
-    const HubObserver observer = {.progress = show_progress, .notice = show_notice, .context = &progress};
+    return (Progress){verb, .terminal = isatty(STDERR_FILENO) && !(kind && strcmp(kind, "dumb") == 0)};
+}
+
+bool pull_with_progress(const HubName *name, Buffer *path, Error *err) {
+    Progress progress = progress_start("downloading ");
+    const HubObserver observer = {.progress = progress_show, .notice = show_notice, .context = &progress};
     const bool ok = hub_pull(name, &observer, path, err);
-    end_line(&progress);
+    progress_end_line(&progress);
     return ok;
 }

@@ -142,16 +142,27 @@ void block_codes_to_floats(WeightType type, const BlockCodes *block, float *out)
     }
 }
 
+// Whole runs have a constant length, so the compiler vectorises them.
+static inline void widen_halves(float (*widen)(uint16_t), const uint8_t *restrict bytes, size_t count,
+                                float *restrict out) {
+    enum { RUN = 32 };
+    for (; count >= RUN; count -= RUN, bytes += 2 * RUN, out += RUN)
+        for (int i = 0; i < RUN; i++)
+            out[i] = widen(read_u16(bytes + 2 * i));
+    for (size_t i = 0; i < count; i++)
+        out[i] = widen(read_u16(bytes + 2 * i));
+}
+
 void weights_to_floats(WeightType type, const void *weights, size_t count, float *out) {
     const uint8_t *bytes = weights;
-    for (size_t i = 0; i < count; i += (size_t)TYPES[type].block_weights, bytes += TYPES[type].block_bytes) {
-        if (type == WEIGHT_F32) {
-            memcpy(out + i, bytes, sizeof *out);
-        } else if (type == WEIGHT_F16) {
-            out[i] = f16_to_float(read_u16(bytes));
-        } else if (type == WEIGHT_BF16) {
-            out[i] = bf16_to_float(read_u16(bytes));
-        } else {
+    if (type == WEIGHT_F32) {
+        memcpy(out, bytes, count * sizeof *out);
+    } else if (type == WEIGHT_F16) {
+        widen_halves(f16_to_float, bytes, count, out);
+    } else if (type == WEIGHT_BF16) {
+        widen_halves(bf16_to_float, bytes, count, out);
+    } else {
+        for (size_t i = 0; i < count; i += (size_t)TYPES[type].block_weights, bytes += TYPES[type].block_bytes) {
             BlockCodes block;
             block_unpack(type, bytes, &block);
             block_codes_to_floats(type, &block, out + i);

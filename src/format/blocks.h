@@ -46,6 +46,8 @@ typedef struct {
 } BlockCodes;
 
 void block_unpack(WeightType type, const void *block, BlockCodes *out);
+// Its inverse, for every quantised type but Q8_0.
+void block_pack(WeightType type, const BlockCodes *block, void *out);
 
 // Applies the formulas above to give one block's weights.
 void block_codes_to_floats(WeightType type, const BlockCodes *block, float *out);

@@ -3,9 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/sizes.h"
 #include "base/utf8.h"
 #include "format/files.h"
+#include "format/quantise.h"
 #include "format/roles.h"
 
 // OWNER/REPO from ".../models--OWNER--REPO/snapshots/...". False for any other path.
@@ -49,7 +49,6 @@ static bool set_name(Checkpoint *checkpoint, const char *path, Error *err) {
 // A mix of types is known by general.file_type, whose numbers are not the types' own. Otherwise the commonest type
 // names the model.
 static bool set_type_name(Checkpoint *checkpoint, Error *err) {
-    static const char *const MIXES[] = {[14] = "Q4_K_S", [15] = "Q4_K_M", [16] = "Q5_K_S", [17] = "Q5_K_M"};
     int64_t label = 0;
     if (checkpoint->gguf && !gguf_integer(checkpoint->gguf, "general.file_type", &label, err))
         return false;
@@ -57,8 +56,9 @@ static bool set_type_name(Checkpoint *checkpoint, Error *err) {
     for (uint32_t type = 0; type < WEIGHT_TYPE_LIMIT; type++)
         if (checkpoint->parameters_by_type[type] > checkpoint->parameters_by_type[commonest])
             commonest = type;
-    const bool mixed = (uint64_t)label < COUNT_OF(MIXES) && MIXES[label];
-    checkpoint->type_name = mixed ? MIXES[label] : weight_type_info(commonest)->name;
+    const TypeMix *mix = mix_with_file_type(label);
+    const bool mixed = mix && (mix->usual == WEIGHT_Q4_K || mix->usual == WEIGHT_Q5_K);
+    checkpoint->type_name = mixed ? mix->name : weight_type_info(commonest)->name;
     return true;
 }
 
@@ -77,7 +77,7 @@ static bool read_folder(Checkpoint *checkpoint, const char *path, ConfigReading 
            files_open_shards(checkpoint->files, path, err);
 }
 
-typedef enum { WANT_MODEL, WANT_MTP, WANT_ANY } Wanted;
+typedef enum { WANT_MODEL, WANT_MTP, WANT_ANY, WANT_TO_CONVERT } Wanted;
 
 static bool choose_kind(Checkpoint *checkpoint, Wanted wanted, const ConfigReading *reading, Error *err) {
     const TensorTable *tensors = &checkpoint->files->tensors;
@@ -87,6 +87,8 @@ static bool choose_kind(Checkpoint *checkpoint, Wanted wanted, const ConfigReadi
     checkpoint->kind = checkpoint->dflash.block_size    ? CHECKPOINT_DFLASH
                        : lone_mtp || wanted == WANT_MTP ? CHECKPOINT_MTP
                                                         : CHECKPOINT_MODEL;
+    checkpoint->first_block = checkpoint->kind == CHECKPOINT_MTP ? checkpoint->config.layers : 0;
+    checkpoint->blocks = checkpoint->config.layers + (checkpoint->gguf ? reading->mtp_blocks : checkpoint->has_mtp);
     if (wanted == WANT_MTP && !checkpoint->has_mtp)
         return FAIL(err, ERROR_INVALID, "holds no MTP head");
     return wanted != WANT_MODEL || checkpoint->kind == CHECKPOINT_MODEL ||
@@ -96,7 +98,8 @@ static bool choose_kind(Checkpoint *checkpoint, Wanted wanted, const ConfigReadi
 
 static bool read_checkpoint(Checkpoint *checkpoint, const char *path, const ConfigOverrides *overrides, Wanted wanted,
                             Error *err) {
-    ConfigReading reading = {overrides, &checkpoint->config, &checkpoint->sampling, .dflash = &checkpoint->dflash};
+    ConfigReading reading = {overrides, &checkpoint->config, &checkpoint->sampling, .dflash = &checkpoint->dflash,
+                             .rope = &checkpoint->rope};
     checkpoint->files = calloc(1, sizeof *checkpoint->files);
     if (!checkpoint->files)
         return FAIL_MEMORY(err);
@@ -107,10 +110,15 @@ static bool read_checkpoint(Checkpoint *checkpoint, const char *path, const Conf
     checkpoint->layers = calloc((size_t)checkpoint->config.layers, sizeof *checkpoint->layers);
     if (!checkpoint->layers)
         return FAIL_MEMORY(err);
+    reading.keeps_leftovers = wanted == WANT_TO_CONVERT && checkpoint->gguf;
     TensorTable *tensors = &checkpoint->files->tensors;
     if (!tensor_table_index(tensors, err) || !choose_kind(checkpoint, wanted, &reading, err) ||
         !roles_assign(checkpoint, tensors, &reading, err) || !set_type_name(checkpoint, err))
         return FAIL_IN(err, "%s", path);
+    if (overrides->mix) {
+        const Recipe recipe = quantise_recipe(checkpoint, overrides->mix);
+        quantise_checkpoint(checkpoint, &recipe);
+    }
     return set_name(checkpoint, path, err);
 }
 
@@ -140,6 +148,10 @@ Checkpoint *checkpoint_open_mtp(const char *path, const ConfigOverrides *overrid
 
 Checkpoint *checkpoint_open_any(const char *path, const ConfigOverrides *overrides, Error *err) {
     return open_wanted(path, overrides, WANT_ANY, err);
+}
+
+Checkpoint *checkpoint_open_to_convert(const char *path, Error *err) {
+    return open_wanted(path, &(ConfigOverrides){0}, WANT_TO_CONVERT, err);
 }
 
 static void close_files(CheckpointFiles *files) {

@@ -47,9 +47,11 @@ typedef struct Checkpoint {
     ModelConfig config;
     DflashConfig dflash;
     RecommendedSampling sampling;
-    Tensor embedding;  // [vocabulary, D]; absent, like the head, in a drafter that borrows its target's
-    Tensor head;       // [vocabulary, D]; absent when tied to the embedding
-    Tensor final_norm; // [D]
+    Rope rope;               // the file's own, before any override
+    int first_block, blocks; // as a GGUF numbers layers: this checkpoint's first, and a model's with its MTP head's
+    Tensor embedding;        // [vocabulary, D]; absent, like the head, in a drafter that borrows its target's
+    Tensor head;             // [vocabulary, D]; absent when tied to the embedding
+    Tensor final_norm;       // [D]
     LayerTensors *layers;
 
     Tensor fuse;                     // a drafter's input: [D, 2 × D] for MTP, [D, taps × D] for DFlash
@@ -83,6 +85,8 @@ Checkpoint *checkpoint_open_with(const char *path, const ConfigOverrides *overri
 Checkpoint *checkpoint_open_mtp(const char *path, const ConfigOverrides *overrides, Error *err);
 // A model, a DFlash drafter or a lone MTP head: whichever the files hold.
 Checkpoint *checkpoint_open_any(const char *path, const ConfigOverrides *overrides, Error *err);
+// Likewise, but a GGUF may hold tensors that have no role.
+Checkpoint *checkpoint_open_to_convert(const char *path, Error *err);
 void checkpoint_close(Checkpoint *checkpoint);
 
 // Appends about 64 KiB for each file of weights, which change whenever the file does, whatever path it was opened by.

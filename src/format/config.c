@@ -48,6 +48,7 @@ void config_alternate_mixers(ModelConfig *config, int interval) {
 bool config_set_rope(const Rope *trained, const ConfigReading *out, Error *err) {
     Rope rope = trained->scaling == ROPE_LLAMA3 ? rope_defaults(out->config->trained_context) : *trained;
     rope.theta = trained->theta;
+    *out->rope = *trained;
     return overrides_change_rope(out->overrides, &rope, err) && rope_apply(trained, &rope, out->config, err);
 }
 

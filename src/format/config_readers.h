@@ -12,6 +12,8 @@ typedef struct {
     DflashConfig *dflash; // is filled only for such a drafter, whose block size is never 0
     int mtp_blocks;       // GGUF: blocks that follow the model's own layers
     bool tied;            // whether the embedding may stand in for an absent head
+    bool keeps_leftovers; // tensors without a role will be copied, not run
+    Rope *rope;           // receives the file's own
 } ConfigReading;
 
 // Both fill a zeroed config. The folder's reader names the faulty file in its errors.

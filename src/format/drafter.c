@@ -28,16 +28,20 @@ static bool check_mtp(ModelConfig *own, const ModelConfig *target, Error *err) {
     return same;
 }
 
-bool drafter_attach(Checkpoint *model, Checkpoint *drafter, Error *err) {
+bool drafter_check(const Checkpoint *model, Checkpoint *drafter, Error *err) {
     ModelConfig *own = &drafter->config;
     const ModelConfig *target = &model->config;
-    model->drafter = drafter;
     return drafter->kind == CHECKPOINT_MODEL ||
            (expect_same("hidden size", own->width, target->width, err) &&
             expect_same("vocabulary", own->vocabulary, target->vocabulary, err) &&
             (drafter->kind == CHECKPOINT_MTP ? check_mtp(own, target, err)
                                              : check_taps(&drafter->dflash, target->layers, err))) ||
            FAIL_IN(err, "the drafter %s does not fit %s", drafter->name, model->name);
+}
+
+bool drafter_attach(Checkpoint *model, Checkpoint *drafter, Error *err) {
+    model->drafter = drafter;
+    return drafter_check(model, drafter, err);
 }
 
 const char *drafter_kind_name(const Checkpoint *drafter) {

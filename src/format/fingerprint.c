@@ -33,6 +33,8 @@ static bool append_file(const File *file, Buffer *out, Error *err) {
 bool checkpoint_fingerprint(const Checkpoint *checkpoint, Buffer *out, Error *err) {
     const CheckpointFiles *files = checkpoint->files;
     bool ok = true;
+    // The same files give other weights when they are quantised as they load.
+    buffer_printf(out, "%s %d", checkpoint->type_name, checkpoint->layers[0].ffn_up.conversion.active);
     for (int i = 0; ok && i < files->part_count; i++)
         ok = append_file(gguf_file(files->parts[i]), out, err);
     for (int i = 0; ok && i < files->shard_count; i++)

@@ -56,7 +56,7 @@ static const struct {
 
 // Positions in the header, which moves as it grows.
 typedef struct {
-    size_t key, values;
+    size_t key, values, end;
     ValueType type; // of the elements, for an array
     bool is_array;
     uint64_t count;
@@ -162,12 +162,14 @@ static bool parse_entry(Gguf *gguf, Error *err) {
         return FAIL_IN(err, "key %.*s", (int)key.length, key.data);
     if (find_entry(gguf, key))
         return FAIL(err, ERROR_BAD_FILE, "key %.*s appears twice", (int)key.length, key.data);
+    entry.end = gguf->parsed;
     gguf->entries[gguf->entry_count++] = entry;
     return true;
 }
 
 static void set_tensor_type(StoredTensor *tensor, uint32_t id) {
     const WeightTypeInfo *type = weight_type_info(id);
+    tensor->gguf_type = id;
     if (!type)
         snprintf(tensor->foreign_type, sizeof tensor->foreign_type, "id %" PRIu32, id);
     else if (!type->block_bytes)
@@ -291,6 +293,15 @@ bool gguf_has_prefix(const Gguf *gguf, const char *key_prefix) {
             return true;
     }
     return false;
+}
+
+bool gguf_entry(const Gguf *gguf, size_t index, Slice *key, Slice *encoded) {
+    if (index >= gguf->entry_count)
+        return false;
+    const Entry *entry = &gguf->entries[index];
+    *key = string_at(gguf, entry->key);
+    *encoded = (Slice){gguf->header.data + entry->key, entry->end - entry->key};
+    return true;
 }
 
 size_t gguf_array_length(const Gguf *gguf, const char *key) {

@@ -20,6 +20,9 @@ const TensorTable *gguf_tensors(const Gguf *gguf);
 bool gguf_has(const Gguf *gguf, const char *key);
 bool gguf_has_prefix(const Gguf *gguf, const char *key_prefix);
 
+// The keys in file order, each with all its bytes in the header. False past the last.
+bool gguf_entry(const Gguf *gguf, size_t index, Slice *key, Slice *encoded);
+
 // 0 for an absent key, or one that is no array.
 size_t gguf_array_length(const Gguf *gguf, const char *key);
 

@@ -1,11 +1,12 @@
 #include "format/gguf_writer.h"
 
+#include <stdio.h>
 #include <string.h>
 
 #include "base/half.h"
 #include "base/sizes.h"
 
-enum { VERSION = 3, ALIGNMENT = 32 };
+enum { VERSION = 3, DEFAULT_ALIGNMENT = 32 };
 
 static void put_u32(Buffer *out, uint32_t value) {
     buffer_append(out, &value, sizeof value);
@@ -15,9 +16,13 @@ static void put_u64(Buffer *out, uint64_t value) {
     buffer_append(out, &value, sizeof value);
 }
 
-static void put_text(Buffer *out, const char *text) {
-    put_u64(out, strlen(text));
-    buffer_append_string(out, text);
+static void put_text(Buffer *out, Slice text) {
+    put_u64(out, text.length);
+    buffer_append(out, text.data, text.length);
+}
+
+static uint64_t aligned(const GgufWriter *writer, uint64_t bytes) {
+    return ROUND_UP(bytes, writer->alignment ? writer->alignment : DEFAULT_ALIGNMENT);
 }
 
 static void put_key(GgufWriter *writer, const char *prefix, const char *name, GgufWrittenType type) {
@@ -37,9 +42,23 @@ void gguf_put_float(GgufWriter *writer, const char *prefix, const char *name, fl
     put_u32(&writer->metadata, float_bits(value));
 }
 
-void gguf_put_string(GgufWriter *writer, const char *prefix, const char *name, const char *value) {
+void gguf_put_bool(GgufWriter *writer, const char *prefix, const char *name, bool value) {
+    put_key(writer, prefix, name, GGUF_BOOL);
+    gguf_put_bool_item(writer, value);
+}
+
+void gguf_put_signed(GgufWriter *writer, const char *prefix, const char *name, int value) {
+    put_key(writer, prefix, name, GGUF_INT32);
+    gguf_put_integer_item(writer, value);
+}
+
+void gguf_put_text(GgufWriter *writer, const char *prefix, const char *name, Slice value) {
     put_key(writer, prefix, name, GGUF_STRING);
-    gguf_put_string_item(writer, value);
+    gguf_put_text_item(writer, value);
+}
+
+void gguf_put_string(GgufWriter *writer, const char *prefix, const char *name, const char *value) {
+    gguf_put_text(writer, prefix, name, slice_of(value));
 }
 
 void gguf_put_array(GgufWriter *writer, const char *prefix, const char *name, GgufWrittenType type, int count) {
@@ -52,33 +71,52 @@ void gguf_put_integer_item(GgufWriter *writer, int32_t value) {
     put_u32(&writer->metadata, (uint32_t)value);
 }
 
-void gguf_put_string_item(GgufWriter *writer, const char *value) {
+void gguf_put_bool_item(GgufWriter *writer, bool value) {
+    buffer_append(&writer->metadata, &(uint8_t){value}, 1);
+}
+
+void gguf_put_text_item(GgufWriter *writer, Slice value) {
     put_text(&writer->metadata, value);
 }
 
-uint64_t gguf_put_tensor(GgufWriter *writer, const char *name, WeightType type, int rows, int columns) {
+void gguf_put_encoded(GgufWriter *writer, Slice entry) {
+    buffer_append(&writer->metadata, entry.data, entry.length);
+    writer->keys++;
+}
+
+uint64_t gguf_put_shaped(GgufWriter *writer, const StoredTensor *tensor) {
     const uint64_t offset = writer->data_bytes;
-    put_text(&writer->table, name);
-    put_u32(&writer->table, rows > 1 ? 2 : 1);
-    put_u64(&writer->table, (uint64_t)columns);
-    if (rows > 1)
-        put_u64(&writer->table, (uint64_t)rows);
-    put_u32(&writer->table, type);
+    put_text(&writer->table, slice_of(tensor->name));
+    put_u32(&writer->table, (uint32_t)tensor->rank);
+    for (size_t i = tensor->rank; i > 0; i--) // the fastest dimension comes first
+        put_u64(&writer->table, tensor->shape[i - 1]);
+    put_u32(&writer->table, tensor->gguf_type);
     put_u64(&writer->table, offset);
     writer->tensors++;
-    writer->data_bytes += ROUND_UP(weights_size(type, (size_t)rows * columns), ALIGNMENT);
+    writer->data_bytes += aligned(writer, tensor->bytes);
     return offset;
 }
 
+uint64_t gguf_put_tensor(GgufWriter *writer, const char *name, WeightType type, int rows, int columns) {
+    StoredTensor tensor = {.shape = {(uint64_t)(rows > 1 ? rows : columns), (uint64_t)columns},
+                           .rank = rows > 1 ? 2 : 1,
+                           .gguf_type = type,
+                           .bytes = weights_size(type, (size_t)rows * columns)};
+    snprintf(tensor.name, sizeof tensor.name, "%s", name);
+    return gguf_put_shaped(writer, &tensor);
+}
+
 bool gguf_writer_finish(GgufWriter *writer, Buffer *out) {
-    static const char PADDING[ALIGNMENT];
     buffer_append_string(out, "GGUF");
     put_u32(out, VERSION);
     put_u64(out, writer->tensors);
     put_u64(out, writer->keys);
     buffer_append(out, buffer_string(&writer->metadata), writer->metadata.length);
     buffer_append(out, buffer_string(&writer->table), writer->table.length);
-    buffer_append(out, PADDING, -out->length % ALIGNMENT);
+    const size_t padding = aligned(writer, out->length) - out->length;
+    char *zeros = buffer_extend(out, padding);
+    if (zeros)
+        memset(zeros, 0, padding);
     const bool ok = !writer->metadata.failed && !writer->table.failed && !out->failed;
     buffer_free(&writer->metadata);
     buffer_free(&writer->table);

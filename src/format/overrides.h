@@ -2,10 +2,12 @@
 // them by those flags.
 #pragma once
 
+#include "format/mix.h"
 #include "format/rope.h"
 
 // Zero leaves a setting as the model has it.
 typedef struct {
+    const TypeMix *mix; // to quantise the weights to, as they load
     KvType key_type, value_type;
     bool has_rope_scaling;
     RopeScaling rope_scaling;          // not ROPE_LLAMA3

@@ -2,19 +2,19 @@
 #include "format/random_model.h"
 
 #include <errno.h>
-#include <fcntl.h>
-#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "base/new_file.h"
 #include "base/sizes.h"
 #include "format/gguf_writer.h"
 #include "format/noise.h"
+#include "format/role_table.h"
 
-enum { GDN_HEAD_DIM = 128, GDN_TAPS = 4, ATTENTION_INTERVAL = 4 };
+enum { GDN_HEAD_DIM = 128, CONV_TAPS = 4, ATTENTION_INTERVAL = 4 };
 enum { MAX_LAYER_TENSORS = 14, SLICE_BYTES = 1 << 20 }; // a slice holds any F32 tensor, and any row
 
 typedef struct {
@@ -25,6 +25,7 @@ typedef struct {
 typedef struct {
     const ModelShape *shape;
     GgufWriter writer;
+    Buffer header;
     char prefix[16]; // of the tensors' names
     Planned tensors[3 + MAX_LAYERS * MAX_LAYER_TENSORS];
     int count;
@@ -35,45 +36,46 @@ static void add_tensor(Plan *plan, const char *name, Planned planned) {
     char full[64];
     Tensor *tensor = &planned.tensor;
     snprintf(full, sizeof full, "%s%s", plan->prefix, name);
+    const Dimensions *size = plan->shape->size;
+    const Recipe recipe = {plan->shape->mix, size->layers, .tied = size->tied};
+    tensor->type = tensor->random ? recipe_type(&recipe, full, tensor->columns) : WEIGHT_F32;
     tensor->offset = gguf_put_tensor(&plan->writer, full, tensor->type, tensor->rows, tensor->columns);
     plan->tensors[plan->count++] = planned;
 }
 
-static void add_matrix(Plan *plan, const char *name, WeightType type, int rows, int columns) {
-    add_tensor(plan, name, (Planned){.tensor = {.type = type, .rows = rows, .columns = columns, .random = true}});
+static void add_matrix(Plan *plan, const char *name, int rows, int columns) {
+    add_tensor(plan, name, (Planned){.tensor = {.rows = rows, .columns = columns, .random = true}});
 }
 
 static void add_floats(Plan *plan, const char *name, int rows, int columns, float centre, float spread) {
-    add_tensor(plan, name, (Planned){{.type = WEIGHT_F32, .rows = rows, .columns = columns}, centre, spread});
+    add_tensor(plan, name, (Planned){{.rows = rows, .columns = columns}, centre, spread});
 }
 
 static void add_norm(Plan *plan, const char *name, int width) {
     add_floats(plan, name, 1, width, 1, 0.2f);
 }
 
-static void add_attention(Plan *plan, WeightType sensitive) {
+static void add_attention(Plan *plan) {
     const Dimensions *size = plan->shape->size;
-    const WeightType usual = plan->shape->mix->usual;
     const int queries = size->heads * size->head_dim, keys = size->kv_heads * size->head_dim;
-    add_matrix(plan, "attn_q.weight", usual, queries * (size->family == FAMILY_QWEN35 ? 2 : 1), size->width);
-    add_matrix(plan, "attn_k.weight", usual, keys, size->width);
-    add_matrix(plan, "attn_v.weight", sensitive, keys, size->width);
-    add_matrix(plan, "attn_output.weight", usual, size->width, queries);
+    add_matrix(plan, "attn_q.weight", queries * (size->family == FAMILY_QWEN35 ? 2 : 1), size->width);
+    add_matrix(plan, "attn_k.weight", keys, size->width);
+    add_matrix(plan, "attn_v.weight", keys, size->width);
+    add_matrix(plan, "attn_output.weight", size->width, queries);
     add_norm(plan, "attn_q_norm.weight", size->head_dim);
     add_norm(plan, "attn_k_norm.weight", size->head_dim);
 }
 
-static void add_gdn(Plan *plan, WeightType sensitive) {
+static void add_gdn(Plan *plan) {
     const Dimensions *size = plan->shape->size;
-    const WeightType usual = plan->shape->mix->usual;
     const int heads = size->gdn_value_heads, values = heads * GDN_HEAD_DIM;
     const int channels = 2 * size->gdn_key_heads * GDN_HEAD_DIM + values;
-    add_matrix(plan, "attn_qkv.weight", sensitive, channels, size->width);
-    add_matrix(plan, "attn_gate.weight", usual, values, size->width);
-    add_matrix(plan, "ssm_alpha.weight", usual, heads, size->width);
-    add_matrix(plan, "ssm_beta.weight", usual, heads, size->width);
-    add_matrix(plan, "ssm_out.weight", usual, size->width, values);
-    add_floats(plan, "ssm_conv1d.weight", channels, GDN_TAPS, 0, 0.8f);
+    add_matrix(plan, "attn_qkv.weight", channels, size->width);
+    add_matrix(plan, "attn_gate.weight", values, size->width);
+    add_matrix(plan, "ssm_alpha.weight", heads, size->width);
+    add_matrix(plan, "ssm_beta.weight", heads, size->width);
+    add_matrix(plan, "ssm_out.weight", size->width, values);
+    add_floats(plan, "ssm_conv1d.weight", channels, CONV_TAPS, 0, 0.8f);
     add_floats(plan, "ssm_a", 1, heads, -0.2f, 0.19f); // negative, so that the state decays
     add_floats(plan, "ssm_dt.bias", 1, heads, 0, 0.8f);
     add_norm(plan, "ssm_norm.weight", GDN_HEAD_DIM);
@@ -81,21 +83,19 @@ static void add_gdn(Plan *plan, WeightType sensitive) {
 
 static void add_tensors(Plan *plan) {
     const Dimensions *size = plan->shape->size;
-    const TypeMix *mix = plan->shape->mix;
     const bool hybrid = size->family == FAMILY_QWEN35;
-    add_matrix(plan, "token_embd.weight", size->tied ? mix->head : mix->usual, size->vocabulary, size->width);
+    add_matrix(plan, "token_embd.weight", size->vocabulary, size->width);
     if (!size->tied)
-        add_matrix(plan, "output.weight", mix->head, size->vocabulary, size->width);
+        add_matrix(plan, "output.weight", size->vocabulary, size->width);
     add_norm(plan, "output_norm.weight", size->width);
     for (int layer = 0; layer < size->layers; layer++) {
-        const WeightType sensitive = shape_sensitive_type(plan->shape, layer);
         snprintf(plan->prefix, sizeof plan->prefix, "blk.%d.", layer);
         add_norm(plan, "attn_norm.weight", size->width);
-        (hybrid && (layer + 1) % ATTENTION_INTERVAL ? add_gdn : add_attention)(plan, sensitive);
+        (hybrid && (layer + 1) % ATTENTION_INTERVAL ? add_gdn : add_attention)(plan);
         add_norm(plan, hybrid ? "post_attention_norm.weight" : "ffn_norm.weight", size->width);
-        add_matrix(plan, "ffn_gate.weight", mix->usual, size->ffn_width, size->width);
-        add_matrix(plan, "ffn_up.weight", mix->usual, size->ffn_width, size->width);
-        add_matrix(plan, "ffn_down.weight", sensitive, size->width, size->ffn_width);
+        add_matrix(plan, "ffn_gate.weight", size->ffn_width, size->width);
+        add_matrix(plan, "ffn_up.weight", size->ffn_width, size->width);
+        add_matrix(plan, "ffn_down.weight", size->width, size->ffn_width);
     }
 }
 
@@ -126,7 +126,7 @@ static void put_settings(GgufWriter *writer, const ModelShape *shape) {
         gguf_put_integer_item(writer, SECTIONS[i]);
     gguf_put_integer(writer, family, "rope.dimension_count", size->head_dim / 4);
     gguf_put_integer(writer, family, "full_attention_interval", ATTENTION_INTERVAL);
-    gguf_put_integer(writer, family, "ssm.conv_kernel", GDN_TAPS);
+    gguf_put_integer(writer, family, "ssm.conv_kernel", CONV_TAPS);
     gguf_put_integer(writer, family, "ssm.state_size", GDN_HEAD_DIM);
     gguf_put_integer(writer, family, "ssm.group_count", size->gdn_key_heads);
     gguf_put_integer(writer, family, "ssm.time_step_rank", size->gdn_value_heads);
@@ -154,112 +154,105 @@ static void put_tokenizer(GgufWriter *writer, const Dimensions *size) {
             text[0] = (char)(0xc0 | point >> 6);
             text[1] = (char)(0x80 | (point & 0x3f));
         }
-        gguf_put_string_item(writer, text);
+        gguf_put_text_item(writer, slice_of(text));
     }
     gguf_put_array(writer, PREFIX, "token_type", GGUF_INT32, size->vocabulary);
     for (int token = 0; token < size->vocabulary; token++)
         gguf_put_integer_item(writer, token >= END_OF_TEXT && token <= END_OF_TURN ? CONTROL : NORMAL);
     gguf_put_array(writer, PREFIX, "merges", GGUF_STRING, 1);
-    gguf_put_string_item(writer, "a a");
+    gguf_put_text_item(writer, slice_of("a a"));
     gguf_put_integer(writer, PREFIX, "bos_token_id", END_OF_TEXT);
     gguf_put_integer(writer, PREFIX, "eos_token_id", END_OF_TURN);
 }
 
-// These leave the cause of a failure in errno.
-
-static bool write_at(int descriptor, uint64_t offset, const void *data, size_t length) {
-    for (size_t done = 0; done < length;) {
-        const ssize_t count = pwrite(descriptor, (const char *)data + done, length - done, (off_t)(offset + done));
-        if (count < 0)
-            return false;
-        done += (size_t)count;
-    }
-    return true;
-}
-
-static bool write_floats(Plan *plan, const Planned *planned, int descriptor) {
+static bool write_floats(Plan *plan, const Planned *planned, const NewFile *file, Error *err) {
     const size_t count = (size_t)planned->tensor.rows * planned->tensor.columns;
     uint64_t seed = planned->tensor.offset;
     for (size_t i = 0; i < count; i++) {
         const float value = planned->centre + planned->spread * noise_float(&seed);
         memcpy(plan->slice + i * sizeof value, &value, sizeof value);
     }
-    return write_at(descriptor, planned->tensor.offset, plan->slice, count * sizeof(float));
+    return new_file_write_at(file, planned->tensor.offset, plan->slice, count * sizeof(float), err);
 }
 
-static bool write_matrix(Plan *plan, const Tensor *tensor, int descriptor) {
+static bool write_matrix(Plan *plan, const Tensor *tensor, const NewFile *file, Error *err) {
     const size_t row_bytes = weights_size(tensor->type, (size_t)tensor->columns);
     for (int row = 0, count = 0; row < tensor->rows; row += count) {
         count = MIN((int)(SLICE_BYTES / row_bytes), tensor->rows - row);
-        if (!tensor_read_rows(tensor, row, count, plan->slice, &(Error){0}) ||
-            !write_at(descriptor, tensor->offset + row * row_bytes, plan->slice, count * row_bytes))
+        if (!tensor_read_rows(tensor, row, count, plan->slice, err) ||
+            !new_file_write_at(file, tensor->offset + row * row_bytes, plan->slice, count * row_bytes, err))
             return false;
     }
     return true;
 }
 
-static bool write_model(const ModelShape *shape, bool with_matrices, int descriptor) {
+static Plan *make_plan(const ModelShape *shape, Error *err) {
     Plan *plan = calloc(1, sizeof *plan);
-    if (!plan)
-        return false;
-    Buffer header = {0};
-    plan->shape = shape;
-    put_settings(&plan->writer, shape);
-    put_tokenizer(&plan->writer, shape->size);
-    add_tensors(plan);
-    bool ok = gguf_writer_finish(&plan->writer, &header) &&
-              ftruncate(descriptor, (off_t)(header.length + plan->writer.data_bytes)) == 0 &&
-              write_at(descriptor, 0, header.data, header.length);
-    for (Planned *planned = plan->tensors; ok && planned < plan->tensors + plan->count; planned++) {
-        planned->tensor.offset += header.length;
-        if (!planned->tensor.random)
-            ok = write_floats(plan, planned, descriptor);
-        else if (with_matrices)
-            ok = write_matrix(plan, &planned->tensor, descriptor);
+    if (plan) {
+        plan->shape = shape;
+        put_settings(&plan->writer, shape);
+        put_tokenizer(&plan->writer, shape->size);
+        add_tensors(plan);
+        if (gguf_writer_finish(&plan->writer, &plan->header))
+            return plan;
+        buffer_free(&plan->header);
     }
-    buffer_free(&header);
     free(plan);
+    error_out_of_memory(err);
+    return NULL;
+}
+
+static void free_plan(Plan *plan) {
+    buffer_free(&plan->header);
+    free(plan);
+}
+
+static bool write_model(Plan *plan, bool with_matrices, const NewFile *file, Error *err) {
+    bool ok = new_file_write_at(file, 0, plan->header.data, plan->header.length, err);
+    for (Planned *planned = plan->tensors; ok && planned < plan->tensors + plan->count; planned++) {
+        planned->tensor.offset += plan->header.length;
+        if (!planned->tensor.random)
+            ok = write_floats(plan, planned, file, err);
+        else if (with_matrices)
+            ok = write_matrix(plan, &planned->tensor, file, err);
+    }
     return ok;
 }
 
-static void fill_holes(Checkpoint *checkpoint) {
-    checkpoint->embedding.random = checkpoint->head.random = true;
-    for (int i = 0; i < checkpoint->config.layers; i++)
-        for (size_t at = 0; at < sizeof(LayerTensors); at += sizeof(Tensor)) {
-            Tensor *tensor = (Tensor *)((char *)&checkpoint->layers[i] + at);
-            tensor->random = tensor->type != WEIGHT_F32;
-        }
-}
-
 Checkpoint *random_model_open(const ModelShape *shape, const ConfigOverrides *overrides, Error *err) {
-    const int descriptor = memfd_create(shape->size->name, MFD_CLOEXEC);
+    if (overrides->mix) {
+        error_set(err, ERROR_INVALID, "--quant is for a model's files; give a shape its type as SHAPE:TYPE");
+        return NULL;
+    }
+    Plan *plan = make_plan(shape, err);
+    if (!plan)
+        return NULL;
+    const NewFile file = {shape->size->name, .descriptor = memfd_create(shape->size->name, MFD_CLOEXEC)};
     Checkpoint *checkpoint = NULL;
     char path[32];
-    snprintf(path, sizeof path, "/proc/self/fd/%d", descriptor);
-    if (descriptor >= 0 && write_model(shape, false, descriptor))
-        checkpoint = checkpoint_open_with(path, overrides, err);
-    else
+    snprintf(path, sizeof path, "/proc/self/fd/%d", file.descriptor);
+    if (file.descriptor < 0 || ftruncate(file.descriptor, (off_t)(plan->header.length + plan->writer.data_bytes)) != 0)
         error_set(err, ERROR_IO, "cannot make %s in memory: %s", shape->size->name, strerror(errno));
-    if (descriptor >= 0)
-        close(descriptor);
-    if (checkpoint)
-        fill_holes(checkpoint);
+    else if (write_model(plan, false, &file, err))
+        checkpoint = checkpoint_open_with(path, overrides, err);
+    if (file.descriptor >= 0)
+        close(file.descriptor);
+    free_plan(plan);
+    for (RoleWalk walk = {0}; checkpoint && role_walk_next(checkpoint, &walk);)
+        walk.tensor->random = walk.tensor->type != WEIGHT_F32;
     return checkpoint;
 }
 
 bool random_model_save(const ModelShape *shape, const char *path, Error *err) {
-    char partial[PATH_MAX];
-    if (path_exists(path))
-        return FAIL(err, ERROR_IO, "%s exists already; remove it or choose another name", path);
-    if (snprintf(partial, sizeof partial, "%s.%d.partial", path, (int)getpid()) >= (int)sizeof partial)
-        return FAIL(err, ERROR_LIMIT, "path too long: %s", path);
-    const int descriptor = open(partial, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-    if (descriptor < 0)
-        return FAIL(err, ERROR_IO, "cannot write %s: %s", path, strerror(errno));
-    const bool ok = (write_model(shape, true, descriptor) && fsync(descriptor) == 0 && rename(partial, path) == 0) ||
-                    FAIL(err, ERROR_IO, "cannot write %s: %s", path, strerror(errno));
-    close(descriptor);
-    if (!ok)
-        unlink(partial);
+    Plan *plan = make_plan(shape, err);
+    if (!plan)
+        return false;
+    NewFile file;
+    bool ok = new_file_create(&file, path, plan->header.length + plan->writer.data_bytes, err);
+    if (ok) {
+        ok = write_model(plan, true, &file, err) && new_file_publish(&file, err);
+        new_file_close(&file);
+    }
+    free_plan(plan);
     return ok;
 }

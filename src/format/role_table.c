@@ -1,5 +1,10 @@
 #include "format/role_table.h"
 
+#include <stdio.h>
+#include <string.h>
+
+#include "base/sizes.h"
+
 #define OWN(field) offsetof(Checkpoint, field)
 #define LAYER(field) offsetof(LayerTensors, field)
 
@@ -48,7 +53,7 @@ const Role LAYER_ROLES[] = {
     {LAYER(gdn_gate), IN_GDN, "attn_gate.weight", "linear_attn.in_proj_z.weight", GDN_VALUES, WIDTH, PLAIN},
     {LAYER(gdn_alpha), IN_GDN, "ssm_alpha.weight", "linear_attn.in_proj_a.weight", GDN_HEADS, WIDTH, PLAIN},
     {LAYER(gdn_beta), IN_GDN, "ssm_beta.weight", "linear_attn.in_proj_b.weight", GDN_HEADS, WIDTH, PLAIN},
-    {LAYER(gdn_conv), IN_GDN, "ssm_conv1d.weight", "linear_attn.conv1d.weight", GDN_CHANNELS, GDN_TAPS, PLAIN},
+    {LAYER(gdn_conv), IN_GDN, "ssm_conv1d.weight", "linear_attn.conv1d.weight", GDN_CHANNELS, GDN_TAPS, UNQUANTISED},
     {LAYER(gdn_decay_rate), IN_GDN, "ssm_a", "linear_attn.A_log", ONE, GDN_HEADS, DECAY_RATE},
     {LAYER(gdn_dt_bias), IN_GDN, "ssm_dt.bias", "linear_attn.dt_bias", ONE, GDN_HEADS, PLAIN},
     {LAYER(gdn_norm), IN_GDN, "ssm_norm.weight", "linear_attn.norm.weight", ONE, GDN_VALUE_DIM, PLAIN},
@@ -59,10 +64,11 @@ const Role LAYER_ROLES[] = {
     {LAYER(ffn_down), IN_ALL, "ffn_down.weight", "mlp.down_proj.weight", WIDTH, FFN_WIDTH, PLAIN},
 
     {LAYER(mixer_convolution.base), IN_DFLASH2, "attn_conv_base", "attention_conv.base_kernel", CONVOLUTION_TAPS, WIDTH,
-     PLAIN},
+     UNQUANTISED},
     {LAYER(mixer_convolution.projection), IN_DFLASH2, "attn_conv_proj.weight",
      "attention_conv.kernel_projection.weight", CONVOLUTION_WEIGHTS, WIDTH, PLAIN},
-    {LAYER(ffn_convolution.base), IN_DFLASH2, "ffn_conv_base", "mlp_conv.base_kernel", CONVOLUTION_TAPS, WIDTH, PLAIN},
+    {LAYER(ffn_convolution.base), IN_DFLASH2, "ffn_conv_base", "mlp_conv.base_kernel", CONVOLUTION_TAPS, WIDTH,
+     UNQUANTISED},
     {LAYER(ffn_convolution.projection), IN_DFLASH2, "ffn_conv_proj.weight", "mlp_conv.kernel_projection.weight",
      CONVOLUTION_WEIGHTS, WIDTH, PLAIN},
     {0},
@@ -127,4 +133,41 @@ Tensor role_describe(const Checkpoint *checkpoint, const Role *role) {
     if (role->quirk == ROTATED && in_gguf && config->family == FAMILY_LLAMA)
         tensor.interleaved_head = config->attention.head_dim;
     return tensor;
+}
+
+static bool lists_matrix(const Role *roles, const char *name) {
+    for (const Role *role = roles; role->gguf_name; role++)
+        if (strcmp(name, role->gguf_name) == 0)
+            return role->rows != ONE && role->quirk != UNQUANTISED;
+    return false;
+}
+
+bool role_names_matrix(const char *gguf_name) {
+    int prefix = 0;
+    sscanf(gguf_name, "blk.%*[0-9].%n", &prefix);
+    const char *name = gguf_name + prefix;
+    for (const Join *join = JOINS; prefix && join->name; join++)
+        if (strcmp(name, join->name) == 0)
+            return !join->vectors;
+    return lists_matrix(CHECKPOINT_ROLES, name) || (prefix && lists_matrix(LAYER_ROLES, name));
+}
+
+bool role_walk_next(const Checkpoint *checkpoint, RoleWalk *walk) {
+    do {
+        walk->layer = walk->role ? walk->layer : -1;
+        walk->role = walk->role ? walk->role + 1 : CHECKPOINT_ROLES;
+        if (!walk->role->gguf_name) {
+            walk->role = LAYER_ROLES;
+            if (++walk->layer == checkpoint->config.layers)
+                return false;
+        }
+        walk->tensor = role_tensor(walk->layer < 0 ? (const void *)checkpoint : &checkpoint->layers[walk->layer],
+                                   walk->role->field);
+    } while (!role_is_in(checkpoint, MAX(walk->layer, 0), walk->role->place) || !walk->tensor->file);
+    if (walk->layer < 0 && checkpoint->kind != CHECKPOINT_MTP)
+        snprintf(walk->gguf_name, sizeof walk->gguf_name, "%s", walk->role->gguf_name);
+    else
+        snprintf(walk->gguf_name, sizeof walk->gguf_name, "blk.%d.%s", checkpoint->first_block + MAX(walk->layer, 0),
+                 walk->role->gguf_name);
+    return true;
 }

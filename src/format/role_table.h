@@ -2,6 +2,7 @@
 #pragma once
 
 #include "format/checkpoint.h"
+#include "format/tensor_table.h"
 
 typedef enum {
     ONE,
@@ -43,10 +44,11 @@ typedef enum {
 // How some files differ from the checkpoint's convention.
 typedef enum {
     PLAIN,
-    NORM,       // centred on zero in Qwen3.5 folders
-    DECAY_RATE, // a logarithm in folders
-    ROTATED,    // RoPE pairs are adjacent in Llama GGUFs
-    OPTIONAL,   // the embedding, or the target's own, stands in for it
+    NORM,        // centred on zero in Qwen3.5 folders
+    DECAY_RATE,  // a logarithm in folders
+    ROTATED,     // RoPE pairs are adjacent in Llama GGUFs
+    OPTIONAL,    // the embedding, or the target's own, stands in for it
+    UNQUANTISED, // a small table that kernels take as floats
 } Quirk;
 
 typedef struct {
@@ -74,6 +76,19 @@ bool role_is_in(const Checkpoint *checkpoint, int layer, Place place);
 
 // Everything about a role's tensor but where it is and its type.
 Tensor role_describe(const Checkpoint *checkpoint, const Role *role);
+
+// Whether a GGUF's tensor of this name is one of the matrices that a mix gives a type.
+bool role_names_matrix(const char *gguf_name);
+
+// Visits every tensor that a checkpoint has. Starts zeroed.
+typedef struct {
+    const Role *role;
+    Tensor *tensor;
+    int layer; // -1 for the checkpoint's own roles
+    char gguf_name[MAX_TENSOR_NAME];
+} RoleWalk;
+
+bool role_walk_next(const Checkpoint *checkpoint, RoleWalk *walk);
 
 // `owner` is the Checkpoint or the LayerTensors.
 static inline Tensor *role_tensor(const void *owner, size_t field) {

@@ -48,6 +48,7 @@ static bool locate(const Assignment *self, const char *name, Tensor *tensor, Err
                     stored->rows, stored->columns, tensor->rows, tensor->columns);
     stored->used = true;
     tensor->file = stored->file;
+    tensor->name = stored->name;
     tensor->offset = stored->offset;
     tensor->type = stored->type;
     return true;
@@ -77,6 +78,7 @@ static bool locate_joined(const Assignment *self, const char *name, const Join *
     for (size_t i = 0; i < join->count; i++) {
         Tensor *part = role_tensor(layer, join->fields[i]);
         part->file = whole.file;
+        part->name = whole.name;
         part->type = whole.type;
         part->offset = whole.offset;
         whole.offset += weights_size(part->type, (size_t)part->rows * (size_t)part->columns);
@@ -234,5 +236,5 @@ bool roles_assign(Checkpoint *checkpoint, const TensorTable *table, const Config
     return (checkpoint->kind != CHECKPOINT_DFLASH || refuse_look_alikes(table, err)) &&
            assign_own_roles(&self, prefix, reading->tied, err) && assign_layers(&self, prefix, err) &&
            apply_rope_divisors(&self, err) &&
-           refuse_leftovers(table, checkpoint->config.layers, reading->mtp_blocks, err);
+           (reading->keeps_leftovers || refuse_leftovers(table, checkpoint->config.layers, reading->mtp_blocks, err));
 }

@@ -91,6 +91,11 @@ bool rope_apply(const Rope *trained, const Rope *rope, ModelConfig *config, Erro
     return true;
 }
 
+void rope_llama3_divisors(const Rope *rope, int rotary_dim, float *out) {
+    for (int pair = 0; pair < rotary_dim / 2; pair++)
+        out[pair] = (float)(1 / slowing(rope, rotary_dim, pair));
+}
+
 bool rope_divide_frequencies(AttentionConfig *attention, const Tensor *divisors, Error *err) {
     float values[MAX_HEAD_DIM / 2];
     if (!tensor_read_floats(divisors, values, err))

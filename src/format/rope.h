@@ -35,4 +35,5 @@ bool rope_set_scaling(Rope *rope, Slice name, Error *err);
 bool rope_apply(const Rope *trained, const Rope *rope, ModelConfig *config, Error *err);
 
 // GGUF's form of llama3 scaling: a tensor with a divisor for each frequency.
+void rope_llama3_divisors(const Rope *rope, int rotary_dim, float *out);
 bool rope_divide_frequencies(AttentionConfig *attention, const Tensor *divisors, Error *err);

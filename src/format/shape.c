@@ -25,40 +25,18 @@ static const Dimensions SIZES[] = {
     {"tiny", FAMILY_QWEN35, 4, 256, 512, 2, 1, false, 2, 1, 256, 1024}, // no release: for trying the tools
 };
 
-static const TypeMix MIXES[] = {
-    {"Q4_K_M", 15, WEIGHT_Q4_K, WEIGHT_Q6_K, true}, {"Q5_K_M", 17, WEIGHT_Q5_K, WEIGHT_Q6_K, true},
-    {"Q6_K", 18, WEIGHT_Q6_K, WEIGHT_Q6_K, false},  {"Q8_0", 7, WEIGHT_Q8_0, WEIGHT_Q8_0, false},
-    {"Q4_0", 2, WEIGHT_Q4_0, WEIGHT_Q6_K, false},   {"F16", 1, WEIGHT_F16, WEIGHT_F16, false},
-    {"BF16", 32, WEIGHT_BF16, WEIGHT_BF16, false},
-};
-
 bool shape_parse(const char *text, ModelShape *out, Error *err) {
     const size_t length = strcspn(text, ":");
-    const char *type = text[length] ? text + length + 1 : MIXES[0].name;
-    Buffer sizes = {0}, types = {0};
+    Buffer sizes = {0};
     *out = (ModelShape){0};
     for (size_t i = 0; i < COUNT_OF(SIZES); i++) {
         buffer_printf(&sizes, "%s%s", i ? ", " : "", SIZES[i].name);
         if (strlen(SIZES[i].name) == length && strncasecmp(text, SIZES[i].name, length) == 0)
             out->size = &SIZES[i];
     }
-    for (size_t i = 0; i < COUNT_OF(MIXES); i++) {
-        buffer_printf(&types, "%s%s", i ? ", " : "", MIXES[i].name);
-        if (strcasecmp(type, MIXES[i].name) == 0)
-            out->mix = &MIXES[i];
-    }
     if (!out->size)
         error_set(err, ERROR_INVALID, "unknown shape '%.*s'; there are %s", (int)length, text, buffer_string(&sizes));
-    else if (!out->mix)
-        error_set(err, ERROR_INVALID, "unknown type '%s' for a shape; there are %s", type, buffer_string(&types));
     buffer_free(&sizes);
-    buffer_free(&types);
-    return out->size && out->mix;
-}
-
-// The first and last eighths of the layers get more bits, and every third one between.
-WeightType shape_sensitive_type(const ModelShape *shape, int layer) {
-    const int first_inner = shape->size->layers / 8, end_inner = 7 * shape->size->layers / 8;
-    const bool plain = layer >= first_inner && layer < end_inner && (layer - first_inner) % 3 != 2;
-    return shape->mix->mixed && !plain ? WEIGHT_Q6_K : shape->mix->usual;
+    return out->size && mix_parse(text[length] ? text + length + 1 : "Q4_K_M", &out->mix, err) &&
+           (out->mix->usual != WEIGHT_F32 || FAIL(err, ERROR_INVALID, "a shape's weights cannot be F32"));
 }

@@ -1,9 +1,9 @@
-// The released models' dimensions, and the types that llama-quantize gives their tensors.
+// The released models' dimensions.
 #pragma once
 
 #include "base/error.h"
-#include "format/blocks.h"
 #include "format/config.h"
+#include "format/mix.h"
 
 typedef struct {
     const char *name;
@@ -15,19 +15,9 @@ typedef struct {
 } Dimensions;
 
 typedef struct {
-    const char *name;
-    int file_type; // GGUF's number for it
-    WeightType usual, head;
-    bool mixed; // some layers have Q6_K for their values and for the FFN's way down
-} TypeMix;
-
-typedef struct {
     const Dimensions *size;
     const TypeMix *mix;
 } ModelShape;
 
 // "qwen3.8-27b:Q4_K_M", in either case. Without a type it is Q4_K_M.
 bool shape_parse(const char *text, ModelShape *out, Error *err);
-
-// Of a layer's values (with GDN, its queries and keys too) and its FFN's way down.
-WeightType shape_sensitive_type(const ModelShape *shape, int layer);

@@ -2,30 +2,96 @@
 
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
+#include "base/sizes.h"
+#include "format/encode.h"
 #include "format/noise.h"
 
-bool tensor_read_rows(const Tensor *tensor, int first, int count, void *out, Error *err) {
-    const size_t row_bytes = weights_size(tensor->type, (size_t)tensor->columns);
+enum { CONVERTED_AT_ONCE = 1 << 15 }; // weights: their floats stay in the cache
+
+void tensor_convert(Tensor *tensor, WeightType type) {
+    tensor->conversion = (Conversion){.active = true, .from = tensor->type};
+    tensor->type = type;
+}
+
+static int untiled(HeadTiling tiling, int index) {
+    if (tiling.group <= 1 || index < tiling.first)
+        return index;
+    const int head = (index - tiling.first) / tiling.head_size;
+    return index + (head % tiling.key_heads * tiling.group + head / tiling.key_heads - head) * tiling.head_size;
+}
+
+static int stored_row(const Tensor *tensor, int row) {
     const int head = tensor->interleaved_head;
-    if (tensor->random) {
-        for (int i = 0; i < count; i++)
-            noise_row(tensor->type, tensor->offset + (size_t)(first + i) * row_bytes, tensor->columns,
-                      (uint8_t *)out + (size_t)i * row_bytes);
-        return true;
-    }
     if (!head)
-        return file_read_at(tensor->file, tensor->offset + (size_t)first * row_bytes, out, (size_t)count * row_bytes,
-                            err);
-    for (int i = 0; i < count; i++) {
-        // Rows j and j + head / 2 of a head are stored as its rows 2j and 2j + 1.
-        const int row = first + i, j = row % head;
-        const int stored = row - j + 2 * (j % (head / 2)) + j / (head / 2);
-        if (!file_read_at(tensor->file, tensor->offset + (size_t)stored * row_bytes,
-                          (char *)out + (size_t)i * row_bytes, row_bytes, err))
+        return untiled(tensor->conversion.rows, row);
+    const int j = row % head; // rows j and j + head / 2 of a head are stored as its rows 2j and 2j + 1
+    return row - j + 2 * (j % (head / 2)) + j / (head / 2);
+}
+
+static bool read_stored(const Tensor *tensor, WeightType type, int first, int count, uint8_t *out, Error *err) {
+    const size_t row_bytes = weights_size(type, (size_t)tensor->columns);
+    for (int done = 0, run = 1; done < count; done += run, run = 1) {
+        const int row = stored_row(tensor, first + done);
+        const uint64_t offset = tensor->offset + (size_t)row * row_bytes;
+        while (!tensor->random && done + run < count && stored_row(tensor, first + done + run) == row + run)
+            run++;
+        if (tensor->random)
+            noise_row(type, offset, tensor->columns, out + (size_t)done * row_bytes);
+        else if (!file_read_at(tensor->file, offset, out + (size_t)done * row_bytes, (size_t)run * row_bytes, err))
             return false;
     }
     return true;
+}
+
+static void apply_transform(ValueTransform transform, float *values, size_t count) {
+    for (size_t i = 0; transform != VALUES_AS_STORED && i < count; i++)
+        values[i] = transform == VALUES_PLUS_ONE ? values[i] + 1 : -expf(values[i]);
+}
+
+// `spare` holds a row.
+static void tile_columns(const Tensor *tensor, int rows, float *values, float *spare) {
+    const HeadTiling tiling = tensor->conversion.columns;
+    for (int row = 0; tiling.group > 1 && row < rows; row++, values += tensor->columns) {
+        memcpy(spare, values, (size_t)tensor->columns * sizeof *values);
+        for (int column = tiling.first; column < tensor->columns; column += tiling.head_size)
+            memcpy(values + column, spare + untiled(tiling, column), (size_t)tiling.head_size * sizeof *values);
+    }
+}
+
+static bool read_converted(const Tensor *tensor, int first, int count, uint8_t *out, Error *err) {
+    const Conversion *conversion = &tensor->conversion;
+    const size_t columns = (size_t)tensor->columns, row_bytes = weights_size(tensor->type, columns);
+    const int most_rows = (int)DIVIDE_UP(CONVERTED_AT_ONCE, columns);
+    float *values = malloc(2 * columns * most_rows * sizeof *values); // no stored type is wider than a float
+    if (!values)
+        return FAIL_MEMORY(err);
+    float *stored = values + columns * most_rows;
+    bool ok = true;
+    for (int done = 0; ok && done < count; done += most_rows) {
+        const int rows = MIN(most_rows, count - done);
+        ok = read_stored(tensor, conversion->from, first + done, rows, (uint8_t *)stored, err);
+        if (!ok)
+            break;
+        weights_to_floats(conversion->from, stored, columns * rows, values);
+        apply_transform(tensor->transform, values, columns * rows);
+        tile_columns(tensor, rows, values, stored);
+        const Encoding encoding = {tensor->type, values, rows, tensor->columns, conversion->importance};
+        ok = encode_rows(&encoding, out + done * row_bytes) ||
+             FAIL(err, ERROR_BAD_FILE, "%s: tensor %s holds a value that is not finite, or is too large for %s",
+                  tensor->file->path, tensor->name, weight_type_info(tensor->type)->name);
+    }
+    free(values);
+    return ok;
+}
+
+// Encoding a quantised type afresh could only lose.
+bool tensor_read_rows(const Tensor *tensor, int first, int count, void *out, Error *err) {
+    const Conversion *conversion = &tensor->conversion;
+    const bool stays = conversion->from == tensor->type && weight_type_info(tensor->type)->block_weights > 1;
+    return conversion->active && !stays ? read_converted(tensor, first, count, out, err)
+                                        : read_stored(tensor, tensor->type, first, count, out, err);
 }
 
 bool tensor_read_floats(const Tensor *tensor, float *out, Error *err) {
@@ -36,8 +102,8 @@ bool tensor_read_floats(const Tensor *tensor, float *out, Error *err) {
     const bool ok = tensor_read_rows(tensor, 0, tensor->rows, stored, err);
     if (ok)
         weights_to_floats(tensor->type, stored, count, out);
+    if (ok && !tensor->conversion.active)
+        apply_transform(tensor->transform, out, count);
     free(stored);
-    for (size_t i = 0; ok && tensor->transform != VALUES_AS_STORED && i < count; i++)
-        out[i] = tensor->transform == VALUES_PLUS_ONE ? out[i] + 1 : -expf(out[i]);
     return ok;
 }

@@ -13,18 +13,37 @@ typedef enum {
     VALUES_NEGATIVE_EXP, // a decay rate stored as its logarithm
 } ValueTransform;
 
+// From GDN value heads grouped by key head, as in folders, to tiled ones, as in a GGUF. Zeroed, it moves nothing.
+typedef struct {
+    int first, head_size; // the first head's row or column, and how many each has
+    int key_heads, group;
+} HeadTiling;
+
+// What happens to a tensor's weights between the file and the reader.
+typedef struct {
+    bool active;
+    WeightType from;
+    HeadTiling rows, columns;
+    const float *importance; // borrowed; see Encoding
+} Conversion;
+
 // Row-major [rows, columns], so y = W·x. A vector is one row.
 typedef struct {
     const File *file; // NULL for a tensor that the model does not have
+    const char *name; // in that file; the parts of a joined tensor share one
     uint64_t offset;
-    WeightType type;
+    WeightType type; // as it is read
     int rows, columns;
-    ValueTransform transform; // applied by tensor_read_floats; only small float tensors have one
+    ValueTransform transform; // applied by tensor_read_floats and by a conversion; only small float tensors have one
     int interleaved_head;     // if not 0, each head of this many rows is stored with its RoPE pairs adjacent
     bool random;              // the file has a hole here, and the weights are made up as they are read
+    Conversion conversion;
 } Tensor;
 
-// Reads the stored blocks of `count` rows, with RoPE pairs half a head apart. Safe from several threads.
+// From now on the tensor reads as this type.
+void tensor_convert(Tensor *tensor, WeightType type);
+
+// Reads the blocks of `count` rows, with RoPE pairs half a head apart. Safe from several threads.
 bool tensor_read_rows(const Tensor *tensor, int first, int count, void *out, Error *err);
 
 // Reads all rows × columns values.

@@ -16,6 +16,8 @@ bool stored_tensor_set_name(StoredTensor *tensor, Slice name, Error *err) {
 
 bool stored_tensor_set_shape(StoredTensor *tensor, const uint64_t *shape, size_t rank, Error *err) {
     bool fits = true;
+    memcpy(tensor->shape, shape, rank * sizeof *shape);
+    tensor->rank = rank;
     tensor->rows = 1;
     tensor->columns = rank ? shape[rank - 1] : 1;
     for (size_t i = 0; i + 1 < rank; i++)

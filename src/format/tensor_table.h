@@ -14,8 +14,11 @@ typedef struct {
     char name[MAX_TENSOR_NAME];
     const File *file;
     uint64_t offset;
-    uint64_t rows, columns; // columns is the last dimension, and rows the product of those before it
-    char foreign_type[16];  // if not empty, the name of a type that heron cannot read: `type` and `bytes` are unset
+    uint64_t rows, columns;          // columns is the last dimension, and rows the product of those before it
+    uint64_t shape[MAX_TENSOR_RANK]; // row-major
+    size_t rank;
+    uint32_t gguf_type;    // as a GGUF numbers it, even if it is foreign
+    char foreign_type[16]; // if not empty, the name of a type that heron cannot read: `type` and `bytes` are unset
     WeightType type;
     uint64_t bytes;
     bool used; // the model has found a role for it
@@ -28,7 +31,7 @@ typedef struct {
 
 bool stored_tensor_set_name(StoredTensor *tensor, Slice name, Error *err);
 
-// Sets rows, columns and bytes from a row-major shape. The type must be set.
+// Sets the shape, rows, columns and bytes. The type must be set.
 bool stored_tensor_set_shape(StoredTensor *tensor, const uint64_t *shape, size_t rank, Error *err);
 
 // Makes the offset, which counted from `data_start`, absolute, and checks that the tensor lies inside the file.

@@ -6,6 +6,7 @@
 #include "base/buffer.h"
 #include "base/error.h"
 #include "format/checkpoint.h"
+#include "format/gguf_writer.h"
 #include "text/origin.h"
 
 enum { NO_TOKEN = -1 };
@@ -27,6 +28,9 @@ typedef struct Tokenizer Tokenizer;
 // Keeps no reference to the checkpoint.
 Tokenizer *tokenizer_load(const Checkpoint *checkpoint, Error *err);
 void tokenizer_free(Tokenizer *tokenizer);
+
+// Writes the tokenizer.ggml keys. A GGUF can only name its pre-tokenizer, so one that has no name is refused.
+bool tokenizer_put_gguf(const Tokenizer *tokenizer, GgufWriter *writer, Error *err);
 
 // Appends the tokens of UTF-8 `text`, adding no BOS. `origins` has a TextOrigin for each byte; NULL means
 // ORIGIN_TEMPLATE throughout.

@@ -66,6 +66,13 @@ void load_stop(Tokenizer *tokenizer, int64_t id) {
         tokenizer->vocabulary.entries[id].stops = true;
 }
 
+bool load_stops_by_text(const Tokenizer *tokenizer, int32_t id) {
+    for (size_t i = 0; i < COUNT_OF(STOP_TEXTS); i++)
+        if (tokenizer_find_added(tokenizer, STOP_TEXTS[i]) == id)
+            return true;
+    return false;
+}
+
 Tokenizer *tokenizer_load(const Checkpoint *checkpoint, Error *err) {
     Tokenizer *tokenizer = malloc(sizeof *tokenizer);
     if (!tokenizer) {

@@ -35,3 +35,6 @@ bool load_merge_line(Tokenizer *tokenizer, Slice line, Error *err);
 
 // An id that names no token is ignored: no reply can hold it.
 void load_stop(Tokenizer *tokenizer, int64_t id);
+
+// Whether the token ends a reply whatever its file says.
+bool load_stops_by_text(const Tokenizer *tokenizer, int32_t id);

@@ -5,32 +5,9 @@
 
 #include "base/sizes.h"
 #include "text/tokenizer/load.h"
+#include "text/tokenizer/presets.h"
 
 #define KEY(name) "tokenizer.ggml." name
-
-// Qwen and Llama 3 differ in what counts as a letter, and in how many digits go together.
-#define WORD_PATTERN(letters, digits)                                                                                  \
-    "(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\\r\\n\\p{L}\\p{N}]?[" letters "]+|" digits "| ?[^\\s" letters "\\p{N}]+[\\r\\n]*" \
-    "|\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"
-
-// A GGUF file only names its pre-tokenizer; the rest is implied.
-typedef struct {
-    const char *names[3];
-    const char *patterns[2];
-    bool normalizes, ignores_merges, adds_bos;
-} Preset;
-
-static const Preset PRESETS[] = {
-    {{"qwen2", "deepseek-r1-qwen"}, {WORD_PATTERN("\\p{L}", "\\p{N}")}, .normalizes = true},
-    {{"qwen35"}, {WORD_PATTERN("\\p{L}\\p{M}", "\\p{N}")}, .normalizes = true},
-    {{"llama-bpe", "llama3", "llama-v3"},
-     {WORD_PATTERN("\\p{L}", "\\p{N}{1,3}")},
-     .ignores_merges = true,
-     .adds_bos = true},
-    {{"smollm"}, {DIGIT_PATTERN, GPT2_PATTERN}, .normalizes = false},
-};
-
-enum { TYPE_NORMAL = 1, TYPE_UNKNOWN, TYPE_CONTROL, TYPE_USER_DEFINED, TYPE_UNUSED, TYPE_BYTE };
 
 static bool require(const Gguf *gguf, const char *key, Error *err) {
     return gguf_has(gguf, key) || FAIL(err, ERROR_BAD_FILE, "%s is missing", key);
@@ -46,7 +23,7 @@ static bool check_model(const Gguf *gguf, Error *err) {
 }
 
 static const Preset *find_preset(Slice name) {
-    for (const Preset *preset = PRESETS; preset < PRESETS + COUNT_OF(PRESETS); preset++)
+    for (const Preset *preset = PRESETS; preset->names[0]; preset++)
         for (size_t i = 0; i < COUNT_OF(preset->names) && preset->names[i]; i++)
             if (slice_equals(name, preset->names[i]))
                 return preset;
@@ -59,11 +36,9 @@ static bool read_preset(Tokenizer *tokenizer, const Gguf *gguf, Error *err) {
         return false;
     const Preset *preset = find_preset(name);
     if (!preset)
-        return FAIL(err, ERROR_UNSUPPORTED,
-                    "pre-tokenizer '%.*s' is not supported, only qwen2, qwen35, llama-bpe and smollm", QUOTED(name));
-    for (size_t i = 0; i < COUNT_OF(preset->patterns) && preset->patterns[i]; i++)
-        if (!splitter_add_pass(&tokenizer->splitter, slice_of(preset->patterns[i]), err))
-            return false;
+        return FAIL(err, ERROR_UNSUPPORTED, "pre-tokenizer '%.*s' is not supported, only " PRESET_NAMES, QUOTED(name));
+    if (!preset_fill_splitter(preset, &tokenizer->splitter, err))
+        return false;
     tokenizer->normalizes = preset->normalizes;
     tokenizer->ignores_merges = preset->ignores_merges;
     tokenizer->adds_bos = preset->adds_bos;

@@ -118,3 +118,19 @@ Slice vocabulary_bytes(const Vocabulary *vocabulary, int64_t id) {
         return slice_of("");
     return (Slice){vocabulary->text.data + vocabulary->entries[id].offset, vocabulary->entries[id].length};
 }
+
+void vocabulary_spell(const Vocabulary *vocabulary, int32_t id, Buffer *out) {
+    const Slice bytes = vocabulary_bytes(vocabulary, id);
+    if (vocabulary_find(vocabulary, bytes) != id) {
+        buffer_append(out, bytes.data, bytes.length);
+        return;
+    }
+    for (size_t i = 0; i < bytes.length; i++) {
+        const uint8_t byte = (uint8_t)bytes.data[i];
+        int32_t point = alphabet_byte(byte) == byte ? byte : 0x100;
+        while (alphabet_byte(point) != byte)
+            point++;
+        uint8_t encoded[4];
+        buffer_append(out, encoded, (size_t)utf8proc_encode_char(point, encoded));
+    }
+}

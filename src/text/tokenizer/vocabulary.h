@@ -39,6 +39,9 @@ Slice vocabulary_bytes(const Vocabulary *vocabulary, int64_t id);
 // MAX_TOKEN_BYTES, and returns their count: 0 if they do not fit, or if a character is outside that alphabet.
 size_t alphabet_decode(Slice spelling, char *out);
 
+// Appends a token as files spell it.
+void vocabulary_spell(const Vocabulary *vocabulary, int32_t id, Buffer *out);
+
 // The size of an open-addressed table for `count` entries: a power of two that leaves half of it empty.
 static inline size_t slot_count_for(size_t count) {
     size_t slots = 2;

@@ -1,0 +1,101 @@
+// heron quantize: write a model as a GGUF of another type.
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/pool.h"
+#include "base/sizes.h"
+#include "base/thread.h"
+#include "base/units.h"
+#include "cli/args.h"
+#include "cli/commands.h"
+#include "cli/locate.h"
+#include "cli/progress.h"
+#include "convert/convert.h"
+
+typedef struct {
+    Progress progress;
+    const char *name;
+} Watcher;
+
+static volatile sig_atomic_t caught_signal;
+
+static void note_signal(int number) {
+    caught_signal = number;
+}
+
+// From the first report on there is a file to clear away, so signals wait for the next.
+static bool observe(void *context, uint64_t done, uint64_t total) {
+    static const int ENDINGS[] = {SIGINT, SIGTERM, SIGHUP};
+    Watcher *watcher = context;
+    for (size_t i = 0; !watcher->progress.file && i < COUNT_OF(ENDINGS); i++)
+        if (signal(ENDINGS[i], note_signal) == SIG_IGN) // as under nohup
+            signal(ENDINGS[i], SIG_IGN);
+    progress_show(&watcher->progress, watcher->name, done, total);
+    return !caught_signal;
+}
+
+static bool quantize(ConvertRequest request, Error *err) {
+    Watcher watcher = {progress_start("writing "), request.output};
+    ConvertResult result;
+    const double start = clock_seconds();
+    request.observer = observe;
+    request.context = &watcher;
+    signal(SIGXFSZ, SIG_IGN); // a limit on the size of files is then an error like a full disk
+    const bool ok = convert_model(&request, &result, err);
+    progress_end_line(&watcher.progress);
+    if (ok)
+        printf("%s: %s, %s, %.2f bits a weight, in %.1f s\n", request.output, request.mix->name,
+               size_text(result.bytes).text, 8 * (double)result.bytes / (double)result.weights,
+               clock_seconds() - start);
+    if (!ok && caught_signal) { // so that a script that called this ends too
+        fprintf(stderr, "heron: %s\n", err->message);
+        signal(caught_signal, SIG_DFL);
+        raise(caught_signal);
+    }
+    return ok;
+}
+
+bool command_quantize(int argc, char **argv, Error *err) {
+    ConvertRequest request = {0};
+    const Flag flags[] = {
+        {"--imatrix", "FILE", "an importance matrix from llama-imatrix, for less error at the same size", FLAG_TEXT,
+         .value = &request.importance},
+        {"--target, --target-model-dir", "MODEL", "for a DFlash drafter's folder: the model that it drafts for",
+         FLAG_TEXT, .value = &request.target},
+        {"-t, --threads", "N", "threads to compute with (default: one for each physical core)", FLAG_INT,
+         &request.threads, -1, MAX_THREADS, NULL},
+        {0},
+    };
+    const Command command = {
+        .name = "quantize",
+        .operands = "IN OUT TYPE",
+        .description =
+            "Writes a model, with its MTP head, or a drafter as a GGUF that llama.cpp reads too. IN is a GGUF, a\n"
+            "Hugging Face folder or a Hugging Face name. OUT must not exist, and appears whole or not at all.\n"
+            "\n"
+            "TYPE is " MIX_NAMES ".",
+        .examples = "  heron quantize HuggingFaceTB/SmolLM2-1.7B-Instruct smollm2-Q4_K_M.gguf Q4_K_M\n"
+                    "  heron quantize model-BF16.gguf model-Q4_K_S.gguf Q4_K_S --imatrix imatrix.gguf\n"
+                    "  heron quantize ./dflash dflash-Q8_0.gguf Q8_0 --target model-Q4_K_S.gguf",
+        .flags = flags,
+        .max_operands = 3,
+    };
+    const char *operands[MAX_OPERANDS];
+    if (!args_parse(&command, argc, argv, operands, err))
+        return false;
+    if (!operands[2])
+        return FAIL(err, ERROR_INVALID, "give IN, OUT and TYPE; see 'heron quantize --help'");
+    Buffer input = {0}, target = {0};
+    bool ok = mix_parse(operands[2], &request.mix, err) && locate_model(operands[0], true, &input, err) &&
+              (!request.target || locate_model(request.target, true, &target, err));
+    request.input = input.data;
+    request.target = target.data;
+    request.output = operands[1];
+    request.threads = request.threads > 0 ? request.threads : MIN(physical_core_count(), MAX_THREADS);
+    ok = ok && quantize(request, err);
+    buffer_free(&input);
+    buffer_free(&target);
+    return ok;
+}

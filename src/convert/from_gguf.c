@@ -1,0 +1,63 @@
+// From one GGUF, whole or in parts, to another.
+#include <string.h>
+
+#include "base/sizes.h"
+#include "convert/blueprint.h"
+#include "format/files.h"
+#include "format/role_table.h"
+
+static bool starts_with(Slice text, const char *prefix) {
+    return text.length >= strlen(prefix) && memcmp(text.data, prefix, strlen(prefix)) == 0;
+}
+
+static bool copy_keys(Blueprint *blueprint, const Gguf *gguf, Error *err) {
+    Slice key, entry;
+    for (size_t i = 0; gguf_entry(gguf, i, &key, &entry); i++) {
+        const bool stale = slice_equals(key, "general.file_type") ||
+                           slice_equals(key, "general.quantization_version") || starts_with(key, "split.") ||
+                           (blueprint->recipe.has_importance && starts_with(key, "quantize.imatrix."));
+        if (!stale)
+            gguf_put_encoded(&blueprint->writer, entry);
+    }
+    int64_t alignment = 0;
+    const bool ok = gguf_integer(gguf, "general.alignment", &alignment, err);
+    blueprint->writer.alignment = (uint64_t)alignment;
+    return ok;
+}
+
+// The size of a type that heron cannot read is unknown, so all is taken up to the next tensor.
+static uint64_t room_of(const TensorTable *table, const StoredTensor *stored) {
+    uint64_t end = stored->file->size;
+    for (size_t i = 0; i < table->count; i++)
+        if (table->tensors[i].offset > stored->offset)
+            end = MIN(end, table->tensors[i].offset);
+    return end - stored->offset;
+}
+
+static bool add_tensor(Blueprint *blueprint, const TensorTable *table, const StoredTensor *stored, Error *err) {
+    StoredTensor written = *stored;
+    Tensor source = {.file = stored->file, .name = stored->name, .offset = stored->offset};
+    const bool fits =
+        stored->rank == 2 && stored->bytes && stored->rows <= MAX_VOCABULARY && stored->columns <= 2 * MAX_WIDTH;
+    if (*stored->foreign_type) {
+        written.bytes = room_of(table, stored);
+    } else if (fits && role_names_matrix(stored->name)) {
+        source.type = stored->type;
+        source.rows = (int)stored->rows;
+        source.columns = (int)stored->columns;
+        tensor_convert(&source, recipe_type(&blueprint->recipe, stored->name, source.columns));
+        written.gguf_type = source.type;
+        written.bytes = weights_size(source.type, stored->rows * stored->columns);
+    }
+    return blueprint_add(blueprint, &written, (Piece){.source = source}, err);
+}
+
+bool blueprint_from_gguf(Blueprint *blueprint, const Checkpoint *input, Error *err) {
+    bool ok = copy_keys(blueprint, input->gguf, err);
+    for (int part = 0; ok && part < input->files->part_count; part++) {
+        const TensorTable *table = gguf_tensors(input->files->parts[part]);
+        for (size_t i = 0; ok && i < table->count; i++)
+            ok = add_tensor(blueprint, table, &table->tensors[i], err);
+    }
+    return ok;
+}

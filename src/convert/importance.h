@@ -1,0 +1,24 @@
+// An importance matrix, as llama-imatrix writes it: the mean square of each input of each matrix, over some text.
+#pragma once
+
+#include "format/tensor_table.h"
+
+typedef struct {
+    char name[MAX_TENSOR_NAME]; // of the matrix, in a GGUF
+    float *values;              // scaled so that the largest is 1
+    size_t count;
+} ImportanceEntry;
+
+// A zeroed one has no entries.
+typedef struct {
+    const char *path; // the caller's
+    ImportanceEntry *entries;
+    size_t count, capacity;
+} Importance;
+
+// Takes a GGUF, or the older .dat form. Free the importance whatever the result.
+bool importance_read(Importance *importance, const char *path, Error *err);
+void importance_free(Importance *importance);
+
+// `*out` is NULL for a matrix without an entry. An entry of another size is an error.
+bool importance_find(const Importance *importance, const char *name, int columns, const float **out, Error *err);
