@@ -52,7 +52,9 @@ size_t weights_size(WeightType type, size_t count) {
 }
 
 static uint16_t read_u16(const uint8_t *bytes) {
-    return (uint16_t)(bytes[0] | bytes[1] << 8);
+    uint16_t value;
+    memcpy(&value, bytes, sizeof value);
+    return value;
 }
 
 // `count` bytes hold a run of that many codes in their low halves, and the next run in their high halves.

@@ -14,18 +14,40 @@ enum { SMALL_BLOCK = 32 };
 typedef struct {
     Floats values[MAX_BLOCK_WEIGHTS], costs[MAX_BLOCK_WEIGHTS];
     BlockCodes blocks[LANES];
+    bool weighed; // by an importance matrix
 } Batch;
+
+typedef float Quad __attribute__((vector_size(16)));
+
+// From a run of floats for each lane to a vector for each place in the run, four by four.
+INLINE void transpose(const float *const runs[LANES], int size, Floats *out) {
+    for (int lane = 0; lane < LANES; lane += 4)
+        for (int i = 0; i < size; i += 4) {
+            Quad a, b, c, d;
+            memcpy(&a, runs[lane] + i, sizeof a);
+            memcpy(&b, runs[lane + 1] + i, sizeof b);
+            memcpy(&c, runs[lane + 2] + i, sizeof c);
+            memcpy(&d, runs[lane + 3] + i, sizeof d);
+            const Quad ab01 = {a[0], b[0], a[1], b[1]}, ab23 = {a[2], b[2], a[3], b[3]};
+            const Quad cd01 = {c[0], d[0], c[1], d[1]}, cd23 = {c[2], d[2], c[3], d[3]};
+            memcpy((float *)&out[i] + lane, &(Quad){ab01[0], ab01[1], cd01[0], cd01[1]}, sizeof a);
+            memcpy((float *)&out[i + 1] + lane, &(Quad){ab01[2], ab01[3], cd01[2], cd01[3]}, sizeof a);
+            memcpy((float *)&out[i + 2] + lane, &(Quad){ab23[0], ab23[1], cd23[0], cd23[1]}, sizeof a);
+            memcpy((float *)&out[i + 3] + lane, &(Quad){ab23[2], ab23[3], cd23[2], cd23[3]}, sizeof a);
+        }
+}
 
 // An error costs more in a large weight. Lanes past the last block repeat it.
 INLINE void load_batch(const Encoding *encoding, size_t first, int count, int size, Batch *batch) {
+    const float *values[LANES], *importance[LANES];
     for (int lane = 0; lane < LANES; lane++) {
         const size_t start = (first + (size_t)MIN(lane, count - 1)) * (size_t)size;
-        const float *importance = encoding->importance ? encoding->importance + start % encoding->columns : NULL;
-        for (int i = 0; i < size; i++)
-            batch->values[i][lane] = encoding->values[start + i];
-        for (int i = 0; importance && i < size; i++)
-            batch->costs[i][lane] = importance[i];
+        values[lane] = encoding->values + start;
+        importance[lane] = encoding->importance ? encoding->importance + start % encoding->columns : NULL;
     }
+    transpose(values, size, batch->values);
+    if (encoding->importance)
+        transpose(importance, size, batch->costs);
     Floats total = {0};
     for (int i = 0; i < size; i++)
         total += magnitude(batch->values[i]);
@@ -54,7 +76,7 @@ INLINE void store_units(Floats scale, Floats least, Batch *batch) {
 
 INLINE void quantise_small(Batch *batch, int lowest, int highest) {
     const Run run = {batch->values, batch->costs, SMALL_BLOCK, lowest, highest};
-    const Grid grid = lowest ? search_centred(run) : search_with_base(run);
+    const Grid grid = lowest ? search_centred(run, batch->weighed) : search_with_base(run);
     store_units(grid.step, grid.base, batch);
     store_codes(run, grid, 0, batch);
 }
@@ -63,10 +85,12 @@ INLINE void quantise_k(Batch *batch, int lowest, int highest) {
     const int runs = lowest ? Q6_K_SUB_BLOCKS : SUB_BLOCKS;
     const Run first = {batch->values, batch->costs, MAX_BLOCK_WEIGHTS / runs, lowest, highest};
     Scales scales;
-    if (lowest)
+    if (lowest) {
         search_k_centred(first, &scales);
-    else
-        search_k_with_base(first, &scales);
+    } else {
+        search_k_with_base(first, batch->weighed, &scales);
+        refit_units(first, &scales);
+    }
     store_units(scales.scale, scales.minimum, batch);
     for (int lane = 0; lane < LANES; lane++)
         for (size_t j = 0; j < COUNT_OF(scales.subs); j++)
@@ -82,6 +106,7 @@ static void encode_searched(const Encoding *encoding, size_t weights, uint8_t *o
     const WeightTypeInfo *info = weight_type_info(type);
     const size_t blocks = weights / (size_t)info->block_weights;
     Batch batch;
+    batch.weighed = encoding->importance;
     for (size_t first = 0; first < blocks; first += LANES) {
         const int count = (int)MIN(LANES, blocks - first);
         load_batch(encoding, first, count, info->block_weights, &batch);

@@ -4,6 +4,7 @@
 
 #include <math.h>
 
+#include "base/sizes.h"
 #include "format/encode/lanes.h"
 
 // The weights that share a scale: a small block, or a sub-block of a K type.
@@ -96,15 +97,15 @@ INLINE void try_codes_of(Run run, Grid trial, Floats cost, Floats value, Best *b
     consider(best, step * (step * variance - 2 * covariance), step, mean_value - step * mean_code);
 }
 
-// Q4_0 and Q5_0. The extreme value is tried near the lowest code, and near the highest.
-INLINE Grid search_centred(Run run) {
+// Q4_0 and Q5_0. The extreme value is tried near the lowest code. Where costs vary widely, more trials repay their time.
+INLINE Grid search_centred(Run run, bool thorough) {
+    static const float OVERSHOOTS[] = {0, 0.4f, -0.4f, 0.2f, -0.2f, 0.6f, -0.6f, 0.8f, -0.8f, 1, -1, 1.3f, -1.3f, 1.7f};
     const Floats extreme = extreme_of(range_of(run)), unused = {0};
     Best best = no_best();
-    for (int quarters = -4; quarters <= 5; quarters++) {
-        const float overshoot = (float)quarters / 4;
-        try_codes_of(run, (Grid){.step = extreme / ((float)run.lowest - overshoot)}, unused, unused, &best);
-        if (quarters >= -1 && quarters <= 2)
-            try_codes_of(run, (Grid){.step = extreme / ((float)run.highest + overshoot)}, unused, unused, &best);
+    for (size_t i = 0; i < (thorough ? COUNT_OF(OVERSHOOTS) : 3); i++) {
+        try_codes_of(run, (Grid){.step = extreme / ((float)run.lowest - OVERSHOOTS[i])}, unused, unused, &best);
+        if (thorough && i < 5) // and near the highest
+            try_codes_of(run, (Grid){.step = extreme / ((float)run.highest + OVERSHOOTS[i])}, unused, unused, &best);
     }
     return (Grid){.step = round_to_f16(best.first)};
 }
@@ -136,7 +137,8 @@ typedef struct {
 } Scales;
 
 // Q4_K and Q5_K, whose bases are never above zero.
-INLINE void search_k_with_base(Run first, Scales *out) {
+INLINE void search_k_with_base(Run first, bool thorough, Scales *out) {
+    const int reach = thorough ? 5 : 3, depths = thorough ? 4 : 3;
     Range ranges[SUB_BLOCKS];
     Floats widest = {0}, deepest = {0};
     for (int j = 0; j < SUB_BLOCKS; j++) {
@@ -152,10 +154,10 @@ INLINE void search_k_with_base(Run first, Scales *out) {
         const Floats spanning = divide_or_zero(ranges[j].most - ranges[j].least, out->scale * steps);
         const Floats middle = (ranges[j].least + ranges[j].most) / 2;
         Best best = no_best();
-        for (int wider = -4; wider <= 2; wider++) {
+        for (int wider = -reach - 1; wider < reach; wider++) {
             const Floats scale = nearest(spanning + (float)wider, 0, MAX_SUB_SCALE), step = scale * out->scale;
             const Floats centring = divide_or_zero(step * (steps / 2) - middle, out->minimum);
-            for (int deeper = -3; deeper <= 3; deeper++) {
+            for (int deeper = -depths; deeper <= depths; deeper++) {
                 const Floats depth = nearest(centring + (float)deeper, 0, MAX_SUB_SCALE);
                 consider(&best, error_of(run_at(first, j), (Grid){step, -depth * out->minimum}), scale, depth);
             }
@@ -163,6 +165,30 @@ INLINE void search_k_with_base(Run first, Scales *out) {
         out->subs[j] = best.first;
         out->subs[SUB_BLOCKS + j] = best.second;
     }
+}
+
+// With sub-scales and codes chosen, least squares gives the two units that suit them best.
+INLINE void refit_units(Run first, Scales *scales) {
+    Floats up_up = {0}, up_down = {0}, down_down = {0}, up_miss = {0}, down_miss = {0}; // weighted sums of products
+    for (int j = 0; j < SUB_BLOCKS; j++) {
+        const Run run = run_at(first, j);
+        const Floats down = -scales->subs[SUB_BLOCKS + j];
+        const Grid grid = {scales->subs[j] * scales->scale, down * scales->minimum};
+        const Floats per_step = divide_or_zero(splat(1), grid.step);
+        for (int i = 0; i < run.length; i++) {
+            const Floats code = code_of(run, grid, per_step, i), up = code * scales->subs[j];
+            const Floats miss = above_base(run, grid, i) - code * grid.step;
+            up_up += run.costs[i] * up * up;
+            up_down += run.costs[i] * up * down;
+            down_down += run.costs[i] * down * down;
+            up_miss += run.costs[i] * up * miss;
+            down_miss += run.costs[i] * down * miss;
+        }
+    }
+    const Floats determinant = up_up * down_down - up_down * up_down;
+    const Floats divisor = choose(determinant > up_up * down_down * 1e-3f, determinant, splat(0));
+    scales->scale = round_to_f16(scales->scale + divide_or_zero(up_miss * down_down - down_miss * up_down, divisor));
+    scales->minimum = round_to_f16(scales->minimum + divide_or_zero(down_miss * up_up - up_miss * up_down, divisor));
 }
 
 // Q6_K. The sign of a sub-scale decides which side of zero has the extra code.
