@@ -55,7 +55,7 @@ static const float *run_rows(Reader *reader, const int32_t *chunk, int count, in
 const float *reader_predict(Reader *reader, const Corpus *corpus, int chunk, int first, int count, Error *err) {
     const int32_t *tokens = corpus->tokens.ids + (size_t)chunk * corpus->chunk_tokens;
     if (first == corpus_first_scored(corpus))
-        reader->cursor = (Cursor){0, reader->pages, NO_SLOT, 0};
+        reader->cursor = (Cursor){0, reader->pages, NO_SLOT, .write_slot = 0};
     while (reader->cursor.position < first)
         if (!run_rows(reader, tokens, MIN(MAX_STEP_ROWS, first - reader->cursor.position), 0, err))
             return NULL;

@@ -77,7 +77,17 @@ def test_unusual_blocks_stay_close(name, weighing):
     usual = weights()[0]
     spike = np.where(np.arange(COLUMNS) % 256 == 37, 1000, usual)
     ones = np.ones(COLUMNS)
-    rows = [ones, -ones, abs(usual), -abs(usual), usual + 1, usual - 1, spike, usual / 30, usual / abs(usual).max() * 65504]
+    rows = [
+        ones,
+        -ones,
+        abs(usual),
+        -abs(usual),
+        usual + 1,
+        usual - 1,
+        spike,
+        usual / 30,
+        usual / abs(usual).max() * 65504,
+    ]
     values = np.array([*rows, 0 * ones, usual * 1e-12, usual * 1e-38], np.float32)
     restored = round_trip(name, values, weighing)
     assert np.isfinite(restored).all()

@@ -12,12 +12,14 @@ import numpy as np
 import pytest
 from model_files import GgufCopy, Type, Value, copy_folder, editing_json, editing_safetensors
 from paths import DATA, HERON
-from safetensors.numpy import save_file
+from safetensors.numpy import load_file
 from test_logits import FAMILIES, MINI, TINY, assert_as_recorded, logits
 from tokenizer_files import SAMPLES, encode, gguf_fields, oracle
 
-# The converter's keys that nothing computes with.
-UNWRITTEN = {"general.name", "general.size_label"} | {
+DRAFTERS = DATA / "drafters"
+
+# Keys that nothing computes with. The converter writes an interval of 4 even where the list of layers says otherwise.
+UNUSED_KEYS = {"general.name", "general.size_label", "qwen35.full_attention_interval"} | {
     f"tokenizer.ggml.{name}" for name in ["add_eos_token", "add_sep_token", "padding_token_id", "clean_spaces"]
 }
 JOINS = {"attn_qkv_gate": ["attn_qkv", "attn_gate"], "ssm_beta_alpha": ["ssm_beta", "ssm_alpha"]}
@@ -48,9 +50,8 @@ def floats(model):
 
 def assert_as_converted(own, theirs):
     """Every key and tensor of the converter's file, whose joined tensors heron writes apart."""
-    assert {key: own.keys.get(key) for key in theirs.keys.keys() - UNWRITTEN} == {
-        key: theirs.keys[key] for key in theirs.keys.keys() - UNWRITTEN
-    }
+    keys = theirs.keys.keys() - UNUSED_KEYS
+    assert {key: own.keys.get(key) for key in keys} == {key: theirs.keys[key] for key in keys}
     tensors = dict(own.tensors)
     for name, (expected, kind) in theirs.tensors.items():
         join = next((join for join in JOINS if join in name), None)
@@ -69,6 +70,38 @@ def test_a_folder_becomes_what_the_converter_writes(family, tmp_path):
     assert_as_recorded(output, family)
 
 
+@pytest.mark.parametrize(
+    ("name", "target"), [("dflash", "qwen35/model"), ("dflash2", "qwen35/model.gguf"), ("dflash-qwen3", "qwen3/model")]
+)
+def test_a_drafters_folder_becomes_what_the_converter_writes(name, target, tmp_path):
+    output = quantize(DRAFTERS / name / "model", tmp_path / "out.gguf", "F32", "--target", TINY / target)
+    assert_as_converted(GgufCopy(output), GgufCopy(DRAFTERS / name / "model.gguf"))
+
+
+def test_a_drafter_needs_its_own_target(tmp_path):
+    arguments = [DRAFTERS / "dflash" / "model", tmp_path / "out.gguf", "Q8_0"]
+    assert "name that model with --target" in refusal(tmp_path, *arguments)
+    assert "does not fit" in refusal(tmp_path, *arguments, "--target", MINI)
+    assert "only for a DFlash" in refusal(tmp_path, MINI, *arguments[1:], "--target", MINI)
+
+
+def test_a_drafters_convolutions_stay_floats(tmp_path):
+    tensors = GgufCopy(quantize(DRAFTERS / "dflash2" / "model.gguf", tmp_path / "out.gguf", "Q8_0")).tensors
+    names = ["blk.0.attn_conv_base", "blk.0.attn_conv_proj.weight", "fc.weight", "selector_successor.weight"]
+    assert [tensors[name][1] for name in names] == [Type.F32, Type.Q8_0, Type.Q8_0, Type.Q8_0]
+
+
+def test_a_folders_mtp_head_becomes_the_last_block(tmp_path):
+    folder = copy_folder(TINY / "qwen35" / "model", tmp_path / "model")
+    with editing_safetensors(folder / "model.safetensors") as tensors:
+        tensors |= load_file(DRAFTERS / "mtp" / "mtp.safetensors")
+    expected = GgufCopy(DRAFTERS / "mtp" / "mtp-model.gguf")
+    expected.tensors |= GgufCopy(TINY / "qwen35" / "model.gguf").tensors
+    output = GgufCopy(quantize(folder, tmp_path / "out.gguf", "F32"))
+    assert_as_converted(output, expected)
+    assert output.keys["qwen35.full_attention_interval"][0] == 2
+
+
 def test_every_rope_setting_is_written(tmp_path):
     folder = copy_folder(TINY / "qwen3" / "model", tmp_path / "model")
     yarn = {"beta_fast": 8, "beta_slow": 2, "attention_factor": 1.5, "truncate": False}
@@ -80,14 +113,19 @@ def test_every_rope_setting_is_written(tmp_path):
 
 
 def test_a_real_tokenizer_is_written_whole(smollm, tmp_path):
-    output = quantize(smollm, tmp_path / "out.gguf", "Q8_0")
-    spec = json.loads((smollm / "tokenizer.json").read_text())
-    tokens = gguf_fields(spec, "smollm")["tokens"][:49152]
-    with output.open("rb") as file:
-        header = file.read(4 << 20)
-    for texts in (["smollm"], tokens, gguf_fields(spec, "smollm")["merges"]):
-        assert b"".join(struct.pack("<Q", len(text.encode())) + text.encode() for text in texts) in header
-    assert encode(output, len(tokens), SAMPLES) == [oracle(spec).encode(text).ids for text in SAMPLES]
+    folder = copy_folder(TINY / "qwen3" / "model", tmp_path / "model")
+    for name in ("tokenizer.json", "tokenizer_config.json"):
+        (folder / name).write_bytes((smollm / name).read_bytes())
+    spec = json.loads((folder / "tokenizer.json").read_text())
+    fields = gguf_fields(spec, "smollm")
+    with editing_json(folder / "config.json") as config:
+        config["vocab_size"] = rows = len(fields["tokens"])
+    with editing_safetensors(folder / "model-00001-of-00003.safetensors") as tensors:
+        tensors["model.embed_tokens.weight"] = np.zeros((rows, 64), np.float32)
+    output = quantize(folder, tmp_path / "out.gguf", "Q8_0")
+    for texts in (["smollm"], fields["tokens"], fields["merges"]):  # the gguf package takes seconds to parse these
+        assert b"".join(struct.pack("<Q", len(text.encode())) + text.encode() for text in texts) in output.read_bytes()
+    assert encode(output, rows, SAMPLES) == [oracle(spec).encode(text).ids for text in SAMPLES]
 
 
 def test_further_stops_and_templates_are_kept(tmp_path):
@@ -160,7 +198,9 @@ def deep_gguf(tmp_path_factory):
     """Sixteen layers. The FFN's rows of 96, and the attention's of 48, are too narrow for some blocks."""
     model, random = GgufCopy(TINY / "llama" / "model.gguf"), np.random.default_rng(0)
     sizes = {"block_count": 16, "embedding_length": 256, "feed_forward_length": 256, "attention.head_count": 3}
-    model.keys |= {f"llama.{key}": (size, Value.UINT32) for key, size in (sizes | {"attention.head_count_kv": 1}).items()}
+    model.keys |= {
+        f"llama.{key}": (size, Value.UINT32) for key, size in (sizes | {"attention.head_count_kv": 1}).items()
+    }
     layer = {"attn_q": (48, 256), "attn_k": (16, 256), "attn_v": (16, 256), "attn_output": (256, 48)}
     layer |= dict.fromkeys(["ffn_gate", "ffn_up", "ffn_down"], (256, 256)) | {"attn_norm": 256, "ffn_norm": 256}
     shapes = {"token_embd": (320, 256), "output": (320, 256), "output_norm": 256}
@@ -191,7 +231,7 @@ def write_imatrix(path, entries):
 SPREAD = [0, 1, 4, 7, 10, 13, 14, 15]
 
 
-# What llama-quantize (f5e6915c2) gives this file: the usual type, the head's, and that of some layers' attn_v and ffn_down.
+# As llama-quantize (f5e6915c2) gives this file: the usual type, the head's, and that of some attn_v and ffn_down.
 @pytest.mark.parametrize(
     ("mix", "usual", "head", "favoured", "values", "downs"),
     [
@@ -229,7 +269,9 @@ def test_importance_moves_the_error_to_quiet_inputs(tmp_path):
     entries = {"blk.0.ssm_out.weight": sums, "blk.0.attn_qkv.weight": sums[:256], "blk.1.ffn_up.weight": sums[:256] * 0}
     original, plain = floats(GgufCopy(MINI)), floats(GgufCopy(quantize(MINI, tmp_path / "plain.gguf", "Q4_K_S")))
     new, old = (
-        GgufCopy(quantize(MINI, tmp_path / f"{name}.out", "Q4_K_S", "--imatrix", write_imatrix(tmp_path / name, entries)))
+        GgufCopy(
+            quantize(MINI, tmp_path / f"{name}.out", "Q4_K_S", "--imatrix", write_imatrix(tmp_path / name, entries))
+        )
         for name in ("imatrix.gguf", "imatrix.dat")
     )
     assert new.keys["quantize.imatrix.file"][0] == "imatrix.gguf"
@@ -313,7 +355,9 @@ def test_bad_input_leaves_nothing(tmp_path):
     output, source = tmp_path / "out.gguf", tmp_path / "in.gguf"
     model = GgufCopy(TINY / "llama" / "model.gguf")
     model.tensors["blk.1.attn_v.weight"][0][-1, -1] = np.nan  # met after most of the output is written
-    assert "blk.1.attn_v.weight holds a value that is not finite" in refusal(tmp_path, model.write(source), output, "Q4_0")
+    assert "blk.1.attn_v.weight holds a value that is not finite" in refusal(
+        tmp_path, model.write(source), output, "Q4_0"
+    )
     source.write_bytes(source.read_bytes()[:-100])
     assert "truncated" in refusal(tmp_path, source, output, "Q4_0")
     assert "unknown type 'Q3_K_M'; expected Q4_K_M" in refusal(tmp_path, MINI, output, "Q3_K_M")
@@ -329,7 +373,9 @@ def test_a_full_disk_leaves_nothing(tmp_path):
     def limit():
         resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, 1 << 20))
 
-    assert "which takes 5.5 MiB: File too large" in refusal(tmp_path, MINI, tmp_path / "out.gguf", "Q8_0", preexec_fn=limit)
+    assert "which takes 5.5 MiB: File too large" in refusal(
+        tmp_path, MINI, tmp_path / "out.gguf", "Q8_0", preexec_fn=limit
+    )
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])

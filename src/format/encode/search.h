@@ -97,7 +97,8 @@ INLINE void try_codes_of(Run run, Grid trial, Floats cost, Floats value, Best *b
     consider(best, step * (step * variance - 2 * covariance), step, mean_value - step * mean_code);
 }
 
-// Q4_0 and Q5_0. The extreme value is tried near the lowest code. Where costs vary widely, more trials repay their time.
+// Q4_0 and Q5_0. The extreme value is tried near the lowest code. Where costs vary widely, more trials repay their
+// time.
 INLINE Grid search_centred(Run run, bool thorough) {
     static const float OVERSHOOTS[] = {0, 0.4f, -0.4f, 0.2f, -0.2f, 0.6f, -0.6f, 0.8f, -0.8f, 1, -1, 1.3f, -1.3f, 1.7f};
     const Floats extreme = extreme_of(range_of(run)), unused = {0};
