@@ -64,7 +64,7 @@ static bool read_converted(const Tensor *tensor, int first, int count, uint8_t *
     const Conversion *conversion = &tensor->conversion;
     const size_t columns = (size_t)tensor->columns, row_bytes = weights_size(tensor->type, columns);
     const int most_rows = (int)DIVIDE_UP(CONVERTED_AT_ONCE, columns);
-    float *values = malloc(2 * columns * most_rows * sizeof *values); // no stored type is wider than a float
+    float *values = calloc(2 * columns * most_rows, sizeof *values); // no stored type is wider than a float
     if (!values)
         return FAIL_MEMORY(err);
     float *stored = values + columns * most_rows;
