@@ -18,12 +18,13 @@ typedef struct {
     FinishReason reason;
     Error error; // for FINISH_ERROR
     int prompt_tokens;
-    int cached_tokens;     // of the prompt, not computed again
-    int diverged_at;       // how many tokens the prompt shares with a cached one that goes on differently, or 0
-    int reply_tokens;      // every token that the hook was told
-    double queue_seconds;  // until it first ran
-    double prompt_seconds; // from then until the first reply token, for prompt_tokens - cached_tokens
-    double reply_seconds;  // after that, for reply_tokens - 1
+    int cached_tokens;           // of the prompt, not computed again
+    int diverged_at;             // how many tokens the prompt shares with a cached one that goes on differently, or 0
+    int reply_tokens;            // every token that the hook was told
+    int drafts, accepted_drafts; // tokens that were guessed ahead, and those of them that are in the reply
+    double queue_seconds;        // until it first ran
+    double prompt_seconds;       // from then until the first reply token, for prompt_tokens - cached_tokens
+    double reply_seconds;        // after that, for reply_tokens - 1
 } JobResult;
 
 // What the hook asks of the next token. Zeroed, it asks nothing.
@@ -38,6 +39,8 @@ typedef struct {
     Candidate chosen; // with a log-probability only if the job asks for them
     Candidate best[MAX_TOP_LOGPROBS];
     int best_count;
+    const float *logits; // the model's own, if the job asks for them; valid while the hook runs
+    bool fills_reply;    // no token may follow it
 } Draw;
 
 typedef enum {
@@ -67,6 +70,7 @@ struct Job {
     Sampling sampling;
     bool logprobs;
     int top_logprobs; // up to MAX_TOP_LOGPROBS
+    bool logits;
     const JobHook *hook;
 
     atomic_bool cancelled; // set it from any thread, or a signal handler; work stops within one step

@@ -65,6 +65,7 @@ typedef struct Checkpoint {
 
     char *name;            // for people and clients: the file's stem, the folder's name, or OWNER/REPO in a hub cache
     const char *type_name; // "Q4_K_M", "BF16"
+    const TypeMix *mix;    // that the weights are quantised to as they are read, or NULL
     uint64_t parameters;   // of the tensors above
     uint64_t weight_bytes; // likewise
     uint64_t parameters_by_type[WEIGHT_TYPE_LIMIT];

@@ -7,13 +7,13 @@
 
 // Zero leaves a setting as the model has it.
 typedef struct {
-    const TypeMix *mix; // to quantise the weights to, as they load
     KvType key_type, value_type;
     bool has_rope_scaling;
     RopeScaling rope_scaling;          // not ROPE_LLAMA3
     float rope_scale, rope_freq_scale; // the factor, and its reciprocal
     float rope_freq_base;
     int yarn_original_context;
+    const TypeMix *mix; // to quantise the weights to, as they load
 } ConfigOverrides;
 
 // Refuses overrides that are wrong whatever the model.

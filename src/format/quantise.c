@@ -39,5 +39,6 @@ void quantise_checkpoint(Checkpoint *checkpoint, const Recipe *recipe) {
     for (RoleWalk walk = {0}; role_walk_next(checkpoint, &walk);)
         quantise_tensor(checkpoint, recipe, &walk);
     checkpoint->config.gdn.tiled_heads = checkpoint->config.gdn.key_heads > 0;
+    checkpoint->mix = recipe->mix;
     checkpoint->type_name = recipe->mix->name;
 }
