@@ -63,7 +63,7 @@ def test_the_table_names_the_kernels_that_ran():
         ([HYBRID, "--fast"], "--fast"),
         ([HYBRID, "--rows", "65"], "from 1 to 64"),
         (["--shape", "qwen3-5b"], "qwen3.8-27b"),
-        (["--shape", "tiny:Q3_K_M"], "Q4_K_M, Q5_K_M"),
+        (["--shape", "tiny:Q3_K_M"], "Q4_K_M, Q4_K_S, Q5_K_M"),
         ([HYBRID, "--save", "unwritten.gguf"], "needs one --shape"),
         (["--shape", "tiny", "--save", "no/such/folder.gguf"], "No such file"),
         (["gdn", "2", "many"], "S: expected a whole number"),
