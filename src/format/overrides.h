@@ -2,6 +2,7 @@
 // them by those flags.
 #pragma once
 
+#include "format/mix.h"
 #include "format/rope.h"
 
 // Zero leaves a setting as the model has it.
@@ -12,6 +13,7 @@ typedef struct {
     float rope_scale, rope_freq_scale; // the factor, and its reciprocal
     float rope_freq_base;
     int yarn_original_context;
+    const TypeMix *mix; // to quantise the weights to, as they load
 } ConfigOverrides;
 
 // Refuses overrides that are wrong whatever the model.
