@@ -21,6 +21,7 @@
 #define SHARED static __attribute__((section(SHARED_SECTION)))
 
 INLINE int thread_index(void) {
+    ASSUME(running.thread >= 0);
     return running.thread;
 }
 

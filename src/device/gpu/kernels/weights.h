@@ -51,6 +51,7 @@ INLINE uint32_t move_bits(uint32_t word, int from, int to, int count) {
 
 // Word (strip, h, t) of codes, from that t's low and high bits for the strip's half (and h).
 INLINE uint32_t unfold_word(Scheme scheme, Words4 low, Words2 high, int strip, int h) {
+    ASSUME(scheme.bits <= 8);
     const int s = strip % 4, up = code_shift(scheme);
     if (scheme.bits == 8)
         return low[s];
