@@ -19,7 +19,8 @@ def info(*arguments, cwd=None):
 def test_miniature(mini_gguf):
     tensors = [tensor for tensor in gguf.GGUFReader(mini_gguf).tensors if not tensor.name.startswith("blk.4.")]
     count, size = sum(tensor.n_elements for tensor in tensors), sum(tensor.n_bytes for tensor in tensors)
-    description, memory = info(mini_gguf)
+    plain = (mini_gguf, "--spec-type", "none")
+    description, memory = info(*plain)
     assert description == {
         "model": "mini-qwen35-Q8_0",
         "architecture": "qwen35, from GGUF",
@@ -38,8 +39,18 @@ def test_miniature(mini_gguf):
     assert memory["GDN state"].endswith(f"64 running states and snapshots of {state / 1024:.1f} KiB")
     assert memory["context"] == "262144 tokens a request, and up to 16 at once"
     assert 990 < float(memory["total"].split()[0]) <= 1000
-    assert info(mini_gguf, "-c", "4096", "-np", "1")[1]["KV pool"] == "8.1 MiB: 4128 tokens of 2.0 KiB"
-    assert info(mini_gguf, "-ctk", "q8_0", "-ctv", "q8_0")[1]["KV pool"].endswith("of 1.1 KiB")
+    assert info(*plain, "-c", "4096", "-np", "1")[1]["KV pool"] == "8.1 MiB: 4128 tokens of 2.0 KiB"
+    assert info(*plain, "-ctk", "q8_0", "-ctv", "q8_0")[1]["KV pool"].endswith("of 1.1 KiB")
+
+
+def test_the_plan_counts_an_mtp_head_and_drops_it_rather_than_refuse(mini_gguf):
+    size = sum(tensor.n_bytes for tensor in gguf.GGUFReader(mini_gguf).tensors)
+    memory = info(mini_gguf)[1]
+    assert memory["drafts"] == "up to 7 from MTP, or up to 15 from prompt lookup"
+    assert float(memory["weights"].split()[0]) == pytest.approx(size / 2**20, abs=0.2)
+    assert memory["KV pool"].endswith("of 3.0 KiB")
+    tight = info(mini_gguf, "-c", "262144", "--memory", "800")[1]  # a window is 512 MiB, or 768 with the head
+    assert tight["drafts"] == "none" and tight["KV pool"].endswith("of 2.0 KiB")
 
 
 def test_smollm_by_name(smollm):
