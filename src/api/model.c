@@ -56,7 +56,7 @@ static bool open_session(heron_model *model, const char *path, const heron_load_
     info->parallel_slots = engine->plan.parallel;
     info->gpu_layers = engine->plan.gpu_layers;
     info->threads = engine->threads;
-    info->gpu_bytes = plan_total(&engine->plan, MEMORY_GPU);
+    info->gpu_bytes = plan_gpu_total(&engine->plan);
     info->host_bytes = plan_total(&engine->plan, MEMORY_HOST);
     return true;
 }

@@ -109,8 +109,8 @@ static bool load(Runner *runner, const EngineOptions *options, Measurement *test
     test->gpu_layers = hardware->driver ? test->checkpoint->config.layers - placement->front_layers : 0;
     test->load_seconds = clock_seconds() - start;
     log_line(LOG_INFO, "device: %s", hardware->name);
-    if (!placement->front_layers) {
-        if (!placement->device->measure(placement->device, &test->ceilings, err))
+    if (!placement->front_layers && placement->count == 1) {
+        if (!placement->devices[0]->measure(placement->devices[0], &test->ceilings, err))
             return false;
         log_line(LOG_INFO, "ceilings: reads %.1f GB/s; %.0f G int8 multiply-adds/s, by %s",
                  test->ceilings.bytes_per_second / 1e9, test->ceilings.multiply_adds_per_second / 1e9,

@@ -11,7 +11,7 @@
 
 static Device *open_device(void *user, Error *err) {
     const Hardware *hardware = user;
-    return hardware_new_device(hardware, hardware->driver != NULL, err);
+    return hardware_new_device(hardware, hardware->driver, err);
 }
 
 CheckTarget doctor_target(Hardware *hardware) {
@@ -31,23 +31,46 @@ static void print_machine(void) {
     buffer_free(&gpus);
 }
 
-// Returns how many parts fail. Each is named before it starts, so that a crash or a hang shows where it was.
-static int check_kernels(Hardware *hardware) {
-    const CheckTarget target = doctor_target(hardware);
-    int failures = 0;
-    for (int part = 0; part < DEVICE_CHECK_PARTS; part++) {
-        Error err;
-        printf("  %-42s", device_check_name(part));
-        fflush(stdout);
-        const double start = clock_seconds();
-        if (device_check_part(&target, part, &err)) {
-            printf("ok  %6.2f s\n", clock_seconds() - start);
-        } else {
-            printf("FAILED\n    %s\n", err.message);
-            failures++;
+typedef struct {
+    int run, failed;
+    double start;
+} Tally;
+
+// Each check is named before it starts, so that a crash or a hang shows where it was.
+static void announce(Tally *tally, const char *name) {
+    printf("  %-42s", name);
+    fflush(stdout);
+    tally->run++;
+    tally->start = clock_seconds();
+}
+
+static void conclude(Tally *tally, bool passed, const Error *err) {
+    if (passed)
+        printf("ok  %6.2f s\n", clock_seconds() - tally->start);
+    else
+        printf("FAILED\n    %s\n", err->message);
+    tally->failed += !passed;
+}
+
+static Tally check_hardware(const Hardware *hardware) {
+    Tally tally = {0};
+    Error err;
+    Hardware one = *hardware;
+    for (int card = 0; card < MAX(1, hardware->card_count); card++) {
+        one.driver = hardware->cards[card];
+        const CheckTarget target = doctor_target(&one);
+        if (hardware->card_count > 1)
+            printf("%s:\n", one.driver->info.label);
+        for (int part = 0; part < DEVICE_CHECK_PARTS; part++) {
+            announce(&tally, device_check_name(part));
+            conclude(&tally, device_check_part(&target, part, &err), &err);
         }
     }
-    return failures;
+    if (hardware->card_count > 1) {
+        announce(&tally, "copies between the cards");
+        conclude(&tally, hardware_check_exchange(hardware, &err), &err);
+    }
+    return tally;
 }
 
 bool command_doctor(int argc, char **argv, Error *err) {
@@ -79,9 +102,10 @@ bool command_doctor(int argc, char **argv, Error *err) {
     const char *plain_reason = options.cpu_only ? "it was asked for" : "there is no GPU";
     printf("device: %s\nreason: %s\n\nKernels against the reference, and rows bit for bit:\n", hardware.name,
            *hardware.reason ? hardware.reason : plain_reason);
-    const int failures = check_kernels(&hardware);
+    const Tally tally = check_hardware(&hardware);
     hardware_close(&hardware);
-    printf("\n%d of %d checks passed\n", DEVICE_CHECK_PARTS - failures, DEVICE_CHECK_PARTS);
+    printf("\n%d of %d checks passed\n", tally.run - tally.failed, tally.run);
     fflush(stdout);
-    return !failures || FAIL(err, ERROR_COMPUTE, "%d of the checks failed; please report the output above", failures);
+    return !tally.failed ||
+           FAIL(err, ERROR_COMPUTE, "%d of the checks failed; please report the output above", tally.failed);
 }

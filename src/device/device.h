@@ -107,6 +107,20 @@ typedef struct {
     DeviceBuffer *output; // [rows, width]
 } ConvolveOp;
 
+// Adds each input to the output in turn, so that every device which is given the same ones gets the same bits.
+typedef struct {
+    const DeviceBuffer *inputs[MAX_CARDS]; // [rows, width]
+    int count, width;
+    DeviceBuffer *output;
+} AddOp;
+
+// Where a device leaves rows for others. Only devices look inside.
+typedef struct {
+    void *memory;
+    void *sent; // a GPU's event
+    void *card; // whose memory that is; NULL for the host's
+} Outbox;
+
 // Reduces each pick's logits to a Selection.
 typedef struct {
     const DeviceBuffer *logits; // [picks, width]
@@ -140,6 +154,7 @@ struct Device {
     // Memory lives until the device closes. `contents` is NULL for a buffer that starts undefined.
     DeviceBuffer *(*new_buffer)(Device *device, size_t bytes, const void *contents, Error *err);
     DeviceMatrix *(*new_matrix)(Device *device, const Tensor *tensor, Error *err);
+    bool (*new_outbox)(Device *device, size_t bytes, Outbox *out, Error *err);
     bool (*reserve)(Device *device, const DeviceLimits *limits, Error *err);
     void (*close)(Device *device);
 
@@ -165,6 +180,11 @@ struct Device {
     void (*place)(Device *device, const PlaceOp *op);
     void (*shift)(Device *device, const ShiftOp *op);
     void (*convolve)(Device *device, const ConvolveOp *op);
+    void (*add)(Device *device, const AddOp *op);
+    // Receiving takes what was last sent, once it is there, and the host waits for neither. Nothing more may be sent
+    // until every receiver has run. A GPU receives from the CPU and from its own vendor's, and the CPU from no GPU.
+    void (*send)(Device *device, const DeviceBuffer *buffer, size_t bytes, const Outbox *outbox);
+    void (*receive)(Device *device, const Outbox *outbox, size_t bytes, DeviceBuffer *buffer);
     // [picks, width] from [rows, width].
     void (*gather_picks)(Device *device, const DeviceBuffer *input, int width, DeviceBuffer *output);
     void (*select)(Device *device, const SelectOp *op);

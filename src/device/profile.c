@@ -15,13 +15,15 @@ typedef enum {
     OP_PLACE,
     OP_SHIFT,
     OP_CONVOLVE,
+    OP_ADD,
+    OP_EXCHANGE,
     OP_GATHER,
     OP_SELECT,
     OP_KINDS
 } OpKind;
 
-static const char *const OP_NAMES[OP_KINDS] = {"embed", "rotations", "matmul",   "attention", "gdn",
-                                               "place", "shift",     "convolve", "gather",    "select"};
+static const char *const OP_NAMES[OP_KINDS] = {"embed", "rotations", "matmul", "attention", "gdn",    "place",
+                                               "shift", "convolve",  "add",    "exchange",  "gather", "select"};
 
 typedef struct {
     int count;
@@ -53,6 +55,7 @@ typedef struct {
     Device *inner;
     Matrix *newest;
     const Step *step; // NULL between passes
+    int rows, picks;  // of that step, which may have changed by the time that it is waited for
     int64_t passes;
     Cost costs[OP_KINDS]; // in this pass
     Error failure;        // of a wait that the caller did not ask for
@@ -95,6 +98,10 @@ static size_t scratch_bytes(Device *device, const DeviceLimits *limits) {
     return inner_of(device)->scratch_bytes(inner_of(device), limits);
 }
 
+static bool new_outbox(Device *device, size_t bytes, Outbox *out, Error *err) {
+    return inner_of(device)->new_outbox(inner_of(device), bytes, out, err);
+}
+
 static void copy_within(Device *device, DeviceBuffer *buffer, size_t from, size_t to, size_t bytes) {
     inner_of(device)->copy(inner_of(device), buffer, from, to, bytes);
 }
@@ -123,8 +130,8 @@ static void log_pass(Profile *profile) {
         total.waiting += cost->waiting;
     }
     log_line(LOG_INFO, "profile: pass %lld, %d rows, %d picks: submit %.3f + device %.3f ms%s",
-             (long long)++profile->passes, profile->step->row_count, profile->step->pick_count, 1e3 * total.submitting,
-             1e3 * total.waiting, buffer_string(&ops));
+             (long long)++profile->passes, profile->rows, profile->picks, 1e3 * total.submitting, 1e3 * total.waiting,
+             buffer_string(&ops));
     buffer_free(&ops);
 }
 
@@ -133,6 +140,8 @@ static void begin(Device *device, const Step *step) {
     if (profile->step) // a drafter follows its target with no wait between
         log_pass(profile);
     profile->step = step;
+    profile->rows = step->row_count;
+    profile->picks = step->pick_count;
     memset(profile->costs, 0, sizeof profile->costs);
     profile->inner->begin(profile->inner, step);
 }
@@ -227,6 +236,24 @@ static void convolve(Device *device, const ConvolveOp *op) {
     finish_op(device, OP_CONVOLVE, start);
 }
 
+static void add(Device *device, const AddOp *op) {
+    const double start = clock_seconds();
+    inner_of(device)->add(inner_of(device), op);
+    finish_op(device, OP_ADD, start);
+}
+
+static void send_rows(Device *device, const DeviceBuffer *buffer, size_t bytes, const Outbox *outbox) {
+    const double start = clock_seconds();
+    inner_of(device)->send(inner_of(device), buffer, bytes, outbox);
+    finish_op(device, OP_EXCHANGE, start);
+}
+
+static void receive_rows(Device *device, const Outbox *outbox, size_t bytes, DeviceBuffer *buffer) {
+    const double start = clock_seconds();
+    inner_of(device)->receive(inner_of(device), outbox, bytes, buffer);
+    finish_op(device, OP_EXCHANGE, start);
+}
+
 static void gather_picks(Device *device, const DeviceBuffer *input, int width, DeviceBuffer *output) {
     const double start = clock_seconds();
     inner_of(device)->gather_picks(inner_of(device), input, width, output);
@@ -297,6 +324,7 @@ Device *profile_wrap(Device *inner) {
         .unfused_gdn = inner->unfused_gdn,
         .new_buffer = new_buffer,
         .new_matrix = new_matrix,
+        .new_outbox = new_outbox,
         .reserve = reserve,
         .close = close_device,
         .matrix_bytes = matrix_bytes,
@@ -313,6 +341,9 @@ Device *profile_wrap(Device *inner) {
         .place = place,
         .shift = shift,
         .convolve = convolve,
+        .add = add,
+        .send = send_rows,
+        .receive = receive_rows,
         .gather_picks = gather_picks,
         .select = select_best,
         .submit = submit,

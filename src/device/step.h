@@ -12,6 +12,7 @@ enum {
     MAX_STEP_ROWS = 512,
     MAX_STEP_SPANS = 64,
     MAX_DRAFTS = 31, // so that they and their anchor touch at most two pages
+    MAX_CARDS = 8,   // that a step runs on
     NO_SLOT = -1,
 };
 

@@ -1,19 +1,23 @@
 #include "engine/devices.h"
 
 #include <stdio.h>
+#include <string.h>
 
 #include "base/log.h"
 #include "base/thread.h"
+#include "device/check/check.h"
 #include "device/cpu/cpu.h"
 #include "device/gpu/choose.h"
 #include "device/gpu/gpu.h"
 #include "device/profile.h"
+#include "engine/team.h"
 
 // Naming a GPU is an error only on a machine that has others: one command line may serve many machines.
-static bool choose_gpu(Hardware *hardware, const EngineOptions *options, Error *err) {
+static bool open_card(Hardware *hardware, const char *name, Error *err) {
     Buffer reason = {0};
-    bool ok = gpu_choose(options->device, &hardware->driver, &reason, err);
-    if (!ok && options->device) {
+    Driver *card = NULL;
+    bool ok = gpu_choose(name, &card, &reason, err);
+    if (!ok && name) {
         Driver *other = NULL;
         Error ignored;
         ok = gpu_choose(NULL, &other, &reason, &ignored) && !other;
@@ -22,10 +26,50 @@ static bool choose_gpu(Hardware *hardware, const EngineOptions *options, Error *
     }
     snprintf(hardware->reason, sizeof hardware->reason, "%s", buffer_string(&reason));
     buffer_free(&reason);
-    if (ok && !hardware->driver && (options->device || options->gpu_layers))
+    if (card)
+        hardware->driver = hardware->cards[hardware->card_count++] = card;
+    return ok;
+}
+
+static bool make_peers(const Hardware *hardware, Error *err) {
+    for (int i = 0; i < hardware->card_count; i++)
+        for (int j = 0; j < hardware->card_count; j++)
+            if (i != j && !hardware->cards[i]->add_peer(hardware->cards[i], hardware->cards[j], err))
+                return FAIL_IN(err, "cannot use --peer-copies");
+    return true;
+}
+
+static void describe_cards(Hardware *hardware, SplitMode mode) {
+    Buffer name = {0}, reason = {0};
+    bool alike = true;
+    for (int i = 0; i < hardware->card_count; i++) {
+        alike &= strcmp(hardware->cards[i]->info.name, hardware->driver->info.name) == 0;
+        buffer_printf(&name, "%s%s", i ? " + " : "", hardware->cards[i]->info.name);
+        buffer_printf(&reason, "%s, ", hardware->cards[i]->info.label);
+    }
+    if (alike)
+        snprintf(hardware->name, sizeof hardware->name, "%d x %s", hardware->card_count, hardware->driver->info.name);
+    else
+        snprintf(hardware->name, sizeof hardware->name, "%s", buffer_string(&name));
+    snprintf(hardware->reason, sizeof hardware->reason, "%ssplit by %s", buffer_string(&reason),
+             mode == SPLIT_BY_TENSOR ? "tensor" : "layer");
+    buffer_free(&name);
+    buffer_free(&reason);
+}
+
+static bool open_cards(Hardware *hardware, const EngineOptions *options, Error *err) {
+    Team team;
+    if (!team_choose(options->device, &options->split, &team, err))
+        return false;
+    for (int i = 0; i < team.count && i == hardware->card_count; i++) {
+        hardware->shares[i] = team.members[i].share;
+        if (!open_card(hardware, *team.members[i].name ? team.members[i].name : NULL, err))
+            return false;
+    }
+    if (!hardware->driver && (options->device || options->gpu_layers))
         log_line(LOG_WARNING, "there is no GPU, so %s is ignored and the CPU runs",
                  options->device ? "--device" : "--n-gpu-layers");
-    return ok;
+    return !options->split.peer_copies || make_peers(hardware, err);
 }
 
 bool hardware_open(Hardware *hardware, const EngineOptions *options, Error *err) {
@@ -33,9 +77,11 @@ bool hardware_open(Hardware *hardware, const EngineOptions *options, Error *err)
                            .profiles = options->profiles,
                            .unfused_gdn = options->unfused_gdn};
     if (!cpu_kernels_select(options->kernels, &hardware->kernels, err) ||
-        (!options->cpu_only && !choose_gpu(hardware, options, err)))
+        (!options->cpu_only && !open_cards(hardware, options, err)))
         return false;
-    if (hardware->driver)
+    if (hardware->card_count > 1)
+        describe_cards(hardware, options->split.mode);
+    else if (hardware->driver)
         snprintf(hardware->name, sizeof hardware->name, "%s", hardware->driver->info.name);
     else
         snprintf(hardware->name, sizeof hardware->name, "CPU %s", hardware->kernels.name);
@@ -43,16 +89,36 @@ bool hardware_open(Hardware *hardware, const EngineOptions *options, Error *err)
 }
 
 void hardware_close(Hardware *hardware) {
-    if (hardware->driver)
-        hardware->driver->close(hardware->driver);
+    for (int i = 0; i < hardware->card_count; i++)
+        hardware->cards[i]->close(hardware->cards[i]);
+    hardware->card_count = 0;
     hardware->driver = NULL;
 }
 
-Device *hardware_new_device(const Hardware *hardware, bool on_gpu, Error *err) {
-    Device *device = on_gpu ? gpu_open(hardware->driver, hardware->threads, err)
-                            : cpu_open(&hardware->kernels, hardware->threads, err);
+Device *hardware_new_device(const Hardware *hardware, Driver *card, Error *err) {
+    Device *device =
+        card ? gpu_open(card, hardware->threads, err) : cpu_open(&hardware->kernels, hardware->threads, err);
     if (!device)
         return NULL;
     device->unfused_gdn = hardware->unfused_gdn;
     return hardware->profiles ? profile_wrap(device) : device;
+}
+
+static bool check_pair(Driver *sender, Driver *receiver, Error *err) {
+    Device *from = gpu_open(sender, 1, err), *to = from ? gpu_open(receiver, 1, err) : NULL;
+    const bool ok = to && device_check_exchange(from, to, err);
+    if (to)
+        to->close(to);
+    if (from)
+        from->close(from);
+    return ok || FAIL_IN(err, "the way from %s to %s failed its check (try %s)", sender->info.label,
+                         receiver->info.label, sender->has_peers ? "without --peer-copies" : "--split-mode none");
+}
+
+bool hardware_check_exchange(const Hardware *hardware, Error *err) {
+    for (int i = 0; i < hardware->card_count; i++)
+        for (int j = 0; j < hardware->card_count; j++)
+            if (i != j && !check_pair(hardware->cards[i], hardware->cards[j], err))
+                return false;
+    return true;
 }

@@ -1,4 +1,4 @@
-// The hardware that a process computes on: its processor, and the GPU that was chosen, if any.
+// The hardware that a process computes on: its processor, and the GPUs that were chosen, if any.
 #pragma once
 
 #include "device/cpu/kernels.h"
@@ -6,7 +6,10 @@
 #include "engine/options.h"
 
 typedef struct {
-    Driver *driver; // NULL on the CPU
+    Driver *driver; // the main card, which is the last of these; NULL on the CPU
+    Driver *cards[MAX_CARDS];
+    float shares[MAX_CARDS]; // as in SplitOptions, in that order
+    int card_count;
     CpuKernels kernels;
     int threads;
     bool profiles, unfused_gdn;
@@ -18,4 +21,8 @@ typedef struct {
 bool hardware_open(Hardware *hardware, const EngineOptions *options, Error *err);
 void hardware_close(Hardware *hardware);
 
-Device *hardware_new_device(const Hardware *hardware, bool on_gpu, Error *err);
+// On one of its cards, or for NULL on the CPU.
+Device *hardware_new_device(const Hardware *hardware, Driver *card, Error *err);
+
+// Tries the way from each card to each other.
+bool hardware_check_exchange(const Hardware *hardware, Error *err);

@@ -52,6 +52,18 @@ static bool append_weights(const Checkpoint *checkpoint, Buffer *facts, Error *e
     return checkpoint_fingerprint(checkpoint, facts, err);
 }
 
+// Cards of one kind compute the same wherever the layers are cut.
+static void append_cards(const Hardware *hardware, const MemoryPlan *plan, Buffer *facts) {
+    const Placement *placement = &plan->placement;
+    for (int i = 0; i < hardware->card_count; i++) {
+        const GpuInfo *info = &hardware->cards[i]->info;
+        if (placement->side_by_side)
+            buffer_printf(facts, " %a of %s %s", placement->shares[i], info->chip, info->runtime);
+        for (int left = placement->side_by_side ? 0 : placement_layers(placement, plan->layers, i); left > 0; left--)
+            buffer_printf(facts, " %s %s", info->chip, info->runtime);
+    }
+}
+
 bool identity_key(const Checkpoint *checkpoint, const Hardware *hardware, const MemoryPlan *plan, PrefixKey *out,
                   Error *err) {
     Notes build = {0};
@@ -62,8 +74,7 @@ bool identity_key(const Checkpoint *checkpoint, const Hardware *hardware, const 
         return FAIL(err, ERROR_UNSUPPORTED, "a disk cache needs a program that is linked with -Wl,--build-id");
     }
     buffer_printf(&facts, "%s %d %d", hardware->kernels.name, hardware->unfused_gdn, plan->gpu_layers);
-    if (hardware->driver)
-        buffer_printf(&facts, " %s %s", hardware->driver->info.chip, hardware->driver->info.runtime);
+    append_cards(hardware, plan, &facts);
     const bool ok = append_weights(checkpoint, &facts, err) &&
                     (!plan->drafter || append_weights(checkpoint->drafter, &facts, err)) &&
                     (!facts.failed || FAIL_MEMORY(err));

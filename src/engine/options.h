@@ -23,6 +23,17 @@ typedef struct {
     int max_drafts;          // 0 for the default, or NO_DRAFTS
 } SpeculationOptions;
 
+typedef enum { SPLIT_BY_LAYER, SPLIT_BY_TENSOR, SPLIT_NONE } SplitMode;
+
+// How several cards are used. Cards are counted in the order that they are named, or else listed.
+typedef struct {
+    SplitMode mode;
+    float shares[MAX_CARDS]; // in proportion, with 0 to leave a card out; all 0 to let heron choose
+    bool has_main;
+    int main; // the card that has the output head and the drafter, or that works alone
+    bool peer_copies;
+} SplitOptions;
+
 // Zeroed, these ask for the largest context that fits, draft nothing, and keep nothing beyond the device.
 typedef struct {
     int context;         // each request's window, for prompt and reply; 0 for the largest that fits, up to the model's
@@ -31,7 +42,8 @@ typedef struct {
     int threads;         // 0 or less for one a physical core
     const char *kernels; // a CPU kernel set by name; NULL for the best that the machine runs
 
-    const char *device; // a GPU by name; NULL for the best, if there is one
+    const char *device; // GPUs by name, with commas between; NULL for the best and its like, if there are any
+    SplitOptions split;
     bool cpu_only;
     int gpu_layers; // the last so many; 0 for all
 

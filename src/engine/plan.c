@@ -1,6 +1,7 @@
 #include "engine/plan.h"
 
 #include <stdio.h>
+#include <string.h>
 
 #include "base/system_memory.h"
 #include "base/units.h"
@@ -10,30 +11,31 @@
 enum {
     MIB = 1 << 20,
     PROGRAM_BYTES = 96 * MIB,      // code, libraries, stacks, the tokenizer and ordinary requests
-    GPU_RUNTIME_BYTES = 512 * MIB, // on the host: the vendor's libraries, and pinned buffers
+    GPU_RUNTIME_BYTES = 512 * MIB, // on the host, for each card: the vendor's libraries, and pinned buffers
     GPU_PAGE_BYTES = 2 * MIB,      // that a driver rounds each layer's blocks and the activations up to
     MAX_HOST_CACHE_MIB = 8192,     // unless more is asked for
     MIN_CONTEXT = 512,             // likewise less
+    USUAL_CONTEXT = 32768,         // that layers are shared out for, if none is asked for
     SPARE_SLOTS = 2,               // a sequence may read one snapshot and save another in one step
     SLOTS_PER_SEQUENCE = 4,        // its own, and snapshots where its last turn opened, called a tool and ended
     MIN_SLOTS_WANTED = 8,
 };
 
-MemoryBudget memory_budget(const EngineOptions *options, const GpuInfo *gpu) {
+MemoryBudget memory_budget(const EngineOptions *options, Driver *const *cards, int card_count) {
     MemoryBudget budget = {.shared = true};
     const uint64_t available = MIN(system_memory_available("", &budget.limited_by[MEMORY_HOST]), INT64_MAX / 4);
-    budget.bytes[MEMORY_HOST] = available - available / 16; // the kernel and the page cache need some
-    if (gpu) {
-        budget.bytes[MEMORY_GPU] = gpu->usable_bytes;
-        budget.limited_by[MEMORY_GPU] = gpu->limited_by;
-        budget.gpu_own_bytes = gpu->own_bytes;
-    }
-    const MemoryKind main = gpu ? MEMORY_GPU : MEMORY_HOST;
     const uint64_t asked = (uint64_t)options->memory_mib * MIB;
-    if (asked && asked <= (gpu ? gpu->usable_bytes : available)) {
-        budget.bytes[main] = asked;
-        budget.limited_by[main] = "--memory";
-        budget.shared = gpu && asked <= gpu->own_bytes;
+    budget.bytes[MEMORY_HOST] = available - available / 16; // the kernel and the page cache need some
+    if (!card_count && asked && asked <= available)
+        return (MemoryBudget){{asked}, {"--memory"}, .shared = false};
+    for (int memory = MEMORY_FIRST_CARD; memory <= card_count; memory++) {
+        const GpuInfo *gpu = &cards[memory - MEMORY_FIRST_CARD]->info;
+        const bool as_asked = asked && asked <= gpu->usable_bytes;
+        budget.bytes[memory] = as_asked ? asked : gpu->usable_bytes;
+        budget.limited_by[memory] = as_asked ? "--memory" : gpu->limited_by;
+        budget.labels[memory] = card_count > 1 ? gpu->label : NULL;
+        budget.own_bytes[memory] = gpu->own_bytes;
+        budget.shared &= !as_asked || asked <= gpu->own_bytes;
     }
     return budget;
 }
@@ -47,18 +49,24 @@ ModelLimits plan_limits(const MemoryPlan *plan) {
                          speculation_drafts(&plan->speculation)};
 }
 
-size_t plan_block_bytes(const MemoryPlan *plan, BlockKind kind) {
-    return plan->sizes[MEMORY_HOST].block_bytes[kind] + plan->sizes[MEMORY_GPU].block_bytes[kind];
+ModelSizes plan_sizes(const MemoryPlan *plan) {
+    ModelSizes sum = {0};
+    for (int memory = 0; memory <= plan->cards; memory++)
+        model_sizes_add(&sum, plan->sizes[memory]);
+    return sum;
 }
 
-static uint64_t host_cache_bytes(const MemoryPlan *plan) {
+size_t plan_block_bytes(const MemoryPlan *plan, BlockKind kind) {
+    return plan_sizes(plan).block_bytes[kind];
+}
+
+uint64_t plan_host_cache_bytes(const MemoryPlan *plan) {
     return plan->host_blocks[BLOCK_PAGE] * plan_block_bytes(plan, BLOCK_PAGE) +
            plan->host_blocks[BLOCK_SLOT] * plan_block_bytes(plan, BLOCK_SLOT);
 }
 
-// The program itself, and the cache's indexes.
-static uint64_t overhead_bytes(const MemoryPlan *plan) {
-    uint64_t bytes = PROGRAM_BYTES + (plan->gpu_layers ? GPU_RUNTIME_BYTES : 0) +
+uint64_t plan_overhead_bytes(const MemoryPlan *plan) {
+    uint64_t bytes = PROGRAM_BYTES + (uint64_t)plan->cards * GPU_RUNTIME_BYTES +
                      sizeof(Page) * plan->device_blocks[BLOCK_PAGE] +
                      (uint64_t)plan->parallel * plan->context * 2 * sizeof(int32_t);
     for (BlockKind kind = 0; kind < BLOCK_KINDS; kind++)
@@ -66,16 +74,26 @@ static uint64_t overhead_bytes(const MemoryPlan *plan) {
     return bytes;
 }
 
-static uint64_t model_bytes(const MemoryPlan *plan, MemoryKind memory) {
+static uint64_t model_bytes(const MemoryPlan *plan, int memory) {
     const ModelSizes *sizes = &plan->sizes[memory];
     return sizes->weights + sizes->scratch + plan->device_blocks[BLOCK_PAGE] * sizes->block_bytes[BLOCK_PAGE] +
            plan->device_blocks[BLOCK_SLOT] * sizes->block_bytes[BLOCK_SLOT];
 }
 
-uint64_t plan_total(const MemoryPlan *plan, MemoryKind memory) {
-    const uint64_t on_gpu = model_bytes(plan, MEMORY_GPU), borrowed = on_gpu - MIN(on_gpu, plan->budget.gpu_own_bytes);
-    return memory == MEMORY_GPU ? on_gpu
-                                : model_bytes(plan, memory) + overhead_bytes(plan) + host_cache_bytes(plan) + borrowed;
+uint64_t plan_total(const MemoryPlan *plan, int memory) {
+    if (memory != MEMORY_HOST)
+        return model_bytes(plan, memory);
+    uint64_t bytes = model_bytes(plan, memory) + plan_overhead_bytes(plan) + plan_host_cache_bytes(plan);
+    for (int card = MEMORY_FIRST_CARD; card <= plan->cards; card++)
+        bytes += model_bytes(plan, card) - MIN(model_bytes(plan, card), plan->budget.own_bytes[card]);
+    return bytes;
+}
+
+uint64_t plan_gpu_total(const MemoryPlan *plan) {
+    uint64_t bytes = 0;
+    for (int card = MEMORY_FIRST_CARD; card <= plan->cards; card++)
+        bytes += model_bytes(plan, card);
+    return bytes;
 }
 
 typedef struct {
@@ -83,17 +101,33 @@ typedef struct {
 } Ceiling;
 
 static Ceiling whole_budget(const MemoryBudget *budget) {
-    return (Ceiling){{budget->bytes[MEMORY_HOST], budget->bytes[MEMORY_GPU]}};
+    Ceiling ceiling;
+    memcpy(ceiling.bytes, budget->bytes, sizeof ceiling.bytes);
+    return ceiling;
+}
+
+static Ceiling no_ceiling(void) {
+    Ceiling ceiling;
+    for (int memory = 0; memory < MEMORIES; memory++)
+        ceiling.bytes[memory] = INT64_MAX;
+    return ceiling;
+}
+
+// The last memory that the plan overfills, or -1.
+static int overfilled(const MemoryPlan *plan, Ceiling ceiling) {
+    int memory = plan->cards;
+    while (memory >= 0 && plan_total(plan, memory) <= ceiling.bytes[memory])
+        memory--;
+    return memory;
 }
 
 static bool fits(const MemoryPlan *plan, Ceiling ceiling) {
-    return plan_total(plan, MEMORY_HOST) <= ceiling.bytes[MEMORY_HOST] &&
-           plan_total(plan, MEMORY_GPU) <= ceiling.bytes[MEMORY_GPU];
+    return overfilled(plan, ceiling) < 0;
 }
 
 // That lets a plan which fits take a share of the room that it has left.
 static Ceiling share_of(const MemoryPlan *plan, Ceiling ceiling, double share) {
-    for (MemoryKind memory = 0; memory < MEMORIES; memory++)
+    for (int memory = 0; memory < MEMORIES; memory++)
         ceiling.bytes[memory] -= (uint64_t)((1 - share) * (double)(ceiling.bytes[memory] - plan_total(plan, memory)));
     return ceiling;
 }
@@ -114,8 +148,8 @@ static void add_host_cache(MemoryPlan *plan, uint64_t bytes, Ceiling ceiling) {
                    page_bytes = MAX(1, plan_block_bytes(plan, BLOCK_PAGE));
     grow(plan, plan->host_blocks, BLOCK_SLOT, (int)MIN(MAX_TIER_BLOCKS, bytes / 2 / slot_bytes),
          share_of(plan, ceiling, 0.5));
-    grow(plan, plan->host_blocks, BLOCK_PAGE, (int)MIN(MAX_TIER_BLOCKS, (bytes - host_cache_bytes(plan)) / page_bytes),
-         ceiling);
+    grow(plan, plan->host_blocks, BLOCK_PAGE,
+         (int)MIN(MAX_TIER_BLOCKS, (bytes - plan_host_cache_bytes(plan)) / page_bytes), ceiling);
 }
 
 // What a plan is made from.
@@ -135,22 +169,25 @@ static MemoryPlan least_plan(const Problem *problem, int context) {
                        .parallel = options->parallel > 0 ? options->parallel : DEFAULT_PARALLEL,
                        .layers = layers,
                        .gpu_layers = has_gpu ? layers - problem->placement.front_layers : 0,
+                       .cards = has_gpu ? problem->placement.count : 0,
+                       .placement = problem->placement,
                        .has_disk = options->cache_folder,
                        .budget = problem->budget};
     plan.speculation = speculation_settings(problem->checkpoint, &options->speculation, plan.parallel);
     plan.drafter = plan.speculation.model_drafts ? drafter_kind_name(problem->checkpoint->drafter) : NULL;
     const ModelLimits limits = plan_limits(&plan);
-    ModelSizes front;
-    plan.sizes[has_gpu ? MEMORY_GPU : MEMORY_HOST] =
-        model_measure(problem->checkpoint, problem->placement, &limits, &front);
-    if (has_gpu) {
-        plan.sizes[MEMORY_HOST] = front;
-        plan.sizes[MEMORY_GPU].scratch += (uint64_t)(plan.gpu_layers + 4) * GPU_PAGE_BYTES;
+    model_measure(problem->checkpoint, problem->placement, &limits, plan.sizes);
+    if (!has_gpu) { // the one device is the host
+        model_sizes_add(&plan.sizes[MEMORY_HOST], plan.sizes[MEMORY_FIRST_CARD]);
+        plan.sizes[MEMORY_FIRST_CARD] = (ModelSizes){0};
     }
+    for (int card = 0; card < plan.cards; card++)
+        plan.sizes[MEMORY_FIRST_CARD + card].scratch +=
+            (uint64_t)(placement_layers(&plan.placement, layers, card) + 4) * GPU_PAGE_BYTES;
     plan.device_blocks[BLOCK_PAGE] = DIVIDE_UP(context, PAGE_TOKENS) + 1;
     if (plan_block_bytes(&plan, BLOCK_SLOT))
         plan.device_blocks[BLOCK_SLOT] = MAX(options->parallel, 1) + SPARE_SLOTS;
-    add_host_cache(&plan, (uint64_t)MAX(0, options->host_cache_mib) * MIB, (Ceiling){{INT64_MAX, INT64_MAX}});
+    add_host_cache(&plan, (uint64_t)MAX(0, options->host_cache_mib) * MIB, no_ceiling());
     return plan;
 }
 
@@ -196,7 +233,7 @@ static int most_gpu_layers(Problem problem, const MemoryPlan *plan) {
 
 static bool refuse(const Problem *problem, const MemoryPlan *plan, Error *err) {
     const MemoryBudget *budget = &plan->budget;
-    const MemoryKind memory = plan_total(plan, MEMORY_GPU) > budget->bytes[MEMORY_GPU] ? MEMORY_GPU : MEMORY_HOST;
+    const int memory = MAX(MEMORY_HOST, overfilled(plan, whole_budget(budget)));
     Problem modest = *problem;
     modest.options.parallel = 1;
     modest.options.host_cache_mib = 0;
@@ -204,7 +241,7 @@ static bool refuse(const Problem *problem, const MemoryPlan *plan, Error *err) {
               at_best = largest_context(&modest, plan->context, 0);
     const int gpu_layers = at_best ? 0 : most_gpu_layers(*problem, plan);
     const MemoryPlan least = least_plan(&modest, MIN(plan->context, MIN_CONTEXT));
-    const uint64_t weights = plan->sizes[MEMORY_HOST].weights + plan->sizes[MEMORY_GPU].weights;
+    const uint64_t weights = plan_sizes(plan).weights;
     const uint64_t excess = plan_total(&least, memory) - MIN(plan_total(&least, memory), budget->bytes[memory]);
     char advice[200];
     if (as_asked >= MIN(at_best, MIN_CONTEXT) && as_asked)
@@ -216,14 +253,60 @@ static bool refuse(const Problem *problem, const MemoryPlan *plan, Error *err) {
     else
         snprintf(advice, sizeof advice, "the weights take %s; a model whose weights take up to %s would fit",
                  size_text(weights).text, size_text(weights - MIN(weights, excess)).text);
-    return FAIL(err, ERROR_MEMORY, "a context of %d tokens needs %s%s, but %s allows %s: %s", plan->context,
-                size_text(plan_total(plan, memory)).text, memory == MEMORY_GPU ? " on the GPU" : "",
+    return FAIL(err, ERROR_MEMORY, "a context of %d tokens needs %s%s%s, but %s allows %s: %s", plan->context,
+                size_text(plan_total(plan, memory)).text, memory == MEMORY_HOST ? "" : " on ", memory == MEMORY_HOST ? "" : budget->labels[memory] ?: "the GPU",
                 budget->limited_by[memory], size_text(budget->bytes[memory]).text, advice);
+}
+
+// Least when the cards are equally full.
+static double unevenness(const Problem *problem) {
+    const int trained = problem->checkpoint->config.trained_context;
+    const MemoryPlan plan = least_plan(problem, problem->options.context ?: MIN(trained, USUAL_CONTEXT));
+    double sum = 0;
+    for (int card = MEMORY_FIRST_CARD; card <= plan.cards; card++) {
+        const double bytes = (double)plan_total(&plan, card);
+        sum += bytes * bytes / (double)(problem->budget.bytes[card] + 1);
+    }
+    return sum;
+}
+
+// Moves a layer from one card to another, if any such move helps.
+static bool even_out(Problem *problem) {
+    const double before = unevenness(problem);
+    const int count = problem->placement.count;
+    for (int from = 0; from < count; from++)
+        for (int to = 0; to < count && problem->placement.shares[from] > 1; to++) {
+            Problem moved = *problem;
+            moved.placement.shares[from]--;
+            moved.placement.shares[to]++;
+            if (unevenness(&moved) < before) {
+                *problem = moved;
+                return true;
+            }
+        }
+    return false;
+}
+
+// Cards that work side by side wait for the slowest, so they get the same. Layers follow the room on each, which the
+// embedding, the head and a drafter also take from.
+static void choose_shares(Problem *problem) {
+    Placement *placement = &problem->placement;
+    for (int i = 0; i < placement->count; i++)
+        placement->shares[i] = placement->side_by_side ? 1 : (float)(problem->budget.bytes[MEMORY_FIRST_CARD + i] + 1);
+    const Placement by_bytes = *placement;
+    for (int i = 0; !placement->side_by_side && i < placement->count; i++)
+        placement->shares[i] = (float)MAX(1, placement_layers(&by_bytes, problem->checkpoint->config.layers, i));
+    while (!placement->side_by_side && even_out(problem)) {
+    }
 }
 
 static bool make(const Checkpoint *checkpoint, Placement placement, const EngineOptions *options, MemoryBudget budget,
                  MemoryPlan *plan, Error *err) {
-    const Problem problem = {checkpoint, placement, *options, budget};
+    Problem problem = {checkpoint, placement, *options, budget};
+    if (placement.count > 1 && placement.shares[0] == 0)
+        choose_shares(&problem);
+    if (!placement_check(&problem.placement, checkpoint, err))
+        return false;
     const int context = options->context ? options->context : default_context(&problem);
     if (context < 2 || context > MAX_CONTEXT)
         return FAIL(err, ERROR_INVALID, "a context must have from 2 to %d tokens, for a prompt and a reply",
@@ -258,45 +341,4 @@ bool plan_make(const Checkpoint *checkpoint, Placement placement, const EngineOp
     const bool optional = options->speculation.types == SPECULATE_AUTO && !options->speculation.draft_model;
     return make(checkpoint, placement, options, budget, plan, err) ||
            (optional && make(checkpoint, placement, &plain, budget, plan, err));
-}
-
-static void describe_drafts(const MemoryPlan *plan, Buffer *out) {
-    const SpeculationSettings *settings = &plan->speculation;
-    buffer_printf(out, "%-14s%s", "drafts", settings->rows ? "" : "none");
-    if (plan->drafter)
-        buffer_printf(out, "%s%d from %s%s", settings->paced ? "up to " : "", settings->model_drafts, plan->drafter,
-                      settings->lookup_drafts ? ", or " : "");
-    if (settings->lookup_drafts)
-        buffer_printf(out, "up to %d from prompt lookup", settings->lookup_drafts);
-    buffer_printf(out, "\n");
-}
-
-static void describe_total(const MemoryPlan *plan, MemoryKind memory, const char *label, Buffer *out) {
-    buffer_printf(out, "%-14s%s at most, of the %s that %s allows\n", label, size_text(plan_total(plan, memory)).text,
-                  size_text(plan->budget.bytes[memory]).text, plan->budget.limited_by[memory]);
-}
-
-void plan_describe(const MemoryPlan *plan, Buffer *out) {
-    const int *device = plan->device_blocks, *host = plan->host_blocks;
-    const size_t page = plan_block_bytes(plan, BLOCK_PAGE), slot = plan_block_bytes(plan, BLOCK_SLOT);
-    const ModelSizes *on_host = &plan->sizes[MEMORY_HOST], *on_gpu = &plan->sizes[MEMORY_GPU];
-    buffer_printf(out, "%-14s%d tokens a request, and up to %d at once\n", "context", plan->context, plan->parallel);
-    describe_drafts(plan, out);
-    buffer_printf(out, "%-14s%s", "weights", size_text(on_host->weights + on_gpu->weights).text);
-    buffer_printf(out, plan->gpu_layers ? ", with %d of %d layers on the GPU\n" : "\n", plan->gpu_layers, plan->layers);
-    buffer_printf(out, "%-14s%s: %d tokens of %s\n", "KV pool", size_text(device[BLOCK_PAGE] * page).text,
-                  device[BLOCK_PAGE] * PAGE_TOKENS, size_text(page / PAGE_TOKENS).text);
-    if (slot)
-        buffer_printf(out, "%-14s%s: %d running states and snapshots of %s\n", "GDN state",
-                      size_text(device[BLOCK_SLOT] * slot).text, device[BLOCK_SLOT], size_text(slot).text);
-    if (host_cache_bytes(plan)) {
-        buffer_printf(out, "%-14s%s: %d tokens", "host cache", size_text(host_cache_bytes(plan)).text,
-                      host[BLOCK_PAGE] * PAGE_TOKENS);
-        buffer_printf(out, slot ? " and %d snapshots\n" : "\n", host[BLOCK_SLOT]);
-    }
-    buffer_printf(out, "%-14s%s\n", "working",
-                  size_text(overhead_bytes(plan) + on_host->scratch + on_gpu->scratch).text);
-    if (plan->gpu_layers)
-        describe_total(plan, MEMORY_GPU, "GPU total", out);
-    describe_total(plan, MEMORY_HOST, plan->gpu_layers ? "host total" : "total", out);
 }

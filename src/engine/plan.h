@@ -6,19 +6,22 @@
 #include "engine/speculation/settings.h"
 #include "model/model.h"
 
-typedef enum { MEMORY_HOST, MEMORY_GPU, MEMORIES } MemoryKind;
+// The host's, and then each card's.
+enum { MEMORY_HOST, MEMORY_FIRST_CARD, MEMORIES = MEMORY_FIRST_CARD + MAX_CARDS };
 
 typedef struct {
     uint64_t bytes[MEMORIES];         // that heron may plan for
-    const char *limited_by[MEMORIES]; // "free memory"; NULL for a GPU that is not there
-    uint64_t gpu_own_bytes;           // what the GPU takes beyond this comes out of the host's too
+    const char *limited_by[MEMORIES]; // "free memory"
+    const char *labels[MEMORIES];     // of several cards
+    uint64_t own_bytes[MEMORIES];     // what a card takes beyond this comes out of the host's too
     bool shared;                      // heron leaves other programs half of the host memory that it does not need
 } MemoryBudget;
 
 typedef struct {
     int context, parallel;
     int device_blocks[BLOCK_KINDS], host_blocks[BLOCK_KINDS];
-    int layers, gpu_layers;
+    int layers, gpu_layers, cards;
+    Placement placement;
     bool has_disk;
     SpeculationSettings speculation;
     const char *drafter; // its kind, for people; or NULL
@@ -26,16 +29,21 @@ typedef struct {
     MemoryBudget budget;
 } MemoryPlan;
 
-// `gpu` is NULL if there is none.
-MemoryBudget memory_budget(const EngineOptions *options, const GpuInfo *gpu);
+// It borrows from the cards.
+MemoryBudget memory_budget(const EngineOptions *options, Driver *const *cards, int card_count);
 
-// Refuses what does not fit, and says what would. With a GPU, the placement has both devices.
+// Refuses what does not fit, and says what would. With GPUs, the placement has a front. If it has no shares, the plan's
+// own has those that suit the budget.
 bool plan_make(const Checkpoint *checkpoint, Placement placement, const EngineOptions *options, MemoryBudget budget,
                MemoryPlan *plan, Error *err);
 
 ModelLimits plan_limits(const MemoryPlan *plan);
 size_t plan_block_bytes(const MemoryPlan *plan, BlockKind kind);
-uint64_t plan_total(const MemoryPlan *plan, MemoryKind memory);
+ModelSizes plan_sizes(const MemoryPlan *plan); // over all the memories
+uint64_t plan_total(const MemoryPlan *plan, int memory);
+uint64_t plan_gpu_total(const MemoryPlan *plan);
+uint64_t plan_host_cache_bytes(const MemoryPlan *plan);
+uint64_t plan_overhead_bytes(const MemoryPlan *plan); // the program itself, and the cache's indexes
 
 // Appends a few lines, for people.
 void plan_describe(const MemoryPlan *plan, Buffer *out);

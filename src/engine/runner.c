@@ -29,14 +29,20 @@ static const float *fetch_logits(Outputs *outputs, int pick, Error *err) {
     return model_read_logits(runner->model, pick, runner->row, err) ? runner->row : NULL;
 }
 
-// With a GPU, the CPU is opened too, for the layers that are left to it.
+// With GPUs, the CPU is opened too, for the layers that are left to it.
 static bool open_devices(Runner *runner, int layers, const EngineOptions *options, Error *err) {
     const Hardware *hardware = &runner->hardware;
     Placement *placement = &runner->placement;
-    placement->device = hardware_new_device(hardware, hardware->driver, err);
-    if (!placement->device || !hardware->driver)
-        return placement->device;
-    placement->front = hardware_new_device(hardware, false, err);
+    for (int i = 0; i < MAX(1, hardware->card_count); i++) {
+        placement->devices[i] = hardware_new_device(hardware, hardware->cards[i], err);
+        if (!placement->devices[i])
+            return false;
+        placement->shares[placement->count++] = hardware->shares[i];
+    }
+    if (!hardware->driver)
+        return true;
+    placement->side_by_side = placement->count > 1 && options->split.mode == SPLIT_BY_TENSOR;
+    placement->front = hardware_new_device(hardware, NULL, err);
     placement->front_layers = options->gpu_layers > 0 ? MAX(0, layers - options->gpu_layers) : 0;
     return placement->front;
 }
@@ -48,8 +54,7 @@ bool runner_plan(Runner *runner, const Checkpoint *checkpoint, const EngineOptio
     if (!hardware_open(&runner->hardware, options, err) ||
         !open_devices(runner, checkpoint->config.layers, options, err))
         return false;
-    const Driver *driver = runner->hardware.driver;
-    const MemoryBudget budget = memory_budget(options, driver ? &driver->info : NULL);
+    const MemoryBudget budget = memory_budget(options, runner->hardware.cards, runner->hardware.card_count);
     EngineOptions planned = *options;
     if (options->unfused_gdn) // which cannot replay
         planned.speculation.types = 0;
@@ -62,9 +67,18 @@ bool runner_plan(Runner *runner, const Checkpoint *checkpoint, const EngineOptio
 }
 
 static Device *open_for_check(void *hardware, Error *err) {
-    Hardware unprofiled = *(const Hardware *)hardware;
-    unprofiled.profiles = false;
-    return hardware_new_device(&unprofiled, true, err);
+    return hardware_new_device(hardware, ((const Hardware *)hardware)->driver, err);
+}
+
+static bool check_cards(const Hardware *hardware, const Checkpoint *checkpoint, Error *err) {
+    Hardware one = *hardware;
+    one.profiles = false;
+    for (int i = 0; i < hardware->card_count; i++) {
+        one.driver = hardware->cards[i];
+        if (!device_check_model(&(CheckTarget){open_for_check, &one, true}, checkpoint, err))
+            return hardware->card_count > 1 && FAIL_IN(err, "on %s", one.driver->info.label);
+    }
+    return hardware_check_exchange(hardware, err);
 }
 
 bool runner_load(Runner *runner, const Checkpoint *checkpoint, Error *err) {
@@ -75,17 +89,16 @@ bool runner_load(Runner *runner, const Checkpoint *checkpoint, Error *err) {
     runner->row = calloc((size_t)runner->vocabulary, sizeof *runner->row);
     if (!runner->step || !runner->selections || !runner->row)
         return FAIL_MEMORY(err);
-    if (runner->hardware.driver &&
-        !device_check_model(&(CheckTarget){open_for_check, &runner->hardware, true}, checkpoint, err))
+    if (!check_cards(&runner->hardware, checkpoint, err))
         return false;
-    runner->model = model_load(checkpoint, runner->placement, &limits, err);
+    runner->model = model_load(checkpoint, plan->placement, &limits, err);
     return runner->model != NULL;
 }
 
 void runner_close(Runner *runner) {
     model_free(runner->model);
-    if (runner->placement.device)
-        runner->placement.device->close(runner->placement.device);
+    for (int i = 0; i < runner->placement.count; i++)
+        runner->placement.devices[i]->close(runner->placement.devices[i]);
     if (runner->placement.front)
         runner->placement.front->close(runner->placement.front);
     hardware_close(&runner->hardware);

@@ -10,7 +10,7 @@ typedef struct {
     Storage storage;
     Outputs outputs;
     Hardware hardware;
-    Placement placement;
+    Placement placement; // as it was asked for; the plan has it as it is
     MemoryPlan plan;
     Model *model;
     Step *step; // with room for as many spans as may run at once

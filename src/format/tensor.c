@@ -87,11 +87,71 @@ static bool read_converted(const Tensor *tensor, int first, int count, uint8_t *
 }
 
 // Encoding a quantised type afresh could only lose.
-bool tensor_read_rows(const Tensor *tensor, int first, int count, void *out, Error *err) {
+static bool read_whole_rows(const Tensor *tensor, int first, int count, void *out, Error *err) {
     const Conversion *conversion = &tensor->conversion;
     const bool stays = conversion->from == tensor->type && weight_type_info(tensor->type)->block_weights > 1;
     return conversion->active && !stays ? read_converted(tensor, first, count, out, err)
                                         : read_stored(tensor, tensor->type, first, count, out, err);
+}
+
+static void resize(Tensor *tensor, const Cut *cut, int things) {
+    const Band *bands = cut->bands;
+    *(cut->of_columns ? &tensor->columns : &tensor->rows) =
+        things * (bands[0].size * bands[0].repeats + bands[1].size * bands[1].repeats);
+}
+
+void tensor_cut(Tensor *tensor, Cut cut) {
+    if (!tensor->file)
+        return;
+    tensor->cut = cut;
+    resize(tensor, &cut, cut.share.count);
+}
+
+// Where an index of a cut tensor is in the whole one, and how many lie together from there.
+static int uncut(const Cut *cut, int index, int *together) {
+    const Band *band = cut->bands;
+    const int in_first = band->size * band->repeats;
+    int start = 0;
+    if (index >= cut->share.count * in_first) {
+        index -= cut->share.count * in_first;
+        start = cut->share.of * in_first;
+        band++;
+    }
+    const int run = cut->share.count * band->size;
+    ASSUME(run > 0);
+    *together = run - index % run;
+    return start + (index / run * cut->share.of + cut->share.first) * band->size + index % run;
+}
+
+static bool read_cut_columns(const Tensor *tensor, const Tensor *whole, int first, int count, uint8_t *out,
+                             Error *err) {
+    const size_t row_bytes = weights_size(whole->type, (size_t)whole->columns);
+    uint8_t *rows = malloc(row_bytes * count);
+    const bool ok = rows ? read_whole_rows(whole, first, count, rows, err) : FAIL_MEMORY(err);
+    for (int row = 0; ok && row < count; row++)
+        for (int column = 0, run; column < tensor->columns; column += run) {
+            const size_t offset = weights_size(whole->type, (size_t)uncut(&tensor->cut, column, &run));
+            out = mempcpy(out, rows + row * row_bytes + offset, weights_size(whole->type, (size_t)run));
+        }
+    free(rows);
+    return ok;
+}
+
+bool tensor_read_rows(const Tensor *tensor, int first, int count, void *out, Error *err) {
+    if (!tensor->cut.share.of)
+        return read_whole_rows(tensor, first, count, out, err);
+    Tensor whole = *tensor;
+    resize(&whole, &tensor->cut, tensor->cut.share.of);
+    if (tensor->cut.of_columns)
+        return read_cut_columns(tensor, &whole, first, count, out, err);
+    for (int done = 0, run; done < count; done += run) {
+        const int row = uncut(&tensor->cut, first + done, &run);
+        run = MIN(run, count - done);
+        if (!read_whole_rows(&whole, row, run, (uint8_t *)out + done * weights_size(whole.type, (size_t)whole.columns),
+                             err))
+            return false;
+    }
+    return true;
 }
 
 bool tensor_read_floats(const Tensor *tensor, float *out, Error *err) {

@@ -27,6 +27,23 @@ typedef struct {
     const float *importance; // borrowed; see Encoding
 } Conversion;
 
+// Some consecutive things, such as heads, of a number of them.
+typedef struct {
+    int first, count, of;
+} Share;
+
+// Rows or columns in which all of those things come `repeats` times, each `size` wide.
+typedef struct {
+    int size, repeats;
+} Band;
+
+// Leaves a tensor only a share of its rows or its columns. Zeroed, it leaves all.
+typedef struct {
+    Share share;
+    Band bands[2]; // together, the whole tensor
+    bool of_columns;
+} Cut;
+
 // Row-major [rows, columns], so y = W·x. A vector is one row.
 typedef struct {
     const File *file; // NULL for a tensor that the model does not have
@@ -38,7 +55,11 @@ typedef struct {
     int interleaved_head;     // if not 0, each head of this many rows is stored with its RoPE pairs adjacent
     bool random;              // the file has a hole here, and the weights are made up as they are read
     Conversion conversion;
+    Cut cut; // after all of the above, and already counted in `rows` or `columns`
 } Tensor;
+
+// Columns must be cut between blocks.
+void tensor_cut(Tensor *tensor, Cut cut);
 
 // From now on the tensor reads as this type.
 void tensor_convert(Tensor *tensor, WeightType type);

@@ -13,7 +13,7 @@ void dflash_follow(const Model *target, const Step *step) {
     shard->device->matmul(shard->device, &(MatmulOp){last_shard(target)->activations.taps,
                                                      .products = {{drafter->fuse, drafter->hidden, NULL}}});
     for (int i = 0; i < shard->end_layer; i++)
-        store_keys_and_values(shard, &drafter->body.layers[i].attention, drafter->hidden, drafter->hidden_norm);
+        store_keys_and_values(shard, &shard->layers[i].attention, drafter->hidden, drafter->hidden_norm);
 }
 
 static void convolve(const DraftModel *drafter, const Convolution *weights, int side, DeviceBuffer *output) {
@@ -22,7 +22,7 @@ static void convolve(const DraftModel *drafter, const Convolution *weights, int 
                                                .input = drafter->hidden,
                                                .base = weights->base,
                                                .weights = drafter->convolution_weights,
-                                               .width = shard->config->width,
+                                               .width = shard->config.width,
                                                .taps = drafter->dflash.conv_taps,
                                                .group = drafter->dflash.conv_group,
                                                .side = side,
@@ -52,7 +52,7 @@ static void convolve_output(const DraftModel *drafter, const Convolution *weight
 // A mask's row predicts the token at its own position.
 void dflash_draft(const DraftModel *drafter, const Step *step) {
     const Shard *shard = drafter->body.shards;
-    const int width = shard->config->width;
+    const int width = shard->config.width;
     const float scale = drafter->dflash.embedding_scale;
     Device *device = shard->device;
     DeviceBuffer *x = shard->activations.residual;
@@ -60,7 +60,7 @@ void dflash_draft(const DraftModel *drafter, const Step *step) {
     device->embed(device, drafter->body.embedding, x);
     if (scale != 1)
         device->place(device, &(PlaceOp){x, width, .scale = scale, .output = x, .output_width = width});
-    for (const Layer *layer = drafter->body.layers; layer < drafter->body.layers + shard->end_layer; layer++) {
+    for (const Layer *layer = shard->layers; layer < shard->layers + shard->end_layer; layer++) {
         attention_mixer(shard, &layer->attention,
                         convolve_input(drafter, &layer->mixer_convolution, layer->mixer_norm));
         convolve_output(drafter, &layer->mixer_convolution);

@@ -1,5 +1,7 @@
-// A step's way through the shards, and its results.
+// A step's way through the stages, and its results. A step that nobody needs results from is not waited for, and each
+// stage takes the next as soon as it is free, so a long prompt keeps all of them busy.
 #include "model/drafters.h"
+#include "model/exchange.h"
 
 static void run_head(const Model *model, Selecting selecting) {
     Device *device = last_shard(model)->device;
@@ -17,28 +19,44 @@ static void run_head(const Model *model, Selecting selecting) {
     device->submit(device);
 }
 
-// Through the host.
-static void hand_over(Model *model, const Shard *from, const Shard *to, int rows) {
-    const DeviceBuffer *sources[] = {from->activations.residual, from->activations.taps};
-    DeviceBuffer *destinations[] = {to->activations.residual, to->activations.taps};
-    for (size_t i = 0; i < COUNT_OF(sources) && sources[i]; i++) {
-        const size_t bytes = sizeof(float) * rows * model->config.width * (i ? model->drafter->dflash.tap_count : 1);
-        const void *values = from->device->wait(from->device, sources[i], bytes, &model->failure);
-        if (values)
-            to->device->write(to->device, destinations[i], 0, values, bytes);
+// After a failure nothing is waited for, since it may itself be waiting for the device that failed.
+static bool wait_for(Model *model, const Shard *shards, int count) {
+    for (int i = 0; i < count && !model->failure.code; i++)
+        shards[i].device->wait(shards[i].device, NULL, 0, &model->failure);
+    return !model->failure.code;
+}
+
+bool model_settle(Model *model) {
+    const bool was_running = model->running;
+    model->running = false;
+    return wait_for(model, model->shards, was_running ? model->shard_count : 0);
+}
+
+static void run_stage(const Model *model, Stage stage, const Step *step) {
+    const Shard *lead = lead_of(stage);
+    for (const Shard *shard = stage.shards; shard <= lead; shard++)
+        shard_begin(shard, step);
+    if (stage.shards == model->shards) {
+        lead->device->embed(lead->device, model->embedding, lead->activations.residual);
+        share_embedding(model, stage);
+    } else {
+        take_over(model, stage);
     }
+    run_layers(model, stage.shards);
+    if (lead != last_shard(model))
+        hand_on(model, lead);
 }
 
 void model_submit(Model *model, const Step *step, Selecting selecting) {
-    model->failure.code = ERROR_NONE;
+    model->submitted_rows = step->row_count;
     model->submitted_picks = step->pick_count;
-    for (const Shard *shard = model->shards; shard <= last_shard(model); shard++) {
-        shard_begin(shard, step);
-        if (shard == model->shards)
-            shard->device->embed(shard->device, model->embedding, shard->activations.residual);
-        else
-            hand_over(model, shard - 1, shard, step->row_count);
-        run_layers(model, shard);
+    model->turn ^= 1;
+    for (const Shard *shard = model->shards; shard <= last_shard(model);) {
+        const Stage stage = stage_of(model, shard);
+        if (model->running) // no stage gets two steps ahead, where it would refill an outbox too soon
+            wait_for(model, stage.shards, stage.count);
+        run_stage(model, stage, step);
+        shard += stage.count;
     }
     run_head(model, selecting);
     if (model->drafter)
@@ -47,7 +65,10 @@ void model_submit(Model *model, const Step *step, Selecting selecting) {
 
 static const void *collect(Model *model, const DeviceBuffer *result, size_t bytes_a_pick, Error *err) {
     Device *device = last_shard(model)->device;
-    const void *values = device->wait(device, result, bytes_a_pick * model->submitted_picks, err);
+    const void *values = model; // none of which are read
+    model->running = !model->submitted_picks && last_shard(model)->first_layer > 0;
+    if (!model->running && wait_for(model, model->shards, model->shard_count - 1))
+        values = device->wait(device, result, bytes_a_pick * model->submitted_picks, &model->failure);
     if (model->failure.code)
         *err = model->failure;
     return model->failure.code ? NULL : values;

@@ -1,9 +1,11 @@
 // The layers of every family. They differ in which parts they have, and the configuration says which.
 #include "model/layers.h"
 
+#include "model/exchange.h"
+
 void shard_begin(const Shard *shard, const Step *step) {
     shard->device->begin(shard->device, step);
-    shard->device->rotations(shard->device, &shard->config->attention, shard->activations.rotations);
+    shard->device->rotations(shard->device, &shard->config.attention, shard->activations.rotations);
 }
 
 static void attend(const Shard *shard, const AttentionLayer *weights, const DeviceBuffer *input,
@@ -20,18 +22,18 @@ static void attend(const Shard *shard, const AttentionLayer *weights, const Devi
     device->matmul(device, &(MatmulOp){
                                .input = input,
                                .norm = norm,
-                               .epsilon = shard->config->norm_epsilon,
+                               .epsilon = shard->config.norm_epsilon,
                                .products = {first[0], first[1], first[2]},
                            });
     device->attention(device, &(AttentionOp){
-                                  .config = &shard->config->attention,
+                                  .config = &shard->config.attention,
                                   .visibility = weights->visibility,
                                   .query = query,
                                   .key = key,
                                   .value = value,
                                   .query_norm = weights->query_norm,
                                   .key_norm = weights->key_norm,
-                                  .epsilon = shard->config->norm_epsilon,
+                                  .epsilon = shard->config.norm_epsilon,
                                   .rotations = a->rotations,
                                   .pages = weights->pages,
                                   .output = a->mixed,
@@ -67,14 +69,14 @@ void gdn_mixer(const Shard *shard, const GdnLayer *weights, Route route) {
     device->matmul(device, &(MatmulOp){
                                .input = route.input,
                                .norm = route.norm,
-                               .epsilon = shard->config->norm_epsilon,
+                               .epsilon = shard->config.norm_epsilon,
                                .products = {{weights->qkv, qkv, NULL},
                                             {weights->gate, gate, NULL},
                                             {weights->alpha, alpha, NULL},
                                             {weights->beta, beta, NULL}},
                            });
     device->gdn(device, &(GdnOp){
-                            .config = &shard->config->gdn,
+                            .config = &shard->config.gdn,
                             .qkv = qkv,
                             .gate = gate,
                             .alpha = alpha,
@@ -83,7 +85,7 @@ void gdn_mixer(const Shard *shard, const GdnLayer *weights, Route route) {
                             .decay_rate = weights->decay_rate,
                             .dt_bias = weights->dt_bias,
                             .norm = weights->norm,
-                            .epsilon = shard->config->norm_epsilon,
+                            .epsilon = shard->config.norm_epsilon,
                             .slots = weights->slots,
                             .logs = weights->logs,
                             .output = a->mixed,
@@ -98,7 +100,7 @@ void feed_forward(const Shard *shard, const FeedForward *weights, Route route) {
                                              .input = route.input,
                                              .picked = route.picked,
                                              .norm = route.norm,
-                                             .epsilon = shard->config->norm_epsilon,
+                                             .epsilon = shard->config.norm_epsilon,
                                              .epilogue = EPILOGUE_SWIGLU,
                                              .products = {{weights->gate, hidden, NULL}, {weights->up, NULL, NULL}},
                                          });
@@ -107,20 +109,47 @@ void feed_forward(const Shard *shard, const FeedForward *weights, Route route) {
 
 void place_rows(const Shard *shard, const DeviceBuffer *input, const DeviceBuffer *norm, DeviceBuffer *output, int part,
                 int parts) {
-    const int width = shard->config->width;
-    shard->device->place(shard->device, &(PlaceOp){input, width, norm, shard->config->norm_epsilon, 1, output,
+    const int width = shard->config.width;
+    shard->device->place(shard->device, &(PlaceOp){input, width, norm, shard->config.norm_epsilon, 1, output,
                                                    parts * width, part * width});
 }
 
-// Nothing after the last mixer reaches a later row, so only the picks go on, unless an MTP head needs them all.
-static void last_feed_forward(const Model *model, const Shard *shard, const FeedForward *weights) {
+// A lone shard adds to the residual as it goes. Several each make a partial sum, which all_reduce then adds.
+static Route route_in(Stage stage, const Shard *shard, const DeviceBuffer *norm) {
     const Activations *a = &shard->activations;
-    const bool all_rows = model->drafter && model->drafter->kind == CHECKPOINT_MTP;
+    return stage.count == 1 ? onto_residual(a->residual, norm)
+                            : (Route){a->residual, norm, a->partials[shard - stage.shards], .epilogue = EPILOGUE_STORE};
+}
+
+static void run_mixer(const Model *model, Stage stage, int index) {
+    for (const Shard *shard = stage.shards; shard <= lead_of(stage); shard++) {
+        const Layer *layer = &shard->layers[index];
+        if (model->config.mixers[index] == MIXER_GDN)
+            gdn_mixer(shard, &layer->gdn, route_in(stage, shard, layer->mixer_norm));
+        else
+            attention_mixer(shard, &layer->attention, route_in(stage, shard, layer->mixer_norm));
+    }
+    all_reduce(model, stage, AFTER_MIXER);
+}
+
+static void run_feed_forward(const Model *model, Stage stage, int index) {
+    for (const Shard *shard = stage.shards; shard <= lead_of(stage); shard++)
+        feed_forward(shard, &shard->layers[index].ffn, route_in(stage, shard, shard->layers[index].ffn.norm));
+    all_reduce(model, stage, AFTER_FFN);
+}
+
+// Nothing after the last mixer reaches a later row, so on a lone shard only the picks go on, unless an MTP head needs
+// them all.
+static void run_last_feed_forward(const Model *model, Stage stage, int index) {
+    const Shard *lead = lead_of(stage);
+    const Activations *a = &lead->activations;
+    const FeedForward *weights = &lead->layers[index].ffn;
+    const bool all_rows = stage.count > 1 || (model->drafter && model->drafter->kind == CHECKPOINT_MTP);
     if (all_rows)
-        feed_forward(shard, weights, onto_residual(a->residual, weights->norm));
-    shard->device->gather_picks(shard->device, a->residual, model->config.width, a->picked);
+        run_feed_forward(model, stage, index);
+    lead->device->gather_picks(lead->device, a->residual, model->config.width, a->picked);
     if (!all_rows)
-        feed_forward(shard, weights, (Route){a->picked, weights->norm, a->picked, EPILOGUE_ADD, .picked = true});
+        feed_forward(lead, weights, (Route){a->picked, weights->norm, a->picked, EPILOGUE_ADD, .picked = true});
 }
 
 static void keep_taps(const Model *model, const Shard *shard, int layer) {
@@ -131,17 +160,13 @@ static void keep_taps(const Model *model, const Shard *shard, int layer) {
 }
 
 void run_layers(const Model *model, const Shard *shard) {
-    DeviceBuffer *x = shard->activations.residual;
+    const Stage stage = stage_of(model, shard);
     for (int i = shard->first_layer; i < shard->end_layer; i++) {
-        const Layer *layer = &model->layers[i];
-        if (model->config.mixers[i] == MIXER_GDN)
-            gdn_mixer(shard, &layer->gdn, onto_residual(x, layer->mixer_norm));
-        else
-            attention_mixer(shard, &layer->attention, onto_residual(x, layer->mixer_norm));
+        run_mixer(model, stage, i);
         if (i == model->config.layers - 1)
-            last_feed_forward(model, shard, &layer->ffn);
+            run_last_feed_forward(model, stage, i);
         else
-            feed_forward(shard, &layer->ffn, onto_residual(x, layer->ffn.norm));
-        keep_taps(model, shard, i);
+            run_feed_forward(model, stage, i);
+        keep_taps(model, lead_of(stage), i);
     }
 }

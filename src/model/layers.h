@@ -31,5 +31,5 @@ void store_keys_and_values(const Shard *shard, const AttentionLayer *weights, co
 void place_rows(const Shard *shard, const DeviceBuffer *input, const DeviceBuffer *norm, DeviceBuffer *output, int part,
                 int parts);
 
-// Takes the shard's residual through its layers. After the model's last, the picks' rows are in `picked`.
+// Takes the residual through the layers of the shard's stage. After the model's last, the picks' rows are in `picked`.
 void run_layers(const Model *model, const Shard *shard);

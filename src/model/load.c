@@ -1,39 +1,60 @@
 // Shares a model out among its devices, and loads or measures each share.
 #include <stdlib.h>
+#include <string.h>
 
 #include "model/loader.h"
 
-static void arrange(Model *model, const ModelConfig *config, Placement placement) {
-    model->config = *config;
-    if (placement.front_layers)
-        model->shards[model->shard_count++] =
-            (Shard){&model->config, placement.front, .end_layer = placement.front_layers};
-    model->shards[model->shard_count++] =
-        (Shard){&model->config, placement.device, placement.front_layers, .end_layer = config->layers};
+static void add_shard(Model *model, Device *device, int first_layer, int layers, Portion portion) {
+    if (layers)
+        model->shards[model->shard_count++] = (Shard){device, first_layer, first_layer + layers, portion,
+                                                      .config = portion_config(&portion, &model->config)};
+}
+
+static void arrange(Model *model, const Checkpoint *checkpoint, const Placement *placement) {
+    model->config = checkpoint->config;
+    add_shard(model, placement->front, 0, placement->front_layers, (Portion){0});
+    for (int i = 0, first = placement->front_layers; i < placement->count; i++) {
+        const int layers = placement_layers(placement, model->config.layers, i);
+        add_shard(model, placement->devices[i], first, layers, portion_of(placement, checkpoint, i));
+        first += placement->side_by_side ? 0 : layers;
+    }
+}
+
+static void load_exchange(Loader *loader, const Model *model, Shard *shard, int taps_width) {
+    const Stage stage = stage_of(model, shard);
+    const bool hands_on = lead_of(stage) != last_shard(model);
+    for (int i = 0; stage.count > 1 && i < stage.count; i++)
+        shard->activations.partials[i] = loader_rows(loader, MAX_STEP_ROWS, model->config.width);
+    if (taps_width && shard == lead_of(stage))
+        shard->activations.taps = loader_rows(loader, MAX_STEP_ROWS, taps_width);
+    for (size_t i = 0; (hands_on || stage.count > 1) && i < COUNT_OF(shard->outboxes); i++) {
+        shard->outboxes[i] = loader_outbox(loader, model->config.width);
+        if (hands_on && taps_width)
+            shard->tap_outboxes[i] = loader_outbox(loader, taps_width);
+    }
 }
 
 // Loads it if there is an `err` to report to, and otherwise only measures it.
 static Loader load_shard(Model *model, Shard *shard, const Checkpoint *checkpoint, const ModelLimits *limits,
                          Error *err) {
-    const ModelConfig *config = &checkpoint->config;
-    const bool first = shard == model->shards, last = shard == last_shard(model);
+    const bool embeds = shard == lead_of(stage_of(model, model->shards)), last = shard == last_shard(model);
     Loader loader = {shard->device, limits, err, .failed = !err};
     loader.needs =
         (DeviceLimits){.context = limits->context,
                        .picks = limits->picks,
                        .pages = MIN(limits->picks, MAX_STEP_SPANS) * DIVIDE_UP(limits->context, PAGE_TOKENS)};
-    for (int i = shard->first_layer; i < shard->end_layer; i++)
-        model->layers[i] = loader_layer(&loader, checkpoint, i, 0);
-    if (first)
+    loader_layers(&loader, checkpoint, shard, 0);
+    if (embeds)
         model->embedding = loader_matrix(&loader, &checkpoint->embedding);
     if (last) {
         const Tensor *head = checkpoint->head.file ? &checkpoint->head : &checkpoint->embedding;
         model->final_norm = loader_floats(&loader, &checkpoint->final_norm);
-        model->head = first && head == &checkpoint->embedding ? model->embedding : loader_matrix(&loader, head);
+        model->head = embeds && head == &checkpoint->embedding ? model->embedding : loader_matrix(&loader, head);
     }
-    shard->activations = loader_activations(&loader, config, last ? limits->picks : 0, config->vocabulary);
-    if (model->drafter && checkpoint->drafter->kind == CHECKPOINT_DFLASH)
-        shard->activations.taps = loader_rows(&loader, MAX_STEP_ROWS, checkpoint->drafter->fuse.columns);
+    shard->activations =
+        loader_activations(&loader, &shard->config, last ? limits->picks : 0, model->config.vocabulary);
+    const bool has_taps = model->drafter && checkpoint->drafter->kind == CHECKPOINT_DFLASH;
+    load_exchange(&loader, model, shard, has_taps ? checkpoint->drafter->fuse.columns : 0);
     if (model->drafter && last)
         loader_drafter(&loader, model, checkpoint);
 
@@ -42,18 +63,25 @@ static Loader load_shard(Model *model, Shard *shard, const Checkpoint *checkpoin
     return loader;
 }
 
-ModelSizes model_measure(const Checkpoint *checkpoint, Placement placement, const ModelLimits *limits,
-                         ModelSizes *front) {
+void model_sizes_add(ModelSizes *sum, ModelSizes more) {
+    sum->weights += more.weights;
+    sum->scratch += more.scratch;
+    for (BlockKind kind = 0; kind < BLOCK_KINDS; kind++)
+        sum->block_bytes[kind] += more.block_bytes[kind];
+}
+
+void model_measure(const Checkpoint *checkpoint, Placement placement, const ModelLimits *limits,
+                   ModelSizes sizes[1 + MAX_CARDS]) {
     DraftModel unused_drafter = {0};
     Model unused = {.drafter = checkpoint->drafter && limits->drafts ? &unused_drafter : NULL};
-    Loader last = {0};
-    arrange(&unused, &checkpoint->config, placement);
+    arrange(&unused, checkpoint, &placement);
+    memset(sizes, 0, sizeof *sizes * (1 + MAX_CARDS));
     for (int i = 0; i < unused.shard_count; i++) {
-        *front = last.sizes;
-        last = load_shard(&unused, &unused.shards[i], checkpoint, limits, NULL);
+        const Loader loader = load_shard(&unused, &unused.shards[i], checkpoint, limits, NULL);
+        const bool is_front = i == 0 && placement.front_layers;
+        model_sizes_add(&sizes[is_front ? 0 : 1 + placement.count - (unused.shard_count - i)], loader.sizes);
+        model_sizes_add(&sizes[0], loader.host_sizes);
     }
-    (placement.front ? front : &last.sizes)->weights += last.host_bytes;
-    return last.sizes;
 }
 
 Model *model_load(const Checkpoint *checkpoint, Placement placement, const ModelLimits *limits, Error *err) {
@@ -63,7 +91,7 @@ Model *model_load(const Checkpoint *checkpoint, Placement placement, const Model
         model->drafter = calloc(1, sizeof *model->drafter);
     bool ok = (model && (!drafts || model->drafter)) || FAIL_MEMORY(err);
     if (ok)
-        arrange(model, &checkpoint->config, placement);
+        arrange(model, checkpoint, &placement);
     for (int i = 0; ok && i < model->shard_count; i++)
         ok = !load_shard(model, &model->shards[i], checkpoint, limits, err).failed;
     if (ok)
@@ -72,8 +100,16 @@ Model *model_load(const Checkpoint *checkpoint, Placement placement, const Model
     return NULL;
 }
 
+// One device may still be reading another's outbox, so all finish before any can be closed.
 void model_free(Model *model) {
-    if (model)
-        drafter_free(model->drafter);
+    if (!model)
+        return;
+    for (Shard *shard = model->shards; shard < model->shards + model->shard_count; shard++) {
+        Error ignored;
+        if (model->shard_count > 1)
+            shard->device->wait(shard->device, NULL, 0, &ignored);
+        free(shard->layers);
+    }
+    drafter_free(model->drafter);
     free(model);
 }

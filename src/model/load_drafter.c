@@ -4,7 +4,7 @@
 #include "model/loader.h"
 
 static void *host_memory(Loader *loader, size_t bytes) {
-    loader->host_bytes += bytes;
+    loader->host_sizes.weights += bytes;
     void *memory = loader->failed ? NULL : malloc(bytes);
     if (!memory && !loader->failed)
         loader->failed = !FAIL_MEMORY(loader->err);
@@ -22,7 +22,7 @@ static void load_tables(Loader *loader, Model *body, const Model *target, const 
     const Checkpoint *own = checkpoint->drafter;
     if (own->embedding.file)
         body->embedding = loader_matrix(loader, &own->embedding);
-    else if (target->shard_count == 1)
+    else if (last_shard(target)->first_layer == 0)
         body->embedding = target->embedding;
     else
         body->embedding = checkpoint->head.file ? loader_matrix(loader, &checkpoint->embedding) : target->head;
@@ -63,12 +63,11 @@ void loader_drafter(Loader *loader, Model *model, const Checkpoint *checkpoint) 
     drafter->dflash = own->dflash;
     drafter->first_spare_slot = limits->slots;
     body->config = own->config;
-    body->shards[body->shard_count++] = (Shard){&body->config, loader->device, .end_layer = own->config.layers};
+    body->shards[body->shard_count++] = (Shard){loader->device, .end_layer = own->config.layers, .config = own->config};
 
     drafter->fuse = loader_matrix(loader, &own->fuse);
     drafter->hidden_norm = loader_floats(loader, &own->hidden_norm);
-    for (int i = 0; i < own->config.layers; i++)
-        body->layers[i] = loader_layer(loader, own, i, limits->logs);
+    loader_layers(loader, own, body->shards, limits->logs);
     load_tables(loader, body, model, checkpoint);
     body->shards->activations =
         loader_activations(loader, &own->config, picks, runs ? runs * SHORTLIST_RUN : vocabulary);
@@ -95,6 +94,7 @@ void loader_drafter(Loader *loader, Model *model, const Checkpoint *checkpoint) 
 void drafter_free(DraftModel *drafter) {
     if (!drafter)
         return;
+    free(drafter->body.shards->layers);
     shortlist_free(&drafter->shortlist);
     free(drafter->candidates);
     free(drafter->host_queries);

@@ -61,6 +61,16 @@ Logs loader_logs(Loader *loader, int entry_floats) {
                           : (Logs){0};
 }
 
+// The device chooses which memory it lies in, so it counts against both.
+Outbox loader_outbox(Loader *loader, int width) {
+    const size_t bytes = sizeof(float) * MAX_STEP_ROWS * width;
+    Outbox outbox = {0};
+    loader->sizes.scratch += bytes;
+    loader->host_sizes.scratch += bytes;
+    loader->failed = loader->failed || !loader->device->new_outbox(loader->device, bytes, &outbox, loader->err);
+    return outbox;
+}
+
 // Matrices load in the order that they run, so that a step reads memory from one end to the other.
 static void load_attention(Loader *loader, const LayerTensors *tensors, AttentionLayer *layer) {
     layer->query = loader_matrix(loader, &tensors->query);
@@ -91,9 +101,9 @@ static Convolution load_convolution(Loader *loader, const ConvolutionTensors *te
     return (Convolution){base, loader_matrix(loader, &tensors->projection)};
 }
 
-Layer loader_layer(Loader *loader, const Checkpoint *checkpoint, int index, int spare_slots) {
-    const ModelConfig *config = &checkpoint->config;
-    const LayerTensors *tensors = &checkpoint->layers[index];
+static Layer load_layer(Loader *loader, const Checkpoint *checkpoint, const Shard *shard, int index, int spare_slots) {
+    const ModelConfig *config = &shard->config;
+    const LayerTensors own = portion_tensors(&shard->portion, checkpoint, index), *tensors = &own;
     Layer layer = {.mixer_norm = loader_floats(loader, &tensors->mixer_norm)};
     layer.mixer_convolution = load_convolution(loader, &tensors->mixer_convolution);
     if (config->mixers[index] == MIXER_GDN) {
@@ -111,6 +121,18 @@ Layer loader_layer(Loader *loader, const Checkpoint *checkpoint, int index, int 
     layer.ffn.up = loader_matrix(loader, &tensors->ffn_up);
     layer.ffn.down = loader_matrix(loader, &tensors->ffn_down);
     return layer;
+}
+
+void loader_layers(Loader *loader, const Checkpoint *checkpoint, Shard *shard, int spare_slots) {
+    if (!loader->failed) {
+        shard->layers = calloc((size_t)shard->end_layer, sizeof *shard->layers);
+        loader->failed = !shard->layers && !FAIL_MEMORY(loader->err);
+    }
+    for (int i = shard->first_layer; i < shard->end_layer; i++) {
+        const Layer layer = load_layer(loader, checkpoint, shard, i, spare_slots);
+        if (shard->layers)
+            shard->layers[i] = layer;
+    }
 }
 
 // A model and its drafter share the device's scratch.

@@ -12,7 +12,7 @@ typedef struct {
     bool failed;
     DeviceLimits needs;
     ModelSizes sizes;
-    uint64_t host_bytes; // of what stays on the host, whatever the device
+    ModelSizes host_sizes; // of what stays on the host, whatever the device
 } Loader;
 
 // `result`, which is NULL for a failure.
@@ -21,13 +21,14 @@ void *loader_checked(Loader *loader, void *result);
 DeviceBuffer *loader_rows(Loader *loader, int rows, int width);
 DeviceBuffer *loader_blocks(Loader *loader, BlockKind kind, size_t bytes, int spares);
 Logs loader_logs(Loader *loader, int entry_floats);
+Outbox loader_outbox(Loader *loader, int width); // for a step's rows
 
 // These give NULL for a tensor that is absent.
 const DeviceMatrix *loader_matrix(Loader *loader, const Tensor *tensor);
 const DeviceBuffer *loader_floats(Loader *loader, const Tensor *tensor);
 
 // With `spare_slots` beyond those of the limits.
-Layer loader_layer(Loader *loader, const Checkpoint *checkpoint, int index, int spare_slots);
+void loader_layers(Loader *loader, const Checkpoint *checkpoint, Shard *shard, int spare_slots);
 Activations loader_activations(Loader *loader, const ModelConfig *config, int picks, int logits);
 
 // Loads the checkpoint's drafter into `model->drafter`, after the rest of the model.

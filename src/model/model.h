@@ -22,16 +22,32 @@ typedef struct {
     size_t block_bytes[BLOCK_KINDS];
 } ModelSizes;
 
+void model_sizes_add(ModelSizes *sum, ModelSizes more);
+
 // Where a model runs.
 typedef struct {
-    Device *device;
-    Device *front;    // for the embedding and the first layers, if there are to be any
-    int front_layers; // fewer than the model has
+    Device *devices[MAX_CARDS]; // the last has the output head and the drafter
+    int count;
+    bool side_by_side;       // each has some of every layer's heads and FFN columns, and not some of the layers
+    float shares[MAX_CARDS]; // in proportion; all are above 0 if there are several
+    Device *front;           // for the embedding and the first layers, if there are to be any
+    int front_layers;        // fewer than the model has
 } Placement;
 
-// What model_load would take on each device, beside the pages and slots. It reads nothing.
-ModelSizes model_measure(const Checkpoint *checkpoint, Placement placement, const ModelLimits *limits,
-                         ModelSizes *front);
+static inline Placement placement_on(Device *device) {
+    return (Placement){{device}, .count = 1};
+}
+
+// The layers of one of the devices. With fewer layers than devices, the first have none.
+int placement_layers(const Placement *placement, int layers, int index);
+
+// Says why a model cannot be divided so. The functions below need that it can.
+bool placement_check(const Placement *placement, const Checkpoint *checkpoint, Error *err);
+
+// What model_load would take beside the pages and slots: on the host, which includes the front, and then on each of the
+// devices. It reads nothing.
+void model_measure(const Checkpoint *checkpoint, Placement placement, const ModelLimits *limits,
+                   ModelSizes sizes[1 + MAX_CARDS]);
 
 typedef struct Model Model;
 
@@ -49,7 +65,8 @@ typedef struct {
 void model_submit(Model *model, const Step *step, Selecting selecting);
 
 // Each waits for the step, and returns its picks' logits as [picks, vocabulary], or their selections. Valid until the
-// next submit.
+// next submit. A step with no picks may be left running, so that the next can start on the first devices, and its
+// failure then shows later.
 const float *model_collect(Model *model, Error *err);
 const Selection *model_collect_best(Model *model, Error *err);
 

@@ -16,7 +16,7 @@ static void fuse(const DraftModel *drafter, const DeviceBuffer *hidden) {
 // Each row's h, from the step's own hidden states if it has any, and for a span's first from its slot or log.
 static const DeviceBuffer *hidden_before(const DraftModel *drafter, const DeviceBuffer *hidden) {
     const Shard *shard = drafter->body.shards;
-    shard->device->shift(shard->device, &(ShiftOp){hidden, shard->config->width, drafter->last_hidden,
+    shard->device->shift(shard->device, &(ShiftOp){hidden, shard->config.width, drafter->last_hidden,
                                                    drafter->hidden_logs, shard->activations.residual});
     return shard->activations.residual;
 }
@@ -24,7 +24,7 @@ static const DeviceBuffer *hidden_before(const DraftModel *drafter, const Device
 void mtp_follow(const Model *target, const Step *step) {
     const DraftModel *drafter = target->drafter;
     const Shard *shard = drafter->body.shards;
-    const Layer *layer = drafter->body.layers;
+    const Layer *layer = shard->layers;
     shard_begin(shard, step);
     place_rows(last_shard(target), last_shard(target)->activations.residual, target->final_norm, drafter->hidden, 0, 1);
     fuse(drafter, hidden_before(drafter, drafter->hidden));

@@ -1,7 +1,7 @@
 // What a loaded model is made of. Shapes are as in checkpoint.h; D is the model's width.
 #pragma once
 
-#include "model/model.h"
+#include "model/portion.h"
 #include "model/shortlist.h"
 
 typedef struct {
@@ -46,21 +46,31 @@ typedef struct {
     DeviceBuffer *rotations;    // [rows, rotary_dim]
     DeviceBuffer *projected[4]; // a mixer's inputs: Q, K and V, or QKV, gate, α and β. The first is also the FFN's
     DeviceBuffer *mixed;        // a mixer's result, before its output projection
-    DeviceBuffer *taps;         // [rows, taps × D], for a DFlash drafter; or NULL
-    DeviceBuffer *picked;       // [picks, D]
-    DeviceBuffer *logits;       // [picks, vocabulary]
-    DeviceBuffer *selections;   // [picks]
+    DeviceBuffer *partials[MAX_CARDS]; // [rows, D] for each shard of the stage, if it has several
+    DeviceBuffer *taps;                // [rows, taps × D], for a DFlash drafter; or NULL
+    DeviceBuffer *picked;              // [picks, D]
+    DeviceBuffer *logits;              // [picks, vocabulary]
+    DeviceBuffer *selections;          // [picks]
 } Activations;
 
-// A device's run of layers. The first shard has the embedding, and the last has the head.
+// One device's part of a model: a portion of each of a run of layers.
 typedef struct {
-    const ModelConfig *config;
     Device *device;
     int first_layer, end_layer;
+    Portion portion;
+    ModelConfig config; // as narrow as that
+    Layer *layers;      // by their numbers in the model
     Activations activations;
+    Outbox outboxes[2], tap_outboxes[2]; // one is filled while others may still be taking from the other
 } Shard;
 
-enum { MAX_SHARDS = 2 };
+enum { MAX_SHARDS = 1 + MAX_CARDS };
+
+// The shards that have the same layers. A step goes through the stages in order.
+typedef struct {
+    const Shard *shards;
+    int count;
+} Stage;
 
 typedef struct DraftModel DraftModel;
 
@@ -70,9 +80,10 @@ struct Model {
     int shard_count;
     const DeviceMatrix *embedding, *head; // the same, when tied and on one device
     const DeviceBuffer *final_norm;
-    int submitted_picks;
-    Error failure; // of a shard before the last, in the step that was submitted
-    Layer layers[MAX_LAYERS];
+    int submitted_rows, submitted_picks;
+    int turn;            // which outbox that step goes from stage to stage in
+    bool running;        // it has not been waited for
+    Error failure;       // of any device; it is for good
     DraftModel *drafter; // or NULL
 };
 
@@ -116,3 +127,21 @@ struct DraftModel {
 static inline const Shard *last_shard(const Model *model) {
     return &model->shards[model->shard_count - 1];
 }
+
+static inline Stage stage_of(const Model *model, const Shard *shard) {
+    Stage stage = {shard, 0};
+    while (stage.shards > model->shards && stage.shards[-1].first_layer == shard->first_layer)
+        stage.shards--;
+    while (stage.shards + stage.count <= last_shard(model) &&
+           stage.shards[stage.count].first_layer == shard->first_layer)
+        stage.count++;
+    return stage;
+}
+
+// It keeps the taps, and has the embedding in the first stage and the head in the last.
+static inline const Shard *lead_of(Stage stage) {
+    return &stage.shards[stage.count - 1];
+}
+
+// Waits for a step that was left running. False if any device has failed.
+bool model_settle(Model *model);

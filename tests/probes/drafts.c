@@ -24,7 +24,7 @@ static int read_number(void) {
 }
 
 static bool run(Error *err) {
-    Device *device = rounds.runner.placement.device;
+    Device *device = rounds.runner.placement.devices[rounds.runner.placement.count - 1];
     unwatched = *device;
     for (int count = read_number(), i = 0; i < count && i < ROUNDS_CONTEXT; i++)
         rounds.tokens[i] = read_number();

@@ -4,9 +4,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "cli/override_flags.h"
-#include "engine/devices.h"
-#include "model/model.h"
+#include "base/thread.h"
+#include "cli/engine_flags.h"
+#include "device/cpu/cpu.h"
+#include "engine/runner.h"
 #include "support/kernel_sets.h"
 
 enum { MAX_TOKENS = 8192, PAGES = MAX_TOKENS / PAGE_TOKENS, ROWS = 100 };
@@ -26,13 +27,15 @@ static int read_tokens(int32_t *tokens) {
     return count;
 }
 
-static bool write_logits(Model *model, int vocabulary, Error *err) {
+static bool write_logits(const Checkpoint *checkpoint, Placement placement, Error *err) {
+    const int vocabulary = checkpoint->config.vocabulary;
     int32_t pages[PAGES], tokens[ROWS];
     for (int i = 0; i < PAGES; i++)
         pages[i] = PAGES - 1 - i;
     Cursor cursor = {0, pages, NO_SLOT, .write_slot = 0};
     Step *step = step_new(PAGES);
-    bool ok = step || FAIL_MEMORY(err);
+    Model *model = model_load(checkpoint, placement, &(ModelLimits){MAX_TOKENS, PAGES, 1, .picks = ROWS}, err);
+    bool ok = model && (step || FAIL_MEMORY(err));
     for (int count; ok && (count = read_tokens(tokens)) > 0;) {
         ok = cursor.position + count <= MAX_TOKENS || FAIL(err, ERROR_LIMIT, "too many tokens");
         if (!ok)
@@ -45,7 +48,33 @@ static bool write_logits(Model *model, int vocabulary, Error *err) {
         const float *logits = model_collect(model, err);
         ok = logits && fwrite(logits, sizeof(float) * vocabulary, (size_t)count, stdout) == (size_t)count;
     }
+    model_free(model);
     free(step);
+    return ok;
+}
+
+// The CPU stands in for several cards at its own speed, so that real models can be divided too.
+static bool run_on_cpus(const Checkpoint *checkpoint, const CpuKernels *kernels, const SplitOptions *split,
+                        Error *err) {
+    Placement placement = {.side_by_side = split->mode == SPLIT_BY_TENSOR};
+    bool ok = true;
+    do {
+        placement.shares[placement.count] = split->shares[placement.count];
+        placement.devices[placement.count] = cpu_open(kernels, split->shares[1] > 0 ? 1 : physical_core_count(), err);
+        ok = placement.devices[placement.count];
+    } while (ok && ++placement.count < MAX_CARDS && split->shares[placement.count] > 0);
+    ok = ok && placement_check(&placement, checkpoint, err) && write_logits(checkpoint, placement, err);
+    for (int i = 0; i < placement.count; i++)
+        placement.devices[i]->close(placement.devices[i]);
+    return ok;
+}
+
+static bool run(const Checkpoint *checkpoint, const CpuKernels *kernels, const EngineOptions *options, Error *err) {
+    Runner runner;
+    const bool ok = runner_plan(&runner, checkpoint, options, err) &&
+                    (runner.hardware.driver ? write_logits(checkpoint, runner.plan.placement, err)
+                                            : run_on_cpus(checkpoint, kernels, &options->split, err));
+    runner_close(&runner);
     return ok;
 }
 
@@ -58,9 +87,11 @@ int main(int argc, char **argv) {
     }
     Error err = {0};
     ConfigOverrides overrides = {0};
+    EngineOptions options = {MAX_TOKENS, .parallel = 1};
     const char *kernels_name = NULL, *operands[MAX_OPERANDS];
     const Flag flags[] = {
         {"--kernels", "NAME", "the kernel set (default: the best)", FLAG_TEXT, .value = &kernels_name},
+        DEVICE_FLAGS(options),
         OVERRIDE_FLAGS(overrides),
         {0},
     };
@@ -68,19 +99,8 @@ int main(int argc, char **argv) {
     const bool parsed = args_parse(&command, argc, argv, operands, &err) &&
                         (operands[0] || FAIL(&err, ERROR_INVALID, "MODEL is missing"));
     Checkpoint *checkpoint = parsed ? checkpoint_open_with(operands[0], &overrides, &err) : NULL;
-    const bool found = checkpoint && find_kernels(kernels_name, &kernels, &err);
-    Hardware hardware = {0};
-    const bool opened = found && hardware_open(&hardware, &(EngineOptions){0}, &err);
-    hardware.kernels = kernels;
-    Device *device = opened ? hardware_new_device(&hardware, hardware.driver, &err) : NULL;
-    Model *model = device ? model_load(checkpoint, (Placement){.device = device},
-                                       &(ModelLimits){MAX_TOKENS, PAGES, 1, .picks = ROWS}, &err)
-                          : NULL;
-    const bool ok = model && write_logits(model, checkpoint->config.vocabulary, &err);
-    model_free(model);
-    if (device)
-        device->close(device);
-    hardware_close(&hardware);
+    const bool ok =
+        checkpoint && find_kernels(kernels_name, &kernels, &err) && run(checkpoint, &kernels, &options, &err);
     checkpoint_close(checkpoint);
     if (!ok)
         fprintf(stderr, "%s\n", err.message);

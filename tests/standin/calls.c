@@ -10,7 +10,7 @@
 #include "queue.h"
 #include "regions.h"
 
-enum { BLOCKING_WAITS = 4, MOST_BLOCKS_Y_Z = 65535 };
+enum { BLOCKING_WAITS = 4, MOST_BLOCKS_Y_Z = 65535, UNTIMED_EVENT = 2, PORTABLE_AND_MAPPED = 3 };
 
 typedef struct Stream {
     struct Stream *next;
@@ -29,6 +29,7 @@ static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static Settings settings;
 static Counts counts, counts_at_init; // faults are counted from the latter
 static bool waits_block[MOST_PRETEND_CARDS];
+static bool peers[MOST_PRETEND_CARDS][MOST_PRETEND_CARDS];
 static Stream *streams;
 static _Thread_local int current = -1;
 
@@ -150,13 +151,30 @@ static int check_card(const char *action) {
     return SUCCESS;
 }
 
-static void drain(Stream *stream) {
+// False if there was nothing that it could do.
+static bool advance(Stream *stream) {
+    const bool moves = stream->lost ? stream->queue.first != NULL : queue_can_run(&stream->queue);
     const char *complaint = stream->lost ? NULL : queue_drain(&stream->queue, stream->card);
     if (complaint) {
         complain("%s", complaint);
         stream->lost = true;
     }
-    queue_clear(&stream->queue);
+    if (stream->lost)
+        queue_clear(&stream->queue);
+    return moves;
+}
+
+// Other streams stand still until this one waits for one, and then run as far ahead as they can.
+static void drain(Stream *stream) {
+    for (advance(stream); stream->queue.first; advance(stream)) {
+        bool moved = false;
+        for (Stream *other = streams; other; other = other->next)
+            moved |= other != stream && advance(other);
+        if (!moved) {
+            complain("the streams wait for each other");
+            stream->lost = true;
+        }
+    }
 }
 
 // Memory
@@ -189,7 +207,7 @@ int call_allocate(void **out, size_t bytes) {
 }
 
 int call_allocate_pinned(void **out, size_t bytes, unsigned flags) {
-    return check_card("allocating") ?: flags ? INVALID_VALUE : allocate_for(PINNED, out, bytes);
+    return check_card("allocating") ?: flags != PORTABLE_AND_MAPPED ? INVALID_VALUE : allocate_for(PINNED, out, bytes);
 }
 
 // Freeing waits for the card first, as the real runtimes' does.
@@ -277,6 +295,76 @@ int call_copy_within(void *to, const void *from, size_t bytes, void *stream) {
     return copy(stream, current, to, current, from, bytes);
 }
 
+// Between cards
+
+typedef struct {
+    int card;
+    const Queue *queue; // NULL until it is recorded
+    uint64_t mark;
+} Event;
+
+int call_create_event(void **out, unsigned flags) {
+    const int code = check_card("creating an event") ?: flags != UNTIMED_EVENT ? INVALID_VALUE : SUCCESS;
+    if (code)
+        return code;
+    Event *event = *out = zeroed(sizeof *event);
+    event->card = current;
+    return SUCCESS;
+}
+
+int call_destroy_event(void *event) {
+    free(event);
+    return SUCCESS;
+}
+
+int call_record_event(void *event, void *stream) {
+    Stream *self = stream;
+    const int code = check_stream(self) ?: check_card("recording an event");
+    if (code)
+        return code;
+    if (((const Event *)event)->card != current)
+        return REFUSE(INVALID_VALUE, "an event is recorded on another card than its own");
+    *(Event *)event = (Event){current, &self->queue, queue_mark(&self->queue)};
+    return SUCCESS;
+}
+
+int call_await_event(void *stream, void *event, unsigned flags) {
+    Stream *self = stream;
+    const Event *awaited = event;
+    const int code = check_stream(self) ?: check_card("waiting for an event") ?: flags ? INVALID_VALUE : SUCCESS;
+    if (!code && awaited->queue)
+        queue_await(&self->queue, awaited->queue, awaited->mark);
+    return code;
+}
+
+int call_can_reach_peer(int *possible, int ordinal, int peer) {
+    if (!card_at(ordinal) || !card_at(peer))
+        return INVALID_DEVICE;
+    *possible = ordinal != peer && !card_at(ordinal)->integrated && !card_at(peer)->integrated;
+    return SUCCESS;
+}
+
+int call_enable_peer(int peer, unsigned flags) {
+    const int code = check_card("enabling a peer") ?: !card_at(peer) ? INVALID_DEVICE : flags ? INVALID_VALUE : SUCCESS;
+    if (code || peers[current][peer])
+        return code ?: ALREADY_PEERS;
+    peers[current][peer] = true;
+    return SUCCESS;
+}
+
+int call_copy_between(void *to, int to_card, const void *from, int from_card, size_t bytes, void *stream) {
+    Stream *self = stream;
+    const int code = check_stream(self) ?: check_card("copying between cards");
+    if (code)
+        return code;
+    if (to_card != current || !region_holds(to_card, to, bytes) || !region_holds(from_card, from, bytes) ||
+        !peers[to_card][from_card])
+        return REFUSE(INVALID_VALUE, "a copy of %zu bytes is not to this card from one of its peers", bytes);
+    queue_peer_copy(&self->queue, to, from_card, from,
+                    strcmp(settings.faults.wrong, "peer_copy") == 0 ? bytes - 4 : bytes);
+    return SUCCESS;
+}
+
 // Kernels
 
 int call_load_module(void **out, const void *image) {
@@ -334,6 +422,8 @@ int call_launch(void *kernel, unsigned x, unsigned y, unsigned z, unsigned threa
         if (launch_is_refused())
             return OUT_OF_RESOURCES;
     }
+    for (const Stream *other = streams; other; other = other->next)
+        counts.overlaps += other->card > current && other->queue.first;
     const bool wrong = strcmp(code->name, settings.faults.wrong) == 0;
     queue_kernel(self->capture ?: &self->queue, code, (unsigned[]){x, y, z}, wrong, parameters[0]);
     return SUCCESS;

@@ -17,6 +17,7 @@ enum {
     NO_BINARY = 209,
     NOT_FOUND = 500,
     OUT_OF_RESOURCES = 701,
+    ALREADY_PEERS = 704,
     LAUNCH_FAILED = 719,
     CAPTURE_UNSUPPORTED = 900,
     CAPTURE_INVALIDATED = 901,
@@ -30,6 +31,8 @@ HostKernel *vendor_kernels(const char *chip);
 const PretendCard *card_at(int ordinal); // NULL if there is none
 int make_current(int ordinal);
 int set_wait_flags(int ordinal, unsigned flags);
+int call_enable_peer(int peer, unsigned flags);
+int call_copy_between(void *to, int to_card, const void *from, int from_card, size_t bytes, void *stream);
 int current_card(void);
 int reported_version(int usual);
 const char *code_name(int code);
@@ -55,6 +58,13 @@ const char *code_name(int code);
       hipMemcpyDtoHAsync, cuMemcpyDtoHAsync_v2) \
     X(copy_within, (void *to, const void *from, size_t bytes, void *stream), (to, from, bytes, stream), \
       hipMemcpyDtoDAsync, cuMemcpyDtoDAsync_v2) \
+    X(create_event, (void **out, unsigned flags), (out, flags), hipEventCreateWithFlags, cuEventCreate) \
+    X(destroy_event, (void *event), (event), hipEventDestroy, cuEventDestroy_v2) \
+    X(record_event, (void *event, void *stream), (event, stream), hipEventRecord, cuEventRecord) \
+    X(await_event, (void *stream, void *event, unsigned flags), (stream, event, flags), hipStreamWaitEvent, \
+      cuStreamWaitEvent) \
+    X(can_reach_peer, (int *possible, int ordinal, int peer), (possible, ordinal, peer), hipDeviceCanAccessPeer, \
+      cuDeviceCanAccessPeer) \
     X(load_module, (void **out, const void *image), (out, image), hipModuleLoadData, cuModuleLoadData) \
     X(unload_module, (void *module), (module), hipModuleUnload, cuModuleUnload) \
     X(find_kernel, (void **out, void *module, const char *name), (out, module, name), hipModuleGetFunction, \

@@ -68,9 +68,18 @@ EXPORT(int cuDevicePrimaryCtxRelease_v2(int device)) {
     return card_at(device) ? SUCCESS : INVALID_DEVICE;
 }
 
-EXPORT(int cuCtxSetCurrent(void *context)) {
-    return make_current(context ? (int)((const PretendCard *)context - card_at(0)) : -1);
+static int ordinal_of(const void *context) {
+    return context ? (int)((const PretendCard *)context - card_at(0)) : -1;
 }
+
+EXPORT(int cuCtxSetCurrent(void *context)) {
+    return make_current(ordinal_of(context));
+}
+
+EXPORT_CALL(cuCtxEnablePeerAccess, enable_peer, (void *peer, unsigned flags), (ordinal_of(peer), flags))
+EXPORT_CALL(cuMemcpyPeerAsync, copy_between,
+            (void *to, void *to_context, const void *from, void *from_context, size_t bytes, void *stream),
+            (to, ordinal_of(to_context), from, ordinal_of(from_context), bytes, stream))
 
 EXPORT(int cuModuleLoadDataEx(void **out, const void *image, unsigned count, const int *options, void **values)) {
     enum { ERROR_LOG = 5, ERROR_LOG_SIZE = 6 };

@@ -19,6 +19,11 @@ HostKernel *vendor_kernels(const char *chip) {
 #define EXPORT_FOR_HIP(name, parameters, arguments, hip, cuda) EXPORT_CALL(hip, name, parameters, arguments)
 COMMON_CALLS(EXPORT_FOR_HIP)
 
+EXPORT_CALL(hipDeviceEnablePeerAccess, enable_peer, (int peer, unsigned flags), (peer, flags))
+EXPORT_CALL(hipMemcpyPeerAsync, copy_between,
+            (void *to, int to_card, const void *from, int from_card, size_t bytes, void *stream),
+            (to, to_card, from, from_card, bytes, stream))
+
 EXPORT(int hipRuntimeGetVersion(int *version)) {
     *version = reported_version(70200000);
     return SUCCESS;

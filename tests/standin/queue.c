@@ -8,10 +8,14 @@
 
 #include "regions.h"
 
-// A kernel, a graph, or else a copy.
+// A kernel, a graph, a wait for a mark, a mark, or else a copy.
 struct Command {
     Command *next;
     Queue *graph;
+    const Queue *awaited;
+    uint64_t mark;
+    bool from_peer;
+    int peer;
     void *to;
     const void *from;
     size_t bytes;
@@ -34,6 +38,18 @@ void queue_copy(Queue *queue, void *to, const void *from, size_t bytes) {
     *append(queue, 0) = (Command){.to = to, .from = from, .bytes = bytes};
 }
 
+void queue_peer_copy(Queue *queue, void *to, int peer, const void *from, size_t bytes) {
+    *append(queue, 0) = (Command){.from_peer = true, .peer = peer, .to = to, .from = from, .bytes = bytes};
+}
+
+uint64_t queue_mark(Queue *queue) {
+    return append(queue, 0)->mark = ++queue->marks_queued;
+}
+
+void queue_await(Queue *queue, const Queue *other, uint64_t mark) {
+    *append(queue, 0) = (Command){.awaited = other, .mark = mark};
+}
+
 void queue_kernel(Queue *queue, HostKernel *kernel, const unsigned blocks[3], uint64_t first_block,
                   const void *arguments) {
     Command *command = append(queue, kernel->argument_bytes);
@@ -49,26 +65,39 @@ void queue_graph(Queue *queue, Queue *graph) {
     graph->times_queued++;
 }
 
-void queue_clear(Queue *queue) {
-    for (Command *command = queue->first, *next; command; command = next) {
-        next = command->next;
-        if (command->graph)
-            command->graph->times_queued--;
-        free(command);
-    }
-    *queue = (Queue){0};
+static void remove_first(Queue *queue) {
+    Command *command = queue->first;
+    if (command->graph)
+        command->graph->times_queued--;
+    if (command->mark && !command->awaited)
+        queue->marks_passed = command->mark;
+    queue->first = command->next;
+    queue->last = queue->first ? queue->last : NULL;
+    free(command);
 }
 
-static const char *run(const Queue *queue) {
+void queue_clear(Queue *queue) {
+    while (queue->first)
+        remove_first(queue);
+}
+
+bool queue_can_run(const Queue *queue) {
+    const Command *first = queue->first;
+    return first && (!first->awaited || first->awaited->marks_passed >= first->mark);
+}
+
+static const char *run(const Command *command) {
+    if (command->kernel)
+        return run_kernel(command->kernel, command->blocks, command->first_block, command->arguments);
     const char *complaint = NULL;
-    for (const Command *command = queue->first; command && !complaint; command = command->next) {
-        if (command->kernel)
-            complaint = run_kernel(command->kernel, command->blocks, command->first_block, command->arguments);
-        else if (command->graph)
-            complaint = run(command->graph);
-        else
-            memcpy(command->to, command->from, command->bytes);
-    }
+    for (const Command *inner = command->graph ? command->graph->first : NULL; inner && !complaint; inner = inner->next)
+        complaint = run(inner);
+    if (command->from_peer)
+        regions_expose(command->peer);
+    if (command->bytes)
+        memcpy(command->to, command->from, command->bytes);
+    if (command->from_peer)
+        regions_hide(command->peer);
     return complaint;
 }
 
@@ -84,15 +113,18 @@ static void name_faulting_kernel(int number, siginfo_t *signal, void *context) {
 }
 
 const char *queue_drain(Queue *queue, int card) {
-    if (!queue->first)
+    if (!queue_can_run(queue))
         return NULL;
     sigaction(SIGSEGV, &(struct sigaction){.sa_sigaction = name_faulting_kernel, .sa_flags = SA_SIGINFO},
               &usual_handler);
     regions_expose(card);
-    const char *complaint = run(queue);
+    const char *complaint = NULL;
+    for (; !complaint && queue_can_run(queue); remove_first(queue))
+        complaint = run(queue->first);
     if (!regions_hide(card) && !complaint)
         complaint = "a kernel wrote just outside an allocation";
     sigaction(SIGSEGV, &usual_handler, NULL);
-    queue_clear(queue);
+    if (complaint)
+        queue_clear(queue);
     return complaint;
 }

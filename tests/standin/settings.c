@@ -76,8 +76,8 @@ void counts_write(const Counts *counts) {
     fprintf(file,
             "{\"launches\": %" PRIu64 ", \"graph_launches\": %" PRIu64 ", \"graph_kernels\": %" PRIu64
             ", \"graphs\": %" PRIu64 ", \"waits\": %" PRIu64 ", \"allocations\": %" PRIu64
-            ", \"bytes_to_host\": %" PRIu64 ", \"bytes_to_device\": %" PRIu64 "}\n",
+            ", \"bytes_to_host\": %" PRIu64 ", \"bytes_to_device\": %" PRIu64 ", \"overlaps\": %" PRIu64 "}\n",
             counts->launches, counts->graph_launches, counts->graph_kernels, counts->graphs, counts->waits,
-            counts->allocations, counts->bytes_to_host, counts->bytes_to_device);
+            counts->allocations, counts->bytes_to_host, counts->bytes_to_device, counts->overlaps);
     fclose(file);
 }

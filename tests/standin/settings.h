@@ -7,7 +7,7 @@
 //                 allocation=N  the Nth allocation of device memory and all later ones find no room
 //                 launch=N      the Nth launch of a kernel or a graph is refused
 //                 wait=N        the device is lost at the Nth wait
-//                 wrong=KERNEL  that kernel leaves out its first block
+//                 wrong=KERNEL  that kernel leaves out its first block; "peer_copy" leaves out its last word
 //                 init=CODE, load=CODE  initialising, or loading kernels, returns that code
 //                 version=N     the version that the runtime reports
 // STANDIN_COUNTS  A file that gets the counts below at exit, as a JSON object.
@@ -34,6 +34,7 @@ typedef struct {
     uint64_t graph_launches;
     uint64_t graph_kernels; // that those ran
     uint64_t graphs, waits, allocations, bytes_to_host, bytes_to_device;
+    uint64_t overlaps; // kernels that a card was given while a later one had work of its own to do
 } Counts;
 
 typedef struct {

@@ -31,8 +31,8 @@ static void check_pages_and_slots(Device *device) {
     const ModelConfig *config = &checkpoint->config;
     const int page = (int)(FAR / attention_page_bytes(&config->attention)),
               slot = (int)(FAR / gdn_slot_bytes(&config->gdn));
-    Model *model = model_load(checkpoint, (Placement){.device = device},
-                              &(ModelLimits){CONTEXT, page + 2, slot + 1, .picks = 1}, &err);
+    Model *model =
+        model_load(checkpoint, placement_on(device), &(ModelLimits){CONTEXT, page + 2, slot + 1, .picks = 1}, &err);
     assert_ok(model, err);
     const size_t bytes = sizeof(float) * config->vocabulary;
     char *near = malloc(2 * bytes), *far = near + bytes;

@@ -26,7 +26,7 @@ static int close_model(UNUSED void **state) {
 }
 
 static bool make(EngineOptions options, uint64_t bytes, bool shared, MemoryPlan *plan, Error *err) {
-    return plan_make(checkpoint, (Placement){.device = device}, &options,
+    return plan_make(checkpoint, placement_on(device), &options,
                      (MemoryBudget){{bytes}, {"the test"}, .shared = shared}, plan, err);
 }
 

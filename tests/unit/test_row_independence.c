@@ -34,7 +34,7 @@ static void trial_open(Trial *trial, const Checkpoint *checkpoint, const TestDev
                      .row_bytes = sizeof(float) * checkpoint->config.vocabulary};
     assert_ok(trial->device, err);
     const ModelLimits limits = {LENGTH, SEQUENCES * PAGES, SEQUENCES + 1, .picks = LENGTH};
-    trial->model = model_load(checkpoint, (Placement){.device = trial->device}, &limits, &err);
+    trial->model = model_load(checkpoint, placement_on(trial->device), &limits, &err);
     assert_ok(trial->model, err);
     uint64_t seed = 4;
     for (int s = 0; s < SEQUENCES; s++) {

@@ -306,16 +306,25 @@ static void on_this_machine(void **state) {
     check_model(subject, 0, subject->speculation.types ? 3 : SEEDS);
 }
 
-// With the first layer left on the CPU, so that pages and slots are moved on both.
-static void on_the_standin(UNUSED void **state) {
+static void on_standin_cards(const char *cards, SplitMode mode, int gpu_layers, const Subject *subject) {
     Driver *driver;
     const char *name;
     if (tests_real_gpu() || !standin_open(0, &driver, &name))
         skip();
     else
         driver->close(driver);
-    hardware_options = (EngineOptions){CONTEXT, .threads = 1, .device = "ROCm0", .gpu_layers = 2};
-    check_model(&subjects[2], 2, 3);
+    hardware_options =
+        (EngineOptions){CONTEXT, .threads = 1, .device = cards, .split.mode = mode, .gpu_layers = gpu_layers};
+    check_model(subject, 2, 3);
+}
+
+// With the first layer left on the CPU, so that there are three stages, and pages and slots are moved on each.
+static void on_two_cards_by_layer(UNUSED void **state) {
+    on_standin_cards("ROCm0,ROCm1", SPLIT_BY_LAYER, 2, &subjects[2]);
+}
+
+static void on_two_cards_by_tensor(UNUSED void **state) {
+    on_standin_cards("ROCm0,ROCm1", SPLIT_BY_TENSOR, 0, &subjects[3]);
 }
 
 int main(void) {
@@ -327,7 +336,8 @@ int main(void) {
         {.name = "DFlash", .test_func = on_this_machine, .initial_state = &subjects[4]},
         {.name = "a smaller model", .test_func = on_this_machine, .initial_state = &subjects[5]},
         {.name = "lookup", .test_func = on_this_machine, .initial_state = &subjects[6]},
-        cmocka_unit_test(on_the_standin),
+        cmocka_unit_test(on_two_cards_by_layer),
+        cmocka_unit_test(on_two_cards_by_tensor),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -16,6 +16,10 @@ typedef struct {
 // next.
 bool device_check_model(const CheckTarget *target, const Checkpoint *checkpoint, Error *err);
 
+// Sends rows from one device to another and adds them there, twice over, as a model on both would. It leaves a few MiB
+// allocated on each, so the devices are for this alone.
+bool device_check_exchange(Device *from, Device *to, Error *err);
+
 // The full check, in parts: every kernel, at sizes under, at and over its tiles.
 enum { DEVICE_CHECK_PARTS = 28 };
 const char *device_check_name(int part);

@@ -181,6 +181,7 @@ Device *cpu_open(const CpuKernels *kernels, int threads, Error *err) {
     cpu->device = (Device){
         .new_buffer = new_buffer,
         .new_matrix = new_matrix,
+        .new_outbox = cpu_new_outbox,
         .reserve = reserve,
         .close = close_device,
         .matrix_bytes = matrix_bytes,
@@ -197,6 +198,9 @@ Device *cpu_open(const CpuKernels *kernels, int threads, Error *err) {
         .place = cpu_place,
         .shift = cpu_shift,
         .convolve = cpu_convolve,
+        .add = cpu_add,
+        .send = cpu_send,
+        .receive = cpu_receive,
         .gather_picks = gather_picks,
         .select = select_best,
         .submit = submit,

@@ -48,6 +48,10 @@ void cpu_gdn(Device *device, const GdnOp *op);
 void cpu_place(Device *device, const PlaceOp *op);
 void cpu_shift(Device *device, const ShiftOp *op);
 void cpu_convolve(Device *device, const ConvolveOp *op);
+bool cpu_new_outbox(Device *device, size_t bytes, Outbox *out, Error *err);
+void cpu_send(Device *device, const DeviceBuffer *buffer, size_t bytes, const Outbox *outbox);
+void cpu_receive(Device *device, const Outbox *outbox, size_t bytes, DeviceBuffer *buffer);
+void cpu_add(Device *device, const AddOp *op);
 bool cpu_measure(Device *device, DeviceRates *rates, Error *err);
 
 ScratchBytes cpu_matmul_scratch(const DeviceLimits *limits);

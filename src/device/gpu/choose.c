@@ -7,6 +7,7 @@
 
 #include "device/gpu/images.h"
 #include "device/gpu/survey.h"
+#include "device/step.h"
 
 static char targets[256];
 
@@ -32,13 +33,15 @@ static bool counts(const Card *card) {
     return !card->hidden && (card->image || !card_is_small(card));
 }
 
+enum { RANK_DISCRETE = 5 };
+
 // An unusable card comes before a small one, so that its fault is reported and not worked around.
 static int rank(const Card *card) {
     if (card_is_small(card))
         return is_usable(card);
     if (!is_usable(card))
         return card->image ? 3 : 2;
-    return card->facts.integrated ? 4 : 5;
+    return card->facts.integrated ? 4 : RANK_DISCRETE;
 }
 
 static const Vendor *vendor_of(const Card *card) {
@@ -162,6 +165,23 @@ bool gpu_choose(const char *wanted, Driver **out, Buffer *reason, Error *err) {
     return chosen;
 }
 
+static bool is_teammate(const Card *card, const Card *best) {
+    return best && rank(best) == RANK_DISCRETE && rank(card) == RANK_DISCRETE && vendor_of(card) == vendor_of(best);
+}
+
+int gpu_list_team(Buffer *names) {
+    Survey *survey = survey_take();
+    if (!survey)
+        return 0;
+    const Card *best = best_card(survey, NULL);
+    int count = 0;
+    for (const Card *card = survey->cards; card < survey->cards + survey->card_count && count < MAX_CARDS; card++)
+        if (is_teammate(card, best))
+            buffer_printf(names, "%s%s", count++ ? "," : "", card->label);
+    survey_free(survey);
+    return count;
+}
+
 static bool refuse_vendor(const Survey *survey, const Vendor *vendor, Error *err) {
     for (const Card *card = survey->cards; card < survey->cards + survey->card_count; card++)
         if (vendor_of(card) == vendor)
@@ -208,7 +228,7 @@ void gpu_list(Buffer *out) {
     for (const Card *card = survey->cards; card < survey->cards + survey->card_count; card++) {
         card_describe(card, out);
         if (is_usable(card))
-            buffer_append_string(out, card == best ? ": the default\n" : ": usable\n");
+            buffer_append_string(out, card == best || is_teammate(card, best) ? ": the default\n" : ": usable\n");
         else
             buffer_printf(out, ": not usable: %s\n", card->problem.message);
     }

@@ -10,6 +10,10 @@ enum { GPU_LABEL_SIZE = 16 };
 // present and none named, it succeeds and leaves `*out` NULL. A GPU that is present but unusable is an error.
 bool gpu_choose(const char *wanted, Driver **out, Buffer *reason, Error *err);
 
+// Appends the names of the best GPU and of those that would not slow it down, in order and with commas between: the
+// usable discrete ones of its vendor. Returns how many there are, which is 0 unless the best is such a one.
+int gpu_list_team(Buffer *names);
+
 // Names the best GPU of a vendor ("ROCm" or "CUDA"), or says why it has none to use. For NULL it is the one that
 // gpu_choose would open, and `name` is empty where that is none.
 bool gpu_find(const char *vendor, char name[GPU_LABEL_SIZE], Error *err);

@@ -66,6 +66,15 @@ static int load_module(const Runtime *runtime, const char *image, void **module,
     return code;
 }
 
+static int enable_peer(const Runtime *runtime, int handle, void *context) {
+    (void)handle;
+    return runtime->cuCtxEnablePeerAccess(context, 0);
+}
+
+static int copy_between(const Runtime *runtime, Remote to, Remote from, size_t bytes, void *stream) {
+    return runtime->cuMemcpyPeerAsync(to.memory, to.context, from.memory, from.context, bytes, stream);
+}
+
 #define COMMON_SYMBOL(field, parameters, hip, cuda) {#cuda, offsetof(Runtime, field)},
 #define OWN_SYMBOL(symbol, Result, parameters) {#symbol, offsetof(Runtime, symbol)},
 static const Symbol SYMBOLS[] = {RUNTIME_CALLS(COMMON_SYMBOL) CUDA_CALLS(OWN_SYMBOL){0}};
@@ -87,4 +96,6 @@ const Vendor CUDA_VENDOR = {
     .make_current = make_current,
     .close_context = close_context,
     .load_module = load_module,
+    .enable_peer = enable_peer,
+    .copy_between = copy_between,
 };

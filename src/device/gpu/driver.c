@@ -7,7 +7,7 @@
 #include "device/gpu/budget.h"
 #include "device/gpu/survey.h"
 
-enum { NON_BLOCKING_STREAM = 1, CAPTURE_ON_ANY_THREAD = 2 };
+enum { NON_BLOCKING_STREAM = 1, CAPTURE_ON_ANY_THREAD = 2, UNTIMED_EVENT = 2, PORTABLE_AND_MAPPED = 3 };
 
 typedef struct {
     Driver base;
@@ -50,7 +50,7 @@ static void *allocate(Driver *driver, size_t bytes, Error *err) {
 
 static void *allocate_pinned(Driver *driver, size_t bytes, Error *err) {
     void *memory = NULL;
-    const int code = CALL(card_of(driver), allocate_pinned, &memory, MAX(bytes, 1), 0);
+    const int code = CALL(card_of(driver), allocate_pinned, &memory, MAX(bytes, 1), PORTABLE_AND_MAPPED);
     return checked_allocation(card_of(driver), code, memory, bytes, "pinned", err);
 }
 
@@ -95,6 +95,49 @@ static bool launch(Driver *driver, void *kernel, const unsigned blocks[3], unsig
 static bool launch_graph(Driver *driver, void *graph, Error *err) {
     const OpenCard *card = card_of(driver);
     return check(card, CALL(card, launch_graph, graph, card->stream), "launching a graph", err);
+}
+
+static void *new_event(Driver *driver, Error *err) {
+    const OpenCard *card = card_of(driver);
+    void *event = NULL;
+    return check(card, CALL(card, create_event, &event, UNTIMED_EVENT), "creating an event", err) ? event : NULL;
+}
+
+static void free_event(Driver *driver, void *event) {
+    if (event)
+        (void)CALL(card_of(driver), destroy_event, event);
+}
+
+static bool signal_event(Driver *driver, void *event, Error *err) {
+    const OpenCard *card = card_of(driver);
+    return check(card, CALL(card, record_event, event, card->stream), "signalling to another GPU", err);
+}
+
+static bool await_event(Driver *driver, void *event, Error *err) {
+    const OpenCard *card = card_of(driver);
+    return check(card, CALL(card, await_event, card->stream, event, 0), "waiting for another GPU", err);
+}
+
+static bool add_peer(Driver *driver, Driver *peer, Error *err) {
+    const OpenCard *card = card_of(driver), *other = card_of(peer);
+    const Runtime *runtime = &card->runtime;
+    int possible = 0;
+    if (!check(card, CALL(card, can_reach_peer, &possible, card->handle, other->handle), "asking about peers", err))
+        return false;
+    if (!possible)
+        return FAIL(err, ERROR_UNSUPPORTED, "%s cannot reach the memory of %s", driver->info.label, peer->info.label);
+    const int code = runtime->vendor->enable_peer(runtime, other->handle, other->context);
+    driver->has_peers = code == 0 || code == RUNTIME_ALREADY_PEERS;
+    return driver->has_peers || check(card, code, "enabling peer access", err);
+}
+
+static bool copy_from_peer(Driver *driver, void *to, Driver *peer, const void *from, size_t bytes, Error *err) {
+    const OpenCard *card = card_of(driver), *other = card_of(peer);
+    const Remote destination = {to, card->handle, card->context},
+                 source = {(void *)from, other->handle, other->context};
+    const int code =
+        enter(card) ?: card->runtime.vendor->copy_between(&card->runtime, destination, source, bytes, card->stream);
+    return check(card, code, "copying from another GPU", err);
 }
 
 static bool begin_capture(Driver *driver, Error *err) {
@@ -145,6 +188,12 @@ static const Driver FUNCTIONS = {
     .copy = copy,
     .launch = launch,
     .launch_graph = launch_graph,
+    .new_event = new_event,
+    .free_event = free_event,
+    .signal = signal_event,
+    .await = await_event,
+    .add_peer = add_peer,
+    .copy_from_peer = copy_from_peer,
     .begin_capture = begin_capture,
     .end_capture = end_capture,
     .free_graph = free_graph,
@@ -185,6 +234,7 @@ Driver *card_open(const Card *from, Error *err) {
         return NULL;
     }
     GpuInfo *info = &card->base.info;
+    snprintf(info->label, sizeof info->label, "%s", from->label);
     snprintf(info->name, sizeof info->name, "%s (%s)", from->facts.name, from->facts.chip);
     snprintf(info->chip, sizeof info->chip, "%s", from->facts.chip);
     snprintf(info->runtime, sizeof info->runtime, "%s", runtime->version);

@@ -11,6 +11,7 @@
 typedef enum { COPY_TO_GPU, COPY_FROM_GPU, COPY_WITHIN_GPU } CopyKind;
 
 typedef struct {
+    char label[16];         // "ROCm0"
     char name[128];         // for people: "AMD Radeon AI PRO R9700 (gfx1201)"
     char chip[16];          // "gfx1201" or "sm_90"
     char runtime[64];       // with its version, since NVIDIA's finishes compiling the kernels
@@ -23,6 +24,7 @@ typedef struct Driver Driver;
 
 struct Driver {
     GpuInfo info;
+    bool has_peers;
     void (*close)(Driver *driver);
 
     // NULL with ERROR_MEMORY when there is none. Aligned to 256 bytes, and undefined.
@@ -39,6 +41,16 @@ struct Driver {
     bool (*launch)(Driver *driver, void *kernel, const unsigned blocks[3], unsigned threads, const void *arguments,
                    Error *err);
     bool (*launch_graph)(Driver *driver, void *graph, Error *err);
+
+    // Between cards of one vendor, all of which can use any one's pinned memory. Work that is queued after `await`
+    // comes after all that the event's own card was given before its last `signal`.
+    void *(*new_event)(Driver *driver, Error *err);
+    void (*free_event)(Driver *driver, void *event);
+    bool (*signal)(Driver *driver, void *event, Error *err);
+    bool (*await)(Driver *driver, void *event, Error *err);
+    // The first lets it do the second.
+    bool (*add_peer)(Driver *driver, Driver *peer, Error *err);
+    bool (*copy_from_peer)(Driver *driver, void *to, Driver *peer, const void *from, size_t bytes, Error *err);
 
     // Launches between these two are not run, but become a graph. Capturing ends even if `end_capture` fails.
     bool (*begin_capture)(Driver *driver, Error *err);

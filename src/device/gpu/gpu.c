@@ -47,7 +47,7 @@ static void close_device(Device *device) {
 }
 
 static void copy_within(Device *device, DeviceBuffer *buffer, size_t from, size_t to, size_t bytes) {
-    queue_copy(((Gpu *)device)->queue, (char *)buffer + to, (char *)buffer + from, bytes);
+    queue_copy(((Gpu *)device)->queue, COPY_WITHIN_GPU, (char *)buffer + to, (char *)buffer + from, bytes);
 }
 
 static bool read_buffer(Device *device, const DeviceBuffer *buffer, size_t offset, void *out, size_t bytes) {
@@ -118,6 +118,7 @@ Device *gpu_open(Driver *driver, int threads, Error *err) {
     gpu->device = (Device){
         .new_buffer = gpu_new_buffer,
         .new_matrix = gpu_new_matrix,
+        .new_outbox = gpu_new_outbox,
         .reserve = reserve,
         .close = close_device,
         .matrix_bytes = gpu_matrix_bytes,
@@ -134,6 +135,9 @@ Device *gpu_open(Driver *driver, int threads, Error *err) {
         .place = gpu_place,
         .shift = gpu_shift,
         .convolve = gpu_convolve,
+        .add = gpu_add,
+        .send = gpu_send,
+        .receive = gpu_receive,
         .gather_picks = gather_picks,
         .select = select_best,
         .submit = submit,

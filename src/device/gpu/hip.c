@@ -109,6 +109,15 @@ static int load_module(const Runtime *runtime, const char *image, void **module,
     return runtime->hipModuleLoadData(module, image);
 }
 
+static int enable_peer(const Runtime *runtime, int handle, void *context) {
+    (void)context;
+    return runtime->hipDeviceEnablePeerAccess(handle, 0);
+}
+
+static int copy_between(const Runtime *runtime, Remote to, Remote from, size_t bytes, void *stream) {
+    return runtime->hipMemcpyPeerAsync(to.memory, to.handle, from.memory, from.handle, bytes, stream);
+}
+
 #define COMMON_SYMBOL(field, parameters, hip, cuda) {#hip, offsetof(Runtime, field)},
 #define OWN_SYMBOL(symbol, Result, parameters) {#symbol, offsetof(Runtime, symbol)},
 static const Symbol SYMBOLS[] = {RUNTIME_CALLS(COMMON_SYMBOL) HIP_CALLS(OWN_SYMBOL){0}};
@@ -130,4 +139,6 @@ const Vendor HIP_VENDOR = {
     .open_context = open_context,
     .make_current = make_current,
     .load_module = load_module,
+    .enable_peer = enable_peer,
+    .copy_between = copy_between,
 };

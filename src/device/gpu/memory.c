@@ -9,7 +9,9 @@
 typedef struct Allocation {
     struct Allocation *older;
     void *memory;
+    bool pinned;
     DeviceMatrix matrix; // if it holds one
+    void *event;         // if it is an outbox
 } Allocation;
 
 // Drivers give large allocations whole pages of 2 MiB.
@@ -17,30 +19,44 @@ size_t gpu_allocated_bytes(size_t bytes) {
     return ROUND_UP(bytes, (size_t)(bytes > 1 << 20 ? 2 << 20 : 4096));
 }
 
-static Allocation *allocate(Gpu *gpu, size_t bytes, Error *err) {
+static Allocation *allocate(Gpu *gpu, size_t bytes, bool pinned, Error *err) {
+    Driver *driver = gpu->driver;
     Allocation *allocation = malloc(sizeof *allocation);
-    void *memory = allocation || FAIL_MEMORY(err) ? gpu->driver->allocate(gpu->driver, MAX(bytes, 1), err) : NULL;
+    void *memory = allocation || FAIL_MEMORY(err)
+                       ? (pinned ? driver->allocate_pinned : driver->allocate)(driver, bytes, err)
+                       : NULL;
     if (!memory) {
         free(allocation);
         return NULL;
     }
-    *allocation = (Allocation){.older = gpu->allocations, .memory = memory};
+    *allocation = (Allocation){.older = gpu->allocations, .memory = memory, .pinned = pinned};
     return gpu->allocations = allocation;
 }
 
 void gpu_release_memory(Gpu *gpu) {
     for (Allocation *allocation; (allocation = gpu->allocations); free(allocation)) {
         gpu->allocations = allocation->older;
-        gpu->driver->release(gpu->driver, allocation->memory);
+        gpu->driver->free_event(gpu->driver, allocation->event);
+        (allocation->pinned ? gpu->driver->release_pinned : gpu->driver->release)(gpu->driver, allocation->memory);
     }
 }
 
 DeviceBuffer *gpu_new_buffer(Device *device, size_t bytes, const void *contents, Error *err) {
     Gpu *gpu = (Gpu *)device;
-    const Allocation *allocation = allocate(gpu, bytes, err);
+    const Allocation *allocation = allocate(gpu, bytes, false, err);
     if (allocation && contents)
         queue_upload(gpu->queue, allocation->memory, contents, bytes);
     return allocation ? allocation->memory : NULL;
+}
+
+bool gpu_new_outbox(Device *device, size_t bytes, Outbox *out, Error *err) {
+    Driver *driver = ((Gpu *)device)->driver;
+    Allocation *allocation = allocate((Gpu *)device, bytes, !driver->has_peers, err);
+    if (!allocation)
+        return false;
+    allocation->event = driver->new_event(driver, err);
+    *out = (Outbox){allocation->memory, allocation->event, driver->has_peers ? driver : NULL};
+    return out->sent;
 }
 
 static size_t panel_bytes(const Tensor *tensor) {
@@ -89,7 +105,7 @@ DeviceMatrix *gpu_new_matrix(Device *device, const Tensor *tensor, Error *err) {
     Gpu *gpu = (Gpu *)device;
     const size_t each = panel_bytes(tensor);
     const int panels = panel_count(tensor), run = (int)MAX(1, MAX_STAGED_BYTES / 2 / each);
-    Allocation *allocation = allocate(gpu, panels * each, err);
+    Allocation *allocation = allocate(gpu, panels * each, false, err);
     if (!allocation)
         return NULL;
     Packing job = {.tensor = tensor, .err = err};

@@ -69,6 +69,10 @@ void gpu_gdn(Device *device, const GdnOp *op);
 void gpu_place(Device *device, const PlaceOp *op);
 void gpu_shift(Device *device, const ShiftOp *op);
 void gpu_convolve(Device *device, const ConvolveOp *op);
+bool gpu_new_outbox(Device *device, size_t bytes, Outbox *out, Error *err);
+void gpu_send(Device *device, const DeviceBuffer *buffer, size_t bytes, const Outbox *outbox);
+void gpu_receive(Device *device, const Outbox *outbox, size_t bytes, DeviceBuffer *buffer);
+void gpu_add(Device *device, const AddOp *op);
 bool gpu_measure(Device *device, DeviceRates *rates, Error *err);
 
 // Each fills in the sizes of its own scratch.

@@ -75,8 +75,10 @@ static bool is_working(const Queue *queue) {
 }
 
 void queue_fail(Queue *queue, const Error *err) {
-    if (is_working(queue))
-        queue->failure = *err;
+    if (!is_working(queue))
+        return;
+    queue->failure = *err;
+    error_prefix(&queue->failure, "%s", queue->driver->info.label);
 }
 
 // Also after a failure, since the driver may still be reading the staging memory.
@@ -167,13 +169,34 @@ void *queue_amend(Queue *queue, Kernel kernel) {
     return last && last->kernel == kernel ? &last->arguments : NULL;
 }
 
-static void copy(Queue *queue, CopyKind kind, void *to, const void *from, size_t bytes) {
+// Sends the launches on ahead of other work. False if nothing more may run.
+static bool make_way(Queue *queue) {
     queue_submit(queue);
-    if (!bytes || !is_working(queue))
-        return;
+    queue->busy |= is_working(queue);
+    return is_working(queue);
+}
+
+void queue_copy(Queue *queue, CopyKind kind, void *to, const void *from, size_t bytes) {
     Error err;
-    queue->busy = true;
-    if (!queue->driver->copy(queue->driver, kind, to, from, bytes, &err))
+    if (bytes && make_way(queue) && !queue->driver->copy(queue->driver, kind, to, from, bytes, &err))
+        queue_fail(queue, &err);
+}
+
+void queue_copy_from_peer(Queue *queue, void *to, Driver *peer, const void *from, size_t bytes) {
+    Error err;
+    if (make_way(queue) && !queue->driver->copy_from_peer(queue->driver, to, peer, from, bytes, &err))
+        queue_fail(queue, &err);
+}
+
+void queue_signal(Queue *queue, void *event) {
+    Error err;
+    if (make_way(queue) && !queue->driver->signal(queue->driver, event, &err))
+        queue_fail(queue, &err);
+}
+
+void queue_await(Queue *queue, void *event) {
+    Error err;
+    if (make_way(queue) && !queue->driver->await(queue->driver, event, &err))
         queue_fail(queue, &err);
 }
 
@@ -188,7 +211,7 @@ void *queue_stage(Queue *queue, size_t bytes) {
 }
 
 void queue_send(Queue *queue, void *to, const void *staged, size_t bytes) {
-    copy(queue, COPY_TO_GPU, to, staged, bytes);
+    queue_copy(queue, COPY_TO_GPU, to, staged, bytes);
 }
 
 void queue_upload(Queue *queue, void *to, const void *from, size_t bytes) {
@@ -196,10 +219,6 @@ void queue_upload(Queue *queue, void *to, const void *from, size_t bytes) {
         size = MIN(bytes - done, MAX_STAGED_BYTES);
         queue_send(queue, (char *)to + done, memcpy(queue_stage(queue, size), (const char *)from + done, size), size);
     }
-}
-
-void queue_copy(Queue *queue, void *to, const void *from, size_t bytes) {
-    copy(queue, COPY_WITHIN_GPU, to, from, bytes);
 }
 
 bool queue_wait(Queue *queue, Error *err) {
@@ -214,7 +233,7 @@ bool queue_download(Queue *queue, void *to, const void *from, size_t bytes, Erro
     for (size_t done = 0, size; done < bytes; done += size) {
         size = MIN(bytes - done, MAX_STAGED_BYTES);
         void *staged = queue_stage(queue, size);
-        copy(queue, COPY_FROM_GPU, staged, (const char *)from + done, size);
+        queue_copy(queue, COPY_FROM_GPU, staged, (const char *)from + done, size);
         if (!queue_wait(queue, err))
             return false;
         memcpy((char *)to + done, staged, size);

@@ -33,7 +33,13 @@ void *queue_stage(Queue *queue, size_t bytes);
 void queue_send(Queue *queue, void *to, const void *staged, size_t bytes);
 
 void queue_upload(Queue *queue, void *to, const void *from, size_t bytes);
-void queue_copy(Queue *queue, void *to, const void *from, size_t bytes);
+
+// As the driver's.
+void queue_copy(Queue *queue, CopyKind kind, void *to, const void *from, size_t bytes);
+void queue_copy_from_peer(Queue *queue, void *to, Driver *peer, const void *from, size_t bytes);
+void queue_signal(Queue *queue, void *event);
+void queue_await(Queue *queue, void *event);
+
 void queue_submit(Queue *queue);
 void queue_fail(Queue *queue, const Error *err);
 

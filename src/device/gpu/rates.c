@@ -33,7 +33,7 @@ bool gpu_measure(Device *device, DeviceRates *rates, Error *err) {
         noise[i] = i * 2654435761U;
     queue_send(gpu->queue, memory, noise, 1 << 20);
     for (size_t filled = 1 << 20; filled < MEMORY_BYTES; filled *= 2)
-        queue_copy(gpu->queue, memory + filled, memory, filled);
+        queue_copy(gpu->queue, COPY_WITHIN_GPU, memory + filled, memory, filled);
 
     double reads = 0, rounds = 0;
     const bool ok = queue_wait(gpu->queue, err) &&

@@ -17,6 +17,7 @@ enum {
     RUNTIME_NO_BINARY = 209,
     RUNTIME_NO_PTX_COMPILER = 221,
     RUNTIME_PTX_TOO_NEW = 222,
+    RUNTIME_ALREADY_PEERS = 704,
     RUNTIME_DRIVER_MISMATCH = 803,
 };
 
@@ -40,6 +41,11 @@ enum { BLOCKING_WAITS = 4 }; // a device's flag; without it, a wait spins
     X(copy_to_gpu, (void *to, const void *from, size_t bytes, void *stream), hipMemcpyHtoDAsync, cuMemcpyHtoDAsync_v2) \
     X(copy_to_host, (void *to, const void *from, size_t bytes, void *stream), hipMemcpyDtoHAsync, cuMemcpyDtoHAsync_v2) \
     X(copy_within, (void *to, const void *from, size_t bytes, void *stream), hipMemcpyDtoDAsync, cuMemcpyDtoDAsync_v2) \
+    X(create_event, (void **out, unsigned flags), hipEventCreateWithFlags, cuEventCreate) \
+    X(destroy_event, (void *event), hipEventDestroy, cuEventDestroy_v2) \
+    X(record_event, (void *event, void *stream), hipEventRecord, cuEventRecord) \
+    X(await_event, (void *stream, void *event, unsigned flags), hipStreamWaitEvent, cuStreamWaitEvent) \
+    X(can_reach_peer, (int *possible, int device, int peer), hipDeviceCanAccessPeer, cuDeviceCanAccessPeer) \
     X(unload_module, (void *module), hipModuleUnload, cuModuleUnload) \
     X(find_kernel, (void **out, void *module, const char *name), hipModuleGetFunction, cuModuleGetFunction) \
     X(launch, (void *kernel, unsigned x, unsigned y, unsigned z, unsigned threads_x, unsigned threads_y, \
@@ -59,6 +65,9 @@ enum { BLOCKING_WAITS = 4 }; // a device's flag; without it, a wait spins
     X(hipGetDevicePropertiesR0600, int, (void *properties, int device)) \
     X(hipSetDevice, int, (int device)) \
     X(hipSetDeviceFlags, int, (unsigned flags)) \
+    X(hipDeviceEnablePeerAccess, int, (int peer, unsigned flags)) \
+    X(hipMemcpyPeerAsync, int, (void *to, int to_device, const void *from, int from_device, size_t bytes, \
+                                void *stream)) \
     X(hipModuleLoadData, int, (void **out, const void *image))
 
 #define CUDA_CALLS(X) \
@@ -71,6 +80,9 @@ enum { BLOCKING_WAITS = 4 }; // a device's flag; without it, a wait spins
     X(cuDevicePrimaryCtxRetain, int, (void **context, int device)) \
     X(cuDevicePrimaryCtxRelease_v2, int, (int device)) \
     X(cuCtxSetCurrent, int, (void *context)) \
+    X(cuCtxEnablePeerAccess, int, (void *peer, unsigned flags)) \
+    X(cuMemcpyPeerAsync, int, (void *to, void *to_context, const void *from, void *from_context, size_t bytes, \
+                               void *stream)) \
     X(cuModuleLoadDataEx, int, (void **out, const void *image, unsigned count, const int *options, void **values))
 // clang-format on
 
@@ -105,6 +117,13 @@ typedef struct {
     bool integrated;
 } DeviceFacts;
 
+// An address, and its card as each runtime names one.
+typedef struct {
+    void *memory;
+    int handle;
+    void *context;
+} Remote;
+
 // What differs between the two. Functions that return an int return the runtime's code.
 struct Vendor {
     const char *label;     // of its devices, before their number
@@ -124,6 +143,8 @@ struct Vendor {
     int (*make_current)(const Runtime *runtime, int handle, void *context);
     void (*close_context)(const Runtime *runtime, int handle); // or NULL
     int (*load_module)(const Runtime *runtime, const char *image, void **module, Buffer *log);
+    int (*enable_peer)(const Runtime *runtime, int handle, void *context);
+    int (*copy_between)(const Runtime *runtime, Remote to, Remote from, size_t bytes, void *stream);
 };
 
 extern const Vendor HIP_VENDOR, CUDA_VENDOR;

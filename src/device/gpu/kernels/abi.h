@@ -140,7 +140,13 @@ typedef struct {
     int width, unused;
 } GatherArguments;
 
-// These three are as their ops in device.h.
+// These four are as their ops in device.h.
+typedef struct {
+    const float *inputs[MAX_CARDS];
+    float *output;
+    int count, width;
+} AddArguments;
+
 typedef struct {
     const float *input, *norm;
     float *output; // at its first column
@@ -259,6 +265,7 @@ typedef struct {
     X(prepare_input, PrepareArguments, GROUP_COLUMNS) \
     X(embed_tokens, EmbedArguments, GROUP_COLUMNS) \
     X(gather_picks, GatherArguments, 256) \
+    X(add_rows, AddArguments, 256) \
     X(place_rows, PlaceArguments, 256) \
     X(shift_rows, ShiftArguments, 256) \
     X(convolve_rows, ConvolveArguments, 256) \

@@ -1,4 +1,4 @@
-// Kernels that fetch rows: a token's of the embedding, and a pick's of the residual.
+// Kernels that move rows: a token's of the embedding, a pick's of the residual, and other cards' partial sums.
 #pragma once
 
 #include "device/gpu/kernels/weights.h"
@@ -52,4 +52,16 @@ KERNEL(256) void gather_picks(GatherArguments a) {
     const int pick = block_index(1), column = block_index(0) * 256 + thread_index();
     if (column < a.width)
         a.output[pick * a.width + column] = a.input[a.step->picks[pick] * a.width + column];
+}
+
+// Blocks: [runs of 256 columns, rows].
+KERNEL(256) void add_rows(AddArguments a) {
+    const int column = block_index(0) * 256 + thread_index(), at = block_index(1) * a.width + column;
+    if (column >= a.width)
+        return;
+    float sum = a.output[at];
+    UNROLLED (input, MAX_CARDS)
+        if (input < a.count)
+            sum += a.inputs[input][at];
+    a.output[at] = sum;
 }

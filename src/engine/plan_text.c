@@ -1,0 +1,51 @@
+// The memory plan, for people.
+#include <string.h>
+
+#include "base/units.h"
+#include "engine/plan.h"
+
+static void describe_drafts(const MemoryPlan *plan, Buffer *out) {
+    const SpeculationSettings *settings = &plan->speculation;
+    buffer_printf(out, "%-14s%s", "drafts", settings->rows ? "" : "none");
+    if (plan->drafter)
+        buffer_printf(out, "%s%d from %s%s", settings->paced ? "up to " : "", settings->model_drafts, plan->drafter,
+                      settings->lookup_drafts ? ", or " : "");
+    if (settings->lookup_drafts)
+        buffer_printf(out, "up to %d from prompt lookup", settings->lookup_drafts);
+    buffer_printf(out, "\n");
+}
+
+static void describe_total(const MemoryPlan *plan, int memory, const char *name, Buffer *out) {
+    const int length = (int)strlen(name);
+    buffer_printf(out, "%s%-*s%s at most, of the %s that %s allows", name, 14 - length, length ? " total" : "total",
+                  size_text(plan_total(plan, memory)).text, size_text(plan->budget.bytes[memory]).text,
+                  plan->budget.limited_by[memory]);
+    if (memory != MEMORY_HOST && plan->cards > 1 && !plan->placement.side_by_side)
+        buffer_printf(out, "; layers %d", placement_layers(&plan->placement, plan->layers, memory - MEMORY_FIRST_CARD));
+    buffer_printf(out, "\n");
+}
+
+void plan_describe(const MemoryPlan *plan, Buffer *out) {
+    const int *device = plan->device_blocks, *host = plan->host_blocks;
+    const size_t page = plan_block_bytes(plan, BLOCK_PAGE), slot = plan_block_bytes(plan, BLOCK_SLOT);
+    const ModelSizes sizes = plan_sizes(plan);
+    buffer_printf(out, "%-14s%d tokens a request, and up to %d at once\n", "context", plan->context, plan->parallel);
+    describe_drafts(plan, out);
+    buffer_printf(out, "%-14s%s", "weights", size_text(sizes.weights).text);
+    buffer_printf(out, plan->gpu_layers ? ", with %d of %d layers on the GPU%s\n" : "\n", plan->gpu_layers,
+                  plan->layers, plan->cards > 1 ? "s" : "");
+    buffer_printf(out, "%-14s%s: %d tokens of %s\n", "KV pool", size_text(device[BLOCK_PAGE] * page).text,
+                  device[BLOCK_PAGE] * PAGE_TOKENS, size_text(page / PAGE_TOKENS).text);
+    if (slot)
+        buffer_printf(out, "%-14s%s: %d running states and snapshots of %s\n", "GDN state",
+                      size_text(device[BLOCK_SLOT] * slot).text, device[BLOCK_SLOT], size_text(slot).text);
+    if (plan_host_cache_bytes(plan)) {
+        buffer_printf(out, "%-14s%s: %d tokens", "host cache", size_text(plan_host_cache_bytes(plan)).text,
+                      host[BLOCK_PAGE] * PAGE_TOKENS);
+        buffer_printf(out, slot ? " and %d snapshots\n" : "\n", host[BLOCK_SLOT]);
+    }
+    buffer_printf(out, "%-14s%s\n", "working", size_text(plan_overhead_bytes(plan) + sizes.scratch).text);
+    for (int memory = MEMORY_FIRST_CARD; memory <= plan->cards; memory++)
+        describe_total(plan, memory, plan->budget.labels[memory] ?: "GPU", out);
+    describe_total(plan, MEMORY_HOST, plan->cards ? "host" : "", out);
+}
