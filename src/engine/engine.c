@@ -37,6 +37,13 @@ struct Engine {
     bool closing;
 };
 
+// Before any request hears of it, so that a health check which follows agrees.
+static void publish_failure(Engine *engine) {
+    pthread_mutex_lock(&engine->lock);
+    engine->stats.device_failed = true;
+    pthread_mutex_unlock(&engine->lock);
+}
+
 static void run_step(Engine *engine) {
     Scheduler *scheduler = &engine->scheduler;
     Step *step = engine->runner.step;
@@ -53,6 +60,8 @@ static void run_step(Engine *engine) {
             runner_step_selecting(&engine->runner, scheduler->spans[0]->job->token_limit, logprobs, &err);
         if (step->row_count - step->pick_count >= MIN_PROMPT_BUDGET / 4)
             engine->seconds_per_cost = (clock_seconds() - planned) / cost;
+        if (!outputs)
+            publish_failure(engine);
         scheduler_commit(scheduler, step, outputs, &err);
     }
     scheduler->stats.busy_seconds += clock_seconds() - start;

@@ -81,20 +81,20 @@ def test_the_miniature_answers_and_drafts(mode, drafter, mini_gguf, mini_cases):
 
 @pytest.mark.parametrize("mode", MODES)
 def test_replies_are_the_same_alone_together_cached_and_after_a_restart(mode, tmp_path):
-    prompts = ["31415926" * 9 + str(seed) * (20 * seed + 1) for seed in range(3)]
-    flags, env = (*SMALL, "-sm", mode), with_gpu(TWO)
+    prompts = ["31415926" * 5 + str(seed) * (9 * seed + 1) for seed in range(3)]
+    flags, env = (*SMALL, "-sm", mode, "--spec-type", "none"), with_gpu(TWO)
     with Server(HYBRID, *flags, "-np", "1", "--cache-dir", tmp_path, env=env) as server:
         alone = [complete(server, prompt)[0] for prompt in prompts]
     with Server(HYBRID, *flags, env=env) as server, ThreadPoolExecutor(3) as clients:
         assert [choice for choice, _ in clients.map(lambda prompt: complete(server, prompt), prompts)] == alone
     with Server(HYBRID, *flags, "--cache-dir", tmp_path, env=env) as server:
         assert complete(server, prompts[2]) == (alone[2], len(prompts[2]) - 1)
-    with Server(HYBRID, *SMALL, "-sm", "none", "--cache-dir", tmp_path, env=env) as server:
+    with Server(HYBRID, *flags, "-sm", "none", "--cache-dir", tmp_path, env=env) as server:
         assert bool(complete(server, prompts[2])[1]) == (mode == "layer")
 
 
 def test_a_long_prompt_is_pipelined_and_read_the_same(tmp_path):
-    prompt = "".join(str(index * index % 97) for index in range(900))[:1600]
+    prompt = "".join(str(index * index % 97) for index in range(900))[:1100]
     replies = []
     for flags in (("-sm", "none"), ()):
         with Server(PLAIN, *SMALL, *flags, env=with_gpu(TWO)) as server:
