@@ -91,7 +91,8 @@ static bool load(Session *session, const Checkpoint *checkpoint, const EngineOpt
     session->info = (SessionInfo){.name = session->name,
                                   .engine = *engine_info(model->engine),
                                   .vocabulary = tokenizer_size(model->tokenizer),
-                                  .sampling = choose_sampling(&checkpoint->sampling)};
+                                  .sampling = choose_sampling(&checkpoint->sampling),
+                                  .recommended = checkpoint->sampling};
     return session->name || FAIL_MEMORY(err);
 }
 

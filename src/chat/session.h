@@ -10,6 +10,7 @@ typedef struct {
     EngineInfo engine;
     int vocabulary;    // a request's token ids are below this
     Sampling sampling; // the model's recommended values, else heron's; the seed is 0
+    RecommendedSampling recommended;
 } SessionInfo;
 
 typedef enum {

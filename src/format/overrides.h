@@ -13,7 +13,8 @@ typedef struct {
     float rope_scale, rope_freq_scale; // the factor, and its reciprocal
     float rope_freq_base;
     int yarn_original_context;
-    const TypeMix *mix; // to quantise the weights to, as they load
+    const TypeMix *mix;        // to quantise the weights to, as they load
+    const char *chat_template; // Jinja source, in place of the model's templates
 } ConfigOverrides;
 
 // Refuses overrides that are wrong whatever the model.

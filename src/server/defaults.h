@@ -1,7 +1,8 @@
 #pragma once
 
 #include "base/json.h"
-#include "engine/sampler.h"
+#include "chat/session.h"
+#include "server/dialect.h"
 
 enum { MAX_TEMPERATURE = 100 };
 
@@ -11,4 +12,8 @@ typedef struct {
     bool seeded;                     // otherwise each request draws a seed of its own
     int max_tokens;                  // negative for no limit but the context
     json_object *template_arguments; // a borrowed object, or NULL
+    bool inline_reasoning;           // it stays in the answer, with its markers
 } RequestDefaults;
+
+// The dialect's own sampling and output cap for this model, for the command line's to be laid over.
+RequestDefaults dialect_defaults(Dialect dialect, const SessionInfo *model);

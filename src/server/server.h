@@ -12,6 +12,10 @@ typedef struct {
     int port;         // 0 for any free one
     int timeout;      // seconds that a client may keep the server waiting
     Access access;
+    Dialect dialect;
+    const char *model_path;   // as the user gave it, for status pages
+    const char *memory_limit; // likewise crane-serve's --gpu-memory-limit, or NULL
+    bool hides_slots;         // GET /slots is refused
 } ServerOptions;
 
 // Takes the port, and borrows `options`. Clients that connect wait until server_run.
