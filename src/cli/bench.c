@@ -11,8 +11,6 @@
 #include "cli/locate.h"
 #include "format/random_model.h"
 
-enum { MAX_TOKENS = MAX_CONTEXT / 2 };
-
 typedef struct {
     ModelShape values[MAX_VALUES];
     int count;
@@ -34,8 +32,7 @@ static bool read_number(const char **text, long lowest, long highest, long *out)
     return ok;
 }
 
-// Appends a comma list of N, FIRST-LAST, FIRST-LAST+STEP and FIRST-LAST*FACTOR.
-static bool parse_numbers(const char *text, void *value, Error *err) {
+bool bench_parse_numbers(const char *text, void *value, Error *err) {
     Numbers *list = value;
     const char *at = text;
     do {
@@ -88,8 +85,9 @@ static bool parse_shapes(const char *text, void *value, Error *err) {
 }
 
 static bool parse_format(const char *text, void *value, Error *err) {
-    *(bool *)value = strcmp(text, "json") == 0;
-    return *(bool *)value || strcmp(text, "md") == 0 || FAIL(err, ERROR_INVALID, "expected md or json, not '%s'", text);
+    const bool json = strcmp(text, "json") == 0;
+    ((Report *)value)->add = json ? report_add_json : report_add_row;
+    return json || strcmp(text, "md") == 0 || FAIL(err, ERROR_INVALID, "expected md or json, not '%s'", text);
 }
 
 static void default_to(Numbers *list, int value) {
@@ -97,11 +95,13 @@ static void default_to(Numbers *list, int value) {
         list->values[list->count++] = value;
 }
 
-static bool bench_checkpoint(const BenchPlan *plan, const char *name, Checkpoint *checkpoint, Report *report,
-                             Error *err) {
-    const bool ok = checkpoint && bench_run(plan, name, checkpoint, report, err);
-    checkpoint_close(checkpoint);
-    return ok;
+void bench_plan_finish(BenchPlan *plan) {
+    default_to(&plan->prompts, 512);
+    default_to(&plan->generations, 128);
+    default_to(&plan->rows, 1);
+    default_to(&plan->depths, 0);
+    default_to(&plan->threads, 0);
+    engine_options_from_environment(&plan->engine);
 }
 
 static bool bench_models(Request *request, Report *report, Error *err) {
@@ -130,21 +130,8 @@ static bool carry_out(Request *request, Report *report, Error *err) {
                    : FAIL(err, ERROR_INVALID, "--save needs one --shape, and no other model");
     if (!request->models.length && !request->shapes.count)
         return FAIL(err, ERROR_INVALID, "name a model or a --shape; see 'heron bench --help'");
-    default_to(&request->plan.prompts, 512);
-    default_to(&request->plan.generations, 128);
-    default_to(&request->plan.rows, 1);
-    default_to(&request->plan.depths, 0);
-    default_to(&request->plan.threads, 0);
-    engine_options_from_environment(&request->plan.engine);
+    bench_plan_finish(&request->plan);
     return bench_models(request, report, err);
-}
-
-// Here -t takes a list.
-static void widen_threads_flag(Flag *flags, BenchPlan *plan) {
-    for (Flag *flag = flags; flag->names; flag++)
-        if (flag->value == &plan->engine.threads)
-            *flag =
-                (Flag){flag->names, flag->placeholder, flag->help, FLAG_CUSTOM, &plan->threads, .parse = parse_numbers};
 }
 
 bool command_bench(int argc, char **argv, Error *err) {
@@ -152,38 +139,26 @@ bool command_bench(int argc, char **argv, Error *err) {
         return bench_gdn(argc - 1, argv + 1, err);
     if (argc > 1 && strcmp(argv[1], "topk") == 0)
         return bench_topk(argc - 1, argv + 1, err);
-    Request request = {
-        .plan.prompts = {.highest = MAX_TOKENS},
-        .plan.generations = {.highest = MAX_TOKENS},
-        .plan.rows = {.lowest = 1, .highest = MAX_PARALLEL},
-        .plan.depths = {.highest = MAX_TOKENS},
-        .plan.threads = {.lowest = 1, .highest = MAX_THREADS},
-        .plan.repetitions = 5,
-    };
+    Request request = {.plan = BENCH_PLAN_UNSET};
     BenchPlan *plan = &request.plan;
-    Report report = {0};
-    Flag flags[] = {
+    Report report = {.add = report_add_row};
+    const Flag flags[] = {
         {"-m, --model", "MODEL", "a model to measure", FLAG_CUSTOM, &request.models, .parse = parse_models},
         {"--shape", "SIZE:TYPE", "measure random weights of a released size, such as qwen3.8-27b:Q4_K_M", FLAG_CUSTOM,
          &request.shapes, .parse = parse_shapes},
         {"--save", "FILE", "write that model as a GGUF, and time nothing", FLAG_TEXT, .value = &request.save_path},
-        {"-p, --n-prompt", "N", "tokens of prompt to time, 0 for none (default: 512)", FLAG_CUSTOM, &plan->prompts,
-         .parse = parse_numbers},
-        {"-n, --n-gen", "N", "tokens to generate, 0 for none (default: 128)", FLAG_CUSTOM, &plan->generations,
-         .parse = parse_numbers},
+        BENCH_SIZE_FLAGS(*plan),
         {"--rows", "N", "rows in each step of a generation, all with logits (default: 1)", FLAG_CUSTOM, &plan->rows,
-         .parse = parse_numbers},
-        {"-d, --n-depth", "N", "tokens already in the context (default: 0)", FLAG_CUSTOM, &plan->depths,
-         .parse = parse_numbers},
-        {"-r, --repetitions", "N", "timed runs of each test (default: 5)", FLAG_INT, &plan->repetitions, .minimum = 1,
-         .maximum = MAX_REPETITIONS},
+         .parse = bench_parse_numbers},
+        {"-t, --threads", "N", "threads to compute with (default: one for each physical core)", FLAG_CUSTOM,
+         &plan->threads, .parse = bench_parse_numbers},
+        BENCH_REPETITIONS_FLAG(*plan),
         {"-o, --output", "md|json", "a Markdown table, or JSON with llama-bench's field names (default: md)",
-         FLAG_CUSTOM, &report.json, .parse = parse_format},
+         FLAG_CUSTOM, &report, .parse = parse_format},
         DEVICE_FLAGS(plan->engine),
         OVERRIDE_FLAGS(request.overrides),
         {0},
     };
-    widen_threads_flag(flags, plan);
     const Command command = {
         .name = "bench",
         .operands = "MODEL",

@@ -2,10 +2,12 @@
 #pragma once
 
 #include "base/json.h"
+#include "base/pool.h"
+#include "cli/args.h"
 #include "engine/devices.h"
 #include "format/checkpoint.h"
 
-enum { MAX_REPETITIONS = 1000, MAX_VALUES = 256 };
+enum { MAX_REPETITIONS = 1000, MAX_VALUES = 256, MAX_BENCH_TOKENS = MAX_CONTEXT / 2 };
 
 typedef struct {
     int values[MAX_VALUES];
@@ -16,11 +18,43 @@ typedef struct {
 // Every combination runs.
 typedef struct {
     Numbers prompts, generations, rows, depths, threads;
+    Numbers pairs; // a prompt and a generation in turn, to be timed together
     int repetitions;
+    bool skips_ceilings;
     EngineOptions engine;
 } BenchPlan;
 
-// One row of the report: a prompt or a generation, never both.
+#define BENCH_PLAN_UNSET                                           \
+    ((BenchPlan){.prompts = {.highest = MAX_BENCH_TOKENS},         \
+                 .generations = {.highest = MAX_BENCH_TOKENS},     \
+                 .rows = {.lowest = 1, .highest = MAX_PARALLEL},   \
+                 .depths = {.highest = MAX_BENCH_TOKENS},          \
+                 .threads = {.lowest = 1, .highest = MAX_THREADS}, \
+                 .pairs = {.highest = MAX_BENCH_TOKENS / 2},       \
+                 .repetitions = 5})
+
+// Rows for a command's table of flags.
+// clang-format off
+#define BENCH_SIZE_FLAGS(plan)                                                                                         \
+    {"-p, --n-prompt", "N", "tokens of prompt to time, 0 for none (default: 512)",                                     \
+     FLAG_CUSTOM, &(plan).prompts, .parse = bench_parse_numbers},                                                      \
+    {"-n, --n-gen", "N", "tokens to generate, 0 for none (default: 128)",                                              \
+     FLAG_CUSTOM, &(plan).generations, .parse = bench_parse_numbers},                                                  \
+    {"-d, --n-depth", "N", "tokens already in the context (default: 0)",                                               \
+     FLAG_CUSTOM, &(plan).depths, .parse = bench_parse_numbers}
+
+#define BENCH_REPETITIONS_FLAG(plan)                                                                                   \
+    {"-r, --repetitions", "N", "timed runs of each test (default: 5)",                                                 \
+     FLAG_INT, &(plan).repetitions, 1, MAX_REPETITIONS, NULL}
+// clang-format on
+
+// Appends to a Numbers a comma list of N, FIRST-LAST, FIRST-LAST+STEP and FIRST-LAST*FACTOR.
+bool bench_parse_numbers(const char *text, void *value, Error *err);
+
+// Fills the lists that were left empty, and reads the environment.
+void bench_plan_finish(BenchPlan *plan);
+
+// One row of the report.
 typedef struct {
     const char *model_path;
     const Checkpoint *checkpoint;
@@ -29,25 +63,29 @@ typedef struct {
     DeviceRates ceilings; // zeroed for a model that is split between devices
     double load_seconds;
     int prompt, generated, depth; // tokens
-    int rows;                     // in a step, at most
+    int rows;                     // in a step of the generation, if there is one
     int repetitions;
     double seconds[MAX_REPETITIONS];
 } Measurement;
 
-// A Markdown table, printed as its rows come, or else a JSON array, printed at the end.
-typedef struct {
-    bool json;
+// With heron's own field names and llama-bench's. NULL when out of memory.
+json_object *measurement_json(const Measurement *measurement);
+
+typedef struct Report {
+    bool (*add)(struct Report *report, const Measurement *measurement, Error *err);
     int rows;
     json_object *array;
 } Report;
 
-bool report_add(Report *report, const Measurement *measurement, Error *err);
+// For `add`: a Markdown table, printed as its rows come, and a JSON array, printed at the end.
+bool report_add_row(Report *report, const Measurement *measurement, Error *err);
+bool report_add_json(Report *report, const Measurement *measurement, Error *err);
 
 // Prints what has been held back, and frees it.
 void report_end(Report *report);
 
-// Adds a row to the report for each test of the plan.
-bool bench_run(const BenchPlan *plan, const char *name, const Checkpoint *checkpoint, Report *report, Error *err);
+// Adds a row to the report for each test of the plan, and closes the checkpoint. NULL is one that failed to open.
+bool bench_checkpoint(const BenchPlan *plan, const char *name, Checkpoint *checkpoint, Report *report, Error *err);
 
 // Each takes the arguments from its own name on.
 bool bench_gdn(int argc, char **argv, Error *err);

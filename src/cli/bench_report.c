@@ -46,8 +46,27 @@ static double share_reached(const Measurement *test, double rate) {
                         : streamed_bytes(test->checkpoint) * rate / test->rows / test->ceilings.bytes_per_second;
 }
 
-static void print_row(const Report *report, const Measurement *test, const char *model, Spread rate) {
-    if (report->rows == 0)
+typedef struct {
+    char model[64];
+    double rates[MAX_REPETITIONS];
+    Spread rate;
+} Digest;
+
+static Digest digest_of(const Measurement *test) {
+    Digest digest = {0};
+    snprintf(digest.model, sizeof digest.model, "%s %s", family_name(test->checkpoint->config.family),
+             test->checkpoint->type_name);
+    for (int i = 0; i < test->repetitions; i++)
+        digest.rates[i] = (test->prompt + test->generated) / test->seconds[i];
+    digest.rate = spread_of(digest.rates, test->repetitions);
+    return digest;
+}
+
+bool report_add_row(Report *report, const Measurement *test, Error *err) {
+    (void)err;
+    const Digest digest = digest_of(test);
+    const Spread rate = digest.rate;
+    if (report->rows++ == 0)
         printf(
             "| %-20s | %11s | %9s | %-20s | %7s | %19s | %19s | %9s | %6s | %5s |\n"
             "| -------------------- | ----------: | --------: | -------------------- | ------: | ------------------: "
@@ -67,12 +86,13 @@ static void print_row(const Report *report, const Measurement *test, const char 
     const double parameters = (double)test->checkpoint->parameters, bytes = (double)test->checkpoint->weight_bytes;
     const bool billions = parameters >= 1e9, gibibytes = bytes >= 0x1p30;
     const int steps = DIVIDE_UP(tokens, test->rows);
-    printf("| %-20s | %7.2f %s | %7.2f %s | %-20s | %7d | %19s | %9.2f ± %7.2f | %9.2f | %6s | %5s |\n", model,
+    printf("| %-20s | %7.2f %s | %7.2f %s | %-20s | %7d | %19s | %9.2f ± %7.2f | %9.2f | %6s | %5s |\n", digest.model,
            bytes / (gibibytes ? 0x1p30 : 0x1p20), gibibytes ? "GiB" : "MiB", parameters / (billions ? 1e9 : 1e6),
            billions ? "B" : "M", test->hardware->driver ? test->hardware->driver->info.chip : test->hardware->name,
            test->hardware->threads, name, rate.mean, rate.deviation, 1e3 * tokens / rate.mean / steps, bandwidth,
            share);
     fflush(stdout);
+    return true;
 }
 
 static json_object *processor_name(void) {
@@ -92,14 +112,15 @@ static json_object *time_now(void) {
     return json_object_new_string(text);
 }
 
-static json_object *json_row(const Measurement *test, const char *model, const double *rates) {
-    const Spread rate = spread_of(rates, test->repetitions), time = spread_of(test->seconds, test->repetitions);
+json_object *measurement_json(const Measurement *test) {
+    const Digest digest = digest_of(test);
+    const Spread rate = digest.rate, time = spread_of(test->seconds, test->repetitions);
     const Driver *gpu = test->hardware->driver;
     json_object *row = json_object_new_object();
     json_object *samples_ns = json_object_new_array(), *samples_ts = json_object_new_array();
     for (int i = 0; samples_ns && samples_ts && i < test->repetitions; i++) {
         json_object_array_add(samples_ns, json_object_new_int64(llround(test->seconds[i] * 1e9)));
-        json_object_array_add(samples_ts, json_object_new_double(rates[i]));
+        json_object_array_add(samples_ts, json_object_new_double(digest.rates[i]));
     }
     const struct {
         const char *key;
@@ -111,7 +132,7 @@ static json_object *json_row(const Measurement *test, const char *model, const d
         {"backends", json_object_new_string(gpu ? "GPU" : "CPU")},
         {"kernels", json_object_new_string(gpu ? gpu->info.chip : test->hardware->kernels.name)},
         {"model_filename", json_object_new_string(test->model_path)},
-        {"model_type", json_object_new_string(model)},
+        {"model_type", json_object_new_string(digest.model)},
         {"model_size", json_object_new_uint64(test->checkpoint->weight_bytes)},
         {"model_n_params", json_object_new_uint64(test->checkpoint->parameters)},
         {"n_batch", json_object_new_int(MAX_STEP_ROWS)},
@@ -142,20 +163,10 @@ static json_object *json_row(const Measurement *test, const char *model, const d
     return row;
 }
 
-bool report_add(Report *report, const Measurement *test, Error *err) {
-    char model[64];
-    snprintf(model, sizeof model, "%s %s", family_name(test->checkpoint->config.family), test->checkpoint->type_name);
-    double rates[MAX_REPETITIONS];
-    for (int i = 0; i < test->repetitions; i++)
-        rates[i] = (test->prompt + test->generated) / test->seconds[i];
-    if (!report->json) {
-        print_row(report, test, model, spread_of(rates, test->repetitions));
-        report->rows++;
-        return true;
-    }
+bool report_add_json(Report *report, const Measurement *test, Error *err) {
     if (!report->array)
         report->array = json_object_new_array();
-    json_object *row = json_row(test, model, rates);
+    json_object *row = measurement_json(test);
     if (row && report->array && json_object_array_add(report->array, row) == 0)
         return true;
     json_object_put(row);

@@ -53,11 +53,10 @@ static bool measure(Subject *subject, Cursor at_depth, Measurement *test, Error 
     at_depth.write_slot = RUN_SLOT;
     for (int run = -1; run < test->repetitions; run++) {
         Cursor cursor = at_depth;
-        const int count = test->prompt ? test->prompt
-                          : run < 0    ? MIN(2 * test->rows, test->generated)
-                                       : test->generated;
+        const int generated = run < 0 ? MIN(2 * test->rows, test->generated) : test->generated;
         const double start = clock_seconds();
-        if (!run_to(subject, &cursor, test->depth + count, test->rows, !test->prompt, err))
+        if (!run_to(subject, &cursor, test->depth + test->prompt, MAX_STEP_ROWS, false, err) ||
+            !run_to(subject, &cursor, test->depth + test->prompt + generated, test->rows, true, err))
             return false;
         if (run >= 0)
             test->seconds[run] = clock_seconds() - start;
@@ -71,14 +70,21 @@ static bool run_at_depth(Subject *subject, Cursor cursor, const BenchPlan *plan,
     test->rows = MAX_STEP_ROWS;
     for (int i = 0; i < plan->prompts.count; i++) {
         test->prompt = plan->prompts.values[i];
-        if (test->prompt && !(measure(subject, cursor, test, err) && report_add(report, test, err)))
+        if (test->prompt && !(measure(subject, cursor, test, err) && report->add(report, test, err)))
             return false;
     }
     test->prompt = 0;
     for (int i = 0; i < plan->generations.count * plan->rows.count; i++) {
         test->rows = plan->rows.values[i % plan->rows.count];
         test->generated = ROUND_UP(plan->generations.values[i / plan->rows.count], test->rows);
-        if (test->generated && !(measure(subject, cursor, test, err) && report_add(report, test, err)))
+        if (test->generated && !(measure(subject, cursor, test, err) && report->add(report, test, err)))
+            return false;
+    }
+    test->rows = 1;
+    for (int i = 0; i + 1 < plan->pairs.count; i += 2) {
+        test->prompt = plan->pairs.values[i];
+        test->generated = plan->pairs.values[i + 1];
+        if (test->prompt + test->generated && !(measure(subject, cursor, test, err) && report->add(report, test, err)))
             return false;
     }
     return true;
@@ -100,7 +106,7 @@ static bool run_tests(Subject *subject, const BenchPlan *plan, Measurement *test
 }
 
 // The ceilings are measured first, while there is memory to spare.
-static bool load(Runner *runner, const EngineOptions *options, Measurement *test, Error *err) {
+static bool load(Runner *runner, const EngineOptions *options, bool skips_ceilings, Measurement *test, Error *err) {
     const double start = clock_seconds();
     if (!runner_plan(runner, test->checkpoint, options, err))
         return false;
@@ -109,7 +115,7 @@ static bool load(Runner *runner, const EngineOptions *options, Measurement *test
     test->gpu_layers = hardware->driver ? test->checkpoint->config.layers - placement->front_layers : 0;
     test->load_seconds = clock_seconds() - start;
     log_line(LOG_INFO, "device: %s", hardware->name);
-    if (!placement->front_layers) {
+    if (!placement->front_layers && !skips_ceilings) {
         if (!placement->device->measure(placement->device, &test->ceilings, err))
             return false;
         log_line(LOG_INFO, "ceilings: reads %.1f GB/s; %.0f G int8 multiply-adds/s, by %s",
@@ -124,12 +130,15 @@ static bool load(Runner *runner, const EngineOptions *options, Measurement *test
     return true;
 }
 
-bool bench_run(const BenchPlan *plan, const char *name, const Checkpoint *checkpoint, Report *report, Error *err) {
+static bool bench_run(const BenchPlan *plan, const char *name, const Checkpoint *checkpoint, Report *report,
+                      Error *err) {
     Measurement test = {.model_path = name, .checkpoint = checkpoint, .repetitions = plan->repetitions};
     EngineOptions options = plan->engine;
     options.parallel = largest(&plan->rows); // which bounds a step's picks
-    options.context =
-        largest(&plan->depths) + MAX(largest(&plan->prompts), largest(&plan->generations) + options.parallel - 1) + 2;
+    int longest = MAX(largest(&plan->prompts), largest(&plan->generations) + options.parallel - 1);
+    for (int i = 0; i + 1 < plan->pairs.count; i += 2)
+        longest = MAX(longest, plan->pairs.values[i] + plan->pairs.values[i + 1]);
+    options.context = largest(&plan->depths) + longest + 2;
     Subject subject = {.tokens = calloc(2 * (size_t)options.context, sizeof(int32_t))};
     if (!subject.tokens)
         return FAIL_MEMORY(err);
@@ -141,9 +150,16 @@ bool bench_run(const BenchPlan *plan, const char *name, const Checkpoint *checkp
     bool ok = true;
     for (int i = 0; ok && i < plan->threads.count; i++) {
         options.threads = plan->threads.values[i];
-        ok = load(&subject.runner, &options, &test, err) && run_tests(&subject, plan, &test, report, err);
+        ok = load(&subject.runner, &options, plan->skips_ceilings, &test, err) &&
+             run_tests(&subject, plan, &test, report, err);
         runner_close(&subject.runner);
     }
     free(subject.tokens);
+    return ok;
+}
+
+bool bench_checkpoint(const BenchPlan *plan, const char *name, Checkpoint *checkpoint, Report *report, Error *err) {
+    const bool ok = checkpoint && bench_run(plan, name, checkpoint, report, err);
+    checkpoint_close(checkpoint);
     return ok;
 }

@@ -12,5 +12,7 @@ bool command_perplexity(int argc, char **argv, Error *err);
 bool command_bench(int argc, char **argv, Error *err);
 bool command_doctor(int argc, char **argv, Error *err);
 
+const char *build_commit(void);
+
 // One line, with the commit.
 void print_version(void);

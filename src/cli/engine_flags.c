@@ -45,9 +45,21 @@ static bool is_set(const char *name) {
     return value && *value && strcmp(value, "0") != 0;
 }
 
+static long number_in(const char *name) {
+    const char *value = getenv(name);
+    return value ? strtol(value, NULL, 0) : 0;
+}
+
+// Crane's switches and rocBLAS's hold under every name, each with the values that its owner takes.
 void engine_options_from_environment(EngineOptions *options) {
+    enum { CRANE_WINDOW = 64, ROCBLAS_PROFILE_BIT = 4 };
+    const long every = number_in("CRANE_PROF_EVERY");
+    const char *crane_portable = getenv("CRANE_GDN_PORTABLE");
     options->kernels = getenv("HERON_KERNELS");
-    options->profiles = is_set("HERON_PROF");
-    options->selects_on_host = is_set("HERON_TOPK_HOST");
-    options->unfused_gdn = is_set("HERON_GDN_PORTABLE");
+    options->profile.times_ops = is_set("HERON_PROF");
+    options->profile.counts_shapes = number_in("ROCBLAS_LAYER") & ROCBLAS_PROFILE_BIT;
+    if (is_set("CRANE_PROF"))
+        options->profile.crane_window = every > 0 ? (int)MIN(every, 1 << 20) : CRANE_WINDOW;
+    options->selects_on_host = is_set("HERON_TOPK_HOST") || number_in("CRANE_TOPK_HOST") == 1;
+    options->unfused_gdn = is_set("HERON_GDN_PORTABLE") || (crane_portable && *crane_portable);
 }

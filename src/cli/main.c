@@ -1,9 +1,10 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "base/log.h"
 #include "base/sizes.h"
 #include "cli/commands.h"
+#include "cli/compat/programs.h"
+#include "cli/logging.h"
 #include "device/gpu/choose.h"
 
 static const struct {
@@ -30,12 +31,12 @@ static void print_usage(FILE *stream) {
                     "  heron run HuggingFaceTB/SmolLM2-135M-Instruct\n");
 }
 
-void print_version(void) {
-    printf("heron %s (%s)\n", HERON_VERSION, HERON_COMMIT);
+const char *build_commit(void) {
+    return HERON_COMMIT;
 }
 
-static void print_log_line(LogLevel level, const char *line) {
-    fprintf(stderr, "%s%s\n", level == LOG_ERROR ? "error: " : level == LOG_WARNING ? "warning: " : "", line);
+void print_version(void) {
+    printf("heron %s (%s)\n", HERON_VERSION, HERON_COMMIT);
 }
 
 static bool dispatch(int argc, char **argv, Error *err) {
@@ -56,14 +57,15 @@ static bool dispatch(int argc, char **argv, Error *err) {
 }
 
 int main(int argc, char **argv) {
-    if (argc < 2) {
+    const Program *linked = argc ? program_named(basename(argv[0])) : NULL;
+    if (!linked && argc < 2) {
         print_usage(stderr);
         return 1;
     }
-    log_set_sink(print_log_line);
+    logging_start();
     Error err = {0};
-    if (dispatch(argc - 1, argv + 1, &err))
+    if (linked ? linked->run(argc, argv, &err) : dispatch(argc - 1, argv + 1, &err))
         return 0;
-    fprintf(stderr, "heron: %s\n", err.message);
+    logging_report_failure(linked ? linked->name : "heron", &err);
     return 1;
 }

@@ -16,33 +16,33 @@ bool model_options_parse_seed(const char *text, void *value, Error *err) {
     return true;
 }
 
-bool model_options_parse_template_arguments(const char *text, void *value, Error *err) {
-    json_object **arguments = (json_object **)value;
-    json_object_put(*arguments);
-    if (!json_parse(text, strlen(text), arguments, err))
-        return false;
-    if (!json_object_is_type(*arguments, json_type_object))
-        return FAIL(err, ERROR_INVALID, "expected a JSON object, such as '{\"enable_thinking\":false}'");
-    json_object *thinking = json_member(*arguments, "enable_thinking");
-    return !thinking || json_object_is_type(thinking, json_type_boolean) ||
-           FAIL(err, ERROR_INVALID, "enable_thinking must be true or false, without quotes");
+// Other programs also write -1 for "all".
+bool model_options_parse_top_k(const char *text, void *value, Error *err) {
+    return flag_set(&(Flag){.kind = FLAG_INT, .value = value, .maximum = INT_MAX}, strcmp(text, "-1") ? text : "0",
+                    err);
 }
 
 bool model_options_parse(ModelOptions *options, const Command *command, int argc, char **argv, const char **rest,
                          Error *err) {
     const char *operands[MAX_OPERANDS];
-    if (!args_parse(command, argc, argv, operands, err))
+    if (!args_parse(command, argc, argv, operands, err) || !template_flags_finish(&options->template, err) ||
+        !hub_flags_model(&options->hub, &options->hub_model, err))
         return false;
-    if (options->model && operands[command->max_operands - 1])
+    options->overrides.chat_template = options->template.source.data;
+    if (options->hub_model.length)
+        options->model = options->hub_model.data;
+    if (options->model && command->max_operands && operands[command->max_operands - 1])
         return FAIL(err, ERROR_INVALID, "MODEL is given twice, as '%s' and '%s'", options->model, operands[0]);
     *rest = operands[options->model ? 0 : 1];
     if (!options->model)
         options->model = operands[0];
-    return options->model || FAIL(err, ERROR_INVALID, "no MODEL given; see 'heron %s --help'", command->name);
+    return options->model ||
+           FAIL(err, ERROR_INVALID, "no MODEL given; see '%s%s --help'", command_prefix(command), command->name);
 }
 
 void model_options_free(ModelOptions *options) {
-    json_object_put(options->template_arguments);
+    buffer_free(&options->hub_model);
+    template_options_free(&options->template);
 }
 
 Session *model_options_open(const ModelOptions *options, Error *err) {
@@ -58,12 +58,14 @@ Session *model_options_open(const ModelOptions *options, Error *err) {
     return session;
 }
 
-RequestDefaults model_options_defaults(const ModelOptions *options, const Session *session) {
-    const Sampling *recommended = &session_info(session)->sampling;
+RequestDefaults model_options_defaults(const ModelOptions *options, Dialect dialect, const Session *session) {
+    const RequestDefaults usual = dialect_defaults(dialect, session_info(session));
+    const Sampling *recommended = &usual.sampling;
     const Sampling sampling = {
         .repetition_penalty =
             options->repetition_penalty >= 0 ? options->repetition_penalty : recommended->repetition_penalty,
-        .repetition_window = options->repetition_window,
+        .repetition_window =
+            options->repetition_window != INT_MIN ? options->repetition_window : recommended->repetition_window,
         .presence_penalty = options->presence_penalty,
         .frequency_penalty = options->frequency_penalty,
         .temperature = options->temperature >= 0 ? options->temperature : recommended->temperature,
@@ -74,6 +76,7 @@ RequestDefaults model_options_defaults(const ModelOptions *options, const Sessio
     };
     return (RequestDefaults){.sampling = sampling,
                              .seeded = options->seed >= 0,
-                             .max_tokens = options->max_tokens,
-                             .template_arguments = options->template_arguments};
+                             .max_tokens = options->max_tokens != INT_MIN ? options->max_tokens : usual.max_tokens,
+                             .template_arguments = options->template.arguments,
+                             .inline_reasoning = options->template.inline_reasoning};
 }

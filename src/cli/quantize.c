@@ -1,4 +1,6 @@
 // heron quantize: write a model as a GGUF of another type.
+#include "cli/quantize.h"
+
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
@@ -12,7 +14,6 @@
 #include "cli/commands.h"
 #include "cli/locate.h"
 #include "cli/progress.h"
-#include "convert/convert.h"
 
 typedef struct {
     Progress progress;
@@ -36,24 +37,31 @@ static bool observe(void *context, uint64_t done, uint64_t total) {
     return !caught_signal;
 }
 
-static bool quantize(ConvertRequest request, Error *err) {
+static bool convert_watched(ConvertRequest request, ConvertResult *result, Error *err) {
     Watcher watcher = {progress_start("writing "), request.output};
-    ConvertResult result;
-    const double start = clock_seconds();
     request.observer = observe;
     request.context = &watcher;
     signal(SIGXFSZ, SIG_IGN); // a limit on the size of files is then an error like a full disk
-    const bool ok = convert_model(&request, &result, err);
+    const bool ok = convert_model(&request, result, err);
     progress_end_line(&watcher.progress);
-    if (ok)
-        printf("%s: %s, %s, %.2f bits a weight, in %.1f s\n", request.output, request.mix->name,
-               size_text(result.bytes).text, 8 * (double)result.bytes / (double)result.weights,
-               clock_seconds() - start);
     if (!ok && caught_signal) { // so that a script that called this ends too
         fprintf(stderr, "heron: %s\n", err->message);
         signal(caught_signal, SIG_DFL);
         raise(caught_signal);
     }
+    return ok;
+}
+
+bool quantize(ConvertRequest request, ConvertResult *result, Error *err) {
+    Buffer input = {0}, target = {0};
+    bool ok = locate_model(request.input, true, &input, err) &&
+              (!request.target || locate_model(request.target, true, &target, err));
+    request.input = input.data;
+    request.target = target.data;
+    request.threads = request.threads > 0 ? request.threads : MIN(physical_core_count(), MAX_THREADS);
+    ok = ok && convert_watched(request, result, err);
+    buffer_free(&input);
+    buffer_free(&target);
     return ok;
 }
 
@@ -87,15 +95,13 @@ bool command_quantize(int argc, char **argv, Error *err) {
         return false;
     if (!operands[2])
         return FAIL(err, ERROR_INVALID, "give IN, OUT and TYPE; see 'heron quantize --help'");
-    Buffer input = {0}, target = {0};
-    bool ok = mix_parse(operands[2], &request.mix, err) && locate_model(operands[0], true, &input, err) &&
-              (!request.target || locate_model(request.target, true, &target, err));
-    request.input = input.data;
-    request.target = target.data;
+    request.input = operands[0];
     request.output = operands[1];
-    request.threads = request.threads > 0 ? request.threads : MIN(physical_core_count(), MAX_THREADS);
-    ok = ok && quantize(request, err);
-    buffer_free(&input);
-    buffer_free(&target);
-    return ok;
+    ConvertResult result;
+    const double start = clock_seconds();
+    if (!mix_parse(operands[2], &request.mix, err) || !quantize(request, &result, err))
+        return false;
+    printf("%s: %s, %s, %.2f bits a weight, in %.1f s\n", request.output, request.mix->name,
+           size_text(result.bytes).text, 8 * (double)result.bytes / (double)result.weights, clock_seconds() - start);
+    return true;
 }

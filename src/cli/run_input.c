@@ -1,6 +1,7 @@
 #include "cli/run_input.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <poll.h>
 #include <string.h>
 #include <unistd.h>
@@ -15,40 +16,53 @@ bool input_check_text(const char *name, Slice text, Error *err) {
     return valid == text.length || FAIL(err, ERROR_INVALID, "%s is not UTF-8 at byte %zu", name, valid);
 }
 
-static bool wait_for_input(int milliseconds) {
-    return poll(&(struct pollfd){.fd = STDIN_FILENO, .events = POLLIN}, 1, milliseconds) != 0;
+static bool wait_for_input(int descriptor, int milliseconds) {
+    return poll(&(struct pollfd){.fd = descriptor, .events = POLLIN}, 1, milliseconds) != 0;
 }
 
-static bool read_to_end(Buffer *input, Error *err) {
+static bool read_to_end(int descriptor, const char *name, Buffer *input, Error *err) {
     char block[1 << 16];
     while (!input->failed) {
-        wait_for_input(-1); // an inherited descriptor may be non-blocking
-        const ssize_t count = read(STDIN_FILENO, block, sizeof block);
+        wait_for_input(descriptor, -1); // an inherited descriptor may be non-blocking
+        const ssize_t count = read(descriptor, block, sizeof block);
         if (count == 0 || (count < 0 && errno == EBADF)) // closed, or opened for writing as nohup does
             return true;
         if (count > 0)
             buffer_append(input, block, (size_t)count);
         else if (errno != EINTR && errno != EAGAIN)
-            return FAIL(err, ERROR_IO, "cannot read standard input: %s", strerror(errno));
+            return FAIL(err, ERROR_IO, "cannot read %s: %s", name, strerror(errno));
         if (input->length > MAX_INPUT_BYTES)
-            return FAIL(err, ERROR_LIMIT, "standard input is larger than %d MiB", MAX_INPUT_BYTES >> 20);
+            return FAIL(err, ERROR_LIMIT, "%s is larger than %d MiB", name, MAX_INPUT_BYTES >> 20);
     }
     return FAIL_MEMORY(err);
 }
 
+static bool read_text(int descriptor, const char *name, Buffer *text, Error *err) {
+    if (!read_to_end(descriptor, name, text, err) || !input_check_text(name, (Slice){text->data, text->length}, err))
+        return false;
+    while (text->length && (text->data[text->length - 1] == '\n' || text->data[text->length - 1] == '\r'))
+        buffer_truncate(text, text->length - 1);
+    return true;
+}
+
+bool input_read_file(const char *path, Buffer *text, Error *err) {
+    const int descriptor = open(path, O_RDONLY | O_CLOEXEC);
+    if (descriptor < 0)
+        return FAIL(err, ERROR_IO, "cannot open %s: %s", path, strerror(errno));
+    const bool ok = read_text(descriptor, path, text, err);
+    close(descriptor);
+    return ok;
+}
+
 static bool append_standard_input(Buffer *prompt, Error *err) {
     // An idle pipe cannot be told from a slow command, and giving up on that would answer without its output.
-    if (prompt->length && !wait_for_input(PATIENCE_MS))
+    if (prompt->length && !wait_for_input(STDIN_FILENO, PATIENCE_MS))
         log_line(LOG_INFO, "waiting for standard input to end; if there is none to read, add </dev/null");
     Buffer input = {0};
-    const bool ok =
-        read_to_end(&input, err) && input_check_text("standard input", (Slice){input.data, input.length}, err);
-    size_t length = input.length;
-    while (length && (input.data[length - 1] == '\n' || input.data[length - 1] == '\r'))
-        length--;
-    if (ok && length) {
+    const bool ok = read_text(STDIN_FILENO, "standard input", &input, err);
+    if (ok && input.length) {
         buffer_append_string(prompt, prompt->length ? "\n\n" : "");
-        buffer_append(prompt, input.data, length);
+        buffer_append(prompt, input.data, input.length);
     }
     buffer_free(&input);
     return ok;

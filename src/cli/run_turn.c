@@ -76,6 +76,14 @@ static void show_summary(Output *aside, const JobResult *result, int max_tokens)
     output_write(aside, slice_of(line));
 }
 
+static void show_llama_summary(Output *answer, const JobResult *result) {
+    char line[128];
+    snprintf(line, sizeof line, "\n[ Prompt: %.1f t/s | Generation: %.1f t/s ]\n",
+             per_second(result->prompt_tokens - result->cached_tokens, result->prompt_seconds),
+             per_second(result->reply_tokens - 1, result->reply_seconds));
+    output_write(answer, slice_of(line));
+}
+
 static bool watch_reply(Session *session, Request request, Viewer *viewer, Error *err) {
     Inbox inbox;
     inbox_init(&inbox, on_events_waiting, viewer);
@@ -97,7 +105,7 @@ static bool watch_reply(Session *session, Request request, Viewer *viewer, Error
 }
 
 bool turn_take(Session *session, const RequestDefaults *settings, const Conversation *conversation, Slice raw_prompt,
-               Turn *turn, Error *err) {
+               Summary summary, Turn *turn, Error *err) {
     *turn = (Turn){0};
     Request request = {.conversation = conversation,
                        .raw_prompt = raw_prompt,
@@ -112,8 +120,10 @@ bool turn_take(Session *session, const RequestDefaults *settings, const Conversa
     if (viewer.answer.failure)
         return turn->output_closed ||
                FAIL(err, ERROR_IO, "cannot write the reply: %s", strerror(viewer.answer.failure));
-    if (turn->result.reason != FINISH_ERROR)
+    if (turn->result.reason != FINISH_ERROR && summary == SUMMARY_HERON)
         show_summary(&viewer.aside, &turn->result, settings->max_tokens);
+    if (turn->result.reason != FINISH_ERROR && summary == SUMMARY_LLAMA_CLI)
+        show_llama_summary(&viewer.answer, &turn->result);
     return !(turn->reasoning.failed || turn->text.failed) || FAIL_MEMORY(err);
 }
 

@@ -4,6 +4,9 @@
 #include "chat/session.h"
 #include "server/defaults.h"
 
+// The line that follows a reply.
+typedef enum { SUMMARY_HERON, SUMMARY_LLAMA_CLI, SUMMARY_NONE } Summary;
+
 typedef struct {
     Buffer reasoning, text;
     JobResult result;
@@ -16,5 +19,5 @@ void turns_begin(bool catch_interrupts);
 // Replies to `conversation`, or without one continues `raw_prompt`. A request that fails is no failure here: see
 // `turn->result`. Call turn_free in any case.
 bool turn_take(Session *session, const RequestDefaults *settings, const Conversation *conversation, Slice raw_prompt,
-               Turn *turn, Error *err);
+               Summary summary, Turn *turn, Error *err);
 void turn_free(Turn *turn);

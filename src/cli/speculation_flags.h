@@ -12,8 +12,11 @@
      "draft-simple (default: auto)", FLAG_CUSTOM, &(speculation).types, .parse = speculation_flags_parse_types},       \
     {"-md, --model-draft, --spec-draft-model", "MODEL", "an MTP head, a DFlash drafter or a smaller model",            \
      FLAG_TEXT, .value = &(speculation).draft_model},                                                                  \
-    {"--spec-draft-n-max, --draft-max", "N", "the most tokens guessed at once, up to 31 (default: 3 for a named "      \
-     "drafter, otherwise up to 15)", FLAG_CUSTOM, &(speculation).max_drafts, .parse = speculation_flags_parse_length}
+    {"-hfd, -hfrd, --hf-repo-draft, --spec-draft-hf", "OWNER/REPO[:TAG]", "another way to give one from the hub",      \
+     FLAG_TEXT, .value = &(speculation).draft_model},                                                                  \
+    {"--spec-draft-n-max, --draft-max, --draft-n, --draft", "N", "the most tokens guessed at once, up to 31 "          \
+     "(default: 3 for a named drafter, otherwise up to 15)",                                                           \
+     FLAG_CUSTOM, &(speculation).max_drafts, .parse = speculation_flags_parse_length}
 // clang-format on
 
 bool speculation_flags_parse_types(const char *text, void *value, Error *err);

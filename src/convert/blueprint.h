@@ -14,9 +14,10 @@ typedef struct {
     uint64_t bytes;
 } Piece;
 
-// Starts zeroed, but for the recipe and the importance.
+// Starts zeroed, but for the recipe, its rules and the importance.
 typedef struct {
     Recipe recipe;
+    const TypeRules *rules;
     const Importance *importance;
     GgufWriter writer;
     Piece *pieces;

@@ -77,6 +77,10 @@ static bool check_pieces(const Blueprint *blueprint, const ConvertRequest *reque
 
 static bool draw_up(Blueprint *blueprint, const ConvertRequest *request, const Sources *sources, Error *err) {
     GgufWriter *writer = &blueprint->writer;
+    if (!sources->input->gguf && !type_rules_are_empty(&request->rules))
+        return FAIL(err, ERROR_UNSUPPORTED,
+                    "single tensors' types can be chosen only for a GGUF; write %s as BF16 first", request->input);
+    blueprint->rules = &request->rules;
     blueprint->importance = &sources->importance;
     blueprint->recipe = quantise_recipe(sources->input, request->mix);
     blueprint->recipe.has_importance = request->importance;
@@ -98,8 +102,10 @@ bool convert_model(const ConvertRequest *request, ConvertResult *result, Error *
     Buffer header = {0};
     const bool drawn = open_sources(request, &sources, err) && draw_up(&blueprint, request, &sources, err);
     const bool finished = gguf_writer_finish(&blueprint.writer, &header);
-    const bool ok = drawn && (finished || FAIL_MEMORY(err)) && blueprint_write(&blueprint, &header, request, err);
-    *result = (ConvertResult){header.length + blueprint.writer.data_bytes, blueprint.weights};
+    const bool ok = drawn && (finished || FAIL_MEMORY(err)) &&
+                    (request->dry_run || blueprint_write(&blueprint, &header, request, err));
+    *result =
+        (ConvertResult){header.length + blueprint.writer.data_bytes, blueprint.writer.data_bytes, blueprint.weights};
     buffer_free(&header);
     free(blueprint.pieces);
     importance_free(&sources.importance);

@@ -45,7 +45,8 @@ static bool add_tensor(Blueprint *blueprint, const TensorTable *table, const Sto
         source.type = stored->type;
         source.rows = (int)stored->rows;
         source.columns = (int)stored->columns;
-        tensor_convert(&source, recipe_type(&blueprint->recipe, stored->name, source.columns));
+        tensor_convert(&source, type_rules_choose(blueprint->rules, &blueprint->recipe, stored->name, source.columns,
+                                                  stored->type));
         written.gguf_type = source.type;
         written.bytes = weights_size(source.type, stored->rows * stored->columns);
     }

@@ -45,18 +45,28 @@ typedef struct {
 typedef struct {
     Shape shape;
     int64_t count;
-    double seconds;
+    double total; // seconds if ops are timed, and otherwise multiply-adds
 } ShapeCost;
+
+// Sums over passes of one kind, in seconds.
+typedef struct {
+    int passes, rows;
+    double enqueue, wall, ops[OP_KINDS];
+} Window;
 
 typedef struct {
     Device device;
     Device *inner;
+    ProfileSettings settings;
     Matrix *newest;
     const Step *step; // NULL between passes
     int64_t passes;
     Cost costs[OP_KINDS]; // in this pass
     Error failure;        // of a wait that the caller did not ask for
-    ShapeCost *shapes;
+    Window decode, prefill;
+    Window *window;          // of the pass under way, with any drafter's that follows it; NULL between them
+    double begun, submitted; // clock times in that pass
+    ShapeCost *shapes;       // sorted by their bytes
     size_t shape_count, shape_capacity;
 } Profile;
 
@@ -111,7 +121,36 @@ static bool measure(Device *device, DeviceRates *rates, Error *err) {
     return inner_of(device)->measure(inner_of(device), rates, err);
 }
 
+static void log_window(const char *kind, const Window *window) {
+    const double scale = 1e3 / window->passes;
+    Buffer ops = {0};
+    double sum = 0;
+    for (OpKind op = 0; op < OP_KINDS; op++) {
+        if (window->ops[op] > 0)
+            buffer_printf(&ops, "  %s %.2f", OP_NAMES[op], scale * window->ops[op]);
+        sum += window->ops[op];
+    }
+    log_line(LOG_INFO, "[crane-prof] %s n=%d tokens=%d | enqueue %.2f ms  wall %.2f ms  enqueue/wall %.0f%%", kind,
+             window->passes, window->rows, scale * window->enqueue, scale * window->wall,
+             100 * window->enqueue / window->wall);
+    log_line(LOG_INFO, "[crane-prof]   pass:%s | sum %.2f ms", buffer_string(&ops), scale * sum);
+    buffer_free(&ops);
+}
+
+static void add_to_window(Profile *profile) {
+    Window *window = profile->window;
+    window->enqueue += profile->submitted - profile->begun;
+    window->wall += clock_seconds() - profile->begun;
+    if (++window->passes == profile->settings.crane_window) {
+        log_window(window == &profile->decode ? "decode" : "prefill", window);
+        *window = (Window){0};
+    }
+    profile->window = NULL;
+}
+
 static void log_pass(Profile *profile) {
+    if (!profile->settings.times_ops)
+        return;
     Buffer ops = {0};
     Cost total = {0};
     for (OpKind kind = 0; kind < OP_KINDS; kind++) {
@@ -132,17 +171,27 @@ static void begin(Device *device, const Step *step) {
     Profile *profile = (Profile *)device;
     if (profile->step) // a drafter follows its target with no wait between
         log_pass(profile);
+    if (profile->settings.crane_window && !profile->window) {
+        profile->window = step->pick_count == step->row_count ? &profile->decode : &profile->prefill;
+        profile->window->rows += step->row_count;
+        profile->begun = profile->submitted = clock_seconds();
+    }
     profile->step = step;
     memset(profile->costs, 0, sizeof profile->costs);
     profile->inner->begin(profile->inner, step);
 }
 
-// Runs the op that has just been queued, and returns the seconds since `start`.
+// If ops are timed, runs the one that has just been queued. Returns the seconds since `start`.
 static double finish_op(Device *device, OpKind kind, double start) {
     Profile *profile = (Profile *)device;
     Error err;
-    profile->inner->submit(profile->inner);
-    const double submitted = clock_seconds();
+    if (profile->settings.times_ops)
+        profile->inner->submit(profile->inner);
+    const double submitted = profile->submitted = clock_seconds();
+    if (profile->window)
+        profile->window->ops[kind] += submitted - start;
+    if (!profile->settings.times_ops)
+        return submitted - start;
     if (!profile->inner->wait(profile->inner, NULL, 0, &err) && !profile->failure.code)
         profile->failure = err;
     const double end = clock_seconds();
@@ -164,18 +213,28 @@ static void rotations(Device *device, const AttentionConfig *config, DeviceBuffe
     finish_op(device, OP_ROTATIONS, start);
 }
 
+static int compare_shapes(const void *a, const void *b) {
+    return memcmp(a, b, sizeof(Shape));
+}
+
 // Out of memory, a new shape goes uncounted.
-static void count_shape(Profile *profile, const Shape *shape, double seconds) {
-    size_t i = 0;
-    while (i < profile->shape_count && memcmp(&profile->shapes[i].shape, shape, sizeof *shape) != 0)
-        i++;
-    if (i == profile->shape_count) {
-        if (!ARRAY_RESERVE(profile->shapes, profile->shape_capacity, i + 1))
-            return;
-        profile->shapes[profile->shape_count++] = (ShapeCost){.shape = *shape};
+static void count_shape(Profile *profile, const Shape *shape, double amount) {
+    ShapeCost *cost =
+        profile->shapes ? bsearch(shape, profile->shapes, profile->shape_count, sizeof *cost, compare_shapes) : NULL;
+    if (cost) {
+        cost->count++;
+        cost->total += amount;
+    } else if (ARRAY_RESERVE(profile->shapes, profile->shape_capacity, profile->shape_count + 1) && profile->shapes) {
+        profile->shapes[profile->shape_count++] = (ShapeCost){*shape, 1, amount};
+        qsort(profile->shapes, profile->shape_count, sizeof *cost, compare_shapes);
     }
-    profile->shapes[i].count++;
-    profile->shapes[i].seconds += seconds;
+}
+
+static double multiply_adds(const Shape *shape) {
+    double outputs = 0;
+    for (int i = 0; i < MAX_PRODUCTS; i++)
+        outputs += shape->outputs[i];
+    return outputs * shape->rows * shape->columns;
 }
 
 static void matmul(Device *device, const MatmulOp *op) {
@@ -192,8 +251,8 @@ static void matmul(Device *device, const MatmulOp *op) {
     const double start = clock_seconds();
     profile->inner->matmul(profile->inner, &unwrapped);
     const double seconds = finish_op(device, OP_MATMUL, start);
-    if (shape.rows)
-        count_shape(profile, &shape, seconds);
+    if (shape.rows && (profile->settings.times_ops || profile->settings.counts_shapes))
+        count_shape(profile, &shape, profile->settings.times_ops ? seconds : multiply_adds(&shape));
 }
 
 static void attention(Device *device, const AttentionOp *op) {
@@ -240,7 +299,11 @@ static void select_best(Device *device, const SelectOp *op) {
 }
 
 static void submit(Device *device) {
-    (void)device; // every op has run already
+    Profile *profile = (Profile *)device;
+    if (profile->settings.times_ops) // every op has run already
+        return;
+    profile->inner->submit(profile->inner);
+    profile->submitted = clock_seconds();
 }
 
 static const void *wait_for(Device *device, const DeviceBuffer *result, size_t bytes, Error *err) {
@@ -248,6 +311,8 @@ static const void *wait_for(Device *device, const DeviceBuffer *result, size_t b
     const void *contents = profile->inner->wait(profile->inner, result, bytes, err);
     if (profile->step)
         log_pass(profile);
+    if (profile->window)
+        add_to_window(profile);
     profile->step = NULL;
     if (!profile->failure.code)
         return contents;
@@ -257,19 +322,21 @@ static const void *wait_for(Device *device, const DeviceBuffer *result, size_t b
 }
 
 static int costliest_first(const void *a, const void *b) {
-    const double first = ((const ShapeCost *)a)->seconds, second = ((const ShapeCost *)b)->seconds;
+    const double first = ((const ShapeCost *)a)->total, second = ((const ShapeCost *)b)->total;
     return (first < second) - (first > second);
 }
 
-static void log_shape(const ShapeCost *cost) {
+static void log_shape(const ShapeCost *cost, bool timed) {
     const Shape *shape = &cost->shape;
     Buffer outputs = {0};
     for (int i = 0; i < MAX_PRODUCTS && shape->outputs[i]; i++)
         buffer_printf(&outputs, "%s%d %s", i ? " + " : "", shape->outputs[i],
                       weight_type_info((uint32_t)shape->types[i])->name);
-    log_line(LOG_INFO, "profile: matmul, %d rows, %d columns, outputs %s: %lld calls, %.3f ms, %.1f us each",
-             shape->rows, shape->columns, buffer_string(&outputs), (long long)cost->count, 1e3 * cost->seconds,
-             1e6 * cost->seconds / (double)cost->count);
+    buffer_printf(&outputs, ": %lld calls", (long long)cost->count);
+    if (timed)
+        buffer_printf(&outputs, ", %.3f ms, %.1f us each", 1e3 * cost->total, 1e6 * cost->total / (double)cost->count);
+    log_line(LOG_INFO, "profile: matmul, %d rows, %d columns, outputs %s", shape->rows, shape->columns,
+             buffer_string(&outputs));
     buffer_free(&outputs);
 }
 
@@ -278,7 +345,7 @@ static void close_device(Device *device) {
     if (profile->shapes)
         qsort(profile->shapes, profile->shape_count, sizeof *profile->shapes, costliest_first);
     for (size_t i = 0; profile->shapes && i < profile->shape_count; i++)
-        log_shape(&profile->shapes[i]);
+        log_shape(&profile->shapes[i], profile->settings.times_ops);
     for (Matrix *older; profile->newest; profile->newest = older) {
         older = profile->newest->older;
         free(profile->newest);
@@ -288,11 +355,13 @@ static void close_device(Device *device) {
     free(profile);
 }
 
-Device *profile_wrap(Device *inner) {
-    Profile *profile = inner ? calloc(1, sizeof *profile) : NULL;
+Device *profile_wrap(Device *inner, ProfileSettings settings) {
+    const bool watches = settings.times_ops || settings.counts_shapes || settings.crane_window;
+    Profile *profile = inner && watches ? calloc(1, sizeof *profile) : NULL;
     if (!profile)
         return inner;
     profile->inner = inner;
+    profile->settings = settings;
     profile->device = (Device){
         .unfused_gdn = inner->unfused_gdn,
         .new_buffer = new_buffer,

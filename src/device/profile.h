@@ -2,6 +2,11 @@
 
 #include "device/device.h"
 
-// A device that waits after every op, to time it. It logs a line for each pass from `begin` to `wait`, and each matmul
-// shape when it is closed. It owns `inner`. Given NULL, or out of memory, it returns `inner` as it is.
-Device *profile_wrap(Device *inner);
+typedef struct {
+    bool times_ops;     // waits after every op, and logs a line for each pass and each matmul shape's time at the end
+    bool counts_shapes; // logs those shapes with their counts alone, which slows nothing
+    int crane_window;   // if not 0, logs the means of each so many passes of a kind, as Crane does
+} ProfileSettings;
+
+// A device that watches `inner`, and owns it. Given NULL or nothing to watch, or out of memory, it returns `inner`.
+Device *profile_wrap(Device *inner, ProfileSettings settings);

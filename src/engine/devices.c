@@ -30,7 +30,7 @@ static bool choose_gpu(Hardware *hardware, const EngineOptions *options, Error *
 
 bool hardware_open(Hardware *hardware, const EngineOptions *options, Error *err) {
     *hardware = (Hardware){.threads = options->threads > 0 ? options->threads : physical_core_count(),
-                           .profiles = options->profiles,
+                           .profile = options->profile,
                            .unfused_gdn = options->unfused_gdn};
     if (!cpu_kernels_select(options->kernels, &hardware->kernels, err) ||
         (!options->cpu_only && !choose_gpu(hardware, options, err)))
@@ -54,5 +54,5 @@ Device *hardware_new_device(const Hardware *hardware, bool on_gpu, Error *err) {
     if (!device)
         return NULL;
     device->unfused_gdn = hardware->unfused_gdn;
-    return hardware->profiles ? profile_wrap(device) : device;
+    return profile_wrap(device, hardware->profile);
 }

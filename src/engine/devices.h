@@ -9,7 +9,8 @@ typedef struct {
     Driver *driver; // NULL on the CPU
     CpuKernels kernels;
     int threads;
-    bool profiles, unfused_gdn;
+    ProfileSettings profile;
+    bool unfused_gdn;
     char name[160];   // for people
     char reason[256]; // for the choice; empty if there was none to make
 } Hardware;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "device/profile.h"
 #include "device/step.h"
 
 enum { DEFAULT_PARALLEL = 16, MAX_PARALLEL = MAX_STEP_SPANS, DEFAULT_DISK_CACHE_MIB = 16384 };
@@ -37,7 +38,8 @@ typedef struct {
 
     SpeculationOptions speculation;
 
-    bool profiles, selects_on_host, unfused_gdn; // for measuring
+    ProfileSettings profile; // for measuring, like the next two
+    bool selects_on_host, unfused_gdn;
 
     int memory_mib;           // the most to plan for; 0 to go by what is free
     int host_cache_mib;       // for what leaves the device; negative for a share of what is left

@@ -63,7 +63,7 @@ bool runner_plan(Runner *runner, const Checkpoint *checkpoint, const EngineOptio
 
 static Device *open_for_check(void *hardware, Error *err) {
     Hardware unprofiled = *(const Hardware *)hardware;
-    unprofiled.profiles = false;
+    unprofiled.profile = (ProfileSettings){0};
     return hardware_new_device(&unprofiled, true, err);
 }
 

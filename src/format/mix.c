@@ -54,9 +54,11 @@ static WeightType wanted_type(const Recipe *recipe, const char *name) {
     return values && recipe->blocks == LAYERS_OF_70B && mix->usual == WEIGHT_Q4_K ? WEIGHT_Q5_K : mix->usual;
 }
 
-// Rows that K blocks do not divide get a type that is at least as exact.
 WeightType recipe_type(const Recipe *recipe, const char *name, int columns) {
-    WeightType type = wanted_type(recipe, name);
+    return type_that_divides(wanted_type(recipe, name), columns);
+}
+
+WeightType type_that_divides(WeightType type, int columns) {
     if (columns % MAX_BLOCK_WEIGHTS)
         type = type == WEIGHT_Q4_K   ? WEIGHT_Q5_0
                : type == WEIGHT_Q5_K ? WEIGHT_Q5_1

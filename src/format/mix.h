@@ -37,3 +37,6 @@ typedef struct {
 
 // The type for a matrix, by its name in a GGUF.
 WeightType recipe_type(const Recipe *recipe, const char *name, int columns);
+
+// `type`, or if its blocks do not divide such rows, one that is at least as exact.
+WeightType type_that_divides(WeightType type, int columns);

@@ -269,7 +269,7 @@ def test_rope_flags_over_llama3_scaling_agree_between_folder_and_gguf(flags):
         ("--rope-freq-base 1", "--rope-freq-base must be from 2"),
         ("--rope-scale 1e-9", "--rope-scale must be from 0.001"),
         ("--rope-scaling llama3", "--rope-scaling: expected none, linear or yarn, not 'llama3'"),
-        ("-ctv q4_0", "-ctv: expected f16 or q8_0, not 'q4_0'"),
+        ("-ctv q9_0", "-ctv: expected f16 or q8_0, not 'q9_0'"),
     ],
 )
 def test_bad_overrides(flags, message, kind):

@@ -80,7 +80,7 @@ static ArmTime time_gdn_arm(Rig *rig, const Mixer *mixer, bool unfused, int iter
 static void time_gdn_arms(Rig *rig, const void *argument) {
     GdnTiming *timing = *(GdnTiming *const *)argument;
     const Mixer mixer = random_gdn_mixer(rig, &timing->config, (MixerRun){.rows = timing->rows});
-    for (int arm = 0; arm < ARMS; arm++)
+    for (int arm = 0; arm < (timing->first_only ? 1 : ARMS); arm++)
         timing->arms[arm] = time_gdn_arm(rig, &mixer, arm > 0, timing->iterations);
 }
 

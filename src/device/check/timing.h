@@ -14,6 +14,7 @@ typedef struct {
 typedef struct {
     GdnConfig config;
     int rows, iterations;
+    bool first_only;
     ArmTime arms[ARMS]; // out: fused, then op by op
 } GdnTiming;
 

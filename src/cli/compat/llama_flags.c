@@ -1,0 +1,214 @@
+#include "cli/compat/llama_flags.h"
+
+static const char NO_IMAGES[] = "heron reads text alone, so images are not seen";
+static const char NO_SAMPLER[] = "heron samples with penalties, top-k, top-p, min-p and temperature alone";
+static const char NO_EXPERTS[] = "heron runs no mixture of experts";
+static const char NO_EMBEDDINGS[] = "heron generates text, and gives no embeddings or rankings";
+static const char YARN_FIXED[] = "YaRN takes this from the model";
+
+const Flag LLAMA_FOREIGN_FLAGS[] = {
+    // Threads and batches
+    IGNORED("-b, --batch-size, -ub, --ubatch-size, -tb, --threads-batch, --threads-http, -C, --cpu-mask, -Cr, "
+            "--cpu-range, --cpu-strict, --prio, --poll, -Cb, --cpu-mask-batch, -Crb, --cpu-range-batch, "
+            "--cpu-strict-batch, --prio-batch, --poll-batch, --numa",
+            "N"),
+    IGNORED("-cb, --cont-batching, -nocb, --no-cont-batching, -bs, --backend-sampling, --warmup, --no-warmup", NULL),
+    IGNORED("-fa, --flash-attn, -fit, --fit, --log-colors, -co, --color", "[on|off|auto]"),
+    // Loading and placement
+    IGNORED("-lm, --load-mode, -lzm, --lazy-mode, -fitt, --fit-target, -fitc, --fit-ctx, -ot, --override-tensor, "
+            "-ncffn, --n-cpu-ffn, --moe-cache-mib, --moe-cache-cpu-share, --sleep-idle-seconds",
+            "N"),
+    IGNORED("--mmap, --no-mmap, --mlock, -dio, --direct-io, -ndio, --no-direct-io, --repack, -nr, --no-repack, "
+            "--no-host, -kvo, --kv-offload, -nkvo, --no-kv-offload, --op-offload, --no-op-offload, --check-tensors",
+            NULL),
+    // Caches
+    IGNORED("--cache-reuse, -ctxcp, --ctx-checkpoints, --swa-checkpoints, -cms, --checkpoint-min-step, -sps, "
+            "--slot-prompt-similarity, -dt, --defrag-thold, --keep, --kv-unified-per-slot, -np, --parallel, -cram, "
+            "--cache-ram",
+            "N"),
+    IGNORED("--cache-prompt, --no-cache-prompt, --cache-idle-slots, --no-cache-idle-slots, --swa-full, "
+            "--no-context-shift, -kvu, --kv-unified, -no-kvu, --no-kv-unified",
+            NULL),
+    // Drafts, which never change a reply
+    IGNORED("--spec-draft-n-min, --draft-min, --draft-n-min, --spec-draft-p-min, --draft-p-min, --spec-draft-p-split, "
+            "--draft-p-split, --spec-draft-sampling, --spec-draft-n-ubatch, -cd, --ctx-size-draft, -ngld, "
+            "--spec-draft-ngl, --gpu-layers-draft, --n-gpu-layers-draft, -devd, --spec-draft-device, --device-draft, "
+            "-ctkd, --spec-draft-type-k, --cache-type-k-draft, -ctvd, --spec-draft-type-v, --cache-type-v-draft, -otd, "
+            "--spec-draft-override-tensor, --override-tensor-draft, -td, --spec-draft-threads, --threads-draft, -tbd, "
+            "--spec-draft-threads-batch, --threads-batch-draft, -Cd, --spec-draft-cpu-mask, --cpu-mask-draft, -Crd, "
+            "--spec-draft-cpu-range, --cpu-range-draft, --spec-draft-cpu-strict, --cpu-strict-draft, "
+            "--spec-draft-prio, --prio-draft, --spec-draft-poll, --poll-draft, -Cbd, --spec-draft-cpu-mask-batch, "
+            "--cpu-mask-batch-draft, --spec-draft-cpu-strict-batch, --cpu-strict-batch-draft, --spec-draft-prio-batch, "
+            "--prio-batch-draft, --spec-draft-poll-batch, --poll-batch-draft, -ncmoed, --spec-draft-n-cpu-moe, "
+            "--spec-draft-ncmoe, --n-cpu-moe-draft, --spec-ngram-mod-n-min, --spec-ngram-mod-n-max, "
+            "--spec-ngram-mod-n-match, --spec-ngram-simple-size-n, --spec-ngram-simple-size-m, "
+            "--spec-ngram-simple-min-hits, --spec-ngram-map-k-size-n, --spec-ngram-map-k-size-m, "
+            "--spec-ngram-map-k-min-hits, --spec-ngram-map-k4v-size-n, --spec-ngram-map-k4v-size-m, "
+            "--spec-ngram-map-k4v-min-hits, --spec-ngram-size-n, --spec-ngram-size-m, --spec-ngram-min-hits, -lcs, "
+            "--lookup-cache-static, -lcd, --lookup-cache-dynamic",
+            "N"),
+    IGNORED("--spec-default, --spec-draft-backend-sampling, --no-spec-draft-backend-sampling, -cmoed, "
+            "--spec-draft-cpu-moe, --cpu-moe-draft",
+            NULL),
+    // Templates, logs and the terminal
+    IGNORED("--jinja, --no-jinja, --no-skip-chat-parsing, --no-prefill-assistant, -v, --verbose, --log-verbose, "
+            "--log-prefix, --no-log-prefix, --log-timestamps, --no-log-timestamps, --log-jsonl, --no-log-jsonl, "
+            "--perf, --no-perf, --verbose-prompt, --display-prompt, --no-display-prompt, --simple-io, -mli, "
+            "--multiline-input, -cnv, --conversation, -i, --interactive, -e, --escape, --no-escape",
+            NULL),
+    IGNORED("-lv, --verbosity, --log-verbosity, --log-prompts-dir, --sse-ping-interval, --tags", "N"),
+    // Settings of what is refused or noted below, and ways to turn that off
+    IGNORED("--xtc-threshold, --dry-base, --dry-allowed-length, --dry-penalty-last-n, --dry-sequence-breaker, "
+            "--adaptive-decay, --dynatemp-exp, --mirostat-lr, --mirostat-ent, --reasoning-budget-message, "
+            "--embd-normalize, -mmdev, --mmproj-device, --image-min-tokens, --image-max-tokens, "
+            "--mtmd-batch-max-tokens, --video-fps, --video-timestamp-interval, --video-ffmpeg-dir, --media-path, "
+            "--ui-config, --webui-config, --ui-config-file, --webui-config-file, --models-max, "
+            "--models-memory-margin, --cors-methods, --cors-headers",
+            "N"),
+    IGNORED("--no-ui, --no-webui, --no-ui-mcp-proxy, --no-webui-mcp-proxy, -no-ag, --no-agent, --mmproj-auto, "
+            "--no-mmproj, --no-mmproj-auto, --mmproj-offload, --no-mmproj-offload, --media-allow-private-urls, "
+            "--models-autoload, --no-models-autoload, --lora-init-without-apply, --spm-infill, --cors-credentials, "
+            "--no-cors-credentials, --reuse-port",
+            NULL),
+
+    NOTED("-mm, --mmproj, -mmu, --mmproj-url", "FILE", NO_IMAGES),
+    NOTED("--context-shift", NULL, "a reply ends when the context is full"),
+    NOTED("--slot-save-path", "FOLDER", "slots are not saved one by one; --cache-dir keeps prompts over a restart"),
+    NOTED("--props", NULL, "/props can only be read"),
+    NOTED("--ui, --webui, --ui-mcp-proxy, --webui-mcp-proxy", NULL, "heron serves no web page"),
+    NOTED("--path", "FOLDER", "heron serves no web page"),
+
+    REFUSED("--lora, --lora-scaled", "FILE", NULL, "heron applies no adapters; merge this one into the model"),
+    REFUSED("--control-vector, --control-vector-scaled, --control-vector-layer-range", "FILE", NULL,
+            "heron applies no control vectors"),
+    REFUSED("--override-kv", "KEY", NULL, "a model's metadata is taken as it is"),
+    REFUSED("--ple, --shard", "FILE", NULL, "the parts of a split model are found by their names"),
+    REFUSED("-mu, --model-url, -dr, --docker-repo", "URL", NULL, "heron downloads from the Hugging Face hub, with -hf"),
+    REFUSED("--yarn-ext-factor", "N", "-1", YARN_FIXED),
+    REFUSED("--yarn-attn-factor", "N", "-1,1", YARN_FIXED),
+    REFUSED("--yarn-beta-slow", "N", "-1,1", YARN_FIXED),
+    REFUSED("--yarn-beta-fast", "N", "-1,32", YARN_FIXED),
+    REFUSED("--samplers", "LIST", "penalties;dry;top_n_sigma;top_k;typ_p;top_p;min_p;xtc;temperature",
+            "the samplers' order is fixed"),
+    REFUSED("--sampler-seq, --sampling-seq", "LIST", "edskypmxt", "the samplers' order is fixed"),
+    REFUSED("--typical, --typical-p", "P", "1", NO_SAMPLER),
+    REFUSED("--top-nsigma, --top-n-sigma, --adaptive-target", "N", "-1", NO_SAMPLER),
+    REFUSED("--xtc-probability, --dry-multiplier, --dynatemp-range, --mirostat", "N", "0", NO_SAMPLER),
+    REFUSED("-l, --logit-bias", "BIAS", NULL, "send logit_bias with each request"),
+    REFUSED("-r, --reverse-prompt", "TEXT", NULL, "send stop with each request"),
+    REFUSED("--ignore-eos", NULL, NULL, "send ignore_eos with each request"),
+    REFUSED("--grammar, --grammar-file, -j, --json-schema, -jf, --json-schema-file", "TEXT", "",
+            "heron cannot hold a reply to a grammar"),
+    REFUSED("-sp, --special", NULL, NULL, "special tokens are never shown"),
+    REFUSED("--reasoning-budget", "N", "-1", "heron cannot cut reasoning short; --reasoning off turns it off"),
+    REFUSED("--skip-chat-parsing", NULL, NULL, "--reasoning-format none leaves reasoning in the answer"),
+    REFUSED("--prefill-assistant", NULL, NULL, "heron does not continue an assistant's message"),
+    REFUSED("-no-cnv, --no-conversation", NULL, NULL, "a model that has a chat template always chats"),
+    REFUSED("--spec-synth-len, --spec-synth-rates", "N", NULL, "a draft is accepted only if the model agrees"),
+    REFUSED("-cmoe, --cpu-moe", NULL, NULL, NO_EXPERTS),
+    REFUSED("-ncmoe, --n-cpu-moe", "N", "0", NO_EXPERTS),
+    REFUSED("--embedding, --embeddings, --rerank, --reranking", NULL, NULL, NO_EMBEDDINGS),
+    REFUSED("--pooling", "KIND", "none", NO_EMBEDDINGS),
+    REFUSED("--image, --audio, --video, --tts-lang, --tts-voice", "FILE", NULL, "heron reads and writes text alone"),
+    REFUSED("--ssl-key-file, --ssl-cert-file", "FILE", "", "heron speaks plain HTTP; put a proxy in front for TLS"),
+    REFUSED("--api-prefix", "PREFIX", ",/", "the routes begin at /"),
+    REFUSED("--models-dir, --models-preset", "PATH", "", "heron serves one model; name it with -m"),
+    REFUSED("--rpc, --server-base, --connect-code", "ADDRESS", "", "heron runs on this machine alone"),
+    REFUSED("--connect", NULL, NULL, "heron opens no tunnel"),
+    REFUSED("--tools, --tools-runtime, --mcp-servers-config, --mcp-servers-json", "TOOLS", "", "heron runs no tools"),
+    REFUSED("-ag, --agent, --allow-unauthenticated-tools, --ui-mcp-proxy-allow-private-urls", NULL, NULL,
+            "heron runs no tools"),
+    {0},
+};
+
+// The variables of ignored flags are not read.
+#define ARG(suffix, ...) {.name = "LLAMA_ARG_" suffix, __VA_ARGS__}
+
+const Variable LLAMA_VARIABLES[] = {
+    ARG("LOG_FILE", "--log-file"), // first, to hear of the others
+    ARG("MODEL", "--model"),
+    ARG("HF_REPO", "--hf-repo"),
+    ARG("HF_FILE", "--hf-file"),
+    ARG("OFFLINE", "--offline"),
+    ARG("ALIAS", "--alias"),
+    ARG("HOST", "--host"),
+    ARG("PORT", "--port"),
+    ARG("TIMEOUT", "--timeout"),
+    ARG("CORS_ORIGINS", "--cors-origins"),
+    {"LLAMA_API_KEY", "--api-key", .is_secret = true},
+    ARG("API_KEY_FILE", "--api-key-file", .is_secret = true),
+    ARG("ENDPOINT_SLOTS", "--slots", "--no-slots"),
+    ARG("NO_ENDPOINT_SLOTS", "--no-slots"),
+    ARG("CTX_SIZE", "--ctx-size"),
+    ARG("N_PARALLEL", "--parallel"),
+    ARG("KV_UNIFIED", "--kv-unified", "--no-kv-unified"),
+    ARG("NO_KV_UNIFIED", "--no-kv-unified"),
+    ARG("KV_UNIFIED_PER_SLOT", "--kv-unified-per-slot"),
+    ARG("CACHE_RAM", "--cache-ram"),
+    ARG("CACHE_TYPE_K", "--cache-type-k"),
+    ARG("CACHE_TYPE_V", "--cache-type-v"),
+    ARG("THREADS", "--threads"),
+    ARG("DEVICE", "--device"),
+    ARG("N_GPU_LAYERS", "--n-gpu-layers"),
+    ARG("SPLIT_MODE", "--split-mode"),
+    ARG("TENSOR_SPLIT", "--tensor-split"),
+    ARG("MAIN_GPU", "--main-gpu"),
+    ARG("ROPE_SCALING_TYPE", "--rope-scaling"),
+    ARG("ROPE_SCALE", "--rope-scale"),
+    ARG("ROPE_FREQ_BASE", "--rope-freq-base"),
+    ARG("ROPE_FREQ_SCALE", "--rope-freq-scale"),
+    ARG("YARN_ORIG_CTX", "--yarn-orig-ctx"),
+    ARG("SPEC_TYPE", "--spec-type"),
+    ARG("MODEL_DRAFT", "--model-draft"),
+    ARG("SPEC_DRAFT_MODEL", "--model-draft"),
+    ARG("SPEC_DRAFT_HF_REPO", "--hf-repo-draft"),
+    ARG("DRAFT_MAX", "--spec-draft-n-max"),
+    ARG("SPEC_DRAFT_N_MAX", "--spec-draft-n-max"),
+    ARG("N_PREDICT", "--n-predict"),
+    ARG("TEMPERATURE", "--temp"),
+    ARG("TOP_K", "--top-k"),
+    ARG("TOP_P", "--top-p"),
+    ARG("MIN_P", "--min-p"),
+    ARG("REPEAT_PENALTY", "--repeat-penalty"),
+    ARG("PRESENCE_PENALTY", "--presence-penalty"),
+    ARG("FREQUENCY_PENALTY", "--frequency-penalty"),
+    ARG("CHAT_TEMPLATE", "--chat-template"),
+    ARG("CHAT_TEMPLATE_FILE", "--chat-template-file"),
+    ARG("CHAT_TEMPLATE_KWARGS", "--chat-template-kwargs"),
+    ARG("THINK", "--reasoning-format"),
+    ARG("REASONING", "--reasoning"),
+    ARG("REASONING_EFFORT", "--reasoning-effort"),
+    ARG("REASONING_PRESERVE", "--reasoning-preserve", "--no-reasoning-preserve"),
+    ARG("NO_REASONING_PRESERVE", "--no-reasoning-preserve"),
+    ARG("SHOW_TIMINGS", "--show-timings", "--no-show-timings"),
+    ARG("NO_SHOW_TIMINGS", "--no-show-timings"),
+
+    ARG("MMPROJ", "--mmproj"),
+    ARG("MMPROJ_URL", "--mmproj-url"),
+    ARG("CONTEXT_SHIFT", "--context-shift"),
+    ARG("SLOT_SAVE_PATH", "--slot-save-path"),
+    ARG("MODEL_URL", "--model-url"),
+    ARG("DOCKER_REPO", "--docker-repo"),
+    ARG("SHARD", "--shard"),
+    ARG("YARN_EXT_FACTOR", "--yarn-ext-factor"),
+    ARG("YARN_ATTN_FACTOR", "--yarn-attn-factor"),
+    ARG("YARN_BETA_SLOW", "--yarn-beta-slow"),
+    ARG("YARN_BETA_FAST", "--yarn-beta-fast"),
+    ARG("THINK_BUDGET", "--reasoning-budget"),
+    ARG("SKIP_CHAT_PARSING", "--skip-chat-parsing"),
+    ARG("PREFILL_ASSISTANT", "--prefill-assistant"),
+    ARG("CPU_MOE", "--cpu-moe"),
+    ARG("N_CPU_MOE", "--n-cpu-moe"),
+    ARG("EMBEDDINGS", "--embeddings"),
+    ARG("RERANKING", "--reranking"),
+    ARG("POOLING", "--pooling"),
+    ARG("SSL_KEY_FILE", "--ssl-key-file"),
+    ARG("SSL_CERT_FILE", "--ssl-cert-file"),
+    ARG("API_PREFIX", "--api-prefix"),
+    ARG("MODELS_DIR", "--models-dir"),
+    ARG("MODELS_PRESET", "--models-preset"),
+    ARG("RPC", "--rpc"),
+    ARG("TOOLS", "--tools"),
+    ARG("AGENT", "--agent"),
+    {0},
+};

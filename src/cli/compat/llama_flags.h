@@ -1,0 +1,20 @@
+// What llama-server and llama-cli take beyond the flags that heron shares with them.
+#pragma once
+
+#include "cli/args.h"
+
+#define LLAMA_FOREIGN_HELP                                                                                \
+    "llama.cpp's other flags are ignored with a notice if they only tune it, and refused if they would\n" \
+    "change a result."
+
+// Rows to put before MODEL_FLAGS, for the flags whose defaults differ.
+// clang-format off
+#define LLAMA_SAMPLING_FLAGS(options)                                                                                  \
+    {"--min-p", "P", "drop tokens under P times as likely as the best (default: the model's, or else 0.05)",           \
+     FLAG_FLOAT, &(options).min_p, 0, 1, NULL},                                                                        \
+    {"--repeat-last-n", "N", "how many of the last tokens --repeat-penalty looks at; -1 for all (default: 64)",        \
+     FLAG_INT, &(options).repetition_window, -1, INT_MAX, NULL}
+// clang-format on
+
+extern const Flag LLAMA_FOREIGN_FLAGS[];
+extern const Variable LLAMA_VARIABLES[];

@@ -1,0 +1,20 @@
+#include "cli/hub_flags.h"
+
+#include <stdlib.h>
+
+#include "hub/name.h"
+
+bool hub_flags_set_variable(const char *text, void *value, Error *err) {
+    return setenv(value, text ? text : "1", true) == 0 || FAIL_MEMORY(err);
+}
+
+bool hub_flags_model(const HubOptions *options, Buffer *model, Error *err) {
+    if (!options->repository)
+        return !options->file || FAIL(err, ERROR_INVALID, "--hf-file needs --hf-repo");
+    HubName name;
+    if (!hub_name_parse(options->repository, &name, err))
+        return FAIL_IN(err, "--hf-repo");
+    const char *tag = options->file ? options->file : name.tag;
+    buffer_printf(model, "hf.co/%s%s%s", name.repository, *tag ? ":" : "", tag); // so that it is taken for no path
+    return !model->failed || FAIL_MEMORY(err);
+}
