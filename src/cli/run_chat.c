@@ -85,31 +85,50 @@ static Slice without_trailing_space(Slice text) {
     return text;
 }
 
+static bool take_line(Chat *chat, Slice text, Error *err) {
+    const Slice trimmed = without_trailing_space(text);
+    if (is_command(trimmed))
+        obey_command(chat, trimmed);
+    else if (trimmed.length)
+        return answer_message(chat, text, err);
+    return true;
+}
+
+static bool follow_terminal(Chat *chat, Error *err) {
+    Editor *editor = editor_open(err);
+    bool ok = editor != NULL;
+    Slice text;
+    while (ok && !chat->over && editor_read(editor, &text)) {
+        Error cause;
+        if (input_check_text("the message", text, &cause))
+            ok = take_line(chat, text, err);
+        else
+            log_line(LOG_ERROR, "%s", cause.message);
+    }
+    editor_close(editor);
+    return ok;
+}
+
+static bool follow_script(Chat *chat, Error *err) {
+    Buffer line = {0};
+    bool ok = true, ended = false;
+    while (ok && !chat->over && !ended)
+        ok = input_read_line(&line, &ended, err) && take_line(chat, (Slice){buffer_string(&line), line.length}, err);
+    buffer_free(&line);
+    return ok;
+}
+
 static bool hold_chat(Chat *chat, Error *err) {
     if (!session_can_chat(chat->session, err))
         return FAIL_IN(err, "cannot chat, though a PROMPT can be continued");
-    Editor *editor = editor_open(err);
-    if (!editor)
-        return false;
     const bool attended = isatty(STDIN_FILENO);
     turns_begin(attended);
     if (attended)
         log_line(LOG_INFO, "Chatting with %s. /help lists the keys, and Ctrl-D leaves.",
                  session_info(chat->session)->name);
-    bool ok = !chat->options->prompt || answer_message(chat, slice_of(chat->options->prompt), err);
-    Slice text;
-    while (ok && !chat->over && editor_read(editor, &text)) {
-        const Slice trimmed = without_trailing_space(text);
-        Error cause;
-        if (is_command(trimmed))
-            obey_command(chat, trimmed);
-        else if (!input_check_text("the message", text, &cause))
-            log_line(LOG_ERROR, "%s", cause.message);
-        else if (trimmed.length)
-            ok = answer_message(chat, text, err);
-    }
-    editor_close(editor);
-    return ok;
+    if (chat->options->prompt && !answer_message(chat, slice_of(chat->options->prompt), err))
+        return false;
+    return attended ? follow_terminal(chat, err) : follow_script(chat, err);
 }
 
 static bool answer_prompt(Chat *chat, Slice prompt, Error *err) {

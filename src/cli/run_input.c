@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
+#include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -52,6 +53,33 @@ bool input_read_file(const char *path, Buffer *text, Error *err) {
     const bool ok = read_text(descriptor, path, text, err);
     close(descriptor);
     return ok;
+}
+
+static bool drop_last(Buffer *text, char byte) {
+    const bool found = text->length && text->data[text->length - 1] == byte;
+    buffer_truncate(text, text->length - found);
+    return found;
+}
+
+bool input_read_line(Buffer *line, bool *ended, Error *err) {
+    buffer_truncate(line, 0);
+    int byte;
+    while ((byte = getchar()) != EOF) {
+        if (byte == '\n') {
+            drop_last(line, '\r');
+            if (!drop_last(line, '\\'))
+                break;
+        }
+        buffer_append(line, &(char){(char)byte}, 1);
+        if (line->failed)
+            return FAIL_MEMORY(err);
+        if (line->length > MAX_INPUT_BYTES)
+            return FAIL(err, ERROR_LIMIT, "a line of standard input is larger than %d MiB", MAX_INPUT_BYTES >> 20);
+    }
+    *ended = byte == EOF;
+    if (ferror(stdin) && errno != EBADF)
+        return FAIL(err, ERROR_IO, "cannot read standard input: %s", strerror(errno));
+    return input_check_text("a line of standard input", (Slice){buffer_string(line), line->length}, err);
 }
 
 static bool append_standard_input(Buffer *prompt, Error *err) {

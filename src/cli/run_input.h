@@ -1,4 +1,4 @@
-// The text of a one-off prompt.
+// Prompts that are not typed at the terminal.
 #pragma once
 
 #include "base/buffer.h"
@@ -9,6 +9,9 @@ bool input_read_prompt(const char *argument, Buffer *prompt, Error *err);
 
 // Fills an empty buffer from a file or a pipe, less its trailing newlines.
 bool input_read_file(const char *path, Buffer *text, Error *err);
+
+// Replaces `line` with the next of standard input, which a backslash at its end joins to the one after.
+bool input_read_line(Buffer *line, bool *ended, Error *err);
 
 // Refuses text that is not UTF-8; `name` says where it came from.
 bool input_check_text(const char *name, Slice text, Error *err);

@@ -32,22 +32,19 @@ static void exit_at_once(int number) {
     _exit(0);
 }
 
-bool serve(const ServeOptions *all, Error *err) {
-    const ModelOptions *options = &all->model;
-    const ServerOptions *server_options = &all->server;
-    const char *alias = all->alias;
+bool serve(const ServeOptions *options, Error *err) {
     signal(SIGPIPE, SIG_IGN);
     signal(SIGINT, exit_at_once);
     signal(SIGTERM, exit_at_once);
-    Server *server = server_open(server_options, err); // first, so that a busy port does not cost a load
-    Session *session = server ? model_options_open(options, err) : NULL;
+    Server *server = server_open(&options->server, err); // first, so that a busy port does not cost a load
+    Session *session = server ? model_options_open(&options->model, err) : NULL;
     bool ok = session != NULL;
     if (ok) {
         Error cause;
         if (!session_can_chat(session, &cause))
             log_line(LOG_WARNING, "%s; only /v1/completions will work", cause.message);
-        const RequestDefaults defaults = model_options_defaults(options, server_options->dialect, session);
-        ok = server_run(server, session, alias ? alias : session_info(session)->name, &defaults, err);
+        const RequestDefaults defaults = model_options_defaults(&options->model, options->server.dialect, session);
+        ok = server_run(server, session, options->alias ?: session_info(session)->name, &defaults, err);
         session_close(session);
     }
     server_close(server);

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from gpu import without_gpu
 from huggingface_hub import snapshot_download
+from links import Links
 from model_files import GgufCopy, Value
 from paths import BUILD, DATA, SMOLLM, real_templates
 
@@ -42,3 +43,8 @@ def mini_gguf(tmp_path_factory):
     model = GgufCopy(MINI / name)
     model.keys["tokenizer.chat_template"] = ((real_templates() / "qwen3_5_think.jinja").read_text(), Value.STRING)
     return model.write(tmp_path_factory.mktemp("mini") / name)
+
+
+@pytest.fixture(scope="session")
+def links(tmp_path_factory):
+    return Links(tmp_path_factory.mktemp("links"))

@@ -104,6 +104,7 @@ const Flag LLAMA_FOREIGN_FLAGS[] = {
     REFUSED("--skip-chat-parsing", NULL, NULL, "--reasoning-format none leaves reasoning in the answer"),
     REFUSED("--prefill-assistant", NULL, NULL, "heron does not continue an assistant's message"),
     REFUSED("-no-cnv, --no-conversation", NULL, NULL, "a model that has a chat template always chats"),
+    REFUSED("-o, --output, --output-file", "FILE", NULL, "redirect standard output"),
     REFUSED("--spec-synth-len, --spec-synth-rates", "N", NULL, "a draft is accepted only if the model agrees"),
     REFUSED("-cmoe, --cpu-moe", NULL, NULL, NO_EXPERTS),
     REFUSED("-ncmoe, --n-cpu-moe", "N", "0", NO_EXPERTS),
