@@ -4,7 +4,7 @@
 
 typedef struct {
     EventKind kind;
-    size_t length; // of the text or the tokens that follow
+    size_t length; // of the payload that follows
 } Header;
 
 void inbox_init(Inbox *inbox, void (*wake)(void *user), void *user) {
@@ -16,10 +16,21 @@ void inbox_free(Inbox *inbox) {
     buffer_free(&inbox->waiting);
 }
 
+static Slice payload_of(const Event *event) {
+    switch (event->kind) {
+    case EVENT_START:
+        return (Slice){(const char *)&event->prompt_tokens, sizeof event->prompt_tokens};
+    case EVENT_TOKEN:
+        return (Slice){(const char *)event->tokens, sizeof *event->tokens * event->token_count};
+    case EVENT_DRAW:
+        return (Slice){(const char *)event->drawn, offsetof(DrawnToken, logits)};
+    default:
+        return event->text;
+    }
+}
+
 static bool append_event(Buffer *waiting, const Event *event) {
-    const Slice payload = event->kind == EVENT_TOKEN
-                              ? (Slice){(const char *)event->tokens, sizeof *event->tokens * event->token_count}
-                              : event->text;
+    const Slice payload = payload_of(event);
     const Header header = {event->kind, payload.length};
     char *record = buffer_extend(waiting, sizeof header + header.length);
     if (!record)
@@ -36,7 +47,8 @@ void inbox_put(void *inbox_pointer, const Event *event) {
     if (event->kind == EVENT_END) {
         inbox->ended = true;
         inbox->result = *event->result;
-        inbox->diverged_message = event->diverged_message;
+        inbox->end = *event;
+        inbox->end.result = &inbox->result;
         if (inbox->lost) {
             inbox->result.reason = FINISH_ERROR;
             error_out_of_memory(&inbox->result.error);
@@ -60,8 +72,13 @@ bool inbox_take(Inbox *inbox, void (*handle)(void *user, const Event *event)) {
         memcpy(&header, taken.data + at, sizeof header);
         at += sizeof header;
         ScoredToken tokens[1 + MAX_TOP_LOGPROBS];
+        DrawnToken drawn = {0};
         Event event = {.kind = header.kind};
-        if (header.kind == EVENT_TOKEN) {
+        if (header.kind == EVENT_START) {
+            memcpy(&event.prompt_tokens, taken.data + at, header.length);
+        } else if (header.kind == EVENT_DRAW) {
+            event.drawn = memcpy(&drawn, taken.data + at, header.length);
+        } else if (header.kind == EVENT_TOKEN) {
             event.tokens = memcpy(tokens, taken.data + at, header.length);
             event.token_count = (int)(header.length / sizeof *tokens);
         } else {
@@ -72,7 +89,6 @@ bool inbox_take(Inbox *inbox, void (*handle)(void *user, const Event *event)) {
     }
     buffer_free(&taken);
     if (ended)
-        handle(inbox->user,
-               &(Event){.kind = EVENT_END, .result = &inbox->result, .diverged_message = inbox->diverged_message});
+        handle(inbox->user, &inbox->end);
     return ended;
 }

@@ -10,8 +10,8 @@ typedef struct {
     Buffer waiting; // events not yet taken, each a header and its text
     bool lost;      // an event did not fit in memory, so the request ends in an error
     bool ended;
+    Event end;
     JobResult result;
-    int diverged_message;
     void (*wake)(void *user); // tells the reader to call inbox_take; runs on the session's threads
     void *user;
 } Inbox;

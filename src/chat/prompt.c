@@ -4,26 +4,32 @@
 #include <string.h>
 
 #include "chat/reply_reader.h"
-#include "chat/template_source.h"
 #include "text/jinja/jinja.h"
+
+typedef struct {
+    Buffer source;
+    JinjaTemplate *compiled; // NULL when absent or faulty
+    Error fault;
+} Variant;
 
 struct ChatTemplate {
     const Tokenizer *tokenizer;
-    struct {
-        JinjaTemplate *compiled; // NULL when absent or faulty
-        Error fault;
-    } kinds[TEMPLATE_KINDS];
+    Variant kinds[TEMPLATE_KINDS];
 };
 
-static JinjaTemplate *compile(const Checkpoint *checkpoint, TemplateKind kind, Error *fault) {
-    Buffer source = {0};
-    JinjaTemplate *compiled = NULL;
-    if (template_source_read(checkpoint, kind, &source, fault) && source.length)
-        compiled = jinja_compile((Slice){source.data, source.length}, fault);
-    if (fault->code)
-        error_prefix(fault, "the model's chat template");
-    buffer_free(&source);
-    return compiled;
+static void compile(const Checkpoint *checkpoint, TemplateKind kind, Variant *out) {
+    if (template_source_read(checkpoint, kind, &out->source, &out->fault) && out->source.length)
+        out->compiled = jinja_compile((Slice){out->source.data, out->source.length}, &out->fault);
+    if (out->fault.code)
+        error_prefix(&out->fault, "the model's chat template");
+}
+
+static void drop_variants(ChatTemplate *template) {
+    for (TemplateKind kind = 0; kind < TEMPLATE_KINDS; kind++) {
+        jinja_free(template->kinds[kind].compiled);
+        buffer_free(&template->kinds[kind].source);
+        template->kinds[kind] = (Variant){0};
+    }
 }
 
 ChatTemplate *chat_template_load(const Checkpoint *checkpoint, const Tokenizer *tokenizer, Error *err) {
@@ -34,16 +40,30 @@ ChatTemplate *chat_template_load(const Checkpoint *checkpoint, const Tokenizer *
     }
     template->tokenizer = tokenizer;
     for (TemplateKind kind = 0; kind < TEMPLATE_KINDS; kind++)
-        template->kinds[kind].compiled = compile(checkpoint, kind, &template->kinds[kind].fault);
+        compile(checkpoint, kind, &template->kinds[kind]);
     return template;
 }
 
 void chat_template_free(ChatTemplate *template) {
     if (!template)
         return;
-    for (TemplateKind kind = 0; kind < TEMPLATE_KINDS; kind++)
-        jinja_free(template->kinds[kind].compiled);
+    drop_variants(template);
     free(template);
+}
+
+bool chat_template_replace(ChatTemplate *template, Slice source, Error *err) {
+    drop_variants(template);
+    Variant *only = &template->kinds[TEMPLATE_DEFAULT];
+    buffer_append(&only->source, source.data, source.length);
+    if (only->source.failed)
+        return FAIL_MEMORY(err);
+    only->compiled = jinja_compile(source, err);
+    return only->compiled || FAIL_IN(err, "the chat template");
+}
+
+Slice chat_template_source(const ChatTemplate *template, TemplateKind kind) {
+    const Buffer *source = &template->kinds[kind].source;
+    return (Slice){buffer_string(source), source->length};
 }
 
 static const JinjaTemplate *choose(const ChatTemplate *template, bool has_tools, Error *err) {
@@ -151,25 +171,38 @@ static bool ends_in_open_reasoning(const Tokenizer *tokenizer, const TokenList *
     return end && tokens->ids[end - 1] == tokenizer_find_added(tokenizer, THINK_OPEN);
 }
 
-bool chat_template_render(const ChatTemplate *template, const Conversation *conversation, Prompt *out, Error *err) {
-    const Tokenizer *tokenizer = template->tokenizer;
+// Free `out`, whatever the result.
+static bool render(const ChatTemplate *template, const Conversation *conversation, JinjaOutput *out, Error *err) {
     const JinjaTemplate *compiled = choose(template, conversation->tools != NULL, err);
-    *out = (Prompt){0};
+    *out = (JinjaOutput){0};
     if (!compiled)
         return false;
-
     JinjaVariables variables = {0};
+    put_conversation(&variables, conversation, template->tokenizer);
+    const bool ok = jinja_render(compiled, &variables, JINJA_DEFAULT_LIMITS, out, err);
+    jinja_variables_free(&variables);
+    return ok || FAIL_IN(err, "the model's chat template");
+}
+
+bool chat_template_render(const ChatTemplate *template, const Conversation *conversation, Prompt *out, Error *err) {
+    const Tokenizer *tokenizer = template->tokenizer;
     JinjaOutput rendered;
-    put_conversation(&variables, conversation, tokenizer);
-    const bool ok = (jinja_render(compiled, &variables, JINJA_DEFAULT_LIMITS, &rendered, err) ||
-                     FAIL_IN(err, "the model's chat template")) &&
+    *out = (Prompt){0};
+    const bool ok = render(template, conversation, &rendered, err) &&
                     tokenizer_encode(tokenizer, (Slice){rendered.text.data, rendered.text.length},
                                      (const uint8_t *)rendered.origins.data, &out->tokens, err) &&
                     find_turns(tokenizer, out, err);
     jinja_output_free(&rendered);
-    jinja_variables_free(&variables);
     out->starts_in_reasoning = ends_in_open_reasoning(tokenizer, &out->tokens);
     return ok;
+}
+
+bool chat_template_write(const ChatTemplate *template, const Conversation *conversation, Buffer *out, Error *err) {
+    JinjaOutput rendered;
+    const bool ok = render(template, conversation, &rendered, err);
+    buffer_append(out, buffer_string(&rendered.text), rendered.text.length);
+    jinja_output_free(&rendered);
+    return ok && (!out->failed || FAIL_MEMORY(err));
 }
 
 void prompt_free(Prompt *prompt) {

@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "chat/conversation.h"
+#include "chat/template_source.h"
 #include "format/checkpoint.h"
 #include "text/tokenizer.h"
 
@@ -12,6 +13,12 @@ typedef struct ChatTemplate ChatTemplate;
 // prompts: rendering then fails with the reason. The tokenizer must outlive the template.
 ChatTemplate *chat_template_load(const Checkpoint *checkpoint, const Tokenizer *tokenizer, Error *err);
 void chat_template_free(ChatTemplate *template);
+
+// Puts this one in place of all that the model has. Fails if it does not compile.
+bool chat_template_replace(ChatTemplate *template, Slice source, Error *err);
+
+// Empty if there is none of that kind.
+Slice chat_template_source(const ChatTemplate *template, TemplateKind kind);
 
 // Whether conversations can be rendered; if not, `err` says why.
 bool chat_template_usable(const ChatTemplate *template, Error *err);
@@ -30,3 +37,6 @@ int prompt_message_at(const Prompt *prompt, const Conversation *conversation, in
 
 // Renders up to the start of the assistant's next reply. Free `out`, whatever the result.
 bool chat_template_render(const ChatTemplate *template, const Conversation *conversation, Prompt *out, Error *err);
+
+// Appends the same as text, in which a message's spelling of a control token can no longer be told from the template's.
+bool chat_template_write(const ChatTemplate *template, const Conversation *conversation, Buffer *out, Error *err);

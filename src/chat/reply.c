@@ -1,7 +1,6 @@
 #include "chat/reply.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/sizes.h"
 #include "chat/reply_reader.h"
@@ -24,6 +23,7 @@ static void end(Reply *reply, const JobResult *result) {
         .kind = EVENT_END,
         .result = result,
         .diverged_message = diverged ? prompt_message_at(&reply->prompt, conversation, result->diverged_at) : -1,
+        .stop_string = reply->reader.stops.found ? reply->reader.stops.held : (Slice){0},
     };
     reply_reader_free(&reply->reader);
     prompt_free(&reply->prompt);
@@ -91,26 +91,17 @@ Reply *reply_new(const LoadedModel *model, const Request *request) {
                              .logprobs = request->logprobs,
                              .top_logprobs = MIN(request->top_logprobs, MAX_TOP_LOGPROBS),
                              .logits = request->logits,
+                             .recomputes = request->recomputes,
                              .hook = &HOOK},
                      .model = model,
                      .request = *request};
     return reply;
 }
 
-static bool prepend(TokenList *tokens, int32_t token, Error *err) {
-    if (!ARRAY_RESERVE(tokens->ids, tokens->capacity, tokens->count + 1))
-        return FAIL_MEMORY(err);
-    memmove(tokens->ids + 1, tokens->ids, tokens->count++ * sizeof token);
-    tokens->ids[0] = token;
-    return true;
-}
-
-static bool encode_raw_prompt(const Tokenizer *tokenizer, Slice text, Prompt *out, Error *err) {
-    TokenList *tokens = &out->tokens;
-    if (!tokenizer_encode(tokenizer, text, NULL, tokens, err))
-        return FAIL_IN(err, "the prompt");
-    const int32_t bos = tokenizer_bos(tokenizer);
-    return !tokenizer_adds_bos(tokenizer) || !tokens->count || tokens->ids[0] == bos || prepend(tokens, bos, err);
+static bool encode_raw_prompt(const Tokenizer *tokenizer, const Request *request, Prompt *out, Error *err) {
+    const RawText whole = {&(PromptPart){request->raw_prompt, NO_TOKEN}, .count = 1};
+    return raw_text_encode(tokenizer, request->raw_parts.count ? request->raw_parts : whole, &out->tokens, err) ||
+           FAIL_IN(err, "the prompt");
 }
 
 static bool check_biases(const Sampling *sampling, int vocabulary, Error *err) {
@@ -123,7 +114,8 @@ static bool check_biases(const Sampling *sampling, int vocabulary, Error *err) {
 
 static ReplyPhase first_phase(const Reply *reply) {
     const Tokenizer *tokenizer = reply->model->tokenizer;
-    if (!reply->request.conversation || tokenizer_find_added(tokenizer, THINK_OPEN) == NO_TOKEN ||
+    if (!reply->request.conversation || reply->request.inline_reasoning ||
+        tokenizer_find_added(tokenizer, THINK_OPEN) == NO_TOKEN ||
         tokenizer_find_added(tokenizer, THINK_CLOSE) == NO_TOKEN)
         return PHASE_ANSWER;
     return reply->prompt.starts_in_reasoning ? PHASE_REASONING : PHASE_UNDECIDED;
@@ -135,7 +127,7 @@ static bool prepare(Reply *reply, Error *err) {
     Prompt *prompt = &reply->prompt;
     const bool encoded = request->conversation
                              ? chat_template_render(model->template, request->conversation, prompt, err)
-                             : encode_raw_prompt(model->tokenizer, request->raw_prompt, prompt, err);
+                             : encode_raw_prompt(model->tokenizer, request, prompt, err);
     if (!encoded || !engine_accepts(model->engine, (int)prompt->tokens.count, err))
         return false;
     reply->job.prompt = prompt->tokens.ids;
@@ -146,16 +138,33 @@ static bool prepare(Reply *reply, Error *err) {
            reply_reader_init(&reply->reader, request, first_phase(reply), err);
 }
 
+// An answer that holds its reasoning shows where that opens, even if the prompt opened it.
+static void announce(const Reply *reply) {
+    const Request *request = &reply->request;
+    request->on_event(request->user, &(Event){.kind = EVENT_START, .prompt_tokens = reply->job.prompt_length});
+    if (request->inline_reasoning && reply->prompt.starts_in_reasoning)
+        request->on_event(request->user, &(Event){.kind = EVENT_TEXT, .text = slice_of(THINK_OPEN "\n")});
+}
+
 void reply_start(Reply *reply) {
-    JobResult refusal = {.reason = FINISH_ERROR};
+    const Request *request = &reply->request;
+    JobResult result = {.reason = FINISH_ERROR};
     if (atomic_load(&reply->job.cancelled)) {
-        end(reply, &(JobResult){.reason = FINISH_CANCELLED});
-    } else if (!prepare(reply, &refusal.error)) {
-        end(reply, &refusal);
-    } else {
-        reply->request.on_event(reply->request.user, &(Event){.kind = EVENT_START});
+        result.reason = FINISH_CANCELLED;
+    } else if (request->errand) {
+        if (request->errand(request->errand_user, &result.error))
+            result.reason = FINISH_STOP;
+    } else if (prepare(reply, &result.error)) {
+        announce(reply);
         engine_submit(reply->model->engine, &reply->job);
+        return;
     }
+    result.prompt_tokens = (int)reply->prompt.tokens.count;
+    end(reply, &result);
+}
+
+const JobProgress *reply_progress(const Reply *reply) {
+    return &reply->job.progress;
 }
 
 void reply_cancel(Reply *reply) {

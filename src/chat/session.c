@@ -77,12 +77,15 @@ static uint64_t *mask_stop_tokens(const Tokenizer *tokenizer, Error *err) {
 }
 
 // The weights come last: a bad tokenizer is refused at once, and its parse tree is gone before they need the memory.
-static bool load(Session *session, const Checkpoint *checkpoint, const EngineOptions *options, Error *err) {
+static bool load(Session *session, const Checkpoint *checkpoint, const char *template_source,
+                 const EngineOptions *options, Error *err) {
     LoadedModel *model = &session->model;
     model->tokenizer = tokenizer_load(checkpoint, err);
     model->template = model->tokenizer && draft_vocabulary_check(checkpoint, model->tokenizer, err)
                           ? chat_template_load(checkpoint, model->tokenizer, err)
                           : NULL;
+    if (model->template && template_source && !chat_template_replace(model->template, slice_of(template_source), err))
+        return false;
     model->endless = model->template ? mask_stop_tokens(model->tokenizer, err) : NULL;
     model->engine = model->endless ? engine_open(checkpoint, options, err) : NULL;
     if (!model->engine)
@@ -92,7 +95,11 @@ static bool load(Session *session, const Checkpoint *checkpoint, const EngineOpt
                                   .engine = *engine_info(model->engine),
                                   .vocabulary = tokenizer_size(model->tokenizer),
                                   .sampling = choose_sampling(&checkpoint->sampling),
-                                  .recommended = checkpoint->sampling};
+                                  .recommended = checkpoint->sampling,
+                                  .config = checkpoint->config,
+                                  .type_name = checkpoint->type_name,
+                                  .parameters = checkpoint->parameters,
+                                  .weight_bytes = checkpoint->weight_bytes};
     return session->name || FAIL_MEMORY(err);
 }
 
@@ -119,7 +126,7 @@ Session *session_open(const char *model_path, const ConfigOverrides *overrides, 
     STAILQ_INIT(&session->queue);
     Checkpoint *checkpoint = checkpoint_open_with(model_path, overrides, err);
     const bool loaded = checkpoint && speculation_open_drafter(checkpoint, model_path, &options->speculation, err) &&
-                        load(session, checkpoint, options, err);
+                        load(session, checkpoint, overrides ? overrides->chat_template : NULL, options, err);
     checkpoint_close(checkpoint);
     if (loaded && thread_start(&session->preparer, run_preparer, session, err))
         return session;
@@ -140,6 +147,10 @@ void session_close(Session *session) {
 
 const SessionInfo *session_info(const Session *session) {
     return &session->info;
+}
+
+const LoadedModel *session_model(const Session *session) {
+    return &session->model;
 }
 
 EngineStats session_stats(Session *session) {

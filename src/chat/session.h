@@ -2,8 +2,17 @@
 #pragma once
 
 #include "base/error.h"
-#include "chat/conversation.h"
+#include "chat/prompt.h"
+#include "chat/raw_text.h"
 #include "engine/engine.h"
+
+// Nothing here changes once it is loaded.
+typedef struct {
+    Tokenizer *tokenizer;
+    ChatTemplate *template;
+    uint64_t *endless; // a bit for each token that does not end a reply
+    Engine *engine;
+} LoadedModel;
 
 typedef struct {
     const char *name;
@@ -11,6 +20,9 @@ typedef struct {
     int vocabulary;    // a request's token ids are below this
     Sampling sampling; // the model's recommended values, else heron's; the seed is 0
     RecommendedSampling recommended;
+    ModelConfig config;
+    const char *type_name; // "Q4_K_M"
+    uint64_t parameters, weight_bytes;
 } SessionInfo;
 
 typedef enum {
@@ -45,9 +57,11 @@ typedef struct {
     int token_count;
 
     const DrawnToken *drawn; // for EVENT_DRAW
+    int prompt_tokens;       // for EVENT_START
 
     const JobResult *result; // for EVENT_END
     int diverged_message;    // for EVENT_END: the index of the message that holds result->diverged_at, or -1
+    Slice stop_string;       // for EVENT_END: the one of the request's that ended the reply, or no bytes
 } Event;
 
 enum { MAX_STOP_STRINGS = 64 };
@@ -57,6 +71,7 @@ typedef struct {
     // another thread.
     const Conversation *conversation;
     Slice raw_prompt;
+    RawText raw_parts; // in place of raw_prompt, if it has any
 
     Sampling sampling;  // its biases are borrowed likewise, as are the stops
     int max_tokens;     // negative for no limit but the context
@@ -67,7 +82,14 @@ typedef struct {
     bool ignore_eos; // the model's own stop tokens are never drawn
     bool logprobs;
     int top_logprobs;           // up to MAX_TOP_LOGPROBS
-    bool reports_draws, logits; // an Inbox carries neither
+    bool reports_draws, logits; // an Inbox carries no logits
+    bool recomputes;            // none of the prompt is taken from the cache
+    bool inline_reasoning;      // it is part of the answer, with its markers
+
+    // Runs on the session's own thread in place of all the above, for work that is too long for the caller's. The only
+    // event is then EVENT_END, with FINISH_STOP if it went well.
+    bool (*errand)(void *errand_user, Error *err);
+    void *errand_user;
 
     // Called on the session's threads, one event at a time, perhaps before session_submit returns. Must not block.
     void (*on_event)(void *user, const Event *event);
@@ -85,6 +107,7 @@ Session *session_open(const char *model_path, const ConfigOverrides *overrides, 
 void session_close(Session *session);
 
 const SessionInfo *session_info(const Session *session);
+const LoadedModel *session_model(const Session *session);
 
 // From any thread, without waiting for the engine.
 EngineStats session_stats(Session *session);
@@ -97,6 +120,9 @@ Reply *session_submit(Session *session, const Request *request, Error *err);
 
 // Asks for an early EVENT_END. Safe from any thread and from a signal handler, until reply_free.
 void reply_cancel(Reply *reply);
+
+// Valid until reply_free.
+const JobProgress *reply_progress(const Reply *reply);
 
 // Call it once EVENT_END has been delivered; inside that callback is allowed.
 void reply_free(Reply *reply);

@@ -10,7 +10,7 @@ typedef struct StopPattern StopPattern;
 typedef struct {
     StopPattern *patterns;
     int count;
-    Slice held; // the stream's longest end that starts a stop string; it points into that string
+    Slice held; // the stream's longest end that starts a stop string, and points into it; all of it once found
     bool found;
 } StopStrings;
 

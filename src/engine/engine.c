@@ -2,6 +2,7 @@
 #include "engine/engine.h"
 
 #include <math.h>
+#include <semaphore.h>
 #include <stdlib.h>
 
 #include "base/clock.h"
@@ -34,6 +35,7 @@ struct Engine {
     pthread_cond_t wake;
     Sequences arrivals;
     EngineStats stats;
+    sem_t *flushed; // while a caller waits for the cache to be flushed
     bool closing;
 };
 
@@ -58,6 +60,19 @@ static void run_step(Engine *engine) {
     scheduler->stats.busy_seconds += clock_seconds() - start;
 }
 
+static bool is_called(const Engine *engine) {
+    return !TAILQ_EMPTY(&engine->arrivals) || engine->flushed || engine->closing;
+}
+
+// With the lock held, which it lets go of meanwhile: removing files takes time, and engine_stats must not wait.
+static void flush_cache(Engine *engine) {
+    pthread_mutex_unlock(&engine->lock);
+    cache_flush(&engine->cache);
+    pthread_mutex_lock(&engine->lock);
+    sem_post(engine->flushed);
+    engine->flushed = NULL;
+}
+
 typedef enum { PATIENCE_NONE, PATIENCE_BRIEF, PATIENCE_ENDLESS } Patience;
 
 // Publishes the figures, and takes the jobs that have arrived, first waiting for one as long as `patience` allows.
@@ -68,10 +83,12 @@ static bool meet_callers(Engine *engine, Patience patience) {
     deadline.tv_sec += IDLE_SECONDS_BEFORE_SAVING;
     pthread_mutex_lock(&engine->lock);
     engine->stats = scheduler_stats(&engine->scheduler);
-    for (int late = 0; patience != PATIENCE_NONE && !late && TAILQ_EMPTY(&engine->arrivals) && !engine->closing;)
+    for (int late = 0; patience != PATIENCE_NONE && !late && !is_called(engine);)
         late = patience == PATIENCE_BRIEF
                    ? pthread_cond_clockwait(&engine->wake, &engine->lock, CLOCK_MONOTONIC, &deadline)
                    : pthread_cond_wait(&engine->wake, &engine->lock);
+    if (engine->flushed)
+        flush_cache(engine);
     for (Sequence *sequence; (sequence = TAILQ_FIRST(&engine->arrivals));) {
         TAILQ_REMOVE(&engine->arrivals, sequence, link);
         scheduler_add(&engine->scheduler, sequence);
@@ -123,6 +140,18 @@ void engine_submit(Engine *engine, Job *job) {
     engine->stats.waiting++;
     pthread_cond_signal(&engine->wake);
     pthread_mutex_unlock(&engine->lock);
+}
+
+void engine_flush_cache(Engine *engine) {
+    sem_t flushed;
+    sem_init(&flushed, 0, 0);
+    pthread_mutex_lock(&engine->lock);
+    engine->flushed = &flushed;
+    pthread_cond_signal(&engine->wake);
+    pthread_mutex_unlock(&engine->lock);
+    while (sem_wait(&flushed) != 0) { // interrupted
+    }
+    sem_destroy(&flushed);
 }
 
 // From the start of a sequence, into the first page, which the cache takes to be free.

@@ -29,3 +29,6 @@ bool engine_accepts(const Engine *engine, int prompt_length, Error *err);
 
 // Queues a job, from any thread, without waiting. One that is refused finishes at once, on the caller's thread.
 void engine_submit(Engine *engine, Job *job);
+
+// Drops all of the cache that no running job holds. Waits for the step in progress. One caller at a time.
+void engine_flush_cache(Engine *engine);

@@ -49,6 +49,13 @@ typedef enum {
     VERDICT_STOP,
 } Verdict;
 
+// How far a job has come. The engine writes it, and any thread may read it.
+typedef struct {
+    atomic_bool running;
+    atomic_int seat; // below the plan's `parallel`, and no other running job's; it stays once the job has left it
+    atomic_int cached_tokens, computed_tokens, reply_tokens;
+} JobProgress;
+
 typedef struct Job Job;
 
 // These run on the engine's thread, so they must not block. The hook is told only tokens that are final.
@@ -71,7 +78,9 @@ struct Job {
     bool logprobs;
     int top_logprobs; // up to MAX_TOP_LOGPROBS
     bool logits;
+    bool recomputes; // all of the prompt, whatever the cache holds
     const JobHook *hook;
 
+    JobProgress progress;
     atomic_bool cancelled; // set it from any thread, or a signal handler; work stops within one step
 };

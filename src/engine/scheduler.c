@@ -29,11 +29,19 @@ static void join(Scheduler *scheduler, Sequences *list, Sequence *sequence) {
     else
         TAILQ_INSERT_HEAD(list, sequence, link);
     ++*count_of(scheduler, list);
+    if (list == &scheduler->running) {
+        JobProgress *progress = &sequence->job->progress;
+        progress->seat = __builtin_ctzll(~scheduler->seats);
+        progress->running = true;
+        scheduler->seats |= 1ull << progress->seat;
+    }
 }
 
 static void leave(Scheduler *scheduler, Sequences *list, Sequence *sequence) {
     TAILQ_REMOVE(list, sequence, link);
     --*count_of(scheduler, list);
+    if (atomic_exchange(&sequence->job->progress.running, false))
+        scheduler->seats &= ~(1ull << sequence->job->progress.seat);
 }
 
 void scheduler_add(Scheduler *scheduler, Sequence *sequence) {
@@ -115,7 +123,7 @@ static void admit(Scheduler *scheduler) {
     sequence = TAILQ_FIRST(&scheduler->waiting);
     for (int passed = 0; sequence && passed < QUEUE_LOOKAHEAD; sequence = next) {
         next = TAILQ_NEXT(sequence, link);
-        const bool awaits = awaits_another(scheduler, sequence);
+        const bool awaits = !sequence->job->recomputes && awaits_another(scheduler, sequence);
         if (!awaits && !blocked)
             blocked = scheduler->stats.running == scheduler->parallel || !has_room(scheduler, sequence);
         if (awaits || blocked) {
@@ -131,13 +139,14 @@ static void resume(Scheduler *scheduler, Sequence *sequence, int64_t *budget) {
     if (!sequence->started)
         sequence->started = clock_seconds();
     Match match;
+    sequence->lease.starts_afresh = sequence->job->recomputes && !sequence->preempted;
     sequence->resumed = cache_resume(scheduler->cache, &sequence->lease, sequence_tip(sequence), budget, &match);
     if (!sequence->resumed)
         return;
     sequence->resumed_at = match.length;
     sequence->fork = match.diverged ? match.matched : 0;
     if (!sequence->preempted) {
-        sequence->result.cached_tokens = match.length;
+        sequence->job->progress.cached_tokens = sequence->result.cached_tokens = match.length;
         sequence->result.diverged_at = sequence->fork;
         scheduler->stats.cached_tokens += (uint64_t)match.length;
     }
@@ -250,8 +259,10 @@ static void add_span(Scheduler *scheduler, Sequence *sequence, Step *step) {
     }
     for (int row = first_row + end - start - 1; end == trail->length && row < step->row_count; row++)
         step_pick(step, row);
-    if (end < trail->length || end - start > 1 || !sequence->result.reply_tokens)
+    if (end < trail->length || end - start > 1 || !sequence->result.reply_tokens) {
         scheduler->stats.computed_tokens += (uint64_t)(end - start);
+        sequence->job->progress.computed_tokens += end - start;
+    }
 }
 
 double scheduler_plan(Scheduler *scheduler, double budget, Step *step) {
@@ -293,7 +304,9 @@ static void count_tokens(Scheduler *scheduler, Sequence *sequence, int drawn, in
     speculator_note_tokens(&scheduler->speculator, sequence, drawn);
     sequence->result.drafts += sequence->drafts.count;
     sequence->result.accepted_drafts += accepted;
+    sequence->job->progress.reply_tokens += drawn;
     scheduler->stats.reply_tokens += (uint64_t)drawn;
+    scheduler->stats.draft_rounds += sequence->drafts.count > 0;
     scheduler->stats.drafts += (uint64_t)sequence->drafts.count;
     scheduler->stats.accepted_drafts += (uint64_t)accepted;
 }
@@ -329,6 +342,7 @@ static void take_picks(Scheduler *scheduler, Sequence *sequence, Outputs *output
 void scheduler_commit(Scheduler *scheduler, const Step *step, Outputs *outputs, const Error *err) {
     speculator_note_step(&scheduler->speculator);
     scheduler->stats.steps++;
+    scheduler->stats.spans += (uint64_t)step->span_count;
     scheduler->stats.device_failed = !outputs;
     snapshots_commit(&scheduler->cache->snapshots);
     for (int span = 0; span < step->span_count; span++)

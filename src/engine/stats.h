@@ -16,7 +16,9 @@ typedef struct {
     uint64_t cached_tokens;   // of prompts, not computed again
     uint64_t reply_tokens;
     uint64_t drafts, accepted_drafts;
+    uint64_t draft_rounds; // times that a sequence's drafts were checked
     uint64_t steps, preemptions;
+    uint64_t spans; // the sequences in each step, added up
     double busy_seconds;
     bool device_failed; // in the last step, and so it will in every other
 } EngineStats;

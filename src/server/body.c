@@ -3,6 +3,8 @@
 #include <event2/buffer.h>
 
 #include "base/utf8.h"
+#include "server/field.h"
+#include "server/http.h"
 
 // Parsed, "{}" takes hundreds of times its two bytes, so size alone would not bound memory.
 enum { MAX_VALUES = 1000000, BYTES_PER_VALUE = 128 };
@@ -47,12 +49,12 @@ static bool parse(struct evbuffer *input, size_t room, json_object **body, size_
     const size_t valid = utf8_valid_length(text, length);
     if (valid < length)
         return FAIL(err, ERROR_INVALID, "the request body is not UTF-8 at byte %zu", valid);
-    return json_parse(text, length, body, err);
+    return json_parse(text, length, body, err) && field_require((Field){.value = *body}, json_type_object, refusal);
 }
 
 bool body_parse(struct evhttp_request *request, size_t room, json_object **body, size_t *weight, Refusal *refusal) {
     struct evbuffer *input = evhttp_request_get_input_buffer(request);
     const bool ok = parse(input, room, body, weight, refusal);
-    evbuffer_drain(input, evbuffer_get_length(input));
+    http_drop_body(request);
     return ok;
 }

@@ -10,7 +10,6 @@
 #include "base/log.h"
 #include "base/sizes.h"
 #include "server/http.h"
-#include "server/openai.h"
 
 enum {
     MAX_CONNECTIONS = 4096,
@@ -81,7 +80,7 @@ static void refuse(Connection *connection, const Refusal *refusal) {
     log_line(LOG_INFO, "connection %d: %s", refusal->status, refusal->error.message);
     connection->all->metrics->requests[refusal->status]++;
     if (!unsent_bytes(connection))
-        http_send_raw_refusal(bufferevent_getfd(connection->socket), &OPENAI_CHAT, refusal);
+        http_send_raw_refusal(bufferevent_getfd(connection->socket), connection->all->dialect, refusal);
     set_reader(connection, discard_input);
     set_phase(connection, PHASE_CLOSING);
     set_timer(connection, LINGER_SECONDS);
@@ -211,8 +210,9 @@ static int fit_descriptors(void) {
     return connections;
 }
 
-void connections_init(Connections *connections, struct evhttp *http, int timeout, Metrics *metrics) {
-    *connections = (Connections){.limit = fit_descriptors(), .timeout = timeout, .metrics = metrics};
+void connections_init(Connections *connections, struct evhttp *http, int timeout, Dialect dialect, Metrics *metrics) {
+    *connections =
+        (Connections){.limit = fit_descriptors(), .timeout = timeout, .dialect = dialect, .metrics = metrics};
     evhttp_set_bevcb(http, on_accept, connections);
 }
 

@@ -4,6 +4,7 @@
 #include <event2/http.h>
 #include <sys/queue.h>
 
+#include "server/dialect.h"
 #include "server/metrics.h"
 
 typedef struct Connection Connection;
@@ -14,11 +15,12 @@ typedef struct {
     int answering;         // have a request whose reply is not yet all in the socket
     size_t arriving_bytes; // of requests that are not yet whole
     int timeout;           // seconds
+    Dialect dialect;
     Metrics *metrics;
 } Connections;
 
 // Follows every connection that `http` accepts, and raises the process's limit on descriptors to fit them.
-void connections_init(Connections *connections, struct evhttp *http, int timeout, Metrics *metrics);
+void connections_init(Connections *connections, struct evhttp *http, int timeout, Dialect dialect, Metrics *metrics);
 
 // After evhttp_free.
 void connections_free(Connections *connections);

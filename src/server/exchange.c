@@ -3,14 +3,13 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/clock.h"
-#include "base/log.h"
 #include "chat/inbox.h"
 #include "server/body.h"
 #include "server/http.h"
-
-enum { MAX_EXCHANGES = 1024, MAX_HELD_BYTES = 512 << 20, STATUS_HUNG_UP = 499 };
+#include "server/record.h"
 
 // It lives until the session's last event, whether or not the client stays: the session borrows from it.
 typedef struct Exchange {
@@ -19,16 +18,18 @@ typedef struct Exchange {
     const Protocol *protocol;
     struct evhttp_request *request; // NULL once its reply has ended
     Connection *connection;         // NULL then too, and after a hang-up
-    double arrived;
+    double arrived;                 // or when the choice before ended
     json_object *body;
     size_t body_weight;
     Query query;
     Answer answer;
+    char own_id[48];
+    Buffer whole; // the body of a reply that is not streamed; an errand's is the session's until it ends
     Reply *reply;
     Inbox inbox;
-    struct event *wake;
+    struct event *wake, *probe_timer;
     bool streaming; // the status 200 has gone out
-    bool hung_up;
+    bool hung_up, aborted;
     bool out_of_memory;
 } Exchange;
 
@@ -36,118 +37,104 @@ static void exchange_free(Exchange *exchange) {
     LIST_REMOVE(exchange, link);
     exchange->service->exchange_count--;
     exchange->service->body_bytes -= exchange->body_weight;
-    if (exchange->reply)
-        reply_free(exchange->reply);
+    reply_free(exchange->reply);
     if (exchange->wake)
         event_free(exchange->wake);
+    if (exchange->probe_timer)
+        event_free(exchange->probe_timer);
     inbox_free(&exchange->inbox);
-    conversation_free(&exchange->query.conversation);
+    query_free(&exchange->query);
     json_object_put(exchange->body);
-    buffer_free(&exchange->answer.reasoning);
-    buffer_free(&exchange->answer.text);
-    scores_free(&exchange->answer.scores);
-    free(exchange->query.biases);
+    choice_free(&exchange->answer.choice);
+    buffer_free(&exchange->whole);
     free(exchange);
 }
 
-// A 4xx's message may quote the prompt, so the log gets only the field.
-static void record_refusal(Service *service, struct evhttp_request *request, const Refusal *refusal) {
-    const int status = refusal_status(refusal);
-    const char *cause = status >= 500 || status == HTTP_ENTITYTOOLARGE ? refusal->error.message
-                        : refusal->error.code == ERROR_CONTEXT         ? "the prompt does not fit the context"
-                        : refusal->field[0]                            ? refusal->field
-                                                                       : "refused";
-    log_line(LOG_INFO, "%s %d: %s", http_path(request), status, cause);
-    service->metrics.requests[status]++;
-}
-
-static void describe_divergence(const Conversation *conversation, const Event *end, Buffer *out) {
-    if (end->result->diverged_at <= 0)
-        return;
-    buffer_printf(out, "; diverged at token %d", end->result->diverged_at);
-    const int index = end->diverged_message;
-    if (index >= 0 && (size_t)index < conversation->count)
-        buffer_printf(out, ", in messages[%d] (%s)", index, role_name(conversation->messages[index].role));
-}
-
-static void record_result(const Exchange *exchange, const Event *end) {
-    const JobResult *result = end->result;
-    const int status = exchange->hung_up ? STATUS_HUNG_UP : HTTP_OK;
-    const char *ending = exchange->hung_up ? "hung up" : result->reason == FINISH_LENGTH ? "length" : "stop";
-    const double speed = result->reply_seconds > 0 ? (result->reply_tokens - 1) / result->reply_seconds : 0;
-    Buffer divergence = {0};
-    describe_divergence(&exchange->query.conversation, end, &divergence);
-    log_line(LOG_INFO, "%s %d: %d prompt tokens (%d cached) in %.2f s, %d reply tokens at %.1f tokens/s, %s%s",
-             http_path(exchange->request), status, result->prompt_tokens, result->cached_tokens, result->prompt_seconds,
-             result->reply_tokens, speed, ending, buffer_string(&divergence));
-    buffer_free(&divergence);
-
-    Metrics *metrics = &exchange->service->metrics;
-    metrics->requests[status]++;
-    if (result->reason != FINISH_CANCELLED)
-        metrics_time_reply(metrics, result, clock_seconds() - exchange->arrived);
-}
-
-bool service_check_open(const Service *service, Refusal *refusal) {
-    if (!service->stopping)
-        return true;
-    refusal->status = HTTP_SERVUNAVAIL;
-    return FAIL(&refusal->error, ERROR_LIMIT, "the server is shutting down");
-}
-
-static void stream_event(Exchange *exchange, const Event *event) {
-    Buffer out = {0};
-    exchange->protocol->write_event(&exchange->answer, event, &out);
-    exchange->out_of_memory = !http_send_events(exchange->request, &out);
-    scores_drop_all(&exchange->answer.scores);
-    buffer_free(&out);
+// Returns the request, for the caller to finish.
+static struct evhttp_request *let_go(Exchange *exchange) {
+    struct evhttp_request *request = exchange->request;
+    if (exchange->connection)
+        connection_watch(exchange->connection, NULL, NULL);
+    exchange->request = NULL;
+    exchange->connection = NULL;
+    return request;
 }
 
 static void end_with_refusal(Exchange *exchange, const Refusal *refusal) {
-    if (!exchange->streaming) {
-        http_send_refusal(exchange->request, exchange->protocol, refusal);
-        return;
-    }
-    Buffer out = {0};
-    exchange->protocol->write_refusal(refusal, true, &out);
-    http_send_events(exchange->request, &out);
-    buffer_free(&out);
-    http_end_stream(exchange->request);
+    struct evhttp_request *request = let_go(exchange);
+    record_refusal(&exchange->service->metrics, http_path(request), refusal);
+    if (exchange->streaming)
+        http_end_stream_with_refusal(request, exchange->query.dialect, refusal);
+    else
+        http_send_refusal(request, exchange->query.dialect, refusal);
 }
 
-static void end_with_answer(Exchange *exchange, const Event *end) {
-    if (exchange->streaming) {
+static void stream_event(Exchange *exchange, const Event *event) {
+    if (!exchange->streaming) // not sooner, so that a prompt that is refused gets a real status
+        http_begin_stream(exchange->request);
+    exchange->streaming = true;
+    Buffer out = {0};
+    exchange->protocol->write_event(&exchange->answer, event, &out);
+    exchange->out_of_memory = !http_send_events(exchange->request, &out);
+    choice_drop_sent(&exchange->answer.choice);
+    buffer_free(&out);
+}
+
+static void add_to_total(JobResult *total, const JobResult *result) {
+    total->prompt_tokens += result->prompt_tokens;
+    total->cached_tokens += result->cached_tokens;
+    total->reply_tokens += result->reply_tokens;
+    total->drafts += result->drafts;
+    total->accepted_drafts += result->accepted_drafts;
+    total->prompt_seconds += result->prompt_seconds;
+    total->reply_seconds += result->reply_seconds;
+}
+
+static void end_choice(Exchange *exchange, const Event *end) {
+    Answer *answer = &exchange->answer;
+    answer->choice.is_last =
+        exchange->hung_up || exchange->aborted || answer->choice.index + 1 >= exchange->query.prompts.count;
+    add_to_total(&answer->total, end->result);
+    record_choice(&exchange->service->metrics, http_path(exchange->request),
+                  exchange->hung_up ? STATUS_HUNG_UP : HTTP_OK, answer, end, clock_seconds() - exchange->arrived);
+    if (!exchange->hung_up && exchange->query.stream)
         stream_event(exchange, end);
-        http_end_stream(exchange->request);
+    else if (!exchange->hung_up)
+        exchange->protocol->write_whole(answer, end, &exchange->whole);
+    if (!answer->choice.is_last)
         return;
-    }
-    Buffer out = {0};
-    exchange->protocol->write_whole(&exchange->answer, end->result, &out);
-    http_send(exchange->request, HTTP_OK, JSON_TYPE, &out);
-    buffer_free(&out);
+    if (exchange->streaming)
+        http_end_stream(let_go(exchange));
+    else
+        http_send(let_go(exchange), HTTP_OK, JSON_TYPE, &exchange->whole);
 }
 
-static void end_reply(Exchange *exchange, const Event *end) {
-    if (exchange->connection)
-        connection_watch(exchange->connection, NULL, NULL);
+static void end_errand(Exchange *exchange) {
+    const bool hung_up = exchange->hung_up; // then the end may be exchanges_cancel_all's, with the errand at work
+    record_errand(&exchange->service->metrics, http_path(exchange->request), hung_up ? STATUS_HUNG_UP : HTTP_OK);
+    http_send(let_go(exchange), HTTP_OK, JSON_TYPE, hung_up ? &(Buffer){0} : &exchange->whole);
+}
+
+static void on_end(Exchange *exchange, const Event *end) {
     const JobResult *result = end->result;
-    Refusal refusal = {0};
+    Refusal refusal = {.status = exchange->protocol->probe_seconds ? HTTP_SERVUNAVAIL : 0,
+                       .prompt_tokens = result->prompt_tokens,
+                       .context = session_info(exchange->answer.session)->engine.context};
     if (exchange->out_of_memory)
         error_out_of_memory(&refusal.error);
     else if (result->reason == FINISH_ERROR)
         refusal.error = result->error;
-    else if (result->reason == FINISH_CANCELLED && !exchange->hung_up)
+    else if (result->reason == FINISH_CANCELLED && !exchange->hung_up && !exchange->aborted)
         service_check_open(exchange->service, &refusal);
 
-    if (refusal.error.code == ERROR_NONE) {
-        record_result(exchange, end);
-        end_with_answer(exchange, end);
-    } else {
-        record_refusal(exchange->service, exchange->request, &refusal);
+    if (refusal.error.code != ERROR_NONE) {
+        exchange->service->metrics.replies.failed += !exchange->protocol->run_errand;
         end_with_refusal(exchange, &refusal);
+    } else if (exchange->protocol->run_errand) {
+        end_errand(exchange);
+    } else {
+        end_choice(exchange, end);
     }
-    exchange->request = NULL;
-    exchange->connection = NULL;
 }
 
 static void on_hang_up(void *user) {
@@ -157,23 +144,20 @@ static void on_hang_up(void *user) {
     reply_cancel(exchange->reply);
 }
 
+static bool is_streamed(const Exchange *exchange, EventKind kind) {
+    const bool is_text = kind == EVENT_TEXT || kind == EVENT_REASONING;
+    return exchange->query.stream &&
+           (kind == EVENT_START || (exchange->protocol->streams_draws ? kind == EVENT_DRAW : is_text));
+}
+
 static void continue_reply(Exchange *exchange, const Event *event) {
-    if (event->kind == EVENT_TOKEN) {
-        exchange->out_of_memory = !scores_add(&exchange->answer.scores, event);
-    } else if (exchange->query.stream) {
-        if (event->kind == EVENT_START) { // not sooner, so that a prompt that is refused gets a real status
-            http_begin_stream(exchange->request);
-            exchange->streaming = true;
-        }
+    exchange->out_of_memory = !choice_add(&exchange->answer.choice, event);
+    if (!exchange->out_of_memory && is_streamed(exchange, event->kind)) {
         stream_event(exchange, event);
         if (!connection_keeps_up(exchange->connection)) {
             connection_watch(exchange->connection, NULL, NULL);
             on_hang_up(exchange);
         }
-    } else if (event->kind != EVENT_START) {
-        Buffer *gathered = event->kind == EVENT_REASONING ? &exchange->answer.reasoning : &exchange->answer.text;
-        buffer_append(gathered, event->text.data, event->text.length);
-        exchange->out_of_memory = gathered->failed;
     }
     if (exchange->out_of_memory)
         reply_cancel(exchange->reply);
@@ -184,22 +168,113 @@ static void on_event(void *user, const Event *event) {
     if (!exchange->request)
         return;
     if (event->kind == EVENT_END)
-        end_reply(exchange, event);
+        on_end(exchange, event);
     else if (!exchange->out_of_memory && !exchange->hung_up)
         continue_reply(exchange, event);
 }
 
-// The one function here that runs on the session's threads.
+// Without waiting for the session to end it, which the engine's step may delay.
+static void cut_short(Exchange *exchange, const JobResult *result) {
+    reply_cancel(exchange->reply);
+    on_event(exchange, &(Event){.kind = EVENT_END, .result = result});
+}
+
+static void on_probe_late(evutil_socket_t descriptor, short what, void *user) {
+    (void)descriptor, (void)what;
+    Exchange *exchange = user;
+    JobResult late = {.reason = FINISH_ERROR};
+    error_set(&late.error, ERROR_LIMIT, "the model gave no token within %d s", exchange->protocol->probe_seconds);
+    cut_short(exchange, &late);
+}
+
+// This and the next run on the session's threads.
 static void wake_loop(void *user) {
     const Exchange *exchange = user;
     event_active(exchange->wake, 0, 0);
 }
 
+static bool run_errand(void *user, Error *err) {
+    Exchange *exchange = user;
+    return exchange->protocol->run_errand(&exchange->answer, &exchange->whole, err) &&
+           (!exchange->whole.failed || FAIL_MEMORY(err));
+}
+
+static size_t count_prompt_characters(const Tokenizer *tokenizer, RawText prompt) {
+    size_t count = 0;
+    for (size_t i = 0; i < prompt.count; i++) {
+        const PromptPart *part = &prompt.parts[i];
+        count += count_characters(part->token == NO_TOKEN ? part->text : tokenizer_bytes(tokenizer, part->token));
+    }
+    return count;
+}
+
+static bool submit(Exchange *exchange, Error *err) {
+    const Protocol *protocol = exchange->protocol;
+    const Query *query = &exchange->query;
+    Choice *choice = &exchange->answer.choice;
+    Session *session = exchange->service->session;
+    const Request request = {
+        .conversation = query->conversation.count ? &query->conversation : NULL,
+        .raw_parts = query_prompt(query, choice->index),
+        .sampling = query->sampling,
+        .max_tokens = query->max_tokens,
+        .stops = query->stops,
+        .stop_count = query->stop_count,
+        .stop_tokens = query->stop_tokens,
+        .stop_token_count = query->stop_token_count,
+        .ignore_eos = query->ignore_eos,
+        .logprobs = query->logprobs,
+        .top_logprobs = query->top_logprobs,
+        .reports_draws = protocol->streams_draws,
+        .recomputes = query->recomputes,
+        .inline_reasoning = query->inline_reasoning,
+        .errand = protocol->run_errand ? run_errand : NULL,
+        .errand_user = exchange,
+        .on_event = inbox_put,
+        .user = &exchange->inbox,
+    };
+    if (query->logprobs)
+        choice->scores.characters_before =
+            count_prompt_characters(session_model(session)->tokenizer, request.raw_parts);
+    exchange->reply = session_submit(session, &request, err);
+    if (!exchange->reply)
+        return false;
+    choice->progress = reply_progress(exchange->reply);
+    exchange->service->metrics.replies.begun += !protocol->run_errand;
+    return true;
+}
+
+static bool submit_next(Exchange *exchange) {
+    Choice *choice = &exchange->answer.choice;
+    choice_free(choice);
+    *choice = (Choice){.index = choice->index + 1};
+    reply_free(exchange->reply);
+    exchange->reply = NULL;
+    inbox_free(&exchange->inbox);
+    inbox_init(&exchange->inbox, wake_loop, exchange);
+    exchange->arrived = clock_seconds();
+    Refusal refusal = {0};
+    if (submit(exchange, &refusal.error))
+        return true;
+    end_with_refusal(exchange, &refusal);
+    return false;
+}
+
 static void on_wake(evutil_socket_t descriptor, short what, void *user) {
     (void)descriptor, (void)what;
     Exchange *exchange = user;
-    if (inbox_take(&exchange->inbox, on_event))
+    if (inbox_take(&exchange->inbox, on_event) && !(exchange->request && submit_next(exchange)))
         exchange_free(exchange);
+}
+
+static bool create_events(Exchange *exchange, Error *err) {
+    struct event_base *loop = exchange->service->loop;
+    const struct timeval patience = {.tv_sec = exchange->protocol->probe_seconds};
+    exchange->wake = event_new(loop, -1, 0, on_wake, exchange);
+    exchange->probe_timer = patience.tv_sec ? evtimer_new(loop, on_probe_late, exchange) : NULL;
+    const bool timed =
+        !patience.tv_sec || (exchange->probe_timer && evtimer_add(exchange->probe_timer, &patience) == 0);
+    return (exchange->wake && timed) || FAIL_MEMORY(err);
 }
 
 static bool parse_body(Exchange *exchange, Refusal *refusal) {
@@ -212,48 +287,29 @@ static bool parse_body(Exchange *exchange, Refusal *refusal) {
 
 static bool read_query(Exchange *exchange, Refusal *refusal) {
     const RequestDefaults *defaults = exchange->service->defaults;
+    const Protocol *protocol = exchange->protocol;
     Query *query = &exchange->query;
     query->vocabulary = session_info(exchange->service->session)->vocabulary;
     query->sampling = defaults->sampling;
     query->max_tokens = defaults->max_tokens;
+    query->inline_reasoning = defaults->inline_reasoning;
     if (!defaults->seeded)
         query->sampling.seed = random_seed();
     if (defaults->template_arguments && // a copy, as the request adds to it and another thread reads it
         json_object_deep_copy(defaults->template_arguments, &query->conversation.template_arguments, NULL) != 0)
         return FAIL_MEMORY(&refusal->error);
-    const Field body = {.value = exchange->body};
-    return field_require(body, json_type_object, refusal) && exchange->protocol->read_query(&body, query, refusal);
-}
-
-static bool submit(Exchange *exchange, Error *err) {
-    const Query *query = &exchange->query;
-    const Request request = {
-        .conversation = query->conversation.count ? &query->conversation : NULL,
-        .raw_prompt = query->raw_prompt,
-        .sampling = query->sampling,
-        .max_tokens = query->max_tokens,
-        .stops = query->stops,
-        .stop_count = query->stop_count,
-        .stop_tokens = query->stop_tokens,
-        .stop_token_count = query->stop_token_count,
-        .ignore_eos = query->ignore_eos,
-        .logprobs = query->logprobs,
-        .top_logprobs = query->top_logprobs,
-        .on_event = inbox_put,
-        .user = &exchange->inbox,
-    };
-    exchange->answer.scores.characters_before = count_characters(query->raw_prompt);
-    exchange->wake = event_new(exchange->service->loop, -1, 0, on_wake, exchange);
-    if (!exchange->wake)
-        return FAIL_MEMORY(err);
-    exchange->reply = session_submit(exchange->service->session, &request, err);
-    return exchange->reply != NULL;
+    if (protocol->read_query && !protocol->read_query(&(Field){.value = exchange->body}, query, refusal))
+        return false;
+    snprintf(exchange->own_id, sizeof exchange->own_id, "%s-%016" PRIx64 "%016" PRIx64, protocol->id_prefix ?: "",
+             random_seed(), random_seed());
+    exchange->answer.id = query->id.length ? query->id : slice_of(exchange->own_id);
+    return true;
 }
 
 static Exchange *admit(Service *service, const Protocol *protocol, struct evhttp_request *request, Refusal *refusal) {
-    if (service->exchange_count == MAX_EXCHANGES) {
+    if (service->exchange_count == MAX_HELD_REQUESTS) {
         refusal->status = HTTP_SERVUNAVAIL;
-        error_set(&refusal->error, ERROR_LIMIT, "the queue is full, with %d requests", MAX_EXCHANGES);
+        error_set(&refusal->error, ERROR_LIMIT, "the queue is full, with %d requests", MAX_HELD_REQUESTS);
         return NULL;
     }
     Exchange *exchange = malloc(sizeof *exchange);
@@ -261,10 +317,13 @@ static Exchange *admit(Service *service, const Protocol *protocol, struct evhttp
         error_out_of_memory(&refusal->error);
         return NULL;
     }
-    *exchange = (Exchange){.service = service, .protocol = protocol, .request = request, .arrived = clock_seconds()};
-    exchange->answer = (Answer){.query = &exchange->query, .model_name = service->model_name, .created = time(NULL)};
-    snprintf(exchange->answer.id, sizeof exchange->answer.id, "%016" PRIx64 "%016" PRIx64, random_seed(),
-             random_seed());
+    *exchange = (Exchange){.service = service,
+                           .protocol = protocol,
+                           .request = request,
+                           .arrived = clock_seconds(),
+                           .query.dialect = service->options->dialect,
+                           .answer = {&exchange->query, service->session, service->model_name, service->admitted++,
+                                      .created = time(NULL)}};
     inbox_init(&exchange->inbox, wake_loop, exchange);
     LIST_INSERT_HEAD(&service->exchanges, exchange, link);
     service->exchange_count++;
@@ -275,22 +334,45 @@ void exchange_begin(Service *service, const Protocol *protocol, struct evhttp_re
                     Connection *connection) {
     Refusal refusal = {0};
     Exchange *exchange = admit(service, protocol, request, &refusal);
-    if (exchange && parse_body(exchange, &refusal) && read_query(exchange, &refusal) &&
-        submit(exchange, &refusal.error)) {
+    if (exchange && (protocol->has_no_body || parse_body(exchange, &refusal)) && read_query(exchange, &refusal) &&
+        create_events(exchange, &refusal.error) && submit(exchange, &refusal.error)) {
+        http_drop_body(request);
         exchange->connection = connection;
         connection_watch(connection, on_hang_up, exchange);
         return;
     }
-    record_refusal(service, request, &refusal);
-    http_send_refusal(request, protocol, &refusal);
+    record_refusal(&service->metrics, http_path(request), &refusal);
+    http_send_refusal(request, service->options->dialect, &refusal);
     if (exchange)
         exchange_free(exchange);
 }
 
-void service_cancel_all(Service *service) {
-    const Event end = {.kind = EVENT_END, .result = &(JobResult){.reason = FINISH_CANCELLED}};
-    for (Exchange *exchange = LIST_FIRST(&service->exchanges); exchange; exchange = LIST_NEXT(exchange, link)) {
-        reply_cancel(exchange->reply);
-        on_event(exchange, &end); // the engine's step may outlast the process
+void exchanges_cancel_all(Service *service) {
+    Exchange *exchange;
+    LIST_FOREACH (exchange, &service->exchanges, link)
+        cut_short(exchange, &(JobResult){.reason = FINISH_CANCELLED});
+}
+
+int exchanges_abort(Service *service, Slice id) {
+    int count = 0;
+    Exchange *exchange;
+    LIST_FOREACH (exchange, &service->exchanges, link) {
+        const Slice own = exchange->answer.id;
+        if (exchange->request && exchange->protocol->id_prefix && own.length == id.length &&
+            memcmp(own.data, id.data, id.length) == 0) {
+            exchange->aborted = true;
+            reply_cancel(exchange->reply);
+            count++;
+        }
+    }
+    return count;
+}
+
+void exchanges_find_running(const Service *service, const Answer *seats[MAX_PARALLEL]) {
+    const Exchange *exchange;
+    LIST_FOREACH (exchange, &service->exchanges, link) {
+        const JobProgress *progress = exchange->answer.choice.progress;
+        if (progress->running)
+            seats[progress->seat] = &exchange->answer;
     }
 }

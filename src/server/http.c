@@ -12,6 +12,11 @@ const char *http_path(struct evhttp_request *request) {
     return path ? path : "";
 }
 
+void http_drop_body(struct evhttp_request *request) {
+    struct evbuffer *unread = evhttp_request_get_input_buffer(request);
+    evbuffer_drain(unread, evbuffer_get_length(unread));
+}
+
 void http_send(struct evhttp_request *request, int status, const char *content_type, const Buffer *body) {
     struct evkeyvalq *headers = evhttp_request_get_output_headers(request);
     const size_t length = evhttp_request_get_command(request) == EVHTTP_REQ_HEAD ? 0 : body->length;
@@ -20,22 +25,21 @@ void http_send(struct evhttp_request *request, int status, const char *content_t
     evhttp_add_header(headers, "Content-Type", content_type);
     if (status == HTTP_SERVUNAVAIL)
         evhttp_add_header(headers, "Retry-After", RETRY_SECONDS);
-    struct evbuffer *unread = evhttp_request_get_input_buffer(request); // or a client that never reads would pin it
-    evbuffer_drain(unread, evbuffer_get_length(unread));
+    http_drop_body(request);
     evhttp_send_reply(request, status, NULL, NULL);
 }
 
-void http_send_refusal(struct evhttp_request *request, const Protocol *protocol, const Refusal *refusal) {
+void http_send_refusal(struct evhttp_request *request, Dialect dialect, const Refusal *refusal) {
     Buffer body = {0};
-    protocol->write_refusal(refusal, false, &body);
+    refusal_write(refusal, dialect, &body);
     http_send(request, refusal_status(refusal), JSON_TYPE, &body);
     buffer_free(&body);
 }
 
-void http_send_raw_refusal(int descriptor, const Protocol *protocol, const Refusal *refusal) {
+void http_send_raw_refusal(int descriptor, Dialect dialect, const Refusal *refusal) {
     const int status = refusal_status(refusal);
     Buffer body = {0}, reply = {0};
-    protocol->write_refusal(refusal, false, &body);
+    refusal_write(refusal, dialect, &body);
     buffer_printf(&reply, "HTTP/1.1 %d Refused\r\nContent-Type: " JSON_TYPE "\r\nContent-Length: %zu\r\n", status,
                   body.length);
     if (status == HTTP_SERVUNAVAIL)
@@ -74,4 +78,14 @@ bool http_send_events(struct evhttp_request *request, const Buffer *events) {
 
 void http_end_stream(struct evhttp_request *request) {
     evhttp_send_reply_end(request);
+}
+
+void http_end_stream_with_refusal(struct evhttp_request *request, Dialect dialect, const Refusal *refusal) {
+    Buffer event = {0};
+    buffer_append_string(&event, "data: ");
+    refusal_write(refusal, dialect, &event);
+    buffer_append_string(&event, "\n\n");
+    http_send_events(request, &event);
+    buffer_free(&event);
+    http_end_stream(request);
 }

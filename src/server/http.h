@@ -4,20 +4,24 @@
 #include <event2/http.h>
 
 #include "base/buffer.h"
-#include "server/protocol.h"
+#include "server/refusal.h"
 
 // Without the query string; never NULL.
 const char *http_path(struct evhttp_request *request);
+
+// Frees what is unread of the request's body, which a client that never reads its reply would otherwise pin.
+void http_drop_body(struct evhttp_request *request);
 
 #define JSON_TYPE "application/json"
 
 // Each of these finishes the reply.
 void http_send(struct evhttp_request *request, int status, const char *content_type, const Buffer *body);
-void http_send_refusal(struct evhttp_request *request, const Protocol *protocol, const Refusal *refusal);
+void http_send_refusal(struct evhttp_request *request, Dialect dialect, const Refusal *refusal);
 void http_end_stream(struct evhttp_request *request);
+void http_end_stream_with_refusal(struct evhttp_request *request, Dialect dialect, const Refusal *refusal);
 
 // For a socket with no whole request on it and nothing unsent. Ends its sending half.
-void http_send_raw_refusal(int descriptor, const Protocol *protocol, const Refusal *refusal);
+void http_send_raw_refusal(int descriptor, Dialect dialect, const Refusal *refusal);
 
 // Server-sent events, with the status 200.
 void http_begin_stream(struct evhttp_request *request);

@@ -126,7 +126,7 @@ static int bind_all(struct event_base *loop, struct evhttp *http, const Addresse
         out->on_loopback &= is_loopback(&address);
         if (count++ == 0) {
             getsockname(evhttp_bound_socket_get_fd(bound[0]), &address.any, &(socklen_t){sizeof address});
-            port = ntohs(*port_of(&address));
+            out->port = port = ntohs(*port_of(&address));
             describe(&address, out);
         }
     }

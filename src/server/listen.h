@@ -7,7 +7,8 @@
 #include "base/error.h"
 
 typedef struct {
-    char url[128];    // of the first address
+    char url[128]; // of the first address
+    int port;
     bool on_loopback; // every address is one that only this machine reaches
 } Listening;
 

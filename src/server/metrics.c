@@ -15,7 +15,30 @@ static void observe(Histogram *histogram, double seconds) {
     histogram->sum += seconds;
 }
 
-void metrics_time_reply(Metrics *metrics, const JobResult *result, double seconds) {
+double histogram_mean(const Histogram *histogram) {
+    uint64_t count = 0;
+    for (int i = 0; i <= HISTOGRAM_BOUNDS; i++)
+        count += histogram->counts[i];
+    return ratio(histogram->sum, count);
+}
+
+static void add_to_totals(ReplyTotals *totals, const JobResult *result) {
+    ++*(result->reason == FINISH_CANCELLED ? &totals->cancelled : &totals->completed);
+    totals->prompt_tokens += (uint64_t)result->prompt_tokens;
+    totals->reply_tokens += (uint64_t)result->reply_tokens;
+    totals->longest = MAX(totals->longest, result->prompt_tokens + result->reply_tokens);
+    if (!result->reply_tokens) // the prompt may not have been read to its end
+        return;
+    totals->computed_tokens += (uint64_t)(result->prompt_tokens - result->cached_tokens);
+    totals->timed_reply_tokens += (uint64_t)(result->reply_tokens - 1);
+    totals->prompt_seconds += result->prompt_seconds;
+    totals->reply_seconds += result->reply_seconds;
+}
+
+void metrics_add_reply(Metrics *metrics, const JobResult *result, double seconds) {
+    add_to_totals(&metrics->replies, result);
+    if (result->reason == FINISH_CANCELLED)
+        return;
     observe(&metrics->queue, result->queue_seconds);
     observe(&metrics->duration, seconds);
     if (result->reply_tokens > 0) // counted from the end, so that parsing and tokenising are in it
@@ -24,12 +47,25 @@ void metrics_time_reply(Metrics *metrics, const JobResult *result, double second
         observe(&metrics->per_token, result->reply_seconds / (result->reply_tokens - 1));
 }
 
-static void write_heading(const char *name, const char *type, const char *help, Buffer *out) {
-    buffer_printf(out, "# HELP heron_%s %s\n# TYPE heron_%s %s\n", name, help, name, type);
+static void write_heading(const char *prefix, const char *name, const char *type, const char *help, Buffer *out) {
+    buffer_printf(out, "# HELP %s%s %s\n# TYPE %s%s %s\n", prefix, name, help, prefix, name, type);
+}
+
+typedef struct {
+    const char *name, *type;
+    double value;
+    const char *help;
+} Figure;
+
+static void write_figures(const char *prefix, const Figure *figures, size_t count, Buffer *out) {
+    for (const Figure *figure = figures; figure < figures + count; figure++) {
+        write_heading(prefix, figure->name, figure->type, figure->help, out);
+        buffer_printf(out, "%s%s %.15g\n", prefix, figure->name, figure->value);
+    }
 }
 
 static void write_histogram(const char *name, const char *help, const Histogram *histogram, Buffer *out) {
-    write_heading(name, "histogram", help, out);
+    write_heading("heron_", name, "histogram", help, out);
     uint64_t count = 0;
     for (int i = 0; i < HISTOGRAM_BOUNDS; i++) {
         count += histogram->counts[i];
@@ -41,11 +77,7 @@ static void write_histogram(const char *name, const char *help, const Histogram 
 }
 
 void metrics_write(const Metrics *metrics, Load load, EngineStats engine, Buffer *out) {
-    const struct {
-        const char *name, *type;
-        double value;
-        const char *help;
-    } figures[] = {
+    const Figure figures[] = {
         {"connections", "gauge", load.connections, "Open connections."},
         {"requests_held", "gauge", load.requests, "Requests being prepared, waiting or running."},
         {"request_body_bytes", "gauge", load.body_bytes, "What the held requests count for against the queue's limit."},
@@ -66,12 +98,10 @@ void metrics_write(const Metrics *metrics, Load load, EngineStats engine, Buffer
         {"preemptions_total", "counter", engine.preemptions, "Times that a running request gave up its memory."},
         {"busy_seconds_total", "counter", engine.busy_seconds, "Time that the engine has spent working."},
     };
-    for (size_t i = 0; i < COUNT_OF(figures); i++) {
-        write_heading(figures[i].name, figures[i].type, figures[i].help, out);
-        buffer_printf(out, "heron_%s %.15g\n", figures[i].name, figures[i].value);
-    }
+    write_figures("heron_", figures, COUNT_OF(figures), out);
 
-    write_heading("requests_total", "counter", "Requests answered or refused, apart from status pages served.", out);
+    write_heading("heron_", "requests_total", "counter",
+                  "Requests answered or refused, apart from status pages served.", out);
     for (int status = 0; status < STATUS_LIMIT; status++)
         if (metrics->requests[status] || status == 200)
             buffer_printf(out, "heron_requests_total{status=\"%d\"} %" PRIu64 "\n", status, metrics->requests[status]);
@@ -80,4 +110,28 @@ void metrics_write(const Metrics *metrics, Load load, EngineStats engine, Buffer
     write_histogram("time_to_first_token_seconds", "From arrival to the first token.", &metrics->first_token, out);
     write_histogram("time_per_token_seconds", "A reply's mean time between tokens.", &metrics->per_token, out);
     write_histogram("request_duration_seconds", "From arrival to the last token.", &metrics->duration, out);
+}
+
+void metrics_write_llama(const Metrics *metrics, EngineStats engine, Buffer *out) {
+    const ReplyTotals *replies = &metrics->replies;
+    const Figure figures[] = {
+        {"prompt_tokens_total", "counter", replies->computed_tokens, "Prompt tokens computed."},
+        {"prompt_tokens_cached_total", "counter", engine.cached_tokens, "Prompt tokens taken from the cache."},
+        {"prompt_seconds_total", "counter", replies->prompt_seconds, "Time that prompts took."},
+        {"tokens_predicted_total", "counter", replies->reply_tokens, "Tokens generated."},
+        {"tokens_predicted_seconds_total", "counter", replies->reply_seconds, "Time that replies took."},
+        {"n_decode_total", "counter", engine.steps, "Forward passes."},
+        {"n_tokens_max", "counter", replies->longest, "The most tokens in a prompt and its reply."},
+        {"spec_decode_num_drafts_total", "counter", engine.draft_rounds, "Times that guesses were checked."},
+        {"spec_decode_num_draft_tokens_total", "counter", engine.drafts, "Tokens guessed ahead."},
+        {"spec_decode_num_accepted_tokens_total", "counter", engine.accepted_drafts, "Guesses that were right."},
+        {"prompt_tokens_seconds", "gauge", ratio(replies->computed_tokens, replies->prompt_seconds),
+         "Prompt tokens a second, since the start."},
+        {"predicted_tokens_seconds", "gauge", ratio(replies->timed_reply_tokens, replies->reply_seconds),
+         "Tokens a second in a reply, since the start."},
+        {"requests_processing", "gauge", engine.running, "Requests that the engine is working on."},
+        {"requests_deferred", "gauge", engine.waiting, "Requests in the engine's queue."},
+        {"n_busy_slots_per_decode", "gauge", ratio(engine.spans, engine.steps), "Mean requests in a forward pass."},
+    };
+    write_figures("llamacpp:", figures, COUNT_OF(figures), out);
 }

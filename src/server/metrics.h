@@ -12,10 +12,20 @@ typedef struct {
     double sum;
 } Histogram;
 
+// Of the replies that the session was asked for. Tokens and times are added as each ends, unless it failed.
+typedef struct {
+    uint64_t begun, completed, cancelled, failed;
+    uint64_t prompt_tokens, reply_tokens;
+    uint64_t computed_tokens, timed_reply_tokens; // what the next two were spent on
+    double prompt_seconds, reply_seconds;
+    int longest; // prompt and reply together
+} ReplyTotals;
+
 // A zeroed Metrics is ready.
 typedef struct {
     uint64_t requests[STATUS_LIMIT]; // by HTTP status
     Histogram queue, first_token, per_token, duration;
+    ReplyTotals replies;
 } Metrics;
 
 // The server's own gauges.
@@ -24,7 +34,17 @@ typedef struct {
     size_t body_bytes;
 } Load;
 
-// For a request that ran to its end, `seconds` after it arrived.
-void metrics_time_reply(Metrics *metrics, const JobResult *result, double seconds);
+// For a reply that did not fail, `seconds` after it was asked for.
+void metrics_add_reply(Metrics *metrics, const JobResult *result, double seconds);
+
+// 0 while there is nothing to divide by.
+static inline double ratio(double amount, double base) {
+    return base > 0 ? amount / base : 0;
+}
+
+double histogram_mean(const Histogram *histogram);
 
 void metrics_write(const Metrics *metrics, Load load, EngineStats engine, Buffer *out);
+
+// The figures that llama-server has too, under its names.
+void metrics_write_llama(const Metrics *metrics, EngineStats engine, Buffer *out);

@@ -5,14 +5,19 @@
 
 extern const Protocol OPENAI_CHAT, OPENAI_COMPLETION;
 
-// The body of GET /v1/models.
-void openai_write_models(const char *model_name, int context, time_t created, Buffer *out);
-
-// The parts of the two protocols that other files implement.
+// The parts of the two protocols, some of which others share.
 bool openai_read_chat(const Field *body, Query *query, Refusal *refusal);
 bool openai_read_completion(const Field *body, Query *query, Refusal *refusal);
-bool openai_read_conversation(const Field *body, Conversation *conversation, Refusal *refusal);
+bool openai_read_conversation(const Field *body, Query *query, Refusal *refusal);
+bool openai_read_settings(const Field *body, bool chat, Query *query, Refusal *refusal);
 bool openai_read_sampling(const Field *body, bool chat, Query *query, Refusal *refusal);
-void openai_write_string(Slice text, Buffer *out);
-void openai_write_chat_logprobs(const Scores *scores, Buffer *out);
+
+// A JSON value. `result` is NULL while the reply goes on.
+const char *openai_finish_reason(const JobResult *result);
+
+// A member, for a result that adds up so many replies.
+void openai_write_timings(const JobResult *result, int replies, Buffer *out);
+
+// The two shapes of `logprobs`. The first is the array under `content`.
+void openai_write_token_list(const Scores *scores, bool with_ids, Buffer *out);
 void openai_write_completion_logprobs(const Scores *scores, Buffer *out);

@@ -3,6 +3,13 @@
 
 #include "base/sizes.h"
 #include "server/openai.h"
+#include "server/unsupported.h"
+
+static const Unsupported OTHER_LAYOUTS[] = {
+    {"continue_final_message", "false"},
+    {"add_generation_prompt", "true"},
+    {0},
+};
 
 static bool is_text(Field field, const char *text) {
     return slice_equals(json_slice(field.value), text);
@@ -141,6 +148,16 @@ static bool read_tools(const Field *body, Conversation *conversation, Refusal *r
     return true;
 }
 
+// Takes over `value`, which is NULL if it could not be made.
+static bool set_template_argument(json_object **arguments, const char *key, json_object *value, Refusal *refusal) {
+    if (!*arguments)
+        *arguments = json_object_new_object();
+    if (*arguments && value && json_object_object_add(*arguments, key, value) == 0)
+        return true;
+    json_object_put(value);
+    return FAIL_MEMORY(&refusal->error);
+}
+
 // Lays the request's arguments over the server's, which `arguments` already holds.
 static bool read_template_arguments(Field field, json_object **arguments, Refusal *refusal) {
     if (!field.value)
@@ -149,21 +166,38 @@ static bool read_template_arguments(Field field, json_object **arguments, Refusa
     if (!field_allow(field, json_type_object, refusal) ||
         !field_allow(field_member(&field, "enable_thinking"), json_type_boolean, refusal))
         return false;
-    if (!*arguments)
-        *arguments = json_object_new_object();
-    if (!*arguments)
-        return FAIL_MEMORY(&refusal->error);
     json_object_object_foreach (field.value, key, value) {
-        if (value && json_object_object_add(*arguments, key, value) != 0)
-            return FAIL_MEMORY(&refusal->error);
-        json_object_get(value);
+        if (value && !set_template_argument(arguments, key, json_object_get(value), refusal))
+            return false;
     }
     return true;
 }
 
-bool openai_read_conversation(const Field *body, Conversation *conversation, Refusal *refusal) {
-    return read_messages(field_member(body, "messages"), conversation, refusal) &&
+static bool read_effort(Field field, json_object **arguments, Refusal *refusal) {
+    if (!field_allow(field, json_type_string, refusal))
+        return false;
+    if (is_text(field, "none"))
+        return set_template_argument(arguments, "enable_thinking", json_object_new_boolean(false), refusal);
+    return !json_slice(field.value).length ||
+           set_template_argument(arguments, field.key, json_object_get(field.value), refusal);
+}
+
+// llama-server would go on with such a message, where heron would start another.
+static bool check_last_speaker(Field messages, const Conversation *conversation, Refusal *refusal) {
+    const size_t last = conversation->count - 1;
+    return conversation->messages[last].role != ROLE_ASSISTANT ||
+           REFUSE(field_item(&messages, last), refusal, ERROR_UNSUPPORTED,
+                  "is the assistant's and comes last, but heron cannot continue a message");
+}
+
+bool openai_read_conversation(const Field *body, Query *query, Refusal *refusal) {
+    Conversation *conversation = &query->conversation;
+    json_object **arguments = &conversation->template_arguments;
+    const Field messages = field_member(body, "messages");
+    return read_messages(messages, conversation, refusal) && unsupported_check(body, OTHER_LAYOUTS, refusal) &&
+           (query->dialect != DIALECT_LLAMA_SERVER || check_last_speaker(messages, conversation, refusal)) &&
            read_tools(body, conversation, refusal) &&
-           read_template_arguments(field_member(body, "chat_template_kwargs"), &conversation->template_arguments,
-                                   refusal);
+           (query->dialect == DIALECT_HERON ||
+            read_effort(field_member(body, "reasoning_effort"), arguments, refusal)) &&
+           read_template_arguments(field_member(body, "chat_template_kwargs"), arguments, refusal);
 }

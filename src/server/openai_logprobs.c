@@ -1,11 +1,12 @@
 // Writes the two shapes of OpenAI's `logprobs`.
 #include "base/utf8.h"
 #include "server/openai.h"
+#include "server/wire.h"
 
 // A token that is not whole characters is spelled in \x escapes after `mark`, as OpenAI does.
 static void write_token(Slice bytes, const char *mark, Buffer *out) {
     if (utf8_valid_length(bytes.data, bytes.length) == bytes.length) {
-        openai_write_string(bytes, out);
+        wire_string(bytes, out);
         return;
     }
     buffer_printf(out, "\"%s", mark);
@@ -14,28 +15,28 @@ static void write_token(Slice bytes, const char *mark, Buffer *out) {
     buffer_append_string(out, "\"");
 }
 
-static void open_chat_entry(const ScoredToken *token, bool first, Buffer *out) {
+static void open_entry(const ScoredToken *token, bool first, bool with_id, Buffer *out) {
     buffer_append_string(out, first ? "{\"token\":" : ",{\"token\":");
     write_token(token->bytes, "", out);
-    buffer_printf(out, ",\"logprob\":%.9g,\"bytes\":[", token->logprob);
-    for (size_t i = 0; i < token->bytes.length; i++)
-        buffer_printf(out, "%s%d", i ? "," : "", (unsigned char)token->bytes.data[i]);
-    buffer_append_string(out, "]");
+    if (with_id)
+        buffer_printf(out, ",\"id\":%d", token->id);
+    buffer_printf(out, ",\"logprob\":%.9g,\"bytes\":", token->logprob);
+    wire_bytes(token->bytes, out);
 }
 
-void openai_write_chat_logprobs(const Scores *scores, Buffer *out) {
-    buffer_append_string(out, "{\"content\":[");
+void openai_write_token_list(const Scores *scores, bool with_ids, Buffer *out) {
+    buffer_append_string(out, "[");
     for (size_t i = 0; i < scores->count; i++) {
         const ScoredToken *row = scores_row(scores, i);
-        open_chat_entry(row, i == 0, out);
+        open_entry(row, i == 0, with_ids, out);
         buffer_append_string(out, ",\"top_logprobs\":[");
         for (int rank = 1; rank < scores->width; rank++) {
-            open_chat_entry(&row[rank], rank == 1, out);
+            open_entry(&row[rank], rank == 1, with_ids, out);
             buffer_append_string(out, "}");
         }
         buffer_append_string(out, "]}");
     }
-    buffer_append_string(out, "],\"refusal\":null}");
+    buffer_append_string(out, "]");
 }
 
 static void write_pair(const char *before, const ScoredToken *token, Buffer *out) {

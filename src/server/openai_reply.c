@@ -1,24 +1,7 @@
-// Writes OpenAI's replies, stream chunks and errors.
+// Writes OpenAI's replies and stream chunks.
+#include "server/llama.h"
 #include "server/openai.h"
-
-void openai_write_string(Slice text, Buffer *out) {
-    json_object *string = json_object_new_string_len(text.data, (int)text.length);
-    const char *quoted = string ? json_object_to_json_string_ext(string, JSON_C_TO_STRING_NOSLASHESCAPE) : NULL;
-    if (quoted)
-        buffer_append_string(out, quoted);
-    else
-        out->failed = true;
-    json_object_put(string);
-}
-
-static void write_member(const char *opening, Slice text, Buffer *out) {
-    buffer_append_string(out, opening);
-    openai_write_string(text, out);
-}
-
-static Slice slice_of_buffer(const Buffer *buffer) {
-    return (Slice){buffer_string(buffer), buffer->length};
-}
+#include "server/wire.h"
 
 static void write_usage(const JobResult *result, Buffer *out) {
     buffer_printf(out,
@@ -36,50 +19,73 @@ static void write_phase(const char *name, int tokens, int timed_tokens, double s
 }
 
 // llama-server's extension, which several clients show.
-static void write_timings(const JobResult *result, Buffer *out) {
+void openai_write_timings(const JobResult *result, int replies, Buffer *out) {
     const int computed = result->prompt_tokens - result->cached_tokens;
     buffer_printf(out, ",\"timings\":{\"cache_n\":%d", result->cached_tokens);
     write_phase("prompt", computed, computed, result->prompt_seconds, out);
-    write_phase("predicted", result->reply_tokens, result->reply_tokens - 1, result->reply_seconds, out);
+    write_phase("predicted", result->reply_tokens, result->reply_tokens - replies, result->reply_seconds, out);
     if (result->drafts)
         buffer_printf(out, ",\"draft_n\":%d,\"draft_n_accepted\":%d", result->drafts, result->accepted_drafts);
     buffer_append_string(out, "}");
 }
 
+const char *openai_finish_reason(const JobResult *result) {
+    if (!result)
+        return "null";
+    return result->reason == FINISH_LENGTH ? "\"length\"" : result->reason == FINISH_STOP ? "\"stop\"" : "\"abort\"";
+}
+
 // Everything up to the choices, whose array it opens.
 static void open_object(const Answer *answer, bool chat, Buffer *out) {
     const char *type = !chat ? "text_completion" : answer->query->stream ? "chat.completion.chunk" : "chat.completion";
-    buffer_printf(out, "%s{\"id\":\"%s-%s\",\"object\":\"%s\",\"created\":%lld", answer->query->stream ? "data: " : "",
-                  chat ? "chatcmpl" : "cmpl", answer->id, type, (long long)answer->created);
-    write_member(",\"model\":", slice_of(answer->model_name), out);
+    wire_member(answer->query->stream ? "data: {\"id\":" : "{\"id\":", answer->id, out);
+    buffer_printf(out, ",\"object\":\"%s\",\"created\":%lld", type, (long long)answer->created);
+    wire_member(",\"model\":", slice_of(answer->model_name), out);
+    if (answer->query->dialect == DIALECT_LLAMA_SERVER)
+        buffer_append_string(out, ",\"system_fingerprint\":\"" LLAMA_BUILD_INFO "\"");
     buffer_append_string(out, ",\"choices\":[");
 }
 
-// Closes the one choice and its array. `result` is NULL while the reply goes on.
-static void close_choices(const Answer *answer, bool chat, const JobResult *result, Buffer *out) {
-    const char *reason = !result ? "null" : result->reason == FINISH_LENGTH ? "\"length\"" : "\"stop\"";
-    buffer_append_string(out, ",\"index\":0,\"logprobs\":");
-    if (!answer->query->logprobs || (answer->query->stream && !answer->scores.count))
+// llama-server gives a completion's in the shape of a chat's.
+static void write_logprobs(const Answer *answer, bool chat, Buffer *out) {
+    const Scores *scores = &answer->choice.scores;
+    const bool as_llama = answer->query->dialect == DIALECT_LLAMA_SERVER;
+    if (!answer->query->logprobs || (answer->query->stream && !scores->count)) {
         buffer_append_string(out, "null");
-    else if (chat)
-        openai_write_chat_logprobs(&answer->scores, out);
-    else
-        openai_write_completion_logprobs(&answer->scores, out);
-    buffer_printf(out, ",\"finish_reason\":%s}]", reason);
+    } else if (chat || as_llama) {
+        buffer_append_string(out, "{\"content\":");
+        openai_write_token_list(scores, as_llama, out);
+        buffer_append_string(out, ",\"refusal\":null}");
+    } else {
+        openai_write_completion_logprobs(scores, out);
+    }
 }
 
-static void close_whole(const Answer *answer, bool chat, const JobResult *result, Buffer *out) {
-    close_choices(answer, chat, result, out);
-    write_usage(result, out);
-    write_timings(result, out);
+static void close_choice(const Answer *answer, bool chat, const Event *event, Buffer *out) {
+    buffer_printf(out, ",\"index\":%zu,\"logprobs\":", answer->choice.index);
+    write_logprobs(answer, chat, out);
+    buffer_printf(out, ",\"finish_reason\":%s}", openai_finish_reason(event->result));
+}
+
+static void close_with_timings(const Answer *answer, Buffer *out) {
+    openai_write_timings(&answer->total, (int)answer->choice.index + 1, out);
     buffer_append_string(out, "}");
+}
+
+static void close_whole(const Answer *answer, bool chat, const Event *end, Buffer *out) {
+    close_choice(answer, chat, end, out);
+    buffer_append_string(out, answer->choice.is_last ? "]" : ",");
+    if (answer->choice.is_last) {
+        write_usage(&answer->total, out);
+        close_with_timings(answer, out);
+    }
 }
 
 // After the last event come the usage, if it was asked for, and the end mark. The last chunk has the timings.
 static void close_chunk(const Answer *answer, bool chat, const Event *event, Buffer *out) {
-    const JobResult *result = event->kind == EVENT_END ? event->result : NULL;
-    close_choices(answer, chat, result, out);
-    if (!result) {
+    close_choice(answer, chat, event, out);
+    buffer_append_string(out, "]");
+    if (!answer->choice.is_last) {
         buffer_append_string(out, "}\n\n");
         return;
     }
@@ -87,19 +93,20 @@ static void close_chunk(const Answer *answer, bool chat, const Event *event, Buf
         buffer_append_string(out, "}\n\n");
         open_object(answer, chat, out);
         buffer_append_string(out, "]");
-        write_usage(result, out);
+        write_usage(&answer->total, out);
     }
-    write_timings(result, out);
-    buffer_append_string(out, "}\n\ndata: [DONE]\n\n");
+    close_with_timings(answer, out);
+    buffer_append_string(out, "\n\ndata: [DONE]\n\n");
 }
 
-static void write_chat_whole(const Answer *answer, const JobResult *result, Buffer *out) {
+static void write_chat_whole(const Answer *answer, const Event *end, Buffer *out) {
+    const Choice *choice = &answer->choice;
     open_object(answer, true, out);
-    write_member("{\"message\":{\"role\":\"assistant\",\"content\":", slice_of_buffer(&answer->text), out);
-    if (answer->reasoning.length)
-        write_member(",\"reasoning_content\":", slice_of_buffer(&answer->reasoning), out);
+    wire_member("{\"message\":{\"role\":\"assistant\",\"content\":", slice_of_buffer(&choice->text), out);
+    if (choice->reasoning.length)
+        wire_member(",\"reasoning_content\":", slice_of_buffer(&choice->reasoning), out);
     buffer_append_string(out, "}");
-    close_whole(answer, true, result, out);
+    close_whole(answer, true, end, out);
 }
 
 static void write_chat_event(const Answer *answer, const Event *event, Buffer *out) {
@@ -108,53 +115,26 @@ static void write_chat_event(const Answer *answer, const Event *event, Buffer *o
     if (event->kind == EVENT_START)
         buffer_append_string(out, "\"role\":\"assistant\",\"content\":\"\"");
     else if (event->kind != EVENT_END)
-        write_member(event->kind == EVENT_REASONING ? "\"reasoning_content\":" : "\"content\":", event->text, out);
+        wire_member(event->kind == EVENT_REASONING ? "\"reasoning_content\":" : "\"content\":", event->text, out);
     buffer_append_string(out, "}");
     close_chunk(answer, true, event, out);
 }
 
-static void write_completion_whole(const Answer *answer, const JobResult *result, Buffer *out) {
-    open_object(answer, false, out);
-    write_member("{\"text\":", slice_of_buffer(&answer->text), out);
-    close_whole(answer, false, result, out);
+static void write_completion_whole(const Answer *answer, const Event *end, Buffer *out) {
+    if (answer->choice.index == 0)
+        open_object(answer, false, out);
+    wire_member("{\"text\":", slice_of_buffer(&answer->choice.text), out);
+    close_whole(answer, false, end, out);
 }
 
 static void write_completion_event(const Answer *answer, const Event *event, Buffer *out) {
     if (event->kind == EVENT_START)
         return;
     open_object(answer, false, out);
-    write_member("{\"text\":", event->kind == EVENT_END ? slice_of("") : event->text, out);
+    wire_member("{\"text\":", event->text, out);
     close_chunk(answer, false, event, out);
 }
 
-static const char *error_code(const Refusal *refusal) {
-    if (refusal->status == 401)
-        return "\"invalid_api_key\"";
-    if (refusal->error.code == ERROR_CONTEXT)
-        return "\"context_length_exceeded\"";
-    if (refusal->field[0])
-        return refusal->error.code == ERROR_UNSUPPORTED ? "\"unsupported_value\"" : "\"invalid_value\"";
-    return "null";
-}
-
-static void write_refusal(const Refusal *refusal, bool in_stream, Buffer *out) {
-    buffer_append_string(out, in_stream ? "data: " : "");
-    write_member("{\"error\":{\"message\":", slice_of(refusal->error.message), out);
-    if (refusal->field[0])
-        write_member(",\"param\":", slice_of(refusal->field), out);
-    else
-        buffer_append_string(out, ",\"param\":null");
-    buffer_printf(out, ",\"type\":\"%s\",\"code\":%s}}%s",
-                  refusal_status(refusal) < 500 ? "invalid_request_error" : "server_error", error_code(refusal),
-                  in_stream ? "\n\n" : "");
-}
-
-void openai_write_models(const char *model_name, int context, time_t created, Buffer *out) {
-    write_member("{\"object\":\"list\",\"data\":[{\"id\":", slice_of(model_name), out);
-    buffer_printf(out, ",\"object\":\"model\",\"created\":%lld,\"owned_by\":\"heron\",\"meta\":{\"n_ctx\":%d}}]}",
-                  (long long)created, context);
-}
-
-const Protocol OPENAI_CHAT = {openai_read_chat, write_chat_whole, write_chat_event, write_refusal};
-const Protocol OPENAI_COMPLETION = {openai_read_completion, write_completion_whole, write_completion_event,
-                                    write_refusal};
+const Protocol OPENAI_CHAT = {openai_read_chat, .id_prefix = "chatcmpl", write_chat_whole, write_chat_event};
+const Protocol OPENAI_COMPLETION = {openai_read_completion, .id_prefix = "cmpl", write_completion_whole,
+                                    write_completion_event};

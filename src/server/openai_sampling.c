@@ -45,11 +45,6 @@ static bool read_penalties(const Field *body, Sampling *sampling, Refusal *refus
            field_read_int(field_member(body, "repeat_last_n"), -1, INT_MAX, &sampling->repetition_window, refusal);
 }
 
-static bool read_token(Field field, int vocabulary, int32_t *token, Refusal *refusal) {
-    return (field.value || field_require(field, json_type_int, refusal)) &&
-           field_read_int(field, 0, vocabulary - 1, token, refusal);
-}
-
 static bool add_bias(Field field, int32_t token, Query *query, Refusal *refusal) {
     const bool is_false = json_object_is_type(field.value, json_type_boolean) && !json_object_get_boolean(field.value);
     float bias = 0;
@@ -77,7 +72,7 @@ static bool read_bias_pairs(Field field, Query *query, Refusal *refusal) {
         if (json_length(pair.value) != 2)
             return REFUSE(pair, refusal, ERROR_INVALID, "must be a pair of a token id and a bias");
         int32_t token = 0;
-        if (!read_token(field_item(&pair, 0), query->vocabulary, &token, refusal) ||
+        if (!query_read_token(query, field_item(&pair, 0), &token, refusal) ||
             !add_bias(field_item(&pair, 1), token, query, refusal))
             return false;
     }
@@ -98,6 +93,26 @@ static bool read_biases(Field field, Query *query, Refusal *refusal) {
     return pairs ? read_bias_pairs(field, query, refusal) : read_bias_object(field, query, refusal);
 }
 
+static bool add_stop(Field field, Query *query, Refusal *refusal) {
+    if (!field_require(field, json_type_string, refusal))
+        return false;
+    const Slice stop = json_slice(field.value);
+    if (stop.length) // an empty one is a settings box left blank, and would end every reply at once
+        query->stops[query->stop_count++] = stop;
+    return true;
+}
+
+static bool read_stops(Field field, Query *query, Refusal *refusal) {
+    if (!json_object_is_type(field.value, json_type_array))
+        return !field.value || add_stop(field, query, refusal);
+    if (json_length(field.value) > MAX_STOP_STRINGS)
+        return REFUSE(field, refusal, ERROR_LIMIT, "may hold at most %d strings", MAX_STOP_STRINGS);
+    for (size_t i = 0; i < json_length(field.value); i++)
+        if (!add_stop(field_item(&field, i), query, refusal))
+            return false;
+    return true;
+}
+
 static bool read_stop_tokens(Field field, Query *query, Refusal *refusal) {
     if (!field_allow(field, json_type_array, refusal))
         return false;
@@ -105,7 +120,7 @@ static bool read_stop_tokens(Field field, Query *query, Refusal *refusal) {
         return REFUSE(field, refusal, ERROR_LIMIT, "may hold at most %d ids", MAX_STOP_TOKENS);
     query->stop_token_count = (int)json_length(field.value);
     for (int i = 0; i < query->stop_token_count; i++)
-        if (!read_token(field_item(&field, i), query->vocabulary, &query->stop_tokens[i], refusal))
+        if (!query_read_token(query, field_item(&field, i), &query->stop_tokens[i], refusal))
             return false;
     return true;
 }
@@ -126,6 +141,7 @@ static bool read_logprobs(const Field *body, bool chat, Query *query, Refusal *r
 bool openai_read_sampling(const Field *body, bool chat, Query *query, Refusal *refusal) {
     return read_draw(body, &query->sampling, refusal) && read_penalties(body, &query->sampling, refusal) &&
            read_biases(field_member(body, "logit_bias"), query, refusal) &&
+           read_stops(field_member(body, "stop"), query, refusal) &&
            read_stop_tokens(field_member(body, "stop_token_ids"), query, refusal) &&
            field_read_bool(field_member(body, "ignore_eos"), &query->ignore_eos, refusal) &&
            read_logprobs(body, chat, query, refusal);

@@ -3,49 +3,35 @@
 
 #include <time.h>
 
-#include "chat/session.h"
-#include "server/field.h"
-#include "server/refusal.h"
-#include "server/scores.h"
-
-enum { MAX_STOP_TOKENS = 256 };
-
-// What a client asks for. Its slices point into the body, which outlives it.
-typedef struct {
-    Conversation conversation; // empty when the prompt is raw
-    Slice raw_prompt;
-    int vocabulary; // the model's, which token ids are checked against
-    Sampling sampling;
-    LogitBias *biases; // owned; `sampling` borrows them
-    int max_tokens;
-    Slice stops[MAX_STOP_STRINGS];
-    int stop_count;
-    int32_t stop_tokens[MAX_STOP_TOKENS];
-    int stop_token_count;
-    bool ignore_eos, logprobs;
-    int top_logprobs;
-    bool stream, stream_usage;
-} Query;
+#include "server/choice.h"
+#include "server/query.h"
 
 typedef struct {
     const Query *query;
+    const Session *session;
     const char *model_name;
-    char id[33]; // 128 random bits, in hexadecimal
+    int64_t number; // counts the server's requests
+    Slice id;
     time_t created;
-    Buffer reasoning, text; // gathered for a reply that is not streamed
-    Scores scores;          // of the whole reply, or in a stream of the tokens since the last event
+    Choice choice;
+    JobResult total; // the figures of the choices that have ended, added up
 } Answer;
 
 // The writers append to `out`, whose `failed` the caller checks.
 typedef struct {
-    // `query` arrives holding the server's defaults.
+    // `query` arrives holding the server's defaults. May be NULL if there is no body.
     bool (*read_query)(const Field *body, Query *query, Refusal *refusal);
+    bool has_no_body;
+    const char *id_prefix; // NULL if its replies have no id
 
-    // `result` and an EVENT_END's have the reason FINISH_STOP or FINISH_LENGTH: any other end is a refusal.
-    // An EVENT_TOKEN is not written by itself, but joins the answer's scores.
-    void (*write_whole)(const Answer *answer, const JobResult *result, Buffer *out);
+    // The first is called at the end of each choice, with the same `out`. An EVENT_END's result has the reason
+    // FINISH_STOP, FINISH_LENGTH or, if another request aborted this one, FINISH_CANCELLED: any other end is a refusal.
+    void (*write_whole)(const Answer *answer, const Event *end, Buffer *out);
     void (*write_event)(const Answer *answer, const Event *event, Buffer *out);
+    bool streams_draws; // write_event gets an EVENT_DRAW for each token, in place of events of text
 
-    // As a body, or as the last event of a stream that has begun.
-    void (*write_refusal)(const Refusal *refusal, bool in_stream, Buffer *out);
+    int probe_seconds; // if not 0, a reply that fails or takes longer is a 503
+
+    // In place of the writers: makes the whole body, on the session's thread, and asks nothing of the model.
+    bool (*run_errand)(const Answer *answer, Buffer *out, Error *err);
 } Protocol;

@@ -1,12 +1,15 @@
-// Why a request gets no answer, in terms that every wire protocol can put in its own error shape.
+// Why a request gets no answer, and how each dialect says so.
 #pragma once
 
+#include "base/buffer.h"
 #include "base/error.h"
+#include "server/dialect.h"
 
 typedef struct {
     int status;      // HTTP's, or 0 for the one that suits the error's code
     char field[128]; // the part of the body at fault, such as "messages[1].role", or empty
     Error error;
+    int prompt_tokens, context; // for ERROR_CONTEXT
 } Refusal;
 
 static inline int refusal_status(const Refusal *refusal) {
@@ -16,3 +19,6 @@ static inline int refusal_status(const Refusal *refusal) {
     const ErrorCode code = refusal->error.code;
     return code == ERROR_MEMORY || code == ERROR_COMPUTE || code == ERROR_IO ? 500 : 400;
 }
+
+// Appends the error object.
+void refusal_write(const Refusal *refusal, Dialect dialect, Buffer *out);

@@ -13,12 +13,13 @@ typedef struct {
     int timeout;      // seconds that a client may keep the server waiting
     Access access;
     Dialect dialect;
-    const char *model_path;   // as the user gave it, for status pages
+    const char *model_path;   // as the user gave it, for status pages; or NULL
     const char *memory_limit; // likewise crane-serve's --gpu-memory-limit, or NULL
     bool hides_slots;         // GET /slots is refused
 } ServerOptions;
 
-// Takes the port, and borrows `options`. Clients that connect wait until server_run.
+// Takes the port, and borrows `options`. Until server_run, a thread of its own tells clients that the model is loading,
+// or lets them wait.
 Server *server_open(const ServerOptions *options, Error *err);
 void server_close(Server *server);
 

@@ -298,7 +298,7 @@ def test_a_bad_field_is_named(server, change, field, code):
 
 
 @pytest.mark.parametrize(
-    "change", [{"prompt": None}, {"prompt": [1, 2]}, {"prompt": ["a", "b"]}, {"echo": True}, {"logprobs": 21}]
+    "change", [{"prompt": None}, {"prompt": 1}, {"prompt": ["a"] * 1025}, {"echo": True}, {"logprobs": 21}]
 )
 def test_a_bad_completion_field_is_named(server, change):
     assert [error_of(server.request("POST", COMPLETIONS, {"prompt": "a", **change}), 400)["param"]] == list(change)

@@ -100,6 +100,7 @@ static void arrive(Trial *trial) {
     static const LogitBias MOSTLY_ZEROS[] = {{0, 102}, {1, 100}};
     client->job.sampling.biases = MOSTLY_ZEROS;
     client->job.sampling.bias_count = world->speculator.clock ? COUNT_OF(MOSTLY_ZEROS) : 0;
+    client->job.recomputes = count % 7 == 3;
     client->landmark = client->length + below(trial, 30);
     trial->seen[count] = calloc((size_t)MAX_REPLY * world->vocabulary, sizeof(float));
     world_submit(world, client, 1 + below(trial, below(trial, 2) ? 10 : MAX_REPLY));
@@ -176,6 +177,7 @@ static void check_against_solo_run(Trial *trial, const Client *client, const flo
         step_pick(trial->solo.step, client->job.prompt_length - 1 + i);
     Error err;
     assert_true(memcmp(runner_step(&trial->solo, &err), seen, sizeof *seen * replied * trial->world.vocabulary) == 0);
+    assert_false(client->job.recomputes && client->result.cached_tokens);
     trial->checked++;
     trial->accepted += client->result.accepted_drafts;
     trial->cached += client->result.cached_tokens > 0;
@@ -232,6 +234,8 @@ static void run_schedule(Trial *trial, const Checkpoint *checkpoint, int seed) {
             world->clients[world->client_count - 1 - below(trial, MIN(world->client_count, 6))]->job.cancelled = true;
         if (below(trial, 10) == 0)
             cache_persist_one(&world->cache);
+        if (round % 211 == 100)
+            cache_flush(&world->cache);
         if (below(trial, ROUNDS) == 0)
             restart(trial);
         step(trial);

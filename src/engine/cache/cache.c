@@ -155,6 +155,8 @@ bool cache_resume(Cache *cache, Lease *lease, int tip, int64_t *budget, Match *m
     Attempt attempt = ATTEMPT_LOST;
     for (int limit = trail->length; attempt == ATTEMPT_LOST;) {
         *match = match_within(cache, trail, limit);
+        if (lease->starts_afresh)
+            match->length = 0;
         attempt = restore_pages(cache, trail, match->length, budget, &limit);
         if (attempt == ATTEMPT_DONE && is_recurrent(cache))
             attempt = restore_state(cache, lease, match->length, budget);
@@ -200,6 +202,13 @@ void cache_discard(Cache *cache, Lease *lease, int position) {
     for (const Label *found; (found = find_shelved_snapshot(cache, trail, MAX(0, position - 1), trail->length));)
         shelf_remove(cache->shelves[BLOCK_SLOT], found);
     end_lease(cache, lease, false);
+}
+
+void cache_flush(Cache *cache) {
+    tree_drop_idle(&cache->tree);
+    snapshots_drop_all(&cache->snapshots);
+    for (BlockKind kind = 0; kind < BLOCK_KINDS; kind++)
+        shelf_clear(cache->shelves[kind]);
 }
 
 static bool persist_one(Cache *cache, BlockKind kind) {

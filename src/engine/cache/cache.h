@@ -29,7 +29,8 @@ void cache_close(Cache *cache);
 // A running sequence's hold on the cache.
 typedef struct {
     Trail trail;
-    Cursor cursor; // where it goes on. It owns the slot that it writes, and is a user of the one that it reads.
+    Cursor cursor;      // where it goes on. It owns the slot that it writes, and is a user of the one that it reads.
+    bool starts_afresh; // it resumes at 0, though it shares the pages that are there
 } Lease;
 
 typedef struct {
@@ -53,6 +54,9 @@ void cache_release(Cache *cache, Lease *lease);
 
 // Ends it, and makes sure that nothing from `position` on, or that came before and is in doubt, is used again.
 void cache_discard(Cache *cache, Lease *lease, int position);
+
+// Between steps, drops from every tier all that no running sequence holds.
+void cache_flush(Cache *cache);
 
 // Offers one more block to the disk. False when none is left, or there is no disk.
 bool cache_persist_one(Cache *cache);

@@ -158,6 +158,14 @@ void shelf_remove(Shelf *shelf, const Label *found) {
     leave_disk(shelf, index);
 }
 
+void shelf_clear(Shelf *shelf) {
+    while (shelf->host_count) // from the last place, so that no block moves
+        shelf_remove(shelf, &shelf->labels[shelf->owners[shelf->host_count - 1]]);
+    for (int index = 0; index < shelf->entry_count; index++)
+        if (shelf->entries[index].file_bytes)
+            leave_disk(shelf, index);
+}
+
 const Label *shelf_find(Shelf *shelf, const Label *wanted, int *served) {
     const Label *best = NULL;
     *served = 0;

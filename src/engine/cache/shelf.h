@@ -51,3 +51,6 @@ const Label *shelf_find(Shelf *shelf, const Label *wanted, int *served);
 // The bytes of what shelf_find returned, valid until the shelf next changes. NULL, and it is gone, if it is damaged.
 const void *shelf_read(Shelf *shelf, const Label *found);
 void shelf_remove(Shelf *shelf, const Label *found);
+
+// Empties both tiers. The files of other models go too.
+void shelf_clear(Shelf *shelf);

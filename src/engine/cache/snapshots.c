@@ -143,6 +143,11 @@ void snapshots_forget(Snapshots *snapshots, Trail *trail, int length) {
             clear(snapshots, slot);
 }
 
+void snapshots_drop_all(Snapshots *snapshots) {
+    for (int slot = 0; slot < snapshots->count; slot++)
+        snapshots->slots[slot].mark = MARK_NONE;
+}
+
 bool snapshots_persist_one(Snapshots *snapshots) {
     int best = NO_SLOT;
     for (int slot = 0; slot < snapshots->count; slot++)

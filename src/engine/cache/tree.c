@@ -91,6 +91,19 @@ static void shelve(Tree *tree, const Page *page, Tier tier) {
         shelf_put(tree->shelf, &page->label, rank, index_of(tree, page), tier);
 }
 
+static void prune(Tree *tree, Page *leaf) {
+    LIST_REMOVE(leaf, sibling);
+    TAILQ_REMOVE(&tree->idle, leaf, idle_link);
+    tree->idle_count--;
+}
+
+void tree_drop_idle(Tree *tree) {
+    for (Page *page; (page = TAILQ_FIRST(&tree->idle));) {
+        prune(tree, page);
+        LIST_INSERT_HEAD(&tree->spare, page, sibling);
+    }
+}
+
 bool tree_reserve(Tree *tree) {
     if (!LIST_EMPTY(&tree->spare))
         return true;
@@ -98,9 +111,7 @@ bool tree_reserve(Tree *tree) {
     if (!page && !TAILQ_EMPTY(&tree->idle)) {
         page = TAILQ_FIRST(&tree->idle);
         shelve(tree, page, TIER_HOST);
-        LIST_REMOVE(page, sibling);
-        TAILQ_REMOVE(&tree->idle, page, idle_link);
-        tree->idle_count--;
+        prune(tree, page);
     }
     if (page)
         LIST_INSERT_HEAD(&tree->spare, page, sibling);

@@ -82,5 +82,8 @@ void tree_prove(Tree *tree, const Trail *trail);
 // Hides the trail's pages from `position` on, or from the first that is not proven. Returns where that began.
 int tree_forget(Tree *tree, const Trail *trail, int position);
 
+// Frees every page that has no user, and shelves none.
+void tree_drop_idle(Tree *tree);
+
 // Offers one more idle page to the disk, most recent first. False when none is left.
 bool tree_persist_one(Tree *tree);

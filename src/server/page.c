@@ -1,0 +1,69 @@
+#include "server/page.h"
+
+#include <stdlib.h>
+
+#include "server/llama.h"
+#include "server/wire.h"
+
+bool page_health(const PageRequest *page, Buffer *out, Refusal *refusal) {
+    if (session_stats(page->service->session).device_failed) {
+        refusal->status = HTTP_SERVUNAVAIL;
+        return FAIL(&refusal->error, ERROR_COMPUTE, "the GPU has failed; restart heron");
+    }
+    buffer_append_string(out, "{\"status\":\"ok\"}");
+    return true;
+}
+
+bool page_metrics(const PageRequest *page, Buffer *out, Refusal *refusal) {
+    (void)refusal;
+    const Service *service = page->service;
+    const Load load = {service->connections.count, service->exchange_count, service->body_bytes};
+    const EngineStats engine = session_stats(service->session);
+    metrics_write(&service->metrics, load, engine, out);
+    if (service->options->dialect == DIALECT_LLAMA_SERVER)
+        metrics_write_llama(&service->metrics, engine, out);
+    return true;
+}
+
+// Some clients choose their behaviour by the owner.
+static void write_model(const Service *service, Buffer *out) {
+    static const char *const OWNERS[DIALECTS] = {
+        [DIALECT_HERON] = "heron", [DIALECT_LLAMA_SERVER] = "llamacpp", [DIALECT_CRANE_SERVE] = "crane"};
+    const Dialect dialect = service->options->dialect;
+    wire_member("{\"id\":", slice_of(service->model_name), out);
+    buffer_printf(out, ",\"object\":\"model\",\"created\":%lld,\"owned_by\":\"%s\"", (long long)service->started,
+                  OWNERS[dialect]);
+    if (dialect == DIALECT_LLAMA_SERVER)
+        llama_write_model_members(service, out);
+    else
+        buffer_printf(out, ",\"meta\":{\"n_ctx\":%d}", session_info(service->session)->engine.context);
+    buffer_append_string(out, "}");
+}
+
+bool page_models(const PageRequest *page, Buffer *out, Refusal *refusal) {
+    (void)refusal;
+    buffer_append_string(out, "{\"object\":\"list\",\"data\":[");
+    write_model(page->service, out);
+    buffer_append_string(out, "]");
+    if (page->service->options->dialect == DIALECT_LLAMA_SERVER)
+        llama_write_second_list(page->service, out);
+    buffer_append_string(out, "}");
+    return true;
+}
+
+bool page_model(const PageRequest *page, Buffer *out, Refusal *refusal) {
+    size_t length;
+    char *id = evhttp_uridecode(page->rest, false, &length);
+    if (!id)
+        return FAIL_MEMORY(&refusal->error);
+    const bool served = slice_equals((Slice){id, length}, page->service->model_name);
+    if (served) {
+        write_model(page->service, out);
+    } else {
+        refusal->status = HTTP_NOTFOUND;
+        error_set(&refusal->error, ERROR_INVALID, "there is no model '%.200s'; the one that is served is '%s'", id,
+                  page->service->model_name);
+    }
+    free(id);
+    return served;
+}

@@ -1,0 +1,96 @@
+#include "server/query.h"
+
+#include <stdlib.h>
+
+#include "server/wire.h"
+
+void query_free(Query *query) {
+    conversation_free(&query->conversation);
+    free(query->prompts.parts);
+    free(query->prompts.ends);
+    buffer_free(&query->prompts.joined);
+    free(query->biases);
+}
+
+RawText query_prompt(const Query *query, size_t index) {
+    const Prompts *prompts = &query->prompts;
+    if (index >= prompts->count || !prompts->parts)
+        return (RawText){0};
+    const size_t start = index ? prompts->ends[index - 1] : 0;
+    return (RawText){prompts->parts + start, prompts->ends[index] - start, prompts->omits_bos,
+                     prompts->control_is_plain};
+}
+
+bool query_read_token(const Query *query, Field field, int32_t *token, Refusal *refusal) {
+    return (field.value || field_require(field, json_type_int, refusal)) &&
+           field_read_int(field, 0, query->vocabulary - 1, token, refusal);
+}
+
+static bool add_part(Prompts *prompts, PromptPart part, Refusal *refusal) {
+    if (!ARRAY_RESERVE(prompts->parts, prompts->part_capacity, prompts->part_count + 1))
+        return FAIL_MEMORY(&refusal->error);
+    prompts->parts[prompts->part_count++] = part;
+    return true;
+}
+
+static bool end_prompt(Prompts *prompts, Refusal *refusal) {
+    if (!ARRAY_RESERVE(prompts->ends, prompts->capacity, prompts->count + 1))
+        return FAIL_MEMORY(&refusal->error);
+    prompts->ends[prompts->count++] = prompts->part_count;
+    return true;
+}
+
+bool query_add_text(Query *query, Slice text, Refusal *refusal) {
+    return add_part(&query->prompts, (PromptPart){text, NO_TOKEN}, refusal) && end_prompt(&query->prompts, refusal);
+}
+
+static bool add_items(Query *query, Field array, bool takes_text, Refusal *refusal) {
+    for (size_t i = 0; i < json_length(array.value); i++) {
+        const Field item = field_item(&array, i);
+        PromptPart part = {json_slice(item.value), NO_TOKEN};
+        const bool is_text = takes_text && json_object_is_type(item.value, json_type_string);
+        if (!(is_text || query_read_token(query, item, &part.token, refusal)) ||
+            !add_part(&query->prompts, part, refusal))
+            return false;
+    }
+    return end_prompt(&query->prompts, refusal);
+}
+
+bool query_add_tokens(Query *query, Field field, Refusal *refusal) {
+    return field_require(field, json_type_array, refusal) && add_items(query, field, false, refusal);
+}
+
+bool query_add_prompt(Query *query, Field field, Refusal *refusal) {
+    if (json_object_is_type(field.value, json_type_array))
+        return add_items(query, field, true, refusal);
+    return field_require(field, json_type_string, refusal) && query_add_text(query, json_slice(field.value), refusal);
+}
+
+static size_t count_of_type(json_object *array, json_type type) {
+    size_t count = 0;
+    for (size_t i = 0; i < json_length(array); i++)
+        count += json_object_is_type(json_object_array_get_idx(array, i), type);
+    return count;
+}
+
+static bool add_joined(Query *query, Field array, Refusal *refusal) {
+    Buffer *joined = &query->prompts.joined;
+    for (size_t i = 0; i < json_length(array.value); i++)
+        if (!field_append_text(field_item(&array, i), joined, refusal))
+            return false;
+    return query_add_text(query, slice_of_buffer(joined), refusal);
+}
+
+bool query_add_prompts(Query *query, Field field, Refusal *refusal) {
+    const size_t count = json_length(field.value), strings = count_of_type(field.value, json_type_string);
+    if (!count || strings + count_of_type(field.value, json_type_array) < count)
+        return query_add_prompt(query, field, refusal);
+    if (strings == count && query->dialect == DIALECT_CRANE_SERVE)
+        return add_joined(query, field, refusal);
+    if (count > MAX_PROMPTS)
+        return REFUSE(field, refusal, ERROR_LIMIT, "may hold at most %d prompts", MAX_PROMPTS);
+    for (size_t i = 0; i < count; i++)
+        if (!query_add_prompt(query, field_item(&field, i), refusal))
+            return false;
+    return true;
+}

@@ -1,0 +1,20 @@
+// A request's way from its arrival, through the checks, to its route. Loop thread only.
+#pragma once
+
+#include "server/lobby.h"
+#include "server/service.h"
+
+typedef struct {
+    Service *service;
+    bool on_loopback;
+    Lobby lobby;
+} Reception;
+
+// It must not move afterwards.
+void reception_init(Reception *reception, Service *service, bool on_loopback);
+
+// For evhttp_set_gencb.
+void reception_take(struct evhttp_request *request, void *reception);
+
+// Call it once the model has loaded, or the server is stopping.
+void reception_serve_waiting(Reception *reception);

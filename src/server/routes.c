@@ -1,0 +1,67 @@
+#include "server/routes.h"
+
+#include <string.h>
+
+#include "base/sizes.h"
+#include "server/crane.h"
+#include "server/llama.h"
+#include "server/openai.h"
+#include "server/tokenize.h"
+
+enum { GET = EVHTTP_REQ_GET | EVHTTP_REQ_HEAD, POST = EVHTTP_REQ_POST };
+enum { CRANE = 1 << DIALECT_CRANE_SERVE, ALL = (1 << DIALECTS) - 1 };
+
+// The first that fits is taken.
+static const Route ROUTES[] = {
+    {"/health", GET, .write_page = page_health, .open_in = ALL, .reports_health = true},
+    {"/metrics", GET, .write_page = page_metrics, "text/plain; version=0.0.4; charset=utf-8"},
+    {"/v1/models", GET, .write_page = page_models},
+    {"/v1/models/", GET, .write_page = page_model},
+    {"/v1/chat/completions", POST, .protocol = &OPENAI_CHAT},
+    {"/v1/completions", POST, .protocol = &OPENAI_COMPLETION},
+
+    {"/v1/stats", GET, .write_page = crane_page_stats, .open_in = CRANE},
+    {"/model_info", GET, .write_page = crane_page_model_info},
+    {"/server_info", GET, .write_page = crane_page_server_info},
+    {"/abort_request", POST, .write_page = crane_page_abort},
+    {"/generate", POST, .protocol = &CRANE_GENERATE},
+    {"/health_generate", GET, .protocol = &CRANE_PROBE, .reports_health = true},
+    {"/flush_cache", GET | POST, .protocol = &CRANE_FLUSH, .only_in = CRANE},
+    {"/flush_cache", POST, .protocol = &CRANE_FLUSH}, // any web page can send a GET, and with no Origin
+    {"/v1/tokenize", POST, .protocol = &CRANE_TOKENIZE},
+    {"/v1/detokenize", POST, .protocol = &CRANE_DETOKENIZE},
+    {"/tokenize", POST, .protocol = &CRANE_TOKENIZE, .only_in = CRANE},
+    {"/detokenize", POST, .protocol = &CRANE_DETOKENIZE, .only_in = CRANE},
+
+    {"/v1/health", GET, .write_page = page_health, .open_in = ALL, .reports_health = true},
+    {"/models", GET, .write_page = page_models},
+    {"/props", GET, .write_page = llama_page_props},
+    {"/slots", GET, .write_page = llama_page_slots},
+    {"/slots/", POST, .write_page = llama_page_slot_action},
+    {"/chat/completions", POST, .protocol = &OPENAI_CHAT},
+    {"/completion", POST, .protocol = &LLAMA_COMPLETION},
+    {"/completions", POST, .protocol = &LLAMA_COMPLETION},
+    {"/tokenize", POST, .protocol = &LLAMA_TOKENIZE},
+    {"/detokenize", POST, .protocol = &LLAMA_DETOKENIZE},
+    {"/apply-template", POST, .protocol = &LLAMA_APPLY_TEMPLATE},
+};
+
+static bool leads_to(const char *path, const Route *route) {
+    const size_t length = strlen(route->path);
+    return strncmp(path, route->path, length) == 0 && (!path[length] || route->path[length - 1] == '/');
+}
+
+const Route *route_find(Dialect dialect, const char *path) {
+    for (const Route *route = ROUTES; route < ROUTES + COUNT_OF(ROUTES); route++)
+        if (leads_to(path, route) && (route->only_in ?: ALL) >> dialect & 1)
+            return route;
+    return NULL;
+}
+
+bool route_needs_key(const Route *route, Dialect dialect) {
+    return !route || !(route->open_in >> dialect & 1);
+}
+
+const char *route_methods(const Route *route) {
+    return route->methods == GET ? "GET, HEAD" : route->methods == POST ? "POST" : "GET, HEAD, POST";
+}

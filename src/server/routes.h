@@ -1,0 +1,25 @@
+// Every route of every dialect.
+#pragma once
+
+#include "server/page.h"
+#include "server/protocol.h"
+
+// A route is either a page, which the loop writes at once, or a protocol, whose work the session does.
+typedef struct {
+    const char *path; // if it ends in '/', any path that starts so
+    int methods;      // of evhttp_cmd_type
+    PageWriter *write_page;
+    const char *page_type; // NULL for JSON
+    const Protocol *protocol;
+    unsigned only_in;    // a bit for each dialect that has it; 0 for all
+    unsigned open_in;    // likewise those in which it needs no key; 0 for none
+    bool reports_health; // so it never waits for the model to load
+} Route;
+
+// NULL if there is none.
+const Route *route_find(Dialect dialect, const char *path);
+
+bool route_needs_key(const Route *route, Dialect dialect);
+
+// As the Allow header lists them.
+const char *route_methods(const Route *route);

@@ -1,0 +1,44 @@
+// What the requests of a server share. Loop thread only.
+#pragma once
+
+#include <event2/event.h>
+#include <sys/queue.h>
+#include <time.h>
+
+#include "server/connection.h"
+#include "server/metrics.h"
+#include "server/server.h"
+
+enum { MAX_HELD_REQUESTS = 1024, MAX_HELD_BYTES = 512 << 20 };
+
+typedef struct {
+    struct event_base *loop;
+    const ServerOptions *options;
+    int port;
+    Connections connections;
+
+    Session *session; // NULL while the model loads, like the next four
+    const char *model_name;
+    const RequestDefaults *defaults;
+    Buffer template_abilities; // a JSON object
+    time_t started;
+
+    LIST_HEAD(, Exchange) exchanges; // running or queued
+    int exchange_count;
+    int64_t admitted;
+    size_t body_bytes; // the weight of their bodies
+    Metrics metrics;
+    bool stopping; // new requests are refused
+} Service;
+
+// Fills `refusal` if the server is stopping.
+static inline bool service_check_open(const Service *service, Refusal *refusal) {
+    if (!service->stopping)
+        return true;
+    refusal->status = HTTP_SERVUNAVAIL;
+    return FAIL(&refusal->error, ERROR_LIMIT, "the server is shutting down");
+}
+
+static inline const char *service_model_path(const Service *service) {
+    return service->options->model_path ?: service->model_name;
+}

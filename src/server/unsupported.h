@@ -1,0 +1,13 @@
+// Fields that heron cannot honour, and without which the answer would be wrong.
+#pragma once
+
+#include "server/field.h"
+
+typedef struct {
+    const char *key;
+    const char *neutral; // the JSON value that asks for nothing, or NULL if only absence does. A number may be
+                         // followed by " or less" or " or more".
+} Unsupported;
+
+// Refuses by name the first that asks for something. The table ends with a zeroed row.
+bool unsupported_check(const Field *object, const Unsupported *table, Refusal *refusal);

@@ -1,0 +1,40 @@
+#include "server/wire.h"
+
+#include "base/json.h"
+#include "base/utf8.h"
+
+static void write_valid(Slice text, Buffer *out) {
+    json_object *string = json_object_new_string_len(text.length ? text.data : "", (int)text.length);
+    const char *quoted = string ? json_object_to_json_string_ext(string, JSON_C_TO_STRING_NOSLASHESCAPE) : NULL;
+    if (quoted)
+        buffer_append_string(out, quoted);
+    else
+        out->failed = true;
+    json_object_put(string);
+}
+
+void wire_string(Slice text, Buffer *out) {
+    if (utf8_valid_length(text.data, text.length) == text.length) {
+        write_valid(text, out);
+        return;
+    }
+    Buffer mended = {0};
+    buffer_append(&mended, text.data, text.length);
+    if (!mended.failed)
+        utf8_make_printable(mended.data);
+    write_valid(slice_of(buffer_string(&mended)), out);
+    out->failed |= mended.failed;
+    buffer_free(&mended);
+}
+
+void wire_member(const char *opening, Slice text, Buffer *out) {
+    buffer_append_string(out, opening);
+    wire_string(text, out);
+}
+
+void wire_bytes(Slice bytes, Buffer *out) {
+    buffer_append_string(out, "[");
+    for (size_t i = 0; i < bytes.length; i++)
+        buffer_printf(out, "%s%d", i ? "," : "", (unsigned char)bytes.data[i]);
+    buffer_append_string(out, "]");
+}

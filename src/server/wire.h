@@ -1,0 +1,21 @@
+// Pieces of JSON for the writers of replies, which check `out->failed` at the end.
+#pragma once
+
+#include "base/buffer.h"
+
+// Text that is not UTF-8, as a file's name may be, is written with '?' for what is wrong with it.
+void wire_string(Slice text, Buffer *out);
+
+// `opening` is all that comes before the string, such as ",\"model\":".
+void wire_member(const char *opening, Slice text, Buffer *out);
+
+// An array of the bytes' values.
+void wire_bytes(Slice bytes, Buffer *out);
+
+static inline const char *wire_bool(bool value) {
+    return value ? "true" : "false";
+}
+
+static inline Slice slice_of_buffer(const Buffer *buffer) {
+    return (Slice){buffer_string(buffer), buffer->length};
+}
