@@ -110,7 +110,8 @@ bool turn_take(Session *session, const RequestDefaults *settings, const Conversa
     Request request = {.conversation = conversation,
                        .raw_prompt = raw_prompt,
                        .sampling = settings->sampling,
-                       .max_tokens = settings->max_tokens};
+                       .max_tokens = settings->max_tokens,
+                       .inline_reasoning = settings->inline_reasoning};
     if (!settings->seeded)
         request.sampling.seed = random_seed();
     Viewer viewer = {.turn = turn, .answer = output_open(stdout, false), .aside = output_open(stderr, true)};

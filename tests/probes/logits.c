@@ -64,7 +64,8 @@ int main(int argc, char **argv) {
         OVERRIDE_FLAGS(overrides),
         {0},
     };
-    const Command command = {"logits", "MODEL", "Writes the logits of tokens.", "  echo 1 2 | logits MODEL", flags, 1};
+    const Command command = {"logits", "MODEL",          "Writes the logits of tokens.", "  echo 1 2 | logits MODEL",
+                             flags,    .max_operands = 1};
     const bool parsed = args_parse(&command, argc, argv, operands, &err) &&
                         (operands[0] || FAIL(&err, ERROR_INVALID, "MODEL is missing"));
     Checkpoint *checkpoint = parsed ? checkpoint_open_with(operands[0], &overrides, &err) : NULL;

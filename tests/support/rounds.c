@@ -12,8 +12,8 @@ bool rounds_open(Rounds *rounds, int argc, char **argv, Error *err) {
     const Flag flags[] = {ENGINE_FLAGS(options, overrides), {0}};
     *rounds = (Rounds){0};
     engine_options_from_environment(&options);
-    if (!args_parse(&(Command){argv[0], "MODEL", "Runs scripted rounds of drafts.", "", flags, 1}, argc, argv, operands,
-                    err))
+    if (!args_parse(&(Command){argv[0], "MODEL", "Runs scripted rounds of drafts.", "", flags, .max_operands = 1}, argc,
+                    argv, operands, err))
         return false;
     if (!operands[0])
         return FAIL(err, ERROR_INVALID, "MODEL is missing");

@@ -19,7 +19,7 @@ static const char EXAMPLES[] = "  llama-cli -m model.gguf\n"
 typedef struct {
     const char *typed, *path;
     Buffer text;
-} Prompt;
+} GivenText;
 
 static void append_unescaped(Buffer *out, const char *text) {
     static const char LETTERS[] = "nrt'\"\\", MEANINGS[] = "\n\r\t'\"\\";
@@ -39,7 +39,7 @@ static void append_unescaped(Buffer *out, const char *text) {
 }
 
 // A file's backslashes are its own. `*out` stays NULL if there is no text.
-static bool read_prompt(Prompt *prompt, bool escapes, const char **out, Error *err) {
+static bool read_prompt(GivenText *prompt, bool escapes, const char **out, Error *err) {
     Buffer *text = &prompt->text;
     if (prompt->path) {
         if (!input_read_file(prompt->path, text, err))
@@ -59,7 +59,7 @@ bool llama_cli(int argc, char **argv, Error *err) {
     ModelOptions *model = &options.model;
     model->engine = CHAT_ENGINE_DEFAULTS;
     model->template.preserves_by_default = true;
-    Prompt first = {0}, system = {0};
+    GivenText first = {0}, system = {0};
     bool single_turn = false, escapes = true, timings = true;
     const Flag flags[] = {
         {"-m, --model", "MODEL", "the model to chat with", FLAG_TEXT, .value = &model->model},
