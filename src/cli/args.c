@@ -190,7 +190,7 @@ bool args_parse(const Command *command, int argc, char **argv, const char *opera
     for (const Setting *setting = settings; ok && setting->flag; setting++)
         ok = apply(*setting, &ignored, err);
     if (ok && ignored.length)
-        log_line(LOG_INFO, "ignored, as heron has nothing of the kind to tune: %s", ignored.data);
+        log_line(LOG_INFO, "ignored, as they change nothing in heron: %s", ignored.data);
     buffer_free(&ignored);
     free(settings);
     return ok;

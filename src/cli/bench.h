@@ -69,7 +69,7 @@ typedef struct {
 } Measurement;
 
 // With heron's own field names and llama-bench's. NULL when out of memory.
-json_object *measurement_json(const Measurement *measurement);
+json_object *measurement_json(const Measurement *test);
 
 typedef struct Report {
     bool (*add)(struct Report *report, const Measurement *measurement, Error *err);
@@ -78,8 +78,8 @@ typedef struct Report {
 } Report;
 
 // For `add`: a Markdown table, printed as its rows come, and a JSON array, printed at the end.
-bool report_add_row(Report *report, const Measurement *measurement, Error *err);
-bool report_add_json(Report *report, const Measurement *measurement, Error *err);
+bool report_add_row(Report *report, const Measurement *test, Error *err);
+bool report_add_json(Report *report, const Measurement *test, Error *err);
 
 // Prints what has been held back, and frees it.
 void report_end(Report *report);

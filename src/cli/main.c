@@ -27,6 +27,7 @@ static void print_usage(FILE *stream) {
         fprintf(stream, "  heron %-10s %-18s %s\n", COMMANDS[i].name, COMMANDS[i].operands, COMMANDS[i].summary);
     fprintf(stream, "  heron --version\n\n"
                     "MODEL is a .gguf file, a Hugging Face folder, or a Hugging Face name.\n"
+                    "Called through a link in libexec/heron, such as llama-server, it stands in for that program.\n"
                     "'heron COMMAND --help' describes a command. To start:\n"
                     "  heron run HuggingFaceTB/SmolLM2-135M-Instruct\n");
 }

@@ -27,5 +27,5 @@ typedef struct {
     bool on_gpu; // the first row was, which settles the table's columns
 } LlamaReport;
 
-bool llama_report_add(Report *report, const Measurement *measurement, Error *err);
+bool llama_report_add(Report *base, const Measurement *test, Error *err);
 void llama_report_end(const LlamaReport *report);
