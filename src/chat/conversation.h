@@ -28,6 +28,7 @@ typedef struct {
     size_t count, capacity;
     json_object *tools;              // an array in OpenAI's shape, or NULL
     json_object *template_arguments; // an object of further template variables such as enable_thinking, or NULL
+    bool is_closed; // the assistant's next turn is not opened, so it can be shown or counted but not answered
 } Conversation;
 
 // Both append an empty element and return it, valid until the next; NULL when out of memory.

@@ -137,7 +137,7 @@ static void put_conversation(JinjaVariables *variables, const Conversation *conv
         put_message(variables, &conversation->messages[i]);
     jinja_end(variables);
     jinja_put_json(variables, "tools", conversation->tools, ORIGIN_USER);
-    jinja_put_bool(variables, "add_generation_prompt", true);
+    jinja_put_bool(variables, "add_generation_prompt", !conversation->is_closed);
     put_token(variables, "bos_token", tokenizer, tokenizer_bos(tokenizer));
     put_token(variables, "eos_token", tokenizer, tokenizer_eos(tokenizer));
 }

@@ -42,13 +42,15 @@ static bool ends_reply(const Reply *reply, int32_t token) {
     return tokenizer_is_stop(reply->model->tokenizer, token);
 }
 
-static void report_logprobs(const Reply *reply, const Draw *draw) {
+static void report_logprobs(const Reply *reply, const Draw *draw, bool ends_turn) {
     ScoredToken tokens[1 + MAX_TOP_LOGPROBS];
     for (int i = 0; i <= draw->best_count; i++) {
         const Candidate *candidate = i ? &draw->best[i - 1] : &draw->chosen;
         tokens[i] = (ScoredToken){candidate->token, candidate->score,
                                   tokenizer_bytes(reply->model->tokenizer, candidate->token)};
     }
+    if (ends_turn)
+        tokens[0].bytes = slice_of("");
     reply->request.on_event(reply->request.user,
                             &(Event){.kind = EVENT_TOKEN, .tokens = tokens, .token_count = 1 + draw->best_count});
 }
@@ -59,8 +61,8 @@ static Verdict take(Job *job, const Draw *draw) {
     const Tokenizer *tokenizer = reply->model->tokenizer;
     const int32_t id = draw->chosen.token;
     const ReplyToken token = {tokenizer_kind(tokenizer, id), tokenizer_bytes(tokenizer, id), ends_reply(reply, id)};
-    if (job->logprobs && !token.ends_reply)
-        report_logprobs(reply, draw);
+    if (job->logprobs && (!token.ends_reply || reply->request.scores_last))
+        report_logprobs(reply, draw, token.ends_reply);
     const bool was_reasoning = reply->reader.phase == PHASE_REASONING;
     const bool goes_on = reply_reader_take(&reply->reader, token);
     if (reply->request.reports_draws) {

@@ -2,14 +2,14 @@
 #pragma once
 
 #include "base/error.h"
-#include "chat/prompt.h"
+#include "chat/conversation.h"
 #include "chat/raw_text.h"
 #include "engine/engine.h"
 
 // Nothing here changes once it is loaded.
 typedef struct {
     Tokenizer *tokenizer;
-    ChatTemplate *template;
+    struct ChatTemplate *template;
     uint64_t *endless; // a bit for each token that does not end a reply
     Engine *engine;
 } LoadedModel;
@@ -82,6 +82,7 @@ typedef struct {
     bool ignore_eos; // the model's own stop tokens are never drawn
     bool logprobs;
     int top_logprobs;           // up to MAX_TOP_LOGPROBS
+    bool scores_last;           // the token that ends the turn gets an EVENT_TOKEN too, with no bytes
     bool reports_draws, logits; // an Inbox carries no logits
     bool recomputes;            // none of the prompt is taken from the cache
     bool inline_reasoning;      // it is part of the answer, with its markers

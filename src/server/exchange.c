@@ -225,6 +225,7 @@ static bool submit(Exchange *exchange, Error *err) {
         .ignore_eos = query->ignore_eos,
         .logprobs = query->logprobs,
         .top_logprobs = query->top_logprobs,
+        .scores_last = query->scores_last,
         .reports_draws = protocol->streams_draws,
         .recomputes = query->recomputes,
         .inline_reasoning = query->inline_reasoning,

@@ -66,6 +66,12 @@ bool field_read_bool(Field field, bool *out, Refusal *refusal) {
     return true;
 }
 
+bool field_read_negated(Field field, bool usual, bool *out, Refusal *refusal) {
+    const bool ok = field_read_bool(field, &usual, refusal);
+    *out = !usual;
+    return ok;
+}
+
 // NaN, which is in no range, for a value of another type.
 static double number_of(Field field) {
     const json_type type = json_object_get_type(field.value);

@@ -31,3 +31,6 @@ bool field_read_bool(Field field, bool *out, Refusal *refusal);
 bool field_read_int(Field field, int minimum, int maximum, int *out, Refusal *refusal);
 bool field_read_float(Field field, double minimum, double maximum, float *out, Refusal *refusal);
 bool field_append_text(Field field, Buffer *out, Refusal *refusal);
+
+// `*out` becomes the opposite of the field, or of `usual` if that is absent.
+bool field_read_negated(Field field, bool usual, bool *out, Refusal *refusal);

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "base/sizes.h"
+#include "chat/prompt.h"
 #include "server/exchange.h"
 #include "server/llama.h"
 #include "server/wire.h"

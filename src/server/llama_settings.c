@@ -59,30 +59,29 @@ static bool read_stages(Field field, Sampling *sampling, Refusal *refusal) {
     return true;
 }
 
-static bool read_reasoning_format(Field field, bool *is_inline, Refusal *refusal) {
+static bool read_reasoning_format(Field field, Query *query, Refusal *refusal) {
     const Slice name = json_slice(field.value);
-    if (!field.value)
-        return true;
-    *is_inline = slice_equals(name, "none") || slice_equals(name, "deepseek-legacy");
-    return *is_inline || slice_equals(name, "auto") || slice_equals(name, "deepseek") ||
+    const bool none = slice_equals(name, "none"), legacy = slice_equals(name, "deepseek-legacy");
+    if (field.value)
+        query->inline_reasoning = none || (legacy && query->stream);
+    return !field.value || none || legacy || slice_equals(name, "auto") || slice_equals(name, "deepseek") ||
            REFUSE(field, refusal, ERROR_INVALID, "must be auto, deepseek, deepseek-legacy or none");
 }
 
 bool llama_read_settings(const Field *body, Query *query, Refusal *refusal) {
     const Field likeliest = field_member(body, "n_probs");
     Sampling *sampling = &query->sampling;
-    bool uses_cache = true;
     const bool ok =
         unsupported_check(body, REFUSED, refusal) &&
         field_read_int(field_member(body, "n_predict"), -2, INT_MAX, &query->max_tokens, refusal) &&
         field_read_float(field_member(body, "repeat_penalty"), 0, INFINITY, &sampling->repetition_penalty, refusal) &&
         read_stages(field_member(body, "samplers"), sampling, refusal) &&
         field_read_int(likeliest, 0, MAX_TOP_LOGPROBS, &query->top_logprobs, refusal) &&
-        field_read_bool(field_member(body, "cache_prompt"), &uses_cache, refusal) &&
+        field_read_negated(field_member(body, "cache_prompt"), true, &query->recomputes, refusal) &&
         field_read_bool(field_member(body, "return_tokens"), &query->lists_tokens, refusal) &&
-        read_reasoning_format(field_member(body, "reasoning_format"), &query->inline_reasoning, refusal);
+        read_reasoning_format(field_member(body, "reasoning_format"), query, refusal);
     query->logprobs |= query->top_logprobs > 0;
-    query->recomputes = !uses_cache;
+    query->scores_last = true;
     if (json_object_get_double(field_member(body, "seed").value) == LLAMA_RANDOM_SEED)
         sampling->seed = random_seed();
     return ok;

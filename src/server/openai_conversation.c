@@ -5,11 +5,7 @@
 #include "server/openai.h"
 #include "server/unsupported.h"
 
-static const Unsupported OTHER_LAYOUTS[] = {
-    {"continue_final_message", "false"},
-    {"add_generation_prompt", "true"},
-    {0},
-};
+static const Unsupported CONTINUING[] = {{"continue_final_message", "false"}, {0}};
 
 static bool is_text(Field field, const char *text) {
     return slice_equals(json_slice(field.value), text);
@@ -185,7 +181,7 @@ static bool read_effort(Field field, json_object **arguments, Refusal *refusal) 
 // llama-server would go on with such a message, where heron would start another.
 static bool check_last_speaker(Field messages, const Conversation *conversation, Refusal *refusal) {
     const size_t last = conversation->count - 1;
-    return conversation->messages[last].role != ROLE_ASSISTANT ||
+    return conversation->is_closed || conversation->messages[last].role != ROLE_ASSISTANT ||
            REFUSE(field_item(&messages, last), refusal, ERROR_UNSUPPORTED,
                   "is the assistant's and comes last, but heron cannot continue a message");
 }
@@ -194,7 +190,8 @@ bool openai_read_conversation(const Field *body, Query *query, Refusal *refusal)
     Conversation *conversation = &query->conversation;
     json_object **arguments = &conversation->template_arguments;
     const Field messages = field_member(body, "messages");
-    return read_messages(messages, conversation, refusal) && unsupported_check(body, OTHER_LAYOUTS, refusal) &&
+    return read_messages(messages, conversation, refusal) && unsupported_check(body, CONTINUING, refusal) &&
+           field_read_negated(field_member(body, "add_generation_prompt"), true, &conversation->is_closed, refusal) &&
            (query->dialect != DIALECT_LLAMA_SERVER || check_last_speaker(messages, conversation, refusal)) &&
            read_tools(body, conversation, refusal) &&
            (query->dialect == DIALECT_HERON ||

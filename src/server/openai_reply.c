@@ -93,8 +93,9 @@ static void close_chunk(const Answer *answer, bool chat, const Event *event, Buf
         buffer_append_string(out, "}\n\n");
         open_object(answer, chat, out);
         buffer_append_string(out, "]");
-        write_usage(&answer->total, out);
     }
+    if (answer->query->stream_usage || (!chat && answer->query->dialect == DIALECT_LLAMA_SERVER))
+        write_usage(&answer->total, out);
     close_with_timings(answer, out);
     buffer_append_string(out, "\n\ndata: [DONE]\n\n");
 }

@@ -21,6 +21,7 @@ static const Unsupported REFUSED[] = {
     {"guided_regex", NULL},
     {"guided_choice", NULL},
     {"guided_grammar", NULL},
+    {"add_generation_prompt", "true"},
     {0},
 };
 

@@ -36,7 +36,7 @@ typedef struct {
     int stop_token_count;
     bool ignore_eos;
 
-    bool logprobs;
+    bool logprobs, scores_last; // the second includes the token that ends the turn
     int top_logprobs;
     bool inline_reasoning;
     bool lists_tokens, lists_pieces; // the ids of a reply, and the text of each id

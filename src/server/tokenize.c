@@ -1,21 +1,16 @@
 #include "server/tokenize.h"
 
 #include "base/utf8.h"
+#include "chat/prompt.h"
 #include "server/openai.h"
 #include "server/wire.h"
 
 enum { MAX_LISTED_TOKENS = 2000000 }; // with their pieces, they take some 30 bytes each
 
-static bool read_negated(Field field, bool usual, bool *out, Refusal *refusal) {
-    const bool ok = field_read_bool(field, &usual, refusal);
-    *out = !usual;
-    return ok;
-}
-
 static bool read_llama_text(const Field *body, Query *query, Refusal *refusal) {
     return query_add_prompt(query, field_member(body, "content"), refusal) &&
-           read_negated(field_member(body, "add_special"), false, &query->prompts.omits_bos, refusal) &&
-           read_negated(field_member(body, "parse_special"), true, &query->prompts.control_is_plain, refusal) &&
+           field_read_negated(field_member(body, "add_special"), false, &query->prompts.omits_bos, refusal) &&
+           field_read_negated(field_member(body, "parse_special"), true, &query->prompts.control_is_plain, refusal) &&
            field_read_bool(field_member(body, "with_pieces"), &query->lists_pieces, refusal);
 }
 
@@ -26,7 +21,7 @@ static bool read_crane_text(const Field *body, Query *query, Refusal *refusal) {
     if (!text.value)
         return REFUSE(text, refusal, ERROR_INVALID, "or messages is required");
     return query_add_prompt(query, text, refusal) &&
-           read_negated(field_member(body, "add_special_tokens"), true, &query->prompts.omits_bos, refusal);
+           field_read_negated(field_member(body, "add_special_tokens"), true, &query->prompts.omits_bos, refusal);
 }
 
 static bool read_tokens(const Field *body, Query *query, Refusal *refusal) {

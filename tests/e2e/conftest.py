@@ -8,7 +8,7 @@ from gpu import without_gpu
 from huggingface_hub import snapshot_download
 from links import Links
 from model_files import GgufCopy, Value
-from paths import BUILD, DATA, SMOLLM, real_templates
+from paths import BUILD, DATA, HERON, SMOLLM, real_templates
 
 MINI = DATA / "mini-qwen35"
 os.environ["HERON_SYSTEM_ROOT"] = without_gpu()["HERON_SYSTEM_ROOT"]  # tests ask for a GPU where they want one
@@ -28,6 +28,12 @@ def installed(tmp_path_factory):
     folder = next(prefix.rglob("libheron.a")).parent
     paths = {"PREFIX": prefix, "PKG_CONFIG_PATH": folder / "pkgconfig", "LD_LIBRARY_PATH": folder}
     return without_gpu() | {name: str(path) for name, path in paths.items()}
+
+
+@pytest.fixture(scope="session")
+def programs(links):
+    """The start of a command line that serves, under each name."""
+    return {"heron": (HERON, "serve")} | {name: (links[name],) for name in ("llama-server", "crane-serve")}
 
 
 @pytest.fixture(scope="session")

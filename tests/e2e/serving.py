@@ -19,8 +19,8 @@ CHAT, COMPLETIONS = "/v1/chat/completions", "/v1/completions"
 
 
 class Server:
-    def __init__(self, *arguments, **popen_options):
-        command = [HERON, "serve", *arguments, "--port", "0"]
+    def __init__(self, *arguments, program=(HERON, "serve"), **popen_options):
+        command = [*program, *arguments, "--port", "0"]
         self.process = subprocess.Popen(command, stderr=subprocess.PIPE, encoding="utf-8", **popen_options)
         self.log = []
         self.unread = queue.Queue()
@@ -85,6 +85,11 @@ class Server:
         assert reply.headers["Content-Type"] == "application/json"
         return json.loads(reply.body)
 
+    def get(self, path):
+        reply = self.request("GET", path)
+        assert reply.status == 200, reply.body
+        return json.loads(reply.body)
+
     def metrics(self):
         """Each sample's value, by its name followed by its labels' values."""
         families = text_string_to_metric_families(self.request("GET", "/metrics").body.decode())
@@ -140,6 +145,11 @@ def raw_post(body, version="1.1", headers=""):
 
 def read_to_end(connection):
     return connection.makefile("rb").read()
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        return taken.getsockname()[1]
 
 
 def has_ipv6():
