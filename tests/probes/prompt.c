@@ -18,20 +18,20 @@ static void print_prompt(const Prompt *prompt, const Conversation *conversation)
 
 static void answer_line(const ChatTemplate *template, Slice line) {
     Field body = {0};
-    Conversation conversation = {0};
+    Query query = {0};
     Prompt prompt = {0};
     Refusal refusal = {0};
     if (json_parse(line.data, line.length, &body.value, &refusal.error) &&
-        openai_read_conversation(&body, &conversation, &refusal) &&
-        chat_template_render(template, &conversation, &prompt, &refusal.error)) {
-        print_prompt(&prompt, &conversation);
+        openai_read_conversation(&body, &query, &refusal) &&
+        chat_template_render(template, &query.conversation, &prompt, &refusal.error)) {
+        print_prompt(&prompt, &query.conversation);
     } else {
         json_object *message = json_object_new_string(refusal.error.message);
         printf("{\"code\": %d, \"error\": %s}\n", refusal.error.code, json_object_to_json_string(message));
         json_object_put(message);
     }
     prompt_free(&prompt);
-    conversation_free(&conversation);
+    query_free(&query);
     json_object_put(body.value);
 }
 
