@@ -45,6 +45,14 @@ def test_token_goes_to_the_hub_alone(hub, user):
     assert TOKEN not in result.stdout + result.stderr
 
 
+def test_llama_cpps_flags_give_the_token_and_the_file(hub, user):
+    hub.token = TOKEN
+    hub.files["other-Q8_0.gguf"] = b"no model"
+    (user.home / REPO).mkdir(parents=True)  # -hf never means a folder
+    assert "other-Q8_0.gguf" in user.refusal("run", "-hf", f"{REPO}:Q4_K_M", "-hff", "other-Q8_0.gguf", "-hft", TOKEN)
+    assert [path.read_bytes() for path in user.cache.rglob("*.gguf")] == [b"no model"]
+
+
 def test_mirror_that_redirects_keeps_the_token(hub, user):
     with Server(lambda handler: handler.reply(308, headers={"Location": hub.url + handler.path})) as mirror:
         assert user.pull(HF_ENDPOINT=mirror.url + "/", HF_TOKEN=TOKEN).read_bytes() == WEIGHTS
