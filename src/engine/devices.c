@@ -74,7 +74,7 @@ static bool open_cards(Hardware *hardware, const EngineOptions *options, Error *
 
 bool hardware_open(Hardware *hardware, const EngineOptions *options, Error *err) {
     *hardware = (Hardware){.threads = options->threads > 0 ? options->threads : physical_core_count(),
-                           .profiles = options->profiles,
+                           .profile = options->profile,
                            .unfused_gdn = options->unfused_gdn};
     if (!cpu_kernels_select(options->kernels, &hardware->kernels, err) ||
         (!options->cpu_only && !open_cards(hardware, options, err)))
@@ -101,7 +101,7 @@ Device *hardware_new_device(const Hardware *hardware, Driver *card, Error *err) 
     if (!device)
         return NULL;
     device->unfused_gdn = hardware->unfused_gdn;
-    return hardware->profiles ? profile_wrap(device) : device;
+    return profile_wrap(device, hardware->profile);
 }
 
 static bool check_pair(Driver *sender, Driver *receiver, Error *err) {

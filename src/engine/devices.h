@@ -12,7 +12,8 @@ typedef struct {
     int card_count;
     CpuKernels kernels;
     int threads;
-    bool profiles, unfused_gdn;
+    ProfileSettings profile;
+    bool unfused_gdn;
     char name[160];   // for people
     char reason[256]; // for the choice; empty if there was none to make
 } Hardware;

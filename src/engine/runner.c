@@ -72,7 +72,7 @@ static Device *open_for_check(void *hardware, Error *err) {
 
 static bool check_cards(const Hardware *hardware, const Checkpoint *checkpoint, Error *err) {
     Hardware one = *hardware;
-    one.profiles = false;
+    one.profile = (ProfileSettings){0};
     for (int i = 0; i < hardware->card_count; i++) {
         one.driver = hardware->cards[i];
         if (!device_check_model(&(CheckTarget){open_for_check, &one, true}, checkpoint, err))

@@ -6,8 +6,9 @@ from pathlib import Path
 import pytest
 from gpu import without_gpu
 from huggingface_hub import snapshot_download
+from links import Links
 from model_files import GgufCopy, Value
-from paths import BUILD, DATA, SMOLLM, real_templates
+from paths import BUILD, DATA, HERON, SMOLLM, real_templates
 
 MINI = DATA / "mini-qwen35"
 os.environ["HERON_SYSTEM_ROOT"] = without_gpu()["HERON_SYSTEM_ROOT"]  # tests ask for a GPU where they want one
@@ -30,6 +31,12 @@ def installed(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def programs(links):
+    """The start of a command line that serves, under each name."""
+    return {"heron": (HERON, "serve")} | {name: (links[name],) for name in ("llama-server", "crane-serve")}
+
+
+@pytest.fixture(scope="session")
 def mini_cases():
     """The trained miniature's conversations, with their expected tokens and replies."""
     return json.loads((MINI / "expected.json").read_text())["cases"]
@@ -42,3 +49,8 @@ def mini_gguf(tmp_path_factory):
     model = GgufCopy(MINI / name)
     model.keys["tokenizer.chat_template"] = ((real_templates() / "qwen3_5_think.jinja").read_text(), Value.STRING)
     return model.write(tmp_path_factory.mktemp("mini") / name)
+
+
+@pytest.fixture(scope="session")
+def links(tmp_path_factory):
+    return Links(tmp_path_factory.mktemp("links"))
