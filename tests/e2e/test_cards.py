@@ -64,14 +64,27 @@ def test_a_real_model_is_divided_among_three(smollm):
     assert 0 < relative_error(divided, whole) < GROWTH * F16_ERROR
 
 
-@pytest.mark.parametrize(
-    ("mode", "drafter"), [("layer", "dflash2"), ("layer", "mtp"), ("tensor", "dflash2"), ("tensor", "mtp")]
-)
-def test_the_miniature_answers_and_drafts(mode, drafter, mini_gguf, mini_cases):
+@pytest.mark.parametrize("drafter", ["dflash", "mtp"])
+@pytest.mark.parametrize("mode", MODES)
+def test_a_llama_server_line_for_two_cards(mode, drafter, links, mini_gguf, mini_cases):
     case = next(case for case in mini_cases if case["name"] == "capital-thinking")
-    files = list(MINI.parent.glob(f"*{drafter}*.gguf"))
-    flags = ("--spec-type", "draft-dflash", "-md", *files) if files else ("--spec-type", "draft-mtp")
-    with Server(mini_gguf, *SMALL, "-sm", mode, "-ts", "1,1", *flags, env=with_gpu(TWO)) as server:
+    line = [
+        "-m",
+        mini_gguf,
+        *SMALL,
+        "-ngl",
+        "999",
+        "-fa",
+        "on",
+        "--jinja",
+        "--split-mode",
+        mode,
+        "--tensor-split",
+        "1,1",
+    ]
+    line += ["--spec-type", f"draft-{drafter}", "--spec-draft-n-max", "4"]
+    line += ["-md", MINI.parent / "dflash2-Q8_0.gguf", "-ngld", "999"] if drafter == "dflash" else []
+    with Server(*line, program=[links["llama-server"]], env=with_gpu(TWO)) as server:
         reply = server.post(CHAT, {"messages": case["messages"], "temperature": 0})
         assert any(f"ROCm0, ROCm1, split by {mode}" in line for line in server.log)
     message, timings = reply["choices"][0]["message"], reply["timings"]

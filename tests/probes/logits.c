@@ -57,12 +57,14 @@ static bool write_logits(const Checkpoint *checkpoint, Placement placement, Erro
 static bool run_on_cpus(const Checkpoint *checkpoint, const CpuKernels *kernels, const SplitOptions *split,
                         Error *err) {
     Placement placement = {.side_by_side = split->mode == SPLIT_BY_TENSOR};
+    const int threads = split->shares[1] > 0 ? 1 : physical_core_count();
     bool ok = true;
-    do {
-        placement.shares[placement.count] = split->shares[placement.count];
-        placement.devices[placement.count] = cpu_open(kernels, split->shares[1] > 0 ? 1 : physical_core_count(), err);
-        ok = placement.devices[placement.count];
-    } while (ok && ++placement.count < MAX_CARDS && split->shares[placement.count] > 0);
+    for (int i = 0; ok && i < MAX_CARDS && (i == 0 || split->shares[i] > 0); i++) {
+        placement.shares[i] = split->shares[i];
+        placement.devices[i] = cpu_open(kernels, threads, err);
+        ok = placement.devices[i];
+        placement.count += ok;
+    }
     ok = ok && placement_check(&placement, checkpoint, err) && write_logits(checkpoint, placement, err);
     for (int i = 0; i < placement.count; i++)
         placement.devices[i]->close(placement.devices[i]);
