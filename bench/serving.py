@@ -135,7 +135,8 @@ def main() -> None:
     parser.add_argument("-t", default=str(len(os.sched_getaffinity(0))), help="threads")
     args = parser.parse_args()
     flags = ["-m", args.model, "-t", args.t, "-c", "32768"]
-    heron, peer = [args.heron, "serve", *flags], [*shlex.split(args.peer), *flags]
+    heron = [args.heron, "serve", *flags, "--spec-type", "none"]  # random weights repeat, which would flatter lookup
+    peer = [*shlex.split(args.peer), *flags]
 
     print("| test | heron | peer | ratio |\n|---|--:|--:|--:|")
     if args.turns:
