@@ -24,6 +24,8 @@ static void on_hang_up(void *user) {
 }
 
 static void leave(Lobby *lobby, Guest *guest) {
+    if (!guest->connection) // only a reply frees its request
+        http_send(guest->request, HTTP_SERVUNAVAIL, JSON_TYPE, &(Buffer){0});
     STAILQ_REMOVE(&lobby->guests, guest, Guest, link);
     lobby->count--;
     lobby->body_bytes -= guest->body_bytes;
@@ -34,10 +36,8 @@ static void leave(Lobby *lobby, Guest *guest) {
 static void drop_departed(Lobby *lobby) {
     for (Guest *guest = STAILQ_FIRST(&lobby->guests), *next; guest; guest = next) {
         next = STAILQ_NEXT(guest, link);
-        if (!guest->connection) {
-            http_send(guest->request, HTTP_SERVUNAVAIL, JSON_TYPE, &(Buffer){0});
+        if (!guest->connection)
             leave(lobby, guest);
-        }
     }
 }
 
@@ -62,9 +62,12 @@ bool lobby_enter(Lobby *lobby, struct evhttp_request *request, Connection *conne
 
 void lobby_empty(Lobby *lobby, void (*answer)(void *user, struct evhttp_request *request, Connection *connection),
                  void *user) {
-    drop_departed(lobby);
-    for (Guest *guest; (guest = STAILQ_FIRST(&lobby->guests)); leave(lobby, guest)) {
-        connection_watch(guest->connection, NULL, NULL);
-        answer(user, guest->request, guest->connection);
+    for (Guest *guest = STAILQ_FIRST(&lobby->guests), *next; guest; guest = next) {
+        next = STAILQ_NEXT(guest, link);
+        if (guest->connection) {
+            connection_watch(guest->connection, NULL, NULL);
+            answer(user, guest->request, guest->connection);
+        }
+        leave(lobby, guest);
     }
 }

@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import resource
 import subprocess
 import threading
 from contextlib import contextmanager
@@ -71,6 +72,24 @@ def test_requests_wait_for_the_model(programs, mini_gguf, tmp_path, name):
         assert server.process.wait(PATIENCE) == 0
         chat.close()
         models.close()
+
+
+def test_the_limit_on_those_who_wait(programs, mini_gguf, tmp_path):
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 4096)), hard))
+    with held_in_download(programs["heron"], mini_gguf, tmp_path, lambda gate: stall_after(9, gate)) as (
+        server,
+        released,
+    ):
+        waiting = [send_ahead(server, "GET", "/v1/models") for _ in range(1024)]
+        assert "queue is full" in error_of(server.request("GET", "/v1/models"), 503)["message"]
+        hang_up(waiting.pop())
+        assert says_loading(server.request("GET", "/health"))
+        waiting.append(send_ahead(server, "GET", "/v1/models"))
+        released.set()
+        assert {connection.getresponse().status for connection in waiting} == {200}
+        for connection in waiting:
+            connection.close()
 
 
 def test_llama_server_refuses_everything_while_it_loads(programs, mini_gguf, tmp_path):

@@ -13,6 +13,7 @@ void tree_free(Tree *tree) {
 }
 
 static int index_of(const Tree *tree, const Page *page) {
+    ASSUME(tree->pages);
     return (int)(page - tree->pages);
 }
 
