@@ -237,3 +237,29 @@ def test_cranes_profiles_cost_a_gpu_no_further_call(links, tmp_path):
         assert "| backend    | ngl |" in table and "| ROCm       |  -1 |" in table
         counts.append(json.loads((tmp_path / "counts").read_text()))
     assert counts[0] == counts[1]
+
+
+def test_llama_bench_spells_its_lists_of_cards_with_slashes(links):
+    line = [
+        "-m",
+        HYBRID,
+        "-p",
+        2,
+        "-n",
+        0,
+        "-r",
+        1,
+        "-dev",
+        "ROCm0/ROCm2",
+        "-sm",
+        "none,layer",
+        "-ts",
+        "3/1",
+        "-o",
+        "json",
+    ]
+    result = links.run("llama-bench", *line, **with_gpu("gfx1151 gfx1151 gfx1151"), ROCBLAS_LAYER=4)
+    rows = [(row["split_mode"], row["devices"], row["tensor_split"]) for row in json.loads(result.stdout)]
+    assert rows == [("none", "ROCm0/ROCm2", "3.00/1.00"), ("layer", "ROCm0/ROCm2", "3.00/1.00")]
+    alone, shared = re.findall(r"device: (.*)", result.stderr)
+    assert alone.count("gfx1151") == 1 and shared != alone
