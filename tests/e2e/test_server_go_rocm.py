@@ -3,6 +3,7 @@
 import http.client
 import json
 import os
+import re
 import subprocess
 import time
 from contextlib import closing, contextmanager
@@ -60,7 +61,8 @@ def tokens_from(port, path, body):
         raise AssertionError("the stream has no end mark")
 
 
-def test_a_token_for_each_chunk_though_drafts_are_accepted(programs, mini_gguf, mini_cases):
+def test_a_token_for_each_chunk_though_drafts_are_accepted(programs, mini_gguf, mini_cases, monkeypatch):
+    monkeypatch.setenv("LLAMA_ARG_SPEC_TYPE", "draft-mtp")
     case = next(case for case in mini_cases if case["name"] == "count-thinking")
     with launched(programs["llama-server"], mini_gguf, "--ctx-size", "4096", "--parallel", "4") as port:
         answer = list(tokens_from(port, CHAT, {"messages": case["messages"], "max_tokens": 256}))
@@ -70,7 +72,7 @@ def test_a_token_for_each_chunk_though_drafts_are_accepted(programs, mini_gguf, 
 
         with closing(http.client.HTTPConnection("127.0.0.1", port, timeout=PATIENCE)) as connection:
             connection.request("GET", "/metrics")
-            assert b"\nllamacpp:spec_decode_num_accepted_tokens_total 0\n" not in connection.getresponse().read()
+            assert re.search(rb"num_accepted_tokens_total [1-9]", connection.getresponse().read())
         with pytest.raises(RuntimeError, match="1024"):
             list(tokens_from(port, COMPLETIONS, {"prompt": "1" * 1024}))
 

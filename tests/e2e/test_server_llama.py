@@ -16,8 +16,10 @@ GREEDY = {"prompt": RAW_HELLO, "temperature": 0}
 
 @pytest.fixture(scope="module")
 def server(programs, mini_gguf):
-    with Server("-m", mini_gguf, "-c", str(CONTEXT), "-t", "1", "--metrics", program=programs["llama-server"]) as run:
-        yield run
+    """A drafter that is named always drafts, however long that takes."""
+    flags = "-m", mini_gguf, "-c", str(CONTEXT), "-t", "1", "--metrics", "--spec-type", "draft-mtp"
+    with Server(*flags, program=programs["llama-server"]) as running:
+        yield running
 
 
 @pytest.fixture(scope="module")
