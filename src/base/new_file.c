@@ -6,10 +6,13 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "base/file.h"
 #include "base/units.h"
+
+static const char *volatile named_partial;
 
 static bool fail_with_errno(const NewFile *file, Error *err) {
     return FAIL(err, ERROR_IO, "cannot write %s: %s", file->path, strerror(errno));
@@ -28,15 +31,18 @@ static bool refuse_existing(const NewFile *file, Error *err) {
 
 // The system removes a nameless file however the program ends. NFS and exFAT have none.
 static bool open_unpublished(NewFile *file, Error *err) {
-    char folder[PATH_MAX], name[32];
+    char folder[PATH_MAX], name[64];
     snprintf(folder, sizeof folder, "%s", file->path);
     const char *parent = dirname(folder);
     file->descriptor = open(parent, O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666);
     if (file->descriptor < 0 && errno == EOPNOTSUPP) {
-        snprintf(name, sizeof name, "heron-%d.partial", (int)getpid());
+        snprintf(name, sizeof name, "heron-%d-%lld.partial", (int)getpid(),
+                 (long long)time(NULL)); // containers repeat ids
         if (!path_join(file->partial, parent, name, err))
             return false;
+        named_partial = file->partial;
         file->descriptor = open(file->partial, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+        named_partial = file->descriptor < 0 ? NULL : file->partial;
     }
     return file->descriptor >= 0 || fail_with_errno(file, err);
 }
@@ -84,4 +90,11 @@ void new_file_close(NewFile *file) {
     close(file->descriptor);
     if (*file->partial)
         unlink(file->partial);
+    named_partial = NULL;
+}
+
+void new_file_abandon(void) {
+    const char *path = named_partial;
+    if (path)
+        unlink(path);
 }

@@ -27,3 +27,6 @@ bool new_file_publish(NewFile *file, Error *err);
 
 // A file that was not published is gone.
 void new_file_close(NewFile *file);
+
+// For a signal handler that is about to end the program: clears away the file that was last created, if it is open.
+void new_file_abandon(void);

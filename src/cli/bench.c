@@ -9,6 +9,7 @@
 #include "cli/commands.h"
 #include "cli/engine_flags.h"
 #include "cli/locate.h"
+#include "cli/writing.h"
 #include "format/random_model.h"
 
 typedef struct {
@@ -124,10 +125,12 @@ static bool bench_models(Request *request, Report *report, Error *err) {
 }
 
 static bool carry_out(Request *request, Report *report, Error *err) {
-    if (request->save_path)
+    if (request->save_path) {
+        prepare_for_writing();
         return request->shapes.count == 1 && !request->models.length
                    ? random_model_save(&request->shapes.values[0], request->save_path, err)
                    : FAIL(err, ERROR_INVALID, "--save needs one --shape, and no other model");
+    }
     if (!request->models.length && !request->shapes.count)
         return FAIL(err, ERROR_INVALID, "name a model or a --shape; see 'heron bench --help'");
     bench_plan_finish(&request->plan);

@@ -3,7 +3,6 @@
 
 #include <inttypes.h>
 #include <math.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,6 +11,7 @@
 #include "base/thread.h"
 #include "cli/commands.h"
 #include "cli/engine_flags.h"
+#include "cli/writing.h"
 
 enum { DEFAULT_CHUNK_TOKENS = 512, MAX_TEXT_BYTES = 256 << 20 };
 
@@ -161,7 +161,7 @@ static bool measure(const Request *request, Inputs *inputs, Error *err) {
     if (!request->logits || request->reads_logits)
         return score_corpus(request, scoring, err);
     NewFile saving;
-    signal(SIGXFSZ, SIG_IGN);
+    prepare_for_writing();
     if (!saved_create(&saving, request->logits, &inputs->corpus, err))
         return false;
     scoring.saving = &saving;

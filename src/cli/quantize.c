@@ -1,7 +1,6 @@
 // heron quantize: write a model as a GGUF of another type.
 #include "cli/quantize.h"
 
-#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -14,41 +13,25 @@
 #include "cli/commands.h"
 #include "cli/locate.h"
 #include "cli/progress.h"
+#include "cli/writing.h"
 
 typedef struct {
     Progress progress;
     const char *name;
 } Watcher;
 
-static volatile sig_atomic_t caught_signal;
-
-static void note_signal(int number) {
-    caught_signal = number;
-}
-
-// From the first report on there is a file to clear away, so signals wait for the next.
-static bool observe(void *context, uint64_t done, uint64_t total) {
-    static const int ENDINGS[] = {SIGINT, SIGTERM, SIGHUP};
+static void observe(void *context, uint64_t done, uint64_t total) {
     Watcher *watcher = context;
-    for (size_t i = 0; !watcher->progress.file && i < COUNT_OF(ENDINGS); i++)
-        if (signal(ENDINGS[i], note_signal) == SIG_IGN) // as under nohup
-            signal(ENDINGS[i], SIG_IGN);
     progress_show(&watcher->progress, watcher->name, done, total);
-    return !caught_signal;
 }
 
 static bool convert_watched(ConvertRequest request, ConvertResult *result, Error *err) {
     Watcher watcher = {progress_start("writing "), request.output};
     request.observer = observe;
     request.context = &watcher;
-    signal(SIGXFSZ, SIG_IGN); // a limit on the size of files is then an error like a full disk
+    prepare_for_writing();
     const bool ok = convert_model(&request, result, err);
     progress_end_line(&watcher.progress);
-    if (!ok && caught_signal) { // so that a script that called this ends too
-        fprintf(stderr, "heron: %s\n", err->message);
-        signal(caught_signal, SIG_DFL);
-        raise(caught_signal);
-    }
     return ok;
 }
 

@@ -4,8 +4,8 @@
 #include "base/error.h"
 #include "convert/type_rules.h"
 
-// Told the bytes written so far, on the caller's thread. False stops the work.
-typedef bool ConvertObserver(void *context, uint64_t done, uint64_t total);
+// Told the bytes written so far, on the caller's thread.
+typedef void ConvertObserver(void *context, uint64_t done, uint64_t total);
 
 typedef struct {
     const char *input, *output;

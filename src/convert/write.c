@@ -54,11 +54,6 @@ static void write_slice(void *context, int index, int thread) {
     free(bytes);
 }
 
-static bool report(const ConvertRequest *request, uint64_t done, uint64_t total, Error *err) {
-    return request->observer(request->context, done, total) ||
-           FAIL(err, ERROR_IO, "interrupted; %s was not written", request->output);
-}
-
 static bool write_pieces(const Blueprint *blueprint, const NewFile *file, uint64_t header_bytes, Pool *pool,
                          const ConvertRequest *request, Error *err) {
     const uint64_t total = header_bytes + blueprint->writer.data_bytes;
@@ -70,15 +65,16 @@ static bool write_pieces(const Blueprint *blueprint, const NewFile *file, uint64
         if (piece->ready && !new_file_write_at(file, round.start, piece->ready, piece->bytes, err))
             return false;
         for (; round.first_slice < slices; round.first_slice += per_round) {
-            if (!report(request, round.start - header_bytes + round.first_slice * round.slice_bytes, total, err))
-                return false;
+            request->observer(request->context, round.start - header_bytes + round.first_slice * round.slice_bytes,
+                              total);
             pool_run(pool, (int)MIN(per_round, slices - round.first_slice), write_slice, &round);
             if (round.failed)
                 return false;
         }
         new_file_start_flush(file);
     }
-    return report(request, total, total, err);
+    request->observer(request->context, total, total);
+    return true;
 }
 
 bool blueprint_write(const Blueprint *blueprint, const Buffer *header, const ConvertRequest *request, Error *err) {

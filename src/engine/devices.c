@@ -5,6 +5,7 @@
 
 #include "base/log.h"
 #include "base/thread.h"
+#include "base/units.h"
 #include "device/check/check.h"
 #include "device/cpu/cpu.h"
 #include "device/gpu/choose.h"
@@ -29,6 +30,28 @@ static bool open_card(Hardware *hardware, const char *name, Error *err) {
     if (card)
         hardware->driver = hardware->cards[hardware->card_count++] = card;
     return ok;
+}
+
+// One that is small, or nearly full, would only limit the others.
+static void leave_out_cramped_cards(Hardware *hardware) {
+    uint64_t most = 0;
+    for (int i = 0; i < hardware->card_count; i++)
+        most = MAX(most, hardware->cards[i]->info.usable_bytes);
+    int kept = 0;
+    for (int i = 0; i < hardware->card_count; i++) {
+        Driver *card = hardware->cards[i];
+        if (card->info.usable_bytes >= most / 4) {
+            hardware->driver = hardware->cards[kept++] = card;
+        } else {
+            log_line(LOG_WARNING, "%s has room for only %s, so it is left out; name it with --device to use it",
+                     card->info.label, size_text(card->info.usable_bytes).text);
+            card->close(card);
+        }
+    }
+    if (kept < hardware->card_count)
+        snprintf(hardware->reason, sizeof hardware->reason, "%s, which has the most room",
+                 hardware->driver->info.label);
+    hardware->card_count = kept;
 }
 
 static bool make_peers(const Hardware *hardware, Error *err) {
@@ -66,6 +89,8 @@ static bool open_cards(Hardware *hardware, const EngineOptions *options, Error *
         if (!open_card(hardware, *team.members[i].name ? team.members[i].name : NULL, err))
             return false;
     }
+    if (!options->device && !options->split.has_main && hardware->shares[0] == 0)
+        leave_out_cramped_cards(hardware);
     if (!hardware->driver && (options->device || options->gpu_layers))
         log_line(LOG_WARNING, "there is no GPU, so %s is ignored and the CPU runs",
                  options->device ? "--device" : "--n-gpu-layers");

@@ -233,7 +233,8 @@ static int most_gpu_layers(Problem problem, const MemoryPlan *plan) {
 
 static bool refuse(const Problem *problem, const MemoryPlan *plan, Error *err) {
     const MemoryBudget *budget = &plan->budget;
-    const int memory = MAX(MEMORY_HOST, overfilled(plan, whole_budget(budget)));
+    const int memory = overfilled(plan, whole_budget(budget));
+    ASSUME(memory >= 0);
     Problem modest = *problem;
     modest.options.parallel = 1;
     modest.options.host_cache_mib = 0;

@@ -208,6 +208,10 @@ static int plan_span(Scheduler *scheduler, Sequence *sequence, int rows) {
         end = MIN(end, sequence->awaited);
     tree_follow(tree, trail, end);
     sequence->first_new_position = trail->held;
+    // Evicting waits for every card, so a long prompt that keeps several busy does it seldom.
+    if (end > trail->held && trail->length - end > MAX_STEP_ROWS && !scheduler_is_streaming(scheduler))
+        tree_reserve_ahead(tree, DIVIDE_UP(end - trail->held, PAGE_TOKENS),
+                           MIN(trail->length - trail->held, 16 * MAX_STEP_ROWS) / PAGE_TOKENS);
     while (!tree_extend(tree, trail, end) && TAILQ_NEXT(sequence, link))
         preempt(scheduler, TAILQ_LAST(&scheduler->running, Sequences));
     sequence->span_end = MIN(end, trail->held);

@@ -67,6 +67,10 @@ Selection *model_draft(Model *model, Step *step, int pass, Error *err) {
     DraftModel *drafter = model->drafter;
     Shortlist *shortlist = &drafter->shortlist;
     Device *device = last_shard(model)->device;
+    if (model->failure.code) {
+        *err = model->failure;
+        return NULL;
+    }
     if (shortlist->changed)
         device->write(device, drafter->shortlist_runs, 0, shortlist->runs, sizeof *shortlist->runs * shortlist->length);
     shortlist->changed = false;

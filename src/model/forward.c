@@ -1,5 +1,5 @@
-// A step's way through the stages, and its results. A step that nobody needs results from is not waited for, and each
-// stage takes the next as soon as it is free, so a long prompt keeps all of them busy.
+// A step's way through the stages, and its results. A step that nobody needs results from is not waited for, so that
+// the first stage can start on the next, and a long prompt keeps two stages busy.
 #include "model/drafters.h"
 #include "model/exchange.h"
 
@@ -53,8 +53,9 @@ void model_submit(Model *model, const Step *step, Selecting selecting) {
     model->turn ^= 1;
     for (const Shard *shard = model->shards; shard <= last_shard(model);) {
         const Stage stage = stage_of(model, shard);
-        if (model->running) // no stage gets two steps ahead, where it would refill an outbox too soon
-            wait_for(model, stage.shards, stage.count);
+        // No stage gets two steps ahead, where it would refill an outbox too soon.
+        if (!wait_for(model, stage.shards, model->running ? stage.count : 0))
+            return;
         run_stage(model, stage, step);
         shard += stage.count;
     }

@@ -53,7 +53,7 @@ static Loader load_shard(Model *model, Shard *shard, const Checkpoint *checkpoin
     }
     shard->activations =
         loader_activations(&loader, &shard->config, last ? limits->picks : 0, model->config.vocabulary);
-    const bool has_taps = model->drafter && checkpoint->drafter->kind == CHECKPOINT_DFLASH;
+    const bool has_taps = model->drafter && checkpoint->drafter && checkpoint->drafter->kind == CHECKPOINT_DFLASH;
     load_exchange(&loader, model, shard, has_taps ? checkpoint->drafter->fuse.columns : 0);
     if (model->drafter && last)
         loader_drafter(&loader, model, checkpoint);

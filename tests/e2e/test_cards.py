@@ -187,6 +187,8 @@ def test_the_plan_fills_the_cards_and_the_load_fits_in_them(mode):
         ("gfx1201 gfx1151", ("-ts", "0,1"), r"[^+x]*\(gfx1151\)"),
         ("gfx1201 gfx1151", (), r".*\(gfx1201\) \+ .*\(gfx1151\)"),
         ("gfx1151,integrated gfx1201 gfx1201", (), r"2 x .*\(gfx1201\)"),
+        ("gfx1201 gfx1151,memory=2000", (), r"[^+x]*\(gfx1201\)"),
+        ("gfx1201 gfx1151,memory=2000", ("-ts", "1,1"), r".*\(gfx1201\) \+ .*\(gfx1151\)"),
         ("gfx1201", ("-sm", "tensor", "-ts", "1,1", "-mg", "1"), r"[^+x]*\(gfx1201\)"),
     ],
 )

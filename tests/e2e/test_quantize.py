@@ -6,6 +6,7 @@ import resource
 import signal
 import struct
 import subprocess
+from pathlib import Path
 
 import gguf
 import numpy as np
@@ -388,3 +389,22 @@ def test_a_signal_leaves_nothing(smollm, ending, tmp_path):
         process.send_signal(ending)
         assert process.wait() == -ending
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("writer", ["quantize", "perplexity", "bench"])
+def test_a_signal_leaves_nothing_where_files_need_names(smollm, writer, tmp_path):
+    shim, out = tmp_path / "shim.so", tmp_path / "out" / "file"
+    source = Path(__file__).with_name("no_nameless_files.c")
+    subprocess.run(["cc", "-D_GNU_SOURCE", "-shared", "-fPIC", source, "-o", shim], check=True)
+    out.parent.mkdir()
+    arguments = {
+        "quantize": [smollm, out, "Q5_K_M", "-t", "1"],
+        "perplexity": [smollm, "-f", __file__, "--kl-divergence-base", out, "-t", "1"],
+        "bench": ["--shape", "qwen3-0.6b", "--save", out],
+    }[writer]
+    with subprocess.Popen([HERON, writer, *arguments], env=os.environ | {"LD_PRELOAD": str(shim)}) as process:
+        while not list(out.parent.glob("heron-*.partial")):
+            assert process.poll() is None
+        process.terminate()
+        assert process.wait() == -signal.SIGTERM
+    assert not list(out.parent.iterdir())

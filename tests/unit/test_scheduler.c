@@ -268,6 +268,21 @@ static void saving_ends_when_equals_compete_for_the_disk(UNUSED void **state) {
     remove_cache_folder(folder);
 }
 
+static void a_long_prompt_evicts_in_few_of_its_steps(UNUSED void **state) {
+    enum { LENGTH = 30 * MAX_STEP_ROWS };
+    start(1, (CacheOptions){{PAGES, 8}, .host_blocks = {2 * PAGES, 0}});
+    cached(fresh(CONTEXT - 100));
+    const Client *client = ask(fresh(LENGTH), 1);
+    int evicting = 0;
+    while (!client->ended) {
+        const uint64_t before = scheduler_stats(&world.scheduler).host_bytes;
+        run_step(MAX_STEP_ROWS);
+        evicting += scheduler_stats(&world.scheduler).host_bytes > before;
+    }
+    assert_in_range(evicting, 2, 3);
+    assert_in_range(scheduler_stats(&world.scheduler).host_bytes / BLOCK_BYTES, 0, LENGTH / PAGE_TOKENS + 1);
+}
+
 #define TEST(name) cmocka_unit_test_teardown(name, stop)
 
 int main(void) {
@@ -277,6 +292,7 @@ int main(void) {
         TEST(a_change_inside_a_message_costs_an_interval_once),
         TEST(a_prefix_that_arrives_together_is_read_once),
         TEST(a_long_prompt_holds_up_neither_streams_nor_short_prompts),
+        TEST(a_long_prompt_evicts_in_few_of_its_steps),
         TEST(a_prompt_that_waits_for_room_is_not_overtaken),
         TEST(the_youngest_is_preempted_and_resumes_from_the_host),
         TEST(an_abort_stops_at_once_and_keeps_its_work),

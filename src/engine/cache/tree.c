@@ -105,9 +105,8 @@ void tree_drop_idle(Tree *tree) {
     }
 }
 
-bool tree_reserve(Tree *tree) {
-    if (!LIST_EMPTY(&tree->spare))
-        return true;
+// Makes one more page spare: a fresh one, or else the least recently used. False when every other is held.
+static bool add_spare(Tree *tree) {
     Page *page = tree->filled < tree->capacity ? &tree->pages[tree->filled++] : NULL;
     if (!page && !TAILQ_EMPTY(&tree->idle)) {
         page = TAILQ_FIRST(&tree->idle);
@@ -117,6 +116,16 @@ bool tree_reserve(Tree *tree) {
     if (page)
         LIST_INSERT_HEAD(&tree->spare, page, sibling);
     return page;
+}
+
+bool tree_reserve(Tree *tree) {
+    return !LIST_EMPTY(&tree->spare) || add_spare(tree);
+}
+
+void tree_reserve_ahead(Tree *tree, int now, int soon) {
+    if (tree_available(tree) - tree->idle_count < now)
+        while (tree_available(tree) - tree->idle_count < soon && add_spare(tree)) {
+        }
 }
 
 // A page that is in no list, with a copy of the trail's `number`th if `copies`; or NULL.

@@ -54,6 +54,9 @@ bool tree_extend(Tree *tree, Trail *trail, int end);
 // Evicts now, if the next page would need it. False when every page is held.
 bool tree_reserve(Tree *tree);
 
+// If fewer than `now` pages are free, evicts until `soon` are, or all that can be.
+void tree_reserve_ahead(Tree *tree, int now, int soon);
+
 // The device has filled what tree_extend gave.
 void tree_commit(Tree *tree, const Trail *trail);
 
