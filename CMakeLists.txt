@@ -9,6 +9,7 @@ project(heron VERSION ${version} LANGUAGES C)
 
 option(HERON_TESTS "Build the C tests and the probes that the Python tests drive" OFF)
 option(HERON_WERROR "Treat warnings as errors" ON)
+option(HERON_STATIC_DEPENDENCIES "Link every library but glibc statically, as a bundle does" OFF)
 set(HERON_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -38,6 +39,9 @@ find_package(PkgConfig REQUIRED)
 pkg_check_modules(CORE REQUIRED IMPORTED_TARGET json-c libpcre2-8 libutf8proc nettle libxxhash)
 pkg_check_modules(PROGRAM REQUIRED IMPORTED_TARGET libevent_core libevent_extra libevent_pthreads libedit)
 pkg_check_modules(CURL REQUIRED libcurl) # for its header: the library is opened at run time
+if(HERON_STATIC_DEPENDENCIES)
+  include(cmake/StaticDependencies.cmake)
+endif()
 
 function(folder_sources variable)
   list(TRANSFORM ARGN REPLACE "(.+)" "${PROJECT_SOURCE_DIR}/src/\\1/*.c" OUTPUT_VARIABLE patterns)
@@ -83,7 +87,7 @@ set_source_files_properties(src/cli/main.c src/cli/bench_report.c PROPERTIES COM
 
 add_executable(heron src/cli/main.c)
 target_link_libraries(heron PRIVATE heron_program)
-install(TARGETS heron RUNTIME DESTINATION bin)
+include(cmake/Install.cmake)
 
 if(HERON_TESTS)
   enable_testing()

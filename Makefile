@@ -6,12 +6,14 @@ PYTHON ?= python3
 JOBS ?= $(shell nproc)
 # Or all, none, or a list such as "gfx1151 ptx". Only auto settles for the CPU where there is no suitable clang.
 GPU_TARGETS ?= auto
+GPU_CACHE ?= $(CURDIR)/build-gpu
 
 MAKEFLAGS += --no-print-directory
 VENV := .venv/bin
 C_FILES = $(shell find src include examples tests -name '*.[ch]')
 # The GPU kernels are checked as the tests' stand-in includes them, in each layout.
 TIDY_FILES = $(filter-out src/device/gpu/kernels/%,$(filter %.c,$(C_FILES)))
+SHELL_FILES = .ci/run $(shell find scripts packaging docker -name '*.sh' -o -name '*.bash')
 TYPED_PYTHON = $(shell find $(wildcard scripts bench tests/oracle) -name '*.py')
 
 # Each set of options has its own folder, so that no target undoes another's work.
@@ -19,7 +21,7 @@ build_OPTIONS := -DHERON_WERROR=OFF
 build-test_OPTIONS := -DHERON_WERROR=ON -DHERON_TESTS=ON
 build-asan_OPTIONS := $(build-test_OPTIONS) -DHERON_SANITIZE=address,undefined
 build-tsan_OPTIONS := $(build-test_OPTIONS) -DHERON_SANITIZE=thread
-GPU_OPTIONS = -DHERON_GPU_CACHE="$(CURDIR)/build-gpu" -DHERON_GPU_TARGETS="$(GPU_TARGETS)"
+GPU_OPTIONS = -DHERON_GPU_CACHE="$(GPU_CACHE)" -DHERON_GPU_TARGETS="$(GPU_TARGETS)"
 
 # With no GPU here, a chat does not wait for GPU kernels, nor take them out of a build that has them.
 ifeq ($(GPU_TARGETS)$(wildcard /dev/kfd /dev/nvidiactl /dev/dxg build/gpu/*.hsaco build/gpu/*.ptx),auto)
@@ -32,7 +34,7 @@ configure = cmake -S . -B $1 -DCMAKE_TARGET_MESSAGES=OFF $($1_OPTIONS) $(GPU_OPT
 ctest = cd $1 && ctest --output-on-failure --no-tests=error -j $(JOBS)
 
 .PHONY: build build-test build-asan build-tsan chat test test-sanitize test-threads test-go test-full
-.PHONY: lint format install clean setup-build setup-test setup-lint
+.PHONY: test-containers test-bundle lint format install bundle clean setup-build setup-bundle setup-test setup-lint
 .NOTPARALLEL:
 
 build build-test build-asan build-tsan:
@@ -62,10 +64,16 @@ test-threads: build-tsan .venv/test.installed
 test-go: build-test .venv/test.installed build-go/bin/go
 	HERON_BUILD=build-test $(VENV)/pytest -m go
 
+test-containers: build-test .venv/test.installed build-compose/docker-compose
+	HERON_BUILD=build-test $(VENV)/pytest -m containers
+
+test-bundle: setup-test .venv/test.installed
+	GPU_CACHE="$(GPU_CACHE)" JOBS=$(JOBS) $(VENV)/pytest -m bundle
+
 ifeq ($(GPU_TARGETS),auto)
-test-full: GPU_TARGETS := all
+test-full bundle: GPU_TARGETS := all
 endif
-test-full: lint test test-go test-sanitize test-threads
+test-full: lint test test-go test-containers test-sanitize test-threads test-bundle
 
 lint: setup-lint .venv/lint.installed build-go/bin/go
 	@$(call configure,build-test)
@@ -75,7 +83,8 @@ lint: setup-lint .venv/lint.installed build-go/bin/go
 	$(VENV)/ruff format --check
 	$(VENV)/mypy $(TYPED_PYTHON)
 	@echo gofmt && unformatted=$$(build-go/bin/gofmt -l bindings/go) && ! echo "$$unformatted" | grep .
-	shellcheck scripts/*.sh .ci/run
+	shellcheck --external-sources $(SHELL_FILES)
+	$(VENV)/hadolint docker/Dockerfile docker/rocm/Dockerfile
 	@echo clang-tidy && echo $(TIDY_FILES) | xargs -n 1 -P $(JOBS) $(VENV)/clang-tidy --quiet -p build-test
 
 format: setup-test .venv/lint.installed build-go/bin/go
@@ -87,14 +96,25 @@ format: setup-test .venv/lint.installed build-go/bin/go
 install: build
 	cmake --install build --prefix "$(PREFIX)"
 
-clean:
-	rm -rf build build-test build-asan build-tsan build-gpu build-go
+# The script reads BUILD_DIR and the ROCM variables itself. A version that is merely in the environment, as in AMD's
+# images, does not ask for a download.
+ifeq ($(origin ROCM_VERSION),command line)
+ROCM ?= therock
+endif
+bundle: setup-bundle
+	@GPU_TARGETS="$(GPU_TARGETS)" GPU_CACHE="$(GPU_CACHE)" JOBS=$(JOBS) ROCM="$(ROCM)" packaging/bundle.sh
 
-setup-build setup-test setup-lint:
+clean:
+	rm -rf build build-test build-asan build-tsan build-bundle build-gpu build-go build-compose
+
+setup-build setup-bundle setup-test setup-lint:
 	@PYTHON="$(PYTHON)" GPU_TARGETS="$(GPU_TARGETS)" scripts/setup.sh $(@:setup-%=%)
 
 build-go/bin/go:
 	@scripts/setup_go.sh
+
+build-compose/docker-compose:
+	@scripts/setup_compose.sh
 
 # The lists name every package, so pip resolves nothing, and trl does not bring torch.
 .venv/test.installed: requirements/test.txt requirements/templates.txt

@@ -15,9 +15,9 @@ target_link_libraries(heron_api PRIVATE heron_core)
 set(SEALED ${PROJECT_BINARY_DIR}/heron.o)
 add_custom_command(
   OUTPUT ${SEALED}
-  COMMAND ${CMAKE_LINKER} -r -o ${SEALED}.open $<TARGET_OBJECTS:heron_api> $<TARGET_FILE:heron_core>
+  COMMAND ${CMAKE_LINKER} -r -o ${SEALED}.open $<TARGET_OBJECTS:heron_api> $<TARGET_FILE:heron_core> ${CORE_ARCHIVES}
   COMMAND ${CMAKE_OBJCOPY} --wildcard --keep-global-symbol=heron_* ${SEALED}.open ${SEALED}
-  DEPENDS heron_api heron_core $<TARGET_OBJECTS:heron_api>
+  DEPENDS heron_api heron_core $<TARGET_OBJECTS:heron_api> ${CORE_ARCHIVES}
   COMMAND_EXPAND_LISTS VERBATIM)
 add_custom_target(heron_sealed DEPENDS ${SEALED}) # so that two targets do not race to make it
 

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Installs what this machine lacks to build heron, to test it as well, or to lint it too. Does nothing if all is there.
+# Installs what this machine lacks to build heron, to bundle it as well, to test it, or to lint it too: each level
+# includes those before it. Does nothing if all is there.
 # GPU_TARGETS is the Makefile's. Unless it names targets, heron can do without the compiler for GPU kernels.
 # shellcheck disable=SC2317,SC2329 # lists and probes are called by name
 set -euo pipefail
@@ -9,8 +10,8 @@ level=${1:-build}
 python=${PYTHON:-python3}
 gpu_targets=${GPU_TARGETS:-auto}
 read -ra compiler <<<"${CC:-cc}"
-if [[ $# -gt 1 || ! $level =~ ^(build|test|lint)$ ]]; then
-    echo "usage: scripts/setup.sh [build|test|lint]"
+if [[ $# -gt 1 || ! $level =~ ^(build|bundle|test|lint)$ ]]; then
+    echo "usage: scripts/setup.sh [build|bundle|test|lint]"
     exit 2
 fi
 
@@ -23,6 +24,9 @@ tools() {
     need "pkg-config" "pkgconf pkg-config" command -v pkg-config
     need "CA certificates" "ca-certificates" has_certificates
     [[ $level != build ]] || return 0
+    need "patchelf" "patchelf" command -v patchelf
+    need "curl" "curl" command -v curl
+    is_for_tests || return 0
     need "Python 3.10 or later, with venv" "python3-venv" \
         "$python" -c 'import ensurepip, sys, venv; sys.exit(sys.version_info < (3, 10))'
     need "the openssl command" "openssl" command -v openssl
@@ -30,6 +34,9 @@ tools() {
     need "localedef's character maps" "locales" test -d /usr/share/i18n/charmaps
     [[ $level != test ]] || return 0
     need "ShellCheck" "shellcheck" command -v shellcheck
+    need "zsh, to check its completion" "zsh" command -v zsh
+    need "fish, to check its completion" "fish" command -v fish
+    need "mandoc, to check the man page" "mandoc" command -v mandoc
 }
 
 libraries() {
@@ -41,7 +48,7 @@ libraries() {
     need "Nettle" "nettle-dev" pkg-config --exists nettle
     need "xxHash" "libxxhash-dev" pkg-config --exists libxxhash
     need "libcurl" "libcurl4-openssl-dev libcurl4-gnutls-dev libcurl4-nss-dev" pkg-config --exists libcurl
-    [[ $level != build ]] || return 0
+    is_for_tests || return 0
     need "cmocka" "libcmocka-dev" pkg-config --exists cmocka
     need "SIMDe" "libsimde-dev" compiles simde/simde-features.h
 }
@@ -52,9 +59,13 @@ gpu_compiler() {
     local version packages=()
     for version in 22 21 20; do
         packages+=("clang-$version,lld-$version")
-        [[ $level == build ]] || packages[-1]+=",llvm-$version" # to disassemble
+        ! is_for_tests || packages[-1]+=",llvm-$version" # to disassemble
     done
     need "clang 20 or later with its lld, for GPU kernels" "${packages[*]}" has_gpu_compiler
+}
+
+is_for_tests() {
+    [[ $level == test || $level == lint ]]
 }
 
 has_gpu() {
@@ -68,7 +79,7 @@ has_gpu_compiler() {
     for clang in clang-22 clang-23 clang-21 clang-20 clang; do
         version=$("$clang" -dumpversion) || continue
         if ((${version%%.*} >= 20)) && [[ -x $("$clang" -print-prog-name=ld.lld) ]]; then
-            [[ $level == build || -x $("$clang" -print-prog-name=llvm-objdump) ]]
+            ! is_for_tests || [[ -x $("$clang" -print-prog-name=llvm-objdump) ]]
             return
         fi
     done
