@@ -15,8 +15,9 @@ function(use_archives group)
     endif()
     list(APPEND archives ${ARCHIVE_${name}})
   endforeach()
+  # glibc comes first, or libedit's libbsd would replace its random numbers.
   set_target_properties(PkgConfig::${group} PROPERTIES INTERFACE_LINK_LIBRARIES
-                                                       "-Wl,--start-group;${archives};-Wl,--end-group")
+                                                       "c;-Wl,--start-group;${archives};-Wl,--end-group")
   set(${group}_ARCHIVES ${archives} PARENT_SCOPE)
 endfunction()
 
