@@ -122,7 +122,7 @@ def test_switches_pass_through_under_both_prefixes(service, profile):
     assert passed_on(service(profile, **switches)).items() >= switches.items()
 
 
-@pytest.mark.parametrize(("profile", "card"), [("cpu", None), ("rocm", "gfx1151"), ("cuda", "sm_90")])
+@pytest.mark.parametrize(("profile", "card"), [("cpu", None), ("rocm", "gfx1201"), ("cuda", "sm_90")])
 def test_a_servers_command_line_and_health_check_work(service, installed, mini_gguf, tmp_path, profile, card):
     (tmp_path / "it's a model.gguf").symlink_to(mini_gguf)
     server = service(profile, MODEL="it's a model.gguf", EXTRA_ARGS="-c 512 --alias 'my model'", HERON_API_KEY="key")

@@ -98,7 +98,7 @@ def zsh_offers(prefix, line, **options):
     """zsh completes only in its line editor, so this presses the key that inserts every match."""
     shell = pexpect.spawn("zsh -f", encoding="utf-8", dimensions=(24, 5000), timeout=120, **options)
     shell.sendline(
-        f"fpath=('{prefix}/share/zsh/site-functions' $fpath); autoload compinit; compinit -u -D; "
+        f"fpath=('{prefix}/share/zsh/site-functions' $fpath); autoload compinit; compinit -u; "
         "zle -C all complete-word _generic; zstyle ':completion:all:*' completer _all_matches _complete; "
         "zstyle ':completion:all:*' insert true; bindkey -e '^T' all; "
         "show() { print -r -- $'\\n'BEGIN $BUFFER END; }; zle -N show; bindkey '^Y' show; echo REA''DY"
