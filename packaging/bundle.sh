@@ -18,7 +18,7 @@ prefix=$stage/prefix
 cmake -S "$packaging/.." -B "$build/cmake" -DHERON_WERROR=OFF -DHERON_STATIC_DEPENDENCIES=ON \
     -DHERON_GPU_TARGETS="$gpu_targets" ${GPU_CACHE:+"-DHERON_GPU_CACHE=$GPU_CACHE"} -DCMAKE_INSTALL_LIBDIR=lib \
     -DCMAKE_INSTALL_RPATH='$ORIGIN/../lib' -DCMAKE_{EXE,SHARED}_LINKER_FLAGS="-Wl,--disable-new-dtags ${LDFLAGS:-}" \
-    -DCMAKE_TARGET_MESSAGES=OFF -DCMAKE_INSTALL_MESSAGE=NEVER >/dev/null
+    -DCMAKE_BUILD_WITH_INSTALL_RPATH=ON -DCMAKE_TARGET_MESSAGES=OFF >/dev/null
 
 # Before the build, so that a wrong folder is refused at once.
 [[ $rocm != therock ]] || rocm=$("$packaging/fetch_rocm.sh" "$build/rocm")
