@@ -16,17 +16,16 @@ x-switches: &switches
   ROCBLAS_LAYER:
 
 x-server: &server
+  # A shell splits EXTRA_ARGS, which podman-compose would pass as one word.
+  entrypoint: [/bin/sh, -fc, 'exec heron serve "$$@" $$EXTRA_ARGS', sh]
   # [::] takes IPv4 too. Rootless podman forwards the host's ::1 as IPv6, which 0.0.0.0 would refuse.
-  entrypoint:
-    - heron
-    - serve
+  command:
     - --model-path
     - /models/${MODEL:?set MODEL to a folder or a .gguf file under MODEL_DIR}
     - --host
     - "[::]"
     - --port
     - "8080"
-  command: ${EXTRA_ARGS:-}
   ports:
     - ${HERON_PORT:-${CRANE_PORT:-8080}}:8080
   volumes:
@@ -35,6 +34,7 @@ x-server: &server
   environment: &server-environment
     <<: *switches
     HERON_API_KEY:
+    EXTRA_ARGS:
   # The images have this too, but podman's default format drops it.
   healthcheck:
     test: [CMD, curl, --fail, --silent, --noproxy, "*", "http://localhost:8080/health"]

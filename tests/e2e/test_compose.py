@@ -64,7 +64,7 @@ def test_an_env_file_is_enough(compose, tmp_path):
     (tmp_path / ".env").write_text("COMPOSE_PROFILES=rocm\nMODEL_DIR=~/models\nMODEL=a.gguf\nCRANE_PROF=1\n")
     service = json.loads(compose().stdout)["services"]["heron-rocm"]
     assert service["volumes"][0]["source"] == str(tmp_path / "models")
-    assert "/models/a.gguf" in service["entrypoint"] and passed_on(service)["CRANE_PROF"] == "1"
+    assert "/models/a.gguf" in service["command"] and passed_on(service)["CRANE_PROF"] == "1"
 
 
 @pytest.mark.parametrize("profile", SERVICES)
@@ -125,8 +125,8 @@ def test_switches_pass_through_under_both_prefixes(service, profile):
 @pytest.mark.parametrize(("profile", "card"), [("cpu", None), ("rocm", "gfx1201"), ("cuda", "sm_90")])
 def test_a_servers_command_line_and_health_check_work(service, installed, mini_gguf, tmp_path, profile, card):
     (tmp_path / "it's a model.gguf").symlink_to(mini_gguf)
-    server = service(profile, MODEL="it's a model.gguf", EXTRA_ARGS="-c 512 --alias 'my model'", HERON_API_KEY="key")
-    words = server["entrypoint"] + server["command"]
+    server = service(profile, MODEL="it's a model.gguf", EXTRA_ARGS="-c 512 --alias *", HERON_API_KEY="key")
+    words = [word.replace("$$", "$") for word in server["entrypoint"]] + server["command"]
     assert words[words.index("--host") + 1] == "[::]"
     # Without a container, the mount and the port are elsewhere, and only loopback is needed.
     outside = {"[::]": "localhost", "8080": "0"}
@@ -145,7 +145,7 @@ def test_a_servers_command_line_and_health_check_work(service, installed, mini_g
         finally:
             process.terminate()
             process.communicate()
-    assert (reply["model"], reply["choices"][0]["message"]["content"]) == ("my model", "Hello")
+    assert (reply["model"], reply["choices"][0]["message"]["content"]) == ("*", "Hello")
     assert subprocess.run(check, capture_output=True).returncode != 0
 
 
