@@ -30,8 +30,7 @@ ENV PATH=/opt/heron/bin:/opt/heron/libexec/heron:$PATH
 USER 10001:10001
 
 FROM base AS bench
-COPY docker/rocm/bench.sh /usr/local/bin/
-CMD ["bench.sh"]
+CMD ["/bin/sh", "-c", "gdn_bench && topk_bench"]
 
 FROM base AS runtime
 EXPOSE 8080

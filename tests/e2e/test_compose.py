@@ -152,5 +152,6 @@ def test_a_servers_command_line_and_health_check_work(service, installed, mini_g
 def test_the_bench_image_runs_both_benchmarks(service, installed):
     assert not service("rocm-bench").get("command") and not service("rocm-bench").get("entrypoint")
     environment = installed | {"PATH": f"{installed['PREFIX']}/libexec/heron"}
-    report = subprocess.check_output([ROOT / "docker/rocm/bench.sh"], env=environment, text=True)
+    command = json.loads(re.search("^CMD (.*)", (ROOT / "docker/rocm/Dockerfile").read_text(), re.M)[1])
+    report = subprocess.check_output(command, env=environment, text=True)
     assert "GDN recurrence  BH=16 S=512 K=128 V=128" in report and "N=248320 K=40" in report
