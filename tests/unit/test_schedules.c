@@ -100,6 +100,7 @@ static void arrive(Trial *trial) {
     static const LogitBias MOSTLY_ZEROS[] = {{0, 102}, {1, 100}};
     client->job.sampling.biases = MOSTLY_ZEROS;
     client->job.sampling.bias_count = world->speculator.clock ? COUNT_OF(MOSTLY_ZEROS) : 0;
+    client->job.recomputes = count % 7 == 3;
     client->landmark = client->length + below(trial, 30);
     trial->seen[count] = calloc((size_t)MAX_REPLY * world->vocabulary, sizeof(float));
     world_submit(world, client, 1 + below(trial, below(trial, 2) ? 10 : MAX_REPLY));
@@ -176,6 +177,7 @@ static void check_against_solo_run(Trial *trial, const Client *client, const flo
         step_pick(trial->solo.step, client->job.prompt_length - 1 + i);
     Error err;
     assert_true(memcmp(runner_step(&trial->solo, &err), seen, sizeof *seen * replied * trial->world.vocabulary) == 0);
+    assert_false(client->job.recomputes && client->result.cached_tokens);
     trial->checked++;
     trial->accepted += client->result.accepted_drafts;
     trial->cached += client->result.cached_tokens > 0;
@@ -232,6 +234,8 @@ static void run_schedule(Trial *trial, const Checkpoint *checkpoint, int seed) {
             world->clients[world->client_count - 1 - below(trial, MIN(world->client_count, 6))]->job.cancelled = true;
         if (below(trial, 10) == 0)
             cache_persist_one(&world->cache);
+        if (round % 211 == 100)
+            cache_flush(&world->cache);
         if (below(trial, ROUNDS) == 0)
             restart(trial);
         step(trial);
@@ -306,16 +310,25 @@ static void on_this_machine(void **state) {
     check_model(subject, 0, subject->speculation.types ? 3 : SEEDS);
 }
 
-// With the first layer left on the CPU, so that pages and slots are moved on both.
-static void on_the_standin(UNUSED void **state) {
+static void on_standin_cards(const char *cards, SplitMode mode, int gpu_layers, const Subject *subject) {
     Driver *driver;
     const char *name;
     if (tests_real_gpu() || !standin_open(0, &driver, &name))
         skip();
     else
         driver->close(driver);
-    hardware_options = (EngineOptions){CONTEXT, .threads = 1, .device = "ROCm0", .gpu_layers = 2};
-    check_model(&subjects[2], 2, 3);
+    hardware_options =
+        (EngineOptions){CONTEXT, .threads = 1, .device = cards, .split.mode = mode, .gpu_layers = gpu_layers};
+    check_model(subject, 2, 3);
+}
+
+// With the first layer left on the CPU, so that there are three stages, and pages and slots are moved on each.
+static void on_two_cards_by_layer(UNUSED void **state) {
+    on_standin_cards("ROCm0,ROCm1", SPLIT_BY_LAYER, 2, &subjects[2]);
+}
+
+static void on_two_cards_by_tensor(UNUSED void **state) {
+    on_standin_cards("ROCm0,ROCm1", SPLIT_BY_TENSOR, 0, &subjects[3]);
 }
 
 int main(void) {
@@ -327,7 +340,8 @@ int main(void) {
         {.name = "DFlash", .test_func = on_this_machine, .initial_state = &subjects[4]},
         {.name = "a smaller model", .test_func = on_this_machine, .initial_state = &subjects[5]},
         {.name = "lookup", .test_func = on_this_machine, .initial_state = &subjects[6]},
-        cmocka_unit_test(on_the_standin),
+        cmocka_unit_test(on_two_cards_by_layer),
+        cmocka_unit_test(on_two_cards_by_tensor),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
