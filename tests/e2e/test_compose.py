@@ -49,6 +49,15 @@ def passed_on(service):
     return {name: value for name, value in service["environment"].items() if value is not None}
 
 
+def port_of(process):
+    log = ""
+    for line in process.stderr:
+        if found := re.search(r"listening on \S+:(\d+)", line):
+            return found[1]
+        log += line
+    raise AssertionError(f"the server ended:\n{log}")
+
+
 def test_with_no_profile_nothing_starts(compose):
     assert json.loads(compose(**MODEL).stdout)["services"] == {}
 
@@ -134,7 +143,7 @@ def test_a_servers_command_line_and_health_check_work(service, installed, mini_g
     environment = (with_gpu(card) if card else installed) | passed_on(server) | {"PATH": f"{installed['PREFIX']}/bin"}
     with subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True) as process:
         try:
-            port = next(found[1] for line in process.stderr if (found := re.search(r"listening on \S+:(\d+)", line)))
+            port = port_of(process)
             body = json.dumps(HELLO | {"max_tokens": 1}).encode()
             request = urllib.request.Request(f"http://localhost:{port}/v1/chat/completions", body, {"x-api-key": "key"})
             reply = json.load(
