@@ -129,6 +129,7 @@ static Choice apply(const Outlook *outlook, int model, int lookup) {
         const int room = MIN(offer->room, outlook->spare_rows - rows),
                   longest_lookup = MIN(lookup, outlook->lookup_lengths[i]);
         const int drafted = MIN(room, model), looked_up = MIN(room, longest_lookup);
+        ASSUME(drafted >= 0 && looked_up >= 0);
         offer->looks_up = outlook->lookup_gains[i][looked_up] > outlook->model_gains[drafted];
         offer->wanted = offer->looks_up ? looked_up : drafted;
         tokens += fmax(outlook->lookup_gains[i][looked_up], outlook->model_gains[drafted]);
