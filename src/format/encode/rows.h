@@ -37,7 +37,8 @@ INLINE void transpose(const float *const runs[LANES], int size, Floats *out) {
         }
 }
 
-// An error costs more in a large weight. Lanes past the last block repeat it.
+// An error costs more in a large weight, though less so where an importance matrix says what it costs. Lanes past the
+// last block repeat it.
 INLINE void load_batch(const Encoding *encoding, size_t first, int count, int size, Batch *batch) {
     const float *values[LANES], *importance[LANES];
     for (int lane = 0; lane < LANES; lane++) {
@@ -51,7 +52,7 @@ INLINE void load_batch(const Encoding *encoding, size_t first, int count, int si
     Floats total = {0};
     for (int i = 0; i < size; i++)
         total += magnitude(batch->values[i]);
-    const Floats per_mean = divide_or_zero(splat((float)size), total);
+    const Floats per_mean = divide_or_zero(splat((float)size * (encoding->importance ? 0.25f : 1)), total);
     for (int i = 0; i < size; i++) {
         const Floats cost = 1 + magnitude(batch->values[i]) * per_mean;
         batch->costs[i] = encoding->importance ? cost * batch->costs[i] : cost;
