@@ -39,3 +39,7 @@ foreach(source ${PROGRAMS})
 endforeach()
 target_link_libraries(test_standin PRIVATE standin_machine)
 target_compile_options(test_standin PRIVATE -fno-sanitize=thread) # which cannot follow fibers
+
+# The slowest start first, so that none is left to run alone.
+set_tests_properties(test_row_independence test_schedules PROPERTIES COST 2)
+set_tests_properties(test_ops PROPERTIES COST 1)

@@ -10,10 +10,10 @@
 #include "world.h"
 
 enum { CONTEXT = 260, MAX_REPLY = 150, ROUNDS = 250, DRAFTS = 7 };
-#ifdef COMPACT_KERNELS
-enum { SEEDS = 3 };
+#ifdef COMPACT_KERNELS // under a sanitizer
+enum { SEEDS = 3, DRAFTING_SEEDS = 1, STANDIN_ROUNDS = 80 };
 #else
-enum { SEEDS = 12 };
+enum { SEEDS = 12, DRAFTING_SEEDS = 3, STANDIN_ROUNDS = ROUNDS };
 #endif
 
 typedef struct {
@@ -222,10 +222,7 @@ static void run_schedule(Trial *trial, const Checkpoint *checkpoint, int seed) {
     world->storage->load = count_load;
     world_start(world);
 
-    const int rounds = (hardware_options.device              ? 1
-                        : hardware_options.speculation.types ? 2
-                                                             : 4) *
-                       ROUNDS; // by their cost
+    const int rounds = hardware_options.device ? STANDIN_ROUNDS : (hardware_options.speculation.types ? 2 : 4) * ROUNDS;
     for (int round = 0; round < rounds; round++) {
         for (int burst = below(trial, 14) ? 0 : 1 + below(trial, 3); burst && world->scheduler.stats.waiting < 4;
              burst--)
@@ -307,7 +304,7 @@ static Subject subjects[] = {
 static void on_this_machine(void **state) {
     const Subject *subject = *state;
     hardware_options = (EngineOptions){CONTEXT, .threads = 1, .cpu_only = !tests_real_gpu()};
-    check_model(subject, 0, subject->speculation.types ? 3 : SEEDS);
+    check_model(subject, 0, subject->speculation.types ? DRAFTING_SEEDS : SEEDS);
 }
 
 static void on_standin_cards(const char *cards, SplitMode mode, int gpu_layers, const Subject *subject) {
