@@ -59,7 +59,7 @@ test-sanitize: build-asan .venv/test.installed
 # TSan cannot follow the stand-in GPU's fibers, so this takes the tests that have threads and no GPU.
 test-threads: build-tsan .venv/test.installed
 	$(call ctest,build-tsan) -R 'pool|inbox|session|library'
-	HERON_BUILD=build-tsan $(VENV)/pytest tests/e2e/test_prefix_cache.py -k 'who_else or preempted'
+	HERON_BUILD=build-tsan $(VENV)/pytest tests/e2e/test_prefix_cache.py -k clients_that_overlap
 
 test-go: build-test .venv/test.installed build-go/bin/go
 	HERON_BUILD=build-test $(VENV)/pytest -m go

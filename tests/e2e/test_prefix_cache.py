@@ -13,8 +13,8 @@ from pathlib import Path
 
 import pytest
 from model_files import GgufCopy
-from paths import HERON
-from serving import CHAT, PATIENCE, Server, user
+from paths import DATA, HERON
+from serving import CHAT, COMPLETIONS, PATIENCE, Server, user
 
 QUIET = ("-t", "1", "-c", "4096")
 
@@ -105,6 +105,21 @@ def test_a_reply_does_not_depend_on_who_else_asked(mini_gguf, flags):
     with Server(mini_gguf, "-t", "2", "-c", "4096", *flags) as server, ThreadPoolExecutor(4) as clients:
         replies = list(clients.map(lambda messages: ask(server, messages, 60), [*others[2:4], mine, others[4]]))
         assert replies[2][0] == expected
+
+
+def test_clients_that_overlap_get_their_solo_replies(tmp_path):
+    """On a tiny model, which TSan has time for. Others poll, flush and hang up meanwhile."""
+    settings = {"temperature": 1, "top_k": 3, "seed": 1, "ignore_eos": True, "max_tokens": 24}
+    bodies = [{"prompt": digits(40) + digits(9 * seed, seed), **settings} for seed in range(6)]
+    model = DATA / "tiny" / "qwen35" / "model.gguf"
+    with Server(model, "-t", "2", "-c", "256", "-np", "3", "--cache-dir", tmp_path) as server:
+        alone = [server.post(COMPLETIONS, body)["choices"] for body in bodies]
+        with ThreadPoolExecutor(len(bodies)) as clients:
+            replies = [clients.submit(server.post, COMPLETIONS, body) for body in bodies]
+            server.send("POST", COMPLETIONS, {**bodies[0], "stream": True}).close()
+            for method, path in (("GET", "/metrics"), ("GET", "/slots"), ("POST", "/flush_cache")):
+                assert server.request(method, path).status == 200
+        assert [reply.result()["choices"] for reply in replies] == alone
 
 
 def plan_of(*arguments):
