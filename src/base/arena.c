@@ -1,6 +1,7 @@
 #include "text/jinja/arena.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/sizes.h"
 
@@ -32,6 +33,16 @@ void *arena_allocate(Arena *arena, size_t size) {
     void *bytes = arena->block->bytes + arena->used;
     arena->used += size;
     return bytes;
+}
+
+void *arena_zeroed(Arena *arena, size_t size) {
+    void *bytes = arena_allocate(arena, size);
+    return bytes ? memset(bytes, 0, size) : NULL;
+}
+
+void *arena_copy(Arena *arena, const void *data, size_t size) {
+    void *bytes = arena_allocate(arena, size);
+    return bytes && size ? memcpy(bytes, data, size) : bytes;
 }
 
 void arena_rewind(Arena *arena, Arena mark) {

@@ -11,8 +11,10 @@ typedef struct {
     size_t pins;
 } Arena;
 
-// Unset bytes, aligned to 8, or NULL.
+// Bytes aligned to 8, or NULL. The first leaves them unset.
 void *arena_allocate(Arena *arena, size_t size);
+void *arena_zeroed(Arena *arena, size_t size);
+void *arena_copy(Arena *arena, const void *data, size_t size);
 
 // Frees what was allocated since `mark`, unless the arena has been pinned since.
 void arena_rewind(Arena *arena, Arena mark);

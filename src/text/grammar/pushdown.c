@@ -1,0 +1,432 @@
+#include "text/grammar/pushdown.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/sizes.h"
+
+enum { SPARE_STATES = 8192, BYTES = 256 };
+
+// One reading of the text so far: a place in a node, and what follows that node. In a state, each thread waits for a
+// byte, in words, a key or text. `then` names a set of threads that wait for a part to end, in a sequence, list or
+// record. Threads at one place share one such set, so ambiguity that nests does not multiply them.
+typedef struct Thread {
+    NodeId node;
+    union {
+        struct {
+            int32_t first, end, offset; // the words that begin with the `offset` bytes read
+            int32_t tally;              // in a record
+        };
+        struct {
+            int32_t index;  // of the next part or item
+            int32_t is_due; // what comes before an item has been read, so the item must follow
+        };
+        TextPlace text;
+    };
+    StateId then; // always an earlier state than any that holds this thread
+} Thread;
+
+typedef struct {
+    int32_t items, required; // how many it has had
+    uint8_t members[];       // a bit for each
+} Tally;
+
+static StateId unknown_row[BYTES]; // shared by the states that no step has left yet; never written
+
+static Thread thread_at(NodeId node, StateId then) {
+    return (Thread){.node = node, .then = then};
+}
+
+static const Thread *threads_of(const Interner *states, StateId state, size_t *count) {
+    *count = states->entries[state].size / sizeof(Thread);
+    return states->entries[state].key;
+}
+
+static void append(Pushdown *pushdown, ThreadList *list, Thread thread) {
+    if (list->count < list->capacity || ARRAY_RESERVE(list->threads, list->capacity, list->count + 1))
+        list->threads[list->count++] = thread;
+    else
+        pushdown->failed = true;
+}
+
+static StateId state_of(Pushdown *pushdown, const void *threads, size_t size) {
+    const int32_t count = pushdown->states.count;
+    StateId state = -1;
+    if (ARRAY_RESERVE(pushdown->rows, pushdown->row_capacity, (size_t)count + 1)) {
+        pushdown->rows[count] = unknown_row;
+        state = intern(&pushdown->states, threads, size);
+    }
+    pushdown->failed |= state < 0;
+    return state < 0 ? STATE_DEAD : state;
+}
+
+static StateId waiting(Pushdown *pushdown, Thread thread) {
+    return state_of(pushdown, &thread, sizeof thread);
+}
+
+static int compare_threads(const void *a, const void *b) {
+    return memcmp(a, b, sizeof(Thread));
+}
+
+static void sort_distinct(ThreadList *list) {
+    if (list->count < 2)
+        return;
+    qsort(list->threads, list->count, sizeof(Thread), compare_threads);
+    size_t kept = 1;
+    for (size_t i = 1; i < list->count; i++)
+        if (compare_threads(&list->threads[i], &list->threads[kept - 1]) != 0)
+            list->threads[kept++] = list->threads[i];
+    list->count = kept;
+}
+
+static StateId unite_thens(Pushdown *pushdown, const Thread *threads, size_t count) {
+    pushdown->merged.count = 0;
+    for (size_t i = 0, waiter_count; i < count; i++) {
+        const Thread *waiters = threads_of(&pushdown->states, threads[i].then, &waiter_count);
+        for (size_t j = 0; j < waiter_count; j++)
+            append(pushdown, &pushdown->merged, waiters[j]);
+    }
+    sort_distinct(&pushdown->merged);
+    return state_of(pushdown, pushdown->merged.threads, pushdown->merged.count * sizeof(Thread));
+}
+
+// Makes a state of the threads that have been found, and empties their list.
+static StateId take_found(Pushdown *pushdown) {
+    if (!pushdown->found.count)
+        return STATE_DEAD;
+    sort_distinct(&pushdown->found);
+    Thread *threads = pushdown->found.threads;
+    size_t kept = 0;
+    for (size_t first = 0, end = 1; first < pushdown->found.count; first = end++) {
+        while (end < pushdown->found.count && memcmp(&threads[first], &threads[end], offsetof(Thread, then)) == 0)
+            end++;
+        if (end - first > 1)
+            threads[first].then = unite_thens(pushdown, threads + first, end - first);
+        threads[kept++] = threads[first];
+    }
+    pushdown->found.count = 0;
+    return state_of(pushdown, threads, kept * sizeof *threads);
+}
+
+static const Node *node_of(const Pushdown *pushdown, NodeId id) {
+    return &pushdown->grammar->nodes[id];
+}
+
+static const Tally *tally_of(const Pushdown *pushdown, int32_t id) {
+    return pushdown->tallies.entries[id].key;
+}
+
+static size_t tally_size(const Record *record) {
+    return sizeof(Tally) + DIVIDE_UP((size_t)record->member_count, 8);
+}
+
+// Counts stop where a higher one would change nothing, so that states recur.
+static int32_t one_more(const Series *series, int32_t count, int32_t enough) {
+    return series->most == UNLIMITED && count >= MAX(series->least, enough) ? count : count + 1;
+}
+
+// A new record's tally if `from` is NULL, or else `from` with one more item, which is `member` unless that is negative.
+// Negative when out of memory.
+static int32_t next_tally(Pushdown *pushdown, const Record *record, const Tally *from, int32_t member) {
+    const size_t size = tally_size(record);
+    buffer_truncate(&pushdown->tally, 0);
+    Tally *tally = (Tally *)buffer_extend(&pushdown->tally, size);
+    if (tally && !from) {
+        memset(tally, 0, size);
+    } else if (tally) {
+        memcpy(tally, from, size);
+        tally->items = one_more(&record->series, tally->items, 1);
+        if (member >= 0) {
+            tally->members[member / 8] |= 1 << member % 8;
+            tally->required += member < record->required_count;
+        }
+    }
+    const int32_t id = tally ? intern(&pushdown->tallies, tally, size) : -1;
+    pushdown->failed |= id < 0;
+    return id;
+}
+
+static bool has_room_to_spare(const Record *record, const Tally *tally) {
+    return tally->items + record->required_count - tally->required < record->series.most;
+}
+
+static const WordList *words_of(const Node *node) {
+    return node->kind == KIND_RECORD ? &node->record.keys : &node->words;
+}
+
+static bool may_say(const Pushdown *pushdown, const Thread *thread, const Word *word) {
+    const Node *node = node_of(pushdown, thread->node);
+    if (!node_of(pushdown, word->next)->is_possible)
+        return false;
+    if (node->kind != KIND_RECORD)
+        return true;
+    const Tally *tally = tally_of(pushdown, thread->tally);
+    return !(tally->members[word->member / 8] >> word->member % 8 & 1) &&
+           (word->member < node->record.required_count || has_room_to_spare(&node->record, tally));
+}
+
+static bool may_say_any(const Pushdown *pushdown, const Thread *thread) {
+    const Word *words = words_of(node_of(pushdown, thread->node))->words;
+    for (int32_t i = thread->first; i < thread->end; i++)
+        if (may_say(pushdown, thread, &words[i]))
+            return true;
+    return false;
+}
+
+// These two and their helpers add to `found` the threads that wait for the next byte. They recurse only as far as a
+// grammar goes without reading one.
+static void enter(Pushdown *pushdown, NodeId id, StateId then);
+static void resume(Pushdown *pushdown, StateId then);
+
+static void enter_member(Pushdown *pushdown, const Thread *thread, NodeId item, int32_t member) {
+    Thread after = thread_at(thread->node, thread->then);
+    after.tally =
+        next_tally(pushdown, &node_of(pushdown, thread->node)->record, tally_of(pushdown, thread->tally), member);
+    if (after.tally >= 0)
+        enter(pushdown, item, waiting(pushdown, after));
+}
+
+static void reach_in_words(Pushdown *pushdown, Thread thread) {
+    const Node *node = node_of(pushdown, thread.node);
+    const Word *words = words_of(node)->words;
+    for (; thread.first < thread.end && words[thread.first].text.length == (size_t)thread.offset; thread.first++) {
+        const Word *word = &words[thread.first];
+        if (node->kind != KIND_RECORD)
+            enter(pushdown, word->next, thread.then);
+        else if (may_say(pushdown, &thread, word))
+            enter_member(pushdown, &thread, word->next, word->member);
+    }
+    if (may_say_any(pushdown, &thread))
+        append(pushdown, &pushdown->found, thread);
+}
+
+static void reach_in_text(Pushdown *pushdown, Thread thread) {
+    append(pushdown, &pushdown->found, thread);
+    if (text_may_end(&node_of(pushdown, thread.node)->text, thread.text))
+        resume(pushdown, thread.then);
+}
+
+static void reach_in_sequence(Pushdown *pushdown, Thread thread, NodeList parts) {
+    if (!parts.count) {
+        resume(pushdown, thread.then);
+        return;
+    }
+    const NodeId part = parts.ids[thread.index++];
+    enter(pushdown, part, thread.index == parts.count ? thread.then : waiting(pushdown, thread));
+}
+
+static void offer_item(Pushdown *pushdown, Thread thread, const Series *series, int32_t items) {
+    thread.is_due = true;
+    enter(pushdown, items ? series->before_others : series->before_first, waiting(pushdown, thread));
+}
+
+static void reach_in_list(Pushdown *pushdown, Thread thread, const List *list) {
+    const NodeId item = list_item(list, thread.index);
+    if (thread.is_due) {
+        thread.is_due = false;
+        thread.index = one_more(&list->series, thread.index, MAX(list->first_items.count, 1));
+        enter(pushdown, item, waiting(pushdown, thread));
+        return;
+    }
+    if (thread.index < list->series.most && node_of(pushdown, item)->is_possible)
+        offer_item(pushdown, thread, &list->series, thread.index);
+    if (thread.index >= list->series.least)
+        resume(pushdown, thread.then);
+}
+
+static void reach_in_record(Pushdown *pushdown, Thread thread, const Record *record) {
+    const Tally *tally = tally_of(pushdown, thread.tally);
+    const bool takes_other = node_of(pushdown, record->other_item)->is_possible && has_room_to_spare(record, tally);
+    Thread key = thread;
+    key.end = record->keys.count;
+    if (thread.is_due) {
+        reach_in_words(pushdown, key);
+        if (takes_other)
+            enter_member(pushdown, &thread, record->other_item, -1);
+        return;
+    }
+    if (takes_other || may_say_any(pushdown, &key))
+        offer_item(pushdown, thread, &record->series, tally->items);
+    if (tally->required == record->required_count && tally->items >= record->series.least)
+        resume(pushdown, thread.then);
+}
+
+static void reach(Pushdown *pushdown, Thread thread) {
+    const Node *node = node_of(pushdown, thread.node);
+    switch (node->kind) {
+    case KIND_CHOICE:
+        for (int32_t i = 0; i < node->parts.count; i++)
+            enter(pushdown, node->parts.ids[i], thread.then);
+        break;
+    case KIND_SEQUENCE:
+        reach_in_sequence(pushdown, thread, node->parts);
+        break;
+    case KIND_WORDS:
+        thread.end = node->words.count;
+        reach_in_words(pushdown, thread);
+        break;
+    case KIND_TEXT:
+        reach_in_text(pushdown, thread);
+        break;
+    case KIND_LIST:
+        reach_in_list(pushdown, thread, &node->list);
+        break;
+    case KIND_RECORD:
+        reach_in_record(pushdown, thread, &node->record);
+        break;
+    case KIND_END:
+        append(pushdown, &pushdown->found, thread);
+        break;
+    }
+}
+
+static void enter(Pushdown *pushdown, NodeId id, StateId then) {
+    const Node *node = node_of(pushdown, id);
+    if (!node->is_possible)
+        return;
+    Thread thread = thread_at(id, then);
+    if (node->kind != KIND_RECORD || (thread.tally = next_tally(pushdown, &node->record, NULL, -1)) >= 0)
+        reach(pushdown, thread);
+}
+
+static void resume(Pushdown *pushdown, StateId then) {
+    size_t count;
+    const Thread *waiters = threads_of(&pushdown->states, then, &count);
+    for (size_t i = 0; i < count; i++)
+        reach(pushdown, waiters[i]);
+}
+
+// The first of the thread's words whose next byte is at least `byte`.
+static int32_t first_word_from(const Word *words, const Thread *thread, int byte) {
+    int32_t low = thread->first, high = thread->end;
+    while (low < high) {
+        const int32_t middle = (low + high) / 2;
+        if ((uint8_t)words[middle].text.data[thread->offset] < byte)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+static void step_thread(Pushdown *pushdown, Thread thread, uint8_t byte) {
+    const Node *node = node_of(pushdown, thread.node);
+    if (node->kind == KIND_TEXT) {
+        if (text_step(&node->text, &thread.text, byte))
+            reach_in_text(pushdown, thread);
+    } else if (node->kind != KIND_END) {
+        thread.first = first_word_from(words_of(node)->words, &thread, byte);
+        thread.end = first_word_from(words_of(node)->words, &thread, byte + 1);
+        thread.offset++;
+        if (thread.first < thread.end)
+            reach_in_words(pushdown, thread);
+    }
+}
+
+StateId pushdown_first_step(Pushdown *pushdown, StateId from, uint8_t byte) {
+    size_t count;
+    const Thread *threads = threads_of(&pushdown->states, from, &count);
+    for (size_t i = 0; i < count; i++)
+        step_thread(pushdown, threads[i], byte);
+    const StateId to = take_found(pushdown);
+    StateId *row = pushdown->rows[from];
+    if (row == unknown_row && !(row = arena_zeroed(&pushdown->row_arena, sizeof unknown_row)))
+        return to;
+    row[byte] = to;
+    pushdown->rows[from] = row;
+    return to;
+}
+
+static void add_fixed_states(Pushdown *pushdown) {
+    state_of(pushdown, "?", 1); // STATE_UNKNOWN, which no set of threads equals
+    state_of(pushdown, NULL, 0);
+}
+
+StateId pushdown_init(Pushdown *pushdown, const Grammar *grammar) {
+    *pushdown = (Pushdown){.grammar = grammar, .crowded_at = SPARE_STATES};
+    add_fixed_states(pushdown);
+    if (!pushdown->failed)
+        enter(pushdown, grammar->root, waiting(pushdown, thread_at(NODE_END, STATE_DEAD)));
+    return take_found(pushdown);
+}
+
+void pushdown_free(Pushdown *pushdown) {
+    interner_free(&pushdown->states);
+    interner_free(&pushdown->tallies);
+    arena_free(&pushdown->row_arena);
+    buffer_free(&pushdown->tally);
+    free(pushdown->rows);
+    free(pushdown->found.threads);
+    free(pushdown->merged.threads);
+}
+
+bool pushdown_is_complete(const Pushdown *pushdown, StateId state) {
+    size_t count;
+    const Thread *threads = threads_of(&pushdown->states, state, &count);
+    for (size_t i = 0; i < count; i++)
+        if (threads[i].node == NODE_END)
+            return true;
+    return false;
+}
+
+int pushdown_sure_run(const Pushdown *pushdown, StateId state, Alphabet alphabet, int most) {
+    size_t count;
+    const Thread *threads = threads_of(&pushdown->states, state, &count);
+    int longest = 0;
+    for (size_t i = 0; i < count && longest < most; i++) {
+        const Node *node = node_of(pushdown, threads[i].node);
+        const int run = node->kind == KIND_TEXT ? text_sure_run(&node->text, threads[i].text, alphabet, most) : 0;
+        longest = MAX(longest, run);
+    }
+    return longest;
+}
+
+StateId pushdown_forget_lengths(Pushdown *pushdown, StateId state, int horizon) {
+    size_t count;
+    const Thread *threads = threads_of(&pushdown->states, state, &count);
+    for (size_t i = 0; i < count; i++) {
+        Thread thread = threads[i];
+        const Node *node = node_of(pushdown, thread.node);
+        if (node->kind == KIND_TEXT)
+            thread.text = text_forget_length(&node->text, thread.text, horizon);
+        append(pushdown, &pushdown->found, thread);
+    }
+    return take_found(pushdown);
+}
+
+bool pushdown_collect(Pushdown *pushdown, StateId *state) {
+    StateId *renamed; // first, whether a state is needed
+    if (pushdown->states.count < pushdown->crowded_at || !(renamed = calloc(*state + 1, sizeof *renamed)))
+        return false;
+    Interner old = pushdown->states;
+    size_t count;
+    renamed[*state] = true;
+    for (StateId id = *state; id > STATE_DEAD; id--) {
+        const Thread *threads = threads_of(&old, id, &count);
+        for (size_t i = 0; renamed[id] && i < count; i++)
+            renamed[threads[i].then] = true;
+    }
+    pushdown->states = (Interner){0};
+    arena_free(&pushdown->row_arena);
+    add_fixed_states(pushdown);
+    renamed[STATE_DEAD] = STATE_DEAD;
+    for (StateId id = STATE_DEAD + 1; id <= *state; id++) {
+        if (!renamed[id])
+            continue;
+        const Thread *threads = threads_of(&old, id, &count);
+        ThreadList *copy = &pushdown->merged;
+        copy->count = 0;
+        for (size_t i = 0; i < count; i++) {
+            Thread thread = threads[i];
+            thread.then = renamed[thread.then];
+            append(pushdown, copy, thread);
+        }
+        sort_distinct(copy);
+        renamed[id] = state_of(pushdown, copy->threads, copy->count * sizeof(Thread));
+    }
+    *state = renamed[*state];
+    pushdown->crowded_at = 2 * pushdown->states.count + SPARE_STATES;
+    interner_free(&old);
+    free(renamed);
+    return true;
+}

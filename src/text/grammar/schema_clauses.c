@@ -1,0 +1,265 @@
+// Reads schemas into clauses, and words the refusals.
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/sizes.h"
+#include "text/grammar/schema_compiler.h"
+
+enum { LARGEST_COUNT = 1 << 30 }; // no context holds so much
+
+static const struct {
+    const char *name;
+    unsigned takes;
+} KEYWORDS[KEY_COUNT] = {
+    [KEY_TYPE] = {"type", TYPE_STRING | TYPE_ARRAY},
+    [KEY_NULLABLE] = {"nullable", TYPE_BOOLEAN},
+    [KEY_CONST] = {"const", TYPE_ANY},
+    [KEY_ENUM] = {"enum", TYPE_ARRAY},
+    [KEY_REF] = {"$ref", TYPE_STRING},
+    [KEY_ALL_OF] = {"allOf", TYPE_ARRAY},
+    [KEY_ANY_OF] = {"anyOf", TYPE_ARRAY},
+    [KEY_ONE_OF] = {"oneOf", TYPE_ARRAY},
+    [KEY_PROPERTIES] = {"properties", TYPE_OBJECT},
+    [KEY_REQUIRED] = {"required", TYPE_ARRAY},
+    [KEY_ADDITIONAL_PROPERTIES] = {"additionalProperties", TYPE_SCHEMA},
+    [KEY_PROPERTY_NAMES] = {"propertyNames", TYPE_SCHEMA},
+    [KEY_MIN_PROPERTIES] = {"minProperties", TYPE_INTEGER},
+    [KEY_MAX_PROPERTIES] = {"maxProperties", TYPE_INTEGER},
+    [KEY_ITEMS] = {"items", TYPE_SCHEMA | TYPE_ARRAY},
+    [KEY_PREFIX_ITEMS] = {"prefixItems", TYPE_ARRAY},
+    [KEY_ADDITIONAL_ITEMS] = {"additionalItems", TYPE_SCHEMA},
+    [KEY_MIN_ITEMS] = {"minItems", TYPE_INTEGER},
+    [KEY_MAX_ITEMS] = {"maxItems", TYPE_INTEGER},
+    [KEY_MIN_LENGTH] = {"minLength", TYPE_INTEGER},
+    [KEY_MAX_LENGTH] = {"maxLength", TYPE_INTEGER},
+    [KEY_PATTERN] = {"pattern", TYPE_STRING},
+    [KEY_FORMAT] = {"format", TYPE_STRING},
+    [KEY_MINIMUM] = {"minimum", TYPE_NUMBER},
+    [KEY_MAXIMUM] = {"maximum", TYPE_NUMBER},
+    [KEY_EXCLUSIVE_MINIMUM] = {"exclusiveMinimum", TYPE_NUMBER | TYPE_BOOLEAN},
+    [KEY_EXCLUSIVE_MAXIMUM] = {"exclusiveMaximum", TYPE_NUMBER | TYPE_BOOLEAN},
+    [KEY_MULTIPLE_OF] = {"multipleOf", TYPE_NUMBER},
+};
+
+// Any keyword in neither list is an annotation.
+static const char *const UNENFORCED[] = {
+    "$dynamicRef",
+    "$recursiveRef",
+    "contains",
+    "dependencies",
+    "dependentRequired",
+    "dependentSchemas",
+    "if",
+    "not",
+    "patternProperties",
+    "unevaluatedItems",
+    "unevaluatedProperties",
+    "uniqueItems",
+};
+
+static const struct {
+    const char *name;
+    unsigned types;
+} TYPE_NAMES[] = {{"string", TYPE_STRING}, {"object", TYPE_OBJECT}, {"integer", TYPE_INTEGER},
+                  {"number", TYPE_NUMBER}, {"array", TYPE_ARRAY},   {"boolean", TYPE_BOOLEAN},
+                  {"null", TYPE_NULL}};
+
+long double json_number(json_object *number) {
+    if (!json_object_is_type(number, json_type_int))
+        return json_object_get_double(number);
+    const int64_t value = json_object_get_int64(number);
+    return value < 0 ? (long double)value : (long double)json_object_get_uint64(number);
+}
+
+// 0 for a number that is not finite.
+unsigned json_type_of(json_object *value) {
+    static const unsigned TYPES[] = {[json_type_null] = TYPE_NULL,   [json_type_boolean] = TYPE_BOOLEAN,
+                                     [json_type_int] = TYPE_INTEGER, [json_type_object] = TYPE_OBJECT,
+                                     [json_type_array] = TYPE_ARRAY, [json_type_string] = TYPE_STRING};
+    if (!json_object_is_type(value, json_type_double))
+        return TYPES[json_object_get_type(value)];
+    const double number = json_object_get_double(value);
+    return !isfinite(number) ? 0 : number == floor(number) ? TYPE_INTEGER : TYPE_FRACTION;
+}
+
+// Appends the way from `from` to `target`, if there is one. It holds no space, since a space ends it in a message.
+static bool append_path(Buffer *path, json_object *from, json_object *target) {
+    if (from == target)
+        return true;
+    const size_t length = path->length;
+    for (size_t i = 0; i < json_length(from); i++) {
+        buffer_printf(path, "[%zu]", i);
+        if (append_path(path, json_object_array_get_idx(from, i), target))
+            return true;
+        buffer_truncate(path, length);
+    }
+    if (!json_object_is_type(from, json_type_object))
+        return false;
+    json_object_object_foreach (from, key, value) {
+        buffer_append_string(path, ".");
+        for (const char *c = key; *c; c++)
+            buffer_append(path, *c == ' ' ? "%20" : c, *c == ' ' ? 3 : 1);
+        if (append_path(path, value, target))
+            return true;
+        buffer_truncate(path, length);
+    }
+    return false;
+}
+
+static void fail_at(SchemaCompiler *compiler, json_object *schema, const char *name, ErrorCode code,
+                    const char *reason) {
+    if (compiler->failed)
+        return;
+    compiler->failed = true;
+    Buffer path = {0};
+    buffer_append_string(&path, compiler->source.path);
+    if (append_path(&path, compiler->source.root, schema) && name)
+        buffer_printf(&path, ".%s", name);
+    error_set(compiler->err, code, "%.800s %s", buffer_string(&path), reason);
+    buffer_free(&path);
+}
+
+void refuse(SchemaCompiler *compiler, json_object *schema, Keyword keyword, ErrorCode code, const char *reason) {
+    compiler->grammar->failed |= code == ERROR_MEMORY;
+    if (compiler->source.is_strict)
+        fail_at(compiler, schema, keyword == KEY_NONE ? NULL : KEYWORDS[keyword].name, code, reason);
+}
+
+void give_up(SchemaCompiler *compiler, ErrorCode code, const char *reason) {
+    fail_at(compiler, compiler->source.root, NULL, code, reason);
+}
+
+bool spend(SchemaCompiler *compiler, size_t steps) {
+    compiler->steps += steps;
+    if (compiler->steps > compiler->step_limit)
+        give_up(compiler, ERROR_LIMIT, "is too large, or combines too many alternatives");
+    return !compiler->failed && !compiler->grammar->failed;
+}
+
+static unsigned read_types(SchemaCompiler *compiler, const Clause *clause) {
+    json_object *names = clause->values[KEY_TYPE];
+    const bool is_list = json_object_is_type(names, json_type_array);
+    unsigned types = json_object_get_boolean(clause->values[KEY_NULLABLE]) ? TYPE_NULL : 0;
+    for (size_t i = 0; i < (is_list ? json_length(names) : 1); i++) {
+        const Slice name = json_slice(is_list ? json_object_array_get_idx(names, i) : names);
+        size_t at = 0;
+        while (at < COUNT_OF(TYPE_NAMES) && !slice_equals(name, TYPE_NAMES[at].name))
+            at++;
+        if (at == COUNT_OF(TYPE_NAMES))
+            refuse(compiler, clause->schema, KEY_TYPE, ERROR_INVALID, "names no type of JSON Schema");
+        types |= at < COUNT_OF(TYPE_NAMES) ? TYPE_NAMES[at].types : TYPE_ANY;
+    }
+    return types;
+}
+
+static void read_other_keyword(SchemaCompiler *compiler, Clause *clause, const char *name, json_object *value) {
+    size_t at = 0;
+    while (at < COUNT_OF(UNENFORCED) && strcmp(name, UNENFORCED[at]) != 0)
+        at++;
+    if (at == COUNT_OF(UNENFORCED) || (strcmp(name, "uniqueItems") == 0 && !json_object_get_boolean(value)))
+        return;
+    if (strcmp(name, "not") == 0 && json_type_of(value) == TYPE_OBJECT && !json_object_object_length(value))
+        clause->types = 0; // how some generators write `false`
+    else if (compiler->source.is_strict)
+        fail_at(compiler, clause->schema, name, ERROR_UNSUPPORTED, "cannot be enforced");
+    else
+        clause->is_loose = true;
+}
+
+static void read_keywords(SchemaCompiler *compiler, Clause *clause) {
+    json_object_object_foreach (clause->schema, name, value) {
+        Keyword key = 0;
+        while (key < KEY_COUNT && (*name != *KEYWORDS[key].name || strcmp(name, KEYWORDS[key].name) != 0))
+            key++;
+        if (key == KEY_COUNT)
+            read_other_keyword(compiler, clause, name, value);
+        else if (json_type_of(value) & KEYWORDS[key].takes)
+            clause->values[key] = value;
+        else if (value) // some clients write null for a keyword that is not set
+            refuse(compiler, clause->schema, key, ERROR_INVALID, "has a value of the wrong type");
+        clause->has_const |= key == KEY_CONST;
+    }
+    if (clause->values[KEY_TYPE])
+        clause->types &= read_types(compiler, clause);
+    if (clause->is_loose && json_member(clause->schema, "patternProperties"))
+        clause->values[KEY_ADDITIONAL_PROPERTIES] = NULL; // which keys it speaks of is not known
+}
+
+// A reference is a JSON pointer in a URI's fragment. NULL if it leads nowhere.
+static json_object *resolve(SchemaCompiler *compiler, const Clause *clause) {
+    const char *reference = json_object_get_string(clause->values[KEY_REF]);
+    if (reference[0] != '#' || (reference[1] && reference[1] != '/')) {
+        refuse(compiler, clause->schema, KEY_REF, ERROR_UNSUPPORTED,
+               "must point into the schema, as #/$defs/name does");
+        return NULL;
+    }
+    Buffer pointer = {0};
+    for (const char *c = reference + 1; *c; c++) {
+        char byte = *c;
+        if (byte == '%' && strspn(c + 1, "0123456789abcdefABCDEF") >= 2) {
+            byte = (char)strtol((char[]){c[1], c[2], '\0'}, NULL, 16);
+            c += 2;
+        }
+        buffer_append(&pointer, &byte, 1);
+    }
+    json_object *target = NULL;
+    if (json_pointer_get(compiler->source.root, buffer_string(&pointer), &target) != 0 || !target)
+        refuse(compiler, clause->schema, KEY_REF, ERROR_INVALID, "points to nothing");
+    compiler->grammar->failed |= pointer.failed;
+    buffer_free(&pointer);
+    return target;
+}
+
+static bool is_in_branch(SchemaCompiler *compiler, json_object *schema, int parent) {
+    for (int at = parent; at >= 0; at = compiler->clauses[at].parent)
+        if (compiler->clauses[at].schema == schema)
+            refuse(compiler, compiler->clauses[parent].schema, KEY_REF, ERROR_INVALID, "is defined only by itself");
+    for (int i = 0; i < compiler->clause_count; i++)
+        if (compiler->clauses[i].schema == schema)
+            return true;
+    return false;
+}
+
+void add_clause(SchemaCompiler *compiler, json_object *schema, int parent) {
+    if (!spend(compiler, 1) || is_in_branch(compiler, schema, parent))
+        return;
+    if (compiler->clause_count == MAX_CLAUSES) {
+        give_up(compiler, ERROR_LIMIT, "applies more than 256 schemas to one value");
+        return;
+    }
+    const int index = compiler->clause_count++;
+    Clause *clause = &compiler->clauses[index];
+    *clause = (Clause){.schema = schema, .types = TYPE_ANY, .parent = parent};
+    if (json_type_of(schema) == TYPE_OBJECT)
+        read_keywords(compiler, clause);
+    else if (json_type_of(schema) != TYPE_BOOLEAN)
+        refuse(compiler, schema, KEY_NONE, ERROR_INVALID, "is not a schema");
+    else if (!json_object_get_boolean(schema))
+        clause->types = 0;
+    if (clause->values[KEY_REF]) {
+        json_object *target = resolve(compiler, clause);
+        if (target)
+            add_clause(compiler, target, index);
+        clause->is_loose |= !target;
+    }
+    for (size_t i = 0; i < json_length(clause->values[KEY_ALL_OF]); i++)
+        add_clause(compiler, json_object_array_get_idx(clause->values[KEY_ALL_OF], i), index);
+}
+
+void count_bounds(SchemaCompiler *compiler, Keyword lower, int32_t *least, int32_t *most) {
+    *least = 0;
+    *most = UNLIMITED;
+    for (const Clause *clause = compiler->clauses; clause < compiler->clauses + compiler->clause_count; clause++)
+        for (Keyword key = lower; key <= lower + 1; key++) {
+            if (!clause->values[key])
+                continue;
+            const long double count = json_number(clause->values[key]);
+            if (count < 0)
+                refuse(compiler, clause->schema, key, ERROR_INVALID, "is negative");
+            else if (key == lower && count > *least)
+                *least = (int32_t)MIN(count, LARGEST_COUNT);
+            else if (key != lower && count < MIN(*most, LARGEST_COUNT))
+                *most = (int32_t)count;
+        }
+}
