@@ -3,7 +3,7 @@
 
 #include <stdint.h>
 
-#include "text/grammar/arena.h"
+#include "base/arena.h"
 
 typedef struct {
     const void *key; // never moves

@@ -5,7 +5,7 @@
 #include <setjmp.h>
 #include <stdnoreturn.h>
 
-#include "text/jinja/arena.h"
+#include "base/arena.h"
 #include "text/jinja/jinja.h"
 
 typedef struct {
