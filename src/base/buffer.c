@@ -86,3 +86,25 @@ Slice slice_of(const char *text) {
 bool slice_equals(Slice slice, const char *text) {
     return slice.length == strlen(text) && (!slice.length || memcmp(slice.data, text, slice.length) == 0);
 }
+
+Slice slice_of_buffer(const Buffer *buffer) {
+    return (Slice){buffer_string(buffer), buffer->length};
+}
+
+bool slice_starts_with(Slice slice, const char *text) {
+    const size_t length = strlen(text);
+    return slice.length >= length && slice_equals((Slice){slice.data, length}, text);
+}
+
+bool slice_ends_with(Slice slice, const char *text) {
+    const size_t length = strlen(text);
+    return slice.length >= length && slice_equals((Slice){slice.data + slice.length - length, length}, text);
+}
+
+Slice slice_trim(Slice slice) {
+    while (slice.length && is_white_space(slice.data[0]))
+        slice.data++, slice.length--;
+    while (slice.length && is_white_space(slice.data[slice.length - 1]))
+        slice.length--;
+    return slice;
+}

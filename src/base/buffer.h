@@ -30,7 +30,17 @@ void buffer_free(Buffer *buffer);
 const char *buffer_string(const Buffer *buffer);
 
 Slice slice_of(const char *text);
+Slice slice_of_buffer(const Buffer *buffer);
 bool slice_equals(Slice slice, const char *text);
+bool slice_starts_with(Slice slice, const char *text);
+bool slice_ends_with(Slice slice, const char *text);
+
+// Without ASCII white space at either end.
+Slice slice_trim(Slice slice);
+
+static inline bool is_white_space(char byte) {
+    return byte == ' ' || (byte >= '\t' && byte <= '\r');
+}
 
 // Grows the malloc'd array `items` to hold `needed` elements; `capacity` is a size_t. False leaves both as they were.
 #define ARRAY_RESERVE(items, capacity, needed) array_reserve((void *)&(items), &(capacity), needed, sizeof *(items))

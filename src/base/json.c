@@ -69,3 +69,35 @@ Slice json_slice(json_object *value) {
 size_t json_length(json_object *array) {
     return json_object_is_type(array, json_type_array) ? json_object_array_length(array) : 0;
 }
+
+bool json_set(json_object **object, const char *key, json_object *value) {
+    if (!*object)
+        *object = json_object_new_object();
+    if (*object && value && json_object_object_add(*object, key, value) == 0)
+        return true;
+    json_object_put(value);
+    return false;
+}
+
+// Leaves out `margin` bytes at each end.
+static void write_inside(json_object *value, size_t margin, Buffer *out) {
+    size_t length;
+    const char *text = json_object_to_json_string_length(value, JSON_C_TO_STRING_NOSLASHESCAPE, &length);
+    if (text)
+        buffer_append(out, text + margin, length - 2 * margin);
+    else
+        out->failed = true;
+}
+
+void json_write(json_object *value, Buffer *out) {
+    write_inside(value, 0, out);
+}
+
+void json_write_escaped(Slice text, Buffer *out) {
+    json_object *string = json_object_new_string_len(text.length ? text.data : "", (int)text.length);
+    if (string)
+        write_inside(string, 1, out);
+    else
+        out->failed = true;
+    json_object_put(string);
+}

@@ -25,3 +25,13 @@ Slice json_slice(json_object *value);
 
 // 0 for anything but an array.
 size_t json_length(json_object *array);
+
+// Sets a member of `*object`, which it makes if that is NULL. Takes over `value`; NULL there, as from a constructor
+// that failed, gives false.
+bool json_set(json_object **object, const char *key, json_object *value);
+
+// Appends the value with no white space. It uses room inside `value`, so only one thread at a time may write that.
+void json_write(json_object *value, Buffer *out);
+
+// Appends valid UTF-8 as it stands between the quotes of a JSON string.
+void json_write_escaped(Slice text, Buffer *out);

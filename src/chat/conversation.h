@@ -1,8 +1,7 @@
 // A conversation as every front end hands it over: wire formats and the terminal translate to this one type.
 #pragma once
 
-#include "base/buffer.h"
-#include "base/json.h"
+#include "chat/toolset.h"
 
 typedef enum { ROLE_SYSTEM, ROLE_USER, ROLE_ASSISTANT, ROLE_TOOL } Role;
 
@@ -20,15 +19,18 @@ typedef struct {
     size_t call_count, call_capacity;
     Buffer call_id; // tool only: the call that it answers
     Buffer name;    // optional
+    bool is_aside;  // user only: it came with tools' results, and is no new question
+    int place;      // its index in the client's own list, for the log; -1 if it is not from there
 } Message;
 
 // Owns everything in it. A zeroed Conversation is empty and ready.
 typedef struct {
     Message *messages;
     size_t count, capacity;
-    json_object *tools;              // an array in OpenAI's shape, or NULL
+    Toolset tools;
     json_object *template_arguments; // an object of further template variables such as enable_thinking, or NULL
-    bool is_closed; // the assistant's next turn is not opened, so it can be shown or counted but not answered
+    bool is_closed;     // the assistant's next turn is not opened, so it can be shown or counted but not answered
+    bool is_unfinished; // the last message is the start of the assistant's reply
 } Conversation;
 
 // Both append an empty element and return it, valid until the next; NULL when out of memory.
@@ -38,6 +40,14 @@ ToolCall *message_add_call(Message *message);
 // Keeps the first `count` messages.
 void conversation_truncate(Conversation *conversation, size_t count);
 void conversation_free(Conversation *conversation);
+
+// Whether enable_thinking is false. Where that is not set, an effort of "none" says so too, as does Qwen3's /no_think
+// at the end of the system text or of the last question.
+bool conversation_forbids_reasoning(const Conversation *conversation);
+
+// A call's arguments as an object, from their JSON text. Blank text is an empty object. Any other that is no object, as
+// from a reply that was cut short, is kept under the key "unparsed". NULL when out of memory.
+json_object *call_arguments_parse(Slice text);
 
 // "system", "user", "assistant" or "tool".
 const char *role_name(Role role);

@@ -3,12 +3,14 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "chat/fit.h"
 #include "chat/reply_reader.h"
-#include "text/jinja/jinja.h"
+#include "chat/template_variables.h"
 
 typedef struct {
     Buffer source;
     JinjaTemplate *compiled; // NULL when absent or faulty
+    TemplateTraits traits;
     Error fault;
 } Variant;
 
@@ -22,6 +24,7 @@ static void compile(const Checkpoint *checkpoint, TemplateKind kind, Variant *ou
         out->compiled = jinja_compile((Slice){out->source.data, out->source.length}, &out->fault);
     if (out->fault.code)
         error_prefix(&out->fault, "the model's chat template");
+    out->traits = template_traits_find(out->compiled);
 }
 
 static void drop_variants(ChatTemplate *template) {
@@ -58,6 +61,7 @@ bool chat_template_replace(ChatTemplate *template, Slice source, Error *err) {
     if (only->source.failed)
         return FAIL_MEMORY(err);
     only->compiled = jinja_compile(source, err);
+    only->traits = template_traits_find(only->compiled);
     return only->compiled || FAIL_IN(err, "the chat template");
 }
 
@@ -66,80 +70,25 @@ Slice chat_template_source(const ChatTemplate *template, TemplateKind kind) {
     return (Slice){buffer_string(source), source->length};
 }
 
-static const JinjaTemplate *choose(const ChatTemplate *template, bool has_tools, Error *err) {
-    for (int kind = has_tools ? TEMPLATE_TOOL_USE : TEMPLATE_DEFAULT; kind >= TEMPLATE_DEFAULT; kind--) {
-        if (template->kinds[kind].fault.code)
-            *err = template->kinds[kind].fault;
-        if (template->kinds[kind].fault.code || template->kinds[kind].compiled)
-            return template->kinds[kind].compiled;
-    }
-    error_set(err, ERROR_UNSUPPORTED, "the model has no chat template");
-    return NULL;
+static const Variant *choose(const ChatTemplate *template, bool has_tools) {
+    const Variant *for_tools = &template->kinds[TEMPLATE_TOOL_USE];
+    return has_tools && (for_tools->compiled || for_tools->fault.code) ? for_tools : &template->kinds[TEMPLATE_DEFAULT];
+}
+
+static bool check_variant(const Variant *variant, Error *err) {
+    if (variant->fault.code)
+        *err = variant->fault;
+    else if (!variant->compiled)
+        error_set(err, ERROR_UNSUPPORTED, "the model has no chat template");
+    return variant->compiled != NULL;
+}
+
+const TemplateTraits *chat_template_traits(const ChatTemplate *template, bool has_tools) {
+    return &choose(template, has_tools)->traits;
 }
 
 bool chat_template_usable(const ChatTemplate *template, Error *err) {
-    return choose(template, false, err) != NULL;
-}
-
-static void put_buffer(JinjaVariables *variables, const char *key, const Buffer *text, TextOrigin origin) {
-    jinja_put_text(variables, key, (Slice){text->data, text->length}, origin);
-}
-
-// Templates ask whether a key is defined, so an empty one is left out.
-static void put_optional(JinjaVariables *variables, const char *key, const Buffer *text, TextOrigin origin) {
-    if (text->length)
-        put_buffer(variables, key, text, origin);
-}
-
-static void put_call(JinjaVariables *variables, const ToolCall *call) {
-    jinja_begin_object(variables, NULL);
-    put_optional(variables, "id", &call->id, ORIGIN_USER);
-    jinja_put_text(variables, "type", slice_of("function"), ORIGIN_TEMPLATE);
-    jinja_begin_object(variables, "function");
-    put_buffer(variables, "name", &call->name, ORIGIN_AUTHOR);
-    jinja_put_json(variables, "arguments", call->arguments, ORIGIN_AUTHOR);
-    jinja_end(variables);
-    jinja_end(variables);
-}
-
-static void put_message(JinjaVariables *variables, const Message *message) {
-    const TextOrigin origin = message->role == ROLE_USER || message->role == ROLE_TOOL ? ORIGIN_USER : ORIGIN_AUTHOR;
-    jinja_begin_object(variables, NULL);
-    // Some templates spell a control token from the role: '<|' + role + '|>'.
-    jinja_put_text(variables, "role", slice_of(role_name(message->role)), ORIGIN_TEMPLATE);
-    put_buffer(variables, "content", &message->content, origin);
-    put_optional(variables, "reasoning_content", &message->reasoning, origin);
-    put_optional(variables, "name", &message->name, ORIGIN_USER);
-    put_optional(variables, "tool_call_id", &message->call_id, ORIGIN_USER);
-    if (message->call_count) {
-        jinja_begin_list(variables, "tool_calls");
-        for (size_t i = 0; i < message->call_count; i++)
-            put_call(variables, &message->calls[i]);
-        jinja_end(variables);
-    }
-    jinja_end(variables);
-}
-
-static void put_token(JinjaVariables *variables, const char *key, const Tokenizer *tokenizer, int32_t token) {
-    if (token != NO_TOKEN)
-        jinja_put_text(variables, key, tokenizer_bytes(tokenizer, token), ORIGIN_TEMPLATE);
-}
-
-// The request's arguments go first, so that they cannot replace heron's own variables.
-static void put_conversation(JinjaVariables *variables, const Conversation *conversation, const Tokenizer *tokenizer) {
-    jinja_put_json(variables, "documents", NULL, ORIGIN_TEMPLATE);
-    if (conversation->template_arguments) {
-        json_object_object_foreach (conversation->template_arguments, key, value)
-            jinja_put_json(variables, key, value, ORIGIN_USER);
-    }
-    jinja_begin_list(variables, "messages");
-    for (size_t i = 0; i < conversation->count; i++)
-        put_message(variables, &conversation->messages[i]);
-    jinja_end(variables);
-    jinja_put_json(variables, "tools", conversation->tools, ORIGIN_USER);
-    jinja_put_bool(variables, "add_generation_prompt", !conversation->is_closed);
-    put_token(variables, "bos_token", tokenizer, tokenizer_bos(tokenizer));
-    put_token(variables, "eos_token", tokenizer, tokenizer_eos(tokenizer));
+    return check_variant(choose(template, false), err);
 }
 
 // The last control token opens the assistant's turn, and the same token opens every other: no message can spell it.
@@ -157,69 +106,94 @@ static bool find_turns(const Tokenizer *tokenizer, Prompt *prompt, Error *err) {
     return true;
 }
 
-static bool is_blank(Slice text) {
-    for (size_t i = 0; i < text.length; i++)
-        if (text.data[i] != '\n' && text.data[i] != ' ')
-            return false;
+// Turns and messages are paired from the end, since a template may add a system turn. If there are too few for that, it
+// has put each run of tool results in one.
+static bool trace_turns(const Conversation *conversation, const Fitted *fitted, Prompt *prompt, Error *err) {
+    prompt->sources = calloc((size_t)prompt->turn_count + 1, sizeof *prompt->sources);
+    if (!prompt->sources)
+        return FAIL_MEMORY(err);
+    const FittedMessage *messages = fitted->messages;
+    const bool lacks_system = fitted->count && messages[0].role != ROLE_SYSTEM;
+    const bool joins_results = (size_t)prompt->turn_count <= fitted->count + lacks_system;
+    size_t index = fitted->count;
+    for (int turn = prompt->turn_count - 1; turn >= 0; turn--) {
+        const Message *source = index < fitted->count ? messages[index].source : NULL;
+        prompt->sources[turn] = source ? (int)(source - conversation->messages) : -1;
+        index -= index > 0;
+        while (joins_results && index > 0 && messages[index].role == ROLE_TOOL && messages[index - 1].role == ROLE_TOOL)
+            index--;
+    }
     return true;
 }
 
 static bool ends_in_open_reasoning(const Tokenizer *tokenizer, const TokenList *tokens) {
     size_t end = tokens->count;
-    while (end && is_blank(tokenizer_bytes(tokenizer, tokens->ids[end - 1])))
+    while (end && !slice_trim(tokenizer_bytes(tokenizer, tokens->ids[end - 1])).length)
         end--;
     return end && tokens->ids[end - 1] == tokenizer_find_added(tokenizer, THINK_OPEN);
 }
 
-// Free `out`, whatever the result.
-static bool render(const ChatTemplate *template, const Conversation *conversation, JinjaOutput *out, Error *err) {
-    const JinjaTemplate *compiled = choose(template, conversation->tools != NULL, err);
-    *out = (JinjaOutput){0};
-    if (!compiled)
+// The template has opened the assistant's turn, and perhaps its reasoning.
+static void append_unfinished(const Message *message, JinjaOutput *out) {
+    if (message->content.length && slice_ends_with(slice_trim(slice_of_buffer(&out->text)), THINK_OPEN)) {
+        jinja_output_append(out, slice_of_buffer(&message->reasoning), ORIGIN_AUTHOR);
+        jinja_output_append(out, slice_of("\n" THINK_CLOSE "\n\n"), ORIGIN_TEMPLATE);
+    }
+    jinja_output_append(out, slice_of_buffer(&message->content), ORIGIN_AUTHOR);
+}
+
+// Free `fitted` and `out`, which start zeroed, whatever the result.
+static bool render(const ChatTemplate *template, const Conversation *conversation, Fitted *fitted, JinjaOutput *out,
+                   Error *err) {
+    const Variant *variant = choose(template, toolset_is_offered(&conversation->tools));
+    if (!check_variant(variant, err) || !fit_conversation(conversation, &variant->traits, fitted, err))
         return false;
     JinjaVariables variables = {0};
-    put_conversation(&variables, conversation, template->tokenizer);
-    const bool ok = jinja_render(compiled, &variables, JINJA_DEFAULT_LIMITS, out, err);
+    template_variables_put(&variables, conversation, fitted, &variant->traits, template->tokenizer);
+    const bool ok = jinja_render(variant->compiled, &variables, JINJA_DEFAULT_LIMITS, out, err);
     jinja_variables_free(&variables);
-    return ok || FAIL_IN(err, "the model's chat template");
+    if (!ok)
+        return FAIL_IN(err, "the model's chat template");
+    fit_unmask(out);
+    if (conversation->is_unfinished)
+        append_unfinished(&conversation->messages[conversation->count - 1], out);
+    return !out->text.failed || FAIL_MEMORY(err);
 }
 
 bool chat_template_render(const ChatTemplate *template, const Conversation *conversation, Prompt *out, Error *err) {
     const Tokenizer *tokenizer = template->tokenizer;
-    JinjaOutput rendered;
-    *out = (Prompt){0};
-    const bool ok = render(template, conversation, &rendered, err) &&
-                    tokenizer_encode(tokenizer, (Slice){rendered.text.data, rendered.text.length},
-                                     (const uint8_t *)rendered.origins.data, &out->tokens, err) &&
-                    find_turns(tokenizer, out, err);
+    Fitted fitted = {0};
+    JinjaOutput rendered = {0};
+    *out = (Prompt){.forbids_reasoning = conversation_forbids_reasoning(conversation)};
+    const bool ok = render(template, conversation, &fitted, &rendered, err) &&
+                    tokenizer_encode(tokenizer, slice_of_buffer(&rendered.text), (const uint8_t *)rendered.origins.data,
+                                     &out->tokens, err) &&
+                    find_turns(tokenizer, out, err) && trace_turns(conversation, &fitted, out, err);
     jinja_output_free(&rendered);
+    fitted_free(&fitted);
     out->starts_in_reasoning = ends_in_open_reasoning(tokenizer, &out->tokens);
     return ok;
 }
 
 bool chat_template_write(const ChatTemplate *template, const Conversation *conversation, Buffer *out, Error *err) {
-    JinjaOutput rendered;
-    const bool ok = render(template, conversation, &rendered, err);
+    Fitted fitted = {0};
+    JinjaOutput rendered = {0};
+    const bool ok = render(template, conversation, &fitted, &rendered, err);
     buffer_append(out, buffer_string(&rendered.text), rendered.text.length);
     jinja_output_free(&rendered);
+    fitted_free(&fitted);
     return ok && (!out->failed || FAIL_MEMORY(err));
 }
 
 void prompt_free(Prompt *prompt) {
     free(prompt->tokens.ids);
     free(prompt->turns);
+    free(prompt->sources);
 }
 
-// Turns and messages are paired from the end, since a template may add a system turn. If there are too few for that, it
-// has put each run of tool results in one.
-int prompt_message_at(const Prompt *prompt, const Conversation *conversation, int position) {
-    const Message *messages = conversation->messages;
-    const bool joins_results = (size_t)prompt->turn_count <= conversation->count + (messages[0].role != ROLE_SYSTEM);
-    int index = (int)conversation->count;
-    for (int turn = prompt->turn_count - 1; turn > 0 && index > 0 && prompt->turns[turn] > position; turn--)
-        do
-            index--;
-        while (joins_results && index > 0 && messages[index].role == ROLE_TOOL &&
-               messages[index - 1].role == ROLE_TOOL);
-    return index < (int)conversation->count ? index : -1;
+int prompt_message_at(const Prompt *prompt, int position) {
+    int turn = prompt->turn_count - 1;
+    while (turn > 0 && prompt->turns[turn] > position)
+        turn--;
+    return turn < 0 ? -1 : prompt->sources[turn];
 }

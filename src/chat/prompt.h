@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "chat/conversation.h"
 #include "chat/template_source.h"
+#include "chat/template_traits.h"
 #include "format/checkpoint.h"
 #include "text/tokenizer.h"
 
@@ -20,22 +21,27 @@ bool chat_template_replace(ChatTemplate *template, Slice source, Error *err);
 // Empty if there is none of that kind.
 Slice chat_template_source(const ChatTemplate *template, TemplateKind kind);
 
+// Of the template that renders conversations with tools, or those without.
+const TemplateTraits *chat_template_traits(const ChatTemplate *template, bool has_tools);
+
 // Whether conversations can be rendered; if not, `err` says why.
 bool chat_template_usable(const ChatTemplate *template, Error *err);
 
 typedef struct {
     TokenList tokens;
     int *turns; // where each turn opens; the last is the assistant's next, which a later prompt will repeat up to there
+    int *sources; // for each turn, the index of its first message; -1 for the last, and where that cannot be told
     int turn_count;
     bool starts_in_reasoning; // the prompt ends inside an open <think>
+    bool forbids_reasoning;   // the request switched it off, whatever the template made of that
 } Prompt;
 
 void prompt_free(Prompt *prompt);
 
-// The index of the message that a token of the conversation's prompt came from, or -1 if that cannot be told.
-int prompt_message_at(const Prompt *prompt, const Conversation *conversation, int position);
+// The index of the message that a token of the prompt came from, or -1.
+int prompt_message_at(const Prompt *prompt, int position);
 
-// Renders up to the start of the assistant's next reply. Free `out`, whatever the result.
+// Repairs the conversation, and renders it up to where the model goes on. Free `out`, whatever the result.
 bool chat_template_render(const ChatTemplate *template, const Conversation *conversation, Prompt *out, Error *err);
 
 // Appends the same as text, in which a message's spelling of a control token can no longer be told from the template's.

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "base/sizes.h"
-#include "chat/reply_reader.h"
+#include "chat/guide.h"
 
 struct Reply {
     Job job; // first, so that the engine's hooks can cast
@@ -11,28 +11,31 @@ struct Reply {
     Request request;
     Prompt prompt;
     ReplyReader reader;
+    Guide guide;
+    bool blames_field, out_of_memory;
 };
-
-static const char CALL_OPEN[] = "<tool_call>";
 
 // The callback may free the reply, so everything else is done first.
 static void end(Reply *reply, const JobResult *result) {
-    const Conversation *conversation = reply->request.conversation;
-    const bool diverged = conversation && result->diverged_at;
     const Event event = {
         .kind = EVENT_END,
         .result = result,
-        .diverged_message = diverged ? prompt_message_at(&reply->prompt, conversation, result->diverged_at) : -1,
+        .diverged_message = result->diverged_at ? prompt_message_at(&reply->prompt, result->diverged_at) : -1,
         .stop_string = reply->reader.stops.found ? reply->reader.stops.held : (Slice){0},
+        .reasoning_tokens = reply->guide.reasoning_tokens,
+        .blames_field = reply->blames_field,
     };
+    guide_free(&reply->guide);
     reply_reader_free(&reply->reader);
     prompt_free(&reply->prompt);
     reply->request.on_event(reply->request.user, &event);
 }
 
 static Steering steer(Job *job) {
-    const Reply *reply = (Reply *)job;
-    return (Steering){.allowed = reply->request.ignore_eos ? reply->model->endless : NULL};
+    Reply *reply = (Reply *)job;
+    Steering steering;
+    reply->out_of_memory = !guide_steer(&reply->guide, &reply->reader, &steering);
+    return steering;
 }
 
 static bool ends_reply(const Reply *reply, int32_t token) {
@@ -58,6 +61,8 @@ static void report_logprobs(const Reply *reply, const Draw *draw, bool ends_turn
 // Clients send a call back in their own spelling, so the next prompt may differ where it opens.
 static Verdict take(Job *job, const Draw *draw) {
     Reply *reply = (Reply *)job;
+    if (reply->out_of_memory)
+        return VERDICT_STOP;
     const Tokenizer *tokenizer = reply->model->tokenizer;
     const int32_t id = draw->chosen.token;
     const ReplyToken token = {tokenizer_kind(tokenizer, id), tokenizer_bytes(tokenizer, id), ends_reply(reply, id)};
@@ -72,12 +77,17 @@ static Verdict take(Job *job, const Draw *draw) {
     }
     if (!goes_on)
         return VERDICT_STOP;
+    guide_take(&reply->guide, id);
     return slice_equals(token.bytes, CALL_OPEN) ? VERDICT_LANDMARK : VERDICT_GO_ON;
 }
 
 static void finish(Job *job, const JobResult *engine_result) {
     Reply *reply = (Reply *)job;
     JobResult result = *engine_result;
+    if (reply->out_of_memory) {
+        result.reason = FINISH_ERROR;
+        error_out_of_memory(&result.error);
+    }
     reply_reader_finish(&reply->reader, &result);
     end(reply, &result);
 }
@@ -114,13 +124,19 @@ static bool check_biases(const Sampling *sampling, int vocabulary, Error *err) {
     return true;
 }
 
-static ReplyPhase first_phase(const Reply *reply) {
-    const Tokenizer *tokenizer = reply->model->tokenizer;
-    if (!reply->request.conversation || reply->request.inline_reasoning ||
-        tokenizer_find_added(tokenizer, THINK_OPEN) == NO_TOKEN ||
-        tokenizer_find_added(tokenizer, THINK_CLOSE) == NO_TOKEN)
-        return PHASE_ANSWER;
-    return reply->prompt.starts_in_reasoning ? PHASE_REASONING : PHASE_UNDECIDED;
+static bool prepare_reading(Reply *reply, Error *err) {
+    const LoadedModel *model = reply->model;
+    const Request *request = &reply->request;
+    const int left = engine_info(model->engine)->context - reply->job.prompt_length;
+    const int room = request->max_tokens < 0 ? left : MIN(request->max_tokens, left);
+    const ReplyPhase phase = reply_first_phase(model->tokenizer, request, reply->prompt.starts_in_reasoning);
+    if (!guide_init(&reply->guide, model, request, &reply->prompt, room, &reply->blames_field, err) ||
+        !reply_reader_init(&reply->reader, request, request->inline_reasoning ? PHASE_ANSWER : phase, err))
+        return false;
+    if (request->conversation && toolset_is_offered(&request->conversation->tools))
+        reply_reader_expect_calls(&reply->reader, chat_template_traits(model->template, true)->call_format,
+                                  reply->guide.matcher != NULL);
+    return true;
 }
 
 static bool prepare(Reply *reply, Error *err) {
@@ -136,8 +152,7 @@ static bool prepare(Reply *reply, Error *err) {
     reply->job.prompt_length = (int)prompt->tokens.count;
     reply->job.turns = prompt->turns;
     reply->job.turn_count = prompt->turn_count;
-    return check_biases(&request->sampling, reply->job.token_limit, err) &&
-           reply_reader_init(&reply->reader, request, first_phase(reply), err);
+    return check_biases(&request->sampling, reply->job.token_limit, err) && prepare_reading(reply, err);
 }
 
 // An answer that holds its reasoning shows where that opens, even if the prompt opened it.

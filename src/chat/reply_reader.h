@@ -1,6 +1,7 @@
-// Turns a reply's tokens into events of reasoning and text. It needs no model.
+// Turns a reply's tokens into events of reasoning, text and tool calls. It needs no model.
 #pragma once
 
+#include "chat/call_reader.h"
 #include "chat/session.h"
 #include "chat/stop_strings.h"
 #include "text/tokenizer.h"
@@ -21,6 +22,8 @@ typedef enum {
     PHASE_ANSWER, // to start here is not to split: the markers are text
 } ReplyPhase;
 
+ReplyPhase reply_first_phase(const Tokenizer *tokenizer, const Request *request, bool starts_in_reasoning);
+
 typedef struct {
     const Request *request;
     ReplyPhase phase;
@@ -29,14 +32,25 @@ typedef struct {
     char partial[4];      // the start of a character
     size_t partial_length;
     StopStrings stops;
-    Buffer ready; // for the next event
+    Buffer ready;  // of the current phase, not yet passed on
+    Buffer answer; // past the stop strings, for the next event
+
+    // Both are idle unless they have tools. Models sometimes end their reasoning with the call, and then say no more.
+    CallReader calls, calls_in_reasoning;
+    Buffer withheld; // the end of the reasoning, which may be such a call
 } ReplyReader;
 
 // Events go to the request's callback. The request must outlive the reader. Free it whatever the result.
 bool reply_reader_init(ReplyReader *reader, const Request *request, ReplyPhase phase, Error *err);
 void reply_reader_free(ReplyReader *reader); // also takes a zeroed one
 
-// False when the reply must end: at a stop token or a stop string, or for want of memory.
+// Makes it find calls to the conversation's tools. `is_checked` says that a grammar holds the answer.
+void reply_reader_expect_calls(ReplyReader *reader, CallFormat format, bool is_checked);
+
+// Whether the reply, if it ended now, would have a call from the end of its reasoning.
+bool reply_reader_holds_call(const ReplyReader *reader);
+
+// False when the reply must end: at a stop token, a stop string or one call too many, or for want of memory.
 bool reply_reader_take(ReplyReader *reader, ReplyToken token);
 
 // Gives out what was held back, and corrects `result` where the reader knows better than the engine.

@@ -12,6 +12,7 @@
 #include "base/thread.h"
 #include "chat/draft_vocabulary.h"
 #include "chat/reply.h"
+#include "text/grammar/token_index.h"
 
 static const Sampling DEFAULT_SAMPLING = {.temperature = 0.8f, .top_k = 40, .top_p = 0.95f, .min_p = 0};
 
@@ -24,6 +25,7 @@ struct Session {
     LoadedModel model;
     SessionInfo info;
     char *name;
+    TokenIndex *token_index;
     pthread_t preparer;
 
     pthread_mutex_t lock; // guards the rest
@@ -80,6 +82,7 @@ static uint64_t *mask_stop_tokens(const Tokenizer *tokenizer, Error *err) {
 static bool load(Session *session, const Checkpoint *checkpoint, const char *template_source,
                  const EngineOptions *options, Error *err) {
     LoadedModel *model = &session->model;
+    model->token_index = &session->token_index;
     model->tokenizer = tokenizer_load(checkpoint, err);
     model->template = model->tokenizer && draft_vocabulary_check(checkpoint, model->tokenizer, err)
                           ? chat_template_load(checkpoint, model->tokenizer, err)
@@ -106,6 +109,7 @@ static bool load(Session *session, const Checkpoint *checkpoint, const char *tem
 // With no preparer running. The engine goes first, since ending its jobs reads the tokenizer.
 static void session_free(Session *session) {
     engine_close(session->model.engine);
+    token_index_free(session->token_index);
     chat_template_free(session->model.template);
     tokenizer_free(session->model.tokenizer);
     free(session->model.endless);

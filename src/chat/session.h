@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/error.h"
+#include "chat/answer_grammar.h"
 #include "chat/conversation.h"
 #include "chat/raw_text.h"
 #include "engine/engine.h"
@@ -12,6 +13,7 @@ typedef struct {
     struct ChatTemplate *template;
     uint64_t *endless; // a bit for each token that does not end a reply
     Engine *engine;
+    struct TokenIndex **token_index; // for grammars; the preparer's thread builds it when it is first needed
 } LoadedModel;
 
 typedef struct {
@@ -29,9 +31,11 @@ typedef enum {
     EVENT_START, // the prompt is accepted and queued; a request that is refused gets EVENT_END alone
     EVENT_REASONING,
     EVENT_TEXT,
-    EVENT_TOKEN, // with logprobs: each token but the one that ends the turn, before the text that it gives
-    EVENT_DRAW,  // with reports_draws: every token, after the text that it gives
-    EVENT_END,   // always the last
+    EVENT_CALL,      // opens a tool call; the text is its name
+    EVENT_ARGUMENTS, // more of that call's JSON object, which is left unfinished if the reply is cut short
+    EVENT_TOKEN,     // with logprobs: each token but the one that ends the turn, before the text that it gives
+    EVENT_DRAW,      // with reports_draws: every token, after the text that it gives
+    EVENT_END,       // always the last
 } EventKind;
 
 typedef struct {
@@ -51,7 +55,7 @@ typedef struct {
 // Valid during the callback only.
 typedef struct {
     EventKind kind;
-    Slice text; // for EVENT_REASONING and EVENT_TEXT: not empty, whole characters of valid UTF-8
+    Slice text; // from EVENT_REASONING to EVENT_ARGUMENTS: not empty, whole characters of valid UTF-8
 
     const ScoredToken *tokens; // for EVENT_TOKEN: the one that was chosen, then the likeliest, best first
     int token_count;
@@ -62,6 +66,8 @@ typedef struct {
     const JobResult *result; // for EVENT_END
     int diverged_message;    // for EVENT_END: the index of the message that holds result->diverged_at, or -1
     Slice stop_string;       // for EVENT_END: the one of the request's that ended the reply, or no bytes
+    int reasoning_tokens;    // for EVENT_END: of result->reply_tokens
+    bool blames_field;       // for EVENT_END: the error's message starts with a path from a Schema, and a space
 } Event;
 
 enum { MAX_STOP_STRINGS = 64 };
@@ -86,6 +92,11 @@ typedef struct {
     bool reports_draws, logits; // an Inbox carries no logits
     bool recomputes;            // none of the prompt is taken from the cache
     bool inline_reasoning;      // it is part of the answer, with its markers
+
+    bool has_reasoning_budget;
+    int reasoning_budget;        // after so many tokens, the reasoning is closed
+    bool ensures_answer;         // it is also closed in time to leave room, and in place of an end of turn inside it
+    const Schema *answer_schema; // borrowed, or NULL
 
     // Runs on the session's own thread in place of all the above, for work that is too long for the caller's. The only
     // event is then EVENT_END, with FINISH_STOP if it went well.

@@ -76,6 +76,10 @@ void stop_strings_feed(StopStrings *stops, Slice text, Buffer *out) {
 }
 
 void stop_strings_finish(StopStrings *stops, Buffer *out) {
-    if (!stops->found)
-        buffer_append(out, stops->held.data, stops->held.length);
+    if (stops->found)
+        return;
+    buffer_append(out, stops->held.data, stops->held.length);
+    stops->held = (Slice){0};
+    for (int i = 0; i < stops->count; i++)
+        stops->patterns[i].matched = 0;
 }

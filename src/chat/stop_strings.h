@@ -22,5 +22,5 @@ void stop_strings_free(StopStrings *stops);
 // of those: it sets `found`, and it and all that follows are dropped. Whole characters in give whole characters out.
 void stop_strings_feed(StopStrings *stops, Slice text, Buffer *out);
 
-// At the end of the stream, appends what was held back.
+// At the end of a run of text, appends what was held back. Another run may follow.
 void stop_strings_finish(StopStrings *stops, Buffer *out);

@@ -31,7 +31,8 @@ typedef struct {
 typedef struct {
     const uint64_t *allowed; // a bit for each token, or NULL for all
     bool forces;
-    int32_t forced; // is taken in place of a draw
+    int32_t forced;       // is taken in place of a draw
+    const uint64_t *kept; // if not NULL, `forced` is also taken in place of a draw that has no bit here
 } Steering;
 
 // A token of the reply. Log-probabilities are the model's own, before any sampling setting.

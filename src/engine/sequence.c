@@ -84,22 +84,31 @@ static bool add_logits(Outputs *outputs, int pick, Draw *draw, Error *err) {
     return draw->logits;
 }
 
-static bool choose_token(const Sequence *sequence, Sampler *sampler, Outputs *outputs, int pick, int32_t *token,
-                         Error *err) {
-    Job *job = sequence->job;
+static bool draw_token(const Sequence *sequence, Sampler *sampler, Outputs *outputs, int pick, const uint64_t *allowed,
+                       int32_t *token, Error *err) {
+    const Job *job = sequence->job;
     const Trail *trail = &sequence->lease.trail;
-    const Steering steering = job->hook->steer ? job->hook->steer(job) : (Steering){0};
     const Past past = {trail->tokens, trail->length, job->prompt_length};
-    *token = steering.forces ? steering.forced
-                             : sampler_draw_from_best(sampler, &job->sampling, &outputs->selections[pick],
-                                                      job->token_limit, past, steering.allowed);
+    *token =
+        sampler_draw_from_best(sampler, &job->sampling, &outputs->selections[pick], job->token_limit, past, allowed);
     if (*token != DRAW_UNSETTLED)
         return true;
     const float *logits = outputs->logits(outputs, pick, err);
     if (!logits)
         return false;
-    *token = sampler_draw(sampler, &job->sampling, logits, job->token_limit, past, steering.allowed);
+    *token = sampler_draw(sampler, &job->sampling, logits, job->token_limit, past, allowed);
     return *token != DRAW_NONE_ALLOWED || FAIL(err, ERROR_INVALID, "the request bans every token");
+}
+
+static bool choose_token(const Sequence *sequence, Sampler *sampler, Outputs *outputs, int pick, int32_t *token,
+                         Error *err) {
+    Job *job = sequence->job;
+    const Steering steering = job->hook->steer ? job->hook->steer(job) : (Steering){0};
+    if (!steering.forces && !draw_token(sequence, sampler, outputs, pick, steering.allowed, token, err))
+        return false;
+    if (steering.forces || (steering.kept && !(steering.kept[*token / 64] >> *token % 64 & 1)))
+        *token = steering.forced;
+    return true;
 }
 
 bool sequence_advance(Sequence *sequence, Sampler *sampler, Outputs *outputs, int pick, FinishReason *reason) {

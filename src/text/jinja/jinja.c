@@ -71,6 +71,15 @@ bool jinja_render(const JinjaTemplate *template, const JinjaVariables *variables
     return ok;
 }
 
+void jinja_output_append(JinjaOutput *output, Slice text, TextOrigin origin) {
+    buffer_append(&output->text, text.data, text.length);
+    char *origins = buffer_extend(&output->origins, text.length);
+    if (origins)
+        memset(origins, (int)origin, text.length);
+    else
+        output->text.failed = true;
+}
+
 void jinja_output_free(JinjaOutput *output) {
     buffer_free(&output->text);
     buffer_free(&output->origins);

@@ -31,6 +31,14 @@ typedef struct JinjaTemplate JinjaTemplate;
 JinjaTemplate *jinja_compile(Slice source, Error *err);
 void jinja_free(JinjaTemplate *template);
 
+typedef struct {
+    Buffer text;
+    Buffer origins; // a TextOrigin for each byte of the text
+} JinjaOutput;
+
+// Sets `text.failed` when out of memory.
+void jinja_output_append(JinjaOutput *output, Slice text, TextOrigin origin);
+
 // A template's variables, written in reading order. A zeroed JinjaVariables is empty and ready.
 typedef struct {
     struct JinjaEntry *entries;
@@ -41,17 +49,13 @@ typedef struct {
 // Each adds a variable, or a member of the list or object that is open. In a list `key` is NULL; elsewhere it is
 // ORIGIN_TEMPLATE, and replaces an earlier one. All that is passed is borrowed. JSON's own keys take `origin`.
 void jinja_put_text(JinjaVariables *variables, const char *key, Slice text, TextOrigin origin);
+void jinja_put_mixed(JinjaVariables *variables, const char *key, const JinjaOutput *text);
 void jinja_put_json(JinjaVariables *variables, const char *key, json_object *json, TextOrigin origin);
 void jinja_put_bool(JinjaVariables *variables, const char *key, bool value);
 void jinja_begin_list(JinjaVariables *variables, const char *key);
 void jinja_begin_object(JinjaVariables *variables, const char *key);
 void jinja_end(JinjaVariables *variables);
 void jinja_variables_free(JinjaVariables *variables);
-
-typedef struct {
-    Buffer text;
-    Buffer origins; // a TextOrigin for each byte of the text
-} JinjaOutput;
 
 // `out` is left empty on failure. raise_exception gives ERROR_INVALID with the template's own message; other faults
 // are ERROR_INVALID or ERROR_LIMIT, and name the line.

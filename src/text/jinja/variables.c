@@ -3,7 +3,7 @@
 
 #include "text/jinja/interpreter.h"
 
-typedef enum { ENTRY_TEXT, ENTRY_JSON, ENTRY_BOOL, ENTRY_LIST, ENTRY_OBJECT, ENTRY_END } EntryKind;
+typedef enum { ENTRY_TEXT, ENTRY_MIXED, ENTRY_JSON, ENTRY_BOOL, ENTRY_LIST, ENTRY_OBJECT, ENTRY_END } EntryKind;
 
 typedef struct JinjaEntry {
     EntryKind kind;
@@ -11,6 +11,7 @@ typedef struct JinjaEntry {
     const char *key;
     union {
         Slice text;
+        const JinjaOutput *mixed;
         json_object *json;
         bool truth;
     };
@@ -25,6 +26,10 @@ static void record(JinjaVariables *variables, Entry entry) {
 
 void jinja_put_text(JinjaVariables *variables, const char *key, Slice text, TextOrigin origin) {
     record(variables, (Entry){.kind = ENTRY_TEXT, .origin = origin, .key = key, .text = text});
+}
+
+void jinja_put_mixed(JinjaVariables *variables, const char *key, const JinjaOutput *text) {
+    record(variables, (Entry){.kind = ENTRY_MIXED, .key = key, .mixed = text});
 }
 
 void jinja_put_json(JinjaVariables *variables, const char *key, json_object *json, TextOrigin origin) {
@@ -54,6 +59,11 @@ void jinja_variables_free(JinjaVariables *variables) {
 
 static Value borrow(Slice text, TextOrigin origin) {
     return value_string((Text){.bytes = text.length ? text.data : "", .length = text.length, .origin = origin});
+}
+
+static Value borrow_mixed(const JinjaOutput *mixed) {
+    return value_string(
+        (Text){buffer_string(&mixed->text), (const uint8_t *)mixed->origins.data, mixed->text.length, ORIGIN_USER});
 }
 
 static Value convert_json(Runtime *run, json_object *json, TextOrigin origin);
@@ -112,6 +122,8 @@ static Value convert_members(Runtime *run, const JinjaVariables *variables, size
             break;
         if (entry->kind == ENTRY_TEXT)
             value = borrow(entry->text, entry->origin);
+        else if (entry->kind == ENTRY_MIXED)
+            value = borrow_mixed(entry->mixed);
         else if (entry->kind == ENTRY_JSON)
             value = convert_json(run, entry->json, entry->origin);
         else if (entry->kind == ENTRY_BOOL)
