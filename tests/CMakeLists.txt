@@ -37,6 +37,12 @@ foreach(source ${PROGRAMS})
     add_test(NAME ${name} COMMAND ${name})
   endif()
 endforeach()
+# The program itself, with a model whose tokens the tests choose.
+add_executable(scripted_heron ${PROJECT_SOURCE_DIR}/src/cli/main.c scripted/script.c)
+target_compile_definitions(scripted_heron PRIVATE HERON_COMMIT="scripted")
+target_link_libraries(scripted_heron PRIVATE heron_program)
+target_link_options(scripted_heron PRIVATE -Wl,--wrap=engine_submit,--wrap=model_submit,--wrap=event_add)
+
 target_link_libraries(test_standin PRIVATE standin_machine)
 target_compile_options(test_standin PRIVATE -fno-sanitize=thread) # which cannot follow fibers
 

@@ -5,6 +5,7 @@
 
 bool command_run(int argc, char **argv, Error *err);
 bool command_serve(int argc, char **argv, Error *err);
+bool command_setup(int argc, char **argv, Error *err);
 bool command_pull(int argc, char **argv, Error *err);
 bool command_info(int argc, char **argv, Error *err);
 bool command_quantize(int argc, char **argv, Error *err);

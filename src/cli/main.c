@@ -12,7 +12,8 @@ static const struct {
     bool (*run)(int argc, char **argv, Error *err);
 } COMMANDS[] = {
     {"run", "MODEL [PROMPT]", "chat in the terminal, or answer once", command_run},
-    {"serve", "MODEL", "serve the OpenAI API over HTTP", command_serve},
+    {"serve", "MODEL", "serve OpenAI's and Anthropic's APIs over HTTP", command_serve},
+    {"setup", "CLIENT", "print the settings that point a coding agent at the server", command_setup},
     {"pull", "OWNER/REPO[:TAG]", "download a model into the Hugging Face cache", command_pull},
     {"info", "MODEL", "show what a model is, and the memory that it needs", command_info},
     {"quantize", "IN OUT TYPE", "write a model as a GGUF of another type", command_quantize},

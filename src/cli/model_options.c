@@ -78,5 +78,6 @@ RequestDefaults model_options_defaults(const ModelOptions *options, Dialect dial
                              .seeded = options->seed >= 0,
                              .max_tokens = options->max_tokens != INT_MIN ? options->max_tokens : usual.max_tokens,
                              .template_arguments = options->template.arguments,
+                             .reasoning_budget = options->template.reasoning_budget,
                              .inline_reasoning = options->template.inline_reasoning};
 }

@@ -32,7 +32,8 @@ typedef struct {
                     .min_p = -1,                      \
                     .repetition_penalty = -1,         \
                     .repetition_window = INT_MIN,     \
-                    .seed = -1})
+                    .seed = -1,                       \
+                    .template = {.reasoning_budget = -1}})
 
 // Rows for a command's table of flags.
 // clang-format off

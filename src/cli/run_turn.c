@@ -111,7 +111,9 @@ bool turn_take(Session *session, const RequestDefaults *settings, const Conversa
                        .raw_prompt = raw_prompt,
                        .sampling = settings->sampling,
                        .max_tokens = settings->max_tokens,
-                       .inline_reasoning = settings->inline_reasoning};
+                       .inline_reasoning = settings->inline_reasoning,
+                       .has_reasoning_budget = settings->reasoning_budget >= 0,
+                       .reasoning_budget = settings->reasoning_budget};
     if (!settings->seeded)
         request.sampling.seed = random_seed();
     Viewer viewer = {.turn = turn, .answer = output_open(stdout, false), .aside = output_open(stderr, true)};

@@ -12,8 +12,10 @@
 #include "cli/compat/llama_flags.h"
 
 static const char DESCRIPTION[] =
-    "Serves MODEL, a .gguf file, a Hugging Face folder or a Hugging Face name, with OpenAI's API:\n"
-    "  POST /v1/chat/completions   POST /v1/completions   GET /v1/models   GET /health   GET /metrics\n"
+    "Serves MODEL, a .gguf file, a Hugging Face folder or a Hugging Face name, with OpenAI's\n"
+    "and Anthropic's APIs. 'heron setup' prints the settings that point a coding agent at it.\n"
+    "  POST /v1/chat/completions   /v1/completions   /v1/responses   /v1/messages\n"
+    "  GET  /v1/models   /health   /metrics\n"
     "\n"
     "By default only this machine can connect, no key is needed, and web pages are refused. The\n"
     "flags from --temp to --reasoning-format are defaults, which a request may override.\n"

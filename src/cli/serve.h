@@ -30,6 +30,10 @@ typedef struct {
     {"-to, --timeout", "N", "seconds that a client may idle or stall; waiting for the model is free (default: 120)",   \
      FLAG_INT, &(options).server.timeout, 1, INT_MAX, NULL},                                                           \
     {"-a, --alias", "NAME", "the model's name in replies (default: its own)", FLAG_TEXT, .value = &(options).alias},   \
+    {"--prefill-assistant", NULL, "go on with an assistant's message that ends a chat request (default: only as "      \
+     "llama-server)", FLAG_SWITCH, .value = &(options).server.continues_messages},                                     \
+    {"--no-prefill-assistant", NULL, "start another instead",                                                          \
+     FLAG_SWITCH_OFF, .value = &(options).server.continues_messages},                                                  \
     {"--metrics", NULL, "answer GET /metrics, as it always does", .kind = FLAG_GRANTED},                               \
     {"--slots", NULL, "answer GET /slots (the default)", FLAG_SWITCH_OFF, .value = &(options).server.hides_slots},     \
     {"--no-slots", NULL, "refuse it", FLAG_SWITCH, .value = &(options).server.hides_slots},                            \

@@ -24,12 +24,7 @@ bool template_flags_parse_arguments(const char *text, void *value, Error *err) {
 
 // Takes `value`.
 static bool set_argument(json_object **arguments, const char *key, json_object *value, Error *err) {
-    if (!*arguments)
-        *arguments = json_object_new_object();
-    if (*arguments && value && json_object_object_add(*arguments, key, value) == 0)
-        return true;
-    json_object_put(value);
-    return FAIL_MEMORY(err);
+    return json_set(arguments, key, value) || FAIL_MEMORY(err);
 }
 
 static bool unset_argument(json_object **arguments, const char *key) {

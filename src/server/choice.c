@@ -18,12 +18,15 @@ static bool add_text(Choice *choice, Slice text, Buffer *gathered) {
     return !gathered->failed;
 }
 
-bool choice_add(Choice *choice, const Event *event) {
+bool choice_add(Choice *choice, const Event *event, const Toolset *tools) {
     switch (event->kind) {
     case EVENT_REASONING:
-        return add_text(choice, event->text, &choice->reasoning);
+        return add_text(choice, event->text, &choice->reasoning) && parts_add(&choice->parts, event, tools);
     case EVENT_TEXT:
-        return add_text(choice, event->text, &choice->text);
+        return add_text(choice, event->text, &choice->text) && parts_add(&choice->parts, event, tools);
+    case EVENT_CALL:
+    case EVENT_ARGUMENTS:
+        return parts_add(&choice->parts, event, tools);
     case EVENT_TOKEN:
         return scores_add(&choice->scores, event);
     case EVENT_DRAW:
@@ -45,5 +48,6 @@ void choice_free(Choice *choice) {
     buffer_free(&choice->reasoning);
     buffer_free(&choice->text);
     free(choice->tokens.ids);
+    parts_free(&choice->parts);
     scores_free(&choice->scores);
 }

@@ -62,7 +62,7 @@ static void write_whole(const Answer *answer, const Event *end, Buffer *out) {
     write_object(answer, end->result, out);
 }
 
-static void write_event(const Answer *answer, const Event *event, Buffer *out) {
+static void write_event(Answer *answer, const Event *event, Buffer *out) {
     if (event->kind == EVENT_START)
         return;
     buffer_append_string(out, "data: ");
@@ -88,6 +88,6 @@ static bool flush(const Answer *answer, Buffer *out, Error *err) {
     return true;
 }
 
-const Protocol CRANE_GENERATE = {read_generate, .id_prefix = "gen", write_whole, write_event};
+const Protocol CRANE_GENERATE = {read_generate, .id_prefix = "gen-", write_whole, write_event};
 const Protocol CRANE_PROBE = {ask_for_a_token, .has_no_body = true, .write_whole = write_healthy, .probe_seconds = 30};
 const Protocol CRANE_FLUSH = {.has_no_body = true, .run_errand = flush};

@@ -1,7 +1,7 @@
 #include "server/defaults.h"
 
 RequestDefaults dialect_defaults(Dialect dialect, const SessionInfo *model) {
-    RequestDefaults defaults = {.sampling = model->sampling, .max_tokens = -1};
+    RequestDefaults defaults = {.sampling = model->sampling, .max_tokens = -1, .reasoning_budget = -1};
     if (dialect == DIALECT_LLAMA_SERVER) {
         defaults.sampling.repetition_window = 64;
         if (model->recommended.min_p < 0)

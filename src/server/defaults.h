@@ -12,6 +12,7 @@ typedef struct {
     bool seeded;                     // otherwise each request draws a seed of its own
     int max_tokens;                  // negative for no limit but the context
     json_object *template_arguments; // a borrowed object, or NULL
+    int reasoning_budget;            // negative for none
     bool inline_reasoning;           // it stays in the answer, with its markers
 } RequestDefaults;
 

@@ -8,6 +8,7 @@
 #include "base/clock.h"
 #include "chat/inbox.h"
 #include "server/body.h"
+#include "server/heartbeat.h"
 #include "server/http.h"
 #include "server/record.h"
 
@@ -28,6 +29,7 @@ typedef struct Exchange {
     Reply *reply;
     Inbox inbox;
     struct event *wake, *probe_timer;
+    Heartbeat heartbeat;
     bool streaming; // the status 200 has gone out
     bool hung_up, aborted;
     bool out_of_memory;
@@ -42,6 +44,7 @@ static void exchange_free(Exchange *exchange) {
         event_free(exchange->wake);
     if (exchange->probe_timer)
         event_free(exchange->probe_timer);
+    heartbeat_stop(&exchange->heartbeat);
     inbox_free(&exchange->inbox);
     query_free(&exchange->query);
     json_object_put(exchange->body);
@@ -60,13 +63,27 @@ static struct evhttp_request *let_go(Exchange *exchange) {
     return request;
 }
 
-static void end_with_refusal(Exchange *exchange, const Refusal *refusal) {
-    struct evhttp_request *request = let_go(exchange);
-    record_refusal(&exchange->service->metrics, http_path(request), refusal);
-    if (exchange->streaming)
-        http_end_stream_with_refusal(request, exchange->query.dialect, refusal);
-    else
-        http_send_refusal(request, exchange->query.dialect, refusal);
+// Frees `events`.
+static void send_events(Exchange *exchange, Buffer *events) {
+    if (events->length)
+        heartbeat_note_sent(&exchange->heartbeat);
+    exchange->out_of_memory = !http_send_events(exchange->request, events);
+    choice_drop_sent(&exchange->answer.choice);
+    buffer_free(events);
+}
+
+static void end_with_refusal(Exchange *exchange, Refusal *refusal) {
+    const Protocol *protocol = exchange->protocol;
+    refusal->shape = protocol->error_shape;
+    record_refusal(&exchange->service->metrics, http_path(exchange->request), refusal);
+    if (!exchange->streaming) {
+        http_send_refusal(let_go(exchange), exchange->query.dialect, refusal);
+        return;
+    }
+    Buffer out = {0};
+    (protocol->write_failure ?: answer_write_failure)(&exchange->answer, refusal, &out);
+    send_events(exchange, &out);
+    http_end_stream(let_go(exchange));
 }
 
 static void stream_event(Exchange *exchange, const Event *event) {
@@ -75,26 +92,21 @@ static void stream_event(Exchange *exchange, const Event *event) {
     exchange->streaming = true;
     Buffer out = {0};
     exchange->protocol->write_event(&exchange->answer, event, &out);
-    exchange->out_of_memory = !http_send_events(exchange->request, &out);
-    choice_drop_sent(&exchange->answer.choice);
-    buffer_free(&out);
+    send_events(exchange, &out);
 }
 
-static void add_to_total(JobResult *total, const JobResult *result) {
-    total->prompt_tokens += result->prompt_tokens;
-    total->cached_tokens += result->cached_tokens;
-    total->reply_tokens += result->reply_tokens;
-    total->drafts += result->drafts;
-    total->accepted_drafts += result->accepted_drafts;
-    total->prompt_seconds += result->prompt_seconds;
-    total->reply_seconds += result->reply_seconds;
+static void on_silence(void *user) {
+    Exchange *exchange = user;
+    if (!exchange->streaming || !exchange->connection || exchange->out_of_memory)
+        return;
+    Buffer out = {0};
+    exchange->protocol->write_heartbeat(&exchange->answer, &out);
+    send_events(exchange, &out);
 }
 
 static void end_choice(Exchange *exchange, const Event *end) {
     Answer *answer = &exchange->answer;
-    answer->choice.is_last =
-        exchange->hung_up || exchange->aborted || answer->choice.index + 1 >= exchange->query.prompts.count;
-    add_to_total(&answer->total, end->result);
+    answer_end_choice(answer, end, exchange->hung_up || exchange->aborted);
     record_choice(&exchange->service->metrics, http_path(exchange->request),
                   exchange->hung_up ? STATUS_HUNG_UP : HTTP_OK, answer, end, clock_seconds() - exchange->arrived);
     if (!exchange->hung_up && exchange->query.stream)
@@ -126,6 +138,9 @@ static void on_end(Exchange *exchange, const Event *end) {
         refusal.error = result->error;
     else if (result->reason == FINISH_CANCELLED && !exchange->hung_up && !exchange->aborted)
         service_check_open(exchange->service, &refusal);
+    if (end->blames_field)
+        snprintf(refusal.field, sizeof refusal.field, "%.*s", (int)strcspn(result->error.message, " "),
+                 result->error.message);
 
     if (refusal.error.code != ERROR_NONE) {
         exchange->service->metrics.replies.failed += !exchange->protocol->run_errand;
@@ -145,13 +160,13 @@ static void on_hang_up(void *user) {
 }
 
 static bool is_streamed(const Exchange *exchange, EventKind kind) {
-    const bool is_text = kind == EVENT_TEXT || kind == EVENT_REASONING;
+    const bool is_text = kind >= EVENT_REASONING && kind <= EVENT_ARGUMENTS;
     return exchange->query.stream &&
            (kind == EVENT_START || (exchange->protocol->streams_draws ? kind == EVENT_DRAW : is_text));
 }
 
 static void continue_reply(Exchange *exchange, const Event *event) {
-    exchange->out_of_memory = !choice_add(&exchange->answer.choice, event);
+    exchange->out_of_memory = !choice_add(&exchange->answer.choice, event, &exchange->query.conversation.tools);
     if (!exchange->out_of_memory && is_streamed(exchange, event->kind)) {
         stream_event(exchange, event);
         if (!connection_keeps_up(exchange->connection)) {
@@ -213,27 +228,12 @@ static bool submit(Exchange *exchange, Error *err) {
     const Query *query = &exchange->query;
     Choice *choice = &exchange->answer.choice;
     Session *session = exchange->service->session;
-    const Request request = {
-        .conversation = query->conversation.count ? &query->conversation : NULL,
-        .raw_parts = query_prompt(query, choice->index),
-        .sampling = query->sampling,
-        .max_tokens = query->max_tokens,
-        .stops = query->stops,
-        .stop_count = query->stop_count,
-        .stop_tokens = query->stop_tokens,
-        .stop_token_count = query->stop_token_count,
-        .ignore_eos = query->ignore_eos,
-        .logprobs = query->logprobs,
-        .top_logprobs = query->top_logprobs,
-        .scores_last = query->scores_last,
-        .reports_draws = protocol->streams_draws,
-        .recomputes = query->recomputes,
-        .inline_reasoning = query->inline_reasoning,
-        .errand = protocol->run_errand ? run_errand : NULL,
-        .errand_user = exchange,
-        .on_event = inbox_put,
-        .user = &exchange->inbox,
-    };
+    Request request = query_request(query, choice->index);
+    request.reports_draws = protocol->streams_draws;
+    request.errand = protocol->run_errand ? run_errand : NULL;
+    request.errand_user = exchange;
+    request.on_event = inbox_put;
+    request.user = &exchange->inbox;
     if (query->logprobs)
         choice->scores.characters_before =
             count_prompt_characters(session_model(session)->tokenizer, request.raw_parts);
@@ -275,7 +275,9 @@ static bool create_events(Exchange *exchange, Error *err) {
     exchange->probe_timer = patience.tv_sec ? evtimer_new(loop, on_probe_late, exchange) : NULL;
     const bool timed =
         !patience.tv_sec || (exchange->probe_timer && evtimer_add(exchange->probe_timer, &patience) == 0);
-    return (exchange->wake && timed) || FAIL_MEMORY(err);
+    exchange->heartbeat = (Heartbeat){exchange->service->session, on_silence, .user = exchange};
+    const bool beats = exchange->query.stream && exchange->protocol->write_heartbeat;
+    return (exchange->wake && timed && (!beats || heartbeat_start(&exchange->heartbeat, loop))) || FAIL_MEMORY(err);
 }
 
 static bool parse_body(Exchange *exchange, Refusal *refusal) {
@@ -287,23 +289,19 @@ static bool parse_body(Exchange *exchange, Refusal *refusal) {
 }
 
 static bool read_query(Exchange *exchange, Refusal *refusal) {
-    const RequestDefaults *defaults = exchange->service->defaults;
+    Service *service = exchange->service;
     const Protocol *protocol = exchange->protocol;
     Query *query = &exchange->query;
-    query->vocabulary = session_info(exchange->service->session)->vocabulary;
-    query->sampling = defaults->sampling;
-    query->max_tokens = defaults->max_tokens;
-    query->inline_reasoning = defaults->inline_reasoning;
-    if (!defaults->seeded)
-        query->sampling.seed = random_seed();
-    if (defaults->template_arguments && // a copy, as the request adds to it and another thread reads it
-        json_object_deep_copy(defaults->template_arguments, &query->conversation.template_arguments, NULL) != 0)
-        return FAIL_MEMORY(&refusal->error);
-    if (protocol->read_query && !protocol->read_query(&(Field){.value = exchange->body}, query, refusal))
+    Answer *answer = &exchange->answer;
+    query->continues_messages = service->options->continues_messages;
+    query->vocabulary = session_info(service->session)->vocabulary;
+    if (!query_read(query, service->defaults, exchange->body, protocol->read_query, refusal))
         return false;
-    snprintf(exchange->own_id, sizeof exchange->own_id, "%s-%016" PRIx64 "%016" PRIx64, protocol->id_prefix ?: "",
-             random_seed(), random_seed());
-    exchange->answer.id = query->id.length ? query->id : slice_of(exchange->own_id);
+    if (!protocol->run_errand)
+        record_dropped(service, http_path(exchange->request), query);
+    snprintf(answer->nonce, sizeof answer->nonce, "%016" PRIx64 "%016" PRIx64, random_seed(), random_seed());
+    snprintf(exchange->own_id, sizeof exchange->own_id, "%s%s", protocol->id_prefix ?: "", answer->nonce);
+    answer->id = query->id.length ? query->id : slice_of(exchange->own_id);
     return true;
 }
 
@@ -333,7 +331,7 @@ static Exchange *admit(Service *service, const Protocol *protocol, struct evhttp
 
 void exchange_begin(Service *service, const Protocol *protocol, struct evhttp_request *request,
                     Connection *connection) {
-    Refusal refusal = {0};
+    Refusal refusal = {.shape = protocol->error_shape};
     Exchange *exchange = admit(service, protocol, request, &refusal);
     if (exchange && (protocol->has_no_body || parse_body(exchange, &refusal)) && read_query(exchange, &refusal) &&
         create_events(exchange, &refusal.error) && submit(exchange, &refusal.error)) {

@@ -5,6 +5,8 @@
 #include <stdio.h>
 
 Field field_member(const Field *parent, const char *key) {
+    if (parent->asked && json_member(parent->value, key))
+        json_set(parent->asked, key, json_object_new_boolean(true));
     return (Field){.value = json_member(parent->value, key), .parent = parent, .key = key};
 }
 
@@ -23,12 +25,19 @@ static void append_path(const Field *field, Buffer *path) {
         buffer_printf(path, "[%zu]", field->index);
 }
 
-void field_refuse(Field field, Refusal *refusal, ErrorCode code, const char *format, ...) {
+bool field_is(Field field, const char *text) {
+    return slice_equals(json_slice(field.value), text);
+}
+
+void field_write_path(Field field, char *out, size_t size) {
     Buffer path = {0};
     append_path(&field, &path);
-    snprintf(refusal->field, sizeof refusal->field, "%s", buffer_string(&path));
+    snprintf(out, size, "%s", buffer_string(&path));
     buffer_free(&path);
+}
 
+void field_refuse(Field field, Refusal *refusal, ErrorCode code, const char *format, ...) {
+    field_write_path(field, refusal->field, sizeof refusal->field);
     char complaint[256];
     va_list args;
     va_start(args, format);

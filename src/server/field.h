@@ -10,11 +10,18 @@ typedef struct Field {
     const struct Field *parent;
     const char *key; // NULL for an array's item
     size_t index;
+    json_object **asked; // if set, the keys that are looked up in this object are added to that one
 } Field;
 
 // Both borrow `parent`.
 Field field_member(const Field *parent, const char *key);
 Field field_item(const Field *parent, size_t index);
+
+// Whether it is this string.
+bool field_is(Field field, const char *text);
+
+// Such as "messages[1].role", cut to fit.
+void field_write_path(Field field, char *out, size_t size);
 
 // The message follows the field's path: "must be ...".
 void field_refuse(Field field, Refusal *refusal, ErrorCode code, const char *format, ...)

@@ -79,13 +79,3 @@ bool http_send_events(struct evhttp_request *request, const Buffer *events) {
 void http_end_stream(struct evhttp_request *request) {
     evhttp_send_reply_end(request);
 }
-
-void http_end_stream_with_refusal(struct evhttp_request *request, Dialect dialect, const Refusal *refusal) {
-    Buffer event = {0};
-    buffer_append_string(&event, "data: ");
-    refusal_write(refusal, dialect, &event);
-    buffer_append_string(&event, "\n\n");
-    http_send_events(request, &event);
-    buffer_free(&event);
-    http_end_stream(request);
-}

@@ -18,7 +18,6 @@ void http_drop_body(struct evhttp_request *request);
 void http_send(struct evhttp_request *request, int status, const char *content_type, const Buffer *body);
 void http_send_refusal(struct evhttp_request *request, Dialect dialect, const Refusal *refusal);
 void http_end_stream(struct evhttp_request *request);
-void http_end_stream_with_refusal(struct evhttp_request *request, Dialect dialect, const Refusal *refusal);
 
 // For a socket with no whole request on it and nothing unsent. Ends its sending half.
 void http_send_raw_refusal(int descriptor, Dialect dialect, const Refusal *refusal);

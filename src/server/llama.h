@@ -22,5 +22,5 @@ bool llama_read_settings(const Field *body, Query *query, Refusal *refusal);
 // The settings as an object. Status pages are not told those that hold a client's text or tokens.
 void llama_write_settings(const Query *query, const SessionInfo *model, bool for_sender, Buffer *out);
 
-// Tries the model's template on a few conversations, and writes what it can show as a JSON object.
+// What the model's template can show, as a JSON object.
 void llama_write_template_abilities(const Session *session, Buffer *out);

@@ -1,10 +1,12 @@
 // /completion.
 #include "server/llama.h"
 #include "server/openai.h"
+#include "server/unsupported.h"
 #include "server/wire.h"
 
 static bool read_completion(const Field *body, Query *query, Refusal *refusal) {
     return query_add_prompts(query, field_member(body, "prompt"), refusal) &&
+           unsupported_check(body, (const Unsupported[]){{"n", "1"}, {0}}, refusal) &&
            openai_read_settings(body, false, query, refusal) && llama_read_settings(body, query, refusal);
 }
 
@@ -66,7 +68,7 @@ static void write_whole(const Answer *answer, const Event *end, Buffer *out) {
     buffer_append_string(out, several && answer->choice.is_last ? "]" : "");
 }
 
-static void write_event(const Answer *answer, const Event *event, Buffer *out) {
+static void write_event(Answer *answer, const Event *event, Buffer *out) {
     if (event->kind == EVENT_START)
         return;
     buffer_append_string(out, "data: ");

@@ -47,7 +47,8 @@ static void write_template(const Service *service, Buffer *out) {
     wire_member(",\"chat_template\":", chat_template_source(model->template, TEMPLATE_DEFAULT), out);
     if (for_tools.length)
         wire_member(",\"chat_template_tool_use\":", for_tools, out);
-    buffer_printf(out, ",\"chat_template_caps\":%s", buffer_string(&service->template_abilities));
+    buffer_append_string(out, ",\"chat_template_caps\":");
+    llama_write_template_abilities(service->session, out);
     write_token(",\"bos_token\":", model->tokenizer, tokenizer_bos(model->tokenizer), out);
     write_token(",\"eos_token\":", model->tokenizer, tokenizer_eos(model->tokenizer), out);
 }

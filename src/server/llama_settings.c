@@ -20,8 +20,6 @@ static const Unsupported REFUSED[] = {
     {"n_cmpl", "1"},
     {"n_indent", "0 or less"},
     {"t_max_predict_ms", "0 or less"},
-    {"reasoning_budget_tokens", "-1 or less"},
-    {"thinking_budget_tokens", "-1 or less"},
     {"post_sampling_probs", "false"},
     {"response_fields", "[]"},
     {"preserved_tokens", "[]"},

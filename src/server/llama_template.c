@@ -1,55 +1,19 @@
-// /props's chat_template_caps.
-#include <stdio.h>
+// /props's chat_template_caps: what the template can do by itself, before heron's repairs.
 #include <string.h>
 
-#include "base/sizes.h"
 #include "chat/prompt.h"
 #include "server/llama.h"
-#include "server/openai.h"
 #include "server/wire.h"
 
-#define SOUGHT "zq7sought"
-#define SAYS(role, text) "{\"role\":\"" role "\",\"content\":\"" text "\"}"
-#define ASKS "{\"messages\":[" SAYS("user", "a")
-#define TOOL(name)                                                                                 \
-    "\"tools\":[{\"type\":\"function\",\"function\":{\"name\":\"" name "\",\"description\":\"d\"," \
-    "\"parameters\":{\"type\":\"object\",\"properties\":{\"x\":{\"type\":\"string\",\"description\":\"d\"}}}}}]"
-#define CALL(name, value) \
-    "{\"id\":\"call00001\",\"function\":{\"name\":\"" name "\",\"arguments\":{\"x\":\"" value "\"}}}"
-#define CALLS(calls)                                             \
-    ASKS ",{\"role\":\"assistant\",\"tool_calls\":[" calls "]}," \
-         "{\"role\":\"tool\",\"tool_call_id\":\"call00001\",\"content\":\"r\"}]," TOOL("f") "}"
-
-// A template has an ability if the request's prompt shows SOUGHT.
-static const struct {
-    const char *name, *request;
-} TRIALS[] = {
-    {"supports_string_content", "{\"messages\":[" SAYS("user", SOUGHT) "]}"},
-    {"supports_system_role", "{\"messages\":[" SAYS("system", SOUGHT) "," SAYS("user", "a") "]}"},
-    {"supports_tools", ASKS "]," TOOL(SOUGHT) "}"},
-    {"supports_tool_calls", CALLS(CALL(SOUGHT, "v"))},
-    {"supports_object_arguments", CALLS(CALL("f", SOUGHT))},
-    {"supports_parallel_tool_calls", CALLS(CALL("f", "v") "," CALL(SOUGHT, "v"))},
-    {"supports_preserve_reasoning",
-     ASKS ",{\"role\":\"assistant\",\"content\":\"b\",\"reasoning_content\":\"" SOUGHT
-          "\"}," SAYS("user", "c") "],\"chat_template_kwargs\":{\"preserve_thinking\":true,\"clear_thinking\":false}}"},
+static const char *const NAMES[ABILITIES] = {
+    [SHOWS_TEXT] = "string_content",
+    [SHOWS_SYSTEM] = "system_role",
+    [SHOWS_OLD_REASONING] = "preserve_reasoning",
+    [SHOWS_TOOLS] = "tools",
+    [SHOWS_CALL] = "tool_calls",
+    [SHOWS_ARGUMENTS] = "object_arguments",
+    [SHOWS_SECOND_CALL] = "parallel_tool_calls",
 };
-
-// Whether the template takes the request, and shows `sought` in its prompt.
-static bool shows(const ChatTemplate *template, const char *request, const char *sought) {
-    Field body = {0};
-    Query query = {0};
-    Refusal refusal = {0};
-    Buffer prompt = {0};
-    const bool shown = json_parse(request, strlen(request), &body.value, &refusal.error) &&
-                       openai_read_conversation(&body, &query, &refusal) &&
-                       chat_template_write(template, &query.conversation, &prompt, &refusal.error) &&
-                       strstr(buffer_string(&prompt), sought);
-    buffer_free(&prompt);
-    query_free(&query);
-    json_object_put(body.value);
-    return shown;
-}
 
 static bool quotes(const char *source, const char *word) {
     for (const char *at = source; (at = strstr(at, word)); at++)
@@ -58,33 +22,30 @@ static bool quotes(const char *source, const char *word) {
     return false;
 }
 
-// The levels that the template names and takes, and those that it refuses.
-static void write_efforts(const ChatTemplate *template, Buffer *out) {
-    static const char *const LEVELS[] = {"none", "minimal", "low", "medium", "high", "xhigh", "max"};
-    const char *source = chat_template_source(template, TEMPLATE_DEFAULT).data;
-    const bool reads_effort = strstr(source, "reasoning_effort") != NULL;
-    Buffer named = {0}, refused = {0};
-    for (size_t i = 0; reads_effort && i < COUNT_OF(LEVELS); i++) {
-        char request[256];
-        snprintf(request, sizeof request, ASKS "],\"chat_template_kwargs\":{\"reasoning_effort\":\"%s\"}}", LEVELS[i]);
-        Buffer *list = shows(template, request, "") ? &named : &refused;
-        if (list == &refused || quotes(source, LEVELS[i]))
-            wire_member(list->length ? "," : "", slice_of(LEVELS[i]), list);
-    }
-    buffer_printf(out, ",\"supports_reasoning_effort\":%s", wire_bool(reads_effort));
-    buffer_printf(out, ",\"reasoning_effort_levels\":[%s],\"reasoning_effort_rejected\":[%s]", buffer_string(&named),
-                  buffer_string(&refused));
-    out->failed |= named.failed || refused.failed;
-    buffer_free(&named);
-    buffer_free(&refused);
+// The levels that the template names and takes, or those that it refuses.
+static void write_efforts(const ChatTemplate *template, bool taken, Buffer *out) {
+    const char *source = chat_template_source(template, TEMPLATE_DEFAULT).data, *comma = "";
+    buffer_printf(out, ",\"reasoning_effort_%s\":[", taken ? "levels" : "rejected");
+    for (int i = 0; strstr(source, "reasoning_effort") && i < EFFORTS; i++)
+        if (chat_template_traits(template, false)->takes_effort[i] == taken &&
+            (!taken || quotes(source, EFFORT_NAMES[i]))) {
+            wire_member(comma, slice_of(EFFORT_NAMES[i]), out);
+            comma = ",";
+        }
+    buffer_append_string(out, "]");
 }
 
 // heron joins a message's parts before any template sees them.
 void llama_write_template_abilities(const Session *session, Buffer *out) {
     const ChatTemplate *template = session_model(session)->template;
+    const char *source = chat_template_source(template, TEMPLATE_DEFAULT).data;
     buffer_append_string(out, "{\"supports_typed_content\":false");
-    for (size_t i = 0; i < COUNT_OF(TRIALS); i++)
-        buffer_printf(out, ",\"%s\":%s", TRIALS[i].name, wire_bool(shows(template, TRIALS[i].request, SOUGHT)));
-    write_efforts(template, out);
+    for (Ability ability = 0; ability < ABILITIES; ability++)
+        if (NAMES[ability])
+            buffer_printf(out, ",\"supports_%s\":%s", NAMES[ability],
+                          wire_bool(chat_template_traits(template, ability >= SHOWS_TOOLS)->can[ability]));
+    buffer_printf(out, ",\"supports_reasoning_effort\":%s", wire_bool(strstr(source, "reasoning_effort")));
+    write_efforts(template, true, out);
+    write_efforts(template, false, out);
     buffer_append_string(out, "}");
 }

@@ -10,6 +10,8 @@ bool openai_read_chat(const Field *body, Query *query, Refusal *refusal);
 bool openai_read_completion(const Field *body, Query *query, Refusal *refusal);
 bool openai_read_conversation(const Field *body, Query *query, Refusal *refusal);
 bool openai_read_settings(const Field *body, bool chat, Query *query, Refusal *refusal);
+bool openai_read_draw(const Field *body, Query *query, Refusal *refusal); // filters, penalties, biases and the seed
+bool openai_read_stops(Field field, Query *query, Refusal *refusal);
 bool openai_read_sampling(const Field *body, bool chat, Query *query, Refusal *refusal);
 
 // A JSON value. `result` is NULL while the reply goes on.

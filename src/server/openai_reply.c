@@ -3,12 +3,14 @@
 #include "server/openai.h"
 #include "server/wire.h"
 
-static void write_usage(const JobResult *result, Buffer *out) {
+static void write_usage(const Answer *answer, Buffer *out) {
+    const JobResult *total = &answer->total;
     buffer_printf(out,
                   ",\"usage\":{\"prompt_tokens\":%d,\"completion_tokens\":%d,\"total_tokens\":%d,"
-                  "\"prompt_tokens_details\":{\"cached_tokens\":%d}}",
-                  result->prompt_tokens, result->reply_tokens, result->prompt_tokens + result->reply_tokens,
-                  result->cached_tokens);
+                  "\"prompt_tokens_details\":{\"cached_tokens\":%d},"
+                  "\"completion_tokens_details\":{\"reasoning_tokens\":%d}}",
+                  total->prompt_tokens, total->reply_tokens, total->prompt_tokens + total->reply_tokens,
+                  total->cached_tokens, answer->reasoning_tokens);
 }
 
 static void write_phase(const char *name, int tokens, int timed_tokens, double seconds, Buffer *out) {
@@ -64,7 +66,8 @@ static void write_logprobs(const Answer *answer, bool chat, Buffer *out) {
 static void close_choice(const Answer *answer, bool chat, const Event *event, Buffer *out) {
     buffer_printf(out, ",\"index\":%zu,\"logprobs\":", answer->choice.index);
     write_logprobs(answer, chat, out);
-    buffer_printf(out, ",\"finish_reason\":%s}", openai_finish_reason(event->result));
+    const bool calls = event->result && !answer->choice.was_cut && answer->choice.parts.call_count;
+    buffer_printf(out, ",\"finish_reason\":%s}", calls ? "\"tool_calls\"" : openai_finish_reason(event->result));
 }
 
 static void close_with_timings(const Answer *answer, Buffer *out) {
@@ -76,7 +79,7 @@ static void close_whole(const Answer *answer, bool chat, const Event *end, Buffe
     close_choice(answer, chat, end, out);
     buffer_append_string(out, answer->choice.is_last ? "]" : ",");
     if (answer->choice.is_last) {
-        write_usage(&answer->total, out);
+        write_usage(answer, out);
         close_with_timings(answer, out);
     }
 }
@@ -95,30 +98,80 @@ static void close_chunk(const Answer *answer, bool chat, const Event *event, Buf
         buffer_append_string(out, "]");
     }
     if (answer->query->stream_usage || (!chat && answer->query->dialect == DIALECT_LLAMA_SERVER))
-        write_usage(&answer->total, out);
+        write_usage(answer, out);
     close_with_timings(answer, out);
     buffer_append_string(out, "\n\ndata: [DONE]\n\n");
 }
 
+// The members of a call, or with no name those of a piece of one.
+static void write_call(const Answer *answer, size_t index, bool with_name, Slice text, Buffer *out) {
+    const Part *part = &answer->choice.parts.items[index];
+    const bool is_custom = part_tool_kind(part) == TOOL_CUSTOM;
+    const char *type = is_custom ? "custom" : "function";
+    if (with_name) {
+        buffer_printf(out, "\"type\":\"%s\",\"id\":", type);
+        answer_write_id(answer, "call", index, out);
+    }
+    buffer_printf(out, "%s\"%s\":{\"%s\":", with_name ? "," : "", type, is_custom ? "input" : "arguments");
+    wire_string(text, out);
+    if (with_name)
+        wire_member(",\"name\":", slice_of_buffer(&part->name), out);
+    buffer_append_string(out, "}");
+}
+
+static void write_calls(const Answer *answer, Buffer *out) {
+    const Parts *parts = &answer->choice.parts;
+    size_t written = 0;
+    for (size_t i = 0; i < parts->count; i++)
+        if (parts->items[i].kind == PART_CALL) {
+            buffer_append_string(out, written++ ? ",{" : ",\"tool_calls\":[{");
+            write_call(answer, i, true, slice_of_buffer(&parts->items[i].text), out);
+            buffer_append_string(out, written == parts->call_count ? "}]" : "}");
+        }
+}
+
 static void write_chat_whole(const Answer *answer, const Event *end, Buffer *out) {
     const Choice *choice = &answer->choice;
-    open_object(answer, true, out);
-    wire_member("{\"message\":{\"role\":\"assistant\",\"content\":", slice_of_buffer(&choice->text), out);
+    if (choice->index == 0)
+        open_object(answer, true, out);
+    buffer_append_string(out, "{\"message\":{\"role\":\"assistant\",\"content\":");
+    if (choice->text.length || !choice->parts.call_count)
+        wire_string(slice_of_buffer(&choice->text), out);
+    else
+        buffer_append_string(out, "null");
     if (choice->reasoning.length)
         wire_member(",\"reasoning_content\":", slice_of_buffer(&choice->reasoning), out);
+    write_calls(answer, out);
     buffer_append_string(out, "}");
     close_whole(answer, true, end, out);
 }
 
-static void write_chat_event(const Answer *answer, const Event *event, Buffer *out) {
+// Of the last part. A custom tool's input lags behind its arguments, so the piece is not the event's text.
+static void write_call_delta(Answer *answer, bool opens, Buffer *out) {
+    Parts *parts = &answer->choice.parts;
+    const Slice text = slice_of_buffer(&parts->items[parts->count - 1].text);
+    const size_t sent = opens ? 0 : parts->sent;
+    buffer_printf(out, "\"tool_calls\":[{\"index\":%zu,", parts->call_count - 1);
+    write_call(answer, parts->count - 1, opens, (Slice){text.data + sent, text.length - sent}, out);
+    buffer_append_string(out, "}]");
+    parts->sent = text.length;
+}
+
+static void write_chat_event(Answer *answer, const Event *event, Buffer *out) {
     open_object(answer, true, out);
     buffer_append_string(out, "{\"delta\":{");
     if (event->kind == EVENT_START)
         buffer_append_string(out, "\"role\":\"assistant\",\"content\":\"\"");
-    else if (event->kind != EVENT_END)
+    else if (event->kind == EVENT_CALL || event->kind == EVENT_ARGUMENTS)
+        write_call_delta(answer, event->kind == EVENT_CALL, out);
+    else if (event->text.length)
         wire_member(event->kind == EVENT_REASONING ? "\"reasoning_content\":" : "\"content\":", event->text, out);
     buffer_append_string(out, "}");
     close_chunk(answer, true, event, out);
+}
+
+static void write_chat_heartbeat(Answer *answer, Buffer *out) {
+    write_chat_event(answer, &(Event){.kind = EVENT_TEXT}, out);
 }
 
 static void write_completion_whole(const Answer *answer, const Event *end, Buffer *out) {
@@ -128,7 +181,7 @@ static void write_completion_whole(const Answer *answer, const Event *end, Buffe
     close_whole(answer, false, end, out);
 }
 
-static void write_completion_event(const Answer *answer, const Event *event, Buffer *out) {
+static void write_completion_event(Answer *answer, const Event *event, Buffer *out) {
     if (event->kind == EVENT_START)
         return;
     open_object(answer, false, out);
@@ -136,6 +189,11 @@ static void write_completion_event(const Answer *answer, const Event *event, Buf
     close_chunk(answer, false, event, out);
 }
 
-const Protocol OPENAI_CHAT = {openai_read_chat, .id_prefix = "chatcmpl", write_chat_whole, write_chat_event};
-const Protocol OPENAI_COMPLETION = {openai_read_completion, .id_prefix = "cmpl", write_completion_whole,
-                                    write_completion_event};
+static void write_completion_heartbeat(Answer *answer, Buffer *out) {
+    write_completion_event(answer, &(Event){.kind = EVENT_TEXT}, out);
+}
+
+const Protocol OPENAI_CHAT = {openai_read_chat, .id_prefix = "chatcmpl-", write_chat_whole, write_chat_event,
+                              .write_heartbeat = write_chat_heartbeat};
+const Protocol OPENAI_COMPLETION = {openai_read_completion, .id_prefix = "cmpl-", write_completion_whole,
+                                    write_completion_event, .write_heartbeat = write_completion_heartbeat};

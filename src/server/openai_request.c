@@ -1,27 +1,23 @@
 // Reads the settings of an OpenAI request, and refuses those that heron cannot honour.
 #include <limits.h>
 
+#include "server/answer_format.h"
 #include "server/llama.h"
 #include "server/openai.h"
 #include "server/unsupported.h"
 
 // Some are llama.cpp's and vLLM's extensions.
 static const Unsupported REFUSED[] = {
-    {"n", "1"},
     {"best_of", "1"},
-    {"response_format", "{\"type\": \"text\"}"},
     {"functions", "[]"},
     {"modalities", "[\"text\"]"},
     {"echo", "false"},
     {"suffix", "\"\""},
     {"grammar", "\"\""},
-    {"json_schema", NULL},
     {"structured_outputs", NULL},
-    {"guided_json", NULL},
     {"guided_regex", NULL},
     {"guided_choice", NULL},
     {"guided_grammar", NULL},
-    {"add_generation_prompt", "true"},
     {0},
 };
 
@@ -30,6 +26,9 @@ bool openai_read_settings(const Field *body, bool chat, Query *query, Refusal *r
     return unsupported_check(body, REFUSED, refusal) &&
            field_allow(field_member(body, "model"), json_type_string, refusal) &&
            openai_read_sampling(body, chat, query, refusal) &&
+           answer_format_read(field_member(body, "response_format"), false, query, refusal) &&
+           answer_format_read_schema(field_member(body, "json_schema"), query, refusal) &&
+           answer_format_read_schema(field_member(body, "guided_json"), query, refusal) &&
            field_read_int(field_member(body, "max_tokens"), -1, INT_MAX, &query->max_tokens, refusal) &&
            field_read_int(field_member(body, "max_completion_tokens"), -1, INT_MAX, &query->max_tokens, refusal) &&
            field_read_bool(field_member(body, "stream"), &query->stream, refusal) &&
@@ -39,11 +38,16 @@ bool openai_read_settings(const Field *body, bool chat, Query *query, Refusal *r
 
 static bool read_dialect_settings(const Field *body, bool chat, Query *query, Refusal *refusal) {
     return openai_read_settings(body, chat, query, refusal) &&
+           field_read_int(field_member(body, "n"), 1, MAX_SAMPLES, &query->samples, refusal) &&
            (query->dialect != DIALECT_LLAMA_SERVER || llama_read_settings(body, query, refusal));
 }
 
 bool openai_read_chat(const Field *body, Query *query, Refusal *refusal) {
-    return openai_read_conversation(body, query, refusal) && read_dialect_settings(body, true, query, refusal);
+    return openai_read_conversation(body, query, refusal) &&
+           (!query->conversation.is_closed ||
+            REFUSE(field_member(body, "add_generation_prompt"), refusal, ERROR_UNSUPPORTED,
+                   "may be false only with continue_final_message")) &&
+           read_dialect_settings(body, true, query, refusal);
 }
 
 bool openai_read_completion(const Field *body, Query *query, Refusal *refusal) {

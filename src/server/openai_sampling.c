@@ -26,7 +26,7 @@ static bool read_seed(Field field, uint64_t *seed, Refusal *refusal) {
     return true;
 }
 
-static bool read_draw(const Field *body, Sampling *sampling, Refusal *refusal) {
+static bool read_filters(const Field *body, Sampling *sampling, Refusal *refusal) {
     if (!field_read_int(field_member(body, "top_k"), -1, INT_MAX, &sampling->top_k, refusal))
         return false;
     sampling->top_k = MAX(sampling->top_k, 0); // vLLM's clients spell "keep all" as -1
@@ -102,7 +102,7 @@ static bool add_stop(Field field, Query *query, Refusal *refusal) {
     return true;
 }
 
-static bool read_stops(Field field, Query *query, Refusal *refusal) {
+bool openai_read_stops(Field field, Query *query, Refusal *refusal) {
     if (!json_object_is_type(field.value, json_type_array))
         return !field.value || add_stop(field, query, refusal);
     if (json_length(field.value) > MAX_STOP_STRINGS)
@@ -138,10 +138,13 @@ static bool read_logprobs(const Field *body, bool chat, Query *query, Refusal *r
     return query->logprobs || !query->top_logprobs || REFUSE(top, refusal, ERROR_INVALID, "needs logprobs to be true");
 }
 
+bool openai_read_draw(const Field *body, Query *query, Refusal *refusal) {
+    return read_filters(body, &query->sampling, refusal) && read_penalties(body, &query->sampling, refusal) &&
+           read_biases(field_member(body, "logit_bias"), query, refusal);
+}
+
 bool openai_read_sampling(const Field *body, bool chat, Query *query, Refusal *refusal) {
-    return read_draw(body, &query->sampling, refusal) && read_penalties(body, &query->sampling, refusal) &&
-           read_biases(field_member(body, "logit_bias"), query, refusal) &&
-           read_stops(field_member(body, "stop"), query, refusal) &&
+    return openai_read_draw(body, query, refusal) && openai_read_stops(field_member(body, "stop"), query, refusal) &&
            read_stop_tokens(field_member(body, "stop_token_ids"), query, refusal) &&
            field_read_bool(field_member(body, "ignore_eos"), &query->ignore_eos, refusal) &&
            read_logprobs(body, chat, query, refusal);

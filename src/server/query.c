@@ -2,7 +2,35 @@
 
 #include <stdlib.h>
 
-#include "server/wire.h"
+enum { MAX_DROPPED_BYTES = 600 };
+
+static void note_unread(Query *query, const Field *body) {
+    json_object_object_foreach (body->value, key, value) {
+        if (value && !json_member(*body->asked, key))
+            query_note_dropped(query, (Field){.parent = body, .key = key});
+    }
+}
+
+bool query_read(Query *query, const RequestDefaults *defaults, json_object *body, QueryReader *read, Refusal *refusal) {
+    query->body = body;
+    query->samples = 1;
+    query->sampling = defaults->sampling;
+    query->max_tokens = defaults->max_tokens;
+    query->reasoning_budget = defaults->reasoning_budget;
+    query->inline_reasoning = defaults->inline_reasoning;
+    if (!defaults->seeded)
+        query->sampling.seed = random_seed();
+    if (defaults->template_arguments && // a copy, as the request adds to it and another thread reads it
+        json_object_deep_copy(defaults->template_arguments, &query->conversation.template_arguments, NULL) != 0)
+        return FAIL_MEMORY(&refusal->error);
+    json_object *asked = NULL;
+    const Field root = {.value = body, .asked = &asked};
+    const bool ok = !read || read(&root, query, refusal);
+    if (ok && body)
+        note_unread(query, &root);
+    json_object_put(asked);
+    return ok;
+}
 
 void query_free(Query *query) {
     conversation_free(&query->conversation);
@@ -10,6 +38,57 @@ void query_free(Query *query) {
     free(query->prompts.ends);
     buffer_free(&query->prompts.joined);
     free(query->biases);
+    buffer_free(&query->dropped);
+}
+
+Request query_request(const Query *query, size_t choice) {
+    Request request = {
+        .conversation = query->conversation.count ? &query->conversation : NULL,
+        .raw_parts = query_prompt(query, choice / query->samples),
+        .sampling = query->sampling,
+        .max_tokens = query->max_tokens,
+        .stops = query->stops,
+        .stop_count = query->stop_count,
+        .stop_tokens = query->stop_tokens,
+        .stop_token_count = query->stop_token_count,
+        .ignore_eos = query->ignore_eos,
+        .logprobs = query->logprobs,
+        .top_logprobs = query->top_logprobs,
+        .scores_last = query->scores_last,
+        .recomputes = query->recomputes,
+        .inline_reasoning = query->inline_reasoning,
+        .has_reasoning_budget = query->reasoning_budget >= 0,
+        .reasoning_budget = query->reasoning_budget,
+        .ensures_answer = true,
+        .answer_schema = query->schema.path ? &query->schema : NULL,
+    };
+    request.sampling.seed += choice % query->samples;
+    return request;
+}
+
+void query_note_dropped(Query *query, Field field) {
+    if (query->dropped.length > MAX_DROPPED_BYTES)
+        return;
+    char path[64];
+    field_write_path(field, path, sizeof path);
+    buffer_printf(&query->dropped, "%s%s", query->dropped.length ? ", " : "", path);
+    const char *type = json_member_string(field.value, "type");
+    if (type && !field.key)
+        buffer_printf(&query->dropped, " (%.40s)", type);
+}
+
+bool query_read_each(Query *query, Field list, ItemReader *read, Refusal *refusal) {
+    for (size_t i = 0; i < json_length(list.value); i++)
+        if (!read(field_item(&list, i), query, refusal))
+            return false;
+    return field_allow(list, json_type_array, refusal);
+}
+
+bool query_check_messages(const Query *query, Field list, Refusal *refusal) {
+    for (size_t i = 0; i < query->conversation.count; i++)
+        if (query->conversation.messages[i].content.failed)
+            return FAIL_MEMORY(&refusal->error);
+    return query->conversation.count || REFUSE(list, refusal, ERROR_INVALID, "must hold at least one message");
 }
 
 RawText query_prompt(const Query *query, size_t index) {

@@ -2,10 +2,10 @@
 #pragma once
 
 #include "chat/session.h"
-#include "server/dialect.h"
+#include "server/defaults.h"
 #include "server/field.h"
 
-enum { MAX_STOP_TOKENS = 256, MAX_PROMPTS = 1024 };
+enum { MAX_STOP_TOKENS = 256, MAX_PROMPTS = 1024, MAX_SAMPLES = 128 };
 
 // Raw prompts, which are answered one after another.
 typedef struct {
@@ -20,12 +20,18 @@ typedef struct {
 // Its slices point into the body, which outlives it.
 typedef struct {
     Dialect dialect;
-    int vocabulary; // the model's, which token ids are checked against
-    Slice id;       // the client's own name for the request, or no bytes
+    bool continues_messages; // the server's option
+    int vocabulary;          // the model's, which token ids are checked against
+    Slice id;                // the client's own name for the request, or no bytes
 
     Conversation conversation; // empty when the prompts are raw
     Prompts prompts;
+    int samples; // replies to each of those
     bool recomputes;
+
+    Schema schema; // of the answer, if it has a path
+    char schema_path[64];
+    int reasoning_budget; // negative for none
 
     Sampling sampling;
     LogitBias *biases; // owned; `sampling` borrows them
@@ -41,9 +47,36 @@ typedef struct {
     bool inline_reasoning;
     bool lists_tokens, lists_pieces; // the ids of a reply, and the text of each id
     bool stream, stream_usage;
+
+    json_object *body;      // for what a reply repeats
+    bool lacks_tool_search; // it was a hosted tool
+    Buffer dropped;         // the paths of what heron passed over, for the log
 } Query;
 
+// `query` arrives holding the server's defaults.
+typedef bool QueryReader(const Field *body, Query *query, Refusal *refusal);
+
+// Fills a query whose first three members are set, and notes the body's members that `read`, if any, never looked at.
+bool query_read(Query *query, const RequestDefaults *defaults, json_object *body, QueryReader *read, Refusal *refusal);
 void query_free(Query *query);
+
+// Choices are answered one after another: each sample of the first prompt, and so on.
+static inline size_t query_choice_count(const Query *query) {
+    return (query->prompts.count ?: 1) * (size_t)query->samples;
+}
+
+// The session's request for one choice, with no callback. It borrows from the query.
+Request query_request(const Query *query, size_t choice);
+
+void query_note_dropped(Query *query, Field field);
+
+typedef bool ItemReader(Field item, Query *query, Refusal *refusal);
+
+// Of an array, which may be absent.
+bool query_read_each(Query *query, Field list, ItemReader *read, Refusal *refusal);
+
+// Refuses a conversation with no messages, and one whose text did not fit in memory.
+bool query_check_messages(const Query *query, Field list, Refusal *refusal);
 
 // Has no parts if there is no such prompt.
 RawText query_prompt(const Query *query, size_t index);

@@ -1,7 +1,5 @@
 #include "server/reception.h"
 
-#include <string.h>
-
 #include "base/log.h"
 #include "server/exchange.h"
 #include "server/http.h"
@@ -12,8 +10,10 @@ void reception_init(Reception *reception, Service *service, bool on_loopback) {
     lobby_init(&reception->lobby);
 }
 
-static void refuse(Service *service, struct evhttp_request *request, const Refusal *refusal) {
+static void refuse(Service *service, struct evhttp_request *request, Refusal *refusal) {
+    const Route *route = route_find(service->options->dialect, http_path(request));
     const int status = refusal_status(refusal);
+    refusal->shape = route && route->protocol ? route->protocol->error_shape : SHAPE_OF_DIALECT;
     log_line(LOG_INFO, "%.100s %d: %s", http_path(request), status, refusal->error.message);
     service->metrics.requests[status]++;
     http_send_refusal(request, service->options->dialect, refusal);
@@ -39,7 +39,7 @@ static bool check_route(const Route *route, struct evhttp_request *request, Refu
 }
 
 static bool send_page(Service *service, const Route *route, struct evhttp_request *request, Refusal *refusal) {
-    const PageRequest asked = {service, request, http_path(request) + strlen(route->path)};
+    const PageRequest asked = {service, request, route_rest(route, http_path(request))};
     Buffer page = {0};
     const bool ok = route->write_page(&asked, &page, refusal);
     if (ok)

@@ -1,5 +1,6 @@
 #include "server/refusal.h"
 
+#include "base/sizes.h"
 #include "server/wire.h"
 
 #define OVERFLOW_CODE "\"context_length_exceeded\""
@@ -55,13 +56,41 @@ static void write_crane_members(const Refusal *refusal, Buffer *out) {
                   refusal->error.code == ERROR_CONTEXT ? OVERFLOW_CODE : "null");
 }
 
+static const char *anthropic_type(const Refusal *refusal) {
+    const int status = refusal_status(refusal);
+    if (status >= 500)
+        return status == 503 ? "overloaded_error" : "api_error";
+    if (status == 413)
+        return "request_too_large";
+    return status == 401 || status == 403 || status == 404 ? llama_type(refusal) : "invalid_request_error";
+}
+
+// Agents know an overflow by these words, and then shorten the conversation.
+static void write_message(const Refusal *refusal, Buffer *out) {
+    if (refusal->error.code != ERROR_CONTEXT)
+        wire_string(slice_of(refusal->error.message), out);
+    else if (refusal->shape == SHAPE_ANTHROPIC) // a prompt that just fills the context leaves no room to reply
+        buffer_printf(out, "\"prompt is too long: %d tokens > %d maximum\"",
+                      MAX(refusal->prompt_tokens, refusal->context + 1), refusal->context);
+    else
+        buffer_printf(out,
+                      "\"this model's maximum context length is %d tokens, and a prompt of %d tokens leaves no room to "
+                      "reply\"",
+                      refusal->context, refusal->prompt_tokens);
+}
+
 void refusal_write(const Refusal *refusal, Dialect dialect, Buffer *out) {
     static void (*const WRITE_MEMBERS[DIALECTS])(const Refusal *refusal, Buffer *out) = {
         [DIALECT_HERON] = write_openai_members,
         [DIALECT_LLAMA_SERVER] = write_llama_members,
         [DIALECT_CRANE_SERVE] = write_crane_members,
     };
-    wire_member("{\"error\":{\"message\":", slice_of(refusal->error.message), out);
-    WRITE_MEMBERS[dialect](refusal, out);
+    const bool is_anthropic = refusal->shape == SHAPE_ANTHROPIC;
+    buffer_printf(out, "{%s\"error\":{\"message\":", is_anthropic ? "\"type\":\"error\"," : "");
+    write_message(refusal, out);
+    if (is_anthropic)
+        buffer_printf(out, ",\"type\":\"%s\"", anthropic_type(refusal));
+    else
+        WRITE_MEMBERS[refusal->shape == SHAPE_OPENAI ? DIALECT_HERON : dialect](refusal, out);
     buffer_append_string(out, "}}");
 }

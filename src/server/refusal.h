@@ -5,11 +5,15 @@
 #include "base/error.h"
 #include "server/dialect.h"
 
+// The clients of some routes know one shape of error, whatever the server is called.
+typedef enum { SHAPE_OF_DIALECT, SHAPE_OPENAI, SHAPE_ANTHROPIC } ErrorShape;
+
 typedef struct {
     int status;      // HTTP's, or 0 for the one that suits the error's code
     char field[128]; // the part of the body at fault, such as "messages[1].role", or empty
     Error error;
     int prompt_tokens, context; // for ERROR_CONTEXT
+    ErrorShape shape;
 } Refusal;
 
 static inline int refusal_status(const Refusal *refusal) {

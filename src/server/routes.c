@@ -3,13 +3,17 @@
 #include <string.h>
 
 #include "base/sizes.h"
+#include "server/anthropic.h"
 #include "server/crane.h"
 #include "server/llama.h"
 #include "server/openai.h"
+#include "server/responses.h"
 #include "server/tokenize.h"
 
+#define VERSION_PREFIX "/v1"
+
 enum { GET = EVHTTP_REQ_GET | EVHTTP_REQ_HEAD, POST = EVHTTP_REQ_POST };
-enum { CRANE = 1 << DIALECT_CRANE_SERVE, ALL = (1 << DIALECTS) - 1 };
+enum { LLAMA = 1 << DIALECT_LLAMA_SERVER, CRANE = 1 << DIALECT_CRANE_SERVE, ALL = (1 << DIALECTS) - 1 };
 
 // The first that fits is taken.
 static const Route ROUTES[] = {
@@ -19,6 +23,10 @@ static const Route ROUTES[] = {
     {"/v1/models/", GET, .write_page = page_model},
     {"/v1/chat/completions", POST, .protocol = &OPENAI_CHAT},
     {"/v1/completions", POST, .protocol = &OPENAI_COMPLETION},
+    {"/v1/responses", POST, .protocol = &RESPONSES},
+    {"/v1/responses/input_tokens", POST, .protocol = &RESPONSES_COUNT},
+    {"/v1/messages", POST, .protocol = &ANTHROPIC_MESSAGES},
+    {"/v1/messages/count_tokens", POST, .protocol = &ANTHROPIC_COUNT},
 
     {"/v1/stats", GET, .write_page = crane_page_stats, .open_in = CRANE},
     {"/model_info", GET, .write_page = crane_page_model_info},
@@ -34,28 +42,37 @@ static const Route ROUTES[] = {
     {"/detokenize", POST, .protocol = &CRANE_DETOKENIZE, .only_in = CRANE},
 
     {"/v1/health", GET, .write_page = page_health, .open_in = ALL, .reports_health = true},
-    {"/models", GET, .write_page = page_models},
     {"/props", GET, .write_page = llama_page_props},
     {"/slots", GET, .write_page = llama_page_slots},
     {"/slots/", POST, .write_page = llama_page_slot_action},
-    {"/chat/completions", POST, .protocol = &OPENAI_CHAT},
     {"/completion", POST, .protocol = &LLAMA_COMPLETION},
-    {"/completions", POST, .protocol = &LLAMA_COMPLETION},
+    {"/completions", POST, .protocol = &LLAMA_COMPLETION, .only_in = LLAMA},
     {"/tokenize", POST, .protocol = &LLAMA_TOKENIZE},
     {"/detokenize", POST, .protocol = &LLAMA_DETOKENIZE},
     {"/apply-template", POST, .protocol = &LLAMA_APPLY_TEMPLATE},
 };
 
-static bool leads_to(const char *path, const Route *route) {
-    const size_t length = strlen(route->path);
-    return strncmp(path, route->path, length) == 0 && (!path[length] || route->path[length - 1] == '/');
+static bool leads_to(const char *path, const char *start) {
+    const size_t length = strlen(start);
+    return strncmp(path, start, length) == 0 && (!path[length] || start[length - 1] == '/');
+}
+
+// Among the routes that start with `prefix`, without it.
+static const Route *find(Dialect dialect, const char *path, const char *prefix) {
+    const size_t skipped = strlen(prefix);
+    for (const Route *route = ROUTES; route < ROUTES + COUNT_OF(ROUTES); route++)
+        if (strncmp(route->path, prefix, skipped) == 0 && leads_to(path, route->path + skipped) &&
+            (route->only_in ?: ALL) >> dialect & 1)
+            return route;
+    return NULL;
 }
 
 const Route *route_find(Dialect dialect, const char *path) {
-    for (const Route *route = ROUTES; route < ROUTES + COUNT_OF(ROUTES); route++)
-        if (leads_to(path, route) && (route->only_in ?: ALL) >> dialect & 1)
-            return route;
-    return NULL;
+    return find(dialect, path, "") ?: find(dialect, path, VERSION_PREFIX);
+}
+
+const char *route_rest(const Route *route, const char *path) {
+    return path + strlen(route->path) - (leads_to(path, route->path) ? 0 : strlen(VERSION_PREFIX));
 }
 
 bool route_needs_key(const Route *route, Dialect dialect) {

@@ -16,8 +16,11 @@ typedef struct {
     bool reports_health; // so it never waits for the model to load
 } Route;
 
-// NULL if there is none.
+// A path may leave out a route's /v1. NULL if there is none.
 const Route *route_find(Dialect dialect, const char *path);
+
+// What follows the route's own part of a path that leads to it.
+const char *route_rest(const Route *route, const char *path);
 
 bool route_needs_key(const Route *route, Dialect dialect);
 

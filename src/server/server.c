@@ -107,7 +107,6 @@ void server_close(Server *server) {
     connections_free(&server->service.connections);
     if (server->service.loop)
         event_base_free(server->service.loop);
-    buffer_free(&server->service.template_abilities);
     free(server->model_name);
     free(server);
 }
@@ -156,9 +155,6 @@ bool server_run(Server *server, Session *session, const char *model_name, const 
     if (!server->model_name)
         return FAIL_MEMORY(err);
     utf8_make_printable(server->model_name); // it may be a file's name, and goes into JSON
-    llama_write_template_abilities(session, &service->template_abilities);
-    if (service->template_abilities.failed)
-        return FAIL_MEMORY(err);
     if (!catch_stop_signals(server, err))
         return false;
     take_over_loop(server);

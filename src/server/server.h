@@ -15,6 +15,7 @@ typedef struct {
     Dialect dialect;
     const char *model_path;   // as the user gave it, for status pages; or NULL
     const char *memory_limit; // likewise crane-serve's --gpu-memory-limit, or NULL
+    bool continues_messages;  // an assistant's, when it ends a chat request
     bool hides_slots;         // GET /slots is refused
 } ServerOptions;
 

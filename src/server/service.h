@@ -17,10 +17,9 @@ typedef struct {
     int port;
     Connections connections;
 
-    Session *session; // NULL while the model loads, like the next four
+    Session *session; // NULL while the model loads, like the next three
     const char *model_name;
     const RequestDefaults *defaults;
-    Buffer template_abilities; // a JSON object
     time_t started;
 
     LIST_HEAD(, Exchange) exchanges; // running or queued
@@ -28,7 +27,8 @@ typedef struct {
     int64_t admitted;
     size_t body_bytes; // the weight of their bodies
     Metrics metrics;
-    bool stopping; // new requests are refused
+    uint64_t last_dropped; // a hash of the last line in the log about what a request had dropped
+    bool stopping;         // new requests are refused
 } Service;
 
 // Fills `refusal` if the server is stopping.

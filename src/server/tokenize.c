@@ -2,7 +2,9 @@
 
 #include "base/utf8.h"
 #include "chat/prompt.h"
+#include "server/anthropic.h"
 #include "server/openai.h"
+#include "server/responses.h"
 #include "server/wire.h"
 
 enum { MAX_LISTED_TOKENS = 2000000 }; // with their pieces, they take some 30 bytes each
@@ -104,6 +106,25 @@ static bool apply_template(const Answer *answer, Buffer *out, Error *err) {
     return write_text("prompt", &text, out, err) && ok;
 }
 
+static bool count_input(const Answer *answer, const char *opening, Buffer *out, Error *err) {
+    Prompt prompt;
+    const bool ok =
+        chat_template_render(session_model(answer->session)->template, &answer->query->conversation, &prompt, err);
+    buffer_printf(out, "%s\"input_tokens\":%zu}", opening, prompt.tokens.count);
+    prompt_free(&prompt);
+    return ok;
+}
+
+static bool count_for_anthropic(const Answer *answer, Buffer *out, Error *err) {
+    return count_input(answer, "{", out, err);
+}
+
+static bool count_for_responses(const Answer *answer, Buffer *out, Error *err) {
+    return count_input(answer, "{\"object\":\"response.input_tokens\",", out, err);
+}
+
+const Protocol ANTHROPIC_COUNT = {anthropic_read, .error_shape = SHAPE_ANTHROPIC, .run_errand = count_for_anthropic};
+const Protocol RESPONSES_COUNT = {responses_read, .error_shape = SHAPE_OPENAI, .run_errand = count_for_responses};
 const Protocol LLAMA_TOKENIZE = {read_llama_text, .run_errand = tokenize_for_llama};
 const Protocol LLAMA_DETOKENIZE = {read_tokens, .run_errand = detokenize_for_llama};
 const Protocol LLAMA_APPLY_TEMPLATE = {openai_read_conversation, .run_errand = apply_template};

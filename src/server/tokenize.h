@@ -4,3 +4,4 @@
 #include "server/protocol.h"
 
 extern const Protocol LLAMA_TOKENIZE, LLAMA_DETOKENIZE, LLAMA_APPLY_TEMPLATE, CRANE_TOKENIZE, CRANE_DETOKENIZE;
+extern const Protocol ANTHROPIC_COUNT, RESPONSES_COUNT;

@@ -2,15 +2,12 @@
 
 #include "base/json.h"
 #include "base/utf8.h"
+#include "chat/conversation.h"
 
 static void write_valid(Slice text, Buffer *out) {
-    json_object *string = json_object_new_string_len(text.length ? text.data : "", (int)text.length);
-    const char *quoted = string ? json_object_to_json_string_ext(string, JSON_C_TO_STRING_NOSLASHESCAPE) : NULL;
-    if (quoted)
-        buffer_append_string(out, quoted);
-    else
-        out->failed = true;
-    json_object_put(string);
+    buffer_append_string(out, "\"");
+    json_write_escaped(text, out);
+    buffer_append_string(out, "\"");
 }
 
 void wire_string(Slice text, Buffer *out) {
@@ -30,6 +27,13 @@ void wire_string(Slice text, Buffer *out) {
 void wire_member(const char *opening, Slice text, Buffer *out) {
     buffer_append_string(out, opening);
     wire_string(text, out);
+}
+
+void wire_arguments(Slice text, Buffer *out) {
+    json_object *arguments = call_arguments_parse(text);
+    out->failed |= !arguments;
+    json_write(arguments, out);
+    json_object_put(arguments);
 }
 
 void wire_bytes(Slice bytes, Buffer *out) {

@@ -9,13 +9,15 @@ void wire_string(Slice text, Buffer *out);
 // `opening` is all that comes before the string, such as ",\"model\":".
 void wire_member(const char *opening, Slice text, Buffer *out);
 
+// Ends the object of an event in a stream.
+#define EVENT_CLOSE "}\n\n"
+
+// A call's arguments as an object, from their JSON text.
+void wire_arguments(Slice text, Buffer *out);
+
 // An array of the bytes' values.
 void wire_bytes(Slice bytes, Buffer *out);
 
 static inline const char *wire_bool(bool value) {
     return value ? "true" : "false";
-}
-
-static inline Slice slice_of_buffer(const Buffer *buffer) {
-    return (Slice){buffer_string(buffer), buffer->length};
 }

@@ -34,11 +34,9 @@ def request_for(case):
     return {"messages": messages, "tools": case["tools"], "temperature": 0, "chat_template_kwargs": thinking}
 
 
-def expected_content(case):
-    """Calls stay in the text, as the model wrote them."""
-    if not case["tool_calls"]:
-        return case["content"]
-    return case["text"].split("</think>\n\n")[-1].removesuffix("<|im_end|>")
+def calls_of(message):
+    functions = [call["function"] for call in message.get("tool_calls", [])]
+    return [{"name": function["name"], "arguments": json.loads(function["arguments"])} for function in functions]
 
 
 def assert_usage(usage, case):
@@ -49,9 +47,10 @@ def assert_usage(usage, case):
 
 def assert_answers(reply, case):
     (choice,) = reply["choices"]
-    assert choice["message"]["content"] == expected_content(case), case["name"]
+    assert (choice["message"]["content"] or "") == case["content"], case["name"]
+    assert calls_of(choice["message"]) == case["tool_calls"], case["name"]
     assert choice["message"].get("reasoning_content", "") == case["reasoning"], case["name"]
-    assert choice["finish_reason"] == "stop"
+    assert choice["finish_reason"] == ("tool_calls" if case["tool_calls"] else "stop")
     assert_usage(reply["usage"], case)
 
 
@@ -63,7 +62,7 @@ def test_every_case_whole_and_streamed(server, mini_cases):
     for case in mini_cases:
         assert_answers(server.post(CHAT, request_for(case)), case)
         chunks = server.stream(CHAT, {**request_for(case), "stream_options": {"include_usage": True}})
-        assert joined(chunks, "content") == expected_content(case), case["name"]
+        assert joined(chunks, "content") == case["content"], case["name"]
         assert joined(chunks, "reasoning_content") == case["reasoning"], case["name"]
         assert_usage(chunks[-1]["usage"], case)
 
@@ -175,6 +174,28 @@ def test_seeds(server):
         assert len({draw(unseeded) for _ in range(4)}) > 1
 
 
+@pytest.mark.parametrize("path", [CHAT, COMPLETIONS])
+def test_each_sample_is_the_reply_of_the_next_seed(server, path):
+    prompts = 1 if path == CHAT else 2
+    body = HELLO if path == CHAT else {"prompt": [RAW_HELLO, "Hello"]}
+    body = {**body, "temperature": 100, "max_tokens": 6}
+
+    def text_of(choice):
+        return choice.get("text") or choice.get("message", choice.get("delta", {})).get("content", "")
+
+    alone = [server.post(path, {**body, "seed": seed}) for seed in (4, 5, 6)]
+    expected = [text_of(reply["choices"][prompt]) for prompt in range(prompts) for reply in alone]
+    whole = server.post(path, {**body, "seed": 4, "n": 3})
+    assert [(choice["index"], text_of(choice)) for choice in whole["choices"]] == list(enumerate(expected))
+    assert len(set(expected)) == len(expected)
+    assert whole["usage"]["prompt_tokens"] == alone[0]["usage"]["prompt_tokens"]
+    assert whole["usage"]["completion_tokens"] == sum(reply["usage"]["completion_tokens"] for reply in alone)
+    streamed = [""] * len(expected)
+    for chunk in server.stream(path, {**body, "seed": 4, "n": 3}):
+        streamed[chunk["choices"][0]["index"]] += text_of(chunk["choices"][0])
+    assert streamed == expected
+
+
 NULLS = "model tools tool_choice stop stream stream_options seed top_k top_p min_p max_tokens n logprobs"
 NEUTRAL = {"n": 1.0, "logprobs": False, "logit_bias": {}, "response_format": {"type": "text"}, "tool_choice": "auto"}
 PARTS = [{"type": "text", "text": "Hel", "cache_control": {}}, {"type": "text", "text": "lo"}]
@@ -246,10 +267,16 @@ INVALID = [
     ({"messages": [{"role": "assistant", "tool_calls": {}}]}, "messages[0].tool_calls"),
     ({"messages": [{"role": "tool", "tool_call_id": 1}]}, "messages[0].tool_call_id"),
     (past_call(arguments="{}"), "messages[1].tool_calls[0].function.name"),
-    (past_call(name="f", arguments='{"a": '), ARGUMENTS),
-    (past_call(name="f", arguments="[1]"), ARGUMENTS),
+    (past_call(name="f", arguments=[1]), ARGUMENTS),
     ({"tools": {}}, "tools"),
     ({"tools": [{"type": "function"}]}, "tools[0].function"),
+    ({"tools": [{"function": {"name": "a>b"}}]}, "tools[0].function.name"),
+    ({"tools": [{"function": {"name": "f", "parameters": []}}]}, "tools[0].function.parameters"),
+    ({"tool_choice": "required"}, "tool_choice"),
+    ({"tool_choice": {"type": "function", "function": {"name": "f"}}}, "tool_choice.function.name"),
+    ({"response_format": {"type": "json_schema", "json_schema": {}}}, "response_format.json_schema.schema"),
+    ({"continue_final_message": True}, "continue_final_message"),
+    ({"reasoning": {"effort": 1}}, "reasoning.effort"),
     ({"chat_template_kwargs": []}, "chat_template_kwargs"),
     ({"chat_template_kwargs": {"enable_thinking": "false"}}, "chat_template_kwargs.enable_thinking"),
     ({"stream_options": {"include_usage": 1}}, "stream_options.include_usage"),
@@ -267,22 +294,19 @@ INVALID = [
             "seed": [0.5, "1", 1e300],
             "stop": [5, ["a"] * 65],
             "stream": ["true"],
+            "n": [0, 129],
             "presence_penalty": [3],
         }.items()
         for value in values
     ),
 ]
 UNSUPPORTED = [
-    ({"n": 2}, "n"),
-    ({"response_format": {"type": "json_object"}}, "response_format"),
-    ({"response_format": {"type": "json_schema", "json_schema": {}}}, "response_format"),
+    ({"response_format": {"type": "regex"}}, "response_format.type"),
+    ({"add_generation_prompt": False}, "add_generation_prompt"),
     ({"grammar": "root ::= [a]"}, "grammar"),
     ({"guided_choice": ["a"]}, "guided_choice"),
-    ({"tool_choice": "required"}, "tool_choice"),
-    ({"tool_choice": {"type": "function", "function": {"name": "f"}}}, "tool_choice"),
-    ({"tools": [{"type": "custom", "custom": {"name": "f"}}]}, "tools[0].type"),
+    ({"tool_choice": {"type": "web_search"}}, "tool_choice.type"),
     ({"functions": [{"name": "f"}]}, "functions"),
-    ({"messages": [user([PARTS[0], {"type": "image_url", "image_url": {"url": "data:,"}}])]}, "messages[0].content[1]"),
 ]
 
 

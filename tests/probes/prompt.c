@@ -1,30 +1,31 @@
-// prompt MODEL: each input line is the body of an OpenAI chat request, and gets a JSON line with its prompt or an
-// error. A turn is given as its first token and its message. The exit status is 1 if the model does not load.
+// prompt MODEL ROUTE [--as-given]: each input line is the body of a request to the route, and gets a JSON line with its
+// prompt or an error. A turn is given as its first token and its message. With --as-given, the template is taken to
+// need no repairs. The exit status is 1 if the model does not load.
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "chat/prompt.h"
-#include "server/openai.h"
+#include "server/routes.h"
 
-static void print_prompt(const Prompt *prompt, const Conversation *conversation) {
+static void print_prompt(const Prompt *prompt) {
     printf("{\"turns\": [");
     for (int i = 0; i < prompt->turn_count; i++)
-        printf("%s[%d, %d]", i ? "," : "", prompt->turns[i], prompt_message_at(prompt, conversation, prompt->turns[i]));
+        printf("%s[%d, %d]", i ? "," : "", prompt->turns[i], prompt_message_at(prompt, prompt->turns[i]));
     printf("], \"starts_in_reasoning\": %d, \"ids\": [", prompt->starts_in_reasoning);
     for (size_t i = 0; i < prompt->tokens.count; i++)
         printf("%s%d", i ? "," : "", prompt->tokens.ids[i]);
     puts("]}");
 }
 
-static void answer_line(const ChatTemplate *template, Slice line) {
-    Field body = {0};
+static void answer_line(const ChatTemplate *template, const Route *route, Slice line) {
+    json_object *body = NULL;
     Query query = {0};
     Prompt prompt = {0};
     Refusal refusal = {0};
-    if (json_parse(line.data, line.length, &body.value, &refusal.error) &&
-        openai_read_conversation(&body, &query, &refusal) &&
+    if (json_parse(line.data, line.length, &body, &refusal.error) &&
+        query_read(&query, &(RequestDefaults){0}, body, route->protocol->read_query, &refusal) &&
         chat_template_render(template, &query.conversation, &prompt, &refusal.error)) {
-        print_prompt(&prompt, &query.conversation);
+        print_prompt(&prompt);
     } else {
         json_object *message = json_object_new_string(refusal.error.message);
         printf("{\"code\": %d, \"error\": %s}\n", refusal.error.code, json_object_to_json_string(message));
@@ -32,11 +33,19 @@ static void answer_line(const ChatTemplate *template, Slice line) {
     }
     prompt_free(&prompt);
     query_free(&query);
-    json_object_put(body.value);
+    json_object_put(body);
+}
+
+static void grant_everything(const ChatTemplate *template, bool has_tools) {
+    TemplateTraits *traits = (TemplateTraits *)chat_template_traits(template, has_tools);
+    for (Ability ability = 0; ability < ABILITIES; ability++)
+        traits->can[ability] = true;
+    traits->has_call_format = true;
 }
 
 int main(int argc, char **argv) {
-    if (argc != 2)
+    const Route *route = argc >= 3 ? route_find(DIALECT_HERON, argv[2]) : NULL;
+    if (!route)
         return 2;
     Error err;
     Checkpoint *checkpoint = checkpoint_open(argv[1], &err);
@@ -45,10 +54,12 @@ int main(int argc, char **argv) {
     const bool loaded = template != NULL;
     if (!loaded)
         fprintf(stderr, "%s\n", err.message);
+    for (int has_tools = 0; loaded && argc > 3 && has_tools < 2; has_tools++)
+        grant_everything(template, has_tools);
     char *line = NULL;
     size_t capacity = 0;
     for (ssize_t length; loaded && (length = getline(&line, &capacity, stdin)) > 0;)
-        answer_line(template, (Slice){line, (size_t)length});
+        answer_line(template, route, (Slice){line, (size_t)length});
     free(line);
     chat_template_free(template);
     tokenizer_free(tokenizer);

@@ -51,7 +51,7 @@ const Flag LLAMA_FOREIGN_FLAGS[] = {
             "--spec-draft-cpu-moe, --cpu-moe-draft",
             NULL),
     // Templates, logs and the terminal
-    IGNORED("--jinja, --no-jinja, --no-skip-chat-parsing, --no-prefill-assistant, -v, --verbose, --log-verbose, "
+    IGNORED("--jinja, --no-jinja, --no-skip-chat-parsing, -v, --verbose, --log-verbose, "
             "--log-prefix, --no-log-prefix, --log-timestamps, --no-log-timestamps, --log-jsonl, --no-log-jsonl, "
             "--perf, --no-perf, --verbose-prompt, --display-prompt, --no-display-prompt, --simple-io, -mli, "
             "--multiline-input, -cnv, --conversation, -i, --interactive, -e, --escape, --no-escape",
@@ -98,11 +98,9 @@ const Flag LLAMA_FOREIGN_FLAGS[] = {
     REFUSED("-r, --reverse-prompt", "TEXT", NULL, "send stop with each request"),
     REFUSED("--ignore-eos", NULL, NULL, "send ignore_eos with each request"),
     REFUSED("--grammar, --grammar-file, -j, --json-schema, -jf, --json-schema-file", "TEXT", "",
-            "heron cannot hold a reply to a grammar"),
+            "send response_format with each request"),
     REFUSED("-sp, --special", NULL, NULL, "special tokens are never shown"),
-    REFUSED("--reasoning-budget", "N", "-1", "heron cannot cut reasoning short; --reasoning off turns it off"),
     REFUSED("--skip-chat-parsing", NULL, NULL, "--reasoning-format none leaves reasoning in the answer"),
-    REFUSED("--prefill-assistant", NULL, NULL, "heron does not continue an assistant's message"),
     REFUSED("-no-cnv, --no-conversation", NULL, NULL, "a model that has a chat template always chats"),
     REFUSED("-o, --output, --output-file", "FILE", NULL, "redirect standard output"),
     REFUSED("--spec-synth-len, --spec-synth-rates", "N", NULL, "a draft is accepted only if the model agrees"),
@@ -197,7 +195,7 @@ const Variable LLAMA_VARIABLES[] = {
     ARG("YARN_BETA_FAST", "--yarn-beta-fast"),
     ARG("THINK_BUDGET", "--reasoning-budget"),
     ARG("SKIP_CHAT_PARSING", "--skip-chat-parsing"),
-    ARG("PREFILL_ASSISTANT", "--prefill-assistant"),
+    ARG("PREFILL_ASSISTANT", "--prefill-assistant", "--no-prefill-assistant"),
     ARG("CPU_MOE", "--cpu-moe"),
     ARG("N_CPU_MOE", "--n-cpu-moe"),
     ARG("EMBEDDINGS", "--embeddings"),

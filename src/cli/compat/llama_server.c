@@ -27,8 +27,11 @@ static void size_slots(EngineOptions *engine, bool unified, int most_per_slot) {
 bool llama_server(int argc, char **argv, Error *err) {
     ServeOptions options = SERVE_DEFAULTS;
     ModelOptions *model = &options.model;
-    options.server =
-        (ServerOptions){.host = "127.0.0.1", .port = 9931, .timeout = 3600, .dialect = DIALECT_LLAMA_SERVER};
+    options.server = (ServerOptions){.host = "127.0.0.1",
+                                     .port = 9931,
+                                     .timeout = 3600,
+                                     .dialect = DIALECT_LLAMA_SERVER,
+                                     .continues_messages = true};
     model->template.preserves_by_default = true;
     bool unified = false;
     int most_per_slot = 0;

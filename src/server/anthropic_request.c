@@ -1,0 +1,130 @@
+// Reads a Messages request. A user's message there also holds the results of tools.
+#include <limits.h>
+
+#include "server/answer_format.h"
+#include "server/anthropic.h"
+#include "server/content.h"
+#include "server/openai.h"
+#include "server/reasoning.h"
+#include "server/tools.h"
+
+#define GAP "\n\n"
+
+static bool read_tool(Field tool, Query *query, Refusal *refusal) {
+    const Field type = field_member(&tool, "type");
+    if (!type.value || field_is(type, "custom"))
+        return tools_declare(query, &tool, (ToolLayout){TOOL_FUNCTION, .schema_key = "input_schema"}, refusal);
+    tools_drop_hosted(query, tool);
+    return true;
+}
+
+// Each block is a message, so that one can be left out later with no trace.
+static bool read_system(Field system, Query *query, Refusal *refusal) {
+    const bool is_list = json_object_is_type(system.value, json_type_array);
+    for (size_t i = 0; i < (is_list ? json_length(system.value) : system.value != NULL); i++) {
+        Message *message = content_add_message(query, ROLE_SYSTEM, system, refusal);
+        if (!message || !(is_list ? content_read_part(query, field_item(&system, i), GAP, &message->content, refusal)
+                                  : content_read(query, system, GAP, &message->content, refusal)))
+            return false;
+    }
+    return true;
+}
+
+static bool read_assistant_block(Query *query, Field block, Message *message, Refusal *refusal) {
+    const Field type = field_member(&block, "type");
+    if (field_is(type, "thinking"))
+        return content_read(query, field_member(&block, "thinking"), GAP, &message->reasoning, refusal);
+    if (field_is(type, "tool_use"))
+        return content_add_call(message,
+                                (CallFields){.id = field_member(&block, "id"),
+                                             .name = field_member(&block, "name"),
+                                             .arguments = field_member(&block, "input")},
+                                refusal);
+    if (field_is(type, "text") || !type.value)
+        return content_read_part(query, block, GAP, &message->content, refusal);
+    query_note_dropped(query, block); // redacted thinking, or the work of a hosted tool
+    return true;
+}
+
+static bool read_assistant(Query *query, Field source, Field content, Refusal *refusal) {
+    Message *message = content_assistant(query, source, refusal);
+    if (!message || !json_length(content.value))
+        return message && content_read(query, content, GAP, &message->content, refusal);
+    for (size_t i = 0; i < json_length(content.value); i++)
+        if (!read_assistant_block(query, field_item(&content, i), message, refusal))
+            return false;
+    return true;
+}
+
+static bool is_result(Field block) {
+    return field_is(field_member(&block, "type"), "tool_result");
+}
+
+static bool read_result(Query *query, Field source, Field block, Refusal *refusal) {
+    Message *message = content_add_message(query, ROLE_TOOL, source, refusal);
+    bool is_error = false;
+    if (!message || !field_read_bool(field_member(&block, "is_error"), &is_error, refusal))
+        return false;
+    buffer_append_string(&message->content, is_error ? "The call failed." : "");
+    return field_append_text(field_member(&block, "tool_use_id"), &message->call_id, refusal) &&
+           content_read(query, field_member(&block, "content"), GAP, &message->content, refusal);
+}
+
+// The results go first, wherever they stand.
+static bool read_remark(Query *query, Role role, Field source, Field content, Refusal *refusal) {
+    const size_t count = json_length(content.value);
+    size_t results = 0;
+    for (size_t i = 0; i < count; i++) {
+        const Field block = field_item(&content, i);
+        results += is_result(block);
+        if (is_result(block) && !read_result(query, source, block, refusal))
+            return false;
+    }
+    if (count && results == count)
+        return true;
+    Message *message = content_add_message(query, role, source, refusal);
+    if (!message || !results)
+        return message && content_read(query, content, GAP, &message->content, refusal);
+    message->is_aside = role == ROLE_USER;
+    for (size_t i = 0; i < count; i++) {
+        const Field block = field_item(&content, i);
+        if (!is_result(block) && !content_read_part(query, block, GAP, &message->content, refusal))
+            return false;
+    }
+    return true;
+}
+
+static bool read_message(Field source, Query *query, Refusal *refusal) {
+    const Field content = field_member(&source, "content");
+    Role role;
+    return field_require(source, json_type_object, refusal) &&
+           content_read_role(field_member(&source, "role"), &role, refusal) &&
+           (role == ROLE_ASSISTANT ? read_assistant(query, source, content, refusal)
+                                   : read_remark(query, role, source, content, refusal));
+}
+
+static bool read_conversation(const Field *body, Query *query, Refusal *refusal) {
+    Conversation *conversation = &query->conversation;
+    const Field messages = field_member(body, "messages");
+    if (!field_require(messages, json_type_array, refusal) ||
+        !query_read_each(query, field_member(body, "tools"), read_tool, refusal) ||
+        !read_system(field_member(body, "system"), query, refusal) ||
+        !query_read_each(query, messages, read_message, refusal) || !query_check_messages(query, messages, refusal))
+        return false;
+    const Message *last = &conversation->messages[conversation->count - 1];
+    conversation->is_unfinished = last->role == ROLE_ASSISTANT && !last->call_count;
+    return tools_read_choice(body, query, refusal);
+}
+
+bool anthropic_read(const Field *body, Query *query, Refusal *refusal) {
+    const Field output = field_member(body, "output_config");
+    return read_conversation(body, query, refusal) &&
+           (field_member(body, "thinking").value || reasoning_switch(query, false, refusal)) &&
+           reasoning_read(body, query, refusal) &&
+           answer_format_read(field_member(body, "output_format"), true, query, refusal) &&
+           answer_format_read(field_member(&output, "format"), true, query, refusal) &&
+           openai_read_draw(body, query, refusal) &&
+           openai_read_stops(field_member(body, "stop_sequences"), query, refusal) &&
+           field_read_int(field_member(body, "max_tokens"), -1, INT_MAX, &query->max_tokens, refusal) &&
+           field_read_bool(field_member(body, "stream"), &query->stream, refusal);
+}

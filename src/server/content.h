@@ -1,0 +1,30 @@
+// Reads the messages of any API into the conversation. They have more in common than they differ.
+#pragma once
+
+#include "server/query.h"
+
+// "developer" is "system".
+bool content_read_role(Field field, Role *role, Refusal *refusal);
+
+// Appends a message that came from this item of the client's list, or from a field outside it. It is valid until the
+// next. NULL when out of memory.
+Message *content_add_message(Query *query, Role role, Field source, Refusal *refusal);
+
+// Likewise, unless the last message is the assistant's: one turn may come as several items.
+Message *content_assistant(Query *query, Field source, Refusal *refusal);
+
+// Appends a string, null or a list of parts, with `gap` between parts. What the model cannot take in, such as an
+// image, becomes a line that says so: a refusal would come again on every later turn.
+bool content_read(Query *query, Field field, const char *gap, Buffer *out, Refusal *refusal);
+bool content_read_part(Query *query, Field part, const char *gap, Buffer *out, Refusal *refusal);
+
+typedef struct {
+    Field id, group, name; // the second may be absent
+    Field arguments;       // an object, or one as JSON text
+    bool is_raw;           // or else a custom tool's input
+} CallFields;
+
+bool content_add_call(Message *message, CallFields fields, Refusal *refusal);
+
+// Makes a deferred tool callable, and appends its definition to the result of the search that found it.
+void content_reveal_tool(Tool *tool, Buffer *out);

@@ -1,0 +1,147 @@
+// Reads a Responses request. One turn of the assistant's comes as a run of items: reasoning, a message, calls.
+#include <limits.h>
+
+#include "base/sizes.h"
+#include "server/answer_format.h"
+#include "server/content.h"
+#include "server/openai.h"
+#include "server/reasoning.h"
+#include "server/responses.h"
+#include "server/tools.h"
+#include "server/unsupported.h"
+
+#define GAP "\n\n"
+
+static const Unsupported NEEDS_STORAGE[] = {
+    {"previous_response_id", NULL}, {"conversation", NULL}, {"prompt", NULL}, {"background", "false"}, {0},
+};
+
+// With `result`, the tools are those that a search found, and are written there.
+static bool read_tools(Query *query, Field list, Field group, Buffer *result, Refusal *refusal);
+
+static bool read_tool(Query *query, Field tool, Field group, Buffer *result, Refusal *refusal) {
+    const Field type = field_member(&tool, "type");
+    ToolLayout layout = {TOOL_FUNCTION, "parameters", .group = group, .opens_group = group.value && tool.index == 0,
+                         .is_deferred = result != NULL};
+    if (!field_require(tool, json_type_object, refusal))
+        return false;
+    if (field_is(type, "namespace") && !group.value)
+        return read_tools(query, field_member(&tool, "tools"), tool, result, refusal);
+    if (field_is(type, "custom")) {
+        layout.kind = TOOL_CUSTOM;
+    } else if (field_is(type, "tool_search") && field_is(field_member(&tool, "execution"), "client")) {
+        layout.kind = TOOL_SEARCH;
+        layout.name = TOOL_SEARCH_NAME;
+    } else if (type.value && !field_is(type, "function")) {
+        tools_drop_hosted(query, tool);
+        return true;
+    }
+    Tool *declared = tools_declare(query, &tool, layout, refusal);
+    if (declared && result)
+        content_reveal_tool(declared, result);
+    return declared != NULL;
+}
+
+static bool read_tools(Query *query, Field list, Field group, Buffer *result, Refusal *refusal) {
+    for (size_t i = 0; i < json_length(list.value); i++)
+        if (!read_tool(query, field_item(&list, i), group, result, refusal))
+            return false;
+    return field_allow(list, json_type_array, refusal);
+}
+
+static bool read_more_tools(Field item, Query *query, Refusal *refusal) {
+    return read_tools(query, field_member(&item, "tools"), (Field){0}, NULL, refusal);
+}
+
+static bool read_message(Field item, Query *query, Refusal *refusal) {
+    Role role;
+    if (!content_read_role(field_member(&item, "role"), &role, refusal))
+        return false;
+    Message *message = role == ROLE_ASSISTANT ? content_assistant(query, item, refusal)
+                                              : content_add_message(query, role, item, refusal);
+    return message && content_read(query, field_member(&item, "content"), GAP, &message->content, refusal);
+}
+
+// Another server's reasoning has only a summary, or is encrypted.
+static bool read_reasoning(Field item, Query *query, Refusal *refusal) {
+    const Field content = field_member(&item, "content");
+    Message *message = content_assistant(query, item, refusal);
+    return message && content_read(query, json_length(content.value) ? content : field_member(&item, "summary"), GAP,
+                                   &message->reasoning, refusal);
+}
+
+static bool read_call(Field item, Query *query, Refusal *refusal) {
+    const Field type = field_member(&item, "type");
+    const bool is_custom = field_is(type, "custom_tool_call");
+    CallFields fields = {field_member(&item, "call_id"), field_member(&item, "namespace"), field_member(&item, "name"),
+                         field_member(&item, is_custom ? "input" : "arguments"), is_custom};
+    json_object *search = field_is(type, "tool_search_call") ? json_object_new_string(TOOL_SEARCH_NAME) : NULL;
+    fields.name.value = search ?: fields.name.value;
+    Message *message = content_assistant(query, item, refusal);
+    const bool ok = message && content_add_call(message, fields, refusal);
+    json_object_put(search);
+    return ok;
+}
+
+static bool read_result(Field item, Query *query, Refusal *refusal) {
+    Message *message = content_add_message(query, ROLE_TOOL, item, refusal);
+    if (!message || !field_append_text(field_member(&item, "call_id"), &message->call_id, refusal))
+        return false;
+    if (!field_is(field_member(&item, "type"), "tool_search_output"))
+        return content_read(query, field_member(&item, "output"), GAP, &message->content, refusal);
+    return read_tools(query, field_member(&item, "tools"), (Field){0}, &message->content, refusal);
+}
+
+static bool refuse_reference(Field item, Query *query, Refusal *refusal) {
+    (void)query;
+    return REFUSE(item, refusal, ERROR_UNSUPPORTED,
+                  "refers to an earlier item, but heron stores none; set store to false, and send the item itself");
+}
+
+static bool read_item(Field item, Query *query, Refusal *refusal) {
+    static const struct {
+        const char *type;
+        ItemReader *read;
+    } READERS[] = {
+        {"message", read_message},
+        {"reasoning", read_reasoning},
+        {"function_call", read_call},
+        {"custom_tool_call", read_call},
+        {"tool_search_call", read_call},
+        {"function_call_output", read_result},
+        {"custom_tool_call_output", read_result},
+        {"tool_search_output", read_result},
+        {"additional_tools", read_more_tools},
+        {"item_reference", refuse_reference},
+    };
+    const Field type = field_member(&item, "type");
+    if (!field_require(item, json_type_object, refusal))
+        return false;
+    if (!type.value)
+        return read_message(item, query, refusal);
+    for (size_t i = 0; i < COUNT_OF(READERS); i++)
+        if (field_is(type, READERS[i].type))
+            return READERS[i].read(item, query, refusal);
+    query_note_dropped(query, item); // the work of a hosted tool
+    return true;
+}
+
+static bool read_text(Query *query, Role role, Field text, Refusal *refusal) {
+    Message *message = content_add_message(query, role, text, refusal);
+    return message && field_append_text(text, &message->content, refusal);
+}
+
+bool responses_read(const Field *body, Query *query, Refusal *refusal) {
+    const Field instructions = field_member(body, "instructions"), input = field_member(body, "input");
+    const Field text = field_member(body, "text");
+    return unsupported_check(body, NEEDS_STORAGE, refusal) && read_more_tools(*body, query, refusal) &&
+           (!instructions.value || read_text(query, ROLE_SYSTEM, instructions, refusal)) &&
+           (json_object_is_type(input.value, json_type_string) ? read_text(query, ROLE_USER, input, refusal)
+                                                               : query_read_each(query, input, read_item, refusal)) &&
+           query_check_messages(query, input, refusal) && tools_read_choice(body, query, refusal) &&
+           reasoning_read(body, query, refusal) && field_allow(text, json_type_object, refusal) &&
+           answer_format_read(field_member(&text, "format"), false, query, refusal) &&
+           openai_read_draw(body, query, refusal) &&
+           field_read_int(field_member(body, "max_output_tokens"), -1, INT_MAX, &query->max_tokens, refusal) &&
+           field_read_bool(field_member(body, "stream"), &query->stream, refusal);
+}
