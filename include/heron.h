@@ -74,7 +74,8 @@ typedef struct heron_memory {
 // The memory, now, of the device that heron_load would take for this backend; for NULL, of the one it would choose.
 heron_status heron_backend_memory(const char *backend, heron_memory *memory, heron_error *error);
 
-// ---- Models. A path names a GGUF file, any part of a split one, or a Hugging Face folder.
+// ---- Models. A path names a GGUF file, any part of a split one, a Hugging Face folder, or a folder with one model in
+// it.
 
 typedef struct heron_model_info {
     size_t size;
@@ -100,13 +101,16 @@ typedef struct heron_model_info {
     int32_t threads;
     uint64_t gpu_bytes;  // reserved at load; it never grows
     uint64_t host_bytes; // the most that it will use
+
+    char pooling[16]; // "last" or "mean" if heron_embed works with it, and otherwise "none"
 } heron_model_info;
 
 // Reads a model's headers, and no weights. It fails for a model that heron cannot run.
 heron_status heron_inspect(const char *path, heron_model_info *info, heron_error *error);
 
-// Lists what heron_inspect accepts among `folder` itself, its *.gguf files and the folders directly in it. `*paths`
-// becomes a sorted array that ends with NULL, or on failure NULL. One heron_free releases it and its strings.
+// Lists the *.gguf files and Hugging Face folders that heron_inspect accepts, among `folder` and what is directly in
+// it. `*paths` becomes a sorted array that ends with NULL, or on failure NULL. One heron_free releases it and its
+// strings.
 heron_status heron_find_models(const char *folder, char ***paths, heron_error *error);
 
 // Takes NULL too, as do heron_close, heron_cancel and heron_stream_free.
@@ -120,6 +124,7 @@ typedef struct heron_load_options {
     int32_t parallel_slots;   // requests that run at once, while the rest wait; default: 4
     int32_t threads;          // default: one for each physical core
     const char *cache_folder; // keeps up to 16 GiB of read prompts for later runs; default: none
+    const char *pooling;      // for heron_embed: "last", "mean" or "none"; default: as the model says
 } heron_load_options;
 
 typedef struct heron_model heron_model;
@@ -188,12 +193,35 @@ heron_status heron_generate_batch(heron_model *model, const heron_request *reque
 heron_status heron_classify(heron_model *model, const heron_request *requests, size_t count, heron_stream **streams,
                             heron_error *error);
 
+// ---- Embeddings
+
+// Give either text, which gets the tokens that the model's tokenizer puts around it, or token ids, which get none.
+typedef struct heron_input {
+    size_t size;
+    const char *text;   // special tokens count, as in a raw prompt
+    size_t text_length; // default: up to the first NUL
+    const int32_t *tokens;
+    size_t token_count;
+} heron_input;
+
+typedef struct heron_embed_request {
+    size_t size;
+    const heron_input *inputs; // each may fill the context
+    size_t input_count;
+    size_t dimensions; // keeps the first so many, before the vector is brought to length 1; default: the hidden_size
+} heron_embed_request;
+
+// Starts a stream that has one piece for each input, in order, once all are done. The inputs share the model's steps,
+// and each gets the vector that it would alone. If one is too long, heron_next fails and none is computed.
+heron_status heron_embed(heron_model *model, const heron_embed_request *request, heron_stream **stream,
+                         heron_error *error);
+
 // ---- Streams
 
 // Later versions may add kinds, but only for requests that ask for them.
-enum { HERON_PIECE_ANSWER = 0, HERON_PIECE_REASONING = 1 };
+enum { HERON_PIECE_ANSWER = 0, HERON_PIECE_REASONING = 1, HERON_PIECE_EMBEDDING = 2 };
 
-// One token of a reply. What it points to lasts until the stream's next heron_next, or heron_stream_free.
+// One token of a reply, or one embedding. What it points to lasts until the next heron_next, or heron_stream_free.
 typedef struct heron_piece {
     size_t size;
     // Whole characters, and then a NUL. It is empty for a marker. Part of a character, or what may be the start of a
@@ -202,9 +230,11 @@ typedef struct heron_piece {
     size_t text_length;
     int32_t token;
     int32_t kind;
-    int32_t is_stop_token; // 1 for the model's or the request's
-    int32_t logit_count;   // the model's vocab_size, or 0
-    const float *logits;   // before any sampling setting; -INFINITY for ids that only pad the vocabulary
+    int32_t is_stop_token;  // 1 for the model's or the request's
+    int32_t logit_count;    // the model's vocab_size, or 0
+    const float *logits;    // before any sampling setting; -INFINITY for ids that only pad the vocabulary
+    const float *embedding; // of length 1, for HERON_PIECE_EMBEDDING, which has no token or text
+    size_t dimensions;
 } heron_piece;
 
 // Waits for the next token: HERON_OK with a piece, HERON_END, or an error. The last two repeat if it is called again.
@@ -227,7 +257,7 @@ typedef struct heron_summary {
     int32_t finish;
     int32_t prompt_tokens;
     int32_t cached_tokens; // of the prompt, not computed again
-    int32_t reply_tokens;  // one for each piece, read or not
+    int32_t reply_tokens;  // one for each piece of a reply, read or not
     double queue_seconds;  // waiting for a slot
     double prompt_seconds; // from then to the first token
     double reply_seconds;  // from the first token to the last

@@ -10,7 +10,7 @@ import (
 	"unsafe"
 )
 
-// A call is the streams of one Generate, Chat, BatchGenerate or Classify.
+// A call is the streams of one Generate, Chat, BatchGenerate, Classify or Embed.
 type call struct {
 	model      *Model
 	ctx        context.Context
@@ -24,11 +24,18 @@ type call struct {
 	err          error
 }
 
-// start leaves a failure in the call's err. Finish the call either way.
 func (m *Model) start(ctx context.Context, inputs []input, options []GenerateOption, classifies bool) *call {
-	c := &call{model: m, ctx: ctx, config: configure(options), classifies: classifies, began: time.Now()}
+	return m.begin(ctx, options, func(c *call) error {
+		c.classifies = classifies
+		return c.submit(inputs)
+	})
+}
+
+// begin leaves a failure in the call's err. Finish the call either way.
+func (m *Model) begin(ctx context.Context, options []GenerateOption, submit func(*call) error) *call {
+	c := &call{model: m, ctx: ctx, config: configure(options), began: time.Now()}
 	if c.err = ctx.Err(); c.err == nil {
-		c.err = c.submit(inputs)
+		c.err = submit(c)
 	}
 	cancelled := make(chan struct{})
 	stop := context.AfterFunc(ctx, func() {

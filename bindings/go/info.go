@@ -20,6 +20,7 @@ type ModelInfo struct {
 	QuantBits     int     // nominal: 4 for every Q4 type, 16 for F16 and BF16
 	QuantGroup    int     // nominal: 32 for Q4, Q5 and Q8, 64 for Q6, 0 for floats
 	BitsPerWeight float64 // the true mean
+	Pooling       string  // "last" or "mean" if Embed works with it, and otherwise "none"
 
 	Loaded Placement // zero for a model that is not loaded
 }
@@ -46,6 +47,7 @@ func modelInfo(path string, info *C.heron_model_info) ModelInfo {
 		QuantBits:     int(info.quant_bits),
 		QuantGroup:    int(info.quant_group),
 		BitsPerWeight: float64(info.bits_per_weight),
+		Pooling:       C.GoString(&info.pooling[0]),
 		Loaded: Placement{
 			Device:        C.GoString(&info.device[0]),
 			ContextLen:    int(info.context_length),

@@ -66,6 +66,7 @@ func LoadModel(path string, options ...LoadOption) (*Model, error) {
 		parallel_slots: narrow(config.parallelSlots),
 		threads:        narrow(config.threads),
 		cache_folder:   args.optionalName(config.cacheDir),
+		pooling:        args.optionalName(config.pooling),
 	}
 	if args.err != nil {
 		return nil, args.err

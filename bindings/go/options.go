@@ -3,7 +3,7 @@ package heron
 type loadConfig struct {
 	backend                                       Backend
 	contextLen, gpuLayers, parallelSlots, threads int
-	cacheDir                                      string
+	cacheDir, pooling                             string
 }
 
 // A LoadOption changes how a model is loaded.
@@ -40,7 +40,7 @@ func WithCacheDir(dir string) LoadOption {
 }
 
 type generateConfig struct {
-	maxTokens, topK                        int
+	maxTokens, topK, dimensions            int
 	temperature, topP, minP, repeatPenalty float32
 	seed                                   uint64
 	stopTokens                             []int32

@@ -3,7 +3,6 @@
 
 #include <dirent.h>
 #include <errno.h>
-#include <fnmatch.h>
 #include <limits.h>
 #include <math.h>
 #include <stdio.h>
@@ -58,8 +57,8 @@ static uint64_t file_bytes(const CheckpointFiles *files) {
     return bytes;
 }
 
-bool inspect_model(const char *path, heron_model_info *info, Error *err) {
-    Checkpoint *checkpoint = checkpoint_open(path, err);
+bool inspect_model(const char *path, const ConfigOverrides *overrides, heron_model_info *info, Error *err) {
+    Checkpoint *checkpoint = checkpoint_open_with(path, overrides, err);
     if (!checkpoint)
         return false;
     const ModelConfig *config = &checkpoint->config;
@@ -73,6 +72,7 @@ bool inspect_model(const char *path, heron_model_info *info, Error *err) {
     snprintf(info->name, sizeof info->name, "%s", checkpoint->name);
     snprintf(info->architecture, sizeof info->architecture, "%s", family_name(config->family));
     snprintf(info->quantization, sizeof info->quantization, "%s", checkpoint->type_name);
+    snprintf(info->pooling, sizeof info->pooling, "%s", pooling_name(config->pooling));
     write_size_label(checkpoint->parameters, info->size_label, sizeof info->size_label);
     prefer_label(checkpoint->gguf, "general.name", info->name, sizeof info->name);
     prefer_label(checkpoint->gguf, "general.size_label", info->size_label, sizeof info->size_label);
@@ -84,18 +84,16 @@ bool inspect_model(const char *path, heron_model_info *info, Error *err) {
 heron_status heron_inspect(const char *path, heron_model_info *info, heron_error *error) {
     Error err;
     heron_model_info own;
-    if (!REQUIRE(path, &err) || !sized_check(info, "heron_model_info", &err) || !inspect_model(path, &own, &err))
+    if (!REQUIRE(path, &err) || !sized_check(info, "heron_model_info", &err) ||
+        !inspect_model(path, &(ConfigOverrides){0}, &own, &err))
         return api_fail(&err, error);
     sized_write(info, &own, sizeof own);
     return HERON_OK;
 }
 
-// A split model is listed by its first part.
+// A split model is listed by its first part, and a folder only if it is the model, so that none is listed twice.
 static bool may_be_model(const char *path) {
-    if (path_is_folder(path))
-        return true;
-    const char *part = path + files_split_stem_length(path);
-    return fnmatch("*.gguf", path, FNM_CASEFOLD) == 0 && (!*part || fnmatch("-00001-*", part, 0) == 0);
+    return path_is_folder(path) ? files_folder_has_weights(path) : files_name_starts_gguf(path);
 }
 
 // Paths, each ending with NUL.

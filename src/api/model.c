@@ -30,7 +30,10 @@ static bool open_session(heron_model *model, const char *path, const heron_load_
                          Error *err) {
     static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
     heron_model_info *info = &model->info;
-    if (!inspect_model(path, info, err))
+    ConfigOverrides overrides = {0};
+    if (options->pooling && !overrides_set_pooling(&overrides, options->pooling, err))
+        return FAIL_IN(err, "pooling");
+    if (!inspect_model(path, &overrides, info, err))
         return false;
     const EngineOptions engine_options = {
         .context = options->context_length ?: MIN(info->trained_context, DEFAULT_CONTEXT),
@@ -44,7 +47,7 @@ static bool open_session(heron_model *model, const char *path, const heron_load_
     };
     const locale_t callers = use_plain_locale();
     pthread_mutex_lock(&turn);
-    model->session = session_open(path, &(ConfigOverrides){0}, &engine_options, err);
+    model->session = session_open(path, &overrides, &engine_options, err);
     pthread_mutex_unlock(&turn);
     uselocale(callers);
     if (!model->session)

@@ -1,12 +1,13 @@
 #include "api/request.h"
 
+#include <limits.h>
 #include <string.h>
 #include <strings.h>
 
 #include "api/boundary.h"
 #include "base/utf8.h"
 
-enum { MAX_TEMPERATURE = 100, MAX_REPEAT_PENALTY = 100, MAX_STOP_TOKENS = 4096 };
+enum { MAX_TEMPERATURE = 100, MAX_REPEAT_PENALTY = 100, MAX_STOP_TOKENS = 4096, MAX_INPUTS = 1 << 20 };
 
 static bool copy_text(Buffer *out, const char *name, const char *text, size_t length, Error *err) {
     if (!text)
@@ -131,7 +132,63 @@ bool request_copy(OwnedRequest *out, const heron_request *given, const Session *
            copy_stop_tokens(out, given, session_info(session)->vocabulary, err) && copy_stop_strings(out, given, err);
 }
 
+static bool copy_embedded(OwnedRequest *out, const heron_input *input, int vocabulary, Error *err) {
+    if (!input->text == !input->tokens)
+        return FAIL(err, ERROR_INVALID, "it needs either text or tokens, and has %s", input->text ? "both" : "neither");
+    const size_t start = out->prompt.length;
+    if (!copy_text(&out->prompt, "the text", input->text, input->text_length, err))
+        return false;
+    if (input->text)
+        buffer_append(&out->input_parts, &(PromptPart){{NULL, out->prompt.length - start}, NO_TOKEN},
+                      sizeof(PromptPart));
+    for (size_t i = 0; input->tokens && i < input->token_count; i++) {
+        if (input->tokens[i] < 0 || input->tokens[i] >= vocabulary)
+            return FAIL(err, ERROR_INVALID, "token %d is not among the model's, which run from 0 to %d",
+                        input->tokens[i], vocabulary - 1);
+        buffer_append(&out->input_parts, &(PromptPart){.token = input->tokens[i]}, sizeof(PromptPart));
+    }
+    return !out->input_parts.failed || FAIL_MEMORY(err);
+}
+
+// Once the text and the parts have stopped moving. Every input has been read before.
+static void point_at_inputs(OwnedRequest *out, const heron_embed_request *given) {
+    const char *text = buffer_string(&out->prompt);
+    PromptPart *parts = (PromptPart *)out->input_parts.data;
+    for (size_t i = 0; parts && i < given->input_count; i++) {
+        Error none;
+        heron_input input;
+        sized_read_at(&input, sizeof input, given->inputs, i, "heron_input", &none);
+        const size_t count = input.text ? 1 : input.token_count;
+        if (input.text) {
+            parts->text.data = text;
+            text += parts->text.length;
+        }
+        embeddings_set_input(out->request.embeddings, i, (RawText){parts, .count = count});
+        parts += count;
+    }
+}
+
+bool request_copy_inputs(OwnedRequest *out, const heron_embed_request *given, const Session *session, Error *err) {
+    if (!check_list("inputs", given->inputs, given->input_count, MAX_INPUTS, err))
+        return false;
+    if (!given->input_count)
+        return FAIL(err, ERROR_INVALID, "the request has no inputs");
+    for (size_t i = 0; i < given->input_count; i++) {
+        heron_input input;
+        if (!sized_read_at(&input, sizeof input, given->inputs, i, "heron_input", err) ||
+            !copy_embedded(out, &input, session_info(session)->vocabulary, err))
+            return FAIL_IN(err, "input %zu", i);
+    }
+    out->request.embeddings = embeddings_new(given->input_count, (int)MIN(given->dimensions, INT_MAX));
+    if (!out->request.embeddings)
+        return FAIL_MEMORY(err);
+    point_at_inputs(out, given);
+    return true;
+}
+
 void request_free(OwnedRequest *owned) {
+    embeddings_free(owned->request.embeddings);
+    buffer_free(&owned->input_parts);
     conversation_free(&owned->conversation);
     buffer_free(&owned->prompt);
     buffer_free(&owned->stop_tokens);

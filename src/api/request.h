@@ -1,6 +1,7 @@
 // A caller's request, checked and copied, so that the session can borrow it for as long as it likes.
 #pragma once
 
+#include "chat/embeddings.h"
 #include "chat/session.h"
 #include "heron.h"
 
@@ -10,8 +11,10 @@ typedef struct {
     Conversation conversation;
     Buffer prompt, stop_tokens, stop_text;
     Slice stops[MAX_STOP_STRINGS];
+    Buffer input_parts; // of PromptPart, for embeddings; their text is in `prompt`
 } OwnedRequest;
 
 // `out` starts zeroed. Free it whatever the result.
 bool request_copy(OwnedRequest *out, const heron_request *given, const Session *session, Error *err);
+bool request_copy_inputs(OwnedRequest *out, const heron_embed_request *given, const Session *session, Error *err);
 void request_free(OwnedRequest *owned);

@@ -53,6 +53,8 @@ static void add_end(heron_stream *stream, const JobResult *result) {
     if (stream->out_of_memory || stream->text.failed) {
         stream->result.reason = FINISH_ERROR;
         error_out_of_memory(&stream->result.error);
+    } else if (stream->owned.request.embeddings && result->reason == FINISH_STOP) {
+        stream->ready_count = embeddings_count(stream->owned.request.embeddings);
     } else if (stream->ready_count < stream->count) {
         stream->pieces[stream->ready_count++].text_end = stream->text.length;
     }
@@ -73,6 +75,15 @@ static void on_event(void *user, const Event *event) {
     pthread_mutex_unlock(&stream->lock);
 }
 
+static heron_stream *stream_new(void) {
+    heron_stream *stream = malloc(sizeof *stream);
+    if (stream)
+        *stream = (heron_stream){.owned.request = {.reports_draws = true, .on_event = on_event, .user = stream},
+                                 .lock = PTHREAD_MUTEX_INITIALIZER,
+                                 .changed = PTHREAD_COND_INITIALIZER};
+    return stream;
+}
+
 static bool stream_prepare(heron_stream **out, const heron_model *model, const heron_request *requests, size_t index,
                            bool classifies, Error *err) {
     heron_request given;
@@ -80,16 +91,11 @@ static bool stream_prepare(heron_stream **out, const heron_model *model, const h
         return false;
     if (given.wants_logits && !classifies)
         return FAIL(err, ERROR_UNSUPPORTED, "only heron_classify gives logits");
-    heron_stream *stream = *out = malloc(sizeof *stream);
+    heron_stream *stream = *out = stream_new();
     if (!stream)
         return FAIL_MEMORY(err);
-    *stream = (heron_stream){
-        .owned.request = {.reports_draws = true, .on_event = on_event, .user = stream},
-        .logit_count = given.wants_logits ? model->info.vocab_size : 0,
-        .known_tokens = session_info(model->session)->vocabulary,
-        .lock = PTHREAD_MUTEX_INITIALIZER,
-        .changed = PTHREAD_COND_INITIALIZER,
-    };
+    stream->logit_count = given.wants_logits ? model->info.vocab_size : 0;
+    stream->known_tokens = session_info(model->session)->vocabulary;
     if (classifies)
         given.max_tokens = 1;
     stream->logits = stream->logit_count ? malloc(sizeof *stream->logits * stream->logit_count) : NULL;
@@ -139,12 +145,44 @@ heron_status heron_classify(heron_model *model, const heron_request *requests, s
     return start(model, requests, count, true, streams, error);
 }
 
+heron_status heron_embed(heron_model *model, const heron_embed_request *request, heron_stream **stream,
+                         heron_error *error) {
+    Error err;
+    heron_embed_request given;
+    if (stream)
+        *stream = NULL;
+    if (!REQUIRE(model, &err) || !REQUIRE(stream, &err) ||
+        !sized_read(&given, sizeof given, request, "heron_embed_request", &err))
+        return api_fail(&err, error);
+    heron_stream *own = stream_new();
+    if ((own || FAIL_MEMORY(&err)) && request_copy_inputs(&own->owned, &given, model->session, &err))
+        own->reply = session_submit(model->session, &own->owned.request, &err);
+    if (!own || !own->reply) {
+        heron_stream_free(own);
+        return api_fail(&err, error);
+    }
+    *stream = own;
+    return HERON_OK;
+}
+
 static bool has_piece(const heron_stream *stream) {
     return stream->read_count < stream->ready_count && !atomic_load(&stream->cancelled);
 }
 
+static heron_status give_embedding(heron_stream *stream, heron_piece *out) {
+    const Embeddings *embeddings = stream->owned.request.embeddings;
+    const heron_piece own = {.text = "",
+                             .kind = HERON_PIECE_EMBEDDING,
+                             .embedding = embeddings_vector(embeddings, stream->read_count++),
+                             .dimensions = (size_t)embeddings_dimensions(embeddings)};
+    sized_write(out, &own, sizeof own);
+    return HERON_OK;
+}
+
 // The text is copied, since the engine's thread may move the reply's while the caller reads it.
 static heron_status give_piece(heron_stream *stream, heron_piece *out, heron_error *error) {
+    if (stream->owned.request.embeddings)
+        return give_embedding(stream, out);
     const Piece *piece = &stream->pieces[stream->read_count];
     const size_t start = stream->read_count ? piece[-1].text_end : 0;
     buffer_truncate(&stream->piece_text, 0);

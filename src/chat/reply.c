@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/sizes.h"
+#include "chat/embeddings.h"
 #include "chat/reply_reader.h"
 
 struct Reply {
@@ -153,6 +154,9 @@ void reply_start(Reply *reply) {
     JobResult result = {.reason = FINISH_ERROR};
     if (atomic_load(&reply->job.cancelled)) {
         result.reason = FINISH_CANCELLED;
+    } else if (request->embeddings) {
+        embeddings_start(request->embeddings, reply->model, end, reply);
+        return;
     } else if (request->errand) {
         if (request->errand(request->errand_user, &result.error))
             result.reason = FINISH_STOP;
@@ -171,6 +175,8 @@ const JobProgress *reply_progress(const Reply *reply) {
 
 void reply_cancel(Reply *reply) {
     atomic_store(&reply->job.cancelled, true);
+    if (reply->request.embeddings)
+        embeddings_cancel(reply->request.embeddings);
 }
 
 void reply_free(Reply *reply) {

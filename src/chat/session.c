@@ -11,6 +11,7 @@
 #include "base/sizes.h"
 #include "base/thread.h"
 #include "chat/draft_vocabulary.h"
+#include "chat/embeddings.h"
 #include "chat/reply.h"
 
 static const Sampling DEFAULT_SAMPLING = {.temperature = 0.8f, .top_k = 40, .top_p = 0.95f, .min_p = 0};
@@ -157,11 +158,20 @@ EngineStats session_stats(Session *session) {
     return engine_stats(session->model.engine);
 }
 
+bool session_can_generate(const Session *session, Error *err) {
+    return !session->info.config.only_embeds ||
+           FAIL(err, ERROR_UNSUPPORTED, "%s is an embedding model: it gives vectors, and cannot chat or write text",
+                session->name);
+}
+
 bool session_can_chat(const Session *session, Error *err) {
-    return chat_template_usable(session->model.template, err);
+    return session_can_generate(session, err) && chat_template_usable(session->model.template, err);
 }
 
 Reply *session_submit(Session *session, const Request *request, Error *err) {
+    if (request->embeddings ? !embeddings_fit(request->embeddings, &session->info, err)
+                            : !request->errand && !session_can_generate(session, err))
+        return NULL;
     Reply *reply = reply_new(&session->model, request);
     Waiting *waiting = malloc(sizeof *waiting);
     if (!reply || !waiting) {

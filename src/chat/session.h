@@ -92,6 +92,9 @@ typedef struct {
     bool (*errand)(void *errand_user, Error *err);
     void *errand_user;
 
+    // Likewise in place of the above, and with EVENT_END alone: inputs to embed. Borrowed until reply_free.
+    struct Embeddings *embeddings;
+
     // Called on the session's threads, one event at a time, perhaps before session_submit returns. Must not block.
     void (*on_event)(void *user, const Event *event);
     void *user;
@@ -113,10 +116,12 @@ const LoadedModel *session_model(const Session *session);
 // From any thread, without waiting for the engine.
 EngineStats session_stats(Session *session);
 
-// Whether the model can take conversations; if not, `err` says why.
+// Whether the model can write text, and whether it can take conversations; if not, `err` says why.
+bool session_can_generate(const Session *session, Error *err);
 bool session_can_chat(const Session *session, Error *err);
 
-// Never waits: rendering and tokenising happen on the session's own thread. Fails only for want of memory.
+// Never waits: rendering and tokenising happen on the session's own thread. Fails only for want of memory, or if the
+// model is not of the kind that the request needs.
 Reply *session_submit(Session *session, const Request *request, Error *err);
 
 // Asks for an early EVENT_END. Safe from any thread and from a signal handler, until reply_free.

@@ -60,6 +60,11 @@ static void print_shape(const ModelConfig *config) {
     }
     print_label("context");
     printf("trained for %d tokens\n", config->trained_context);
+    if (config->pooling) {
+        print_label("embeddings");
+        printf("%d dimensions, pooling %s%s\n", config->width, pooling_name(config->pooling),
+               config->only_embeds ? "; it writes no text" : "");
+    }
 }
 
 static void print_sampling(const RecommendedSampling *sampling) {

@@ -30,6 +30,10 @@ bool override_flags_parse_kv_type(const char *text, void *value, Error *err) {
     return FAIL(err, ERROR_INVALID, "expected f16 or q8_0, not '%s'", text);
 }
 
+bool override_flags_parse_pooling(const char *text, void *value, Error *err) {
+    return overrides_set_pooling(value, text, err);
+}
+
 bool override_flags_parse_rope_scaling(const char *text, void *value, Error *err) {
     static const char *const NAMES[] = {[ROPE_PLAIN] = "none", [ROPE_LINEAR] = "linear", [ROPE_YARN] = "yarn"};
     ConfigOverrides *overrides = value;

@@ -13,6 +13,8 @@
      FLAG_CUSTOM, &(overrides).key_type, .parse = override_flags_parse_kv_type},                                       \
     {"-ctv, --cache-type-v", "TYPE", "likewise for values (default: f16)",                                             \
      FLAG_CUSTOM, &(overrides).value_type, .parse = override_flags_parse_kv_type},                                     \
+    {"--pooling", "KIND", "make embeddings from the last token or the mean, or none (default: as the model says)",     \
+     FLAG_CUSTOM, &(overrides), .parse = override_flags_parse_pooling},                                                \
     {"--rope-scaling", "KIND", "none, linear or yarn (default: the model's, or else linear)",                          \
      FLAG_CUSTOM, &(overrides), .parse = override_flags_parse_rope_scaling},                                           \
     {"--rope-scale", "N", "stretch the context by a factor of N (default: the model's)",                               \
@@ -28,4 +30,5 @@
 bool override_flags_parse_mix(const char *text, void *value, Error *err);
 bool override_flags_parse_kv_type(const char *text, void *value, Error *err);
 // `value` is the whole ConfigOverrides.
+bool override_flags_parse_pooling(const char *text, void *value, Error *err);
 bool override_flags_parse_rope_scaling(const char *text, void *value, Error *err);

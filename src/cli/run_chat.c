@@ -183,7 +183,7 @@ bool chat_run(const ChatOptions *options, Error *err) {
     chat.conversation.template_arguments = json_object_get(chat.settings.template_arguments);
     bool ok = !system_prompt || add_message(&chat, ROLE_SYSTEM, slice_of(system_prompt), err);
     chat.opening_count = chat.conversation.count;
-    ok = ok && converse(&chat, err);
+    ok = ok && session_can_generate(chat.session, err) && converse(&chat, err);
     session_close(chat.session);
     conversation_free(&chat.conversation);
     return ok;

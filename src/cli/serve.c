@@ -13,7 +13,8 @@
 
 static const char DESCRIPTION[] =
     "Serves MODEL, a .gguf file, a Hugging Face folder or a Hugging Face name, with OpenAI's API:\n"
-    "  POST /v1/chat/completions   POST /v1/completions   GET /v1/models   GET /health   GET /metrics\n"
+    "  POST /v1/chat/completions   POST /v1/completions   POST /v1/embeddings\n"
+    "  GET /v1/models   GET /health   GET /metrics\n"
     "\n"
     "By default only this machine can connect, no key is needed, and web pages are refused. The\n"
     "flags from --temp to --reasoning-format are defaults, which a request may override.\n"
@@ -32,6 +33,16 @@ static void exit_at_once(int number) {
     _exit(0);
 }
 
+static void tell_what_works(const Session *session, const ServeOptions *options) {
+    Error cause;
+    if (!session_can_generate(session, &cause))
+        log_line(LOG_INFO, "%s; use /v1/embeddings", cause.message);
+    else if (!session_can_chat(session, &cause))
+        log_line(LOG_WARNING, "%s; only /v1/completions will work", cause.message);
+    if (options->expects_embeddings && !session_info(session)->config.pooling)
+        log_line(LOG_WARNING, "the model names no pooling, so /v1/embeddings needs --pooling last or mean");
+}
+
 bool serve(const ServeOptions *options, Error *err) {
     signal(SIGPIPE, SIG_IGN);
     signal(SIGINT, exit_at_once);
@@ -40,9 +51,7 @@ bool serve(const ServeOptions *options, Error *err) {
     Session *session = server ? model_options_open(&options->model, err) : NULL;
     bool ok = session != NULL;
     if (ok) {
-        Error cause;
-        if (!session_can_chat(session, &cause))
-            log_line(LOG_WARNING, "%s; only /v1/completions will work", cause.message);
+        tell_what_works(session, options);
         const RequestDefaults defaults = model_options_defaults(&options->model, options->server.dialect, session);
         ok = server_run(server, session, options->alias ?: session_info(session)->name, &defaults, err);
         session_close(session);

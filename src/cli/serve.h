@@ -8,6 +8,7 @@ typedef struct {
     ModelOptions model;
     ServerOptions server;
     const char *alias; // or NULL for the model's own name
+    bool expects_embeddings;
 } ServeOptions;
 
 #define SERVE_DEFAULTS ((ServeOptions){.model = MODEL_OPTIONS_UNSET, .server = {.port = 8080, .timeout = 120}})
@@ -30,6 +31,8 @@ typedef struct {
     {"-to, --timeout", "N", "seconds that a client may idle or stall; waiting for the model is free (default: 120)",   \
      FLAG_INT, &(options).server.timeout, 1, INT_MAX, NULL},                                                           \
     {"-a, --alias", "NAME", "the model's name in replies (default: its own)", FLAG_TEXT, .value = &(options).alias},   \
+    {"--embedding, --embeddings", NULL, "warn if the model gives no embeddings; one that does needs no flag",          \
+     FLAG_SWITCH, .value = &(options).expects_embeddings},                                                             \
     {"--metrics", NULL, "answer GET /metrics, as it always does", .kind = FLAG_GRANTED},                               \
     {"--slots", NULL, "answer GET /slots (the default)", FLAG_SWITCH_OFF, .value = &(options).server.hides_slots},     \
     {"--no-slots", NULL, "refuse it", FLAG_SWITCH, .value = &(options).server.hides_slots},                            \

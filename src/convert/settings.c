@@ -34,6 +34,8 @@ static void put_dimensions(GgufWriter *writer, const char *prefix, const Checkpo
     gguf_put_integer(writer, prefix, "attention.value_length", config->attention.head_dim);
     gguf_put_float(writer, prefix, "attention.layer_norm_rms_epsilon", config->norm_epsilon);
     gguf_put_integer(writer, prefix, "rope.dimension_count", config->attention.rotary_dim);
+    if (config->pooling)
+        gguf_put_integer(writer, prefix, "pooling_type", config->pooling);
     if (config->family == FAMILY_LLAMA)
         gguf_put_integer(writer, prefix, "vocab_size", config->vocabulary);
 }

@@ -9,6 +9,7 @@
 #include "base/log.h"
 #include "base/thread.h"
 #include "engine/identity.h"
+#include "engine/pooling.h"
 #include "engine/runner.h"
 #include "engine/scheduler.h"
 #include "engine/speculation/model_drafter.h"
@@ -55,11 +56,13 @@ static void run_step(Engine *engine) {
     if (cost > 0) {
         Error err;
         const double planned = clock_seconds();
-        bool logprobs = false;
-        for (int span = 0; span < step->span_count; span++)
+        bool logprobs = false, states = false;
+        for (int span = 0; span < step->span_count; span++) {
             logprobs |= scheduler->spans[span]->job->logprobs;
+            states |= pooling_rows(scheduler->spans[span]->job, &step->spans[span]) > 0;
+        }
         Outputs *outputs =
-            runner_step_selecting(&engine->runner, scheduler->spans[0]->job->token_limit, logprobs, &err);
+            runner_step_selecting(&engine->runner, scheduler->spans[0]->job->token_limit, logprobs, states, &err);
         if (step->row_count - step->pick_count >= MIN_PROMPT_BUDGET / 4)
             engine->seconds_per_cost = (clock_seconds() - planned) / cost;
         if (!outputs)
@@ -137,9 +140,9 @@ bool engine_accepts(const Engine *engine, int prompt_length, Error *err) {
 void engine_submit(Engine *engine, Job *job) {
     JobResult refusal = {.reason = FINISH_ERROR, .prompt_tokens = job->prompt_length};
     error_out_of_memory(&refusal.error);
-    Sequence *sequence = engine_accepts(engine, job->prompt_length, &refusal.error)
-                             ? sequence_new(job, engine->info.context, &engine->cache.root)
-                             : NULL;
+    const bool fits = (job->pooling && job->prompt_length == engine->info.context) ||
+                      engine_accepts(engine, job->prompt_length, &refusal.error);
+    Sequence *sequence = fits ? sequence_new(job, engine->info.context, &engine->cache.root) : NULL;
     if (!sequence) {
         job->hook->finish(job, &refusal);
         return;
@@ -185,7 +188,7 @@ static bool prove_working(Engine *engine, int vocabulary, Error *err) {
         const double start = clock_seconds();
         step_clear(runner->step);
         step_pick(runner->step, step_add_span(runner->step, &cursor, TOKENS, rows) + rows - 1);
-        outputs = runner_step_selecting(runner, vocabulary, false, err);
+        outputs = runner_step_selecting(runner, vocabulary, false, false, err);
         if (!outputs)
             return false;
         if (pass == 0)

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "engine/sampler.h"
+#include "format/config.h"
 
 typedef enum {
     FINISH_STOP,   // the hook ended it
@@ -80,6 +81,11 @@ struct Job {
     bool logits;
     bool recomputes; // all of the prompt, whatever the cache holds
     const JobHook *hook;
+
+    // With a pooling, the job draws no token, and its prompt may fill the context. The model must have a pooling too.
+    Pooling pooling;  // the mean needs every row, and so `recomputes`
+    float *embedding; // receives the first `dimensions` entries of the pooled states, brought to length 1
+    int dimensions;
 
     JobProgress progress;
     atomic_bool cancelled; // set it from any thread, or a signal handler; work stops within one step

@@ -29,6 +29,11 @@ static const float *fetch_logits(Outputs *outputs, int pick, Error *err) {
     return model_read_logits(runner->model, pick, runner->row, err) ? runner->row : NULL;
 }
 
+static const float *fetch_states(Outputs *outputs, int first_row, int count, Error *err) {
+    Runner *runner = owner_of(outputs, offsetof(Runner, outputs));
+    return model_read_states(runner->model, first_row, count, runner->states, err) ? runner->states : NULL;
+}
+
 // With GPUs, the CPU is opened too, for the layers that are left to it.
 static bool open_devices(Runner *runner, int layers, const EngineOptions *options, Error *err) {
     const Hardware *hardware = &runner->hardware;
@@ -48,7 +53,7 @@ static bool open_devices(Runner *runner, int layers, const EngineOptions *option
 }
 
 bool runner_plan(Runner *runner, const Checkpoint *checkpoint, const EngineOptions *options, Error *err) {
-    *runner = (Runner){.outputs.logits = fetch_logits,
+    *runner = (Runner){.outputs = {.logits = fetch_logits, .states = fetch_states, .width = checkpoint->config.width},
                        .vocabulary = checkpoint->config.vocabulary,
                        .selects_on_host = options->selects_on_host};
     if (!hardware_open(&runner->hardware, options, err) ||
@@ -87,7 +92,9 @@ bool runner_load(Runner *runner, const Checkpoint *checkpoint, Error *err) {
     runner->step = step_new(plan->parallel * DIVIDE_UP(plan->context, PAGE_TOKENS));
     runner->selections = calloc((size_t)limits.picks, sizeof *runner->selections);
     runner->row = calloc((size_t)runner->vocabulary, sizeof *runner->row);
-    if (!runner->step || !runner->selections || !runner->row)
+    if (checkpoint->config.pooling)
+        runner->states = calloc(MAX_STEP_ROWS, sizeof *runner->states * checkpoint->config.width);
+    if (!runner->step || !runner->selections || !runner->row || (checkpoint->config.pooling && !runner->states))
         return FAIL_MEMORY(err);
     if (!check_cards(&runner->hardware, checkpoint, err))
         return false;
@@ -105,6 +112,7 @@ void runner_close(Runner *runner) {
     free(runner->step);
     free(runner->selections);
     free(runner->row);
+    free(runner->states);
 }
 
 const float *runner_step(Runner *runner, Error *err) {
@@ -112,13 +120,14 @@ const float *runner_step(Runner *runner, Error *err) {
     return model_collect(runner->model, err);
 }
 
-Outputs *runner_step_selecting(Runner *runner, int count, bool with_totals, Error *err) {
+Outputs *runner_step_selecting(Runner *runner, int count, bool with_totals, bool with_states, Error *err) {
     if (!runner->selects_on_host) {
-        model_submit(runner->model, runner->step, (Selecting){count, SELECTED_CANDIDATES, with_totals});
+        model_submit(runner->model, runner->step, (Selecting){count, SELECTED_CANDIDATES, with_totals, with_states});
         runner->outputs.selections = model_collect_best(runner->model, err);
         return runner->outputs.selections ? &runner->outputs : NULL;
     }
-    const float *logits = runner_step(runner, err);
+    model_submit(runner->model, runner->step, (Selecting){.states = with_states});
+    const float *logits = model_collect(runner->model, err);
     for (int pick = 0; logits && pick < runner->step->pick_count; pick++)
         selection_make(logits + (size_t)pick * runner->vocabulary, count, SELECTED_CANDIDATES, with_totals,
                        &runner->selections[pick]);

@@ -18,6 +18,7 @@ typedef struct {
     bool selects_on_host;
     Selection *selections; // if so: one for each pick
     float *row;            // of logits
+    float *states;         // [MAX_STEP_ROWS, width], if the model has a pooling
 } Runner;
 
 // Opens the devices and makes the plan, reading no weights. Close the runner whatever the result.
@@ -31,4 +32,4 @@ void runner_close(Runner *runner);
 const float *runner_step(Runner *runner, Error *err);
 
 // Likewise, but brings over only the best of each pick's first `count` logits.
-Outputs *runner_step_selecting(Runner *runner, int count, bool with_totals, Error *err);
+Outputs *runner_step_selecting(Runner *runner, int count, bool with_totals, bool with_states, Error *err);

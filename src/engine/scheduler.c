@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "engine/pooling.h"
 
 enum {
     RESTORE_BYTES = 128 << 20, // from the shelves before each step, so that other streams go on meanwhile
@@ -139,7 +140,8 @@ static void resume(Scheduler *scheduler, Sequence *sequence, int64_t *budget) {
     if (!sequence->started)
         sequence->started = clock_seconds();
     Match match;
-    sequence->lease.starts_afresh = sequence->job->recomputes && !sequence->preempted;
+    // While a sequence was preempted, another may have computed rows that its mean has not seen.
+    sequence->lease.starts_afresh = sequence->job->recomputes && (!sequence->preempted || sequence->job->pooling);
     sequence->resumed = cache_resume(scheduler->cache, &sequence->lease, sequence_tip(sequence), budget, &match);
     if (!sequence->resumed)
         return;
@@ -235,7 +237,7 @@ static int plan_spans(Scheduler *scheduler, double budget) {
                 : 0;
         if (rows)
             scheduler->spans[count++] = sequence;
-        if (rows && sequence_remaining(sequence) == 1)
+        if (rows && sequence_remaining(sequence) == 1 && !sequence->job->pooling)
             replying[replying_count++] = sequence;
         all_rows += rows;
         busy_logs |= (uint64_t)(cursor->replay > 0) << cursor->log;
@@ -261,7 +263,8 @@ static void add_span(Scheduler *scheduler, Sequence *sequence, Step *step) {
             step->rows[first_row + length - start - 1].save_slot =
                 snapshots_offer(&scheduler->cache->snapshots, trail, length, mark);
     }
-    for (int row = first_row + end - start - 1; end == trail->length && row < step->row_count; row++)
+    const bool draws = end == trail->length && !sequence->job->pooling;
+    for (int row = first_row + end - start - 1; draws && row < step->row_count; row++)
         step_pick(step, row);
     if (end < trail->length || end - start > 1 || !sequence->result.reply_tokens) {
         scheduler->stats.computed_tokens += (uint64_t)(end - start);
@@ -343,6 +346,16 @@ static void take_picks(Scheduler *scheduler, Sequence *sequence, Outputs *output
         finish(scheduler, &scheduler->running, sequence, reason);
 }
 
+static void take_states(Scheduler *scheduler, Sequence *sequence, const Span *span, Outputs *outputs) {
+    Error err;
+    if (!pooling_take(sequence->job, span, outputs, &err)) {
+        fail(scheduler, sequence, &err);
+    } else if (!sequence_remaining(sequence)) {
+        tree_prove(&scheduler->cache->tree, &sequence->lease.trail);
+        finish(scheduler, &scheduler->running, sequence, FINISH_STOP);
+    }
+}
+
 void scheduler_commit(Scheduler *scheduler, const Step *step, Outputs *outputs, const Error *err) {
     speculator_note_step(&scheduler->speculator);
     scheduler->stats.steps++;
@@ -353,6 +366,9 @@ void scheduler_commit(Scheduler *scheduler, const Step *step, Outputs *outputs, 
         cache_commit(scheduler->cache, &scheduler->spans[span]->lease, step->spans[span].read_slot);
     for (int span = 0; !outputs && span < step->span_count; span++)
         fail(scheduler, scheduler->spans[span], err);
+    for (int span = 0; outputs && span < step->span_count; span++)
+        if (scheduler->spans[span]->job->pooling)
+            take_states(scheduler, scheduler->spans[span], &step->spans[span], outputs);
     for (int pick = 0; outputs && pick < step->pick_count;) {
         const int span = step->rows[step->picks[pick]].span;
         take_picks(scheduler, scheduler->spans[span], outputs, pick);

@@ -9,8 +9,6 @@
 #include "engine/speculation/speculator.h"
 #include "engine/stats.h"
 
-#define NOT_FINITE_MESSAGE "the model computed values that are not finite; its weights may be damaged"
-
 typedef TAILQ_HEAD(Sequences, Sequence) Sequences;
 
 typedef struct {

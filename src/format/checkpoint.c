@@ -1,5 +1,6 @@
 #include "format/checkpoint.h"
 
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -115,6 +116,7 @@ static bool read_checkpoint(Checkpoint *checkpoint, const char *path, const Conf
     if (!tensor_table_index(tensors, err) || !choose_kind(checkpoint, wanted, &reading, err) ||
         !roles_assign(checkpoint, tensors, &reading, err) || !set_type_name(checkpoint, err))
         return FAIL_IN(err, "%s", path);
+    checkpoint->config.only_embeds |= checkpoint->config.pooling && !reading.tied && !checkpoint->head.file;
     if (overrides->mix) {
         const Recipe recipe = quantise_recipe(checkpoint, overrides->mix);
         quantise_checkpoint(checkpoint, &recipe);
@@ -128,7 +130,9 @@ static Checkpoint *open_wanted(const char *path, const ConfigOverrides *override
         error_out_of_memory(err);
         return NULL;
     }
-    if (overrides_check(overrides, err) && read_checkpoint(checkpoint, path, overrides, wanted, err))
+    char found[PATH_MAX];
+    if (overrides_check(overrides, err) && files_find_model(path, found, err) &&
+        read_checkpoint(checkpoint, found, overrides, wanted, err))
         return checkpoint;
     checkpoint_close(checkpoint);
     return NULL;

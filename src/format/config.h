@@ -19,6 +19,9 @@ enum {
 typedef enum { FAMILY_LLAMA, FAMILY_QWEN2, FAMILY_QWEN3, FAMILY_QWEN35 } Family;
 typedef enum { MIXER_ATTENTION, MIXER_GDN } MixerKind;
 
+// Which of an input's hidden states make its embedding. The numbers are GGUF's; FIRST and RANK are refused.
+typedef enum { POOLING_NONE, POOLING_MEAN, POOLING_FIRST, POOLING_LAST, POOLING_RANK } Pooling;
+
 // How keys or values are cached. KV_Q8_0 is int8, with an f16 scale for each 32 entries of a token's head.
 typedef enum { KV_F16, KV_Q8_0 } KvType;
 
@@ -48,6 +51,8 @@ typedef struct {
     int layers, width, ffn_width, vocabulary;
     int trained_context;
     float norm_epsilon;
+    Pooling pooling;  // POOLING_NONE if it gives no embeddings
+    bool only_embeds; // it was trained for that, or has no output head
     MixerKind mixers[MAX_LAYERS];
     AttentionConfig attention;
     GdnConfig gdn; // zeroed when no layer uses it
@@ -80,6 +85,9 @@ typedef struct {
 
 // The name that GGUF gives the architecture.
 const char *family_name(Family family);
+
+// As --pooling spells it.
+const char *pooling_name(Pooling pooling);
 
 // As the flags spell it: "f16" or "q8_0".
 const char *kv_type_name(KvType type);

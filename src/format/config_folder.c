@@ -193,5 +193,6 @@ static bool read_generation_file(const char *folder, RecommendedSampling *out, E
 }
 
 bool config_from_folder(const char *folder, ConfigReading *out, Error *err) {
-    return read_config_file(folder, out, err) && read_generation_file(folder, out->sampling, err);
+    return read_config_file(folder, out, err) && read_generation_file(folder, out->sampling, err) &&
+           config_read_folder_pooling(folder, out, err);
 }

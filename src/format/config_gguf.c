@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "format/config_readers.h"
+#include "format/ollama.h"
 #include "format/rope.h"
 
 static bool read_family(const Gguf *gguf, Family *out, bool *is_dflash, Error *err) {
@@ -24,8 +25,6 @@ static bool read_family(const Gguf *gguf, Family *out, bool *is_dflash, Error *e
 static bool refuse_variants(const Settings *settings, Error *err) {
     if (gguf_has_prefix(settings->gguf, "prism.hadamard."))
         return FAIL(err, ERROR_UNSUPPORTED, "weights in a rotated basis (prism.hadamard) are not supported");
-    if (gguf_array_length(settings->gguf, "qwen35.attention.head_count_kv"))
-        return FAIL(err, ERROR_UNSUPPORTED, "Ollama's dialect of qwen35 is not supported; use a GGUF for llama.cpp");
     return config_refuse_experts(settings, "expert_count", err) && settings_forbid(settings, "decision.type", err) &&
            settings_only_bool(settings, "attention.causal", true, err);
 }
@@ -61,7 +60,8 @@ static bool read_attention(const Settings *settings, ModelConfig *config, Error 
     attention->gated = config->family == FAMILY_QWEN35;
     attention->kv_heads = attention->heads;
     attention->head_dim = config->width / attention->heads;
-    if (!settings_dimension(settings, "attention.head_count_kv", MAX_HEADS, &attention->kv_heads, err) ||
+    if ((!ollama_lists_layers(settings, config->family) &&
+         !settings_dimension(settings, "attention.head_count_kv", MAX_HEADS, &attention->kv_heads, err)) ||
         !settings_dimension(settings, "attention.key_length", MAX_HEAD_DIM, &attention->head_dim, err))
         return false;
     int value_dim = attention->rotary_dim = attention->head_dim;
@@ -100,6 +100,8 @@ static bool read_gdn(const Settings *settings, GdnConfig *gdn, Error *err) {
         return false;
     gdn->value_dim = inner_size / gdn->value_heads;
     gdn->tiled_heads = true;
+    if (!settings_bool(settings, "ssm.v_head_reordered", &gdn->tiled_heads, err)) // Ollama's
+        return false;
     return inner_size % gdn->value_heads == 0 ||
            FAIL(err, ERROR_BAD_FILE, "ssm.inner_size is %d, which %d value heads cannot share evenly", inner_size,
                 gdn->value_heads);
@@ -146,7 +148,8 @@ bool config_from_gguf(const Gguf *gguf, ConfigReading *out, Error *err) {
            read_dimensions(&settings, out, err) && read_attention(&settings, config, err) &&
            (!is_dflash || config_read_dflash(&settings, out, err)) &&
            (config->family != FAMILY_QWEN35 || read_mixers(&settings, out, err)) &&
+           (!ollama_lists_layers(&settings, config->family) || ollama_read_layers(&settings, out, err)) &&
            (!config_count_layers(config, MIXER_GDN) || read_gdn(&settings, &config->gdn, err)) &&
            config_check(config, err) && read_rope(&settings, out, err) &&
-           config_read_sampling(&sampling, out->sampling, err);
+           config_read_sampling(&sampling, out->sampling, err) && config_read_gguf_pooling(&settings, out, err);
 }

@@ -20,6 +20,10 @@ typedef struct {
 bool config_from_gguf(const Gguf *gguf, ConfigReading *out, Error *err);
 bool config_from_folder(const char *folder, ConfigReading *out, Error *err);
 
+// The model's pooling, or the override of it.
+bool config_read_gguf_pooling(const Settings *settings, const ConfigReading *out, Error *err);
+bool config_read_folder_pooling(const char *folder, const ConfigReading *out, Error *err);
+
 // A DFlash drafter's own settings, once its dimensions are read. `settings` looks in a folder's dflash_config first.
 bool config_read_dflash(const Settings *settings, const ConfigReading *out, Error *err);
 // Refuses formats that only look like DFlash, by their settings.

@@ -15,6 +15,16 @@ struct CheckpointFiles {
     char *folder;
 };
 
+// Writes to `out`, which holds PATH_MAX bytes, the one model that a folder holds, and fails with a list if there are
+// several. A file stands for itself, as does a folder with no model, so that opening it says what is missing.
+bool files_find_model(const char *path, char *out, Error *err);
+
+// Whether a file is named as a GGUF, and not as a later part of a split one.
+bool files_name_starts_gguf(const char *path);
+
+// Whether a folder has config.json and safetensors.
+bool files_folder_has_weights(const char *folder);
+
 // `path` is the only file, or any part of a split one.
 bool files_open_gguf(CheckpointFiles *files, const char *path, Error *err);
 

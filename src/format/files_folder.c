@@ -1,9 +1,5 @@
 // Looks over a Hugging Face folder and opens its safetensors shards.
-#include <dirent.h>
-#include <errno.h>
-#include <fnmatch.h>
 #include <limits.h>
-#include <stdio.h>
 #include <string.h>
 
 #include "base/json.h"
@@ -21,18 +17,8 @@ static bool folder_has(const char *folder, const char *name) {
     return path_join(path, folder, name, &ignored) && path_exists(path);
 }
 
-static bool refuse_without_config(const char *folder, Error *err) {
-    char gguf[NAME_MAX + 1] = "";
-    DIR *listing = opendir(folder);
-    if (!listing)
-        return FAIL(err, ERROR_IO, "cannot open %s: %s", folder, strerror(errno));
-    for (const struct dirent *entry = readdir(listing); entry && !*gguf; entry = readdir(listing))
-        if (fnmatch("*.gguf", entry->d_name, FNM_CASEFOLD) == 0)
-            snprintf(gguf, sizeof gguf, "%s", entry->d_name);
-    closedir(listing);
-    if (*gguf)
-        return FAIL(err, ERROR_INVALID, "%s is a folder; give the path of a GGUF file in it, such as %s", folder, gguf);
-    return FAIL(err, ERROR_BAD_FILE, "%s has no config.json, so it is not a model's folder", folder);
+bool files_folder_has_weights(const char *folder) {
+    return folder_has(folder, "config.json") && (folder_has(folder, SINGLE_FILE) || folder_has(folder, INDEX_FILE));
 }
 
 static bool refuse_pointer(const char *folder, const char *name, Error *err) {
@@ -44,11 +30,12 @@ static bool refuse_pointer(const char *folder, const char *name, Error *err) {
 }
 
 bool files_check_folder(const char *folder, Error *err) {
-    static const char *const TEXT_FILES[] = {"config.json",       "generation_config.json", INDEX_FILE,
-                                             "tokenizer.json",    "tokenizer_config.json",  "chat_template.jinja",
-                                             "chat_template.json"};
+    static const char *const TEXT_FILES[] = {
+        "config.json",           "generation_config.json", INDEX_FILE,           "tokenizer.json",
+        "tokenizer_config.json", "chat_template.jinja",    "chat_template.json", "modules.json"};
     if (!folder_has(folder, "config.json"))
-        return refuse_without_config(folder, err);
+        return FAIL(err, ERROR_BAD_FILE, "%s has no config.json and no GGUF model, so it is not a model's folder",
+                    folder);
     if (folder_has(folder, "hadamard_packing.json"))
         return FAIL(err, ERROR_UNSUPPORTED, "%s: weights in a rotated basis (hadamard_packing.json) are not supported",
                     folder);

@@ -19,6 +19,11 @@ size_t files_split_stem_length(const char *path) {
     return strlen(path) - (numbered ? strlen("-00001-of-00003.gguf") : 0);
 }
 
+bool files_name_starts_gguf(const char *path) {
+    const char *part = path + files_split_stem_length(path);
+    return fnmatch("*.gguf", path, FNM_CASEFOLD) == 0 && (!*part || fnmatch("-00001-*", part, 0) == 0);
+}
+
 static bool open_part(CheckpointFiles *files, const char *path, Split *split, Error *err) {
     Gguf *part = gguf_open(path, err);
     if (!part)

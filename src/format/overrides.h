@@ -13,9 +13,14 @@ typedef struct {
     float rope_scale, rope_freq_scale; // the factor, and its reciprocal
     float rope_freq_base;
     int yarn_original_context;
+    bool has_pooling;
+    Pooling pooling;
     const TypeMix *mix;        // to quantise the weights to, as they load
     const char *chat_template; // Jinja source, in place of the model's templates
 } ConfigOverrides;
+
+// `name` is "last", "mean" or "none".
+bool overrides_set_pooling(ConfigOverrides *overrides, const char *name, Error *err);
 
 // Refuses overrides that are wrong whatever the model.
 bool overrides_check(const ConfigOverrides *overrides, Error *err);

@@ -5,13 +5,15 @@
 #include <stdio.h>
 
 #include "base/sizes.h"
+#include "format/ollama.h"
 #include "format/role_table.h"
 #include "format/rope.h"
 
 // Tensors that play no part in a text model's logits: vision, the MTP head, scales for an 8-bit KV cache, and
 // frequencies that old exports saved.
-static const char *const IGNORED[] = {
-    "model.visual.*", "visual.*", "mtp.*", "model.mtp.*", "*.k_scale", "*.v_scale", "*.rotary_emb.inv_freq"};
+static const char *const IGNORED[] = {"model.visual.*", "visual.*",  "v.*",
+                                      "mm.*",           "mtp.*",     "model.mtp.*",
+                                      "*.k_scale",      "*.v_scale", "*.rotary_emb.inv_freq"};
 
 typedef struct {
     Checkpoint *checkpoint;
@@ -29,7 +31,9 @@ static Name join_name(const char *prefix, const char *rest) {
 }
 
 static Name role_name(const Assignment *self, const char *prefix, const Role *role) {
-    return join_name(prefix, self->checkpoint->gguf ? role->gguf_name : role->folder_name);
+    const Name usual = join_name(prefix, self->checkpoint->gguf ? role->gguf_name : role->folder_name);
+    const Name ollamas = join_name(prefix, ollama_tensor_name(role->gguf_name));
+    return self->checkpoint->gguf && tensor_table_find(self->table, ollamas.text) ? ollamas : usual;
 }
 
 // Points a described tensor at the stored one of this name.
@@ -137,7 +141,8 @@ static Name own_name(const Assignment *self, const char *prefix, const Role *rol
 static bool assign_own_roles(const Assignment *self, const char *prefix, bool tied, Error *err) {
     for (const Role *role = CHECKPOINT_ROLES; role->gguf_name; role++) {
         const Name name = own_name(self, prefix, role);
-        const bool may_lack = role->quirk == OPTIONAL && (tied || role->place != IN_MODEL);
+        const bool may_lack =
+            role->quirk == OPTIONAL && (tied || self->checkpoint->config.pooling || role->place != IN_MODEL);
         if (!role_is_in(self->checkpoint, 0, role->place) || (may_lack && !tensor_table_find(self->table, name.text)))
             continue;
         Tensor *tensor = role_tensor(self->checkpoint, role->field);

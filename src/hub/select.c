@@ -7,9 +7,10 @@
 #include "hub/gguf_tags.h"
 
 static const char *const NEEDED_FILES[] = {"config.json", "tokenizer.json"};
-static const char *const OPTIONAL_FILES[] = {"generation_config.json",  "tokenizer_config.json",
-                                             "special_tokens_map.json", "chat_template.jinja",
-                                             "chat_template.json",      "additional_chat_templates/tool_use.jinja"};
+static const char *const OPTIONAL_FILES[] = {
+    "generation_config.json", "tokenizer_config.json", "special_tokens_map.json",
+    "chat_template.jinja",    "chat_template.json",    "additional_chat_templates/tool_use.jinja",
+    "modules.json",           "1_Pooling/config.json"};
 static const char SINGLE_WEIGHTS[] = "model.safetensors";
 
 static const char *missing_file(const FileList *listing) {

@@ -6,6 +6,8 @@
 static void run_head(const Model *model, Selecting selecting) {
     Device *device = last_shard(model)->device;
     const Activations *a = &last_shard(model)->activations;
+    if (selecting.states)
+        place_rows(last_shard(model), a->residual, model->final_norm, a->states, 0, 1);
     device->matmul(device, &(MatmulOp){
                                .input = a->picked,
                                .picked = true,
@@ -50,6 +52,7 @@ static void run_stage(const Model *model, Stage stage, const Step *step) {
 void model_submit(Model *model, const Step *step, Selecting selecting) {
     model->submitted_rows = step->row_count;
     model->submitted_picks = step->pick_count;
+    model->keeps_states = selecting.states;
     model->turn ^= 1;
     for (const Shard *shard = model->shards; shard <= last_shard(model);) {
         const Stage stage = stage_of(model, shard);
@@ -67,7 +70,7 @@ void model_submit(Model *model, const Step *step, Selecting selecting) {
 static const void *collect(Model *model, const DeviceBuffer *result, size_t bytes_a_pick, Error *err) {
     Device *device = last_shard(model)->device;
     const void *values = model; // none of which are read
-    model->running = !model->submitted_picks && last_shard(model)->first_layer > 0;
+    model->running = !model->submitted_picks && !model->keeps_states && last_shard(model)->first_layer > 0;
     if (!model->running && wait_for(model, model->shards, model->shard_count - 1))
         values = device->wait(device, result, bytes_a_pick * model->submitted_picks, &model->failure);
     if (model->failure.code)
@@ -91,4 +94,11 @@ bool model_read_logits(Model *model, int pick, float *out, Error *err) {
     const size_t bytes = sizeof *out * model->config.vocabulary;
     return device->read(device, last_shard(model)->activations.logits, pick * bytes, out, bytes) ||
            FAIL(err, ERROR_COMPUTE, "the device failed while logits were read from it");
+}
+
+bool model_read_states(Model *model, int first_row, int count, float *out, Error *err) {
+    Device *device = last_shard(model)->device;
+    const size_t bytes = sizeof *out * model->config.width;
+    return device->read(device, last_shard(model)->activations.states, first_row * bytes, out, count * bytes) ||
+           FAIL(err, ERROR_COMPUTE, "the device failed while hidden states were read from it");
 }

@@ -138,13 +138,14 @@ static void run_feed_forward(const Model *model, Stage stage, int index) {
     all_reduce(model, stage, AFTER_FFN);
 }
 
-// Nothing after the last mixer reaches a later row, so on a lone shard only the picks go on, unless an MTP head needs
-// them all.
+// Nothing after the last mixer reaches a later row, so on a lone shard only the picks go on, unless an embedding or
+// an MTP head needs other rows.
 static void run_last_feed_forward(const Model *model, Stage stage, int index) {
     const Shard *lead = lead_of(stage);
     const Activations *a = &lead->activations;
     const FeedForward *weights = &lead->layers[index].ffn;
-    const bool all_rows = stage.count > 1 || (model->drafter && model->drafter->kind == CHECKPOINT_MTP);
+    const bool all_rows =
+        stage.count > 1 || model->keeps_states || (model->drafter && model->drafter->kind == CHECKPOINT_MTP);
     if (all_rows)
         run_feed_forward(model, stage, index);
     lead->device->gather_picks(lead->device, a->residual, model->config.width, a->picked);

@@ -53,6 +53,8 @@ static Loader load_shard(Model *model, Shard *shard, const Checkpoint *checkpoin
     }
     shard->activations =
         loader_activations(&loader, &shard->config, last ? limits->picks : 0, model->config.vocabulary);
+    if (last && model->config.pooling)
+        shard->activations.states = loader_rows(&loader, MAX_STEP_ROWS, model->config.width);
     const bool has_taps = model->drafter && checkpoint->drafter && checkpoint->drafter->kind == CHECKPOINT_DFLASH;
     load_exchange(&loader, model, shard, has_taps ? checkpoint->drafter->fuse.columns : 0);
     if (model->drafter && last)

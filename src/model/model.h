@@ -59,6 +59,7 @@ void model_free(Model *model);
 typedef struct {
     int count, wanted;
     bool with_totals;
+    bool states; // keeps every row's hidden state too, if the model has a pooling
 } Selecting;
 
 // Starts a step, which must not change until it is collected.
@@ -72,6 +73,9 @@ const Selection *model_collect_best(Model *model, Error *err);
 
 // One pick's logits, from the step that was last collected.
 bool model_read_logits(Model *model, int pick, float *out, Error *err);
+
+// Likewise some rows' hidden states after the last norm, as [count, width].
+bool model_read_states(Model *model, int first_row, int count, float *out, Error *err);
 
 // Between steps.
 void model_copy_block(Model *model, BlockKind kind, int from, int to);

@@ -48,6 +48,7 @@ typedef struct {
     DeviceBuffer *mixed;        // a mixer's result, before its output projection
     DeviceBuffer *partials[MAX_CARDS]; // [rows, D] for each shard of the stage, if it has several
     DeviceBuffer *taps;                // [rows, taps × D], for a DFlash drafter; or NULL
+    DeviceBuffer *states;              // [rows, D] after the last norm, for embeddings; or NULL
     DeviceBuffer *picked;              // [picks, D]
     DeviceBuffer *logits;              // [picks, vocabulary]
     DeviceBuffer *selections;          // [picks]
@@ -81,6 +82,7 @@ struct Model {
     const DeviceMatrix *embedding, *head; // the same, when tied and on one device
     const DeviceBuffer *final_norm;
     int submitted_rows, submitted_picks;
+    bool keeps_states;   // of that step
     int turn;            // which outbox that step goes from stage to stage in
     bool running;        // it has not been waited for
     Error failure;       // of any device; it is for good

@@ -115,6 +115,11 @@ static void end_errand(Exchange *exchange) {
     http_send(let_go(exchange), HTTP_OK, JSON_TYPE, hung_up ? &(Buffer){0} : &exchange->whole);
 }
 
+// The first of such a request's two turns with the session. The second is its errand, which writes the vectors out.
+static bool is_embedding(const Exchange *exchange) {
+    return exchange->query.embeddings && exchange->answer.choice.index == 0;
+}
+
 static void on_end(Exchange *exchange, const Event *end) {
     const JobResult *result = end->result;
     Refusal refusal = {.status = exchange->protocol->probe_seconds ? HTTP_SERVUNAVAIL : 0,
@@ -130,6 +135,8 @@ static void on_end(Exchange *exchange, const Event *end) {
     if (refusal.error.code != ERROR_NONE) {
         exchange->service->metrics.replies.failed += !exchange->protocol->run_errand;
         end_with_refusal(exchange, &refusal);
+    } else if (is_embedding(exchange) && !exchange->hung_up) {
+        exchange->answer.total = *result;
     } else if (exchange->protocol->run_errand) {
         end_errand(exchange);
     } else {
@@ -231,6 +238,7 @@ static bool submit(Exchange *exchange, Error *err) {
         .inline_reasoning = query->inline_reasoning,
         .errand = protocol->run_errand ? run_errand : NULL,
         .errand_user = exchange,
+        .embeddings = is_embedding(exchange) ? query->embeddings : NULL,
         .on_event = inbox_put,
         .user = &exchange->inbox,
     };

@@ -32,6 +32,7 @@ typedef struct {
 
     int probe_seconds; // if not 0, a reply that fails or takes longer is a 503
 
-    // In place of the writers: makes the whole body, on the session's thread, and asks nothing of the model.
+    // In place of the writers: makes the whole body, on the session's thread, once the query's embeddings are made
+    // if it has any.
     bool (*run_errand)(const Answer *answer, Buffer *out, Error *err);
 } Protocol;

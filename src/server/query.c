@@ -10,6 +10,7 @@ void query_free(Query *query) {
     free(query->prompts.ends);
     buffer_free(&query->prompts.joined);
     free(query->biases);
+    embeddings_free(query->embeddings);
 }
 
 RawText query_prompt(const Query *query, size_t index) {

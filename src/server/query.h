@@ -1,6 +1,7 @@
 // What a client asks for, in the terms of no protocol.
 #pragma once
 
+#include "chat/embeddings.h"
 #include "chat/session.h"
 #include "server/dialect.h"
 #include "server/field.h"
@@ -26,6 +27,8 @@ typedef struct {
     Conversation conversation; // empty when the prompts are raw
     Prompts prompts;
     bool recomputes;
+    Embeddings *embeddings; // owned; to be made of the prompts, if the query asks for that and not for replies
+    bool in_base64;
 
     Sampling sampling;
     LogitBias *biases; // owned; `sampling` borrows them

@@ -6,10 +6,11 @@
 #include "server/crane.h"
 #include "server/llama.h"
 #include "server/openai.h"
+#include "server/openai_embeddings.h"
 #include "server/tokenize.h"
 
 enum { GET = EVHTTP_REQ_GET | EVHTTP_REQ_HEAD, POST = EVHTTP_REQ_POST };
-enum { CRANE = 1 << DIALECT_CRANE_SERVE, ALL = (1 << DIALECTS) - 1 };
+enum { CRANE = 1 << DIALECT_CRANE_SERVE, LLAMA = 1 << DIALECT_LLAMA_SERVER, ALL = (1 << DIALECTS) - 1 };
 
 // The first that fits is taken.
 static const Route ROUTES[] = {
@@ -44,6 +45,11 @@ static const Route ROUTES[] = {
     {"/tokenize", POST, .protocol = &LLAMA_TOKENIZE},
     {"/detokenize", POST, .protocol = &LLAMA_DETOKENIZE},
     {"/apply-template", POST, .protocol = &LLAMA_APPLY_TEMPLATE},
+
+    {"/v1/embeddings", POST, .protocol = &OPENAI_EMBEDDINGS},
+    {"/embeddings", POST, .protocol = &LLAMA_EMBEDDINGS, .only_in = LLAMA},
+    {"/embeddings", POST, .protocol = &OPENAI_EMBEDDINGS},
+    {"/embedding", POST, .protocol = &LLAMA_EMBEDDINGS},
 };
 
 static bool leads_to(const char *path, const Route *route) {

@@ -85,6 +85,10 @@ int32_t tokenizer_eos(const Tokenizer *tokenizer) {
     return tokenizer->eos;
 }
 
+int32_t tokenizer_closing(const Tokenizer *tokenizer) {
+    return tokenizer->closing;
+}
+
 bool tokenizer_adds_bos(const Tokenizer *tokenizer) {
     return tokenizer->adds_bos && tokenizer->bos != NO_TOKEN;
 }

@@ -53,5 +53,8 @@ int32_t tokenizer_eos(const Tokenizer *tokenizer);
 // Whether a raw prompt starts with BOS. Chat templates print it themselves.
 bool tokenizer_adds_bos(const Tokenizer *tokenizer);
 
+// The token that follows a whole text, as when it is embedded, or NO_TOKEN. A prompt is continued, and gets none.
+int32_t tokenizer_closing(const Tokenizer *tokenizer);
+
 // Whether the token ends a reply.
 bool tokenizer_is_stop(const Tokenizer *tokenizer, int32_t token);

@@ -137,7 +137,9 @@ def test_damaged_gguf_header(tmp_path, name, distance, layout, value, cause):
         ("llama", "tokenizer.ggml.pre", "tekken", "'tekken'"),
         ("qwen3", "qwen3.rope.scaling.yarn_log_multiplier", 0.1, "yarn_log_multiplier are not supported"),
         ("qwen35", "qwen35.rope.dimension_count", 7, "RoPE cannot rotate 7 of a head's 32 entries"),
-        ("qwen35", "qwen35.attention.head_count_kv", [0, 2, 0], "Ollama's dialect"),
+        ("qwen35", "qwen35.attention.head_count_kv", [0, 2], "head_count_kv lists 2 layers, expected 3"),
+        ("qwen35", "qwen35.attention.head_count_kv", [0, 2, 1], "layers with 2 and 1 KV heads are not supported"),
+        ("qwen35", "qwen35.attention.head_count_kv", [0, 0, 0], "head_count_kv: 0 KV heads are not from 1 to"),
         ("qwen35", "qwen35.attention.recurrent_layers", [True], "lists 1 layers, expected 3"),
         ("qwen35", "qwen35.full_attention_interval", 0, "full_attention_interval is 0"),
         ("qwen35", "qwen35.nextn_predict_layers", 3, "nextn_predict_layers is 3"),
@@ -276,8 +278,6 @@ def test_file_in_folder(tmp_path, name, content, cause):
 
 
 def test_folders_of_other_files(tmp_path):
-    tiny_gguf("llama").write(tmp_path / "tiny-F32.gguf")
-    assert_refused(tmp_path, "give the path of a GGUF file in it, such as tiny-F32.gguf")
     folder = tiny_folder("llama", tmp_path)
     assert_refused(folder / "model.safetensors", "or a Hugging Face model's folder")
     (folder / "model.safetensors").rename(folder / "pytorch_model.bin")

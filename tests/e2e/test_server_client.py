@@ -91,4 +91,4 @@ def test_errors_become_the_clients_exceptions(client):
         client.chat.completions.create(model="any", messages=[user("word " * 2000)], stream=True)
     assert refusal.value.code == "context_length_exceeded"
     with pytest.raises(openai.NotFoundError, match="no route"):
-        client.embeddings.create(model="any", input="Hi")
+        client.moderations.create(model="any", input="Hi")

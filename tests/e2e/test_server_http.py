@@ -59,7 +59,7 @@ def test_it_listens_on_loopback_only(server):
 
 
 def test_unknown_routes_and_methods(server):
-    assert "/v1/embeddings" in error_of(server.request("POST", "/v1/embeddings", {}), 404)["message"]
+    assert "/v1/moderations" in error_of(server.request("POST", "/v1/moderations", {}), 404)["message"]
     for method, path, allowed in [
         ("GET", CHAT, "POST"),
         ("OPTIONS", CHAT, "POST"),

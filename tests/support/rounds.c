@@ -72,7 +72,7 @@ bool rounds_verify(Rounds *rounds, int count, int accepted, Error *err) {
     step_mark_drafts(step, &rounds->cursor, count);
     for (int row = 0; row <= count; row++)
         step_pick(step, row);
-    const bool ran = runner_step_selecting(&rounds->runner, rounds->runner.vocabulary, false, err);
+    const bool ran = runner_step_selecting(&rounds->runner, rounds->runner.vocabulary, false, false, err);
     cursor_accept(&rounds->cursor, accepted);
     return ran;
 }

@@ -174,6 +174,38 @@ static void the_youngest_is_preempted_and_resumes_from_the_host(UNUSED void **st
     assert_int_equal(world.scheduler.stats.computed_tokens, 2 * 9003);
 }
 
+enum { EARLY_ROWS = 1000 };
+
+// A row's state is (1, whether it is early), so a mean tells how often rows of each kind were counted.
+static const float *tally_states(UNUSED Outputs *outputs, int first_row, int count, UNUSED Error *err) {
+    static float states[MAX_STEP_ROWS][2];
+    for (int i = 0; i < count; i++) {
+        states[i][0] = 1;
+        states[i][1] = step->rows[first_row + i].position < EARLY_ROWS;
+    }
+    return *states;
+}
+
+static void a_mean_that_is_preempted_counts_every_row_once(UNUSED void **state) {
+    start(2, (CacheOptions){.device_blocks = {PAGES, 4}});
+    ask(fresh(10), 3000);
+    float vector[2];
+    Client *embedded = fresh(19000);
+    embedded->job.pooling = POOLING_MEAN;
+    embedded->job.recomputes = true;
+    embedded->job.embedding = vector;
+    embedded->job.dimensions = 2;
+    world_submit(&world, embedded, 0);
+    Selection selection;
+    selection_make(*logits, VOCABULARY, 2, false, &selection);
+    while (!embedded->ended)
+        if (scheduler_plan(&world.scheduler, 10, step) > 0)
+            scheduler_commit(&world.scheduler, step, &(Outputs){&selection, .states = tally_states, .width = 2}, NULL);
+    assert_int_equal(embedded->result.reason, FINISH_STOP);
+    assert_int_equal(world.scheduler.stats.preemptions, 1);
+    assert_int_equal(lroundf(EARLY_ROWS * vector[0] / vector[1]), 19000);
+}
+
 static void an_abort_stops_at_once_and_keeps_its_work(UNUSED void **state) {
     start(1, (CacheOptions){.device_blocks = {PAGES, 3}});
     Client *first = ask(fresh(5000), 1);

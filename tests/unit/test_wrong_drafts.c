@@ -60,8 +60,8 @@ static void answer(Runner *runner, const Sampling *sampling, bool drafts, Reply 
     scheduler_add(&world.scheduler, sequence_new(&reply->job, CONTEXT, &world.cache.root));
     Error err;
     while (scheduler_plan(&world.scheduler, MAX_STEP_ROWS, runner->step) > 0)
-        scheduler_commit(&world.scheduler, runner->step, runner_step_selecting(runner, runner->vocabulary, true, &err),
-                         &err);
+        scheduler_commit(&world.scheduler, runner->step,
+                         runner_step_selecting(runner, runner->vocabulary, true, false, &err), &err);
     world_stop(&world);
 }
 

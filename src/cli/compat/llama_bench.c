@@ -24,7 +24,7 @@ static const Flag FOREIGN_FLAGS[] = {
             "N"),
     IGNORED("-v, --verbose, --progress, --no-warmup", NULL),
     REFUSED("-ncmoe, --n-cpu-moe", "N", "0", "heron runs no mixture of experts"),
-    REFUSED("-embd, --embeddings", "N", "0", "heron gives no embeddings"),
+    REFUSED("-embd, --embeddings", "N", "0", "heron times prompts and replies, not embeddings"),
     REFUSED("-rpc, --rpc", "SERVERS", NULL, "heron runs on this machine alone"),
     {0},
 };

@@ -62,7 +62,7 @@ static int model_drafts(const Checkpoint *drafter, bool paced, int asked) {
 }
 
 SpeculationSettings speculation_settings(const Checkpoint *model, const SpeculationOptions *options, int parallel) {
-    if (options->max_drafts == NO_DRAFTS)
+    if (options->max_drafts == NO_DRAFTS || model->config.only_embeds)
         return (SpeculationSettings){0};
     const int asked = MIN(options->max_drafts, MAX_DRAFTS);
     SpeculationSettings settings = {.paced = options->types & SPECULATE_AUTO};

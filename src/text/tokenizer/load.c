@@ -79,7 +79,7 @@ Tokenizer *tokenizer_load(const Checkpoint *checkpoint, Error *err) {
         error_out_of_memory(err);
         return NULL;
     }
-    *tokenizer = (Tokenizer){.bos = NO_TOKEN, .eos = NO_TOKEN};
+    *tokenizer = (Tokenizer){.bos = NO_TOKEN, .eos = NO_TOKEN, .closing = NO_TOKEN};
     if (!vocabulary_init(&tokenizer->vocabulary, checkpoint->config.vocabulary, err) ||
         !(checkpoint->gguf ? load_from_gguf(tokenizer, checkpoint->gguf, err)
                            : load_from_folder(tokenizer, checkpoint->folder, err))) {

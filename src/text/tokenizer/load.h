@@ -15,7 +15,7 @@ struct Tokenizer {
     bool normalizes;     // to NFC
     bool ignores_merges; // a piece that is in the vocabulary is one token, whatever its merges would give
     bool adds_bos;
-    int32_t bos, eos;
+    int32_t bos, eos, closing;
 };
 
 bool load_from_gguf(Tokenizer *tokenizer, const Gguf *gguf, Error *err);

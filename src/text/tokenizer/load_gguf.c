@@ -118,12 +118,21 @@ static bool read_id(const Tokenizer *tokenizer, const Gguf *gguf, const char *ke
 
 static bool read_special_ids(Tokenizer *tokenizer, const Gguf *gguf, Error *err) {
     int32_t end_of_turn, end_of_message;
+    bool adds_eos = false;
+    int64_t *stops = NULL;
+    size_t stop_count = 0;
     if (!read_id(tokenizer, gguf, KEY("bos_token_id"), &tokenizer->bos, err) ||
         !read_id(tokenizer, gguf, KEY("eos_token_id"), &tokenizer->eos, err) ||
         !read_id(tokenizer, gguf, KEY("eot_token_id"), &end_of_turn, err) ||
         !read_id(tokenizer, gguf, KEY("eom_token_id"), &end_of_message, err) ||
-        !gguf_bool(gguf, KEY("add_bos_token"), &tokenizer->adds_bos, err))
+        !gguf_bool(gguf, KEY("add_bos_token"), &tokenizer->adds_bos, err) ||
+        !gguf_bool(gguf, KEY("add_eos_token"), &adds_eos, err) ||
+        !gguf_integers(gguf, KEY("eos_token_ids"), &stops, &stop_count, err)) // Ollama's
         return false;
+    tokenizer->closing = adds_eos ? tokenizer->eos : NO_TOKEN;
+    for (size_t i = 0; i < stop_count; i++)
+        load_stop(tokenizer, stops[i]);
+    free(stops);
     load_stop(tokenizer, end_of_turn);
     load_stop(tokenizer, end_of_message);
     return true;

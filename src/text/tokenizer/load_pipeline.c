@@ -67,21 +67,30 @@ static json_object *first_of(json_object *array) {
     return json_length(array) ? json_object_array_get_idx(array, 0) : NULL;
 }
 
-// Only what goes before the text matters: a prompt is continued, so nothing may end it.
+// One item of a post-processor's template. The text's own place in it leaves `*out` as it was.
+static bool read_special_token(const Tokenizer *tokenizer, json_object *step, size_t index, int32_t *out, Error *err) {
+    json_object *item = json_object_array_get_idx(json_member(step, "single"), index);
+    const char *name = json_member_string(json_member(item, "SpecialToken"), "id");
+    if (!name)
+        return true;
+    json_object *id = first_of(json_member(json_member(json_member(step, "special_tokens"), name), "ids"));
+    if (!id || vocabulary_kind(&tokenizer->vocabulary, json_object_get_int64(id)) == TOKEN_UNUSED)
+        return FAIL(err, ERROR_BAD_FILE, "the post-processor's token '%s' is not in the vocabulary", name);
+    *out = json_object_get_int(id);
+    return true;
+}
+
 static bool read_post_processor(Pipeline *pipeline, const char *type, json_object *step, Error *err) {
     if (strcmp(type, "ByteLevel") == 0) // it moves offsets and leaves ids alone
         return true;
     if (strcmp(type, "TemplateProcessing") != 0)
         return FAIL(err, ERROR_UNSUPPORTED, "post-processor '%s' is not supported", type);
-    const char *name = json_member_string(json_member(first_of(json_member(step, "single")), "SpecialToken"), "id");
-    if (!name)
-        return true;
-    json_object *id = first_of(json_member(json_member(json_member(step, "special_tokens"), name), "ids"));
-    if (!id || vocabulary_kind(&pipeline->tokenizer->vocabulary, json_object_get_int64(id)) == TOKEN_UNUSED)
-        return FAIL(err, ERROR_BAD_FILE, "the post-processor's token '%s' is not in the vocabulary", name);
-    pipeline->tokenizer->bos = json_object_get_int(id);
-    pipeline->tokenizer->adds_bos = true;
-    return true;
+    Tokenizer *tokenizer = pipeline->tokenizer;
+    const size_t items = json_length(json_member(step, "single"));
+    if (items && !read_special_token(tokenizer, step, 0, &tokenizer->bos, err))
+        return false;
+    tokenizer->adds_bos = tokenizer->bos != NO_TOKEN;
+    return items < 2 || read_special_token(tokenizer, step, items - 1, &tokenizer->closing, err);
 }
 
 bool load_pipeline(Tokenizer *tokenizer, json_object *root, Error *err) {

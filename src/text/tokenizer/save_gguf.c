@@ -86,15 +86,19 @@ static bool put_vocabulary(const Tokenizer *tokenizer, GgufWriter *writer, Error
     return ok;
 }
 
-// A GGUF has three keys for the ends of a reply. Those that readers find by their text need none.
+// A GGUF has three keys for the ends of a reply. Those that readers find by their text need none. Only the first can
+// be the token that closes a text.
 static void put_stops(const Tokenizer *tokenizer, GgufWriter *writer) {
     static const char *const KEYS[] = {"eos_token_id", "eot_token_id", "eom_token_id"};
+    const int32_t eos = tokenizer->closing == NO_TOKEN ? tokenizer->eos : tokenizer->closing;
     size_t used = 0;
-    if (tokenizer->eos != NO_TOKEN)
-        gguf_put_integer(writer, PREFIX, KEYS[used++], tokenizer->eos);
+    if (eos != NO_TOKEN)
+        gguf_put_integer(writer, PREFIX, KEYS[used++], eos);
     for (int id = 0; id < tokenizer_size(tokenizer) && used < COUNT_OF(KEYS); id++)
-        if (id != tokenizer->eos && tokenizer_is_stop(tokenizer, id) && !(used && load_stops_by_text(tokenizer, id)))
+        if (id != eos && tokenizer_is_stop(tokenizer, id) && !(used && load_stops_by_text(tokenizer, id)))
             gguf_put_integer(writer, PREFIX, KEYS[used++], id);
+    if (tokenizer->closing != NO_TOKEN)
+        gguf_put_bool(writer, PREFIX, "add_eos_token", true);
 }
 
 bool tokenizer_put_gguf(const Tokenizer *tokenizer, GgufWriter *writer, Error *err) {

@@ -19,6 +19,8 @@ FOLDER = {
     "tokenizer.json": b'{"model": {}}',
     "tokenizer_config.json": b"",
     "chat_template.jinja": b"{{ messages }}",
+    "modules.json": b"[]",
+    "1_Pooling/config.json": b'{"pooling_mode": "mean"}',
     "model.safetensors": WEIGHTS,
 }
 SHARDS = {"model-00001-of-00002.safetensors": WEIGHTS[:1000], "model-00002-of-00002.safetensors": WEIGHTS[1000:]}

@@ -1,0 +1,101 @@
+#include "server/openai_embeddings.h"
+
+#include <nettle/base64.h>
+
+#include "server/unsupported.h"
+#include "server/wire.h"
+
+enum { MAX_INPUTS = 2048 }; // as OpenAI has it
+
+// llama.cpp's and vLLM's extensions.
+static const Unsupported REFUSED[] = {
+    {"embd_normalize", "2"}, {"normalize", "true"}, {"add_special_tokens", "true"}, {0}};
+
+// An array with a token id in it is one input, and any other is a list of them.
+static bool is_list(json_object *value) {
+    for (size_t i = 0; i < json_length(value); i++)
+        if (json_object_is_type(json_object_array_get_idx(value, i), json_type_int))
+            return false;
+    return json_object_is_type(value, json_type_array);
+}
+
+static bool read_inputs(Field input, Query *query, Refusal *refusal) {
+    if (!is_list(input.value))
+        return query_add_prompt(query, input, refusal);
+    const size_t count = json_length(input.value);
+    if (count < 1 || count > MAX_INPUTS)
+        return REFUSE(input, refusal, ERROR_LIMIT, "must hold from 1 to %d inputs, not %zu", MAX_INPUTS, count);
+    for (size_t i = 0; i < count; i++)
+        if (!query_add_prompt(query, field_item(&input, i), refusal))
+            return false;
+    return true;
+}
+
+static bool read_encoding(Field format, Query *query, Refusal *refusal) {
+    query->in_base64 = slice_equals(json_slice(format.value), "base64");
+    return !format.value || query->in_base64 || slice_equals(json_slice(format.value), "float") ||
+           REFUSE(format, refusal, ERROR_INVALID, "must be \"float\" or \"base64\"");
+}
+
+static bool read_query(const Field *body, Query *query, Refusal *refusal) {
+    const Field input = field_member(body, "input"), content = field_member(body, "content");
+    int dimensions = 0;
+    if (!unsupported_check(body, REFUSED, refusal) ||
+        !field_allow(field_member(body, "model"), json_type_string, refusal) ||
+        !read_inputs(content.value && !input.value ? content : input, query, refusal) ||
+        !read_encoding(field_member(body, "encoding_format"), query, refusal) ||
+        !field_read_int(field_member(body, "dimensions"), 1, MAX_WIDTH, &dimensions, refusal))
+        return false;
+    query->embeddings = embeddings_new(query->prompts.count, dimensions);
+    if (!query->embeddings)
+        return FAIL_MEMORY(&refusal->error);
+    for (size_t i = 0; i < query->prompts.count; i++)
+        embeddings_set_input(query->embeddings, i, query_prompt(query, i));
+    return true;
+}
+
+// Nine digits bring any float back exactly.
+static void write_floats(const Embeddings *embeddings, size_t index, Buffer *out) {
+    const float *vector = embeddings_vector(embeddings, index);
+    for (int i = 0; i < embeddings_dimensions(embeddings); i++)
+        buffer_printf(out, "%c%.9g", i ? ',' : '[', vector[i]);
+    buffer_append_string(out, "]");
+}
+
+static void write_base64(const Embeddings *embeddings, size_t index, Buffer *out) {
+    const size_t bytes = sizeof(float) * embeddings_dimensions(embeddings);
+    buffer_append_string(out, "\"");
+    char *text = buffer_extend(out, BASE64_ENCODE_RAW_LENGTH(bytes));
+    if (text)
+        base64_encode_raw(text, bytes, (const uint8_t *)embeddings_vector(embeddings, index));
+    buffer_append_string(out, "\"");
+}
+
+static bool write_for_openai(const Answer *answer, Buffer *out, Error *err) {
+    const Embeddings *embeddings = answer->query->embeddings;
+    buffer_append_string(out, "{\"object\":\"list\",\"data\":[");
+    for (size_t i = 0; i < embeddings_count(embeddings); i++) {
+        buffer_printf(out, "%s{\"object\":\"embedding\",\"index\":%zu,\"embedding\":", i ? "," : "", i);
+        (answer->query->in_base64 ? write_base64 : write_floats)(embeddings, i, out);
+        buffer_append_string(out, "}");
+    }
+    wire_member("],\"model\":", slice_of(answer->model_name), out);
+    buffer_printf(out, ",\"usage\":{\"prompt_tokens\":%d,\"total_tokens\":%d}}", answer->total.prompt_tokens,
+                  answer->total.prompt_tokens);
+    return !out->failed || FAIL_MEMORY(err);
+}
+
+// Each input has a list of vectors, which pooling makes a list of one.
+static bool write_for_llama(const Answer *answer, Buffer *out, Error *err) {
+    const Embeddings *embeddings = answer->query->embeddings;
+    for (size_t i = 0; i < embeddings_count(embeddings); i++) {
+        buffer_printf(out, "%c{\"index\":%zu,\"embedding\":[", i ? ',' : '[', i);
+        write_floats(embeddings, i, out);
+        buffer_append_string(out, "]}");
+    }
+    buffer_append_string(out, "]");
+    return !out->failed || FAIL_MEMORY(err);
+}
+
+const Protocol OPENAI_EMBEDDINGS = {read_query, .run_errand = write_for_openai};
+const Protocol LLAMA_EMBEDDINGS = {read_query, .run_errand = write_for_llama};
