@@ -327,6 +327,7 @@ int main(void) {
         TEST(a_long_prompt_evicts_in_few_of_its_steps),
         TEST(a_prompt_that_waits_for_room_is_not_overtaken),
         TEST(the_youngest_is_preempted_and_resumes_from_the_host),
+        TEST(a_mean_that_is_preempted_counts_every_row_once),
         TEST(an_abort_stops_at_once_and_keeps_its_work),
         TEST(a_value_that_is_not_finite_fails_one_request_and_is_not_cached),
         TEST(an_old_conversation_is_thinned_before_it_is_dropped),

@@ -87,7 +87,7 @@ static inline void world_commit(World *world, const Step *step, const float *log
     static Selection selections[MAX_STEP_ROWS];
     for (int pick = 0; pick < step->pick_count; pick++)
         selection_make(logits + pick * world->vocabulary, world->vocabulary, 2, false, &selections[pick]);
-    HostOutputs host = {{selections, host_logits}, logits, world->vocabulary};
+    HostOutputs host = {{selections, .logits = host_logits}, logits, world->vocabulary};
     scheduler_commit(&world->scheduler, step, &host.outputs, NULL);
 }
 
