@@ -74,8 +74,7 @@ typedef struct heron_memory {
 // The memory, now, of the device that heron_load would take for this backend; for NULL, of the one it would choose.
 heron_status heron_backend_memory(const char *backend, heron_memory *memory, heron_error *error);
 
-// ---- Models. A path names a GGUF file, any part of a split one, a Hugging Face folder, or a folder with one model in
-// it.
+// ---- Models. A path names a GGUF file, any part of a split one, a Hugging Face folder, or a folder of one model.
 
 typedef struct heron_model_info {
     size_t size;
@@ -108,9 +107,8 @@ typedef struct heron_model_info {
 // Reads a model's headers, and no weights. It fails for a model that heron cannot run.
 heron_status heron_inspect(const char *path, heron_model_info *info, heron_error *error);
 
-// Lists the *.gguf files and Hugging Face folders that heron_inspect accepts, among `folder` and what is directly in
-// it. `*paths` becomes a sorted array that ends with NULL, or on failure NULL. One heron_free releases it and its
-// strings.
+// Lists the *.gguf files and Hugging Face folders that heron_inspect accepts: `folder` itself, or directly in it.
+// `*paths` becomes a sorted array that ends with NULL, or on failure NULL. One heron_free releases it and its strings.
 heron_status heron_find_models(const char *folder, char ***paths, heron_error *error);
 
 // Takes NULL too, as do heron_close, heron_cancel and heron_stream_free.
@@ -208,7 +206,7 @@ typedef struct heron_embed_request {
     size_t size;
     const heron_input *inputs; // each may fill the context
     size_t input_count;
-    size_t dimensions; // keeps the first so many, before the vector is brought to length 1; default: the hidden_size
+    size_t dimensions; // keeps the first so many, before the vector is normalised; default: the hidden_size
 } heron_embed_request;
 
 // Starts a stream that has one piece for each input, in order, once all are done. The inputs share the model's steps,
@@ -233,8 +231,8 @@ typedef struct heron_piece {
     int32_t is_stop_token;  // 1 for the model's or the request's
     int32_t logit_count;    // the model's vocab_size, or 0
     const float *logits;    // before any sampling setting; -INFINITY for ids that only pad the vocabulary
-    const float *embedding; // of length 1, for HERON_PIECE_EMBEDDING, which has no token or text
-    size_t dimensions;
+    const float *embedding; // a unit vector, for HERON_PIECE_EMBEDDING, which has no token or text
+    size_t dimensions;      // its entries
 } heron_piece;
 
 // Waits for the next token: HERON_OK with a piece, HERON_END, or an error. The last two repeat if it is called again.

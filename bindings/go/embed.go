@@ -19,7 +19,7 @@ func WithDimensions(count int) GenerateOption {
 	return func(c *generateConfig) { c.dimensions = count }
 }
 
-// Embed gives each text's vector, of length 1, reading them all at once. Of the options, only WithDimensions and
+// Embed gives a unit vector for each text, reading them all at once. Of the options, only WithDimensions and
 // WithOutcome count.
 func (m *Model) Embed(ctx context.Context, texts []string, options ...GenerateOption) ([][]float32, error) {
 	if len(texts) == 0 {

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "base/sizes.h"
 
 typedef struct {
     RawText text;
@@ -97,6 +98,7 @@ static bool encode(const Tokenizer *tokenizer, Input *input, Error *err) {
 
 // A failure leaves that input's length in the total.
 static bool prepare(Embeddings *embeddings, const LoadedModel *model, Error *err) {
+    ASSUME(embeddings->count > 0);
     const int context = engine_info(model->engine)->context;
     for (size_t i = 0; i < embeddings->count; i++) {
         Input *input = &embeddings->inputs[i];

@@ -5,7 +5,7 @@
 
 typedef struct Embeddings Embeddings;
 
-// Keeps the first `dimensions` entries of each vector; 0 for all. NULL when out of memory.
+// For at least one input. Keeps the first `dimensions` entries of each vector; 0 for all. NULL when out of memory.
 Embeddings *embeddings_new(size_t count, int dimensions);
 void embeddings_free(Embeddings *embeddings);
 
