@@ -8,6 +8,7 @@ typedef struct {
     ModelOptions model;
     ServerOptions server;
     const char *alias; // or NULL for the model's own name
+    bool expects_embeddings;
 } ServeOptions;
 
 #define SERVE_DEFAULTS ((ServeOptions){.model = MODEL_OPTIONS_UNSET, .server = {.port = 8080, .timeout = 120}})
@@ -34,6 +35,8 @@ typedef struct {
      "llama-server)", FLAG_SWITCH, .value = &(options).server.continues_messages},                                     \
     {"--no-prefill-assistant", NULL, "start another instead",                                                          \
      FLAG_SWITCH_OFF, .value = &(options).server.continues_messages},                                                  \
+    {"--embedding, --embeddings", NULL, "warn if the model gives no embeddings; one that does needs no flag",          \
+     FLAG_SWITCH, .value = &(options).expects_embeddings},                                                             \
     {"--metrics", NULL, "answer GET /metrics, as it always does", .kind = FLAG_GRANTED},                               \
     {"--slots", NULL, "answer GET /slots (the default)", FLAG_SWITCH_OFF, .value = &(options).server.hides_slots},     \
     {"--no-slots", NULL, "refuse it", FLAG_SWITCH, .value = &(options).server.hides_slots},                            \

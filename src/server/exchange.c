@@ -127,6 +127,11 @@ static void end_errand(Exchange *exchange) {
     http_send(let_go(exchange), HTTP_OK, JSON_TYPE, hung_up ? &(Buffer){0} : &exchange->whole);
 }
 
+// The first of such a request's two turns with the session. The second is its errand, which writes the vectors out.
+static bool is_embedding(const Exchange *exchange) {
+    return exchange->query.embeddings && exchange->answer.choice.index == 0;
+}
+
 static void on_end(Exchange *exchange, const Event *end) {
     const JobResult *result = end->result;
     Refusal refusal = {.status = exchange->protocol->probe_seconds ? HTTP_SERVUNAVAIL : 0,
@@ -145,6 +150,8 @@ static void on_end(Exchange *exchange, const Event *end) {
     if (refusal.error.code != ERROR_NONE) {
         exchange->service->metrics.replies.failed += !exchange->protocol->run_errand;
         end_with_refusal(exchange, &refusal);
+    } else if (is_embedding(exchange) && !exchange->hung_up) {
+        exchange->answer.total = *result;
     } else if (exchange->protocol->run_errand) {
         end_errand(exchange);
     } else {
@@ -232,6 +239,7 @@ static bool submit(Exchange *exchange, Error *err) {
     request.reports_draws = protocol->streams_draws;
     request.errand = protocol->run_errand ? run_errand : NULL;
     request.errand_user = exchange;
+    request.embeddings = is_embedding(exchange) ? query->embeddings : NULL;
     request.on_event = inbox_put;
     request.user = &exchange->inbox;
     if (query->logprobs)

@@ -38,6 +38,7 @@ void query_free(Query *query) {
     free(query->prompts.ends);
     buffer_free(&query->prompts.joined);
     free(query->biases);
+    embeddings_free(query->embeddings);
     buffer_free(&query->dropped);
 }
 

@@ -1,6 +1,7 @@
 // What a client asks for, in the terms of no protocol.
 #pragma once
 
+#include "chat/embeddings.h"
 #include "chat/session.h"
 #include "server/defaults.h"
 #include "server/field.h"
@@ -28,6 +29,8 @@ typedef struct {
     Prompts prompts;
     int samples; // replies to each of those
     bool recomputes;
+    Embeddings *embeddings; // owned; to be made of the prompts, if the query asks for that and not for replies
+    bool in_base64;
 
     Schema schema; // of the answer, if it has a path
     char schema_path[64];

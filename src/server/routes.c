@@ -7,6 +7,7 @@
 #include "server/crane.h"
 #include "server/llama.h"
 #include "server/openai.h"
+#include "server/openai_embeddings.h"
 #include "server/responses.h"
 #include "server/tokenize.h"
 
@@ -50,6 +51,10 @@ static const Route ROUTES[] = {
     {"/tokenize", POST, .protocol = &LLAMA_TOKENIZE},
     {"/detokenize", POST, .protocol = &LLAMA_DETOKENIZE},
     {"/apply-template", POST, .protocol = &LLAMA_APPLY_TEMPLATE},
+
+    {"/v1/embeddings", POST, .protocol = &OPENAI_EMBEDDINGS},
+    {"/embeddings", POST, .protocol = &LLAMA_EMBEDDINGS, .only_in = LLAMA},
+    {"/embedding", POST, .protocol = &LLAMA_EMBEDDINGS},
 };
 
 static bool leads_to(const char *path, const char *start) {
