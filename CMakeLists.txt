@@ -76,6 +76,9 @@ list(FILTER PROGRAM_SOURCES EXCLUDE REGEX "/cli/main\\.c$")
 add_library(heron_program STATIC ${PROGRAM_SOURCES})
 target_include_directories(heron_program PRIVATE ${CURL_INCLUDE_DIRS})
 target_link_libraries(heron_program PUBLIC heron_core PkgConfig::PROGRAM)
+file(GLOB WEB_FILES CONFIGURE_DEPENDS src/server/web/*)
+set_source_files_properties(src/server/web.c PROPERTIES OBJECT_DEPENDS "${WEB_FILES}"
+                            COMPILE_DEFINITIONS WEB_FOLDER="${PROJECT_SOURCE_DIR}/src/server/web")
 
 execute_process(COMMAND git rev-parse --short HEAD WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
                 OUTPUT_VARIABLE COMMIT OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)

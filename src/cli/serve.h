@@ -33,6 +33,9 @@ typedef struct {
     {"--metrics", NULL, "answer GET /metrics, as it always does", .kind = FLAG_GRANTED},                               \
     {"--slots", NULL, "answer GET /slots (the default)", FLAG_SWITCH_OFF, .value = &(options).server.hides_slots},     \
     {"--no-slots", NULL, "refuse it", FLAG_SWITCH, .value = &(options).server.hides_slots},                            \
+    {"--ui, --webui", NULL, "serve a chat page at / (the default)",                                                    \
+     FLAG_SWITCH_OFF, .value = &(options).server.hides_web_page},                                                      \
+    {"--no-ui, --no-webui", NULL, "serve none", FLAG_SWITCH, .value = &(options).server.hides_web_page},               \
     SERVER_ENGINE_FLAGS((options).model.engine),                                                                       \
     MODEL_FLAGS((options).model)
 // clang-format on

@@ -71,10 +71,10 @@ bool llama_page_props(const PageRequest *page, Buffer *out, Refusal *refusal) {
     write_template(service, out);
     buffer_printf(out,
                   ",\"modalities\":{\"vision\":false,\"video\":false,\"audio\":false},\"media_marker\":\"\","
-                  "\"endpoint_slots\":%s,\"endpoint_props\":false,\"endpoint_metrics\":true,\"ui\":false,"
+                  "\"endpoint_slots\":%s,\"endpoint_props\":false,\"endpoint_metrics\":true,\"ui\":%s,"
                   "\"ui_settings\":{},\"cors_proxy_enabled\":false,\"is_sleeping\":false,"
                   "\"build_info\":\"" LLAMA_BUILD_INFO "\"}",
-                  wire_bool(!service->options->hides_slots));
+                  wire_bool(!service->options->hides_slots), wire_bool(!service->options->hides_web_page));
     return true;
 }
 

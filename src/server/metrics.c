@@ -112,6 +112,21 @@ void metrics_write(const Metrics *metrics, Load load, EngineStats engine, Buffer
     write_histogram("request_duration_seconds", "From arrival to the last token.", &metrics->duration, out);
 }
 
+static void write_memories(const char *name, const char *help, const uint64_t bytes[MEMORIES], int cards, Buffer *out) {
+    write_heading("heron_", name, "gauge", help, out);
+    buffer_printf(out, "heron_%s{memory=\"host\"} %" PRIu64 "\n", name, bytes[MEMORY_HOST]);
+    for (int card = 0; card < cards; card++)
+        buffer_printf(out, "heron_%s{memory=\"gpu%d\"} %" PRIu64 "\n", name, card, bytes[MEMORY_FIRST_CARD + card]);
+}
+
+void metrics_write_memory(const MemoryPlan *plan, Buffer *out) {
+    uint64_t planned[MEMORIES] = {0};
+    for (int memory = MEMORY_HOST; memory <= plan->cards; memory++)
+        planned[memory] = plan_total(plan, memory);
+    write_memories("memory_planned_bytes", "The most that heron will use.", planned, plan->cards, out);
+    write_memories("memory_budget_bytes", "What heron could plan for at load.", plan->budget.bytes, plan->cards, out);
+}
+
 void metrics_write_llama(const Metrics *metrics, EngineStats engine, Buffer *out) {
     const ReplyTotals *replies = &metrics->replies;
     const Figure figures[] = {

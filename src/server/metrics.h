@@ -3,6 +3,7 @@
 
 #include "base/buffer.h"
 #include "engine/job.h"
+#include "engine/plan.h"
 #include "engine/stats.h"
 
 enum { HISTOGRAM_BOUNDS = 19, STATUS_LIMIT = 600 };
@@ -45,6 +46,7 @@ static inline double ratio(double amount, double base) {
 double histogram_mean(const Histogram *histogram);
 
 void metrics_write(const Metrics *metrics, Load load, EngineStats engine, Buffer *out);
+void metrics_write_memory(const MemoryPlan *plan, Buffer *out);
 
 // The figures that llama-server has too, under its names.
 void metrics_write_llama(const Metrics *metrics, EngineStats engine, Buffer *out);

@@ -20,6 +20,7 @@ bool page_metrics(const PageRequest *page, Buffer *out, Refusal *refusal) {
     const Load load = {service->connections.count, service->exchange_count, service->body_bytes};
     const EngineStats engine = session_stats(service->session);
     metrics_write(&service->metrics, load, engine, out);
+    metrics_write_memory(&session_info(service->session)->engine.plan, out);
     if (service->options->dialect == DIALECT_LLAMA_SERVER)
         metrics_write_llama(&service->metrics, engine, out);
     return true;

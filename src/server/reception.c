@@ -6,6 +6,7 @@
 #include "server/exchange.h"
 #include "server/http.h"
 #include "server/routes.h"
+#include "server/web.h"
 
 void reception_init(Reception *reception, Service *service, bool on_loopback) {
     *reception = (Reception){.service = service, .on_loopback = on_loopback};
@@ -69,6 +70,8 @@ static bool dispatch(Reception *reception, struct evhttp_request *request, Refus
         !access_check_origin(&options->access, request, refusal))
         return false;
     if (access_answer_preflight(request))
+        return true;
+    if (!options->hides_web_page && !service->stopping && web_answer(request))
         return true;
     const Route *route = route_find(options->dialect, http_path(request));
     const bool loading = !service->session && !service->stopping;

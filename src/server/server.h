@@ -16,6 +16,7 @@ typedef struct {
     const char *model_path;   // as the user gave it, for status pages; or NULL
     const char *memory_limit; // likewise crane-serve's --gpu-memory-limit, or NULL
     bool hides_slots;         // GET /slots is refused
+    bool hides_web_page;      // GET / is no route
 } ServerOptions;
 
 // Takes the port, and borrows `options`. Until server_run, a thread of its own tells clients that the model is loading,

@@ -23,7 +23,6 @@ static const char EXAMPLES[] = "  crane-serve --model-path /models/Qwen3-4B --ho
 static const Flag FOREIGN_FLAGS[] = {
     IGNORED("--model-type, --format, --dtype, --decode-tokens-per-seq, --log-level, --voice-dir", "VALUE"),
     IGNORED("--text-only", NULL),
-    NOTED("--ui", NULL, "heron serves no web page"),
     REFUSED("--llm-gguf", "FILE", NULL, "give the GGUF itself as --model-path"),
     REFUSED("--unix-socket", "PATH", NULL, "heron listens on TCP"),
     REFUSED("--offload-experts", NULL, NULL, "heron runs no mixture of experts"),
@@ -119,6 +118,7 @@ bool crane_serve(int argc, char **argv, Error *err) {
     EngineOptions *engine = &options.model.engine;
     server->host = "0.0.0.0";
     server->dialect = DIALECT_CRANE_SERVE;
+    server->hides_web_page = true;
     const Flag flags[] = {
         {"-m, --model-path, --model", "MODEL", "the model to serve", FLAG_TEXT, .value = &options.model.model},
         {"--model-name", "NAME", "its name in replies (default: the last part of MODEL)", FLAG_TEXT,
@@ -142,6 +142,7 @@ bool crane_serve(int argc, char **argv, Error *err) {
          &server->access.keys, .parse = parse_key},
         {"-n, --predict, --n-predict", "N", "the most tokens in a reply; -1 for all that fit (default: 512)", FLAG_INT,
          &options.model.max_tokens, -1, INT_MAX, NULL},
+        {"--ui, --webui", NULL, "serve a chat page at /", FLAG_SWITCH_OFF, .value = &server->hides_web_page},
         SERVE_FLAGS(options),
         {0},
     };

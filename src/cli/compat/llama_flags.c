@@ -65,7 +65,7 @@ const Flag LLAMA_FOREIGN_FLAGS[] = {
             "--ui-config, --webui-config, --ui-config-file, --webui-config-file, --models-max, "
             "--models-memory-margin, --cors-methods, --cors-headers",
             "N"),
-    IGNORED("--no-ui, --no-webui, --no-ui-mcp-proxy, --no-webui-mcp-proxy, -no-ag, --no-agent, --mmproj-auto, "
+    IGNORED("--no-ui-mcp-proxy, --no-webui-mcp-proxy, -no-ag, --no-agent, --mmproj-auto, "
             "--no-mmproj, --no-mmproj-auto, --mmproj-offload, --no-mmproj-offload, --media-allow-private-urls, "
             "--models-autoload, --no-models-autoload, --lora-init-without-apply, --spm-infill, --cors-credentials, "
             "--no-cors-credentials, --reuse-port",
@@ -75,8 +75,8 @@ const Flag LLAMA_FOREIGN_FLAGS[] = {
     NOTED("--context-shift", NULL, "a reply ends when the context is full"),
     NOTED("--slot-save-path", "FOLDER", "slots are not saved one by one; --cache-dir keeps prompts over a restart"),
     NOTED("--props", NULL, "/props can only be read"),
-    NOTED("--ui, --webui, --ui-mcp-proxy, --webui-mcp-proxy", NULL, "heron serves no web page"),
-    NOTED("--path", "FOLDER", "heron serves no web page"),
+    NOTED("--ui-mcp-proxy, --webui-mcp-proxy", NULL, "heron's web page calls no tools"),
+    NOTED("--path", "FOLDER", "heron serves only its own web page"),
 
     REFUSED("--lora, --lora-scaled", "FILE", NULL, "heron applies no adapters; merge this one into the model"),
     REFUSED("--control-vector, --control-vector-scaled, --control-vector-layer-range", "FILE", NULL,
@@ -140,6 +140,10 @@ const Variable LLAMA_VARIABLES[] = {
     ARG("API_KEY_FILE", "--api-key-file", .is_secret = true),
     ARG("ENDPOINT_SLOTS", "--slots", "--no-slots"),
     ARG("NO_ENDPOINT_SLOTS", "--no-slots"),
+    ARG("UI", "--ui", "--no-ui"),
+    ARG("NO_UI", "--no-ui"),
+    ARG("WEBUI", "--webui", "--no-webui"),
+    ARG("NO_WEBUI", "--no-webui"),
     ARG("CTX_SIZE", "--ctx-size"),
     ARG("N_PARALLEL", "--parallel"),
     ARG("KV_UNIFIED", "--kv-unified", "--no-kv-unified"),
