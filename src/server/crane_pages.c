@@ -64,6 +64,7 @@ bool crane_page_server_info(const PageRequest *page, Buffer *out, Refusal *refus
     const Service *service = page->service;
     const EngineInfo *engine = &session_info(service->session)->engine;
     open_with_model(service, out);
+    wire_member(",\"served_model_name\":", slice_of(service->model_name), out); // SGLang's router lists it
     wire_member(",\"version\":\"" HERON_VERSION "\",\"host\":", slice_of(service->options->host ?: "localhost"), out);
     buffer_printf(out, ",\"port\":%d,\"max_concurrent\":%d,\"decode_tokens_per_seq\":1,\"max_seq_len\":%d",
                   service->port, engine->plan.parallel, engine->context);

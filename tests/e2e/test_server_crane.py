@@ -58,6 +58,7 @@ def test_the_compose_line_serves_both_families(composed, smollm):
     assert info == {
         "model_path": str(smollm),
         "model_type": "llama",
+        "served_model_name": model["id"],
         "host": "[::]",
         "port": composed.port,
         "max_concurrent": 16,
