@@ -95,12 +95,13 @@ async function ask(content) {
   }
   following(answer.update);
   setReplying(undefined);
-  sessionStorage.setItem(SAVED, JSON.stringify(turns));
 }
 
 export function startChat() {
   JSON.parse(sessionStorage.getItem(SAVED) ?? "[]").forEach(addTurn);
   scroller.scrollTop = scroller.scrollHeight;
+  // This comes before a reload, and before a phone drops a tab that is out of sight.
+  document.addEventListener("visibilitychange", () => sessionStorage.setItem(SAVED, JSON.stringify(turns)));
 
   composer.addEventListener("submit", (event) => {
     event.preventDefault();
@@ -116,7 +117,6 @@ export function startChat() {
   document.addEventListener("keydown", (event) => event.key === "Escape" && !event.isComposing && replying?.abort());
   newButton.addEventListener("click", () => {
     turns.length = 0;
-    sessionStorage.removeItem(SAVED);
     log.replaceChildren();
     problem.textContent = "";
     input.focus();

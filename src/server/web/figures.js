@@ -19,12 +19,15 @@ export const rate = (value) => `${count(value)} tok/s`;
 /** @param {number} bytes */
 const size = (bytes) => bytes < 2 ** 30 ? `${count(bytes / 2 ** 20)} MiB` : `${count(bytes / 2 ** 30)} GiB`;
 
-/** @param {string} name @param {(Node | string)[]} value */
-const row = (name, ...value) => element("div", {}, [element("dt", {}, [name]), element("dd", {}, value)]);
+/** @param {string} name @param {string} value */
+const row = (name, value) => element("div", {}, [element("dt", {}, [name]), element("dd", {}, [value])]);
 
 /** @param {string} name @param {number} part @param {number} whole @param {string} text */
 function share(name, part, whole, text = whole ? `${Math.round(100 * part / whole)}%` : "–") {
-  return row(name, text, element("meter", { value: whole ? part / whole : 0, ariaHidden: "true" }));
+  const node = row(name, text);
+  node.className = "share";
+  node.style.setProperty("--share", `${whole ? 100 * part / whole : 0}%`);
+  return node;
 }
 
 /** @param {string} text */
@@ -39,7 +42,7 @@ function memoryRows(samples) {
     const [, memory] = /^memory_planned_bytes\{memory="(\w+)"\}$/.exec(name) ?? [];
     if (!memory) return [];
     const budget = samples[name.replace("planned", "budget")];
-    const label = memory === "host" ? "Host" : memory.replace("gpu", "GPU ");
+    const label = memory === "host" ? "Host plan" : `${memory.replace("gpu", "GPU ")} plan`;
     return [share(label, planned, budget, `${size(planned)} of ${size(budget)}`)];
   });
 }
