@@ -10,9 +10,11 @@ GPU_CACHE ?= $(CURDIR)/build-gpu
 
 MAKEFLAGS += --no-print-directory
 VENV := .venv/bin
+DENO := DENO_NO_UPDATE_CHECK=1 $(VENV)/deno --quiet
 C_FILES = $(shell find src include examples tests -name '*.[ch]')
 # The GPU kernels are checked as the tests' stand-in includes them, in each layout.
 TIDY_FILES = $(filter-out src/device/gpu/kernels/%,$(filter %.c,$(C_FILES)))
+WEB_FILES = $(wildcard src/server/web/*.html src/server/web/*.css src/server/web/*.js)
 SHELL_FILES = .ci/run $(shell find scripts packaging docker -name '*.sh' -o -name '*.bash')
 TYPED_PYTHON = $(shell find $(wildcard scripts bench tests/oracle) -name '*.py')
 
@@ -35,6 +37,7 @@ ctest = cd $1 && ctest --output-on-failure --no-tests=error -j $(JOBS)
 
 .PHONY: build build-test build-asan build-tsan chat test test-sanitize test-threads test-go test-full
 .PHONY: test-containers test-bundle lint format install bundle clean setup-build setup-bundle setup-test setup-lint
+.PHONY: test-browser test-router setup-browser
 .NOTPARALLEL:
 
 build build-test build-asan build-tsan:
@@ -67,6 +70,12 @@ test-go: build-test .venv/test.installed build-go/bin/go
 test-containers: build-test .venv/test.installed build-compose/docker-compose
 	HERON_BUILD=build-test $(VENV)/pytest -m containers
 
+test-browser: build-test setup-browser .venv/browser.installed
+	HERON_BUILD=build-test $(VENV)/pytest -m browser
+
+test-router: build-test .venv/test.installed build-router/installed
+	HERON_BUILD=build-test $(VENV)/pytest -m router
+
 test-bundle: setup-test .venv/test.installed
 	GPU_CACHE="$(GPU_CACHE)" JOBS=$(JOBS) $(VENV)/pytest -m bundle
 
@@ -74,6 +83,7 @@ ifeq ($(GPU_TARGETS),auto)
 test-full bundle: GPU_TARGETS := all
 endif
 test-full: lint test test-go test-containers test-sanitize test-threads test-bundle
+test-full: test-browser test-router
 
 lint: setup-lint .venv/lint.installed build-go/bin/go
 	@$(call configure,build-test)
@@ -83,6 +93,9 @@ lint: setup-lint .venv/lint.installed build-go/bin/go
 	$(VENV)/ruff format --check
 	$(VENV)/mypy $(TYPED_PYTHON)
 	@echo gofmt && unformatted=$$(build-go/bin/gofmt -l bindings/go) && ! echo "$$unformatted" | grep .
+	$(DENO) fmt --check $(WEB_FILES)
+	$(DENO) lint src/server/web
+	$(DENO) check src/server/web/main.js
 	shellcheck --external-sources $(SHELL_FILES)
 	$(VENV)/hadolint docker/Dockerfile docker/rocm/Dockerfile
 	@echo clang-tidy && echo $(TIDY_FILES) | xargs -n 1 -P $(JOBS) $(VENV)/clang-tidy --quiet -p build-test
@@ -91,6 +104,7 @@ format: setup-test .venv/lint.installed build-go/bin/go
 	@$(VENV)/clang-format -i $(C_FILES)
 	$(VENV)/ruff check --select I --fix
 	$(VENV)/ruff format
+	$(DENO) fmt $(WEB_FILES)
 	build-go/bin/gofmt -w bindings/go
 
 install: build
@@ -105,9 +119,9 @@ bundle: setup-bundle
 	@GPU_TARGETS="$(GPU_TARGETS)" GPU_CACHE="$(GPU_CACHE)" JOBS=$(JOBS) ROCM="$(ROCM)" packaging/bundle.sh
 
 clean:
-	rm -rf build build-test build-asan build-tsan build-bundle build-gpu build-go build-compose
+	rm -rf build build-test build-asan build-tsan build-bundle build-gpu build-go build-compose build-router
 
-setup-build setup-bundle setup-test setup-lint:
+setup-build setup-bundle setup-test setup-lint setup-browser:
 	@PYTHON="$(PYTHON)" GPU_TARGETS="$(GPU_TARGETS)" scripts/setup.sh $(@:setup-%=%)
 
 build-go/bin/go:
@@ -116,12 +130,17 @@ build-go/bin/go:
 build-compose/docker-compose:
 	@scripts/setup_compose.sh
 
+build-router/installed: requirements/router.txt
+	$(PYTHON) -m venv --clear build-router
+	build-router/bin/pip install --quiet --disable-pip-version-check --no-deps -r $<
+	@touch $@
+
 # The lists name every package, so pip resolves nothing, and trl does not bring torch.
 .venv/test.installed: requirements/test.txt requirements/templates.txt
 	$(PYTHON) -m venv --clear .venv
 	$(VENV)/pip install --quiet --disable-pip-version-check --no-deps $(addprefix -r ,$^)
 	@touch $@
 
-.venv/lint.installed: requirements/lint.txt .venv/test.installed
+.venv/lint.installed .venv/browser.installed: .venv/%.installed: requirements/%.txt .venv/test.installed
 	$(VENV)/pip install --quiet --disable-pip-version-check --no-deps -r $<
 	@touch $@

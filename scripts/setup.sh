@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs what this machine lacks to build heron, to bundle it as well, to test it, or to lint it too: each level
-# includes those before it. Does nothing if all is there.
+# includes those before it. "browser" is "test" with Chromium. Does nothing if all is there.
 # GPU_TARGETS is the Makefile's. Unless it names targets, heron can do without the compiler for GPU kernels.
 # shellcheck disable=SC2317,SC2329 # lists and probes are called by name
 set -euo pipefail
@@ -10,8 +10,8 @@ level=${1:-build}
 python=${PYTHON:-python3}
 gpu_targets=${GPU_TARGETS:-auto}
 read -ra compiler <<<"${CC:-cc}"
-if [[ $# -gt 1 || ! $level =~ ^(build|bundle|test|lint)$ ]]; then
-    echo "usage: scripts/setup.sh [build|bundle|test|lint]"
+if [[ $# -gt 1 || ! $level =~ ^(build|bundle|test|lint|browser)$ ]]; then
+    echo "usage: scripts/setup.sh [build|bundle|test|lint|browser]"
     exit 2
 fi
 
@@ -32,7 +32,10 @@ tools() {
     need "the openssl command" "openssl" command -v openssl
     need "a C++ compiler, to check the public header" "g++" command -v c++
     need "localedef's character maps" "locales" test -d /usr/share/i18n/charmaps
-    [[ $level != test ]] || return 0
+    if [[ $level == browser ]]; then
+        need "Chromium and its driver" "chromium,chromium-driver" chromedriver --version
+    fi
+    [[ $level == lint ]] || return 0
     need "ShellCheck" "shellcheck" command -v shellcheck
     need "zsh, to check its completion" "zsh" command -v zsh
     need "fish, to check its completion" "fish" command -v fish
@@ -65,7 +68,7 @@ gpu_compiler() {
 }
 
 is_for_tests() {
-    [[ $level == test || $level == lint ]]
+    [[ $level == test || $level == lint || $level == browser ]]
 }
 
 has_gpu() {
