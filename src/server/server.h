@@ -17,6 +17,7 @@ typedef struct {
     const char *memory_limit; // likewise crane-serve's --gpu-memory-limit, or NULL
     bool continues_messages;  // an assistant's, when it ends a chat request
     bool hides_slots;         // GET /slots is refused
+    bool hides_web_page;      // GET / is no route
 } ServerOptions;
 
 // Takes the port, and borrows `options`. Until server_run, a thread of its own tells clients that the model is loading,
