@@ -5,7 +5,11 @@
 
 #include "base/sizes.h"
 
-enum { SPARE_STATES = 8192, BYTES = 256 };
+enum {
+    BYTES = 256,
+    SPARE_STATES = 8192,
+    MERGED_LEVELS = 8, // more than one byte can add to a thread's stack
+};
 
 // One reading of the text so far: a place in a node, and what follows that node. In a state, each thread waits for a
 // byte, in words, a key or text. `then` names a set of threads that wait for a part to end, in a sequence, list or
@@ -42,7 +46,8 @@ static const Thread *threads_of(const Interner *states, StateId state, size_t *c
     return states->entries[state].key;
 }
 
-static void append(Pushdown *pushdown, ThreadList *list, Thread thread) {
+static void add_found(Pushdown *pushdown, Thread thread) {
+    ThreadList *list = &pushdown->found;
     if (list->count < list->capacity || ARRAY_RESERVE(list->threads, list->capacity, list->count + 1))
         list->threads[list->count++] = thread;
     else
@@ -68,44 +73,32 @@ static int compare_threads(const void *a, const void *b) {
     return memcmp(a, b, sizeof(Thread));
 }
 
-static void sort_distinct(ThreadList *list) {
-    if (list->count < 2)
-        return;
-    qsort(list->threads, list->count, sizeof(Thread), compare_threads);
-    size_t kept = 1;
-    for (size_t i = 1; i < list->count; i++)
-        if (compare_threads(&list->threads[i], &list->threads[kept - 1]) != 0)
-            list->threads[kept++] = list->threads[i];
-    list->count = kept;
-}
-
-static StateId unite_thens(Pushdown *pushdown, const Thread *threads, size_t count) {
-    pushdown->merged.count = 0;
-    for (size_t i = 0, waiter_count; i < count; i++) {
-        const Thread *waiters = threads_of(&pushdown->states, threads[i].then, &waiter_count);
-        for (size_t j = 0; j < waiter_count; j++)
-            append(pushdown, &pushdown->merged, waiters[j]);
-    }
-    sort_distinct(&pushdown->merged);
-    return state_of(pushdown, pushdown->merged.threads, pushdown->merged.count * sizeof(Thread));
-}
-
-// Makes a state of the threads that have been found, and empties their list.
-static StateId take_found(Pushdown *pushdown) {
-    if (!pushdown->found.count)
+// Makes a state of the threads that have been found from `base` on, and takes them off the list. Threads at one place
+// become one, which is followed by all that followed any of them; those are merged likewise, for `depth` levels.
+static StateId take_found(Pushdown *pushdown, size_t base, int depth) {
+    ThreadList *found = &pushdown->found;
+    const size_t count = found->count;
+    if (count == base)
         return STATE_DEAD;
-    sort_distinct(&pushdown->found);
-    Thread *threads = pushdown->found.threads;
-    size_t kept = 0;
-    for (size_t first = 0, end = 1; first < pushdown->found.count; first = end++) {
-        while (end < pushdown->found.count && memcmp(&threads[first], &threads[end], offsetof(Thread, then)) == 0)
+    qsort(found->threads + base, count - base, sizeof(Thread), compare_threads);
+    size_t kept = base;
+    for (size_t first = base, end = base + 1; first < count; first = end++) {
+        Thread thread = found->threads[first];
+        while (end < count &&
+               memcmp(&thread, &found->threads[end], depth ? offsetof(Thread, then) : sizeof thread) == 0)
             end++;
-        if (end - first > 1)
-            threads[first].then = unite_thens(pushdown, threads + first, end - first);
-        threads[kept++] = threads[first];
+        if (thread.then != found->threads[end - 1].then) {
+            for (size_t i = first, waiter_count; i < end; i++) {
+                const Thread *waiters = threads_of(&pushdown->states, found->threads[i].then, &waiter_count);
+                for (size_t j = 0; j < waiter_count; j++)
+                    add_found(pushdown, waiters[j]);
+            }
+            thread.then = take_found(pushdown, count, depth - 1);
+        }
+        found->threads[kept++] = thread;
     }
-    pushdown->found.count = 0;
-    return state_of(pushdown, threads, kept * sizeof *threads);
+    found->count = base;
+    return state_of(pushdown, found->threads + base, (kept - base) * sizeof(Thread));
 }
 
 static const Node *node_of(const Pushdown *pushdown, NodeId id) {
@@ -197,11 +190,11 @@ static void reach_in_words(Pushdown *pushdown, Thread thread) {
             enter_member(pushdown, &thread, word->next, word->member);
     }
     if (may_say_any(pushdown, &thread))
-        append(pushdown, &pushdown->found, thread);
+        add_found(pushdown, thread);
 }
 
 static void reach_in_text(Pushdown *pushdown, Thread thread) {
-    append(pushdown, &pushdown->found, thread);
+    add_found(pushdown, thread);
     if (text_may_end(&node_of(pushdown, thread.node)->text, thread.text))
         resume(pushdown, thread.then);
 }
@@ -275,7 +268,7 @@ static void reach(Pushdown *pushdown, Thread thread) {
         reach_in_record(pushdown, thread, &node->record);
         break;
     case KIND_END:
-        append(pushdown, &pushdown->found, thread);
+        add_found(pushdown, thread);
         break;
     }
 }
@@ -328,7 +321,7 @@ StateId pushdown_first_step(Pushdown *pushdown, StateId from, uint8_t byte) {
     const Thread *threads = threads_of(&pushdown->states, from, &count);
     for (size_t i = 0; i < count; i++)
         step_thread(pushdown, threads[i], byte);
-    const StateId to = take_found(pushdown);
+    const StateId to = take_found(pushdown, 0, MERGED_LEVELS);
     StateId *row = pushdown->rows[from];
     if (row == unknown_row && !(row = arena_zeroed(&pushdown->row_arena, sizeof unknown_row)))
         return to;
@@ -347,7 +340,7 @@ StateId pushdown_init(Pushdown *pushdown, const Grammar *grammar) {
     add_fixed_states(pushdown);
     if (!pushdown->failed)
         enter(pushdown, grammar->root, waiting(pushdown, thread_at(NODE_END, STATE_DEAD)));
-    return take_found(pushdown);
+    return take_found(pushdown, 0, MERGED_LEVELS);
 }
 
 void pushdown_free(Pushdown *pushdown) {
@@ -357,7 +350,6 @@ void pushdown_free(Pushdown *pushdown) {
     buffer_free(&pushdown->tally);
     free(pushdown->rows);
     free(pushdown->found.threads);
-    free(pushdown->merged.threads);
 }
 
 bool pushdown_is_complete(const Pushdown *pushdown, StateId state) {
@@ -389,9 +381,9 @@ StateId pushdown_forget_lengths(Pushdown *pushdown, StateId state, int horizon) 
         const Node *node = node_of(pushdown, thread.node);
         if (node->kind == KIND_TEXT)
             thread.text = text_forget_length(&node->text, thread.text, horizon);
-        append(pushdown, &pushdown->found, thread);
+        add_found(pushdown, thread);
     }
-    return take_found(pushdown);
+    return take_found(pushdown, 0, MERGED_LEVELS);
 }
 
 bool pushdown_collect(Pushdown *pushdown, StateId *state) {
@@ -414,15 +406,12 @@ bool pushdown_collect(Pushdown *pushdown, StateId *state) {
         if (!renamed[id])
             continue;
         const Thread *threads = threads_of(&old, id, &count);
-        ThreadList *copy = &pushdown->merged;
-        copy->count = 0;
         for (size_t i = 0; i < count; i++) {
             Thread thread = threads[i];
             thread.then = renamed[thread.then];
-            append(pushdown, copy, thread);
+            add_found(pushdown, thread);
         }
-        sort_distinct(copy);
-        renamed[id] = state_of(pushdown, copy->threads, copy->count * sizeof(Thread));
+        renamed[id] = take_found(pushdown, 0, 0);
     }
     *state = renamed[*state];
     pushdown->crowded_at = 2 * pushdown->states.count + SPARE_STATES;

@@ -21,7 +21,7 @@ typedef struct {
     size_t row_capacity;
     Arena row_arena;
     int32_t crowded_at; // a count of states
-    ThreadList found, merged;
+    ThreadList found;
     Buffer tally;
     bool failed; // memory ran out, and steps since then may wrongly be dead
 } Pushdown;
