@@ -15,7 +15,7 @@ C_FILES = $(shell find src include examples tests -name '*.[ch]')
 # The GPU kernels are checked as the tests' stand-in includes them, in each layout.
 TIDY_FILES = $(filter-out src/device/gpu/kernels/%,$(filter %.c,$(C_FILES)))
 WEB_FILES = $(wildcard src/server/web/*.html src/server/web/*.css src/server/web/*.js)
-SHELL_FILES = .ci/run $(shell find scripts packaging docker -name '*.sh' -o -name '*.bash')
+SHELL_FILES = .ci/run $(shell find scripts packaging docker tests -name '*.sh' -o -name '*.bash')
 TYPED_PYTHON = $(shell find $(wildcard scripts bench tests/oracle) -name '*.py')
 
 # Each set of options has its own folder, so that no target undoes another's work.
@@ -37,7 +37,7 @@ ctest = cd $1 && ctest --output-on-failure --no-tests=error -j $(JOBS)
 
 .PHONY: build build-test build-asan build-tsan chat test test-sanitize test-threads test-go test-full
 .PHONY: test-containers test-bundle lint format install bundle clean setup-build setup-bundle setup-test setup-lint
-.PHONY: test-browser test-router setup-browser
+.PHONY: test-browser test-router test-agents setup-browser
 .NOTPARALLEL:
 
 build build-test build-asan build-tsan:
@@ -76,6 +76,9 @@ test-browser: build-test setup-browser .venv/browser.installed
 test-router: build-test .venv/test.installed build-router/installed
 	HERON_BUILD=build-test $(VENV)/pytest -m router
 
+test-agents: build-test .venv/test.installed build-agents/installed
+	HERON_BUILD=build-test $(VENV)/pytest -m agents
+
 test-bundle: setup-test .venv/test.installed
 	GPU_CACHE="$(GPU_CACHE)" JOBS=$(JOBS) $(VENV)/pytest -m bundle
 
@@ -83,7 +86,7 @@ ifeq ($(GPU_TARGETS),auto)
 test-full bundle: GPU_TARGETS := all
 endif
 test-full: lint test test-go test-containers test-sanitize test-threads test-bundle
-test-full: test-browser test-router
+test-full: test-browser test-router test-agents
 
 lint: setup-lint .venv/lint.installed build-go/bin/go
 	@$(call configure,build-test)
@@ -119,7 +122,7 @@ bundle: setup-bundle
 	@GPU_TARGETS="$(GPU_TARGETS)" GPU_CACHE="$(GPU_CACHE)" JOBS=$(JOBS) ROCM="$(ROCM)" packaging/bundle.sh
 
 clean:
-	rm -rf build build-test build-asan build-tsan build-bundle build-gpu build-go build-compose build-router
+	rm -rf build build-test build-asan build-tsan build-bundle build-gpu build-go build-compose build-router build-agents
 
 setup-build setup-bundle setup-test setup-lint setup-browser:
 	@PYTHON="$(PYTHON)" GPU_TARGETS="$(GPU_TARGETS)" scripts/setup.sh $(@:setup-%=%)
@@ -133,6 +136,10 @@ build-compose/docker-compose:
 build-router/installed: requirements/router.txt
 	$(PYTHON) -m venv --clear build-router
 	build-router/bin/pip install --quiet --disable-pip-version-check --no-deps -r $<
+	@touch $@
+
+build-agents/installed: requirements/agents.txt .venv/test.installed
+	$(VENV)/pip install --quiet --disable-pip-version-check --no-deps --upgrade --target build-agents -r $<
 	@touch $@
 
 # The lists name every package, so pip resolves nothing, and trl does not bring torch.

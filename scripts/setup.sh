@@ -32,6 +32,7 @@ tools() {
     need "the openssl command" "openssl" command -v openssl
     need "a C++ compiler, to check the public header" "g++" command -v c++
     need "localedef's character maps" "locales" test -d /usr/share/i18n/charmaps
+    need "ip, to confine the coding agents" "iproute2" env PATH="$PATH:/usr/sbin:/sbin" ip -V
     if [[ $level == browser ]]; then
         need "Chromium and its driver" "chromium,chromium-driver" chromedriver --version
     fi

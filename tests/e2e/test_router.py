@@ -172,11 +172,10 @@ def test_what_the_router_carries(router, mini_cases):
     assert router.request("POST", CHAT, {**HELLO, "repeat_last_n": "never arrives"}).status == 200
     assert router.request("POST", CHAT, {**HELLO, "max_tokens": -1}).status == 400
 
-    router.request("POST", "/v1/responses", {"model": "any", "input": "Hello"})
+    assert router.post("/v1/responses", {"model": "any", "input": "Hello"})["status"] == "completed"
     assert router.request("POST", "/v1/messages", {**HELLO, "model": "any", "max_tokens": 8}).status == 404
     assert [router.request("GET", path).status for path in ("/", "/metrics")] == [404, 404]
     assert router.request("POST", CHAT, HELLO, headers={"Content-Type": "application/json"}).status == 401
-    assert any("/v1/responses" in line for replica in router.replicas for line in replica.log)
 
 
 def test_the_router_listens_on_loopback_alone(router):

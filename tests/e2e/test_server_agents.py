@@ -168,7 +168,7 @@ def test_every_finished_answer_validates_with_drafts_and_without(server, mini_gg
 
     with Server(mini_gguf, "-c", "512", "-t", "1", "--spec-type", "draft-mtp") as drafting:
         replies = list(answers(drafting))
-        assert drafting.metrics()["heron_accepted_drafts_total"] > 0
+        assert drafting.metrics()["heron_draft_tokens_accepted_total"] > 0
     finished = [(reply, schema) for reply, schema in zip(replies, varied_schemas(), strict=True) if not reply.cut]
     assert len(replies) >= 200 and len(finished) > len(replies) / 2
     for reply, schema in finished:

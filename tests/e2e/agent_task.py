@@ -1,0 +1,68 @@
+"""agent_task.py TASK: runs a real coding agent against a scripted server, and prints what both reported. These agents run
+what the model asks for and call their makers, so this refuses to run outside tests/confined.sh."""
+
+import json
+import os
+import shlex
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+TASK = json.loads(sys.argv[1])
+os.environ |= TASK["variables"]  # before the next two read them
+
+from paths import HERON  # noqa: E402
+from scripting import ScriptedServer  # noqa: E402
+
+AGENTS, FOLDER = Path(TASK["agents"]), Path(TASK["folder"])
+QUIET_CODEX = """check_for_update_on_startup = false
+analytics.enabled = false
+feedback.enabled = false
+features.plugins = false
+features.apps = false
+otel.metrics_exporter = "none"
+"""
+QUIET_CLAUDE = [
+    "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC",
+    "CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL",
+    "DISABLE_TELEMETRY",
+    "DISABLE_ERROR_REPORTING",
+    "DISABLE_AUTOUPDATER",
+]
+
+
+def codex(settings, home):
+    (home / ".codex").mkdir()
+    (home / ".codex/config.toml").write_text(QUIET_CODEX + settings)
+    return [AGENTS / "codex_cli_bin/bin/codex", "exec", "--json", "--skip-git-repo-check", TASK["prompt"]], {}
+
+
+def claude(settings, home):
+    exported = dict(shlex.split(line)[1].split("=", 1) for line in settings.splitlines())
+    command = [AGENTS / "claude_agent_sdk/_bundled/claude", "-p", TASK["prompt"], "--output-format", "json"]
+    return [*command, "--permission-mode", "acceptEdits"], exported | dict.fromkeys(QUIET_CLAUDE, "1")
+
+
+def main():
+    assert [name for _, name in socket.if_nameindex()] == ["lo"], "this is not confined"
+    home = FOLDER / "home"
+    home.mkdir()
+    with ScriptedServer(FOLDER, TASK["model"], "-c", "131072", "-t", "2", "--spec-type", "none") as server:
+        for reply in TASK["replies"]:
+            server.script(reply)
+        settings = subprocess.check_output([HERON, "setup", TASK["agent"], "--port", str(server.port)], text=True)
+        command, variables = {"codex": codex, "claude": claude}[TASK["agent"]](settings, home)
+        done = subprocess.run(
+            command,
+            cwd=FOLDER / "work",
+            env={"PATH": os.environ["PATH"], "HOME": str(home), **variables},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            timeout=600,
+        )
+    print(json.dumps({"status": done.returncode, "output": done.stdout, "errors": done.stderr, "log": server.log}))
+
+
+main()
