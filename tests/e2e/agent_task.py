@@ -1,5 +1,5 @@
-"""agent_task.py TASK: runs a real coding agent against a scripted server, and prints what both reported. These agents run
-what the model asks for and call their makers, so this refuses to run outside tests/confined.sh."""
+"""agent_task.py TASK: runs a real coding agent against a scripted server, and prints what both reported. These agents
+run what the model asks for and call their makers, so this refuses to run outside tests/confined.sh."""
 
 import json
 import os

@@ -5,13 +5,12 @@ import os
 import subprocess
 
 import anthropic
-import jsonschema
 import openai
 import pydantic
 import pytest
 from apis import APIS, MESSAGES, RESPONSES, Messages, Responses, function
 from paths import HERON
-from schemas import varied_schemas
+from schemas import validator, varied_schemas
 from serving import CHAT, COMPLETIONS, PATIENCE, Server, error_of, user
 from test_repairs import AGENTS, claude_code
 
@@ -156,7 +155,7 @@ def test_a_schema_holds_only_the_answer(server, api, thinking):
         "additionalProperties": False,
     }
     reply = api.ask(server, api.body("What is the capital of Peru?", thinking=thinking, schema=schema), stream=thinking)
-    jsonschema.validate(json.loads(reply.text), schema)
+    validator(schema).validate(json.loads(reply.text))
     assert ("Peru" in reply.reasoning) == thinking
 
 
@@ -172,7 +171,7 @@ def test_every_finished_answer_validates_with_drafts_and_without(server, mini_gg
     finished = [(reply, schema) for reply, schema in zip(replies, varied_schemas(), strict=True) if not reply.cut]
     assert len(replies) >= 200 and len(finished) > len(replies) / 2
     for reply, schema in finished:
-        jsonschema.validate(json.loads(reply.text), schema, format_checker=jsonschema.FormatChecker())
+        validator(schema).validate(json.loads(reply.text))
     assert [reply for reply, _ in zip(answers(server), range(30), strict=False)] == replies[:30]
 
 
