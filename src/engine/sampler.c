@@ -10,7 +10,7 @@
 static const float UNREACHABLE = 42;
 
 struct Sampler {
-    float *adjusted; // logits after biases, penalties and the mask
+    float *adjusted; // logits after biases and penalties
     bool *seen;      // all false between draws
     Candidate candidates[];
 };
@@ -58,21 +58,31 @@ static void make_heap(Candidate *heap, int count, bool worst_first) {
         sift_down(heap, count, at, worst_first);
 }
 
-// The best `limit` tokens whose logits reach `lowest`, in no order. Returns how many there are.
-static int collect_best(const float *logits, int count, float lowest, int limit, Candidate *out) {
+// A bit for each of the 64 tokens from `first`. Scans pass over a word with none, which most of a grammar's masks are
+// made of, and otherwise look at a token's bit only when its logit would count.
+static uint64_t allowed_from(const uint64_t *allowed, int32_t first) {
+    return allowed ? allowed[first / 64] : UINT64_MAX;
+}
+
+// The best `limit` allowed tokens whose logits reach `lowest`, in no order. Returns how many there are.
+static int collect_best(const float *logits, int count, const uint64_t *allowed, float lowest, int limit,
+                        Candidate *out) {
     int kept = 0;
-    for (int32_t token = 0; token < count; token++) {
-        if (logits[token] < lowest)
-            continue;
-        const Candidate candidate = {logits[token], token};
-        if (kept < limit) {
-            out[kept++] = candidate;
-            if (kept == limit)
-                make_heap(out, kept, true);
-        } else if (ranks_before(candidate, out[0])) {
-            out[0] = candidate;
-            sift_down(out, kept, 0, true);
-            lowest = out[0].score;
+    for (int32_t first = 0; first < count; first += 64) {
+        const uint64_t bits = allowed_from(allowed, first);
+        for (int32_t token = first, end = bits ? MIN(first + 64, count) : 0; token < end; token++) {
+            if (logits[token] < lowest || !(bits >> (token - first) & 1))
+                continue;
+            const Candidate candidate = {logits[token], token};
+            if (kept < limit) {
+                out[kept++] = candidate;
+                if (kept == limit)
+                    make_heap(out, kept, true);
+            } else if (ranks_before(candidate, out[0])) {
+                out[0] = candidate;
+                sift_down(out, kept, 0, true);
+                lowest = out[0].score;
+            }
         }
     }
     return kept;
@@ -135,29 +145,25 @@ static void bias_and_penalise(Sampler *sampler, const Sampling *sampling, Past p
         penalise_reply(sampling, past, sampler->seen, sampler->adjusted);
 }
 
-static const float *adjust(Sampler *sampler, const Sampling *sampling, const float *logits, int count, Past past,
-                           const uint64_t *allowed) {
-    if (!sampling->bias_count && !penalises_repeats(sampling) && !penalises_reply(sampling) && !allowed)
+static const float *adjust(Sampler *sampler, const Sampling *sampling, const float *logits, int count, Past past) {
+    if (!sampling->bias_count && !penalises_repeats(sampling) && !penalises_reply(sampling))
         return logits;
-    float *adjusted = memcpy(sampler->adjusted, logits, sizeof *logits * count);
+    memcpy(sampler->adjusted, logits, sizeof *logits * count);
     bias_and_penalise(sampler, sampling, past);
-    for (int word = 0; allowed && word * 64 < count; word++)
-        for (uint64_t banned = ~allowed[word]; banned; banned &= banned - 1) {
-            const int token = word * 64 + __builtin_ctzll(banned);
-            if (token < count)
-                adjusted[token] = -INFINITY;
-        }
-    return adjusted;
+    return sampler->adjusted;
 }
 
-static int32_t best_token(const float *logits, int count) {
+static int32_t best_token(const float *logits, int count, const uint64_t *allowed) {
     int32_t best = DRAW_NONE_ALLOWED;
     float best_logit = -INFINITY;
-    for (int32_t token = 0; token < count; token++)
-        if (__builtin_expect(logits[token] > best_logit, 0)) {
-            best = token;
-            best_logit = logits[token];
-        }
+    for (int32_t first = 0; first < count; first += 64) {
+        const uint64_t bits = allowed_from(allowed, first);
+        for (int32_t token = first, end = bits ? MIN(first + 64, count) : 0; token < end; token++)
+            if (__builtin_expect(logits[token] > best_logit, 0) && bits >> (token - first) & 1) {
+                best = token;
+                best_logit = logits[token];
+            }
+    }
     return best;
 }
 
@@ -182,13 +188,13 @@ static int32_t draw_among(const Sampling *sampling, Candidate *candidates, int c
 
 int32_t sampler_draw(Sampler *sampler, const Sampling *sampling, const float *logits, int count, Past past,
                      const uint64_t *allowed) {
-    logits = adjust(sampler, sampling, logits, count, past, allowed);
-    const int32_t best = best_token(logits, count);
+    logits = adjust(sampler, sampling, logits, count, past);
+    const int32_t best = best_token(logits, count, allowed);
     if (best == DRAW_NONE_ALLOWED || sampling->temperature <= 0)
         return best;
     const int limit = sampling->top_k > 0 ? MIN(sampling->top_k, count) : count;
-    const int kept =
-        collect_best(logits, count, logits[best] - UNREACHABLE * sampling->temperature, limit, sampler->candidates);
+    const int kept = collect_best(logits, count, allowed, logits[best] - UNREACHABLE * sampling->temperature, limit,
+                                  sampler->candidates);
     return draw_among(sampling, sampler->candidates, kept, (Candidate){logits[best], best}, past.length);
 }
 
