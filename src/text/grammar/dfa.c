@@ -58,8 +58,9 @@ static bool measure_shortest(Dfa *dfa, size_t edge_count) {
     struct {
         int32_t from, next;
     } *arrivals = calloc(edge_count + 1, sizeof *arrivals);
-    int32_t *chains = calloc(2 * (size_t)dfa->count + 1, sizeof *chains);
-    const bool ok = arrivals && chains;
+    int32_t *chains = calloc((size_t)dfa->count + 1, sizeof *chains);
+    int32_t *queue = calloc((size_t)dfa->count + 1, sizeof *queue);
+    const bool ok = arrivals && chains && queue;
     int32_t queued = 0;
     for (int32_t state = 0; ok && state < dfa->count; state++) {
         for (int32_t edge = dfa->states[state].first_edge; edge < dfa->states[state].end_edge; edge++) {
@@ -68,18 +69,17 @@ static bool measure_shortest(Dfa *dfa, size_t edge_count) {
             chains[dfa->edges[edge].to] = edge + 1;
         }
         if (dfa->states[state].shortest == 0)
-            chains[dfa->count + queued++] = state;
+            queue[queued++] = state;
     }
-    for (int32_t i = 0; i < queued; i++) {
-        int32_t *queue = chains + dfa->count;
+    for (int32_t i = 0; i < queued; i++)
         for (int32_t at = chains[queue[i]]; at; at = arrivals[at].next)
             if (dfa->states[arrivals[at].from].shortest == NEVER) {
                 dfa->states[arrivals[at].from].shortest = dfa->states[queue[i]].shortest + 1;
                 queue[queued++] = arrivals[at].from;
             }
-    }
     free(arrivals);
     free(chains);
+    free(queue);
     return ok;
 }
 
@@ -96,11 +96,13 @@ static void drop_dead_ends(Dfa *dfa) {
 }
 
 Dfa *dfa_draft_finish(DfaDraft *draft, size_t *work, Error *err) {
-    Dfa *dfa = NULL;
     *work += draft->work;
-    if (!draft->failed && draft->dfa.count < draft->keys.count)
+    const bool is_too_large = !draft->failed && draft->dfa.count < draft->keys.count;
+    const bool is_whole = !draft->failed && !is_too_large && measure_shortest(&draft->dfa, draft->edge_count);
+    Dfa *dfa = is_whole ? malloc(sizeof *dfa) : NULL;
+    if (is_too_large)
         error_set(err, ERROR_LIMIT, "needs too large an automaton: the limit is %d states", DFA_MAX_STATES);
-    else if (draft->failed || !measure_shortest(&draft->dfa, draft->edge_count) || !(dfa = malloc(sizeof *dfa)))
+    else if (!dfa)
         error_out_of_memory(err);
     if (dfa) {
         *dfa = draft->dfa;
@@ -167,7 +169,8 @@ int64_t dfa_match(const Dfa *dfa, Slice text) {
     for (size_t at = 0; at < text.length; length++) {
         int32_t character;
         const utf8proc_ssize_t width = utf8proc_iterate((const uint8_t *)text.data + at, text.length - at, &character);
-        if (width < 0 || (state = run_from(dfa, state, character).to) == NO_STATE)
+        state = width < 0 ? NO_STATE : run_from(dfa, state, character).to;
+        if (state == NO_STATE)
             return -1;
         at += width;
     }

@@ -278,7 +278,9 @@ static void enter(Pushdown *pushdown, NodeId id, StateId then) {
     if (!node->is_possible)
         return;
     Thread thread = thread_at(id, then);
-    if (node->kind != KIND_RECORD || (thread.tally = next_tally(pushdown, &node->record, NULL, -1)) >= 0)
+    if (node->kind == KIND_RECORD)
+        thread.tally = next_tally(pushdown, &node->record, NULL, -1);
+    if (thread.tally >= 0)
         reach(pushdown, thread);
 }
 
@@ -323,7 +325,9 @@ StateId pushdown_first_step(Pushdown *pushdown, StateId from, uint8_t byte) {
         step_thread(pushdown, threads[i], byte);
     const StateId to = take_found(pushdown, 0, MERGED_LEVELS);
     StateId *row = pushdown->rows[from];
-    if (row == unknown_row && !(row = arena_zeroed(&pushdown->row_arena, sizeof unknown_row)))
+    if (row == unknown_row)
+        row = arena_zeroed(&pushdown->row_arena, sizeof unknown_row);
+    if (!row)
         return to;
     row[byte] = to;
     pushdown->rows[from] = row;
@@ -387,8 +391,10 @@ StateId pushdown_forget_lengths(Pushdown *pushdown, StateId state, int horizon) 
 }
 
 bool pushdown_collect(Pushdown *pushdown, StateId *state) {
-    StateId *renamed; // first, whether a state is needed
-    if (pushdown->states.count < pushdown->crowded_at || !(renamed = calloc(*state + 1, sizeof *renamed)))
+    if (pushdown->states.count < pushdown->crowded_at)
+        return false;
+    StateId *renamed = calloc(*state + 1, sizeof *renamed); // first, whether a state is needed
+    if (!renamed)
         return false;
     Interner old = pushdown->states;
     size_t count;

@@ -249,7 +249,8 @@ static bool read_quantifier(Parser *parser, int32_t *least, int32_t *most) {
         *most = *start == '?' ? 1 : NO_LIMIT;
         return true;
     }
-    if (eat(parser, "{") && (*least = read_number(parser, 10, 1, INT32_MAX)) >= 0) {
+    *least = eat(parser, "{") ? read_number(parser, 10, 1, INT32_MAX) : -1;
+    if (*least >= 0) {
         *most = eat(parser, ",") ? read_number(parser, 10, 1, INT32_MAX) : *least;
         if (eat(parser, "}"))
             return true;

@@ -206,8 +206,11 @@ bool schema_compile(SchemaCompiler *compiler, SchemaSource source, NodeId *out, 
 
 SchemaCompiler *schema_compiler_new(Grammar *grammar, Error *err) {
     SchemaCompiler *compiler = calloc(1, sizeof *compiler);
-    if (!compiler || !(compiler->made_schemas = json_object_new_array()) ||
-        !(compiler->any_value = json_object_new_object())) {
+    if (compiler) {
+        compiler->made_schemas = json_object_new_array();
+        compiler->any_value = json_object_new_object();
+    }
+    if (!compiler || !compiler->made_schemas || !compiler->any_value) {
         schema_compiler_free(compiler);
         error_out_of_memory(err);
         return NULL;

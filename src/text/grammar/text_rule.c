@@ -39,10 +39,9 @@ bool text_rule_prepare(TextRule *rule, Arena *arena, size_t *work, Error *err) {
     }
     *work += rows * row_work;
     rule->rows = (int32_t)rows;
-    if (ok && !(rule->excess = arena_copy(arena, table, rows * count * sizeof *table)))
-        ok = FAIL_MEMORY(err);
+    rule->excess = ok ? arena_copy(arena, table, rows * count * sizeof *table) : NULL;
     free(table);
-    return ok;
+    return ok && (rule->excess || FAIL_MEMORY(err));
 }
 
 static bool can_finish(const TextRule *rule, int32_t state, int32_t length) {

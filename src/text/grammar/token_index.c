@@ -83,6 +83,7 @@ static bool build_trie(TokenGroup *group, const Entry *entries, size_t count) {
             path[depth] = group->node_count++;
             nodes[path[depth]] = (TrieNode){.byte = entry->text.data[depth], .depth = depth, .token = NO_TOKEN};
         }
+        ASSUME(group->node_count > 0);
         nodes[group->node_count - 1].token = entry->token;
         for (size_t depth = 0; depth < entry->text.length; depth++) {
             nodes[path[depth]].skip = group->node_count;
@@ -94,7 +95,8 @@ static bool build_trie(TokenGroup *group, const Entry *entries, size_t count) {
 }
 
 static bool build_masks(TokenGroup *group, const Entry *entries, size_t count, size_t words) {
-    if (!(group->masks = calloc((SHORT_TOKEN + 1) * words, sizeof *group->masks)))
+    group->masks = calloc((SHORT_TOKEN + 1) * words, sizeof *group->masks);
+    if (!group->masks)
         return false;
     for (const Entry *entry = entries; entry < entries + count; entry++)
         group->masks[MIN(entry->characters - 1, SHORT_TOKEN) * words + entry->token / 64] |= 1ULL << entry->token % 64;
