@@ -55,6 +55,7 @@ test-sanitize: build-asan .venv/test.installed
 	$(call ctest,build-asan)
 	HERON_BUILD=build-asan $(VENV)/pytest tests/e2e/test_bad_models.py tests/e2e/hub -k 'not real_hub'
 	HERON_BUILD=build-asan $(VENV)/pytest tests/e2e/test_gpu.py -k 'after_a_restart or lost_gpu'
+	HERON_BUILD=build-asan $(VENV)/pytest tests/e2e/test_grammar.py -k 'refus or json_itself'
 
 # TSan cannot follow the stand-in GPU's fibers, so this takes the tests that have threads and no GPU.
 test-threads: build-tsan .venv/test.installed
