@@ -320,8 +320,15 @@ def readings(raw):
 def test_walks_through_tagged_calls_validate(small):
     schemas = varied_schemas()[-60:]
     shape = {"format": TAGGED, "must_call": True, "one_call": True, "walks": 3, "audits": 1}
-    shape["hints"] = ["\n</parameter>", "\n</function>", *KEYS, *(f"\n<parameter={name}>\n" for name in NAMES)]
-    replies = small.ask({"tools": [{"name": "f", "parameters": schema}], **shape} for schema in schemas)
+    hints = ["\n</parameter>", *KEYS, "\n</function>"]
+    replies = small.ask(
+        shape
+        | {
+            "tools": [{"name": "f", "parameters": schema}],
+            "hints": hints + [f"\n<parameter={name}>\n" for name in schema["required"]],
+        }
+        for schema in schemas
+    )
     for schema, reply in zip(schemas, replies, strict=True):
         assert finished(reply), schema
         for text in finished(reply):
