@@ -75,6 +75,7 @@ static bool measure_shortest(Dfa *dfa, size_t edge_count) {
         for (int32_t at = chains[queue[i]]; at; at = arrivals[at].next)
             if (dfa->states[arrivals[at].from].shortest == NEVER) {
                 dfa->states[arrivals[at].from].shortest = dfa->states[queue[i]].shortest + 1;
+                ASSUME(queued < dfa->count); // each state is queued once
                 queue[queued++] = arrivals[at].from;
             }
     free(arrivals);
