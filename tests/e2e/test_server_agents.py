@@ -99,7 +99,7 @@ def test_a_client_runs_a_tool_loop(server, loop):
     skies = {"Lima": "sunny", "Oslo": "rainy"}
     calls, text = loop(server, "What is the weather in Lima and Oslo?", WEATHER, lambda city: skies[city], "auto")
     assert calls == [{"city": "Lima"}, {"city": "Oslo"}]
-    assert text == "It is sunny in Lima. It is rainy in Oslo."
+    assert text == "It is sunny in Lima and rainy in Oslo."
 
 
 @every_loop
@@ -160,16 +160,19 @@ def test_a_schema_holds_only_the_answer(server, api, thinking):
 
 
 def test_every_finished_answer_validates_with_drafts_and_without(server, mini_gguf):
+    closers = server.post("/tokenize", {"content": ['"', "}", "]", "<|im_end|>"]})["tokens"]
+    wild = {"temperature": 3, "top_k": 0, "logit_bias": dict.fromkeys(closers, 25)}  # it explores, and yet ends
+
     def answers(running):
         for seed, schema in enumerate(varied_schemas()):
-            body = APIS[0].body("Ada is 31. Give that as JSON.", schema=schema, limit=80)
-            yield APIS[0].ask(running, body | {"temperature": 3, "seed": seed})
+            body = APIS[0].body("Ada is 31. Give that as JSON.", schema=schema, limit=160)
+            yield APIS[0].ask(running, body | wild | {"seed": seed})
 
     with Server(mini_gguf, "-c", "512", "-t", "1", "--spec-type", "draft-mtp") as drafting:
         replies = list(answers(drafting))
         assert drafting.metrics()["heron_draft_tokens_accepted_total"] > 0
     finished = [(reply, schema) for reply, schema in zip(replies, varied_schemas(), strict=True) if not reply.cut]
-    assert len(replies) >= 200 and len(finished) > len(replies) / 2
+    assert len(replies) >= 200 and len(finished) > len(replies) * 0.7
     for reply, schema in finished:
         validator(schema).validate(json.loads(reply.text))
     assert [reply for reply, _ in zip(answers(server), range(30), strict=False)] == replies[:30]
