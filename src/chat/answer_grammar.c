@@ -9,7 +9,7 @@ static const char LEADING_SPACE[] = "^[ \\n]{0,4}$"; // such as the blank line a
 static const TagSyntax TAGS = {
     .before_member = "\n",
     .before_key = "<parameter=",
-    .key_pattern = "^[^>\\n]+$",
+    .key_pattern = "^[^>\\n\\x00]{1,64}$",
     .after_key = ">\n",
     .after_value = "\n</parameter>",
 };

@@ -82,7 +82,7 @@ static CallState find_opening(const CallReader *reader, Lookahead *look) {
     if (reading->format == CALLS_BARE) {
         if (lookahead_sees(look, " " JSON_HEAD("parameters")) && find_tool(reader, look->name))
             return IN_JSON_ARGUMENTS;
-        return lookahead_sees(look, " |{") ? IN_JSON_UNKNOWN : IN_TEXT;
+        return !reading->is_checked && lookahead_sees(look, " |{") ? IN_JSON_UNKNOWN : IN_TEXT;
     }
     if (lookahead_sees(look, " " CALL_OPEN " <function=*>") ||
         (reading->format == CALLS_TAGGED && !reading->is_checked && lookahead_sees(look, " <function=*>") &&
@@ -124,8 +124,8 @@ static size_t step_in_text(CallReader *reader, Lookahead *look) {
     return length;
 }
 
-static json_object *parameters_of(const CallReader *reader) {
-    return reader->tool ? tool_parameters(reader->tool) : NULL;
+static MemberTypes types_of(const CallReader *reader, Slice key) {
+    return schema_member_types(reader->tool ? tool_parameters(reader->tool) : NULL, name_of("", key).text);
 }
 
 static void add_to_value(CallReader *reader, Slice text) {
@@ -144,7 +144,7 @@ static void open_value(CallReader *reader, Slice key) {
     json_write_escaped(key, &reader->arguments);
     buffer_append_string(&reader->arguments, "\":");
     buffer_append_string(&reader->keys, name_of("\n", key).text);
-    reader->types = parameter_types(parameters_of(reader), name_of("", key).text);
+    reader->types = types_of(reader, key).types;
     reader->streams = false;
     reader->state = IN_VALUE;
     add_to_value(reader, slice_of(""));
@@ -177,23 +177,31 @@ static size_t step_in_parameters(CallReader *reader, Lookahead *look) {
 }
 
 static bool is_missing_parameter(const CallReader *reader, Slice key) {
-    return parameter_find(parameters_of(reader), name_of("", key).text) &&
+    return (!reader->tool || types_of(reader, key).is_listed) &&
            !strstr(buffer_string(&reader->keys), name_of("\n", key).text);
 }
 
 // The format has one newline on each side of a value, and all others are the value's own.
 static bool sees_end_of_value(const CallReader *reader, Lookahead *look) {
     static const char *const ENDS[] = {
-        "?</parameter>| <parameter=", "?</parameter>| </function>",   "?</parameter>| " CALL_CLOSE,
-        "?</parameter>| $",           "?|</function> " CALL_CLOSE,    "?|</function> $",
-        "\n|" CALL_CLOSE " $",        "\n|" CALL_CLOSE " " CALL_OPEN, "\n|$",
+        "\n</parameter>| <parameter=",
+        "?</parameter>| </function>",
+        "?</parameter>| " CALL_CLOSE,
+        "?</parameter>| $",
+        "?|</function> " CALL_CLOSE " $",
+        "?|</function> " CALL_CLOSE " " CALL_OPEN,
+        "?|</function> $",
+        "\n|" CALL_CLOSE " $",
+        "\n|" CALL_CLOSE " " CALL_OPEN,
+        "\n|$",
     };
     if (reader->reading.is_checked)
         return lookahead_sees(look, "\n</parameter>");
     for (size_t i = 0; i < COUNT_OF(ENDS); i++)
         if (lookahead_sees(look, ENDS[i]))
             return true;
-    return lookahead_sees(look, "\n|<parameter=*>") && is_missing_parameter(reader, look->name);
+    return (lookahead_sees(look, "</parameter>| <parameter=*>") || lookahead_sees(look, "\n|<parameter=*>")) &&
+           is_missing_parameter(reader, look->name);
 }
 
 static size_t step_in_value(CallReader *reader, Lookahead *look) {
@@ -274,7 +282,9 @@ static void read_held(CallReader *reader, bool has_ended) {
     size_t at = 0;
     Lookahead look = {0};
     while (at < reader->held.length && !look.waits && !reader->is_over) {
-        look = (Lookahead){{reader->held.data + at, reader->held.length - at}, .has_ended = has_ended};
+        look = (Lookahead){{reader->held.data + at, reader->held.length - at},
+                           .has_ended = has_ended,
+                           .is_verbatim = reader->reading.is_checked && reader->state == IN_PARAMETERS};
         at += STEPS[reader->state](reader, &look);
     }
     buffer_drop_front(&reader->held, reader->is_over ? reader->held.length : at);
@@ -303,6 +313,10 @@ void call_reader_finish(CallReader *reader, bool was_cut) {
 
 bool call_reader_ends_in_call(const CallReader *reader) {
     return reader->is_whole && reader->state == IN_TEXT && !slice_trim(slice_of_buffer(&reader->held)).length;
+}
+
+bool call_reader_is_in_value(const CallReader *reader) {
+    return reader->state == IN_VALUE && !slice_trim(slice_of_buffer(&reader->held)).length;
 }
 
 bool call_reader_failed(const CallReader *reader) {

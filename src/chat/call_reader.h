@@ -68,3 +68,6 @@ static inline size_t call_reader_pending(const CallReader *reader) {
 
 // Whether a whole call is the last thing that was read.
 bool call_reader_ends_in_call(const CallReader *reader);
+
+// Whether it is inside a tagged value, with no sign of its end.
+bool call_reader_is_in_value(const CallReader *reader);

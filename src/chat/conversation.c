@@ -71,7 +71,7 @@ json_object *call_arguments_parse(Slice text) {
         return arguments;
     json_object_put(arguments);
     arguments = NULL;
-    if (json_set(&arguments, "unparsed", json_object_new_string_len(text.data, (int)text.length)))
+    if (json_set(&arguments, UNPARSED_ARGUMENTS, json_object_new_string_len(text.data, (int)text.length)))
         return arguments;
     json_object_put(arguments);
     return NULL;

@@ -45,8 +45,10 @@ void conversation_free(Conversation *conversation);
 // at the end of the system text or of the last question.
 bool conversation_forbids_reasoning(const Conversation *conversation);
 
+#define UNPARSED_ARGUMENTS "unparsed"
+
 // A call's arguments as an object, from their JSON text. Blank text is an empty object. Any other that is no object, as
-// from a reply that was cut short, is kept under the key "unparsed". NULL when out of memory.
+// from a reply that was cut short, is kept under that key. NULL when out of memory.
 json_object *call_arguments_parse(Slice text);
 
 // "system", "user", "assistant" or "tool".

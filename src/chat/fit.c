@@ -141,8 +141,7 @@ static void fit_assistant(Fitter *fitter, const Message *source, size_t first, s
         spell_call(message, &source->calls[i]);
 }
 
-static void fit_result(Fitter *fitter, const Message *source) {
-    const Slice text = slice_of_buffer(&source->content);
+static void fit_result(Fitter *fitter, const Message *source, Slice text) {
     if (fitter->traits->has_call_format) {
         jinja_output_append(&add(fitter, ROLE_TOOL, source)->content, text, ORIGIN_USER);
         return;
@@ -157,7 +156,7 @@ static void fit_result(Fitter *fitter, const Message *source) {
 }
 
 typedef struct {
-    size_t call; // the number of calls, if it answers none of them
+    size_t call; // the number of calls, if it answers none of them; SIZE_MAX for a remark
     const Message *message;
 } Result;
 
@@ -168,7 +167,8 @@ static int compare_results(const void *a, const void *b) {
     return (left->message > right->message) - (left->message < right->message);
 }
 
-// Templates show no ids, so order alone tells the model which result is which. NULL when out of memory.
+// Templates show no ids, so order alone tells the model which result is which. Lists the `count` messages that follow
+// the caller. NULL when out of memory.
 static Result *order_results(const Message *caller, size_t count) {
     Result *results = calloc(count + 1, sizeof *results);
     json_object *calls = NULL;
@@ -176,8 +176,10 @@ static Result *order_results(const Message *caller, size_t count) {
     for (size_t i = caller->call_count; ok && i--;)
         ok = json_set(&calls, buffer_string(&caller->calls[i].id), json_object_new_uint64(i));
     for (size_t i = 0; ok && i < count; i++) {
-        json_object *call = json_member(calls, buffer_string(&caller[1 + i].call_id));
-        results[i] = (Result){call ? json_object_get_uint64(call) : caller->call_count, &caller[1 + i]};
+        const Message *message = &caller[1 + i];
+        json_object *call = json_member(calls, buffer_string(&message->call_id));
+        const size_t rank = call ? json_object_get_uint64(call) : caller->call_count;
+        results[i] = (Result){message->role == ROLE_TOOL ? rank : SIZE_MAX, message};
     }
     json_object_put(calls);
     if (!ok) {
@@ -188,20 +190,45 @@ static Result *order_results(const Message *caller, size_t count) {
     return results;
 }
 
-// An assistant's message and the results that follow it, before `end`. Returns how many messages those are.
+static bool is_question(const Message *message) {
+    const Slice text = slice_trim(slice_of_buffer(&message->content));
+    return message->role == ROLE_USER && !message->is_aside &&
+           !(slice_starts_with(text, RESULT_OPEN) && slice_ends_with(text, RESULT_CLOSE));
+}
+
+// How many messages follow the caller, up to the last of its results.
+static size_t count_round(const Message *caller, const Message *end) {
+    size_t count = 0;
+    for (const Message *at = caller + 1; at < end && at->role != ROLE_ASSISTANT && !is_question(at); at++)
+        count = at->role == ROLE_TOOL ? (size_t)(at - caller) : count;
+    return count;
+}
+
+static void fit_other(Fitter *fitter, const Message *source) {
+    if (source->role == ROLE_TOOL)
+        fit_result(fitter, source, slice_of_buffer(&source->content));
+    else
+        fit_remark(fitter, source);
+}
+
+// An assistant's message, its results, and then any remarks that stood among them. Returns how many messages those are.
 static size_t fit_round(Fitter *fitter, const Message *caller, const Message *end) {
-    size_t count = 0, next = 0, first = 0;
-    while (caller + 1 + count < end && caller[1 + count].role == ROLE_TOOL)
-        count++;
+    const size_t count = count_round(caller, end);
+    size_t next = 0, first = 0;
     Result *results = order_results(caller, count);
     fitter->failed |= !results;
     const bool one_by_one = fitter->traits->has_call_format && !fitter->traits->can[SHOWS_SECOND_CALL];
     do {
         const size_t calls = one_by_one ? MIN(1, caller->call_count) : caller->call_count;
         fit_assistant(fitter, caller, first, calls);
+        size_t unanswered = first;
         first += calls;
-        for (; results && next < count && (results[next].call < first || first == caller->call_count); next++)
-            fit_result(fitter, results[next].message);
+        for (; results && next < count && (results[next].call < first || first == caller->call_count); next++) {
+            for (; results[next].call < first && unanswered <= results[next].call; unanswered++)
+                if (unanswered < results[next].call)
+                    fit_result(fitter, results[next].message, slice_of("[This call gave no result.]"));
+            fit_other(fitter, results[next].message);
+        }
     } while (first < caller->call_count);
     free(results);
     return 1 + count;
@@ -210,7 +237,7 @@ static size_t fit_round(Fitter *fitter, const Message *caller, const Message *en
 // Qwen3.5 refuses a conversation with no question, and Llama 3 puts its tools in the one that comes first.
 static bool lacks_question(const Fitter *fitter, const Message *first, const Message *end) {
     const Message *question = first;
-    while (question < end && (question->role != ROLE_USER || question->is_aside))
+    while (question < end && !is_question(question))
         question++;
     if (fitter->out->lists_tools && fitter->traits->call_format == CALLS_BARE)
         return question == end || question != first;
@@ -231,10 +258,8 @@ bool fit_conversation(const Conversation *conversation, const TemplateTraits *tr
     while (at < end) {
         if (at->role == ROLE_ASSISTANT)
             at += fit_round(&fitter, at, end);
-        else if (at->role == ROLE_TOOL)
-            fit_result(&fitter, at++);
         else
-            fit_remark(&fitter, at++);
+            fit_other(&fitter, at++);
     }
     jinja_output_free(&fitter.lost.content);
     for (size_t i = 0; i < out->count; i++)

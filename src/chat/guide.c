@@ -15,7 +15,7 @@ static size_t mask_bytes(const Guide *guide) {
 
 // The answer keeps half of a short reply, and a quarter of a long one.
 static int choose_budget(const Request *request, const Prompt *prompt, int room) {
-    if (prompt->forbids_reasoning && prompt->starts_in_reasoning) // some templates have no switch
+    if (prompt->forbids_reasoning) // some templates have no switch, and some models pay it no heed
         return 0;
     const int asked = request->has_reasoning_budget ? request->reasoning_budget : INT_MAX;
     if (!request->ensures_answer || room < MIN_SHARED_ROOM)
@@ -72,8 +72,6 @@ bool guide_init(Guide *guide, const LoadedModel *model, const Request *request, 
                 tokenizer_find_added(tokenizer, THINK_CLOSE),
                 .budget = choose_budget(request, prompt, room),
                 .bans_calls = tools->choice == CHOICE_NONE && tokenizer_find_added(tokenizer, CALL_OPEN) != NO_TOKEN};
-    if (guide->phase == PHASE_UNDECIDED && prompt->forbids_reasoning)
-        guide->phase = PHASE_ANSWER;
     if (guide->phase != PHASE_ANSWER &&
         !tokenizer_encode(tokenizer, slice_of("\n" THINK_CLOSE "\n\n"), NULL, &guide->closing, err))
         return false;
@@ -114,7 +112,9 @@ static bool is_closing(const Guide *guide, const ReplyReader *reader) {
 bool guide_steer(Guide *guide, const ReplyReader *reader, Steering *out) {
     const uint64_t *endless = guide->model->endless;
     const bool owes_answer = guide->request->ensures_answer && !reply_reader_holds_call(reader);
-    *out = (Steering){.allowed = guide->request->ignore_eos || (guide->unanswered && owes_answer) ? endless : NULL};
+    // A file that the model writes may hold the spelling of its end of turn.
+    const bool must_go_on = (guide->unanswered && owes_answer) || call_reader_is_in_value(&reader->calls);
+    *out = (Steering){.allowed = guide->request->ignore_eos || must_go_on ? endless : NULL};
     if (is_closing(guide, reader)) {
         *out = (Steering){.forces = true, .forced = guide->closing.ids[guide->closed++]};
     } else if (guide->phase == PHASE_REASONING) {
@@ -122,7 +122,7 @@ bool guide_steer(Guide *guide, const ReplyReader *reader, Steering *out) {
         out->forced = guide->think_close;
     } else if (guide->matcher) {
         out->allowed = matcher_allowed(guide->matcher);
-        if (out->allowed && guide->phase == PHASE_UNDECIDED)
+        if (out->allowed && guide->phase == PHASE_UNDECIDED && guide->budget)
             out->allowed = change_one(guide, out->allowed, guide->think_open, true);
         return out->allowed != NULL;
     } else if (guide->bans_calls) {

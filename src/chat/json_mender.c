@@ -1,18 +1,32 @@
 #include "chat/json_mender.h"
 
+#include <ctype.h>
 #include <string.h>
 
 #include "base/json.h"
 
+// A backslash that starts no escape stands for itself.
+static void release_escape(JsonMender *mender, bool is_whole, Buffer *out) {
+    buffer_append_string(out, mender->escape_length && !is_whole ? "\\" : "");
+    buffer_append(out, mender->escape, mender->escape_length);
+    mender->escape_length = 0;
+}
+
 static void take_in_string(JsonMender *mender, char byte, Buffer *out) {
-    const bool escaped = mender->after_backslash;
-    if (escaped)
-        buffer_append_string(out, byte && strchr("\"\\/bfnrtu", byte) ? "\\" : "\\\\");
-    mender->after_backslash = !escaped && byte == '\\';
-    mender->in_string = escaped || byte != '"';
-    if ((unsigned char)byte < ' ')
+    const size_t held = mender->escape_length;
+    if (held && (held == 1 ? byte && strchr("\"\\/bfnrtu", byte) : isxdigit((unsigned char)byte))) {
+        mender->escape[mender->escape_length++] = byte;
+        if (mender->escape[1] != 'u' || mender->escape_length == sizeof mender->escape)
+            release_escape(mender, true, out);
+        return;
+    }
+    release_escape(mender, false, out);
+    mender->in_string = byte != '"';
+    if (byte == '\\')
+        mender->escape[mender->escape_length++] = byte;
+    else if ((unsigned char)byte < ' ')
         json_write_escaped((Slice){&byte, 1}, out);
-    else if (!mender->after_backslash)
+    else
         buffer_append(out, &byte, 1);
 }
 
@@ -42,13 +56,63 @@ size_t json_mender_feed(JsonMender *mender, Slice text, Buffer *out) {
 }
 
 void json_mender_close(JsonMender *mender, Buffer *out) {
-    buffer_append_string(out, mender->after_backslash ? "\\\\\"" : mender->in_string ? "\"" : "");
+    release_escape(mender, false, out);
+    buffer_append_string(out, mender->in_string ? "\"" : "");
     for (size_t i = mender->closers.length; i--;)
         buffer_append(out, &mender->closers.data[i], 1);
     buffer_truncate(&mender->closers, 0);
-    mender->in_string = mender->after_backslash = false;
+    mender->in_string = false;
 }
 
 void json_mender_free(JsonMender *mender) {
     buffer_free(&mender->closers);
+}
+
+static bool skip_digits(const char **at, const char *end) {
+    const char *start = *at;
+    while (*at < end && isdigit((unsigned char)**at))
+        ++*at;
+    return *at > start;
+}
+
+static bool skip_one(const char **at, const char *end, const char *choices) {
+    const bool is_there = *at < end && **at && strchr(choices, **at);
+    *at += is_there;
+    return is_there;
+}
+
+static bool is_standard_word(Slice word) {
+    const char *at = word.data, *end = at + word.length;
+    if (slice_equals(word, "true") || slice_equals(word, "false") || slice_equals(word, "null"))
+        return true;
+    skip_one(&at, end, "-");
+    if (!(skip_one(&at, end, "0") || skip_digits(&at, end)) || (skip_one(&at, end, ".") && !skip_digits(&at, end)))
+        return false;
+    if (!skip_one(&at, end, "eE"))
+        return at == end;
+    skip_one(&at, end, "+-");
+    return skip_digits(&at, end) && at == end;
+}
+
+// The parser checks the structure, and this the words and strings.
+bool json_is_standard(Slice text) {
+    json_object *value;
+    Error ignored;
+    bool ok = json_parse(text.data, text.length, &value, &ignored), in_string = false;
+    json_object_put(value);
+    for (size_t at = 0, word = 0; ok && at <= text.length; at++) {
+        const char byte = at < text.length ? text.data[at] : (char)' ';
+        if (in_string) {
+            ok = (unsigned char)byte >= ' ';
+            in_string = byte != '"';
+            at += byte == '\\';
+        } else if (strchr("{}[],:\" \t\r\n", byte)) {
+            ok = word == at || is_standard_word((Slice){text.data + word, at - word});
+            in_string = byte == '"';
+        } else {
+            continue;
+        }
+        word = at + 1;
+    }
+    return ok;
 }

@@ -4,10 +4,12 @@
 
 #include "base/buffer.h"
 
-// A zeroed JsonMender is ready for an opening brace.
+// A zeroed JsonMender is ready for an opening bracket.
 typedef struct {
     Buffer closers; // of the brackets that are open, outermost first
-    bool in_string, after_backslash;
+    bool in_string;
+    char escape[6]; // held until it is known to be one
+    size_t escape_length;
 } JsonMender;
 
 // Returns how many bytes it took. It stops after the object's end, or before a '<' outside a string.
@@ -20,3 +22,6 @@ static inline bool json_mender_is_open(const JsonMender *mender) {
 // Closes what is open, and is then ready again.
 void json_mender_close(JsonMender *mender, Buffer *out);
 void json_mender_free(JsonMender *mender);
+
+// Whether every client will parse the text. json-c alone also takes NaN, "1.", single quotes and raw newlines.
+bool json_is_standard(Slice text);

@@ -21,9 +21,10 @@ bool lookahead_sees(Lookahead *look, const char *pattern) {
         } else if (*pattern == '?') {
             at += *at == '\n';
         } else if (*pattern == '*') {
-            while (at < end && *at != pattern[1] && !strchr("\n<\\", *at))
+            while (at < end && *at != pattern[1] && (look->is_verbatim || !strchr("\n<\\", *at)))
                 at++;
-            look->name = slice_trim((Slice){start, (size_t)(at - start)});
+            look->name = (Slice){start, (size_t)(at - start)};
+            look->name = look->is_verbatim ? look->name : slice_trim(look->name);
             if (at < end && !look->name.length)
                 return false;
         } else if (*pattern == '$' || *at++ != *pattern) {

@@ -8,10 +8,11 @@ enum { MAX_LOOKAHEAD = 1024 };
 
 typedef struct {
     Slice text;
-    bool has_ended; // no more text will come
-    bool waits;     // some pattern needs more text, so none after it is tried
-    size_t length;  // of the match
-    Slice name;     // what its '*' matched
+    bool has_ended;   // no more text will come
+    bool is_verbatim; // a name is then any text at all
+    bool waits;       // some pattern needs more text, so none after it is tried
+    size_t length;    // of the match
+    Slice name;       // what its '*' matched
 } Lookahead;
 
 // In a pattern, ' ' is any white space, '?' a newline if there is one, '*' a name up to the next character, '$' the end

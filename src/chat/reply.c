@@ -69,6 +69,10 @@ static Verdict take(Job *job, const Draw *draw) {
     const ReplyToken token = {tokenizer_kind(tokenizer, id), tokenizer_bytes(tokenizer, id), ends_reply(reply, id)};
     if (job->logprobs && (!token.ends_reply || reply->request.scores_last))
         report_logprobs(reply, draw, token.ends_reply);
+    const int thought = reply->guide.reasoning_tokens;
+    if (!token.ends_reply)
+        guide_take(&reply->guide, id);
+    reply->reader.in_inline_reasoning = reply->request.inline_reasoning && reply->guide.reasoning_tokens > thought;
     const bool was_reasoning = reply->reader.phase == PHASE_REASONING;
     const bool goes_on = reply_reader_take(&reply->reader, token);
     if (reply->request.reports_draws) {
@@ -78,7 +82,6 @@ static Verdict take(Job *job, const Draw *draw) {
     }
     if (!goes_on)
         return VERDICT_STOP;
-    guide_take(&reply->guide, id);
     return slice_equals(token.bytes, CALL_OPEN) ? VERDICT_LANDMARK : VERDICT_GO_ON;
 }
 

@@ -94,7 +94,7 @@ static void pass_reasoning(ReplyReader *reader, Slice text) {
 }
 
 static void pass_answer(ReplyReader *reader, Slice text) {
-    if (reader->calls.reading.tools)
+    if (reader->calls.reading.tools && !reader->in_inline_reasoning)
         call_reader_feed(&reader->calls, text);
     else
         take_piece(reader, PIECE_TEXT, text);

@@ -37,7 +37,8 @@ typedef struct {
 
     // Both are idle unless they have tools. Models sometimes end their reasoning with the call, and then say no more.
     CallReader calls, calls_in_reasoning;
-    Buffer withheld; // the end of the reasoning, which may be such a call
+    bool in_inline_reasoning; // which its owner says; no call is looked for there
+    Buffer withheld;          // the end of the reasoning, which may be such a call
 } ReplyReader;
 
 // Events go to the request's callback. The request must outlive the reader. Free it whatever the result.

@@ -18,6 +18,7 @@ typedef struct {
     ToolKind kind;
     bool is_strict;       // its arguments must follow its schema
     bool is_deferred;     // it is not among those that open the prompt
+    bool is_found;        // a search has shown its definition
     bool is_barred;       // the grammar allows no call to it: it is yet to be found, or the request chose others
     char schema_path[96]; // in the request, for refusals
 } Tool;

@@ -46,7 +46,9 @@ static const char AIDER[] = AS_JSON(
 static const char ZED[] = AS_JSON(
     "{'language_models': {'openai_compatible': {'heron': {"
     "    'api_url': url ~ '/v1',"
-    "    'available_models': [{'name': model, 'max_tokens': window, 'max_output_tokens': output}]} } } }");
+    "    'available_models': [{'name': model, 'max_tokens': window, 'max_output_tokens': output,"
+    "        'capabilities': {'tools': true, 'images': false, 'parallel_tool_calls': true, 'prompt_cache_key': false,"
+    "                         'interleaved_reasoning': true} }]} } } }");
 
 static const SetupClient CLIENTS[] = {
     {"codex", "codex-cli", "Put this at the top of ~/.codex/config.toml:", CODEX},

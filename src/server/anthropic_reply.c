@@ -34,7 +34,10 @@ static void open_message(const Answer *answer, Buffer *out) {
 }
 
 static void write_stop(const Answer *answer, const Event *end, Buffer *out) {
-    const char *reason = answer->choice.was_cut            ? "max_tokens"
+    const int length = end->result->prompt_tokens + end->result->reply_tokens;
+    const char *limit =
+        length == session_info(answer->session)->engine.context ? "model_context_window_exceeded" : "max_tokens";
+    const char *reason = answer->choice.was_cut            ? limit
                          : answer->choice.parts.call_count ? "tool_use"
                          : end->stop_string.length         ? "stop_sequence"
                                                            : "end_turn";
@@ -125,7 +128,7 @@ static void write_heartbeat(Answer *answer, Buffer *out) {
     Parts *parts = &answer->choice.parts;
     open_event("ping", out);
     buffer_append_string(out, EVENT_CLOSE);
-    if (!parts->count && ++answer->events * HEARTBEAT_SECONDS >= SECONDS_WITH_NO_BLOCK) {
+    if (!parts->count && ++answer->heartbeats * HEARTBEAT_SECONDS >= SECONDS_WITH_NO_BLOCK) {
         const bool only_text =
             conversation_forbids_reasoning(conversation) && !toolset_is_offered(&conversation->tools);
         out->failed |= !parts_open(parts, only_text ? PART_TEXT : PART_REASONING);

@@ -48,11 +48,16 @@ static void append_absence(Query *query, Field part, Slice type, const char *gap
     query_note_dropped(query, part);
 }
 
+// Only once: a short request could otherwise stand for a vast prompt.
 void content_reveal_tool(Tool *tool, Buffer *out) {
-    tool->is_barred = false;
     part_from("\n", out);
     buffer_append_string(out, "This function can now be called: ");
-    json_write(tool->definition, out);
+    if (tool->is_deferred && !tool->is_found)
+        json_write(tool->definition, out);
+    else
+        buffer_append_string(out, tool_name(tool).data);
+    tool->is_found = true;
+    tool->is_barred = false;
 }
 
 static bool read_reference(Query *query, Field name, const char *gap, Buffer *out, Refusal *refusal) {

@@ -6,9 +6,9 @@ static void tick(evutil_socket_t descriptor, short what, void *user) {
     (void)descriptor, (void)what;
     Heartbeat *heartbeat = user;
     const uint64_t steps = session_stats(heartbeat->session).steps;
-    heartbeat->stalled_ticks = steps == heartbeat->steps ? heartbeat->stalled_ticks + 1 : 0;
+    heartbeat->stalled_seconds = steps == heartbeat->steps ? heartbeat->stalled_seconds + 1 : 0;
     heartbeat->steps = steps;
-    if (++heartbeat->silent_ticks >= HEARTBEAT_SECONDS && heartbeat->stalled_ticks < MAX_STEP_SECONDS)
+    if (++heartbeat->silent_seconds >= HEARTBEAT_SECONDS && heartbeat->stalled_seconds < MAX_STEP_SECONDS)
         heartbeat->beat(heartbeat->user);
 }
 

@@ -10,8 +10,8 @@ typedef struct {
     void (*beat)(void *user);
     void *user;
     struct event *timer;
-    int silent_ticks, stalled_ticks;
-    uint64_t steps; // the engine's, at the last tick
+    int silent_seconds, stalled_seconds; // counted by its timer
+    uint64_t steps;                      // the engine's, at the last tick
 } Heartbeat;
 
 enum { HEARTBEAT_SECONDS = 4 };
@@ -22,5 +22,5 @@ bool heartbeat_start(Heartbeat *heartbeat, struct event_base *loop);
 void heartbeat_stop(Heartbeat *heartbeat); // also takes one that never started
 
 static inline void heartbeat_note_sent(Heartbeat *heartbeat) {
-    heartbeat->silent_ticks = 0;
+    heartbeat->silent_seconds = 0;
 }

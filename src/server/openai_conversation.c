@@ -1,4 +1,5 @@
 // Reads the messages and tools of an OpenAI chat request.
+#include "base/sizes.h"
 #include "server/content.h"
 #include "server/openai.h"
 #include "server/reasoning.h"
@@ -20,11 +21,10 @@ static bool read_assistant(const Field *field, Message *message, Refusal *refusa
     const Field calls = field_member(field, "tool_calls"), old_call = field_member(field, "function_call");
     if (old_call.value)
         return REFUSE(old_call, refusal, ERROR_UNSUPPORTED, "is not supported; use tool_calls");
-    if (!field_append_text(field_member(field, "reasoning_content"), &message->reasoning, refusal))
-        return false;
-    if (!message->reasoning.length && // some clients send the same text under both names
-        !field_append_text(field_member(field, "reasoning"), &message->reasoning, refusal))
-        return false;
+    static const char *const NAMES[] = {"reasoning_content", "reasoning"}; // some clients send the same text under both
+    for (size_t i = 0; i < COUNT_OF(NAMES) && !message->reasoning.length; i++)
+        if (!field_append_text(field_member(field, NAMES[i]), &message->reasoning, refusal))
+            return false;
     if (!field_allow(calls, json_type_array, refusal))
         return false;
     for (size_t i = 0; i < json_length(calls.value); i++)
@@ -33,13 +33,25 @@ static bool read_assistant(const Field *field, Message *message, Refusal *refusa
     return true;
 }
 
+// Some clients keep past reasoning among the parts.
+static bool read_content(Query *query, Field content, Message *message, Refusal *refusal) {
+    for (size_t i = 0; i < json_length(content.value); i++) {
+        const Field part = field_item(&content, i);
+        if (!(field_is(field_member(&part, "type"), "thinking")
+                  ? content_read(query, field_member(&part, "thinking"), "", &message->reasoning, refusal)
+                  : content_read_part(query, part, "", &message->content, refusal)))
+            return false;
+    }
+    return json_length(content.value) || content_read(query, content, "", &message->content, refusal);
+}
+
 static bool read_message(Field field, Query *query, Refusal *refusal) {
     Role role;
     if (!field_require(field, json_type_object, refusal) ||
         !content_read_role(field_member(&field, "role"), &role, refusal))
         return false;
     Message *message = content_add_message(query, role, field, refusal);
-    if (!message || !content_read(query, field_member(&field, "content"), "", &message->content, refusal) ||
+    if (!message || !read_content(query, field_member(&field, "content"), message, refusal) ||
         !field_append_text(field_member(&field, "name"), &message->name, refusal))
         return false;
     if (role == ROLE_TOOL)

@@ -18,11 +18,35 @@ static size_t escape_length(const char *at) {
     return (at[2] == 'd' || at[2] == 'D') && at[3] && strchr("89abAB", at[3]) ? 12 : 6;
 }
 
-// The input is the first member's string, whatever the model called it.
+// Where the text of the input starts, or 0. Inside a string, these quotes would be escaped.
+static size_t find_input(const char *json) {
+    static const char KEY[] = "\"" CUSTOM_TOOL_INPUT "\"";
+    const char *key = strstr(json, KEY);
+    const size_t end = key ? (size_t)(key - json) + strlen(KEY) : 0, gap = key ? strspn(json + end, ": \t\r\n") : 0;
+    return gap && json[end + gap] == '"' ? end + gap + 1 : 0;
+}
+
+// For a model that has given the input another name.
+static void take_longest_string(Part *part) {
+    json_object *arguments;
+    Error ignored;
+    Slice longest = slice_of("");
+    if (json_parse(part->escaped.data, part->escaped.length, &arguments, &ignored) &&
+        json_object_is_type(arguments, json_type_object)) {
+        json_object_object_foreach (arguments, key, value) {
+            (void)key;
+            longest = json_slice(value).length > longest.length ? json_slice(value) : longest;
+        }
+    }
+    buffer_append(&part->text, longest.data, longest.length);
+    json_object_put(arguments);
+}
+
 static void decode_input(Part *part) {
-    const char *json = buffer_string(&part->escaped), *quote = json;
-    for (int seen = 0; !part->decoded && (quote = strchr(quote, '"')); quote++)
-        part->decoded = ++seen == 3 ? (size_t)(quote + 1 - json) : 0;
+    const char *json = buffer_string(&part->escaped);
+    part->decoded = part->decoded ?: find_input(json);
+    if (!part->decoded && slice_ends_with(slice_of_buffer(&part->escaped), "}"))
+        take_longest_string(part);
     size_t end = part->decoded;
     while (end && json[end] != '"' && end + escape_length(json + end) <= part->escaped.length)
         end += escape_length(json + end);

@@ -16,8 +16,8 @@ typedef struct {
     Choice choice;
     JobResult total; // the figures of the choices that have ended, added up
     int reasoning_tokens;
-    char nonce[33]; // random digits, so that no id comes again after a restart
-    int events;     // for its protocol to count
+    char nonce[33];         // random digits, so that no id comes again after a restart
+    int events, heartbeats; // for a protocol that counts them
 } Answer;
 
 // Marks the choice as ended, and adds its figures to the total. No other follows it if the request `was_ended`.

@@ -17,13 +17,20 @@ static bool read_switch(Field field, Query *query, Refusal *refusal) {
            (!field.value || reasoning_switch(query, json_object_get_boolean(field.value), refusal));
 }
 
+// Unless the server or the request has said otherwise.
+static bool prefer_reasoning(Query *query, Refusal *refusal) {
+    return json_member(query->conversation.template_arguments, "enable_thinking") ||
+           reasoning_switch(query, true, refusal);
+}
+
 static bool read_effort(Field field, Query *query, Refusal *refusal) {
     if (!field_allow(field, json_type_string, refusal))
         return false;
     if (field_is(field, "none"))
         return reasoning_switch(query, false, refusal);
     return !json_slice(field.value).length ||
-           set_argument(query, "reasoning_effort", json_object_get(field.value), refusal);
+           (set_argument(query, "reasoning_effort", json_object_get(field.value), refusal) &&
+            prefer_reasoning(query, refusal));
 }
 
 static bool read_budget(Field field, Query *query, Refusal *refusal) {
@@ -44,14 +51,14 @@ static bool read_reasoning(Field field, Query *query, Refusal *refusal) {
            read_budget(field_member(&field, "max_tokens"), query, refusal);
 }
 
-// Anthropic's. Where the model is to decide, the server's own setting comes first.
+// Anthropic's.
 static bool read_thinking(Field field, Query *query, Refusal *refusal) {
     if (!json_object_is_type(field.value, json_type_object))
         return read_switch(field, query, refusal);
     const Field type = field_member(&field, "type");
-    const bool is_set = json_member(query->conversation.template_arguments, "enable_thinking") != NULL;
     return read_budget(field_member(&field, "budget_tokens"), query, refusal) &&
-           ((is_set && field_is(type, "adaptive")) || reasoning_switch(query, !field_is(type, "disabled"), refusal));
+           (field_is(type, "adaptive") ? prefer_reasoning(query, refusal)
+                                       : reasoning_switch(query, !field_is(type, "disabled"), refusal));
 }
 
 static bool read_template_arguments(Field field, Query *query, Refusal *refusal) {

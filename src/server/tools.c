@@ -97,7 +97,8 @@ static bool allow_named(Toolset *tools, Field choice, Refusal *refusal) {
     if (!tool)
         return REFUSE(name, refusal, ERROR_INVALID, "is '%.80s', which is not among the tools",
                       json_slice(name.value).data);
-    tool->is_barred = tool->is_deferred = false;
+    tool->is_barred = false;
+    tool->is_deferred &= tool->is_found;
     return true;
 }
 

@@ -3,6 +3,7 @@
 #include "base/json.h"
 #include "base/utf8.h"
 #include "chat/conversation.h"
+#include "chat/json_mender.h"
 
 static void write_valid(Slice text, Buffer *out) {
     buffer_append_string(out, "\"");
@@ -29,11 +30,17 @@ void wire_member(const char *opening, Slice text, Buffer *out) {
     wire_string(text, out);
 }
 
+// Good text is copied, so that numbers keep their spelling. An event is one line.
 void wire_arguments(Slice text, Buffer *out) {
-    json_object *arguments = call_arguments_parse(text);
-    out->failed |= !arguments;
-    json_write(arguments, out);
-    json_object_put(arguments);
+    text = slice_trim(text).length ? text : slice_of("{}");
+    if (!json_is_standard(text)) {
+        wire_member("{\"" UNPARSED_ARGUMENTS "\":", text, out);
+        buffer_append_string(out, "}");
+        return;
+    }
+    char *copy = buffer_extend(out, text.length);
+    for (size_t i = 0; copy && i < text.length; i++)
+        copy[i] = is_white_space(text.data[i]) ? (char)' ' : text.data[i];
 }
 
 void wire_bytes(Slice bytes, Buffer *out) {

@@ -184,13 +184,14 @@ class Messages(Api):
         usage, calls = message.usage, [block for block in message.content if block.type == "tool_use"]
         texts = [block.text for block in message.content if block.type == "text"]
         assert all(text.strip() for text in texts)
-        assert message.stop_reason in ("max_tokens", *(["tool_use"] if calls else ["end_turn", "stop_sequence"]))
+        cut = message.stop_reason in ("max_tokens", "model_context_window_exceeded")
+        assert cut or message.stop_reason in (["tool_use"] if calls else ["end_turn", "stop_sequence"])
         cached = usage.cache_read_input_tokens
         return Reply(
             "".join(block.thinking for block in message.content if block.type == "thinking"),
             "".join(texts),
             [(call.name, call.input.get("unparsed", call.input)) for call in calls],
-            message.stop_reason == "max_tokens",
+            cut,
             [message.id, *(call.id for call in calls)],
             (usage.input_tokens + cached + usage.cache_creation_input_tokens, cached, usage.output_tokens),
         )

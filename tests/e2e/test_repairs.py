@@ -261,6 +261,35 @@ def test_a_deferred_tool_is_shown_where_it_is_found(prompts):
         assert "Placeholder" not in text_of(after)
 
 
+def test_a_tool_that_has_been_found_is_not_shown_again(prompts):
+    request = claude_code()
+    request["messages"][-1]["content"][1]["content"] = [{"type": "tool_reference", "tool_name": "Placeholder"}] * 50
+    usual, chosen = prompts(MESSAGES, request, request | {"tool_choice": {"type": "tool", "name": "Placeholder"}})
+    assert text_of(usual).count("Unused") == 1
+    assert chosen["ids"] == usual["ids"]
+
+
+def test_results_keep_their_places_around_remarks_and_gaps(prompts):
+    caller = say("assistant", [{"type": "thinking", "thinking": "Hm"}], tool_calls=[call(key, "read") for key in "abc"])
+    rest = [say("tool", "C", tool_call_id="c"), say("system", "Note"), say("tool", "A", tool_call_id="a")]
+    _, (_, said), (_, results), remark = turns_of(*prompts(CHAT, {"messages": [say("user", "Go"), caller, *rest]}))
+    assert said.startswith("<think>\nHm\n</think>\n\n<tool_call>")
+    assert results.splitlines()[1::3] == ["A", "[This call gave no result.]", "C"]
+    assert remark == ("system", "Note")
+
+
+def test_a_message_that_looks_like_a_result_is_served(prompts):
+    wrapped = "<tool_response>a</tool_response>"
+    assert turns_of(*prompts(CHAT, {"messages": [say("user", wrapped)]})) == [("user", ""), ("user", wrapped)]
+
+
+def test_an_effort_turns_reasoning_on(prompts):
+    results = prompts(
+        RESPONSES, {"input": "Hi"}, {"input": "Hi", "reasoning": {"effort": "low"}}, template="qwen3_5_nothink"
+    )
+    assert [result["starts_in_reasoning"] for result in results] == [False, True]
+
+
 def test_deferred_tools_are_shown_at_once_if_nothing_could_find_them(prompts):
     request = claude_code()
     request["tools"][-1] = {"type": "tool_search_tool_regex_20251119", "name": "tool_search_tool_regex"}

@@ -9,7 +9,7 @@ import openai
 import pydantic
 import pytest
 from apis import APIS, MESSAGES, RESPONSES, Messages, Responses, function
-from paths import HERON
+from paths import HERON, real_templates
 from schemas import validator, varied_schemas
 from serving import CHAT, COMPLETIONS, PATIENCE, Server, error_of, user
 from test_repairs import AGENTS, claude_code
@@ -178,6 +178,21 @@ def test_every_finished_answer_validates_with_drafts_and_without(server, mini_gg
     assert [reply for reply, _ in zip(answers(server), range(30), strict=False)] == replies[:30]
 
 
+@pytest.mark.parametrize("template", [None, "qwen3", "llama3_1"])
+def test_every_finished_strict_call_validates(mini_gguf, template):
+    flags = ["--chat-template-file", real_templates() / f"{template}.jinja"] if template else []
+    schemas = varied_schemas()[-40 if template is None else -10 :]
+    with Server(mini_gguf, "-c", "4096", "-t", "1", *flags) as running:
+        closers = running.post("/tokenize", {"content": ['"', "}", "]", "\n", "</", "parameter", ">"]})["tokens"]
+        wild = {"temperature": 3, "top_k": 0, "logit_bias": dict.fromkeys(closers, 8), "seed": 1}
+        tools = [[{"name": "f", "parameters": schema, "strict": True}] for schema in schemas]
+        replies = [APIS[0].ask(running, APIS[0].body(tools=one, choice="f", limit=200) | wild) for one in tools]
+    finished = [(reply, schema) for reply, schema in zip(replies, schemas, strict=True) if not reply.cut]
+    assert len(finished) >= len(schemas) / 4
+    for reply, schema in finished:
+        validator(schema).validate(reply.calls[0][1])
+
+
 def test_json_mode_and_a_raw_prompt(server):
     reply = server.post(
         CHAT, APIS[0].body("Ada is 31. Give that as JSON.") | {"response_format": {"type": "json_object"}}
@@ -203,6 +218,14 @@ def test_a_strict_schema_is_refused_by_the_keywords_path_and_another_is_served(s
 def test_a_short_limit_still_gets_an_answer_and_a_long_one_is_lowered(server, api):
     for limit in 16, 40, 10**6:
         assert api.ask(server, api.body("Count from 3 to 16.", thinking=True, limit=limit)).text
+
+
+def test_messages_tells_a_full_window_from_the_limit(mini_gguf):
+    with Server(mini_gguf, "-c", "32", "-t", "1") as small:
+        reasons = [
+            small.post(MESSAGES, Messages().body("Count from 3 to 16.", limit=n))["stop_reason"] for n in (2, 99)
+        ]
+    assert reasons == ["max_tokens", "model_context_window_exceeded"]
 
 
 @every_api

@@ -1,13 +1,15 @@
 """What each API makes of the model's output, which is scripted: calls, reasoning, limits and silence."""
 
 import json
+import select
 import time
 
 import pytest
 from apis import APIS, MESSAGES, RESPONSES, Messages, Reply, Responses, function, named_events
 from paths import real_templates
+from schemas import record
 from scripting import END, SILENCE, ScriptedServer, tagged
-from serving import CHAT, user
+from serving import CHAT, hang_up, raw_post, read_to_end, user
 
 every_api = pytest.mark.parametrize("api", APIS, ids=repr)
 TOOLS = [
@@ -45,6 +47,7 @@ CALLS = {
         tagged("sh", cmd="500", timeout="500", quiet="True", env='{"é": [1.50]}'),
         Reply(calls=[("sh", {"cmd": "500", "timeout": 500, "quiet": True, "env": {"é": [1.5]}})]),
     ),
+    "an end of turn in a value": (tagged("sh", cmd=f"a{END}b"), Reply(calls=[("sh", {"cmd": "ab"})])),
     "a tool that was not offered": (tagged("fly", to="3"), Reply(calls=[("fly", {"to": 3})])),
     "only talk of one": ("Write <tool_call> and <function=x>.", Reply(text="Write <tool_call> and <function=x>.")),
 }
@@ -58,7 +61,7 @@ def test_calls(server, api, output, expected):
 
 @every_api
 def test_numbers_keep_their_spelling(server, api):
-    for spelling in "500", "500.0", "5e2":
+    for spelling in "500", "500.0", "5e2", "12345678901234567890123":
         server.script(tagged("sh", timeout=spelling) + END)
         body = server.request("POST", api.path, api.body(tools=TOOLS)).body.decode()
         assert '{"timeout":' + spelling + "}" in body.replace("\\", "")
@@ -114,6 +117,41 @@ def test_the_grammar_takes_parameters_in_any_order(server, api, request_):
     assert_reads_as(server, api, output, expected, tools=tools, choice=request_.get("choice"))
 
 
+STRING = {"type": "string"}
+UNION = {"anyOf": [record(k={"const": "a"}, v=STRING), record(k={"const": "b"}, v={"type": "integer"})]}
+
+
+@pytest.mark.parametrize(
+    ("parameters", "arguments"),
+    [
+        (UNION, {"k": "b", "v": 5}),
+        (UNION, {"k": "a", "v": "five"}),
+        ({"allOf": [{"properties": {"v": {"description": "Any"}}}, {"properties": {"v": STRING}}]}, {"v": "5"}),
+        (record(v={"anyOf": [{"const": str(number)} for number in range(300)]}), {"v": "7"}),
+        (record(v={"$ref": "#/$defs/a%20b"}) | {"$defs": {"a b": STRING}}, {"v": "7"}),
+        (record(**{"a<b": STRING}), {"a<b": "1"}),
+        (record(n={"type": "integer"}) | {"additionalProperties": STRING}, {"n": 1, "n ": "x"}),
+    ],
+)
+def test_a_strict_call_is_read_as_its_grammar_meant_it(server, parameters, arguments):
+    tools = [{"name": "f", "parameters": parameters, "strict": True}]
+    assert_reads_as(server, APIS[0], tagged("f", **arguments) + END, Reply(calls=[("f", arguments)]), tools=tools)
+
+
+def test_reasoning_that_is_left_in_the_answer_holds_no_calls(mini_gguf, tmp_path):
+    with ScriptedServer(tmp_path, mini_gguf, "--reasoning-format", "none") as server:
+        thought = f"Not {tagged('sh')}.\n</think>"
+        for schema in None, {"type": "object"}:
+            expected = Reply(text=f"<think>\n{thought}", calls=[READ_CALL])
+            request = {"tools": TOOLS, "thinking": True, "schema": schema}
+            assert_reads_as(server, APIS[0], f"{thought}\n\n{READ}{END}", expected, **request)
+
+
+@every_api
+def test_reasoning_that_was_switched_off_is_closed_at_once(server, api):
+    assert_reads_as(server, api, "<think>Hi" + END, Reply(text="Hi"))
+
+
 @every_api
 def test_a_schema_beside_tools_allows_either(server, api):
     request = {"tools": TOOLS, "schema": {"type": "object", "properties": {"a": {"type": "string"}}}}
@@ -156,7 +194,8 @@ def response_to(server, output, tools):
 def test_a_custom_tool_gets_its_input_raw(server):
     tools = [{"type": "custom", "name": "apply_patch"}]
     as_json = "<tool_call>" + json.dumps({"name": "apply_patch", "arguments": {"input": PATCH}}) + "</tool_call>"
-    for output in tagged("apply_patch", input=PATCH), as_json:
+    slips = tagged("apply_patch", path="input", input=PATCH), tagged("apply_patch", path="a.c", patch=PATCH)
+    for output in tagged("apply_patch", input=PATCH), as_json, *slips:
         assert response_to(server, output, tools) == [
             {"type": "custom_tool_call", "name": "apply_patch", "input": PATCH}
         ]
@@ -265,16 +304,20 @@ def read_event(reply):
 
 
 HEARTBEATS = {CHAT: b'"delta":{}', RESPONSES: b"event: response.in_progress", MESSAGES: b"event: ping"}
+BEATS_A_MINUTE = 15  # of the server's hurried clock
 
 
 @every_api
-def test_a_silent_stream_gets_real_events_while_the_engine_works(server, api):
+@pytest.mark.parametrize("phase", ["prefill", "decode"])
+def test_a_silent_stream_gets_real_events_while_the_engine_works(server, api, phase):
     server.gate.unlink(missing_ok=True)
-    server.script(SILENCE * 4000 + READ + END, pace="slow")
-    reply = server.send("POST", api.path, api.body(tools=TOOLS) | {"stream": True}).getresponse()
+    server.script(SILENCE * (500 if phase == "decode" else 0) + READ + END, pace="slow")
+    question = api.path + "é" * (4000 if phase == "prefill" else 0)
+    reply = server.send("POST", api.path, api.body(question, TOOLS) | {"stream": True}).getresponse()
     body = b""
-    while body.count(HEARTBEATS[api.path]) < 18:
+    while body.count(HEARTBEATS[api.path]) < BEATS_A_MINUTE + 2:
         body += read_event(reply)
+    assert b"a.c" not in body
     if api.path == MESSAGES:  # pings alone hold Claude Code for only ten minutes
         assert b'{"type":"thinking_delta","thinking":""}' in body
     server.gate.touch()
@@ -285,14 +328,34 @@ def test_heartbeats_do_not_hide_a_dead_engine_and_counting_does_not_wait_for_it(
     server.gate.unlink(missing_ok=True)
     server.script("Hi" + END, pace="stuck")
     request = Messages().body(tools=TOOLS)
-    reply = server.send("POST", MESSAGES, request | {"stream": True}).getresponse()
-    body = read_event(reply)
-    counted = server.post(MESSAGES + "/count_tokens?beta=true", request)
-    time.sleep(1.5)  # on the server's hurried clock, two and a half minutes
+    with server.connect() as connection:
+        connection.sendall(
+            raw_post(request | {"stream": True}, version="1.0").replace(CHAT.encode(), MESSAGES.encode())
+        )
+        received = b""
+        while received.count(b"event: ping") < BEATS_A_MINUTE - 1:
+            received += connection.recv(4096)
+        counted = server.post(MESSAGES + "/count_tokens?beta=true", request)
+        while select.select([connection], [], [], 0.5)[0]:
+            received += connection.recv(4096)
+            assert received.count(b"event: ping") <= BEATS_A_MINUTE + 1
+        server.gate.touch()
+        received += read_to_end(connection)
+    assert counted == {"input_tokens": Messages().read_stream(received.split(b"\r\n\r\n")[1]).usage[0]}
+
+
+def test_a_prompt_that_is_sent_again_after_a_hang_up_goes_on_where_it_was(server):
+    server.gate.unlink(missing_ok=True)
+    server.script("Hi" + END, pace="slow")
+    body, before = APIS[0].body("ü" * 3000), server.metrics()["heron_computed_tokens_total"]
+    connection = server.send("POST", CHAT, body | {"stream": True})
+    while (read := server.metrics()["heron_computed_tokens_total"] - before) == 0:
+        time.sleep(0.01)
+    hang_up(connection)
+    server.await_log(" 499: ")
     server.gate.touch()
-    body += reply.read()
-    assert body.count(b"event: ping") <= 15 + body.split(b"content_block_start")[-1].count(b"event: ping") + 2
-    assert counted == {"input_tokens": Messages().read_stream(body).usage[0]}
+    server.script("Hi" + END)
+    assert APIS[0].ask(server, body).usage[1] >= read
 
 
 def test_a_stream_that_fails_ends_in_its_apis_own_way(server):

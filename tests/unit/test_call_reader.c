@@ -77,6 +77,8 @@ static void test_tagged_calls(UNUSED void **state) {
     static const Case CASES[] = {
         {"Hi é \n\n" ONE("s", "中") "\n" OPEN("g") CLOSE "\n", "Hi é[f]{\"s\":\"中\"}[g]{}"},
         {ONE("s", "\n\t\"a\\\"\r\n\n"), "[f]{\"s\":\"\\n\\t\\\"a\\\\\\\"\\r\\n\\n\"}"},
+        {ONE("s", "1</parameter><parameter=b2>2"), "[f]{\"s\":\"1</parameter><parameter=b2>2\"}"},
+        {ONE("s", "a\n" CLOSE "\nb"), "[f]{\"s\":\"a\\n</function>\\n</tool_call>\\nb\"}"},
         {ONE("s", ""), "[f]{\"s\":\"\"}"},
         {ONE("s", "a\n</parameter> b</function>\n<parameter=s>"),
          "[f]{\"s\":\"a\\n</parameter> b</function>\\n<parameter=s>\"}"},
@@ -121,14 +123,18 @@ static void test_the_schema_gives_values_their_types(UNUSED void **state) {
         TYPED("n", "123456789012345678901234567890", "123456789012345678901234567890"),
         TYPED("b", "False", "false"),
         TYPED("b", "yes", "\"yes\""),
-        TYPED("list", "[1.0, \"a\nb\"]", "[1.0,\"a\\nb\"]"),
+        TYPED("list", "[1.0, \"a\nb\"]", "[1.0, \"a\\nb\"]"),
+        TYPED("list", "[NaN, 1.]", "\"[NaN, 1.]\""),
+        TYPED("list", "['a']", "\"['a']\""),
+        TYPED("list", "[99999999999999999999]", "[99999999999999999999]"),
+        TYPED("list", "[] x", "\"[] x\""),
         TYPED("list", "[1,", "\"[1,\""),
         TYPED("maybe", "null", "null"),
         TYPED("maybe", "1", "\"1\""),
         TYPED("either", "1", "1"),
         TYPED("either", "true", "\"true\""),
         TYPED("loop", "1", "1"),
-        TYPED("unknown", "{\"a\": 1}", "{\"a\":1}"),
+        TYPED("unknown", "{\"a\": 1}", "{\"a\": 1}"),
         TYPED("unknown", "a", "\"a\""),
     };
     check_all((CallReading){.format = CALLS_TAGGED}, false, CASES, COUNT_OF(CASES));
@@ -138,8 +144,11 @@ static void test_a_checked_value_ends_only_as_the_grammar_says(UNUSED void **sta
     static const Case CASES[] = {
         {ONE("s", "a\n" CLOSE "\n<parameter=n>"), "[f]{\"s\":\"a\\n</function>\\n</tool_call>\\n<parameter=n>\"}"},
         {ONE("maybe", "None"), "[f]{\"maybe\":\"None\"}"},
+        {ONE(" a<\\", "b"), "[f]{\" a<\\\\\":\"b\"}"},
         {"<function=f>", "<function=f>"},
     };
+    static const Case FREE_TEXT = {"{\"parameters\": {}, \"name\": \"f\"}", "{\"parameters\": {}, \"name\": \"f\"}"};
+    check_all((CallReading){.format = CALLS_BARE, .is_checked = true}, false, &FREE_TEXT, 1);
     check_all((CallReading){.format = CALLS_TAGGED, .is_checked = true}, false, CASES, COUNT_OF(CASES));
 }
 
@@ -150,6 +159,8 @@ static void test_json_calls(UNUSED void **state) {
          "Hi[f]{\"s\": \"}<é\\\"\", \"n\": 1.0}[g]{}"},
         {JSON("{\"arguments\": {\"n\": 1.0}, \"name\": \"f\"}"), "[f]{\"n\":1.0}"},
         {JSON("{\"name\": \"f\", \"arguments\": \"{\\\"n\\\": 1}\"}"), "[f]{\"n\":1}"},
+        {JSON("{\"name\": \"f\", \"arguments\": {\"s\": \"\\users\\u00e9\\u1\"}}"),
+         "[f]{\"s\": \"\\\\users\\u00e9\\\\u1\"}"},
         {JSON("{\"name\": \"f\"}"), "[f]{}"},
         {JSON("{\"name\": \"f\", \"arguments\": {\"s\": \"a\n\\d\"}}"), "[f]{\"s\": \"a\\n\\\\d\"}"},
         {JSON("{\"name\": \"f\", \"arguments\": {\"list\": [1"), "[f]{\"list\": [1\n]}"},

@@ -37,6 +37,8 @@ static void append_misreadings(const SchemaCompiler *compiler, unsigned types, B
     regex_append_literal(pattern, slice_of(compiler->source.tags->after_value));
     if (!compiler->source.is_strict)
         return;
+    if (types & TYPE_NULL)
+        buffer_append_string(pattern, "|^\\s*null\\s*$");
     if (types & TYPE_BOOLEAN)
         buffer_append_string(pattern, "|^\\s*(?:true|false)\\s*$");
     if (types & TYPE_NUMBER)
@@ -160,7 +162,7 @@ static NodeId compile_goals(SchemaCompiler *compiler, const Goal *first) {
         compiler->clause_count = 0;
         for (size_t i = 0; i < goal->count; i++)
             add_clause(compiler, goal->schemas[i], -1);
-        Options options = {0};
+        Options options = {.types = goal->read_as};
         add_branches(compiler, &options,
                      (Branching){.types = goal->types, .checks_overlaps = compiler->source.is_strict});
         define_choice(compiler, compiler->goal_nodes[id], &options);

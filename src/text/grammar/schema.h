@@ -4,6 +4,8 @@
 #include "base/json.h"
 #include "text/grammar/grammar.h"
 
+enum { MAX_TAG_KEY_BYTES = 800 };
+
 // An object written with no braces, in which a string stands bare and ends at `after_value`.
 typedef struct {
     const char *before_key, *after_key, *after_value;

@@ -1,6 +1,4 @@
 // Reads schemas into clauses, and words the refusals.
-#include <math.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "base/sizes.h"
@@ -58,29 +56,11 @@ static const char *const UNENFORCED[] = {
     "uniqueItems",
 };
 
-static const struct {
-    const char *name;
-    unsigned types;
-} TYPE_NAMES[] = {{"string", TYPE_STRING}, {"object", TYPE_OBJECT}, {"integer", TYPE_INTEGER},
-                  {"number", TYPE_NUMBER}, {"array", TYPE_ARRAY},   {"boolean", TYPE_BOOLEAN},
-                  {"null", TYPE_NULL}};
-
 long double json_number(json_object *number) {
     if (!json_object_is_type(number, json_type_int))
         return json_object_get_double(number);
     const int64_t value = json_object_get_int64(number);
     return value < 0 ? (long double)value : (long double)json_object_get_uint64(number);
-}
-
-// 0 for a number that is not finite.
-unsigned json_type_of(json_object *value) {
-    static const unsigned TYPES[] = {[json_type_null] = TYPE_NULL,   [json_type_boolean] = TYPE_BOOLEAN,
-                                     [json_type_int] = TYPE_INTEGER, [json_type_object] = TYPE_OBJECT,
-                                     [json_type_array] = TYPE_ARRAY, [json_type_string] = TYPE_STRING};
-    if (!json_object_is_type(value, json_type_double))
-        return TYPES[json_object_get_type(value)];
-    const double number = json_object_get_double(value);
-    return !isfinite(number) ? 0 : number == floor(number) ? TYPE_INTEGER : TYPE_FRACTION;
 }
 
 // Appends the way from `from` to `target`, if there is one. It holds no space, since a space ends it in a message.
@@ -143,12 +123,9 @@ static unsigned read_types(SchemaCompiler *compiler, const Clause *clause) {
     unsigned types = json_object_get_boolean(clause->values[KEY_NULLABLE]) ? TYPE_NULL : 0;
     for (size_t i = 0; i < (is_list ? json_length(names) : 1); i++) {
         const Slice name = json_slice(is_list ? json_object_array_get_idx(names, i) : names);
-        size_t at = 0;
-        while (at < COUNT_OF(TYPE_NAMES) && !slice_equals(name, TYPE_NAMES[at].name))
-            at++;
-        if (at == COUNT_OF(TYPE_NAMES))
+        if (!json_type_named(name))
             refuse(compiler, clause->schema, KEY_TYPE, ERROR_INVALID, "names no type of JSON Schema");
-        types |= at < COUNT_OF(TYPE_NAMES) ? TYPE_NAMES[at].types : TYPE_ANY;
+        types |= json_type_named(name) ?: TYPE_ANY;
     }
     return types;
 }
@@ -186,7 +163,7 @@ static void read_keywords(SchemaCompiler *compiler, Clause *clause) {
         clause->values[KEY_ADDITIONAL_PROPERTIES] = NULL; // which keys it speaks of is not known
 }
 
-// A reference is a JSON pointer in a URI's fragment. NULL if it leads nowhere.
+// NULL if it leads nowhere.
 static json_object *resolve(SchemaCompiler *compiler, const Clause *clause) {
     const char *reference = json_object_get_string(clause->values[KEY_REF]);
     if (reference[0] != '#' || (reference[1] && reference[1] != '/')) {
@@ -194,20 +171,9 @@ static json_object *resolve(SchemaCompiler *compiler, const Clause *clause) {
                "must point into the schema, as #/$defs/name does");
         return NULL;
     }
-    Buffer pointer = {0};
-    for (const char *c = reference + 1; *c; c++) {
-        char byte = *c;
-        if (byte == '%' && strspn(c + 1, "0123456789abcdefABCDEF") >= 2) {
-            byte = (char)strtol((char[]){c[1], c[2], '\0'}, NULL, 16);
-            c += 2;
-        }
-        buffer_append(&pointer, &byte, 1);
-    }
-    json_object *target = NULL;
-    if (json_pointer_get(compiler->source.root, buffer_string(&pointer), &target) != 0 || !target)
+    json_object *target = schema_resolve(compiler->source.root, reference, &compiler->grammar->failed);
+    if (!target)
         refuse(compiler, clause->schema, KEY_REF, ERROR_INVALID, "points to nothing");
-    compiler->grammar->failed |= pointer.failed;
-    buffer_free(&pointer);
     return target;
 }
 

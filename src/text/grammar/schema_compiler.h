@@ -6,22 +6,9 @@
 #pragma once
 
 #include "text/grammar/schema.h"
+#include "text/grammar/schema_types.h"
 
 enum { MAX_CLAUSES = 256 };
-
-// Sets of them are bits.
-typedef enum {
-    TYPE_NULL = 1,
-    TYPE_BOOLEAN = 2,
-    TYPE_INTEGER = 4,
-    TYPE_FRACTION = 8,
-    TYPE_STRING = 16,
-    TYPE_ARRAY = 32,
-    TYPE_OBJECT = 64,
-    TYPE_NUMBER = TYPE_INTEGER | TYPE_FRACTION,
-    TYPE_ANY = 127,
-    TYPE_SCHEMA = TYPE_OBJECT | TYPE_BOOLEAN,
-} JsonType;
 
 typedef enum {
     KEY_TYPE,
@@ -122,6 +109,7 @@ struct SchemaCompiler {
 // The schemas that one value must satisfy.
 typedef struct {
     uintptr_t form, types, count; // as wide as pointers, to leave no padding
+    uintptr_t read_as;            // in FORM_BARE, the types that its reader will try
     json_object *schemas[MAX_CLAUSES];
 } Goal;
 
@@ -130,7 +118,6 @@ void goal_add(Goal *goal, json_object *schema);               // passes over NUL
 NodeId goal_node(SchemaCompiler *compiler, const Goal *goal); // a choice, which is defined later
 
 // schema_clauses.c
-unsigned json_type_of(json_object *value);
 long double json_number(json_object *number);
 // Adds the schema, and all that it reaches by $ref and allOf, to the branch.
 void add_clause(SchemaCompiler *compiler, json_object *schema, int parent);

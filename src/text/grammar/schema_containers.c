@@ -8,6 +8,7 @@
 
 // Its schemas are left unset, since they are many.
 static void start_goal(Goal *goal, Form form) {
+    goal->read_as = 0;
     goal->form = form;
     goal->types = TYPE_ANY;
     goal->count = 0;
@@ -76,6 +77,24 @@ static Slice name_at(const Interner *names, int32_t index) {
     return (Slice){names->entries[index].key, names->entries[index].size - 1};
 }
 
+// The reader of a bare value knows its key, but not which branch it is in.
+static void hold_to_reader(SchemaCompiler *compiler, const char *name, Goal *goal) {
+    const MemberTypes member =
+        name ? schema_member_types(compiler->source.root, name) : (MemberTypes){.types = TYPE_ANY};
+    spend(compiler, member.steps / 8);
+    goal->read_as = member.types;
+    goal->types &= member.types | (member.types & TYPE_NUMBER ? TYPE_NUMBER : 0);
+}
+
+static bool can_spell(SchemaCompiler *compiler, Slice name) {
+    if (compiler->form != FORM_TAGS ||
+        (name.length && name.length <= MAX_TAG_KEY_BYTES && strcspn(name.data, ">\n") == name.length))
+        return true;
+    refuse(compiler, compiler->clauses->schema, KEY_PROPERTIES, ERROR_UNSUPPORTED,
+           "has a name that this model's calls cannot hold: one that is empty or very long, or has a > or a newline");
+    return false;
+}
+
 // What follows a key. `name` is NULL for any that the branch does not list.
 static NodeId value_node(SchemaCompiler *compiler, const char *name) {
     Goal goal;
@@ -84,6 +103,8 @@ static NodeId value_node(SchemaCompiler *compiler, const char *name) {
         json_object *own = name ? json_member(clause->values[KEY_PROPERTIES], name) : NULL;
         goal_add(&goal, own ? own : clause->values[KEY_ADDITIONAL_PROPERTIES]);
     }
+    if (goal.form == FORM_BARE && compiler->source.is_strict)
+        hold_to_reader(compiler, name, &goal);
     Grammar *grammar = compiler->grammar;
     const NodeId value = goal_node(compiler, &goal);
     if (compiler->form == FORM_TAGS)
@@ -199,7 +220,9 @@ NodeId object_node(SchemaCompiler *compiler) {
     Options keys = {0};
     for (int32_t i = 0; i < names.count && spend(compiler, 1); i++) {
         const Slice name = name_at(&names, i);
-        const NodeId value = rule_matches(allowed_keys, name) ? value_node(compiler, name.data) : NODE_NOTHING;
+        const NodeId value = rule_matches(allowed_keys, name) && can_spell(compiler, name)
+                                 ? value_node(compiler, name.data)
+                                 : NODE_NOTHING;
         add_key(compiler, &keys, name, (Word){.next = value, .member = i});
     }
     if (wants_other_keys(compiler)) {
