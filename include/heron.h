@@ -85,8 +85,8 @@ typedef struct heron_model_info {
     uint64_t parameters;
     uint64_t file_bytes;    // of all the files that hold weights
     double bits_per_weight; // the true mean, with scales and with the tensors of other types
-    int32_t quant_bits;     // nominal: 4 for every Q4 type, 16 for F16 and BF16
-    int32_t quant_group;    // nominal: 32 for Q4, Q5 and Q8, 64 for Q6, 0 for floats
+    int32_t quant_bits;     // nominal: 4 for every Q4, IQ4 and MXFP4 type, 16 for F16 and BF16
+    int32_t quant_group;    // nominal: 16 for Q2, 64 for Q6, 0 for floats, and otherwise 32
     int32_t layers;
     int32_t hidden_size;
     int32_t vocab_size;

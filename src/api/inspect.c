@@ -20,8 +20,9 @@ static void set_nominal_bits(heron_model_info *info) {
     static const struct {
         const char *prefix;
         int bits, group;
-    } TYPES[] = {{"Q2", 2, 16}, {"Q3", 3, 32},  {"Q4", 4, 32},   {"Q5", 5, 32}, {"Q6", 6, 64},
-                 {"Q8", 8, 32}, {"F16", 16, 0}, {"BF16", 16, 0}, {"F32", 32, 0}};
+    } TYPES[] = {{"Q2", 2, 16},  {"Q3", 3, 32},  {"Q4", 4, 32},   {"Q5", 5, 32},   {"Q6", 6, 64},
+                 {"Q8", 8, 32},  {"F16", 16, 0}, {"BF16", 16, 0}, {"F32", 32, 0},  {"IQ1", 1, 32},
+                 {"IQ2", 2, 32}, {"IQ3", 3, 32}, {"IQ4", 4, 32},  {"MXFP4", 4, 32}};
     for (size_t i = 0; i < COUNT_OF(TYPES); i++)
         if (strncmp(info->quantization, TYPES[i].prefix, strlen(TYPES[i].prefix)) == 0) {
             info->quant_bits = TYPES[i].bits;

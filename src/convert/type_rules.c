@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "format/encode.h"
+
 struct NameRule {
     pcre2_code *pattern;
     pcre2_match_data *match;
@@ -14,7 +16,7 @@ struct NameRule {
 bool type_rules_parse_type(Slice name, ChosenType *out, Error *err) {
     for (uint32_t id = 0; id < WEIGHT_TYPE_LIMIT; id++) {
         const WeightTypeInfo *info = weight_type_info(id);
-        if (info && info->block_weights && strlen(info->name) == name.length &&
+        if (can_encode((WeightType)id) && strlen(info->name) == name.length &&
             strncasecmp(info->name, name.data, name.length) == 0) {
             *out = (ChosenType){true, (WeightType)id};
             return true;

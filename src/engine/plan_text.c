@@ -32,6 +32,8 @@ void plan_describe(const MemoryPlan *plan, Buffer *out) {
     buffer_printf(out, "%-14s%d tokens a request, and up to %d at once\n", "context", plan->context, plan->parallel);
     describe_drafts(plan, out);
     buffer_printf(out, "%-14s%s", "weights", size_text(sizes.weights).text);
+    if (sizes.widening)
+        buffer_printf(out, " (%s more than on disk, since some types are widened)", size_text(sizes.widening).text);
     buffer_printf(out, plan->gpu_layers ? ", with %d of %d layers on the GPU%s\n" : "\n", plan->gpu_layers,
                   plan->layers, plan->cards > 1 ? "s" : "");
     buffer_printf(out, "%-14s%s: %d tokens of %s\n", "KV pool", size_text(device[BLOCK_PAGE] * page).text,

@@ -3,40 +3,50 @@
 #include <string.h>
 
 #include "base/half.h"
+#include "format/blocks_grid.h"
+
+// The GGUF format defines these values. The grid types' are ordered as blocks_grid.c makes their codes.
+static const Palette Q3_K = {{-4, -3, -2, -1, 0, 1, 2, 3}, .unit = 1};
+static const Palette IQ1 = {{-7, 1, 9, 0, -9, -1, 7, 0}, .unit = 0.125f};
+static const Palette IQ2 = {{8, 25, 43, 0, -8, -25, -43, 0}, .unit = 0.125f};
+static const Palette IQ3_XXS = {{4, 12, 20, 28, 36, 44, 52, 62, -4, -12, -20, -28, -36, -44, -52, -62}, .unit = 0.25f};
+static const Palette IQ3_S = {{1, 3, 5, 7, 9, 11, 13, 15, -1, -3, -5, -7, -9, -11, -13, -15}, .unit = 1};
+static const Palette IQ4 = {{-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113}, .unit = 1};
+static const Palette MXFP4 = {{0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12}, .unit = 1, .bf16_scale = true};
 
 static const WeightTypeInfo TYPES[WEIGHT_TYPE_LIMIT] = {
-    [WEIGHT_F32] = {"F32", 1, 4},
-    [WEIGHT_F16] = {"F16", 1, 2},
-    [WEIGHT_BF16] = {"BF16", 1, 2},
-    [WEIGHT_Q4_0] = {"Q4_0", 32, 18},
-    [WEIGHT_Q4_1] = {"Q4_1", 32, 20},
-    [WEIGHT_Q5_0] = {"Q5_0", 32, 22},
-    [WEIGHT_Q5_1] = {"Q5_1", 32, 24},
-    [WEIGHT_Q8_0] = {"Q8_0", 32, 34},
-    [WEIGHT_Q4_K] = {"Q4_K", 256, 144},
-    [WEIGHT_Q5_K] = {"Q5_K", 256, 176},
-    [WEIGHT_Q6_K] = {"Q6_K", 256, 210},
+    [WEIGHT_F32] = {"F32", 1, 4, 0, NULL},
+    [WEIGHT_F16] = {"F16", 1, 2, 0, NULL},
+    [WEIGHT_BF16] = {"BF16", 1, 2, 0, NULL},
+    [WEIGHT_Q4_0] = {"Q4_0", 32, 18, 0, NULL},
+    [WEIGHT_Q4_1] = {"Q4_1", 32, 20, 0, NULL},
+    [WEIGHT_Q5_0] = {"Q5_0", 32, 22, 0, NULL},
+    [WEIGHT_Q5_1] = {"Q5_1", 32, 24, 0, NULL},
+    [WEIGHT_Q8_0] = {"Q8_0", 32, 34, 0, NULL},
+    [WEIGHT_Q2_K] = {"Q2_K", 256, 84, 16, NULL},
+    [WEIGHT_Q3_K] = {"Q3_K", 256, 110, 16, &Q3_K},
+    [WEIGHT_Q4_K] = {"Q4_K", 256, 144, 32, NULL},
+    [WEIGHT_Q5_K] = {"Q5_K", 256, 176, 32, NULL},
+    [WEIGHT_Q6_K] = {"Q6_K", 256, 210, 16, NULL},
+    [WEIGHT_IQ1_S] = {"IQ1_S", 256, 50, 16, &IQ1},
+    [WEIGHT_IQ1_M] = {"IQ1_M", 256, 56, 16, &IQ1},
+    [WEIGHT_IQ2_XXS] = {"IQ2_XXS", 256, 66, 16, &IQ2},
+    [WEIGHT_IQ2_XS] = {"IQ2_XS", 256, 74, 16, &IQ2},
+    [WEIGHT_IQ2_S] = {"IQ2_S", 256, 82, 16, &IQ2},
+    [WEIGHT_IQ3_XXS] = {"IQ3_XXS", 256, 98, 32, &IQ3_XXS},
+    [WEIGHT_IQ3_S] = {"IQ3_S", 256, 110, 32, &IQ3_S},
+    [WEIGHT_IQ4_XS] = {"IQ4_XS", 256, 136, 32, &IQ4},
+    [WEIGHT_IQ4_NL] = {"IQ4_NL", 32, 18, 0, &IQ4},
+    [WEIGHT_MXFP4] = {"MXFP4", 32, 17, 0, &MXFP4},
     [9] = {.name = "Q8_1"},
-    [10] = {.name = "Q2_K"},
-    [11] = {.name = "Q3_K"},
     [15] = {.name = "Q8_K"},
-    [16] = {.name = "IQ2_XXS"},
-    [17] = {.name = "IQ2_XS"},
-    [18] = {.name = "IQ3_XXS"},
-    [19] = {.name = "IQ1_S"},
-    [20] = {.name = "IQ4_NL"},
-    [21] = {.name = "IQ3_S"},
-    [22] = {.name = "IQ2_S"},
-    [23] = {.name = "IQ4_XS"},
     [24] = {.name = "I8"},
     [25] = {.name = "I16"},
     [26] = {.name = "I32"},
     [27] = {.name = "I64"},
     [28] = {.name = "F64"},
-    [29] = {.name = "IQ1_M"},
     [34] = {.name = "TQ1_0"},
     [35] = {.name = "TQ2_0"},
-    [39] = {.name = "MXFP4"},
     [40] = {.name = "NVFP4"},
     [41] = {.name = "Q1_0"},
     [42] = {.name = "Q2_0"},
@@ -65,7 +75,7 @@ static inline void split_nibbles(const uint8_t *restrict bytes, int count, uint8
     }
 }
 
-// Q4_0, Q4_1, Q5_0 and Q5_1: scale, [minimum], [32 fifth bits], 16 bytes of nibbles.
+// Q4_0, Q4_1, Q5_0, Q5_1 and IQ4_NL: scale, [minimum], [32 fifth bits], 16 bytes of nibbles.
 static void unpack_small(const uint8_t *bytes, bool has_minimum, bool has_fifth_bits, BlockCodes *out) {
     const uint8_t *fifth_bits = bytes + (has_minimum ? 4 : 2);
     out->scale = read_u16(bytes);
@@ -77,7 +87,6 @@ static void unpack_small(const uint8_t *bytes, bool has_minimum, bool has_fifth_
 
 static void unpack_q8_0(const uint8_t *restrict bytes, BlockCodes *restrict out) {
     out->scale = read_u16(bytes);
-    out->minimum = 0;
     for (int i = 0; i < 32; i++)
         out->codes[i] = bytes[2 + i] ^ 0x80;
 }
@@ -115,14 +124,65 @@ static void unpack_q6_k(const uint8_t *restrict bytes, BlockCodes *restrict out)
     }
     memcpy(out->subs, bytes + 192, 16);
     out->scale = read_u16(bytes + 208);
-    out->minimum = 0;
+}
+
+// In Q2_K and Q3_K, each 32 bytes hold four runs of 32 bit pairs.
+static inline void split_pairs(const uint8_t *restrict bytes, uint8_t *restrict codes) {
+    for (int half = 0; half < 2; half++, bytes += 32, codes += 128)
+        for (int i = 0; i < 32; i++) {
+            codes[i] = bytes[i] & 3;
+            codes[32 + i] = bytes[i] >> 2 & 3;
+            codes[64 + i] = bytes[i] >> 4 & 3;
+            codes[96 + i] = bytes[i] >> 6;
+        }
+}
+
+// Q2_K: 16 bytes of sub-scales and sub-minimums, 64 of bit pairs, scale, minimum.
+static void unpack_q2_k(const uint8_t *restrict bytes, BlockCodes *restrict out) {
+    memcpy(out->subs, bytes, 16);
+    split_pairs(bytes + 16, out->codes);
+    out->scale = read_u16(bytes + 80);
+    out->minimum = read_u16(bytes + 82);
+}
+
+// Q3_K: 32 bytes of third bits, 64 of bit pairs, the sub-scales' 16 nibbles and 16 upper bit pairs, scale.
+static void unpack_q3_k(const uint8_t *restrict bytes, BlockCodes *restrict out) {
+    split_pairs(bytes + 32, out->codes);
+    for (int j = 0; j < 8; j++)
+        for (int i = 0; i < 32; i++)
+            out->codes[32 * j + i] |= bytes[i] & (uint8_t)(1 << j) ? 4 : 0;
+    for (int j = 0; j < 16; j++)
+        out->subs[j] =
+            (int8_t)(((bytes[96 + j % 8] >> j / 8 * 4 & 15) | (bytes[104 + j % 4] >> j / 4 * 2 & 3) << 4) - 32);
+    out->scale = read_u16(bytes + 108);
+}
+
+// IQ4_XS: scale, the sub-scales' 8 upper bit pairs and 8 nibbles, and 16 bytes of nibbles for each sub-block.
+static void unpack_iq4_xs(const uint8_t *restrict bytes, BlockCodes *restrict out) {
+    out->scale = read_u16(bytes);
+    for (int j = 0; j < 8; j++) {
+        out->subs[j] = (int8_t)(((bytes[4 + j / 2] >> j % 2 * 4 & 15) | (read_u16(bytes + 2) >> 2 * j & 3) << 4) - 32);
+        split_nibbles(bytes + 8 + 16 * j, 16, out->codes + 32 * j);
+    }
+}
+
+// MXFP4: a byte e, for a scale of 2^(e - 128), and 16 bytes of nibbles. BF16 holds the two smallest as subnormals.
+static void unpack_mxfp4(const uint8_t *restrict bytes, BlockCodes *restrict out) {
+    out->scale = (uint16_t)(bytes[0] < 2 ? 0x20 << bytes[0] : (bytes[0] - 1) << 7);
+    split_nibbles(bytes + 1, 16, out->codes);
 }
 
 void block_unpack(WeightType type, const void *block, BlockCodes *out) {
-    if (type == WEIGHT_Q8_0)
-        unpack_q8_0(block, out);
-    else if (type == WEIGHT_Q6_K)
-        unpack_q6_k(block, out);
+    static void (*const UNPACK[WEIGHT_TYPE_LIMIT])(const uint8_t *, BlockCodes *) = {
+        [WEIGHT_Q8_0] = unpack_q8_0,       [WEIGHT_Q2_K] = unpack_q2_k,     [WEIGHT_Q3_K] = unpack_q3_k,
+        [WEIGHT_Q6_K] = unpack_q6_k,       [WEIGHT_IQ1_S] = unpack_iq1_s,   [WEIGHT_IQ1_M] = unpack_iq1_m,
+        [WEIGHT_IQ2_XXS] = unpack_iq2_xxs, [WEIGHT_IQ2_XS] = unpack_iq2_xs, [WEIGHT_IQ2_S] = unpack_iq2_s,
+        [WEIGHT_IQ3_XXS] = unpack_iq3_xxs, [WEIGHT_IQ3_S] = unpack_iq3_s,   [WEIGHT_IQ4_XS] = unpack_iq4_xs,
+        [WEIGHT_MXFP4] = unpack_mxfp4,
+    };
+    out->minimum = 0;
+    if (UNPACK[type])
+        UNPACK[type](block, out);
     else if (type == WEIGHT_Q4_K || type == WEIGHT_Q5_K)
         unpack_q4_k(block, type == WEIGHT_Q5_K, out);
     else
@@ -130,15 +190,33 @@ void block_unpack(WeightType type, const void *block, BlockCodes *out) {
                      out);
 }
 
+static void look_up_floats(const WeightTypeInfo *info, const BlockCodes *block, float *out) {
+    const Palette *palette = info->palette;
+    const float scale = (palette->bf16_scale ? bf16_to_float : f16_to_float)(block->scale) * palette->unit;
+    const int run = info->sub_block_weights ?: info->block_weights;
+    for (int first = 0; first < info->block_weights; first += run) {
+        const float factor = info->sub_block_weights ? scale * (float)block->subs[first / run] : scale;
+        for (int i = first; i < first + run; i++)
+            out[i] = factor * (float)palette->values[block->codes[i]];
+    }
+}
+
 void block_codes_to_floats(WeightType type, const BlockCodes *block, float *out) {
+    if (TYPES[type].palette) {
+        look_up_floats(&TYPES[type], block, out);
+        return;
+    }
     const float scale = f16_to_float(block->scale), minimum = f16_to_float(block->minimum);
     const int centre = type == WEIGHT_Q4_0 ? 8 : type == WEIGHT_Q5_0 ? 16 : type == WEIGHT_Q8_0 ? 128 : 0;
     for (int i = 0; i < TYPES[type].block_weights; i++) {
-        const int code = block->codes[i], sub_block = i / (type == WEIGHT_Q6_K ? 16 : 32);
+        const int code = block->codes[i];
+        const int8_t *subs = block->subs;
         if (type == WEIGHT_Q6_K)
-            out[i] = scale * (float)block->subs[sub_block] * (float)(code - 32);
+            out[i] = scale * (float)subs[i / 16] * (float)(code - 32);
+        else if (type == WEIGHT_Q2_K)
+            out[i] = scale * (float)(subs[i / 16] & 15) * (float)code - minimum * (float)((uint8_t)subs[i / 16] >> 4);
         else if (type == WEIGHT_Q4_K || type == WEIGHT_Q5_K)
-            out[i] = scale * (float)block->subs[sub_block] * (float)code - minimum * (float)block->subs[8 + sub_block];
+            out[i] = scale * (float)subs[i / 32] * (float)code - minimum * (float)subs[8 + i / 32];
         else
             out[i] = centre ? scale * (float)(code - centre) : scale * (float)code + minimum;
     }

@@ -56,9 +56,7 @@ static bool set_type_name(Checkpoint *checkpoint, Error *err) {
     for (uint32_t type = 0; type < WEIGHT_TYPE_LIMIT; type++)
         if (checkpoint->parameters_by_type[type] > checkpoint->parameters_by_type[commonest])
             commonest = type;
-    const TypeMix *mix = mix_with_file_type(label);
-    const bool mixed = mix && (mix->usual == WEIGHT_Q4_K || mix->usual == WEIGHT_Q5_K);
-    checkpoint->type_name = mixed ? mix->name : weight_type_info(commonest)->name;
+    checkpoint->type_name = mix_label(label) ?: weight_type_info(commonest)->name;
     return true;
 }
 

@@ -1,7 +1,13 @@
-// Floats to any weight type. The bytes are the same on every processor, however the rows are divided among calls.
+// Floats to weights. The bytes are the same on every processor, however the rows are divided among calls.
 #pragma once
 
 #include "format/blocks.h"
+
+// heron reads the other types, and can only copy them.
+static inline bool can_encode(WeightType type) {
+    const WeightTypeInfo *info = weight_type_info(type);
+    return info && info->block_weights && !info->palette && type != WEIGHT_Q2_K;
+}
 
 typedef struct {
     WeightType type;

@@ -14,6 +14,13 @@ static const TypeMix MIXES[] = {
     {"BF16", 32, WEIGHT_BF16, WEIGHT_BF16, FAVOUR_NONE},         {"F32", 0, WEIGHT_F32, WEIGHT_F32, FAVOUR_NONE},
 };
 
+// The mixes that heron runs but does not write, by GGUF's numbers.
+static const char *const READ_ONLY_MIXES[] = {
+    [10] = "Q2_K",   [11] = "Q3_K_S", [12] = "Q3_K_M",  [13] = "Q3_K_L", [19] = "IQ2_XXS", [20] = "IQ2_XS",
+    [21] = "Q2_K_S", [22] = "IQ3_XS", [23] = "IQ3_XXS", [24] = "IQ1_S",  [25] = "IQ4_NL",  [26] = "IQ3_S",
+    [27] = "IQ3_M",  [28] = "IQ2_S",  [29] = "IQ2_M",   [30] = "IQ4_XS", [31] = "IQ1_M",   [38] = "MXFP4_MOE",
+};
+
 enum { EARLY_VALUE_LAYERS = 4, LAYERS_OF_70B = 80 };
 
 bool mix_parse(const char *name, const TypeMix **out, Error *err) {
@@ -21,6 +28,10 @@ bool mix_parse(const char *name, const TypeMix **out, Error *err) {
         if (strcasecmp(name, (*out)->name) == 0 || strcasecmp(name, weight_type_info((*out)->usual)->name) == 0)
             return true;
     *out = NULL;
+    for (size_t i = 0; i < COUNT_OF(READ_ONLY_MIXES); i++)
+        if (READ_ONLY_MIXES[i] && strcasecmp(name, READ_ONLY_MIXES[i]) == 0)
+            return FAIL(err, ERROR_INVALID, "heron runs %s files but cannot make them; expected " MIX_NAMES,
+                        READ_ONLY_MIXES[i]);
     return FAIL(err, ERROR_INVALID, "unknown type '%s'; expected " MIX_NAMES, name);
 }
 
@@ -29,6 +40,13 @@ const TypeMix *mix_with_file_type(int64_t file_type) {
         if (mix->file_type == file_type)
             return mix;
     return NULL;
+}
+
+const char *mix_label(int64_t file_type) {
+    const TypeMix *mix = mix_with_file_type(file_type);
+    if (mix)
+        return mix->usual == WEIGHT_Q4_K || mix->usual == WEIGHT_Q5_K ? mix->name : NULL;
+    return (uint64_t)file_type < COUNT_OF(READ_ONLY_MIXES) ? READ_ONLY_MIXES[file_type] : NULL;
 }
 
 static bool matches(const char *pattern, const char *name) {

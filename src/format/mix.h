@@ -27,6 +27,10 @@ bool mix_parse(const char *name, const TypeMix **out, Error *err);
 // NULL if no mix has that number.
 const TypeMix *mix_with_file_type(int64_t file_type);
 
+// What a file with that number is called, whether or not heron writes such files. NULL where its commonest type says as
+// much, or the number is unknown.
+const char *mix_label(int64_t file_type);
+
 // A mix, and what it needs to know of the model.
 typedef struct {
     const TypeMix *mix;

@@ -5,8 +5,6 @@
 
 #include "base/half.h"
 
-enum { Q6_K_SCALE_OFFSET = 208 };
-
 void noise_bytes(uint64_t *state, size_t count, void *out) {
     uint64_t local = *state, bits; // a copy, which `out` cannot alias
     size_t at = 0;
@@ -23,15 +21,28 @@ static void put_half(uint8_t *at, uint16_t half) {
     memcpy(at, &half, sizeof half);
 }
 
+// IQ1_M spreads its scale over the top nibbles of its last four pairs of bytes.
+static void spread_half(uint8_t *pairs, uint16_t half) {
+    for (int i = 0; i < 4; i++)
+        pairs[2 * i + 1] = (uint8_t)((pairs[2 * i + 1] & 15) | half >> 4 * i << 4);
+}
+
 void noise_set_scales(WeightType type, float scale, float minimum, uint8_t *block) {
+    static const int OFFSETS[WEIGHT_TYPE_LIMIT] = {
+        [WEIGHT_Q2_K] = 80, [WEIGHT_Q3_K] = 108, [WEIGHT_Q6_K] = 208, [WEIGHT_IQ1_M] = 48};
+    uint8_t *at = block + OFFSETS[type];
     if (type == WEIGHT_F32)
-        memcpy(block, &scale, sizeof scale);
+        memcpy(at, &scale, sizeof scale);
     else if (type == WEIGHT_BF16)
-        put_half(block, float_to_bf16(scale));
+        put_half(at, float_to_bf16(scale));
+    else if (type == WEIGHT_MXFP4)
+        *at = (uint8_t)(float_bits(scale) >> 23); // the exponent alone
+    else if (type == WEIGHT_IQ1_M)
+        spread_half(at, float_to_f16(scale));
     else
-        put_half(block + (type == WEIGHT_Q6_K ? Q6_K_SCALE_OFFSET : 0), float_to_f16(scale));
-    if (type == WEIGHT_Q4_1 || type == WEIGHT_Q5_1 || type == WEIGHT_Q4_K || type == WEIGHT_Q5_K)
-        put_half(block + 2, float_to_f16(minimum));
+        put_half(at, float_to_f16(scale));
+    if (type == WEIGHT_Q4_1 || type == WEIGHT_Q5_1 || type == WEIGHT_Q2_K || type == WEIGHT_Q4_K || type == WEIGHT_Q5_K)
+        put_half(at + 2, float_to_f16(minimum));
 }
 
 // Keeps each value's random sign and mantissa, under the exponent of `like`.

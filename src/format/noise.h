@@ -27,5 +27,6 @@ void noise_bytes(uint64_t *state, size_t count, void *out);
 // the types that have one.
 void noise_set_scales(WeightType type, float scale, float minimum, uint8_t *block);
 
-// A row of 16-bit or quantised weights with a length near 1, so that a matrix of them keeps its input's size.
+// A row of 16-bit or quantised weights with a length near 1, so that a matrix of them keeps its input's size. The type
+// is one that heron writes.
 void noise_row(WeightType type, uint64_t seed, int columns, uint8_t *out);

@@ -40,7 +40,7 @@ static bool locate(const Assignment *self, const char *name, Tensor *tensor, Err
     if (*stored->foreign_type)
         return FAIL(err, ERROR_UNSUPPORTED, "tensor %s has type %s, which is not supported; %s", name,
                     stored->foreign_type,
-                    self->checkpoint->gguf ? "use a Q4_K_M, Q5_K_M, Q6_K, Q8_0, Q4_0 or 16-bit file"
+                    self->checkpoint->gguf ? "use a Q4_K_M file, or any other K, IQ, Q4, Q5, Q8_0, MXFP4 or 16-bit one"
                                            : "a folder must hold F32, F16 or BF16");
     if (stored->rows != (uint64_t)tensor->rows || stored->columns != (uint64_t)tensor->columns)
         return FAIL(err, ERROR_BAD_FILE,

@@ -65,6 +65,7 @@ static Loader load_shard(Model *model, Shard *shard, const Checkpoint *checkpoin
 
 void model_sizes_add(ModelSizes *sum, ModelSizes more) {
     sum->weights += more.weights;
+    sum->widening += more.widening;
     sum->scratch += more.scratch;
     for (BlockKind kind = 0; kind < BLOCK_KINDS; kind++)
         sum->block_bytes[kind] += more.block_bytes[kind];

@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "device/layout.h"
+
 void *loader_checked(Loader *loader, void *result) {
     loader->failed = !result;
     return result;
@@ -23,6 +25,7 @@ const DeviceMatrix *loader_matrix(Loader *loader, const Tensor *tensor) {
         return NULL;
     loader->needs.columns = MAX(loader->needs.columns, tensor->columns);
     loader->sizes.weights += device->matrix_bytes(device, tensor);
+    loader->sizes.widening += layout_widening(tensor->type, (uint64_t)tensor->rows * (uint64_t)tensor->columns);
     return loader->failed ? NULL : loader_checked(loader, device->new_matrix(device, tensor, loader->err));
 }
 

@@ -20,6 +20,7 @@ typedef enum { BLOCK_PAGE, BLOCK_SLOT, BLOCK_KINDS } BlockKind;
 typedef struct {
     uint64_t weights, scratch;
     size_t block_bytes[BLOCK_KINDS];
+    uint64_t widening; // how much of `weights` is from layouts that are wider than the file's types
 } ModelSizes;
 
 void model_sizes_add(ModelSizes *sum, ModelSizes more);

@@ -88,7 +88,7 @@ def test_truncated_files(tmp_path, kept):
         ("token_embd.weight", 4, "Q", 2**62, "token_embd.weight has a shape too large"),
         ("token_embd.weight", 12, "Q", 2**40, "token_embd.weight ends beyond the file"),
         ("token_embd.weight", 20, "I", Type.Q4_K, "rows of 64, but Q4_K needs a multiple of 256"),
-        ("token_embd.weight", 20, "I", Type.IQ4_NL, "has type IQ4_NL, which is not supported; use a Q4_K_M"),
+        ("token_embd.weight", 20, "I", Type.TQ2_0, "has type TQ2_0, which is not supported; use a Q4_K_M"),
         ("token_embd.weight", 20, "I", 43, "has type F8_E4M3"),
         ("token_embd.weight", 20, "I", 139, "has type id 139"),
         ("token_embd.weight", 24, "Q", 2**64 - 32, "token_embd.weight ends beyond the file"),

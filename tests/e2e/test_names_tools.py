@@ -123,8 +123,8 @@ def test_exceptions_to_a_mix(links, original, tmp_path, options, unusual):
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
-        ("IN IQ4_XS", "unknown type 'IQ4_XS'"),
-        ("IN IQ4_XS 7", "unknown type 'IQ4_XS'"),
+        ("IN IQ4_XS", "runs IQ4_XS files but cannot make them"),
+        ("IN IQ4_XS 7", "runs IQ4_XS files but cannot make them"),
         ("IN OUT COPY", "unknown type 'COPY'"),
         ("IN OUT Q8_0 many", "THREADS: expected"),
         ("IN IN Q8_0", "exists already"),

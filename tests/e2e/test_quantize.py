@@ -361,7 +361,7 @@ def test_bad_input_leaves_nothing(tmp_path):
     )
     source.write_bytes(source.read_bytes()[:-100])
     assert "truncated" in refusal(tmp_path, source, output, "Q4_0")
-    assert "unknown type 'Q3_K_M'; expected Q4_K_M" in refusal(tmp_path, MINI, output, "Q3_K_M")
+    assert "runs Q3_K_M files but cannot make them; expected Q4_K_M" in refusal(tmp_path, MINI, output, "Q3_K_M")
     assert "give IN, OUT and TYPE" in refusal(tmp_path, MINI, "Q4_0")
     folder = copy_folder(TINY / "qwen2" / "model", tmp_path / "model")
     with editing_json(folder / "tokenizer.json") as tokenizer:

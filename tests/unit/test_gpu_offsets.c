@@ -70,8 +70,9 @@ static void check_weights(Device *device) {
     step_add_span(step, &(Cursor){0, (int32_t[]){0}, NO_SLOT, .write_slot = 0}, (int32_t[]){panel * PANEL_OUTPUTS + 5},
                   1);
     device->begin(device, step);
-    device->embed(device, &(DeviceMatrix){(const uint8_t *)weights, LAYOUT_F32, (panel + 1) * PANEL_OUTPUTS, COLUMNS},
-                  output);
+    device->embed(
+        device, &(DeviceMatrix){(const uint8_t *)weights, LAYOUT_F32, (panel + 1) * PANEL_OUTPUTS, .columns = COLUMNS},
+        output);
     const float *row = device->wait(device, output, sizeof(float) * COLUMNS, &err);
     assert_ok(row, err);
     for (int i = 0; row && i < COLUMNS; i++)

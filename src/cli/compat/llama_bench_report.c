@@ -48,6 +48,7 @@ static json_object *describe_model(const Checkpoint *checkpoint) {
              (int)(grade ? (size_t)(grade + 2 - type) : strlen(type)), type,
              !grade            ? ""
              : grade[3] == 'S' ? " - Small"
+             : grade[3] == 'L' ? " - Large"
                                : " - Medium");
     return json_object_new_string(text);
 }

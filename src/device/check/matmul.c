@@ -267,6 +267,20 @@ void check_matmul_fully(Rig *rig, WeightType type) {
     check_row_independence(rig, type, true, 21, (const int[]){1, 16, 17, 0});
 }
 
+// These share their kernels with types that are checked at every size, and bring only their decoders and palettes.
+void check_other_palettes(Rig *rig) {
+    static const WeightType TYPES[] = {WEIGHT_IQ1_S, WEIGHT_IQ1_M,   WEIGHT_IQ2_XXS, WEIGHT_IQ2_XS,
+                                       WEIGHT_IQ2_S, WEIGHT_IQ3_XXS, WEIGHT_IQ3_S,   WEIGHT_MXFP4};
+    rig_open(rig, (DeviceLimits){.columns = BRIEF_COLUMNS});
+    for (size_t i = 0; i < COUNT_OF(TYPES); i++) {
+        check_size(rig, TYPES[i], 1, 33, 288);
+        check_size(rig, TYPES[i], 18, 17, 288);
+        check_extremes(rig, TYPES[i]);
+        check_embedding(rig, TYPES[i]);
+        check_row_independence(rig, TYPES[i], false, 18, (const int[]){1, 0});
+    }
+}
+
 static void check_products_together(Rig *rig, const WeightType types[MAX_PRODUCTS], int count, int rows) {
     static const int OUTPUTS[MAX_PRODUCTS] = {130, 48, 5, 17};
     const float *inputs = exact_inputs(rig, rows, BRIEF_COLUMNS);
@@ -307,6 +321,7 @@ void check_mixed_products(Rig *rig) {
         check_products_together(rig, (WeightType[]){WEIGHT_Q4_K, WEIGHT_Q8_0, WEIGHT_F16, WEIGHT_BF16}, 4, rows);
         check_products_together(rig, (WeightType[]){WEIGHT_Q5_K, WEIGHT_Q4_K, WEIGHT_F32, WEIGHT_F32}, 4, rows);
         check_products_together(rig, (WeightType[]){WEIGHT_Q4_0, WEIGHT_Q6_K, WEIGHT_Q5_1, 0}, 3, rows);
+        check_products_together(rig, (WeightType[]){WEIGHT_IQ2_S, WEIGHT_Q3_K, WEIGHT_MXFP4, WEIGHT_IQ4_NL}, 4, rows);
         check_changed_input(rig, rows);
     }
 }

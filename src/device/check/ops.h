@@ -10,6 +10,7 @@ void check_embedding(Rig *rig, WeightType type);
 // Opens. Sizes, extremes, epilogues, row independence and embedding.
 void check_matmul_fully(Rig *rig, WeightType type);
 // Open.
+void check_other_palettes(Rig *rig);
 void check_mixed_products(Rig *rig);
 void check_picked_rows(Rig *rig);
 

@@ -53,7 +53,8 @@ typedef struct {
     const uint8_t *input; // the first row's first record; the next row's follows it
     size_t group_stride;  // bytes from a row's record to its next
     int rows;
-    float *products; // [rows, panel_rows], aligned
+    float *products;        // [rows, panel_rows], aligned
+    const Palette *palette; // of the weights' type
 } Panel;
 
 typedef struct {

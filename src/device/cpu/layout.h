@@ -7,13 +7,14 @@
 // A float group is one line for each column (F32) or pair of columns (BF16), or W halves a column (F16).
 // An integer group is a header, then a strip of `bits` lines for each 32 columns. A strip unfolds to 8 lines of byte
 // codes, line i holding columns 4i to 4i + 3:
+//   2 bits  stored line i holds lines 4i to 4i + 3, from its low bits up
+//   3 bits  lines 2i and 2i + 1 are the low and high halves of line i of 6 bits
 //   4 bits  lines 2i and 2i + 1 are the low and high nibbles of stored line i
 //   5 bits  the same, and bit i of stored line 4 is line i's fifth bit
 //   6 bits  three stored lines hold four: their own in bits 0-5, and a third of the fourth's in bits 6-7
 //   8 bits  as stored
 // The header is W f16 scales for each strip, then as many minimums if the layout has them. With sub-scales, it is W
-// scales and W minimums for the whole group, then 16 bytes a row: 16 signed sub-scales in four lines, or 8 sub-scales
-// and 8 sub-minimums in three lines of 6 bits.
+// scales and any W minimums for the whole group, then the sub-scales, as lines of 8 or 6 bits.
 #pragma once
 
 #include <stdbool.h>
@@ -24,12 +25,21 @@
 
 enum { STRIP_LINES = 8, MAX_PANEL_ROWS = 32 };
 
+static inline int sub_scale_bits(Scheme scheme) {
+    return has_six_bit_subs(scheme) ? 6 : 8;
+}
+
+// Once unfolded.
+static inline int sub_scale_lines(Scheme scheme) {
+    return 2 * sub_scale_bytes(scheme) / sub_scale_bits(scheme);
+}
+
 // Bytes a row.
 static inline int header_bytes(Scheme scheme, int strips) {
     if (scheme.bits > 8)
         return 0;
     if (scheme.sub_scales)
-        return scheme.minimums ? 4 + 12 : 2 + 16;
+        return (scheme.minimums ? 4 : 2) + sub_scale_bytes(scheme);
     return strips * (scheme.minimums ? 4 : 2);
 }
 

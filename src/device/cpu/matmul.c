@@ -69,6 +69,7 @@ static void multiply_panel(const Job *job, const DeviceMatrix *weights, int pane
         .group_stride = job->padded_rows * record_bytes,
         .rows = rows,
         .products = products,
+        .palette = weight_type_info(matrix->type)->palette,
     });
 }
 

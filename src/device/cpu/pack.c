@@ -30,14 +30,32 @@ static inline void walk_lines(Walk *walk, void *values, size_t size, int count) 
     }
 }
 
-// Folds `count` words of byte codes into count × bits / 8 words.
+static inline void fold_sixes(const uint32_t codes[4], uint32_t words[3]) {
+    for (int i = 0; i < 3; i++)
+        words[i] = codes[i] | (codes[3] << (6 - 2 * i) & 0xc0c0c0c0);
+}
+
+static inline uint32_t unfold_six(const uint32_t words[3], int i) {
+    if (i < 3)
+        return words[i] & 0x3f3f3f3f;
+    return (words[0] >> 6 & 0x03030303) | (words[1] >> 4 & 0x0c0c0c0c) | (words[2] >> 2 & 0x30303030);
+}
+
+// Folds `count` words of byte codes into count × bits / 8 words, which start as zeros.
 static inline void fold(int bits, const uint32_t *codes, int count, uint32_t *words) {
     if (bits == 8) {
         memcpy(words, codes, sizeof *codes * count);
     } else if (bits == 6) {
         for (int quad = 0; quad < count / 4; quad++)
-            for (int i = 0; i < 3; i++)
-                words[3 * quad + i] = codes[4 * quad + i] | (codes[4 * quad + 3] << (6 - 2 * i) & 0xc0c0c0c0);
+            fold_sixes(codes + 4 * quad, words + 3 * quad);
+    } else if (bits == 3) {
+        uint32_t sixes[4];
+        for (int i = 0; i < 4; i++)
+            sixes[i] = codes[2 * i] | codes[2 * i + 1] << 3;
+        fold_sixes(sixes, words);
+    } else if (bits == 2) {
+        for (int i = 0; i < 8; i++)
+            words[i / 4] |= codes[i] << 2 * (i % 4);
     } else {
         uint32_t fifth_bits = 0;
         for (int i = 0; i < 4; i++)
@@ -50,13 +68,14 @@ static inline void fold(int bits, const uint32_t *codes, int count, uint32_t *wo
 
 static inline void unfold(int bits, const uint32_t *words, int count, uint32_t *codes) {
     for (int i = 0; i < count; i++) {
-        const uint32_t *trio = words + i / 4 * 3;
         if (bits == 8)
             codes[i] = words[i];
-        else if (bits == 6 && i % 4 < 3)
-            codes[i] = trio[i % 4] & 0x3f3f3f3f;
         else if (bits == 6)
-            codes[i] = (trio[0] >> 6 & 0x03030303) | (trio[1] >> 4 & 0x0c0c0c0c) | (trio[2] >> 2 & 0x30303030);
+            codes[i] = unfold_six(words + i / 4 * 3, i % 4);
+        else if (bits == 3)
+            codes[i] = unfold_six(words, i / 2) >> 3 * (i % 2) & 0x07070707;
+        else if (bits == 2)
+            codes[i] = words[i / 4] >> 2 * (i % 4) & 0x03030303;
         else
             codes[i] = (words[i / 2] >> 4 * (i % 2) & 0x0f0f0f0f) | (bits == 5 ? (words[4] >> i & 0x01010101) << 4 : 0);
     }
@@ -83,7 +102,7 @@ static inline __attribute__((always_inline)) void walk_group(Walk walk, Scheme s
     for (int i = 0; scheme.minimums && i < block_count; i++)
         walk_lines(&walk, &blocks[i].minimum, 2, 1);
     if (scheme.sub_scales)
-        walk_codes(&walk, scheme.minimums ? 6 : 8, blocks->subs, 4);
+        walk_codes(&walk, sub_scale_bits(scheme), blocks->subs, sub_scale_lines(scheme));
     for (int i = 0; i < strips; i++)
         walk_codes(&walk, scheme.bits, scheme.sub_scales ? blocks->codes + i * STRIP_COLUMNS : blocks[i].codes,
                    STRIP_LINES);

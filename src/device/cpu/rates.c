@@ -64,7 +64,7 @@ static void multiply_cached(void *context, int index, int thread) {
     Operands *operands = &job->operands[index];
     for (int i = 0; i < PROBE_CALLS; i++)
         job->kernel->multiply(&(Panel){operands->weights, PROBE_GROUPS * GROUP_STRIPS, (const uint8_t *)operands->input,
-                                       sizeof operands->input[0], PROBE_ROWS, operands->products});
+                                       sizeof operands->input[0], PROBE_ROWS, .products = operands->products});
 }
 
 // `work` is one thread's.

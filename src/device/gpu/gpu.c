@@ -73,7 +73,7 @@ static void embed(Device *device, const DeviceMatrix *embedding, DeviceBuffer *o
     const int groups = groups_of(embedding->columns);
     queue_launch(gpu->queue, KERNEL_embed_tokens, grid_of(groups, gpu->step->row_count, 1),
                  &(EmbedArguments){gpu->scratch[SCRATCH_STEP], embedding->panels, floats_of(output), embedding->columns,
-                                   groups, .layout = embedding->layout});
+                                   groups, .layout = embedding->layout, .palette = embedding->palette});
 }
 
 static void gather_picks(Device *device, const DeviceBuffer *input, int width, DeviceBuffer *output) {

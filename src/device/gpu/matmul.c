@@ -54,6 +54,7 @@ static GpuProduct product_of(const Gpu *gpu, const MatmulOp *op, int index) {
         .outputs = outputs,
         .panels = DIVIDE_UP(outputs, PANEL_OUTPUTS),
         .layout = product->weights->layout,
+        .palette = product->weights->palette,
         .finish = gates                          ? FINISH_GATE
                   : op->epilogue == EPILOGUE_ADD ? FINISH_ADD
                                                  : FINISH_STORE,

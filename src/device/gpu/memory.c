@@ -115,6 +115,8 @@ DeviceMatrix *gpu_new_matrix(Device *device, const Tensor *tensor, Error *err) {
         pool_run(gpu->pool, count, pack_panel, &job);
         queue_send(gpu->queue, (uint8_t *)allocation->memory + job.first_panel * each, job.staged, count * each);
     }
-    allocation->matrix = (DeviceMatrix){allocation->memory, layout_of(tensor->type), tensor->rows, tensor->columns};
+    const Palette *palette = weight_type_info(tensor->type)->palette;
+    allocation->matrix = (DeviceMatrix){allocation->memory, layout_of(tensor->type), tensor->rows, tensor->columns,
+                                        palette ? *palette : (Palette){.unit = 0}};
     return job.failed ? NULL : &allocation->matrix;
 }

@@ -41,6 +41,7 @@ struct DeviceMatrix {
     const uint8_t *panels;
     Layout layout;
     int rows, columns;
+    Palette palette; // zeros if its type has none
 };
 
 static inline float *floats_of(const DeviceBuffer *buffer) {

@@ -8,43 +8,40 @@ static uint8_t *chunk_at(uint8_t *group, int chunk, int output) {
     return group + chunk * CHUNK_BYTES + output * 16;
 }
 
-// `words` is [strip, h, t].
-static void pack_codes(Scheme scheme, uint32_t words[GROUP_STRIPS][2][4], int output, uint8_t *group) {
-    const int high_start = header_chunks(scheme), low_start = high_start + high_chunks(scheme);
-    const uint32_t sign = scheme.minimums ? 0 : 0x01010101U << (scheme.bits - 1);
-    for (int t = 0; t < 4; t++) {
-        uint32_t low[2][2][4] = {0}, high[2][2] = {0};
-        for (int strip = 0; strip < GROUP_STRIPS; strip++)
-            for (int h = 0; h < 2; h++) {
-                const uint32_t word = words[strip][h][t] ^ sign;
-                if (scheme.bits == 8)
-                    low[strip / 4][h][strip % 4] = word;
-                else
-                    low[strip / 4][0][strip % 4] |= (word & 0x0f0f0f0f) << 4 * h;
-                if (scheme.bits == 5)
-                    high[strip / 4][0] |= (word >> 4 & 0x01010101) << (2 * (strip % 4) + h);
-                if (scheme.bits == 6)
-                    high[strip / 4][strip / 2 % 2] |= (word >> 4 & 0x03030303) << (4 * (strip % 2) + 2 * h);
-            }
-        const int planes = scheme.bits == 8 ? 2 : 1, high_bytes = 2 * high_chunks(scheme);
-        for (int half = 0; half < 2; half++) {
-            for (int h = 0; h < planes; h++)
-                memcpy(chunk_at(group, low_start + (half * 4 + t) * planes + h, output), low[half][h], 16);
-            memcpy(group + high_start * CHUNK_BYTES + ((half * PANEL_OUTPUTS + output) * 4 + t) * high_bytes,
-                   high[half], (size_t)high_bytes);
+// `words` is [strip, h, t], for the four strips of this half.
+static void pack_planes(Scheme scheme, uint32_t words[4][2][4], int half, int t, int output, uint8_t *group) {
+    const uint32_t sign = scheme.minimums || scheme.indexed ? 0 : 0x01010101U << (scheme.bits - 1);
+    uint32_t singles = 0, pairs[2] = {0}, wide[2][4] = {0};
+    for (int s = 0; s < 4; s++)
+        for (int h = 0; h < 2; h++) {
+            const uint32_t word = words[s][h][t] ^ sign;
+            if (scheme.bits == 8)
+                wide[h][s] = word;
+            if (scheme.bits & 4)
+                wide[0][s] |= (word & 0x0f0f0f0f) << 4 * h;
+            if (scheme.bits & 2)
+                pairs[s / 2] |= (word >> (scheme.bits & 4) & 0x03030303) << (4 * (s % 2) + 2 * h);
+            if (scheme.bits & 1)
+                singles |= (word >> (scheme.bits & 6) & 0x01010101) << (2 * s + h);
         }
-    }
+    const int index = (half * PANEL_OUTPUTS + output) * 4 + t, chunks = scheme.bits / 4;
+    if (scheme.bits & 1)
+        memcpy(group + plane_offset(scheme, 1) + index * sizeof singles, &singles, sizeof singles);
+    if (scheme.bits & 2)
+        memcpy(group + plane_offset(scheme, 2) + index * sizeof pairs, pairs, sizeof pairs);
+    for (int h = 0; h < chunks; h++)
+        memcpy(chunk_at(group + plane_offset(scheme, 4), (half * 4 + t) * chunks + h, output), wide[h], 16);
 }
 
 static void pack_sub_scales(Scheme scheme, const BlockCodes *block, int output, uint8_t *group) {
-    uint32_t subs[4];
-    memcpy(subs, block->subs, sizeof subs);
-    if (!scheme.minimums) {
-        memcpy(chunk_at(group, 0, output), subs, sizeof subs);
-        memcpy(group + group_bytes(scheme) - 2 * (PANEL_OUTPUTS - output), &block->scale, 2);
+    const uint32_t factors = block->scale | (uint32_t)block->minimum << 16;
+    if (!has_six_bit_subs(scheme)) {
+        memcpy(group + output * header_size(scheme), block->subs, (size_t)header_size(scheme));
+        memcpy(group + trailer_offset(scheme) + output * trailer_size(scheme), &factors, (size_t)trailer_size(scheme));
         return;
     }
-    uint32_t header[4] = {block->scale | (uint32_t)block->minimum << 16};
+    uint32_t subs[4], header[4] = {factors};
+    memcpy(subs, block->subs, sizeof subs);
     for (int i = 0; i < 3; i++)
         header[1 + i] = subs[i] | (subs[3] << (6 - 2 * i) & 0xc0c0c0c0);
     memcpy(chunk_at(group, 0, output), header, sizeof header);
@@ -60,10 +57,12 @@ static void pack_integers(WeightType type, const uint8_t *blocks, int count, int
         memcpy(words[i], block.codes, (size_t)info->block_weights);
         if (scheme.sub_scales)
             pack_sub_scales(scheme, &block, output, group);
-        for (int chunk = 0; !scheme.sub_scales && chunk < header_chunks(scheme); chunk++)
+        for (int chunk = 0; !scheme.sub_scales && chunk < header_size(scheme) / 16; chunk++)
             memcpy(chunk_at(group, chunk, output) + 2 * i, chunk ? &block.minimum : &block.scale, 2);
     }
-    pack_codes(scheme, words, output, group);
+    for (int half = 0; half < 2; half++)
+        for (int t = 0; t < 4; t++)
+            pack_planes(scheme, words + 4 * half, half, t, output, group);
 }
 
 static void pack_floats(const uint8_t *values, size_t bytes, size_t run, int output, uint8_t *group) {

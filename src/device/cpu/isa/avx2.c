@@ -33,6 +33,10 @@ INLINE Ints dot_short_pairs(Words a, Words b) {
     return (Ints)_mm256_madd_epi16((__m256i)a, (__m256i)b);
 }
 
+INLINE Words look_up_bytes(Words table, Words indices) {
+    return (Words)_mm256_shuffle_epi8((__m256i)table, (__m256i)indices);
+}
+
 void kernels_add_avx2(CpuKernels *kernels) {
     add_all_kernels(kernels);
 }

@@ -34,3 +34,7 @@ INLINE HalfWords dot_byte_pairs(Words unsigned_bytes, Words signed_bytes) {
 INLINE Ints dot_short_pairs(Words a, Words b) {
     return (Ints)_mm512_madd_epi16((__m512i)a, (__m512i)b);
 }
+
+INLINE Words look_up_bytes(Words table, Words indices) {
+    return (Words)_mm512_shuffle_epi8((__m512i)table, (__m512i)indices);
+}

@@ -45,6 +45,15 @@ INLINE Ints dot_short_pairs(Words a, Words b) {
     return ((Ints)(a << 16) >> 16) * ((Ints)(b << 16) >> 16) + ((Ints)a >> 16) * ((Ints)b >> 16);
 }
 
+INLINE Words look_up_bytes(Words table, Words indices) {
+    uint8_t entries[sizeof table], bytes[sizeof indices];
+    memcpy(entries, &table, sizeof entries);
+    memcpy(bytes, &indices, sizeof bytes);
+    for (size_t i = 0; i < sizeof bytes; i++)
+        bytes[i] = entries[bytes[i]];
+    return load_words(bytes);
+}
+
 void kernels_add_portable(CpuKernels *kernels) {
     add_all_kernels(kernels);
 }

@@ -7,6 +7,7 @@
 
 #include "device/cpu/kernels.h"
 #include "device/cpu/kernels/dot.h"
+#include "device/cpu/kernels/lookup.h"
 #include "device/cpu/kernels/quantize.h"
 
 enum { LINE_BYTES = PANEL_ROWS * 4, VECTOR_BYTES = LANES * 4 };
@@ -28,7 +29,13 @@ INLINE int lines_per_dot(Scheme scheme) {
     if (scheme.bits == 5 && scheme.minimums)
         return STRIP_LINES / 2;
 #endif
-    return scheme.bits == 6 ? STRIP_LINES / 2 : STRIP_LINES;
+    return scheme.half_strips ? STRIP_LINES / 2 : STRIP_LINES;
+}
+
+// The line of 6 bits that is spread over the top bits of three.
+INLINE Words gather_fourth_line(const uint8_t *at) {
+    return (load_words(at) >> 6 & 0x03030303) | (load_words(at + LINE_BYTES) >> 4 & 0x0c0c0c0c) |
+           (load_words(at + 2 * LINE_BYTES) >> 2 & 0x30303030);
 }
 
 // One vector of a line's byte codes, from a strip as layout.h describes it.
@@ -38,11 +45,13 @@ INLINE Words unfold_line(int bits, const uint8_t *strip, int line, int vector) {
         return load_words(at + line * LINE_BYTES);
     if (bits == 6) {
         at += line / 4 * 3 * LINE_BYTES;
-        if (line % 4 < 3)
-            return load_words(at + line % 4 * LINE_BYTES) & 0x3f3f3f3f;
-        return (load_words(at) >> 6 & 0x03030303) | (load_words(at + LINE_BYTES) >> 4 & 0x0c0c0c0c) |
-               (load_words(at + 2 * LINE_BYTES) >> 2 & 0x30303030);
+        return line % 4 < 3 ? load_words(at + line % 4 * LINE_BYTES) & 0x3f3f3f3f : gather_fourth_line(at);
     }
+    if (bits == 3)
+        return (line < 6 ? load_words(at + line / 2 * LINE_BYTES) : gather_fourth_line(at)) >> line % 2 * 3 &
+               0x07070707;
+    if (bits == 2)
+        return load_words(at + line / 4 * LINE_BYTES) >> line % 4 * 2 & 0x03030303;
     const Words nibbles = load_words(at + line / 2 * LINE_BYTES) >> line % 2 * 4 & 0x0f0f0f0f;
     if (bits == 4)
         return nibbles;
@@ -50,26 +59,27 @@ INLINE Words unfold_line(int bits, const uint8_t *strip, int line, int vector) {
     return nibbles | ((line < 4 ? fifth_bits << (4 - line) : fifth_bits >> (line - 4)) & 0x10101010);
 }
 
-INLINE Words unfold_plane(Scheme scheme, const uint8_t *strip, int plane, int line, int vector) {
-    const Words codes = unfold_line(scheme.bits, strip, line, vector);
-    return planes_of(scheme) == 1 ? codes : codes >> 4 * plane & 0x0f0f0f0f;
-}
-
 // One group of one panel, with its header widened for use.
 typedef struct {
     int strips;
     const uint8_t *packed;                                    // the first strip
+    Words table;                                              // if codes are indices
     Floats scales[GROUP_STRIPS][PANEL_VECTORS];               // only the first, with sub-scales
     Floats minimums[GROUP_STRIPS][PANEL_VECTORS];             // likewise
     Words sub_scales[2 * GROUP_STRIPS][PANEL_VECTORS];        // as factors for dot_widen
-    Words sub_minimums[GROUP_STRIPS / 2][PANEL_VECTORS];      // in 16-bit pairs
+    Words sub_minimums[2 * GROUP_STRIPS][PANEL_VECTORS];      // likewise for half strips, and else in 16-bit pairs
     Words codes[GROUP_STRIPS][2][STRIP_LINES][PANEL_VECTORS]; // by plane; only after unfold_group
 } Group;
 
 INLINE void read_sub_scales(Scheme scheme, const uint8_t *lines, int vector, Group *group) {
-    UNROLLED (line, 4) {
-        const Words bytes = unfold_line(scheme.minimums ? 6 : 8, lines, line, vector);
-        if (scheme.minimums && line >= 2) {
+    UNROLLED (line, sub_scale_lines(scheme)) {
+        const Words bytes = unfold_line(sub_scale_bits(scheme), lines, line, vector);
+        if (scheme.minimums && scheme.half_strips) {
+            UNROLLED (byte, 4) {
+                group->sub_scales[4 * line + byte][vector] = dot_factor((Ints)(bytes >> 8 * byte & 15));
+                group->sub_minimums[4 * line + byte][vector] = dot_factor((Ints)(bytes >> (8 * byte + 4) & 15));
+            }
+        } else if (scheme.minimums && line >= 2) {
             group->sub_minimums[2 * line - 4][vector] = bytes & 0x00ff00ff;
             group->sub_minimums[2 * line - 3][vector] = bytes >> 8 & 0x00ff00ff;
         } else {
@@ -80,15 +90,18 @@ INLINE void read_sub_scales(Scheme scheme, const uint8_t *lines, int vector, Gro
     }
 }
 
-INLINE void read_header(Scheme scheme, const uint8_t *header, int strips, Group *group) {
+INLINE void read_header(Scheme scheme, const uint8_t *header, int strips, const Lookup *lookup, Group *group) {
     const int count = scheme.sub_scales ? 1 : strips;
     const uint8_t *minimums = header + count * PANEL_ROWS * 2;
     prefetch_ahead(header, header_bytes(scheme, GROUP_STRIPS) * PANEL_ROWS);
     group->strips = strips;
     group->packed = header + header_bytes(scheme, strips) * PANEL_ROWS;
+    if (scheme.indexed)
+        group->table = lookup->table;
     UNROLLED (v, PANEL_VECTORS) {
         for (int i = 0; i < count; i++) {
-            group->scales[i][v] = load_f16(header + (i * PANEL_ROWS + v * LANES) * 2);
+            const uint8_t *scales = header + (i * PANEL_ROWS + v * LANES) * 2;
+            group->scales[i][v] = scheme.indexed ? load_lookup_scales(lookup, scales) : load_f16(scales);
             if (scheme.minimums)
                 group->minimums[i][v] = load_f16(minimums + (i * PANEL_ROWS + v * LANES) * 2);
         }
@@ -101,6 +114,13 @@ INLINE const uint8_t *packed_strip(Scheme scheme, const Group *group, int strip)
     return group->packed + strip * scheme.bits * LINE_BYTES;
 }
 
+INLINE Words unfold_plane(Scheme scheme, const Group *group, const uint8_t *strip, int plane, int line, int vector) {
+    const Words codes = unfold_line(scheme.bits, strip, line, vector);
+    if (scheme.indexed)
+        return look_up_bytes(group->table, codes);
+    return planes_of(scheme) == 1 ? codes : codes >> 4 * plane & 0x0f0f0f0f;
+}
+
 INLINE void unfold_group(Scheme scheme, Group *group) {
     for (int strip = 0; strip < group->strips; strip++) {
         const uint8_t *packed = packed_strip(scheme, group, strip);
@@ -108,7 +128,7 @@ INLINE void unfold_group(Scheme scheme, Group *group) {
         UNROLLED (line, STRIP_LINES) {
             UNROLLED (cell, planes_of(scheme) * PANEL_VECTORS) {
                 const int plane = cell / PANEL_VECTORS, v = cell % PANEL_VECTORS;
-                group->codes[strip][plane][line][v] = unfold_plane(scheme, packed, plane, line, v);
+                group->codes[strip][plane][line][v] = unfold_plane(scheme, group, packed, plane, line, v);
             }
         }
     }
@@ -129,10 +149,13 @@ typedef struct {
 INLINE Dot dot_start(Scheme scheme, const QuantizedGroup *input, int strip, int plane, int first_line) {
     if (scheme.minimums || plane < planes_of(scheme) - 1)
         return (Dot){0};
-    const int centre = 1 << (scheme.bits / planes_of(scheme) - 1);
-    if (scheme.sub_scales)
-        return dot_times(splat_word(&input->whole.starts[2 * strip + first_line / 4]), centre / GROUP_START_CENTRE);
-    return dot_times(splat_word(&input->strips.starts[strip]), centre / STRIP_START_CENTRE);
+    const int centre = scheme.indexed ? LOOKUP_CENTRE : 1 << (scheme.bits / planes_of(scheme) - 1);
+    if (!scheme.sub_scales)
+        return dot_times(splat_word(&input->strips.starts[strip]), centre / STRIP_START_CENTRE);
+    const int32_t *starts = &input->whole.starts[2 * strip];
+    return dot_times(scheme.half_strips ? splat_word(starts + first_line / 4)
+                                        : dot_plus(splat_word(starts), splat_word(starts + 1)),
+                     centre / GROUP_START_CENTRE);
 }
 
 // Adds one strip's products, times their sub-scales, to `sums`. Those are unsigned because a row of padding may wrap.
@@ -152,20 +175,36 @@ INLINE void sum_strip(Tile tile, const Group *group, const QuantizedGroup *input
             const int line = first_line + i;
             Words codes[PANEL_VECTORS];
             UNROLLED (v, PANEL_VECTORS) {
-                codes[v] = tile.unfolded ? group->codes[strip][plane][line][v]
-                                         : unfold_plane(scheme, packed_strip(scheme, group, strip), plane, line, v);
+                codes[v] = tile.unfolded
+                               ? group->codes[strip][plane][line][v]
+                               : unfold_plane(scheme, group, packed_strip(scheme, group, strip), plane, line, v);
             }
             EACH_CELL(tile, r, v) {
                 dots[r][v] = dot_add(dots[r][v], codes[v], splat_word(input[r].values + strip * 32 + line * 4));
             }
         }
-        const int sub_block = scheme.bits == 6 ? 2 * strip + pass : strip;
+        const int sub_block = scheme.half_strips ? 2 * strip + pass : strip;
         EACH_CELL(tile, r, v) {
             sums[r][v] += (Words)dot_widen(dots[r][v], scheme.sub_scales ? group->sub_scales[sub_block][v]
                                                                          : dot_factor((1 << 4 * plane) + (Ints){0}));
         }
         FORGET_LOADS(); // or the next plane reuses this one's values, through the stack
     }
+}
+
+// Each sub-minimum times the sum of its values. A half strip's sum is already there, scaled, as its start.
+INLINE Floats sum_minimums(Scheme scheme, const Group *group, const QuantizedGroup *input, int vector) {
+    Ints sum = {0};
+    if (scheme.half_strips) {
+        UNROLLED (half, 2 * GROUP_STRIPS) {
+            sum += dot_widen(splat_word(&input->whole.starts[half]), group->sub_minimums[half][vector]);
+        }
+        return to_floats(sum) * (-1.0f / GROUP_START_CENTRE);
+    }
+    UNROLLED (pair, GROUP_STRIPS / 2) {
+        sum += dot_short_pairs(group->sub_minimums[pair][vector], splat_word(&input->whole.sums[2 * pair]));
+    }
+    return to_floats(sum);
 }
 
 // With sub-scales, the whole group is one integer sum, less another for the minimums.
@@ -179,13 +218,8 @@ INLINE void tile_by_group(Tile tile, const Group *group, const QuantizedGroup *i
         sum_strip(tile, group, input, strip, sums);
     EACH_CELL(tile, r, v) {
         Floats term = to_floats((Ints)sums[r][v]) * group->scales[0][v];
-        if (tile.scheme.minimums) {
-            Ints offset = {0};
-            UNROLLED (pair, GROUP_STRIPS / 2) {
-                offset += dot_short_pairs(group->sub_minimums[pair][v], splat_word(&input[r].whole.sums[2 * pair]));
-            }
-            term = multiply_add(-to_floats(offset), group->minimums[0][v], term);
-        }
+        if (tile.scheme.minimums)
+            term = multiply_add(-sum_minimums(tile.scheme, group, &input[r], v), group->minimums[0][v], term);
         products[r][v] = multiply_add(term, splat(input[r].whole.scale), products[r][v]);
     }
 }
@@ -215,32 +249,38 @@ INLINE void run_tile(Tile tile, const Group *group, const QuantizedGroup *input,
         tile_by_strip(tile, group, input, products);
 }
 
+INLINE void multiply_group(Scheme scheme, Group *group, const QuantizedGroup *input, int rows,
+                           Floats products[][PANEL_VECTORS]) {
+    if (rows == 1) {
+        run_tile((Tile){scheme, 1, false}, group, input, products);
+    } else if (rows == 2) {
+        run_tile((Tile){scheme, 2, false}, group, input, products);
+    } else if (rows <= TILE_ROWS) {
+        run_tile((Tile){scheme, TILE_ROWS, false}, group, input, products);
+    } else {
+        unfold_group(scheme, group);
+        for (int row = 0; row < rows; row += TILE_ROWS)
+            run_tile((Tile){scheme, TILE_ROWS, true}, group, input + row, products + row);
+    }
+}
+
 INLINE void multiply_integers(Scheme scheme, const Panel *panel) {
     Floats(*products)[PANEL_VECTORS] = (void *)panel->products;
     const uint8_t *weights = panel->weights, *records = panel->input;
     const int rows = panel->rows;
+    Lookup lookups[MAX_DIGITS];
+    const int digits = scheme.indexed ? make_lookups(panel->palette, lookups) : 1;
     Group group;
     memset(products, 0, sizeof *products * ROUND_UP(rows, TILE_ROWS));
     for (int strip = 0; strip < panel->strips; strip += GROUP_STRIPS) {
-        const QuantizedGroup *input = (const void *)records;
-        read_header(scheme, weights, MIN(GROUP_STRIPS, panel->strips - strip), &group);
-        if (rows == 1) {
-            run_tile((Tile){scheme, 1, false}, &group, input, products);
-        } else if (rows == 2) {
-            run_tile((Tile){scheme, 2, false}, &group, input, products);
-        } else if (rows <= TILE_ROWS) {
-            run_tile((Tile){scheme, TILE_ROWS, false}, &group, input, products);
-        } else {
-            unfold_group(scheme, &group);
-            for (int row = 0; row < rows; row += TILE_ROWS)
-                run_tile((Tile){scheme, TILE_ROWS, true}, &group, input + row, products + row);
+        for (int digit = 0; digit < digits; digit++) {
+            read_header(scheme, weights, MIN(GROUP_STRIPS, panel->strips - strip), &lookups[digit], &group);
+            multiply_group(scheme, &group, (const void *)records, rows, products);
         }
         weights += packed_bytes(scheme, GROUP_STRIPS) * PANEL_ROWS;
         records += panel->group_stride;
     }
 }
-
-#define EACH_INTEGER_LAYOUT(X) X(INT4) X(INT4_MIN) X(INT4_SUB) X(INT5) X(INT5_MIN) X(INT5_SUB) X(INT6_SUB) X(INT8)
 
 #define DEFINE_KERNEL(name)                                 \
     static void multiply_##name(const Panel *panel) {       \

@@ -43,6 +43,8 @@ INLINE void store_f16(void *halves, Floats values);
 INLINE HalfWords dot_byte_pairs(Words unsigned_bytes, Words signed_bytes);
 // Each 32 bits: the sum of two products of signed 16-bit values.
 INLINE Ints dot_short_pairs(Words a, Words b);
+// Each byte: that entry of a table of 16 bytes, which `table` repeats.
+INLINE Words look_up_bytes(Words table, Words indices);
 
 INLINE Floats load(const float *from) {
     Floats values;

@@ -21,28 +21,41 @@ enum {
 
 // Weights. A panel's groups follow one another, and every group is whole: short ones are padded with zeros.
 //
-// An integer group is made of chunks: its header's, then its high bits', then its low bits'. Call the columns
-// 32s + 16h + 4t onwards, as four byte codes, word (s, h, t). Then for each half q of the group and each t:
-//   low bits   are one chunk, whose word s has (4q + s, 0, t) in its low nibbles and (4q + s, 1, t) in its high ones;
-//              8-bit codes take a chunk for each h
-//   high bits  5-bit codes have one word, with bit 2s + h of each byte; 6-bit codes have two, with two such bits.
-//              They lie as [q, output, t]
-// Centred codes are in two's complement. A header is:
-//   sub-scales and minimums   f16 scale and minimum, then three words that hold four of 6-bit bytes, as on the CPU
-//   sub-scales alone          16 signed bytes; and the f16 scales of the panel's outputs come after the last chunk
-//   otherwise                 8 f16 scales, and in a second chunk 8 minimums
+// Call the columns 32s + 16h + 4t onwards, as four byte codes, word (s, h, t). Codes are cut into the planes of 4, 2
+// and 1 bits that add up to their width, from the lowest bits up; centred codes are in two's complement. An integer
+// group is a header, its planes from the narrowest, and a trailer. For each half q of the group and each t:
+//   single bits  are one word, with (4q + s, h, t) in bit 2s + h of each byte. They lie as [q, output, t]
+//   bit pairs    likewise, in two words
+//   nibbles      are one chunk, whose word s has (4q + s, 0, t) in its low nibbles and (4q + s, 1, t) in its high ones;
+//                8-bit codes take a chunk for each h
+// The header is, for each output:
+//   6-bit sub-scales   f16 scale and minimum, then three words that hold four of 6-bit bytes, as on the CPU
+//   other sub-scales   their 8 or 16 bytes; and the trailer is each output's f16 scale, with its minimum if it has one
+//   otherwise          8 scales, and in a second chunk 8 minimums
 // A 16-bit group is 16 operands (tile.h), and an f32 group is 64 chunks.
-static inline int header_chunks(Scheme scheme) {
-    return scheme.bits > 8 ? 0 : scheme.minimums && !scheme.sub_scales ? 2 : 1;
+//
+// These two are in bytes for each output.
+static inline int header_size(Scheme scheme) {
+    if (scheme.sub_scales)
+        return has_six_bit_subs(scheme) ? 16 : sub_scale_bytes(scheme);
+    return scheme.bits > 8 ? 0 : scheme.minimums ? 32 : 16;
 }
 
-static inline int high_chunks(Scheme scheme) {
-    return scheme.bits == 5 ? 2 : scheme.bits == 6 ? 4 : 0;
+static inline int trailer_size(Scheme scheme) {
+    return !scheme.sub_scales || has_six_bit_subs(scheme) ? 0 : scheme.minimums ? 4 : 2;
+}
+
+// In a group. `width` is 1, 2, or 4 for nibbles and whole bytes alike.
+static inline int plane_offset(Scheme scheme, int width) {
+    return header_size(scheme) * PANEL_OUTPUTS + 2 * (scheme.bits & (width - 1)) * CHUNK_BYTES;
+}
+
+static inline int trailer_offset(Scheme scheme) {
+    return header_size(scheme) * PANEL_OUTPUTS + 2 * scheme.bits * CHUNK_BYTES;
 }
 
 static inline int group_bytes(Scheme scheme) {
-    const bool scales_after = scheme.sub_scales && !scheme.minimums;
-    return (header_chunks(scheme) + 2 * scheme.bits) * CHUNK_BYTES + (scales_after ? 2 * PANEL_OUTPUTS : 0);
+    return trailer_offset(scheme) + trailer_size(scheme) * PANEL_OUTPUTS;
 }
 
 // Activations, as a matmul wants them. Each form has a record for 16 rows of a group, as [row tiles, groups].
@@ -50,7 +63,7 @@ typedef enum { FORM_GROUP_INT8, FORM_STRIP_INT8, FORM_F16, FORM_BF16, FORM_F32, 
 
 typedef struct {
     uint8_t strips[GROUP_STRIPS][TILE_INPUT_ROWS * 32]; // operands
-    uint8_t sums[TILE_INPUT_ROWS * 32];                 // an f16 operand: each strip's sum, in two exact parts
+    uint8_t sums[TILE_INPUT_ROWS * 32];                 // an f16 operand: each half strip's sum, which it holds exactly
     float scales[GROUP_STRIPS][TILE_INPUT_ROWS];        // all the same, in FORM_GROUP_INT8
     float totals[GROUP_STRIPS][TILE_INPUT_ROWS];        // scale × sum
 } Int8Record;
@@ -102,6 +115,7 @@ typedef struct {
     int outputs, panels;
     Layout layout;
     Finish finish;
+    Palette palette; // for the layouts that have indices
 } GpuProduct;
 
 enum {
@@ -131,6 +145,7 @@ typedef struct {
     int columns, groups;
     Layout layout;
     int unused;
+    Palette palette;
 } EmbedArguments;
 
 typedef struct {
@@ -260,6 +275,7 @@ typedef struct {
 #define GPU_KERNELS(X) \
     MANY_KERNEL(X, INT4) MANY_KERNEL(X, INT4_MIN) MANY_KERNEL(X, INT4_SUB) MANY_KERNEL(X, INT5) \
     MANY_KERNEL(X, INT5_MIN) MANY_KERNEL(X, INT5_SUB) MANY_KERNEL(X, INT6_SUB) MANY_KERNEL(X, INT8) \
+    MANY_KERNEL(X, INT2_SUB) MANY_KERNEL(X, INDEX3_SUB) MANY_KERNEL(X, INDEX4) MANY_KERNEL(X, INDEX4_SUB) \
     MANY_KERNEL(X, F16) MANY_KERNEL(X, BF16) MANY_KERNEL(X, F32) \
     X(matmul_few, FewArguments, 256) \
     X(prepare_input, PrepareArguments, GROUP_COLUMNS) \

@@ -47,6 +47,9 @@ INLINE uint16_t float_to_half(float value);
 // a × b + c, where a and b fit 24 bits with their signs.
 INLINE int32_t multiply_add_24(int32_t a, int32_t b, int32_t c);
 
+// Each byte of `indices`, from 0 to 7, becomes that byte of the table.
+INLINE uint32_t look_up_bytes(Words2 table, uint32_t indices);
+
 // Keeps the compiler from moving instructions across this point, where hoisting every load would spill registers.
 INLINE void schedule_fence(void);
 

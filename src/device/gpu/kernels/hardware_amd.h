@@ -51,6 +51,10 @@ INLINE int32_t multiply_add_24(int32_t a, int32_t b, int32_t c) {
     return ((int32_t)((uint32_t)a << 8) >> 8) * ((int32_t)((uint32_t)b << 8) >> 8) + c;
 }
 
+INLINE uint32_t look_up_bytes(Words2 table, uint32_t indices) {
+    return __builtin_amdgcn_perm(table[1], table[0], indices);
+}
+
 INLINE void schedule_fence(void) {
     __builtin_amdgcn_sched_barrier(0);
 }

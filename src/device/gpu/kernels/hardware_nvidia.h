@@ -48,6 +48,12 @@ INLINE int32_t multiply_add_24(int32_t a, int32_t b, int32_t c) {
     return a * b + c;
 }
 
+// The instruction takes its four indices as nibbles, so it is first used to bring them together.
+INLINE uint32_t look_up_bytes(Words2 table, uint32_t indices) {
+    const int nibbles = __nvvm_prmt((int)(indices | indices >> 4), 0, 0x4420);
+    return (uint32_t)__nvvm_prmt((int)table[0], (int)table[1], nibbles);
+}
+
 // The driver's own assembler does the scheduling.
 INLINE void schedule_fence(void) {
 }

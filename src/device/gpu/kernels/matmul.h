@@ -3,8 +3,7 @@
 
 #include "device/gpu/kernels/terms.h"
 
-#define EACH_LAYOUT(X) \
-    X(INT4) X(INT4_MIN) X(INT4_SUB) X(INT5) X(INT5_MIN) X(INT5_SUB) X(INT6_SUB) X(INT8) X(F16) X(BF16) X(F32)
+#define EACH_LAYOUT(X) EACH_INTEGER_LAYOUT(X) X(F16) X(BF16) X(F32)
 
 INLINE void finish_output(GpuProduct product, int rows, int row, int column, float value) {
     if (row >= rows || column >= product.outputs)

@@ -11,12 +11,12 @@ INLINE void *record_of(Prepared out, Form form, int row, int group) {
 INLINE void emit_int8(Int8Record *record, int item, float value, float peak) {
     const int strip = wave_index(), lane = lane_index();
     const int code = round_to_byte(value * (peak > 1e-30f ? 127 / peak : 0));
-    const int sum = (int)sum_over_lanes((float)code, WAVE);
+    const float sum = sum_over_lanes((float)code, WAVE / 2), other_sum = shuffle_float(sum, WAVE / 2);
     record->strips[strip][item * ITEM_BYTES + int8_word_place(lane / 4) * 4 + lane % 4] = (uint8_t)code;
     if (lane == 0) {
-        ((uint32_t *)record->sums)[item * GROUP_STRIPS + strip] = pack_halves((float)(sum & ~63), (float)(sum & 63));
+        ((uint32_t *)record->sums)[item * GROUP_STRIPS + strip] = pack_halves(sum, other_sum);
         record->scales[strip][item] = peak / 127;
-        record->totals[strip][item] = peak / 127 * (float)sum;
+        record->totals[strip][item] = peak / 127 * (sum + other_sum);
     }
 }
 

@@ -4,24 +4,27 @@
 #include "device/gpu/kernels/weights.h"
 
 // Vectors are indexed by constants only, or they would leave their registers.
-INLINE float integer_weight(Scheme scheme, const uint8_t *group, int output, int strip, int h, int t, int byte) {
-    const Words4 header = load_chunk(group, 0, output);
-    const Words2 high = load_high_bits(scheme, group, strip / 4, t, output);
-    const uint32_t word = unfold_word(scheme, load_low_bits(scheme, group, strip / 4, t, h, output), high, strip, h);
-    const float code = (float)((int8_t)(word >> 8 * byte) >> code_shift(scheme));
+INLINE float integer_weight(Scheme scheme, Lookup lookup, const uint8_t *group, int output, int strip, int column) {
+    const int h = column / 16 % 2;
+    const Words4 header = load_header(scheme, group, output);
+    const uint32_t word =
+        unfold_word(scheme, lookup, load_planes(scheme, group, strip / 4, column / 4 % 4, output), strip, h);
+    const float code = (float)(int8_t)(word >> column % 4 * 8) * code_unit(scheme, lookup);
     if (!scheme.sub_scales) {
-        const float scaled = strip_factor(header, strip) * code;
-        return scheme.minimums ? scaled + strip_factor(load_chunk(group, 1, output), strip) : scaled;
+        const float scaled = strip_factor(scheme, lookup, header, strip) * code;
+        return scheme.minimums ? scaled + strip_factor(scheme, lookup, load_chunk(group, 1, output), strip) : scaled;
     }
-    const int sub = scheme.minimums ? sub_scale(scheme, header, strip)
-                    : h             ? sub_scale(scheme, header, 2 * strip + 1)
-                                    : sub_scale(scheme, header, 2 * strip);
-    const float scaled = group_scale(scheme, group, header, output) * (float)sub * code;
-    return scheme.minimums ? scaled - half_of_word(header[0], 1) * (float)(uint8_t)(sub_minimums(header) >> 8 * strip)
-                           : scaled;
+    const int sub = !scheme.half_strips ? sub_scale(scheme, header, strip)
+                    : h                 ? sub_scale(scheme, header, 2 * strip + 1)
+                                        : sub_scale(scheme, header, 2 * strip);
+    const uint32_t factors = group_factors(scheme, group, header, output);
+    const float scaled = half_of_word(factors, 0) * (float)sub * code;
+    if (!scheme.minimums)
+        return scaled;
+    return scaled - half_of_word(factors, 1) * (float)(uint8_t)(sub_minimums(scheme, header, h) >> 8 * strip);
 }
 
-INLINE float weight_at(Layout layout, const uint8_t *group, int output, int column) {
+INLINE float weight_at(Layout layout, Lookup lookup, const uint8_t *group, int output, int column) {
     if (layout == LAYOUT_F32)
         return ((const float *)group)[(column / 4 * PANEL_OUTPUTS + output) * 4 + column % 4];
     if (layout >= LAYOUT_F16) {
@@ -31,8 +34,7 @@ INLINE float weight_at(Layout layout, const uint8_t *group, int output, int colu
     float weight = 0;
     UNROLLED (strip, GROUP_STRIPS)
         if (strip == wave_index())
-            weight =
-                integer_weight(scheme_of(layout), group, output, strip, column / 16 % 2, column / 4 % 4, column % 4);
+            weight = integer_weight(scheme_of(layout), lookup, group, output, strip, column);
     return weight;
 }
 
@@ -43,8 +45,8 @@ KERNEL(GROUP_COLUMNS) void embed_tokens(EmbedArguments a) {
     const size_t group = (size_t)(token / PANEL_OUTPUTS) * (size_t)a.groups + (size_t)block_index(0);
     if (column < a.columns)
         a.output[(size_t)row * (size_t)a.columns + (size_t)column] =
-            weight_at(a.layout, a.weights + group * (size_t)group_bytes(scheme_of(a.layout)), token % PANEL_OUTPUTS,
-                      thread_index());
+            weight_at(a.layout, lookup_of(a.palette), a.weights + group * (size_t)group_bytes(scheme_of(a.layout)),
+                      token % PANEL_OUTPUTS, thread_index());
 }
 
 // Blocks: [runs of 256 columns, picks].

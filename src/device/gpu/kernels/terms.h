@@ -11,6 +11,7 @@ typedef struct {
     const uint8_t *records, *weights; // this group of the first tile, and of the first panel
     size_t tile_stride, panel_stride;
     int last_row; // of a tile, that is worth reading
+    Lookup lookup;
 } Patch;
 
 typedef FloatTile Totals[MANY_ROW_TILES][MANY_PANELS];
@@ -60,7 +61,7 @@ INLINE void unfold_panels(Patch patch, int strip, Packed *packed, Operand *codes
         UNROLLED (half, 2)
             if (strip == (patch.tiles == 1 ? 0 : 4 * half))
                 load_half(scheme_of(patch.layout), panel_at(patch, panel), half, &packed[panel]);
-        codes[panel] = unfold_strip(scheme_of(patch.layout), &packed[panel], strip);
+        codes[panel] = unfold_strip(scheme_of(patch.layout), patch.lookup, &packed[panel], strip);
     }
 }
 
@@ -70,19 +71,21 @@ INLINE IntTile add_scaled(Scheme scheme, const Packed *packed, int index, IntTil
     return sums;
 }
 
-// Each strip's sub-minimum twice, to meet the two parts of its sum.
-INLINE Operand minimums_operand(const Packed *packed) {
+// Each half strip's sub-minimum, to meet its sum.
+INLINE Operand minimums_operand(Scheme scheme, const Packed *packed) {
     Operand minimums = {0};
-    UNROLLED (item, LANE_ITEMS) {
-        const uint64_t bytes = sub_minimums(packed->header[item]) >> 8 * PART_WORDS * lane_part();
-        UNROLLED (word, PART_WORDS)
-            minimums.items[item][word] = float_to_half((float)(uint8_t)(bytes >> 8 * word)) * 0x10001U;
-    }
+    UNROLLED (item, LANE_ITEMS)
+        UNROLLED (h, scheme.half_strips ? 2 : 1) {
+            const uint64_t bytes = sub_minimums(scheme, packed->header[item], h) >> 8 * PART_WORDS * lane_part();
+            const uint32_t places = scheme.half_strips ? 1U << 16 * h : 0x10001U;
+            UNROLLED (word, PART_WORDS)
+                minimums.items[item][word] |= float_to_half((float)(uint8_t)(bytes >> 8 * word)) * places;
+        }
     return minimums;
 }
 
 INLINE IntTile add_strip(Scheme scheme, const Packed *packed, int strip, Operand rows, Operand codes, IntTile sums) {
-    if (scheme.minimums)
+    if (!scheme.half_strips)
         return add_scaled(scheme, packed, strip, tile_i8(rows, codes, (IntTile){0}), sums);
     UNROLLED (h, 2)
         sums = add_scaled(scheme, packed, 2 * strip + h, tile_i8_half(rows, codes, h, (IntTile){0}), sums);
@@ -90,16 +93,16 @@ INLINE IntTile add_strip(Scheme scheme, const Packed *packed, int strip, Operand
 }
 
 // The whole group is one integer sum, less another for the minimums.
-INLINE FloatTile scale_group(Scheme scheme, const uint8_t *group, const Packed *packed, IntTile sums,
-                             Operand strip_sums) {
+INLINE FloatTile scale_group(Patch patch, int panel, const Packed *packed, IntTile sums, Operand strip_sums) {
+    const Scheme scheme = scheme_of(patch.layout);
     const FloatTile offsets =
-        scheme.minimums ? tile_f16(strip_sums, minimums_operand(packed), (FloatTile){0}) : (FloatTile){0};
+        scheme.minimums ? tile_f16(strip_sums, minimums_operand(scheme, packed), (FloatTile){0}) : (FloatTile){0};
     FloatTile terms = {0};
     UNROLLED (i, 8) {
-        const Words4 header = packed->header[element_item(i)];
-        const float scale = group_scale(scheme, group, header, lane_column(element_item(i)));
-        const float term = (float)sums[i] * (scale / (float)(1 << code_shift(scheme)));
-        terms[i] = scheme.minimums ? fused(-offsets[i], half_of_word(header[0], 1), term) : term;
+        const int item = element_item(i);
+        const uint32_t factors = group_factors(scheme, panel_at(patch, panel), packed->header[item], lane_column(item));
+        const float term = (float)sums[i] * (half_of_word(factors, 0) * code_unit(scheme, patch.lookup));
+        terms[i] = scheme.minimums ? fused(-offsets[i], half_of_word(factors, 1), term) : term;
     }
     return terms;
 }
@@ -109,7 +112,7 @@ INLINE void add_sub_scaled_terms(Patch patch, Totals totals) {
     Packed packed[MANY_PANELS];
     Operand codes[MANY_PANELS], rows[MANY_ROW_TILES];
     IntTile sums[MANY_ROW_TILES][MANY_PANELS] = {0};
-    const int stage = PARTS == 1 && patch.tiles > 1 && scheme.bits > 4 ? 1 : 2;
+    const int stage = PARTS == 1 && patch.tiles > 1 && (scheme.bits != 4 || scheme.indexed) ? 1 : 2;
     UNROLLED (strip, GROUP_STRIPS) {
         unfold_panels(patch, strip, packed, codes);
         UNROLLED (tile, patch.tiles) {
@@ -130,7 +133,7 @@ INLINE void add_sub_scaled_terms(Patch patch, Totals totals) {
         const FloatTile row_scales = load_row_factors(record->scales[0]);
         UNROLLED (panel, patch.panels) {
             totals[tile][panel] +=
-                scale_group(scheme, panel_at(patch, panel), &packed[panel], sums[tile][panel], strip_sums) * row_scales;
+                scale_group(patch, panel, &packed[panel], sums[tile][panel], strip_sums) * row_scales;
             settle_terms(patch, &totals[tile][panel]);
         }
         end_tile(patch, 0, tile, 1);
@@ -164,7 +167,8 @@ INLINE void add_strip_scaled_terms(Patch patch, Totals totals) {
                 const IntTile dots = tile_i8(rows, codes[panel], (IntTile){0});
                 UNROLLED (i, 8) {
                     const float scale =
-                        strip_factor(packed[panel].header[element_item(i)], strip) / (float)(1 << code_shift(scheme));
+                        strip_factor(scheme, patch.lookup, packed[panel].header[element_item(i)], strip) *
+                        code_unit(scheme, patch.lookup);
                     terms[tile][panel][i] = fused((float)dots[i], scale * row_scales[i], terms[tile][panel][i]);
                 }
                 settle_terms(patch, &terms[tile][panel]);
@@ -233,7 +237,8 @@ INLINE Patch patch_of(Layout layout, GpuProduct product, int groups, int first_t
                    product.weights + (size_t)first_panel * panel_stride,
                    tile_stride,
                    panel_stride,
-                   TILE_SIDE - 1};
+                   TILE_SIDE - 1,
+                   lookup_of(product.palette)};
 }
 
 INLINE Patch patch_after(Patch patch, int groups) {
