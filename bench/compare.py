@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
-"""Runs heron and a peer's llama-bench in turns on the same files, and prints median speeds and their ratio.
+"""Runs heron and any number of peers' llama-bench in turns, and prints median speeds and the ratio to the best peer.
 
-bench/compare.py --peer llama.cpp/build/bin/llama-bench a.gguf b.gguf
+bench/compare.py --peer llama.cpp/build/bin/llama-bench --peer 'ik_llama.cpp/build/bin/llama-bench -rtr 1' a.gguf b.gguf
 """
 
 import argparse
@@ -30,7 +30,14 @@ class Results:
 
 def name_of(row: dict[str, Any]) -> str:
     test = f"pp{row['n_prompt']}" if row["n_prompt"] else f"tg{row['n_gen']}"
-    return f"{test} @ d{row['n_depth']}" if row["n_depth"] else test
+    return f"{test} @ d{row['n_depth']}" if row.get("n_depth") else test
+
+
+def label_of(command: list[str]) -> str:
+    """The checkout that a peer was built in, or else the program, and then its own flags."""
+    program = Path(command[0]).absolute()
+    checkouts = [folder.parent.name for folder in program.parents if folder.name.startswith("build")]
+    return " ".join([checkouts[0] if checkouts else program.name, *command[1:]])
 
 
 def measure(command: list[str], results: Results) -> None:
@@ -46,36 +53,44 @@ def measure(command: list[str], results: Results) -> None:
         results.kernels = row.get("kernels", "")
 
 
-def report(model: Path, ours: Results, theirs: Results) -> None:
-    for test, samples in ours.speeds.items():
-        speed, peer_speed = median(samples), median(theirs.speeds[test])
-        print(f"| {model.stem} | {ours.kernels} | {test} | {speed:.1f} | {peer_speed:.1f} | {speed / peer_speed:.2f} |")
-    peak, peer_peak = ours.peak_bytes / 1e6, theirs.peak_bytes / 1e6
+def print_row(*cells: str) -> None:
+    print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def report(model: Path, ours: Results, peers: list[Results]) -> None:
+    for test in ours.speeds:
+        speeds = [median(results.speeds[test]) for results in (ours, *peers)]
+        ratio = speeds[0] / max(speeds[1:])
+        print_row(model.stem, ours.kernels, test, *(f"{speed:.1f}" for speed in speeds), f"{ratio:.2f}")
+    peaks = [results.peak_bytes / 1e6 for results in (ours, *peers)]
     label = f"peak MB, for a file of {model.stat().st_size / 1e6:.0f}"
-    print(f"| {model.stem} | {ours.kernels} | {label} | {peak:.0f} | {peer_peak:.0f} | {peak / peer_peak:.2f} |")
-    sys.stdout.flush()
+    print_row(model.stem, ours.kernels, label, *(f"{peak:.0f}" for peak in peaks), f"{peaks[0] / min(peaks[1:]):.2f}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("models", nargs="+", type=Path)
-    parser.add_argument("--peer", required=True, help="the peer's llama-bench, and any flags of its own")
+    parser.add_argument(
+        "--peer", required=True, action="append", type=shlex.split, help="a llama-bench and its own flags; repeatable"
+    )
     parser.add_argument("--heron", default=str(HERON))
     parser.add_argument("--rounds", type=int, default=5, help="turns that each program gets")
     parser.add_argument("-p", default="512", help="prompt lengths")
     parser.add_argument("-n", default="64", help="generation lengths")
-    parser.add_argument("-d", default="0", help="depths")
+    parser.add_argument("-d", help="depths, which not every peer takes")
     parser.add_argument("-t", default=str(len(os.sched_getaffinity(0))), help="threads")
     args = parser.parse_args()
 
-    flags = ["-p", args.p, "-n", args.n, "-d", args.d, "-t", args.t, "-r", "1", "-o", "json"]
-    print("| model | kernels | test | heron | peer | ratio |\n|---|---|---|--:|--:|--:|")
+    flags = ["-p", args.p, "-n", args.n, "-t", args.t, "-r", "1", "-o", "json", *(["-d", args.d] if args.d else [])]
+    commands = [[args.heron, "bench"], *args.peer]
+    print_row("model", "kernels", "test", "heron", *map(label_of, args.peer), "ratio to the best")
+    print("|---|---|---|" + "--:|" * (len(commands) + 1))
     for model in args.models:
-        ours, theirs = Results(), Results()
+        results = [Results() for _ in commands]
         for _ in range(args.rounds):
-            measure([args.heron, "bench", "-m", str(model), *flags], ours)
-            measure([*shlex.split(args.peer), "-m", str(model), *flags], theirs)
-        report(model, ours, theirs)
+            for command, own in zip(commands, results, strict=True):
+                measure([*command, "-m", str(model), *flags], own)
+        report(model, results[0], results[1:])
 
 
 if __name__ == "__main__":

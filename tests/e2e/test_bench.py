@@ -85,12 +85,13 @@ def test_unknown_kernels_are_refused_with_the_choices():
 
 
 def test_the_comparison_script():
-    peer = shlex.join([str(HERON), "bench"])
-    command = [ROOT / "bench" / "compare.py", HYBRID, "--heron", HERON, "--peer", peer, "-p", "8", "-n", "2"]
-    _, _, *rows = cells(subprocess.check_output([sys.executable, *command], text=True))
+    peers = [f"--peer={shlex.join([str(HERON), 'bench', '-ctk', kind])}" for kind in ("f16", "q8_0")]
+    command = [ROOT / "bench" / "compare.py", HYBRID, "--heron", HERON, *peers, "-p", "8", "-n", "2", "--rounds", "3"]
+    head, _, *rows = cells(subprocess.check_output([sys.executable, *command], text=True))
+    assert [label.split(" ", 1)[1] for label in head[4:6]] == ["bench -ctk f16", "bench -ctk q8_0"]
     assert [row[2].split(",")[0] for row in rows] == ["pp8", "tg2", "peak MB"]
-    for *_, ours, theirs, ratio in rows[:2]:
-        assert float(ratio) == pytest.approx(float(ours) / float(theirs), abs=0.02)
+    for *_, ours, first, second, ratio in rows[:2]:
+        assert float(ratio) == pytest.approx(float(ours) / max(float(first), float(second)), abs=0.02)
 
 
 def test_steps_of_several_rows_and_the_shares_of_the_ceilings():
