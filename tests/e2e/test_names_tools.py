@@ -131,6 +131,7 @@ def test_exceptions_to_a_mix(links, original, tmp_path, options, unusual):
         ("--tensor-type attn_q IN OUT Q8_0", "expected NAME=TYPE"),
         ("--tensor-type attn_(=q8_0 IN OUT Q8_0", "no regular expression"),
         ("--output-tensor-type q2_k IN OUT Q8_0", "not 'q2_k'"),
+        ("--tensor-type attn_q=iq4_xs IN OUT Q8_0", "not 'iq4_xs'"),
         ("--prune-layers 1 IN OUT Q8_0", "--prune-layers is not supported"),
         ("--pure FOLDER OUT Q8_0", "only for a GGUF"),
     ],

@@ -71,6 +71,17 @@ INLINE int32_t multiply_add_24(int32_t a, int32_t b, int32_t c) {
     return (int32_t)(product + c);
 }
 
+// A larger index means something else to each vendor, and here gives a byte that is in no table.
+INLINE uint32_t look_up_bytes(Words2 table, uint32_t indices) {
+    const uint64_t entries = table[0] | (uint64_t)table[1] << 32;
+    uint32_t bytes = 0;
+    for (int shift = 0; shift < 32; shift += 8) {
+        const uint8_t index = (uint8_t)(indices >> shift);
+        bytes |= (uint32_t)(uint8_t)(index < 8 ? entries >> 8 * index : 0x80) << shift;
+    }
+    return bytes;
+}
+
 INLINE void schedule_fence(void) {
 }
 

@@ -1,7 +1,9 @@
 // The public interface: what each function gives, and what it refuses.
 #include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "library.h"
 
@@ -40,6 +42,35 @@ static void test_info(UNUSED void **state) {
     assert_true(info.context_length == 512 && info.parallel_slots == 4 && info.threads == 2);
     assert_true(info.gpu_layers == 0 && info.gpu_bytes == 0 && info.host_bytes > info.file_bytes);
     heron_close(model);
+}
+
+static void test_nominal_bits_follow_the_file_type(UNUSED void **state) {
+    static const struct {
+        uint32_t file_type;
+        const char *name;
+        int bits, group;
+    } CASES[] = {{10, "Q2_K", 2, 16},    {13, "Q3_K_L", 3, 32}, {31, "IQ1_M", 1, 32},     {29, "IQ2_M", 2, 32},
+                 {23, "IQ3_XXS", 3, 32}, {30, "IQ4_XS", 4, 32}, {38, "MXFP4_MOE", 4, 32}, {1024, "F32", 32, 0}};
+    static const char KEY[] = "general.file_type";
+    static char bytes[1 << 20];
+    FILE *original = fopen(TINY("llama/model.gguf"), "rb");
+    assert_non_null(original);
+    const size_t size = fread(bytes, 1, sizeof bytes, original);
+    fclose(original);
+    const char *key = memmem(bytes, size, KEY, strlen(KEY));
+    assert_non_null(key);
+    char path[] = "/tmp/heron-type-XXXXXX.gguf";
+    const int copy = mkstemps(path, strlen(".gguf"));
+    assert_int_equal(pwrite(copy, bytes, size, 0), size);
+    for (size_t i = 0; i < sizeof CASES / sizeof *CASES; i++) {
+        heron_model_info info = {.size = sizeof info};
+        assert_int_equal(pwrite(copy, &CASES[i].file_type, 4, key - bytes + strlen(KEY) + 4), 4); // after its type
+        assert_done(heron_inspect(path, &info, &error));
+        assert_string_equal(info.quantization, CASES[i].name);
+        assert_true(info.quant_bits == CASES[i].bits && info.quant_group == CASES[i].group);
+    }
+    close(copy);
+    unlink(path);
 }
 
 static void test_finding_models(UNUSED void **state) {
@@ -269,6 +300,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_version_and_backends),
         cmocka_unit_test(test_info),
+        cmocka_unit_test(test_nominal_bits_follow_the_file_type),
         cmocka_unit_test(test_finding_models),
         cmocka_unit_test(test_refused_loads),
         cmocka_unit_test(test_refused_requests),

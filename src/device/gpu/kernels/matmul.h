@@ -70,20 +70,26 @@ INLINE void compute_round(Layout layout, GpuProduct product, int rows, int group
     }
 }
 
-// Element `wave_index()` of this lane's tile.
-INLINE float multiply_panel(GpuProduct product, int rows, int groups, int panel) {
+INLINE float sum_rounds(Layout layout, GpuProduct product, int rows, int groups, int panel) {
     float total = 0;
     ROLLED for (int first = 0; first < groups; first += ROUND_GROUPS) {
-#define COMPUTE_ROUND(name)              \
-    if (product.layout == LAYOUT_##name) \
-        compute_round(LAYOUT_##name, product, rows, groups, panel, first);
-        EACH_LAYOUT(COMPUTE_ROUND)
+        compute_round(layout, product, rows, groups, panel, first);
         block_barrier();
         for (int group = 0; group < MIN(ROUND_GROUPS, groups - first); group++)
             total += round_terms[group][wave_index()][lane_index()];
         block_barrier();
     }
     return total;
+}
+
+// Element `wave_index()` of this lane's tile. Were the layout chosen inside the loop, every layout's addresses would be
+// kept in registers.
+INLINE float multiply_panel(GpuProduct product, int rows, int groups, int panel) {
+#define SUM_ROUNDS(name)                 \
+    if (product.layout == LAYOUT_##name) \
+        return sum_rounds(LAYOUT_##name, product, rows, groups, panel);
+    EACH_LAYOUT(SUM_ROUNDS)
+    return 0;
 }
 
 // Blocks: the panels of each product in turn. One kernel serves every layout, so that one launch serves a layer's
