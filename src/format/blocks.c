@@ -190,14 +190,17 @@ void block_unpack(WeightType type, const void *block, BlockCodes *out) {
                      out);
 }
 
+// Without dividing by a variable, which would take longer than all the rest.
+static inline int sub_block_of(const WeightTypeInfo *info, int weight) {
+    return info->sub_block_weights == 16 ? weight / 16 : weight / 32;
+}
+
 static void look_up_floats(const WeightTypeInfo *info, const BlockCodes *block, float *out) {
     const Palette *palette = info->palette;
     const float scale = (palette->bf16_scale ? bf16_to_float : f16_to_float)(block->scale) * palette->unit;
-    const int run = info->sub_block_weights ?: info->block_weights;
-    for (int first = 0; first < info->block_weights; first += run) {
-        const float factor = info->sub_block_weights ? scale * (float)block->subs[first / run] : scale;
-        for (int i = first; i < first + run; i++)
-            out[i] = factor * (float)palette->values[block->codes[i]];
+    for (int i = 0; i < info->block_weights; i++) {
+        const int sub = info->sub_block_weights ? block->subs[sub_block_of(info, i)] : 1;
+        out[i] = scale * (float)sub * (float)palette->values[block->codes[i]];
     }
 }
 
@@ -209,14 +212,14 @@ void block_codes_to_floats(WeightType type, const BlockCodes *block, float *out)
     const float scale = f16_to_float(block->scale), minimum = f16_to_float(block->minimum);
     const int centre = type == WEIGHT_Q4_0 ? 8 : type == WEIGHT_Q5_0 ? 16 : type == WEIGHT_Q8_0 ? 128 : 0;
     for (int i = 0; i < TYPES[type].block_weights; i++) {
-        const int code = block->codes[i];
-        const int8_t *subs = block->subs;
+        const int code = block->codes[i], sub_block = sub_block_of(&TYPES[type], i);
+        const int8_t *sub = &block->subs[sub_block];
         if (type == WEIGHT_Q6_K)
-            out[i] = scale * (float)subs[i / 16] * (float)(code - 32);
+            out[i] = scale * (float)*sub * (float)(code - 32);
         else if (type == WEIGHT_Q2_K)
-            out[i] = scale * (float)(subs[i / 16] & 15) * (float)code - minimum * (float)((uint8_t)subs[i / 16] >> 4);
+            out[i] = scale * (float)(*sub & 15) * (float)code - minimum * (float)((uint8_t)*sub >> 4);
         else if (type == WEIGHT_Q4_K || type == WEIGHT_Q5_K)
-            out[i] = scale * (float)subs[i / 32] * (float)code - minimum * (float)subs[8 + i / 32];
+            out[i] = scale * (float)*sub * (float)code - minimum * (float)sub[8];
         else
             out[i] = centre ? scale * (float)(code - centre) : scale * (float)code + minimum;
     }

@@ -54,9 +54,8 @@ static void test_nominal_bits_follow_the_file_type(UNUSED void **state) {
     static const char KEY[] = "general.file_type";
     static char bytes[1 << 20];
     FILE *original = fopen(TINY("llama/model.gguf"), "rb");
-    assert_non_null(original);
-    const size_t size = fread(bytes, 1, sizeof bytes, original);
-    fclose(original);
+    const size_t size = original ? fread(bytes, 1, sizeof bytes, original) : 0;
+    assert_true(original && fclose(original) == 0);
     const char *key = memmem(bytes, size, KEY, strlen(KEY));
     assert_non_null(key);
     char path[] = "/tmp/heron-type-XXXXXX.gguf";
