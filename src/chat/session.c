@@ -11,7 +11,9 @@
 #include "base/sizes.h"
 #include "base/thread.h"
 #include "chat/draft_vocabulary.h"
+#include "chat/embeddings.h"
 #include "chat/reply.h"
+#include "text/grammar/token_index.h"
 
 static const Sampling DEFAULT_SAMPLING = {.temperature = 0.8f, .top_k = 40, .top_p = 0.95f, .min_p = 0};
 
@@ -24,6 +26,7 @@ struct Session {
     LoadedModel model;
     SessionInfo info;
     char *name;
+    TokenIndex *token_index;
     pthread_t preparer;
 
     pthread_mutex_t lock; // guards the rest
@@ -80,6 +83,7 @@ static uint64_t *mask_stop_tokens(const Tokenizer *tokenizer, Error *err) {
 static bool load(Session *session, const Checkpoint *checkpoint, const char *template_source,
                  const EngineOptions *options, Error *err) {
     LoadedModel *model = &session->model;
+    model->token_index = &session->token_index;
     model->tokenizer = tokenizer_load(checkpoint, err);
     model->template = model->tokenizer && draft_vocabulary_check(checkpoint, model->tokenizer, err)
                           ? chat_template_load(checkpoint, model->tokenizer, err)
@@ -106,6 +110,7 @@ static bool load(Session *session, const Checkpoint *checkpoint, const char *tem
 // With no preparer running. The engine goes first, since ending its jobs reads the tokenizer.
 static void session_free(Session *session) {
     engine_close(session->model.engine);
+    token_index_free(session->token_index);
     chat_template_free(session->model.template);
     tokenizer_free(session->model.tokenizer);
     free(session->model.endless);
@@ -157,11 +162,20 @@ EngineStats session_stats(Session *session) {
     return engine_stats(session->model.engine);
 }
 
+bool session_can_generate(const Session *session, Error *err) {
+    return !session->info.config.only_embeds ||
+           FAIL(err, ERROR_UNSUPPORTED, "%s is an embedding model: it gives vectors, and cannot chat or write text",
+                session->name);
+}
+
 bool session_can_chat(const Session *session, Error *err) {
-    return chat_template_usable(session->model.template, err);
+    return session_can_generate(session, err) && chat_template_usable(session->model.template, err);
 }
 
 Reply *session_submit(Session *session, const Request *request, Error *err) {
+    if (request->embeddings ? !embeddings_fit(request->embeddings, &session->info, err)
+                            : !request->errand && !session_can_generate(session, err))
+        return NULL;
     Reply *reply = reply_new(&session->model, request);
     Waiting *waiting = malloc(sizeof *waiting);
     if (!reply || !waiting) {

@@ -3,7 +3,6 @@
 static const char NO_IMAGES[] = "heron reads text alone, so images are not seen";
 static const char NO_SAMPLER[] = "heron samples with penalties, top-k, top-p, min-p and temperature alone";
 static const char NO_EXPERTS[] = "heron runs no mixture of experts";
-static const char NO_EMBEDDINGS[] = "heron generates text, and gives no embeddings or rankings";
 static const char YARN_FIXED[] = "YaRN takes this from the model";
 
 const Flag LLAMA_FOREIGN_FLAGS[] = {
@@ -51,7 +50,7 @@ const Flag LLAMA_FOREIGN_FLAGS[] = {
             "--spec-draft-cpu-moe, --cpu-moe-draft",
             NULL),
     // Templates, logs and the terminal
-    IGNORED("--jinja, --no-jinja, --no-skip-chat-parsing, --no-prefill-assistant, -v, --verbose, --log-verbose, "
+    IGNORED("--jinja, --no-jinja, --no-skip-chat-parsing, -v, --verbose, --log-verbose, "
             "--log-prefix, --no-log-prefix, --log-timestamps, --no-log-timestamps, --log-jsonl, --no-log-jsonl, "
             "--perf, --no-perf, --verbose-prompt, --display-prompt, --no-display-prompt, --simple-io, -mli, "
             "--multiline-input, -cnv, --conversation, -i, --interactive, -e, --escape, --no-escape",
@@ -65,7 +64,7 @@ const Flag LLAMA_FOREIGN_FLAGS[] = {
             "--ui-config, --webui-config, --ui-config-file, --webui-config-file, --models-max, "
             "--models-memory-margin, --cors-methods, --cors-headers",
             "N"),
-    IGNORED("--no-ui, --no-webui, --no-ui-mcp-proxy, --no-webui-mcp-proxy, -no-ag, --no-agent, --mmproj-auto, "
+    IGNORED("--no-ui-mcp-proxy, --no-webui-mcp-proxy, -no-ag, --no-agent, --mmproj-auto, "
             "--no-mmproj, --no-mmproj-auto, --mmproj-offload, --no-mmproj-offload, --media-allow-private-urls, "
             "--models-autoload, --no-models-autoload, --lora-init-without-apply, --spm-infill, --cors-credentials, "
             "--no-cors-credentials, --reuse-port",
@@ -75,8 +74,8 @@ const Flag LLAMA_FOREIGN_FLAGS[] = {
     NOTED("--context-shift", NULL, "a reply ends when the context is full"),
     NOTED("--slot-save-path", "FOLDER", "slots are not saved one by one; --cache-dir keeps prompts over a restart"),
     NOTED("--props", NULL, "/props can only be read"),
-    NOTED("--ui, --webui, --ui-mcp-proxy, --webui-mcp-proxy", NULL, "heron serves no web page"),
-    NOTED("--path", "FOLDER", "heron serves no web page"),
+    NOTED("--ui-mcp-proxy, --webui-mcp-proxy", NULL, "heron's web page calls no tools"),
+    NOTED("--path", "FOLDER", "heron serves only its own web page"),
 
     REFUSED("--lora, --lora-scaled", "FILE", NULL, "heron applies no adapters; merge this one into the model"),
     REFUSED("--control-vector, --control-vector-scaled, --control-vector-layer-range", "FILE", NULL,
@@ -98,18 +97,15 @@ const Flag LLAMA_FOREIGN_FLAGS[] = {
     REFUSED("-r, --reverse-prompt", "TEXT", NULL, "send stop with each request"),
     REFUSED("--ignore-eos", NULL, NULL, "send ignore_eos with each request"),
     REFUSED("--grammar, --grammar-file, -j, --json-schema, -jf, --json-schema-file", "TEXT", "",
-            "heron cannot hold a reply to a grammar"),
+            "send response_format with each request"),
     REFUSED("-sp, --special", NULL, NULL, "special tokens are never shown"),
-    REFUSED("--reasoning-budget", "N", "-1", "heron cannot cut reasoning short; --reasoning off turns it off"),
     REFUSED("--skip-chat-parsing", NULL, NULL, "--reasoning-format none leaves reasoning in the answer"),
-    REFUSED("--prefill-assistant", NULL, NULL, "heron does not continue an assistant's message"),
     REFUSED("-no-cnv, --no-conversation", NULL, NULL, "a model that has a chat template always chats"),
     REFUSED("-o, --output, --output-file", "FILE", NULL, "redirect standard output"),
     REFUSED("--spec-synth-len, --spec-synth-rates", "N", NULL, "a draft is accepted only if the model agrees"),
     REFUSED("-cmoe, --cpu-moe", NULL, NULL, NO_EXPERTS),
     REFUSED("-ncmoe, --n-cpu-moe", "N", "0", NO_EXPERTS),
-    REFUSED("--embedding, --embeddings, --rerank, --reranking", NULL, NULL, NO_EMBEDDINGS),
-    REFUSED("--pooling", "KIND", "none", NO_EMBEDDINGS),
+    REFUSED("--rerank, --reranking", NULL, NULL, "heron runs no rerankers"),
     REFUSED("--image, --audio, --video, --tts-lang, --tts-voice", "FILE", NULL, "heron reads and writes text alone"),
     REFUSED("--ssl-key-file, --ssl-cert-file", "FILE", "", "heron speaks plain HTTP; put a proxy in front for TLS"),
     REFUSED("--api-prefix", "PREFIX", ",/", "the routes begin at /"),
@@ -140,6 +136,10 @@ const Variable LLAMA_VARIABLES[] = {
     ARG("API_KEY_FILE", "--api-key-file", .is_secret = true),
     ARG("ENDPOINT_SLOTS", "--slots", "--no-slots"),
     ARG("NO_ENDPOINT_SLOTS", "--no-slots"),
+    ARG("UI", "--ui", "--no-ui"),
+    ARG("NO_UI", "--no-ui"),
+    ARG("WEBUI", "--webui", "--no-webui"),
+    ARG("NO_WEBUI", "--no-webui"),
     ARG("CTX_SIZE", "--ctx-size"),
     ARG("N_PARALLEL", "--parallel"),
     ARG("KV_UNIFIED", "--kv-unified", "--no-kv-unified"),
@@ -197,7 +197,7 @@ const Variable LLAMA_VARIABLES[] = {
     ARG("YARN_BETA_FAST", "--yarn-beta-fast"),
     ARG("THINK_BUDGET", "--reasoning-budget"),
     ARG("SKIP_CHAT_PARSING", "--skip-chat-parsing"),
-    ARG("PREFILL_ASSISTANT", "--prefill-assistant"),
+    ARG("PREFILL_ASSISTANT", "--prefill-assistant", "--no-prefill-assistant"),
     ARG("CPU_MOE", "--cpu-moe"),
     ARG("N_CPU_MOE", "--n-cpu-moe"),
     ARG("EMBEDDINGS", "--embeddings"),
