@@ -10,7 +10,6 @@ import http.client
 import json
 import subprocess
 import time
-from collections.abc import Callable
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -39,10 +38,13 @@ def agent_turn() -> dict[str, Any]:
     return body | {"max_tokens": 1}
 
 
-def milliseconds(action: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    action()
-    return (time.perf_counter() - start) * 1e3
+def median_milliseconds(port: int, path: str, body: dict[str, Any], rounds: int) -> float:
+    times = []
+    for _ in range(rounds):
+        start = time.perf_counter()
+        request(port, path, body)
+        times.append(time.perf_counter() - start)
+    return median(times) * 1e3
 
 
 def measure_turn(build: Path, model: str, rounds: int) -> None:
@@ -52,9 +54,11 @@ def measure_turn(build: Path, model: str, rounds: int) -> None:
         usage = request(port, "/v1/messages", body)["usage"]
         cached, new = usage["cache_read_input_tokens"], usage["input_tokens"]
         print(f"{len(json.dumps(body))} bytes: {cached} cached tokens and {new} new")
-        for name, path in ("parsing, rendering and tokenising", "/count_tokens"), ("all, to the first token", ""):
-            times = [milliseconds(lambda: request(port, "/v1/messages" + path, body)) for _ in range(rounds)]  # noqa: B023
-            print(f"{name}: {median(times):.1f} ms")
+        counting = median_milliseconds(port, "/v1/messages/count_tokens", body, rounds)
+        one, nine = (median_milliseconds(port, "/v1/messages", body | {"max_tokens": n}, rounds) for n in (1, 9))
+    step = (nine - one) / 8
+    print(f"parsing, rendering and tokenising: {counting:.1f} ms")
+    print(f"to the first token: {one:.1f} ms, which less one decode step of {step:.1f} ms is {one - step:.1f} ms")
 
 
 def streamed_speed(port: int, more: dict[str, Any]) -> float:

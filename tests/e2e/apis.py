@@ -70,7 +70,9 @@ class Chat(Api):
             "parallel_tool_calls": not one_call,
             "reasoning_effort": "high" if thinking else "none",
             "max_tokens": limit,
-            "response_format": schema and {"type": "json_schema", "json_schema": {"schema": schema, "strict": True}},
+            "response_format": None
+            if schema is None
+            else {"type": "json_schema", "json_schema": {"schema": schema, "strict": True}},
             "stream_options": {"include_usage": True},
             "temperature": 0,
         }
@@ -118,7 +120,9 @@ class Responses(Api):
             "parallel_tool_calls": not one_call,
             "reasoning": {"effort": "high" if thinking else "none"},
             "max_output_tokens": limit,
-            "text": schema and {"format": {"type": "json_schema", "name": "it", "schema": schema, "strict": True}},
+            "text": None
+            if schema is None
+            else {"format": {"type": "json_schema", "name": "it", "schema": schema, "strict": True}},
             "temperature": 0,
         }
 
@@ -175,7 +179,7 @@ class Messages(Api):
             | {"disable_parallel_tool_use": one_call},
             "thinking": {"type": "adaptive"} if thinking else None,
             "max_tokens": limit,
-            "output_config": schema and {"format": {"type": "json_schema", "schema": schema}},
+            "output_config": None if schema is None else {"format": {"type": "json_schema", "schema": schema}},
             "temperature": 0,
         }
 

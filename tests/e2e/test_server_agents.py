@@ -160,8 +160,8 @@ def test_a_schema_holds_only_the_answer(server, api, thinking):
 
 
 def test_every_finished_answer_validates_with_drafts_and_without(server, mini_gguf):
-    closers = server.post("/tokenize", {"content": ['"', "}", "]", "<|im_end|>"]})["tokens"]
-    wild = {"temperature": 3, "top_k": 0, "logit_bias": dict.fromkeys(closers, 25)}  # it explores, and yet ends
+    quote, *closers = server.post("/tokenize", {"content": ['"', "}", "]", "<|im_end|>"]})["tokens"]
+    wild = {"temperature": 16, "top_k": 0, "logit_bias": dict.fromkeys(closers, 60) | {quote: 95}}  # it roams, yet ends
 
     def answers(running):
         for seed, schema in enumerate(varied_schemas()):
