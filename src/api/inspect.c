@@ -71,7 +71,7 @@ bool inspect_model(const char *path, heron_model_info *info, Error *err) {
                                .vocab_size = config->vocabulary,
                                .trained_context = config->trained_context};
     snprintf(info->name, sizeof info->name, "%s", checkpoint->name);
-    snprintf(info->architecture, sizeof info->architecture, "%s", family_name(config->family));
+    snprintf(info->architecture, sizeof info->architecture, "%s", config_architecture(config));
     snprintf(info->quantization, sizeof info->quantization, "%s", checkpoint->type_name);
     write_size_label(checkpoint->parameters, info->size_label, sizeof info->size_label);
     prefer_label(checkpoint->gguf, "general.name", info->name, sizeof info->name);

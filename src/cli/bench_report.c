@@ -20,11 +20,21 @@ static Spread spread_of(const double *samples, int count) {
     return (Spread){mean, count > 1 ? sqrt(squares / (count - 1)) : 0};
 }
 
-// What a decode step reads: all but an embedding that is not also the head.
-static double streamed_bytes(const Checkpoint *checkpoint) {
-    const Tensor *embedding = &checkpoint->embedding;
-    const size_t unread = weights_size(embedding->type, (size_t)embedding->rows * embedding->columns);
-    return (double)(checkpoint->weight_bytes - (checkpoint->head.file ? unread : 0));
+static double bytes_of(const Tensor *tensor) {
+    return (double)weights_size(tensor->type, (size_t)tensor->rows * tensor->columns);
+}
+
+// What a decode step reads: all but an embedding that is not also the head, and the experts that no row chooses. For
+// several rows, that takes each to choose evenly and by itself.
+static double streamed_bytes(const Checkpoint *checkpoint, int rows) {
+    const ExpertsConfig *experts = &checkpoint->config.experts;
+    double unread = checkpoint->head.file ? bytes_of(&checkpoint->embedding) : 0;
+    for (int i = 0; experts->count && i < checkpoint->config.layers; i++) {
+        const LayerTensors *layer = &checkpoint->layers[i];
+        unread += pow(1 - (double)experts->used / experts->count, rows) *
+                  (bytes_of(&layer->experts_gate) + bytes_of(&layer->experts_up) + bytes_of(&layer->experts_down));
+    }
+    return (double)checkpoint->weight_bytes - unread;
 }
 
 static double weights_of(const Tensor *tensor) {
@@ -33,17 +43,19 @@ static double weights_of(const Tensor *tensor) {
 
 // What a row of a prompt is multiplied by: all but the embedding, the head and the last FFN, which only picks reach.
 static double prefill_weights(const Checkpoint *checkpoint) {
-    const LayerTensors *last = &checkpoint->layers[checkpoint->config.layers - 1];
-    return (double)checkpoint->parameters - weights_of(&checkpoint->embedding) * (checkpoint->head.file ? 2 : 1) -
-           3 * weights_of(&last->ffn_down);
+    const ModelConfig *config = &checkpoint->config;
+    return (double)checkpoint_active_parameters(checkpoint) -
+           weights_of(&checkpoint->embedding) * (checkpoint->head.file ? 2 : 1) -
+           3.0 * config->width * (config->ffn_width + config->experts.used * config->experts.width);
 }
 
 // Of the ceiling that bounds the test; 0 if that is not known.
 static double share_reached(const Measurement *test, double rate) {
     if (test->ceilings.bytes_per_second <= 0)
         return 0;
-    return test->prompt ? prefill_weights(test->checkpoint) * rate / test->ceilings.multiply_adds_per_second
-                        : streamed_bytes(test->checkpoint) * rate / test->rows / test->ceilings.bytes_per_second;
+    return test->prompt
+               ? prefill_weights(test->checkpoint) * rate / test->ceilings.multiply_adds_per_second
+               : streamed_bytes(test->checkpoint, test->rows) * rate / test->rows / test->ceilings.bytes_per_second;
 }
 
 typedef struct {
@@ -54,7 +66,7 @@ typedef struct {
 
 static Digest digest_of(const Measurement *test) {
     Digest digest = {0};
-    snprintf(digest.model, sizeof digest.model, "%s %s", family_name(test->checkpoint->config.family),
+    snprintf(digest.model, sizeof digest.model, "%s %s", config_architecture(&test->checkpoint->config),
              test->checkpoint->type_name);
     for (int i = 0; i < test->repetitions; i++)
         digest.rates[i] = (test->prompt + test->generated) / test->seconds[i];
@@ -80,7 +92,8 @@ bool report_add_row(Report *report, const Measurement *test, Error *err) {
     if (test->depth)
         snprintf(name + length, sizeof name - (size_t)length, " @ d%d", test->depth);
     if (test->generated)
-        snprintf(bandwidth, sizeof bandwidth, "%.1f", streamed_bytes(test->checkpoint) * rate.mean / test->rows / 1e9);
+        snprintf(bandwidth, sizeof bandwidth, "%.1f",
+                 streamed_bytes(test->checkpoint, test->rows) * rate.mean / test->rows / 1e9);
     if (share_reached(test, rate.mean) > 0)
         snprintf(share, sizeof share, "%.0f%%", 100 * share_reached(test, rate.mean));
     const double parameters = (double)test->checkpoint->parameters, bytes = (double)test->checkpoint->weight_bytes;

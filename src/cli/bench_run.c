@@ -115,7 +115,7 @@ static bool load(Runner *runner, const EngineOptions *options, bool skips_ceilin
     test->gpu_layers = hardware->driver ? test->checkpoint->config.layers - placement->front_layers : 0;
     test->load_seconds = clock_seconds() - start;
     log_line(LOG_INFO, "device: %s", hardware->name);
-    if (!placement->front_layers && placement->count == 1 && !skips_ceilings) {
+    if (!placement->front_layers && !runner->plan.host_expert_layers && placement->count == 1 && !skips_ceilings) {
         if (!placement->devices[0]->measure(placement->devices[0], &test->ceilings, err))
             return false;
         log_line(LOG_INFO, "ceilings: reads %.1f GB/s; %.0f G int8 multiply-adds/s, by %s",

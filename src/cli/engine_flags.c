@@ -28,6 +28,12 @@ bool engine_flags_parse_gpu_layers(const char *text, void *value, Error *err) {
     return true;
 }
 
+bool engine_flags_parse_cpu_experts(const char *text, void *value, Error *err) {
+    (void)text, (void)err;
+    ((EngineOptions *)value)->cpu_expert_layers = MAX_LAYERS;
+    return true;
+}
+
 bool engine_flags_parse_split_mode(const char *text, void *value, Error *err) {
     static const struct {
         const char *name;

@@ -20,6 +20,10 @@
     {"--cpu", NULL, "use no GPU", FLAG_SWITCH, .value = &(engine).cpu_only},                                           \
     {"-ngl, --n-gpu-layers, --gpu-layers", "N", "layers on the GPU; the first ones stay on the CPU (default: all)",    \
      FLAG_CUSTOM, &(engine), .parse = engine_flags_parse_gpu_layers},                                                  \
+    {"-cmoe, --cpu-moe", NULL, "keep a mixture's routed experts on the CPU, and all else on the GPU",                  \
+     FLAG_CUSTOM, &(engine), .parse = engine_flags_parse_cpu_experts},                                                 \
+    {"-ncmoe, --n-cpu-moe", "N", "likewise, for the first N layers only (default: 0)",                                 \
+     FLAG_INT, &(engine).cpu_expert_layers, 0, INT_MAX, NULL},                                                         \
     {"-sm, --split-mode", "MODE", "how several GPUs share a model: layer, tensor (or row) or none (default: layer)",   \
      FLAG_CUSTOM, &(engine).split, .parse = engine_flags_parse_split_mode},                                            \
     {"-ts, --tensor-split", "N,N", "each GPU's share, in proportion (default: by its memory, or equal for tensor)",    \
@@ -51,9 +55,10 @@
      "is left, up to 8192)", FLAG_INT, &(engine).host_cache_mib, -1, INT_MAX, NULL}
 // clang-format on
 
-// For the first two, `value` is the whole EngineOptions.
+// For the first three, `value` is the whole EngineOptions.
 bool engine_flags_parse_device(const char *text, void *value, Error *err);
 bool engine_flags_parse_gpu_layers(const char *text, void *value, Error *err);
+bool engine_flags_parse_cpu_experts(const char *text, void *value, Error *err);
 bool engine_flags_list_devices(const char *text, void *value, Error *err);
 
 // For these it is the SplitOptions.

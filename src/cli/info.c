@@ -14,10 +14,12 @@ static void print_label(const char *label) {
 }
 
 static void print_parameters(const Checkpoint *checkpoint) {
-    const double count = (double)checkpoint->parameters;
+    const double count = (double)checkpoint->parameters, unit = count < 1e9 ? 1e6 : 1e9;
     print_label("parameters");
-    printf("%.2f %s, %s\n", count / (count < 1e9 ? 1e6 : 1e9), count < 1e9 ? "million" : "billion",
-           checkpoint->head.file ? "with a separate output head" : "with the embedding as output head");
+    printf("%.2f %s, ", count / unit, count < 1e9 ? "million" : "billion");
+    if (checkpoint->config.experts.count)
+        printf("%.2f of them active, ", (double)checkpoint_active_parameters(checkpoint) / unit);
+    puts(checkpoint->head.file ? "with a separate output head" : "with the embedding as output head");
 }
 
 static void print_weight_types(const Checkpoint *checkpoint) {
@@ -47,8 +49,13 @@ static void print_shape(const ModelConfig *config) {
     const AttentionConfig *attention = &config->attention;
     const GdnConfig *gdn = &config->gdn;
     print_label("dimensions");
-    printf("%d layers, width %d, FFN width %d, vocabulary %d\n", config->layers, config->width, config->ffn_width,
-           config->vocabulary);
+    printf("%d layers, width %d, FFN width %d, vocabulary %d\n", config->layers, config->width,
+           config->experts.width ?: config->ffn_width, config->vocabulary);
+    if (config->experts.count) {
+        print_label("experts");
+        printf("%d a layer, of which a token uses %d", config->experts.count, config->experts.used);
+        printf(config->ffn_width ? ", and a shared one of width %d\n" : "\n", config->ffn_width);
+    }
     print_label("attention");
     printf("layers %d, heads %d, KV heads %d, head width %d, rotary width %d%s\n",
            config_count_layers(config, MIXER_ATTENTION), attention->heads, attention->kv_heads, attention->head_dim,
@@ -121,7 +128,7 @@ static bool report(const Checkpoint *checkpoint, const EngineOptions *options, E
         print_label("model");
         puts(checkpoint->name);
         print_label("architecture");
-        printf("%s, from %s\n", family_name(checkpoint->config.family),
+        printf("%s, from %s\n", config_architecture(&checkpoint->config),
                checkpoint->gguf ? "GGUF" : "a Hugging Face folder");
         print_parameters(checkpoint);
         print_weight_types(checkpoint);

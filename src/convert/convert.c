@@ -20,9 +20,12 @@ bool blueprint_add(Blueprint *blueprint, const StoredTensor *stored, Piece piece
     Tensor *source = &piece.source;
     if (!ARRAY_RESERVE(blueprint->pieces, blueprint->capacity, blueprint->count + 1))
         return FAIL_MEMORY(err);
-    if (source->conversion.active &&
-        !importance_find(blueprint->importance, stored->name, source->columns, &source->conversion.importance, err))
+    const int experts = stored->rank == 3 ? (int)stored->shape[0] : 1;
+    if (source->conversion.active && !importance_find(blueprint->importance, stored->name, experts, source->columns,
+                                                      &source->conversion.importance, err))
         return false;
+    if (source->conversion.importance && experts > 1)
+        source->conversion.importance_rows = source->rows / experts;
     piece.offset = gguf_put_shaped(&blueprint->writer, stored);
     piece.bytes = stored->bytes;
     blueprint->pieces[blueprint->count++] = piece;

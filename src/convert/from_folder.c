@@ -1,4 +1,5 @@
 // From a Hugging Face folder to a GGUF, with no tensors joined, so that older readers load it too.
+#include "base/sizes.h"
 #include "chat/template_source.h"
 #include "convert/blueprint.h"
 #include "format/quantise.h"
@@ -13,8 +14,12 @@ static bool describe(StoredTensor *out, const char *name, WeightType type, const
 
 static bool add_role(Blueprint *blueprint, const Checkpoint *checkpoint, const RoleWalk *walk, Error *err) {
     const Tensor *tensor = walk->tensor;
-    const size_t rank = walk->role->rows == ONE ? 1 : walk->role->rows == CONVOLUTION_TAPS ? 3 : 2;
-    const uint64_t shape[] = {2, (uint64_t)tensor->rows / (rank == 3 ? 2 : 1), (uint64_t)tensor->columns};
+    const int matrices = tensor->stack.rows                     ? checkpoint->config.experts.count
+                         : walk->role->rows == CONVOLUTION_TAPS ? 2
+                                                                : 0;
+    const size_t rank = walk->role->rows == ONE ? 1 : matrices ? 3 : 2;
+    const uint64_t shape[] = {(uint64_t)matrices, (uint64_t)(tensor->rows / MAX(matrices, 1)),
+                              (uint64_t)tensor->columns};
     const bool interleaves = walk->role->quirk == ROTATED && checkpoint->config.family == FAMILY_LLAMA;
     const Piece piece = {*tensor, .interleave = interleaves ? checkpoint->config.attention.head_dim : 0};
     StoredTensor stored;

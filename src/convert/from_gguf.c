@@ -37,8 +37,8 @@ static uint64_t room_of(const TensorTable *table, const StoredTensor *stored) {
 static bool add_tensor(Blueprint *blueprint, const TensorTable *table, const StoredTensor *stored, Error *err) {
     StoredTensor written = *stored;
     Tensor source = {.file = stored->file, .name = stored->name, .offset = stored->offset};
-    const bool fits =
-        stored->rank == 2 && stored->bytes && stored->rows <= MAX_VOCABULARY && stored->columns <= 2 * MAX_WIDTH;
+    const uint64_t most_rows = stored->rank == 2 ? MAX_VOCABULARY : stored->rank == 3 ? MAX_EXPERTS * 2 * MAX_WIDTH : 0;
+    const bool fits = stored->bytes && stored->rows <= most_rows && stored->columns <= 2 * MAX_WIDTH;
     if (*stored->foreign_type) {
         written.bytes = room_of(table, stored);
     } else if (fits && role_names_matrix(stored->name)) {

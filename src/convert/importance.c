@@ -9,28 +9,34 @@
 #include "base/sizes.h"
 #include "format/gguf.h"
 #include "format/lfs.h"
+#include "format/role_table.h"
 
 enum { MAX_ENTRY_VALUES = 1 << 24 };
 
 // An input that the text never stirred may still matter to other text.
 static const float LEAST_IMPORTANCE = 1e-10f;
 
-// A layer's projections share their input, so the entry of any serves the others, joined or not.
-static const char *const PROJECTIONS[] = {"attn_qkv.weight",  "attn_qkv_gate.weight", "attn_q.weight",
-                                          "attn_k.weight",    "attn_v.weight",        "attn_gate.weight",
-                                          "ssm_alpha.weight", "ssm_beta.weight",      "ssm_beta_alpha.weight"};
+// The matrices of each list share their input, so the entry of any serves the others, joined or not.
+static const char *const PROJECTIONS[] = {
+    "attn_qkv.weight",  "attn_qkv_gate.weight", "attn_q.weight",   "attn_k.weight",         "attn_v.weight",
+    "attn_gate.weight", "ssm_alpha.weight",     "ssm_beta.weight", "ssm_beta_alpha.weight", NULL};
+static const char *const EXPERTS_WAYS_UP[] = {JOINED_EXPERTS, "ffn_gate_exps.weight", "ffn_up_exps.weight", NULL};
 
-// Only ratios within an entry matter, so the counts that would make its sums means are never needed.
-static bool scale_entry(ImportanceEntry *entry, Error *err) {
-    float largest = 0;
-    for (size_t i = 0; i < entry->count; i++) {
+static bool check_entry(const ImportanceEntry *entry, Error *err) {
+    for (size_t i = 0; i < entry->count; i++)
         if (!isfinite(entry->values[i]) || entry->values[i] < 0)
             return FAIL(err, ERROR_BAD_FILE, "the entry for %s holds %g", entry->name, entry->values[i]);
-        largest = fmaxf(largest, entry->values[i]);
-    }
-    for (size_t i = 0; i < entry->count; i++)
-        entry->values[i] = largest ? fmaxf(entry->values[i] / largest, LEAST_IMPORTANCE) : 1;
     return true;
+}
+
+// Only ratios within a matrix matter, so the counts that would make its sums means are never needed. Scaling again
+// changes nothing.
+static void scale_values(float *values, int count) {
+    float largest = 0;
+    for (int i = 0; i < count; i++)
+        largest = fmaxf(largest, values[i]);
+    for (int i = 0; i < count; i++)
+        values[i] = largest ? fmaxf(values[i] / largest, LEAST_IMPORTANCE) : 1;
 }
 
 static bool read_entry(Importance *importance, Slice name, const File *file, uint64_t offset, uint64_t count,
@@ -44,7 +50,7 @@ static bool read_entry(Importance *importance, Slice name, const File *file, uin
     *entry = (ImportanceEntry){.values = malloc(count * sizeof(float)), .count = count};
     snprintf(entry->name, sizeof entry->name, "%.*s", (int)name.length, name.data);
     return (entry->values || FAIL_MEMORY(err)) &&
-           file_read_at(file, offset, entry->values, count * sizeof(float), err) && scale_entry(entry, err);
+           file_read_at(file, offset, entry->values, count * sizeof(float), err) && check_entry(entry, err);
 }
 
 static bool read_gguf(Importance *importance, const Gguf *gguf, Error *err) {
@@ -114,27 +120,32 @@ static const ImportanceEntry *find_named(const Importance *importance, const cha
     return NULL;
 }
 
-static const ImportanceEntry *find_sibling(const Importance *importance, const char *name) {
+static const ImportanceEntry *find_sibling(const Importance *importance, const char *name, const char *const *list) {
     int prefix = 0;
-    bool projects = false;
+    bool listed = false;
     sscanf(name, "blk.%*[0-9].%n", &prefix);
-    for (size_t i = 0; i < COUNT_OF(PROJECTIONS); i++)
-        projects |= strcmp(name + prefix, PROJECTIONS[i]) == 0;
+    for (size_t i = 0; list[i]; i++)
+        listed |= strcmp(name + prefix, list[i]) == 0;
     const ImportanceEntry *entry = NULL;
-    for (size_t i = 0; projects && !entry && i < COUNT_OF(PROJECTIONS); i++) {
+    for (size_t i = 0; listed && !entry && list[i]; i++) {
         char sibling[MAX_TENSOR_NAME];
-        snprintf(sibling, sizeof sibling, "%.*s%s", prefix, name, PROJECTIONS[i]);
+        snprintf(sibling, sizeof sibling, "%.*s%s", prefix, name, list[i]);
         entry = find_named(importance, sibling);
     }
     return entry;
 }
 
-bool importance_find(const Importance *importance, const char *name, int columns, const float **out, Error *err) {
+bool importance_find(const Importance *importance, const char *name, int experts, int columns, const float **out,
+                     Error *err) {
     const ImportanceEntry *entry = find_named(importance, name);
     if (!entry)
-        entry = find_sibling(importance, name);
+        entry = find_sibling(importance, name, PROJECTIONS) ?: find_sibling(importance, name, EXPERTS_WAYS_UP);
     *out = entry ? entry->values : NULL;
-    return !entry || entry->count == (size_t)columns ||
-           FAIL(err, ERROR_INVALID, "%s was made for another model: it has %zu values for %s, whose rows have %d",
-                importance->path, entry->count, name, columns);
+    const size_t count = (size_t)experts * columns;
+    if (entry && entry->count != count)
+        return FAIL(err, ERROR_INVALID, "%s was made for another model: it has %zu values for %s, which needs %zu",
+                    importance->path, entry->count, name, count);
+    for (int expert = 0; entry && expert < experts; expert++)
+        scale_values(entry->values + (size_t)expert * columns, columns);
+    return true;
 }

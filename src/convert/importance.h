@@ -5,7 +5,7 @@
 
 typedef struct {
     char name[MAX_TENSOR_NAME]; // of the matrix, in a GGUF
-    float *values;              // scaled so that the largest is 1
+    float *values;              // [experts, columns], where a dense matrix is one expert
     size_t count;
 } ImportanceEntry;
 
@@ -20,5 +20,7 @@ typedef struct {
 bool importance_read(Importance *importance, const char *path, Error *err);
 void importance_free(Importance *importance);
 
-// `*out` is NULL for a matrix without an entry. An entry of another size is an error.
-bool importance_find(const Importance *importance, const char *name, int columns, const float **out, Error *err);
+// Gives [experts, columns], each expert's scaled so that its largest is 1; or NULL for a matrix without an entry. An
+// entry of another size is an error.
+bool importance_find(const Importance *importance, const char *name, int experts, int columns, const float **out,
+                     Error *err);

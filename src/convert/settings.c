@@ -27,7 +27,7 @@ static void put_dimensions(GgufWriter *writer, const char *prefix, const Checkpo
     const ModelConfig *config = &input->config;
     gguf_put_integer(writer, prefix, "block_count", input->blocks);
     gguf_put_integer(writer, prefix, "embedding_length", config->width);
-    gguf_put_integer(writer, prefix, "feed_forward_length", config->ffn_width);
+    gguf_put_integer(writer, prefix, "feed_forward_length", config->ffn_width ?: config->experts.width);
     gguf_put_integer(writer, prefix, "attention.head_count", config->attention.heads);
     gguf_put_integer(writer, prefix, "attention.head_count_kv", config->attention.kv_heads);
     gguf_put_integer(writer, prefix, "attention.key_length", config->attention.head_dim);
@@ -36,6 +36,16 @@ static void put_dimensions(GgufWriter *writer, const char *prefix, const Checkpo
     gguf_put_integer(writer, prefix, "rope.dimension_count", config->attention.rotary_dim);
     if (config->family == FAMILY_LLAMA)
         gguf_put_integer(writer, prefix, "vocab_size", config->vocabulary);
+}
+
+static void put_experts(GgufWriter *writer, const char *prefix, const ModelConfig *config) {
+    gguf_put_integer(writer, prefix, "expert_count", config->experts.count);
+    gguf_put_integer(writer, prefix, "expert_used_count", config->experts.used);
+    gguf_put_integer(writer, prefix, "expert_feed_forward_length", config->experts.width);
+    if (config->ffn_width)
+        gguf_put_integer(writer, prefix, "expert_shared_feed_forward_length", config->ffn_width);
+    if (!config->experts.renormalizes)
+        gguf_put_bool(writer, prefix, "expert_weights_norm", false);
 }
 
 // Llama 3's scaling is a tensor.
@@ -133,7 +143,7 @@ bool blueprint_put_settings(GgufWriter *writer, const Checkpoint *input, const C
     if (!root)
         return false;
     const ModelConfig *config = &input->config;
-    const char *prefix = target ? "dflash" : family_name(config->family);
+    const char *prefix = target ? "dflash" : config_architecture(config);
     const Settings file = {.objects = {json_member(root, "text_config"), root}};
     const Settings rope = {.objects = {settings_json(&file, "rope_scaling"), settings_json(&file, "rope_parameters")}};
     gguf_put_string(writer, "general", "architecture", prefix);
@@ -144,6 +154,8 @@ bool blueprint_put_settings(GgufWriter *writer, const Checkpoint *input, const C
     gguf_put_integer(writer, prefix, "context_length",
                      json_object_get_int(settings_json(&file, "max_position_embeddings")));
     put_dimensions(writer, prefix, input);
+    if (config->experts.count)
+        put_experts(writer, prefix, config);
     put_rope(writer, prefix, &input->rope);
     if ((target ? target : input)->config.family == FAMILY_QWEN35)
         put_sections(writer, prefix, settings_json(&rope, "mrope_section"), config->attention.rotary_dim);

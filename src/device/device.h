@@ -42,6 +42,29 @@ typedef struct {
     int shortlist_runs;
 } MatmulOp;
 
+// FFNs of one width F, with each kind of matrix stacked in the order of the experts.
+typedef struct {
+    const DeviceBuffer *scores;    // [rows, experts]; NULL if the op has no such experts
+    const DeviceMatrix *gate, *up; // [experts × F, K]
+    const DeviceMatrix *down;      // [experts × K, F]
+} ExpertBank;
+
+// A row takes the routed experts that score highest, ties going to the lower number, each weighted by a softmax of the
+// scores. Every row takes the one shared expert, weighted by the sigmoid of its score.
+typedef enum { BANK_ROUTED, BANK_SHARED, BANKS } BankKind;
+
+// Σ weight × W_down · (silu(W_gate · u) × W_up · u) over the experts that each row takes, with u = norm(input).
+typedef struct {
+    const ExpertsConfig *config;
+    const DeviceBuffer *input; // [rows, K]
+    bool picked;               // as in a matmul, like the next three
+    const DeviceBuffer *norm;
+    float epsilon;
+    Epilogue epilogue; // to store or to add
+    ExpertBank banks[BANKS];
+    DeviceBuffer *output; // [rows, K]; may be the input
+} ExpertsOp;
+
 // Normalises and rotates Q and K, stores K and V, then attends over what the pages hold.
 // With no query, it only stores.
 typedef struct {
@@ -130,12 +153,20 @@ typedef struct {
     DeviceBuffer *output; // [picks] of Selection
 } SelectOp;
 
+// Zeroed if there are no experts.
+typedef struct {
+    int count, used;    // of the routed ones
+    int columns, width; // K, and the larger F
+    uint32_t layouts;   // a bit for each that their matrices have
+} ExpertLimits;
+
 // The most that any op will be asked for.
 typedef struct {
     int columns; // of a matrix
     int context;
     int heads, head_dim; // of attention
     GdnConfig gdn;       // zeroed if there is none
+    ExpertLimits experts;
     int picks, vocabulary;
     int pages; // entries in all of a step's page tables
 } DeviceLimits;
@@ -175,6 +206,7 @@ struct Device {
     // [rows, rotary_dim]: the cosines, then the sines, of each row's position.
     void (*rotations)(Device *device, const AttentionConfig *config, DeviceBuffer *output);
     void (*matmul)(Device *device, const MatmulOp *op);
+    void (*experts)(Device *device, const ExpertsOp *op);
     void (*attention)(Device *device, const AttentionOp *op);
     void (*gdn)(Device *device, const GdnOp *op);
     void (*place)(Device *device, const PlaceOp *op);

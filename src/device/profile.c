@@ -10,6 +10,7 @@ typedef enum {
     OP_EMBED,
     OP_ROTATIONS,
     OP_MATMUL,
+    OP_EXPERTS,
     OP_ATTENTION,
     OP_GDN,
     OP_PLACE,
@@ -22,8 +23,9 @@ typedef enum {
     OP_KINDS
 } OpKind;
 
-static const char *const OP_NAMES[OP_KINDS] = {"embed", "rotations", "matmul", "attention", "gdn",    "place",
-                                               "shift", "convolve",  "add",    "exchange",  "gather", "select"};
+static const char *const OP_NAMES[OP_KINDS] = {"embed",    "rotations", "matmul", "experts",  "attention",
+                                               "gdn",      "place",     "shift",  "convolve", "add",
+                                               "exchange", "gather",    "select"};
 
 typedef struct {
     int count;
@@ -264,6 +266,17 @@ static void matmul(Device *device, const MatmulOp *op) {
         count_shape(profile, &shape, profile->settings.times_ops ? seconds : multiply_adds(&shape));
 }
 
+static void experts(Device *device, const ExpertsOp *op) {
+    ExpertsOp unwrapped = *op;
+    for (ExpertBank *bank = unwrapped.banks; bank < unwrapped.banks + BANKS; bank++)
+        if (bank->scores)
+            *bank = (ExpertBank){bank->scores, ((const Matrix *)bank->gate)->inner, ((const Matrix *)bank->up)->inner,
+                                 ((const Matrix *)bank->down)->inner};
+    const double start = clock_seconds();
+    inner_of(device)->experts(inner_of(device), &unwrapped);
+    finish_op(device, OP_EXPERTS, start);
+}
+
 static void attention(Device *device, const AttentionOp *op) {
     const double start = clock_seconds();
     inner_of(device)->attention(inner_of(device), op);
@@ -405,6 +418,7 @@ Device *profile_wrap(Device *inner, ProfileSettings settings) {
         .embed = embed,
         .rotations = rotations,
         .matmul = matmul,
+        .experts = experts,
         .attention = attention,
         .gdn = gdn,
         .place = place,

@@ -199,7 +199,8 @@ static double depth_cost(const Checkpoint *checkpoint) {
     const ModelConfig *config = &checkpoint->config;
     const double width = (double)config->attention.heads * config->attention.head_dim;
     const double tables = (double)config->vocabulary * config->width * (checkpoint->head.file ? 2 : 1);
-    return 2 * (2 * width * config_count_layers(config, MIXER_ATTENTION)) / ((double)checkpoint->parameters - tables);
+    return 2 * (2 * width * config_count_layers(config, MIXER_ATTENTION)) /
+           ((double)checkpoint_active_parameters(checkpoint) - tables);
 }
 
 static bool open_cache(Engine *engine, const Checkpoint *checkpoint, const EngineOptions *options, Error *err) {

@@ -73,7 +73,8 @@ bool identity_key(const Checkpoint *checkpoint, const Hardware *hardware, const 
         buffer_free(&facts);
         return FAIL(err, ERROR_UNSUPPORTED, "a disk cache needs a program that is linked with -Wl,--build-id");
     }
-    buffer_printf(&facts, "%s %d %d", hardware->kernels.name, hardware->unfused_gdn, plan->gpu_layers);
+    buffer_printf(&facts, "%s %d %d %d", hardware->kernels.name, hardware->unfused_gdn, plan->gpu_layers,
+                  plan->host_expert_layers);
     append_cards(hardware, plan, &facts);
     const bool ok = append_weights(checkpoint, &facts, err) &&
                     (!plan->drafter || append_weights(checkpoint->drafter, &facts, err)) &&

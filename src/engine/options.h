@@ -46,7 +46,8 @@ typedef struct {
     const char *device; // GPUs by name, with commas between; NULL for the best and its like, if there are any
     SplitOptions split;
     bool cpu_only;
-    int gpu_layers; // the last so many; 0 for all
+    int gpu_layers;        // the last so many; 0 for all
+    int cpu_expert_layers; // the first so many leave their routed experts to the CPU
 
     SpeculationOptions speculation;
 

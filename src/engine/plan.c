@@ -173,6 +173,8 @@ static MemoryPlan least_plan(const Problem *problem, int context) {
                        .placement = problem->placement,
                        .has_disk = options->cache_folder,
                        .budget = problem->budget};
+    if (has_gpu && problem->checkpoint->config.experts.count)
+        plan.host_expert_layers = MAX(0, problem->placement.front_expert_layers - problem->placement.front_layers);
     plan.speculation = speculation_settings(problem->checkpoint, &options->speculation, plan.parallel);
     plan.drafter = plan.speculation.model_drafts ? drafter_kind_name(problem->checkpoint->drafter) : NULL;
     const ModelLimits limits = plan_limits(&plan);
@@ -231,6 +233,17 @@ static int most_gpu_layers(Problem problem, const MemoryPlan *plan) {
     return 0;
 }
 
+// Likewise. Experts on the host cost much less speed than whole layers there.
+static int fewest_host_expert_layers(Problem problem, const MemoryPlan *plan) {
+    Placement *placement = &problem.placement;
+    while (plan->cards && problem.checkpoint->config.experts.count && placement->front_expert_layers++ < plan->layers) {
+        const MemoryPlan tried = least_plan(&problem, plan->context);
+        if (fits(&tried, whole_budget(&problem.budget)))
+            return placement->front_expert_layers;
+    }
+    return 0;
+}
+
 static bool refuse(const Problem *problem, const MemoryPlan *plan, Error *err) {
     const MemoryBudget *budget = &plan->budget;
     const int memory = overfilled(plan, whole_budget(budget));
@@ -240,6 +253,7 @@ static bool refuse(const Problem *problem, const MemoryPlan *plan, Error *err) {
     modest.options.host_cache_mib = 0;
     const int as_asked = largest_context(problem, plan->context, 0),
               at_best = largest_context(&modest, plan->context, 0);
+    const int expert_layers = at_best ? 0 : fewest_host_expert_layers(*problem, plan);
     const int gpu_layers = at_best ? 0 : most_gpu_layers(*problem, plan);
     const MemoryPlan least = least_plan(&modest, MIN(plan->context, MIN_CONTEXT));
     const uint64_t weights = plan_sizes(plan).weights;
@@ -249,6 +263,8 @@ static bool refuse(const Problem *problem, const MemoryPlan *plan, Error *err) {
         snprintf(advice, sizeof advice, "--ctx-size %d would fit", as_asked);
     else if (at_best)
         snprintf(advice, sizeof advice, "--ctx-size %d --parallel 1 --cache-ram 0 would fit", at_best);
+    else if (expert_layers)
+        snprintf(advice, sizeof advice, "--n-cpu-moe %d would fit, with more for a longer context", expert_layers);
     else if (gpu_layers)
         snprintf(advice, sizeof advice, "--n-gpu-layers %d would fit, with fewer for a longer context", gpu_layers);
     else

@@ -21,6 +21,7 @@ typedef struct {
     int context, parallel;
     int device_blocks[BLOCK_KINDS], host_blocks[BLOCK_KINDS];
     int layers, gpu_layers, cards;
+    int host_expert_layers; // of the GPUs' layers, those whose routed experts are on the host
     Placement placement;
     bool has_disk;
     SpeculationSettings speculation;

@@ -32,8 +32,11 @@ void plan_describe(const MemoryPlan *plan, Buffer *out) {
     buffer_printf(out, "%-14s%d tokens a request, and up to %d at once\n", "context", plan->context, plan->parallel);
     describe_drafts(plan, out);
     buffer_printf(out, "%-14s%s", "weights", size_text(sizes.weights).text);
-    buffer_printf(out, plan->gpu_layers ? ", with %d of %d layers on the GPU%s\n" : "\n", plan->gpu_layers,
-                  plan->layers, plan->cards > 1 ? "s" : "");
+    if (plan->gpu_layers)
+        buffer_printf(out, ", with %d of %d layers on the GPU%s", plan->gpu_layers, plan->layers,
+                      plan->cards > 1 ? "s" : "");
+    buffer_printf(out, plan->host_expert_layers ? ", but the experts of %d of those on the CPU\n" : "\n",
+                  plan->host_expert_layers);
     buffer_printf(out, "%-14s%s: %d tokens of %s\n", "KV pool", size_text(device[BLOCK_PAGE] * page).text,
                   device[BLOCK_PAGE] * PAGE_TOKENS, size_text(page / PAGE_TOKENS).text);
     if (slot)

@@ -44,6 +44,7 @@ static bool open_devices(Runner *runner, int layers, const EngineOptions *option
     placement->side_by_side = placement->count > 1 && options->split.mode == SPLIT_BY_TENSOR;
     placement->front = hardware_new_device(hardware, NULL, err);
     placement->front_layers = options->gpu_layers > 0 ? MAX(0, layers - options->gpu_layers) : 0;
+    placement->front_expert_layers = MIN(layers, options->cpu_expert_layers);
     return placement->front;
 }
 

@@ -154,12 +154,19 @@ Checkpoint *checkpoint_open_to_convert(const char *path, Error *err) {
     return open_wanted(path, &(ConfigOverrides){0}, WANT_TO_CONVERT, err);
 }
 
+uint64_t checkpoint_active_parameters(const Checkpoint *checkpoint) {
+    const ModelConfig *config = &checkpoint->config;
+    const uint64_t idle_experts = (uint64_t)config->layers * (uint64_t)(config->experts.count - config->experts.used);
+    return checkpoint->parameters - idle_experts * 3 * (uint64_t)config->width * (uint64_t)config->experts.width;
+}
+
 static void close_files(CheckpointFiles *files) {
     for (int i = 0; i < files->part_count; i++)
         gguf_close(files->parts[i]);
     for (int i = 0; i < files->shard_count; i++)
         file_close(&files->shards[i]);
     tensor_table_free(&files->tensors);
+    free(files->expert_starts);
     free(files->folder);
     free(files);
 }

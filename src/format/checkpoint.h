@@ -31,8 +31,13 @@ typedef struct {
     Tensor gdn_norm;                    // [value_dim]
     Tensor gdn_out;                     // [D, value_heads × value_dim]
 
-    Tensor ffn_gate, ffn_up; // [F, D]
+    Tensor ffn_gate, ffn_up; // [F, D]; in a mixture, the shared expert's
     Tensor ffn_down;         // [D, F]
+
+    Tensor router;                   // [experts, D]
+    Tensor shared_router;            // [1, D]: the shared expert's score
+    Tensor experts_gate, experts_up; // stacks of [experts' width, D]
+    Tensor experts_down;             // a stack of [D, experts' width]
 
     ConvolutionTensors mixer_convolution, ffn_convolution;
 } LayerTensors;
@@ -89,6 +94,9 @@ Checkpoint *checkpoint_open_any(const char *path, const ConfigOverrides *overrid
 // Likewise, but a GGUF may hold tensors that have no role.
 Checkpoint *checkpoint_open_to_convert(const char *path, Error *err);
 void checkpoint_close(Checkpoint *checkpoint);
+
+// Of `parameters`, those that one token's pass uses: all but the experts that it does not choose.
+uint64_t checkpoint_active_parameters(const Checkpoint *checkpoint);
 
 // Appends about 64 KiB for each file of weights, which change whenever the file does, whatever path it was opened by.
 bool checkpoint_fingerprint(const Checkpoint *checkpoint, Buffer *out, Error *err);

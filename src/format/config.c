@@ -4,14 +4,19 @@
 #include <limits.h>
 #include <string.h>
 
+#include "base/sizes.h"
 #include "format/config_readers.h"
 
-#define WHAT_RUNS "heron runs dense Qwen3.5, Qwen3, Qwen2.5 and Llama models"
+#define WHAT_RUNS "heron runs Qwen3.5 and Qwen3, dense or with experts, and dense Qwen2.5 and Llama models"
 
-const char *family_name(Family family) {
+const char *architecture_name(Family family, bool has_experts) {
     static const char *const NAMES[] = {
         [FAMILY_LLAMA] = "llama", [FAMILY_QWEN2] = "qwen2", [FAMILY_QWEN3] = "qwen3", [FAMILY_QWEN35] = "qwen35"};
-    return NAMES[family];
+    return !has_experts ? NAMES[family] : family == FAMILY_QWEN35 ? "qwen35moe" : "qwen3moe";
+}
+
+const char *config_architecture(const ModelConfig *config) {
+    return architecture_name(config->family, config->experts.count);
 }
 
 const char *kv_type_name(KvType type) {
@@ -30,14 +35,15 @@ int gdn_channels(const GdnConfig *gdn) {
 }
 
 bool config_refuse_architecture(Slice name, Error *err) {
-    return FAIL(err, ERROR_UNSUPPORTED, "architecture '%.*s'%s is not supported; " WHAT_RUNS, (int)name.length,
-                name.data, memmem(name.data, name.length, "moe", 3) ? " (a mixture of experts)" : "");
+    return FAIL(err, ERROR_UNSUPPORTED, "architecture '%.*s' is not supported; " WHAT_RUNS, (int)name.length,
+                name.data);
 }
 
 bool config_refuse_experts(const Settings *settings, const char *count_key, Error *err) {
     int experts = 0;
     return settings_integer(settings, count_key, 0, INT_MAX, &experts, err) &&
-           (!experts || FAIL(err, ERROR_UNSUPPORTED, "a mixture of %d experts is not supported; " WHAT_RUNS, experts));
+           (!experts || FAIL(err, ERROR_UNSUPPORTED,
+                             "a mixture of %d experts is not supported in this architecture; " WHAT_RUNS, experts));
 }
 
 void config_alternate_mixers(ModelConfig *config, int interval) {
@@ -71,7 +77,7 @@ static bool check_attention(const AttentionConfig *attention, Family family, Err
                     attention->head_dim);
     if (family != FAMILY_QWEN35 && attention->rotary_dim != attention->head_dim)
         return FAIL(err, ERROR_UNSUPPORTED, "RoPE on %d of a head's %d entries is not supported for %s",
-                    attention->rotary_dim, attention->head_dim, family_name(family));
+                    attention->rotary_dim, attention->head_dim, architecture_name(family, false));
     const int width = ((attention->gated ? 2 : 1) * attention->heads + 2 * attention->kv_heads) * attention->head_dim;
     return width <= MAX_WIDTH ||
            FAIL(err, ERROR_LIMIT, "the attention heads are %d wide in all; the limit is %d", width, MAX_WIDTH);
@@ -86,7 +92,19 @@ static bool check_gdn(const GdnConfig *gdn, Error *err) {
            FAIL(err, ERROR_LIMIT, "the GDN heads are %d wide in all; the limit is %d", width, MAX_WIDTH);
 }
 
+static bool check_experts(const ModelConfig *config, Error *err) {
+    const ExpertsConfig *experts = &config->experts;
+    const int widths[] = {config->width, experts->width, config->ffn_width};
+    for (size_t i = 0; i < COUNT_OF(widths); i++)
+        if (widths[i] % EXPERT_ALIGNMENT)
+            return FAIL(err, ERROR_UNSUPPORTED, "a mixture of experts needs widths that are multiples of %d, not %d",
+                        EXPERT_ALIGNMENT, widths[i]);
+    return experts->used <= experts->count ||
+           FAIL(err, ERROR_BAD_FILE, "a token cannot use %d of %d experts", experts->used, experts->count);
+}
+
 bool config_check(const ModelConfig *config, Error *err) {
     return check_attention(&config->attention, config->family, err) &&
+           (!config->experts.count || check_experts(config, err)) &&
            (!config_count_layers(config, MIXER_GDN) || check_gdn(&config->gdn, err));
 }

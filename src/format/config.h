@@ -14,6 +14,9 @@ enum {
     MAX_HEADS = 4096,
     MAX_TAPPED_LAYERS = 32,
     MAX_SELECTOR_RANK = 4096,
+    MAX_EXPERTS = 1024,
+    MAX_EXPERTS_USED = 32,
+    EXPERT_ALIGNMENT = 32, // divides every width of a mixture, so that each expert's matrices are whole panels
 };
 
 typedef enum { FAMILY_LLAMA, FAMILY_QWEN2, FAMILY_QWEN3, FAMILY_QWEN35 } Family;
@@ -43,14 +46,23 @@ typedef struct {
     bool tiled_heads; // value head j reads key head j % key_heads (GGUF), not j / (value_heads / key_heads)
 } GdnConfig;
 
+// A mixture of experts: FFNs of which each row takes the `used` that a router scores highest.
+typedef struct {
+    int count, used;
+    int width;
+    bool renormalizes; // their weights are a softmax over those alone, not over all
+} ExpertsConfig;
+
 typedef struct {
     Family family;
-    int layers, width, ffn_width, vocabulary;
+    int layers, width, vocabulary;
+    int ffn_width; // in a mixture, of the expert that all rows share; 0 if there is none
     int trained_context;
     float norm_epsilon;
     MixerKind mixers[MAX_LAYERS];
     AttentionConfig attention;
-    GdnConfig gdn; // zeroed when no layer uses it
+    GdnConfig gdn;         // zeroed when no layer uses it
+    ExpertsConfig experts; // zeroed in a dense model
 } ModelConfig;
 
 // Which keys a row sees. Zeroed, those from the first up to its own.
@@ -79,7 +91,8 @@ typedef struct {
 } RecommendedSampling;
 
 // The name that GGUF gives the architecture.
-const char *family_name(Family family);
+const char *architecture_name(Family family, bool has_experts);
+const char *config_architecture(const ModelConfig *config);
 
 // As the flags spell it: "f16" or "q8_0".
 const char *kv_type_name(KvType type);

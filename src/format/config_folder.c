@@ -7,15 +7,15 @@
 #include "format/config_readers.h"
 #include "format/rope.h"
 
-static bool read_family(json_object *root, Family *out, Error *err) {
+static bool read_family(json_object *root, Family *out, bool *has_experts, Error *err) {
     static const struct {
         const char *model_type;
         Family family;
-    } TYPES[] = {{"llama", FAMILY_LLAMA},
-                 {"qwen2", FAMILY_QWEN2},
-                 {"qwen3", FAMILY_QWEN3},
-                 {"qwen3_5", FAMILY_QWEN35},
-                 {"qwen3_5_text", FAMILY_QWEN35}};
+        bool has_experts;
+    } TYPES[] = {{"llama", FAMILY_LLAMA, false},       {"qwen2", FAMILY_QWEN2, false},
+                 {"qwen3", FAMILY_QWEN3, false},       {"qwen3_moe", FAMILY_QWEN3, true},
+                 {"qwen3_5", FAMILY_QWEN35, false},    {"qwen3_5_text", FAMILY_QWEN35, false},
+                 {"qwen3_5_moe", FAMILY_QWEN35, true}, {"qwen3_5_moe_text", FAMILY_QWEN35, true}};
     Slice name = {0};
     if (!settings_string(&(Settings){.objects = {root}}, "model_type", &name, err))
         return false;
@@ -24,6 +24,7 @@ static bool read_family(json_object *root, Family *out, Error *err) {
     for (size_t i = 0; i < COUNT_OF(TYPES); i++)
         if (slice_equals(name, TYPES[i].model_type)) {
             *out = TYPES[i].family;
+            *has_experts = TYPES[i].has_experts;
             return true;
         }
     return config_refuse_architecture(name, err);
@@ -37,9 +38,7 @@ static bool refuse_variants(const Settings *settings, Family family, Error *err)
                     "quantised folders (quant_method %s) are not supported; use a GGUF, or the unquantised model",
                     method ? method : "unnamed");
     }
-    return config_refuse_experts(settings, "num_local_experts", err) &&
-           config_refuse_experts(settings, "num_experts", err) &&
-           settings_only_string(settings, "hidden_act", "silu", err) &&
+    return settings_only_string(settings, "hidden_act", "silu", err) &&
            settings_only_bool(settings, "mlp_bias", false, err) &&
            (family == FAMILY_QWEN2 || settings_only_bool(settings, "attention_bias", false, err)) &&
            settings_only_bool(settings, "attn_output_gate", family == FAMILY_QWEN35, err) &&
@@ -51,10 +50,30 @@ static bool read_dimensions(const Settings *settings, ModelConfig *config, Error
     config->norm_epsilon = 1e-6f;
     return settings_dimension(settings, "num_hidden_layers", MAX_LAYERS, &config->layers, err) &&
            settings_dimension(settings, "hidden_size", MAX_WIDTH, &config->width, err) &&
-           settings_dimension(settings, "intermediate_size", MAX_WIDTH, &config->ffn_width, err) &&
            settings_dimension(settings, "vocab_size", MAX_VOCABULARY, &config->vocabulary, err) &&
            settings_dimension(settings, "max_position_embeddings", MAX_CONTEXT, &config->trained_context, err) &&
            settings_float(settings, "rms_norm_eps", 1e-30f, 1, &config->norm_epsilon, err);
+}
+
+static bool read_ffn(const Settings *settings, bool has_experts, ModelConfig *config, Error *err) {
+    const char *count_key = settings_has(settings, "num_local_experts") ? "num_local_experts" : "num_experts";
+    ExpertsConfig *experts = &config->experts;
+    if (!has_experts)
+        return config_refuse_experts(settings, count_key, err) &&
+               settings_dimension(settings, "intermediate_size", MAX_WIDTH, &config->ffn_width, err);
+    int sparse_step = 1;
+    if (!settings_dimension(settings, "decoder_sparse_step", MAX_LAYERS, &sparse_step, err))
+        return false;
+    if (sparse_step > 1 || json_length(settings_json(settings, "mlp_only_layers")))
+        return FAIL(err, ERROR_UNSUPPORTED, "%s leaves some layers without experts, which is not supported",
+                    sparse_step > 1 ? "decoder_sparse_step" : "mlp_only_layers");
+    experts->renormalizes = config->family == FAMILY_QWEN35;
+    return settings_dimension(settings, count_key, MAX_EXPERTS, &experts->count, err) &&
+           settings_dimension(settings, "num_experts_per_tok", MAX_EXPERTS_USED, &experts->used, err) &&
+           settings_dimension(settings, "moe_intermediate_size", MAX_WIDTH, &experts->width, err) &&
+           (config->family == FAMILY_QWEN35
+                ? settings_dimension(settings, "shared_expert_intermediate_size", MAX_WIDTH, &config->ffn_width, err)
+                : settings_bool(settings, "norm_topk_prob", &experts->renormalizes, err));
 }
 
 static bool read_attention(const Settings *settings, const Settings *rope, ModelConfig *config, Error *err) {
@@ -94,7 +113,7 @@ static bool read_mixers(const Settings *settings, ModelConfig *config, Error *er
             config->mixers[layer] = MIXER_GDN;
         else
             return FAIL(err, ERROR_UNSUPPORTED, "layer_types has '%s', which is not supported for %s", type.data,
-                        family_name(config->family));
+                        config_architecture(config));
     }
     return true;
 }
@@ -161,8 +180,10 @@ static bool read_model(json_object *root, ConfigReading *out, Error *err) {
         return FAIL(err, ERROR_UNSUPPORTED, "drafters in the format of the speculators package are not supported");
     if (is_dflash(root) && !config_refuse_dflash_variants(&dflash, err))
         return false;
-    return read_family(root, &config->family, err) && refuse_variants(&settings, config->family, err) &&
-           read_dimensions(&settings, config, err) && read_attention(&settings, &rope, config, err) &&
+    bool has_experts = false;
+    return read_family(root, &config->family, &has_experts, err) && refuse_variants(&settings, config->family, err) &&
+           read_dimensions(&settings, config, err) && read_ffn(&settings, has_experts, config, err) &&
+           read_attention(&settings, &rope, config, err) &&
            (is_dflash(root) ? config_read_dflash(&dflash, out, err) : read_mixers(&settings, config, err)) &&
            (!config_count_layers(config, MIXER_GDN) || read_gdn(&settings, &config->gdn, err)) &&
            config_check(config, err) && read_rope(&rope, out, err) &&

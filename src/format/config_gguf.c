@@ -1,10 +1,11 @@
 // A model's configuration from GGUF metadata.
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "format/config_readers.h"
 #include "format/rope.h"
 
-static bool read_family(const Gguf *gguf, Family *out, bool *is_dflash, Error *err) {
+static bool read_family(const Gguf *gguf, Family *out, bool *is_dflash, bool *has_experts, Error *err) {
     const Settings general = {.gguf = gguf, .prefix = "general"};
     Slice name = {0};
     if (!settings_only_string(&general, "type", "model", err) || !settings_string(&general, "architecture", &name, err))
@@ -15,9 +16,11 @@ static bool read_family(const Gguf *gguf, Family *out, bool *is_dflash, Error *e
         return FAIL(err, ERROR_UNSUPPORTED,
                     "ik_llama.cpp's dflash-draft format is not supported; use a GGUF for llama.cpp, or the folder");
     *is_dflash = slice_equals(name, "dflash");
-    for (*out = FAMILY_LLAMA; *out <= FAMILY_QWEN35; ++*out)
-        if (*is_dflash ? *out == FAMILY_QWEN3 : slice_equals(name, family_name(*out)))
+    for (*out = FAMILY_LLAMA; *out <= FAMILY_QWEN35; ++*out) {
+        *has_experts = *out >= FAMILY_QWEN3 && slice_equals(name, architecture_name(*out, true));
+        if (*is_dflash ? *out == FAMILY_QWEN3 : slice_equals(name, architecture_name(*out, *has_experts)))
             return true;
+    }
     return config_refuse_architecture(name, err);
 }
 
@@ -26,7 +29,7 @@ static bool refuse_variants(const Settings *settings, Error *err) {
         return FAIL(err, ERROR_UNSUPPORTED, "weights in a rotated basis (prism.hadamard) are not supported");
     if (gguf_array_length(settings->gguf, "qwen35.attention.head_count_kv"))
         return FAIL(err, ERROR_UNSUPPORTED, "Ollama's dialect of qwen35 is not supported; use a GGUF for llama.cpp");
-    return config_refuse_experts(settings, "expert_count", err) && settings_forbid(settings, "decision.type", err) &&
+    return settings_forbid(settings, "decision.type", err) &&
            settings_only_bool(settings, "attention.causal", true, err);
 }
 
@@ -48,10 +51,23 @@ static bool read_dimensions(const Settings *settings, ConfigReading *out, Error 
     if (!settings_has(settings, "attention.layer_norm_rms_epsilon"))
         return FAIL(err, ERROR_BAD_FILE, "%s.attention.layer_norm_rms_epsilon is missing", settings->prefix);
     return settings_dimension(settings, "embedding_length", MAX_WIDTH, &config->width, err) &&
-           settings_dimension(settings, "feed_forward_length", MAX_WIDTH, &config->ffn_width, err) &&
            settings_dimension(settings, "context_length", MAX_CONTEXT, &config->trained_context, err) &&
            settings_float(settings, "attention.layer_norm_rms_epsilon", 1e-30f, 1, &config->norm_epsilon, err) &&
            read_vocabulary(settings, &config->vocabulary, err);
+}
+
+static bool read_ffn(const Settings *settings, bool has_experts, ModelConfig *config, Error *err) {
+    ExpertsConfig *experts = &config->experts;
+    if (!has_experts)
+        return config_refuse_experts(settings, "expert_count", err) &&
+               settings_dimension(settings, "feed_forward_length", MAX_WIDTH, &config->ffn_width, err);
+    experts->renormalizes = true;
+    return settings_dimension(settings, "expert_count", MAX_EXPERTS, &experts->count, err) &&
+           settings_dimension(settings, "expert_used_count", MAX_EXPERTS_USED, &experts->used, err) &&
+           settings_dimension(settings, "expert_feed_forward_length", MAX_WIDTH, &experts->width, err) &&
+           settings_bool(settings, "expert_weights_norm", &experts->renormalizes, err) &&
+           (config->family != FAMILY_QWEN35 ||
+            settings_dimension(settings, "expert_shared_feed_forward_length", MAX_WIDTH, &config->ffn_width, err));
 }
 
 static bool read_attention(const Settings *settings, ModelConfig *config, Error *err) {
@@ -73,13 +89,14 @@ static bool read_attention(const Settings *settings, ModelConfig *config, Error 
 }
 
 static bool read_mixers(const Settings *settings, const ConfigReading *out, Error *err) {
-    static const char KEY[] = "qwen35.attention.recurrent_layers";
+    char key[64];
+    snprintf(key, sizeof key, "%s.attention.recurrent_layers", settings->prefix);
     ModelConfig *config = out->config;
     int interval = 4;
     int64_t *recurrent;
     size_t count;
     if (!settings_dimension(settings, "full_attention_interval", MAX_LAYERS, &interval, err) ||
-        !gguf_integers(settings->gguf, KEY, &recurrent, &count, err))
+        !gguf_integers(settings->gguf, key, &recurrent, &count, err))
         return false;
     config_alternate_mixers(config, interval);
     const int blocks = config->layers + out->mtp_blocks;
@@ -87,7 +104,7 @@ static bool read_mixers(const Settings *settings, const ConfigReading *out, Erro
     for (int layer = 0; listed && layer < config->layers; layer++)
         config->mixers[layer] = recurrent[layer] ? MIXER_GDN : MIXER_ATTENTION;
     free(recurrent);
-    return listed || !count || FAIL(err, ERROR_BAD_FILE, "%s lists %zu layers, expected %d", KEY, count, blocks);
+    return listed || !count || FAIL(err, ERROR_BAD_FILE, "%s lists %zu layers, expected %d", key, count, blocks);
 }
 
 static bool read_gdn(const Settings *settings, GdnConfig *gdn, Error *err) {
@@ -136,15 +153,16 @@ static bool read_rope(const Settings *settings, const ConfigReading *out, Error 
 
 bool config_from_gguf(const Gguf *gguf, ConfigReading *out, Error *err) {
     ModelConfig *config = out->config;
-    bool is_dflash;
-    if (!read_family(gguf, &config->family, &is_dflash, err))
+    bool is_dflash, has_experts;
+    if (!read_family(gguf, &config->family, &is_dflash, &has_experts, err))
         return false;
-    const Settings settings = {.gguf = gguf, .prefix = is_dflash ? "dflash" : family_name(config->family)};
+    const Settings settings = {.gguf = gguf,
+                               .prefix = is_dflash ? "dflash" : architecture_name(config->family, has_experts)};
     const Settings sampling = {.gguf = gguf, .prefix = "general.sampling"};
     out->tied = true;
     return (is_dflash ? config_refuse_dflash_variants : refuse_variants)(&settings, err) &&
-           read_dimensions(&settings, out, err) && read_attention(&settings, config, err) &&
-           (!is_dflash || config_read_dflash(&settings, out, err)) &&
+           read_dimensions(&settings, out, err) && read_ffn(&settings, has_experts, config, err) &&
+           read_attention(&settings, config, err) && (!is_dflash || config_read_dflash(&settings, out, err)) &&
            (config->family != FAMILY_QWEN35 || read_mixers(&settings, out, err)) &&
            (!config_count_layers(config, MIXER_GDN) || read_gdn(&settings, &config->gdn, err)) &&
            config_check(config, err) && read_rope(&settings, out, err) &&

@@ -19,7 +19,7 @@ static bool check_taps(const DflashConfig *dflash, int layers, Error *err) {
 static bool check_mtp(ModelConfig *own, const ModelConfig *target, Error *err) {
     if (target->family != FAMILY_QWEN35)
         return FAIL(err, ERROR_INVALID, "it is an MTP head for Qwen3.5, but the model is %s",
-                    family_name(target->family));
+                    config_architecture(target));
     const bool same = expect_same("head count", own->attention.heads, target->attention.heads, err) &&
                       expect_same("KV head count", own->attention.kv_heads, target->attention.kv_heads, err) &&
                       expect_same("head size", own->attention.head_dim, target->attention.head_dim, err);

@@ -11,7 +11,8 @@ struct CheckpointFiles {
     Gguf *parts[MAX_MODEL_FILES]; // the first has the metadata
     File shards[MAX_MODEL_FILES];
     int part_count, shard_count;
-    TensorTable tensors; // of all of them
+    TensorTable tensors;     // of all of them
+    Location *expert_starts; // what the tensors' stacks borrow
     char *folder;
 };
 

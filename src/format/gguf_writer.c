@@ -97,11 +97,14 @@ uint64_t gguf_put_shaped(GgufWriter *writer, const StoredTensor *tensor) {
     return offset;
 }
 
-uint64_t gguf_put_tensor(GgufWriter *writer, const char *name, WeightType type, int rows, int columns) {
-    StoredTensor tensor = {.shape = {(uint64_t)(rows > 1 ? rows : columns), (uint64_t)columns},
-                           .rank = rows > 1 ? 2 : 1,
+uint64_t gguf_put_tensor(GgufWriter *writer, const char *name, WeightType type, int matrices, int rows, int columns) {
+    const uint64_t shape[] = {(uint64_t)matrices, (uint64_t)rows, (uint64_t)columns};
+    StoredTensor tensor = {.rank = matrices > 1 ? 3
+                                   : rows > 1   ? 2
+                                                : 1,
                            .gguf_type = type,
-                           .bytes = weights_size(type, (size_t)rows * columns)};
+                           .bytes = weights_size(type, (size_t)matrices * rows * columns)};
+    memcpy(tensor.shape, shape + 3 - tensor.rank, tensor.rank * sizeof *shape);
     snprintf(tensor.name, sizeof tensor.name, "%s", name);
     return gguf_put_shaped(writer, &tensor);
 }

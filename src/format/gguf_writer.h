@@ -35,8 +35,8 @@ void gguf_put_text_item(GgufWriter *writer, Slice value);
 // A key and its value, as gguf_entry gives them.
 void gguf_put_encoded(GgufWriter *writer, Slice entry);
 
-// One row makes a vector. Returns where the tensor's data goes, counted from the end of the header.
-uint64_t gguf_put_tensor(GgufWriter *writer, const char *name, WeightType type, int rows, int columns);
+// Leading dimensions of 1 are left out. Returns where the tensor's data goes, counted from the end of the header.
+uint64_t gguf_put_tensor(GgufWriter *writer, const char *name, WeightType type, int matrices, int rows, int columns);
 // Likewise, by the name, shape, GGUF type and bytes of `tensor`.
 uint64_t gguf_put_shaped(GgufWriter *writer, const StoredTensor *tensor);
 

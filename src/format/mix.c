@@ -14,7 +14,7 @@ static const TypeMix MIXES[] = {
     {"BF16", 32, WEIGHT_BF16, WEIGHT_BF16, FAVOUR_NONE},         {"F32", 0, WEIGHT_F32, WEIGHT_F32, FAVOUR_NONE},
 };
 
-enum { EARLY_VALUE_LAYERS = 4, LAYERS_OF_70B = 80 };
+enum { EARLY_VALUE_LAYERS = 4, LAYERS_OF_70B = 80, EXPERTS_OF_MIXTRAL = 8 };
 
 bool mix_parse(const char *name, const TypeMix **out, Error *err) {
     for (*out = MIXES; *out < MIXES + COUNT_OF(MIXES); ++*out)
@@ -40,7 +40,14 @@ static WeightType wanted_type(const Recipe *recipe, const char *name) {
     if (strcmp(name, "output.weight") == 0 || (recipe->tied && strcmp(name, "token_embd.weight") == 0))
         return mix->head;
     const bool values = matches("blk.*.attn_v.weight", name) || matches("blk.*.attn_qkv*.weight", name);
-    if (!values && !matches("blk.*.ffn_down.weight", name))
+    // Attention is so small a part of such a model that the bits are cheap.
+    if (recipe->experts == EXPERTS_OF_MIXTRAL && weight_type_info(mix->usual)->block_weights > 1) {
+        if (values || matches("blk.*.attn_k.weight", name))
+            return WEIGHT_Q8_0;
+        if (mix->usual == WEIGHT_Q4_K && matches("blk.*.attn_output.weight", name))
+            return WEIGHT_Q5_K;
+    }
+    if (!values && !matches("blk.*.ffn_down*.weight", name))
         return mix->usual;
     const long layer = strtol(name + strlen("blk."), NULL, 10), eighth = recipe->blocks / 8;
     if (mix->favour == FAVOUR_SPREAD &&

@@ -33,6 +33,7 @@ typedef struct {
     int blocks; // the layers, with the MTP head's
     bool tied;  // the embedding is the head too
     bool has_importance;
+    int experts;
 } Recipe;
 
 // The type for a matrix, by its name in a GGUF.

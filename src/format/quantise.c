@@ -5,7 +5,7 @@
 
 Recipe quantise_recipe(const Checkpoint *checkpoint, const TypeMix *mix) {
     const bool has_head = checkpoint->head.file || tensor_table_find(&checkpoint->files->tensors, "output.weight");
-    return (Recipe){mix, checkpoint->blocks, .tied = !has_head};
+    return (Recipe){mix, checkpoint->blocks, .tied = !has_head, .experts = checkpoint->config.experts.count};
 }
 
 static HeadTiling tiling_along(const GdnConfig *gdn, Extent extent) {

@@ -15,11 +15,12 @@
 #include "format/role_table.h"
 
 enum { GDN_HEAD_DIM = 128, CONV_TAPS = 4, ATTENTION_INTERVAL = 4 };
-enum { MAX_LAYER_TENSORS = 14, SLICE_BYTES = 1 << 20 }; // a slice holds any F32 tensor, and any row
+enum { MAX_LAYER_TENSORS = 19, SLICE_BYTES = 4 << 20 }; // a slice holds any F32 tensor, and any row
 
 typedef struct {
     Tensor tensor;        // `random` unless it is F32; the offset is from the end of the header
     float centre, spread; // of an F32 one
+    int experts;          // that each have such a matrix; or 0
 } Planned;
 
 typedef struct {
@@ -39,7 +40,9 @@ static void add_tensor(Plan *plan, const char *name, Planned planned) {
     const Dimensions *size = plan->shape->size;
     const Recipe recipe = {plan->shape->mix, size->layers, .tied = size->tied};
     tensor->type = tensor->random ? recipe_type(&recipe, full, tensor->columns) : WEIGHT_F32;
-    tensor->offset = gguf_put_tensor(&plan->writer, full, tensor->type, tensor->rows, tensor->columns);
+    tensor->offset =
+        gguf_put_tensor(&plan->writer, full, tensor->type, MAX(planned.experts, 1), tensor->rows, tensor->columns);
+    tensor->rows *= MAX(planned.experts, 1);
     plan->tensors[plan->count++] = planned;
 }
 
@@ -48,7 +51,7 @@ static void add_matrix(Plan *plan, const char *name, int rows, int columns) {
 }
 
 static void add_floats(Plan *plan, const char *name, int rows, int columns, float centre, float spread) {
-    add_tensor(plan, name, (Planned){{.rows = rows, .columns = columns}, centre, spread});
+    add_tensor(plan, name, (Planned){{.rows = rows, .columns = columns}, centre, spread, 0});
 }
 
 static void add_norm(Plan *plan, const char *name, int width) {
@@ -81,6 +84,27 @@ static void add_gdn(Plan *plan) {
     add_norm(plan, "ssm_norm.weight", GDN_HEAD_DIM);
 }
 
+// With 0 experts, a plain one.
+static void add_ffn(Plan *plan, const char *suffix, int experts, int width) {
+    static const char *const PARTS[] = {"gate", "up", "down"};
+    const int outer = plan->shape->size->width;
+    for (size_t i = 0; width && i < COUNT_OF(PARTS); i++) {
+        char name[32];
+        snprintf(name, sizeof name, "ffn_%s%s.weight", PARTS[i], suffix);
+        const Tensor tensor = {.rows = i < 2 ? width : outer, .columns = i < 2 ? outer : width, .random = true};
+        add_tensor(plan, name, (Planned){tensor, .experts = experts});
+    }
+}
+
+static void add_mixture(Plan *plan) {
+    const Dimensions *size = plan->shape->size;
+    add_floats(plan, "ffn_gate_inp.weight", size->experts, size->width, 0, 0.04f);
+    add_ffn(plan, "_exps", size->experts, size->expert_width);
+    if (size->ffn_width)
+        add_floats(plan, "ffn_gate_inp_shexp.weight", 1, size->width, 0, 0.04f);
+    add_ffn(plan, "_shexp", 0, size->ffn_width);
+}
+
 static void add_tensors(Plan *plan) {
     const Dimensions *size = plan->shape->size;
     const bool hybrid = size->family == FAMILY_QWEN35;
@@ -93,15 +117,16 @@ static void add_tensors(Plan *plan) {
         add_norm(plan, "attn_norm.weight", size->width);
         (hybrid && (layer + 1) % ATTENTION_INTERVAL ? add_gdn : add_attention)(plan);
         add_norm(plan, hybrid ? "post_attention_norm.weight" : "ffn_norm.weight", size->width);
-        add_matrix(plan, "ffn_gate.weight", size->ffn_width, size->width);
-        add_matrix(plan, "ffn_up.weight", size->ffn_width, size->width);
-        add_matrix(plan, "ffn_down.weight", size->width, size->ffn_width);
+        if (size->experts)
+            add_mixture(plan);
+        else
+            add_ffn(plan, "", 0, size->ffn_width);
     }
 }
 
 static void put_settings(GgufWriter *writer, const ModelShape *shape) {
     const Dimensions *size = shape->size;
-    const char *family = family_name(size->family);
+    const char *family = architecture_name(size->family, size->experts);
     const bool hybrid = size->family == FAMILY_QWEN35;
     char name[64];
     snprintf(name, sizeof name, "%s with random weights", size->name);
@@ -111,13 +136,19 @@ static void put_settings(GgufWriter *writer, const ModelShape *shape) {
     gguf_put_integer(writer, family, "block_count", size->layers);
     gguf_put_integer(writer, family, "context_length", hybrid ? 262144 : 40960);
     gguf_put_integer(writer, family, "embedding_length", size->width);
-    gguf_put_integer(writer, family, "feed_forward_length", size->ffn_width);
+    gguf_put_integer(writer, family, "feed_forward_length", size->ffn_width ?: size->expert_width);
     gguf_put_integer(writer, family, "attention.head_count", size->heads);
     gguf_put_integer(writer, family, "attention.head_count_kv", size->kv_heads);
     gguf_put_integer(writer, family, "attention.key_length", size->head_dim);
     gguf_put_integer(writer, family, "attention.value_length", size->head_dim);
     gguf_put_float(writer, family, "attention.layer_norm_rms_epsilon", 1e-6f);
     gguf_put_float(writer, family, "rope.freq_base", hybrid ? 1e7f : 1e6f);
+    if (size->experts) {
+        gguf_put_integer(writer, family, "expert_count", size->experts);
+        gguf_put_integer(writer, family, "expert_used_count", size->experts_used);
+        gguf_put_integer(writer, family, "expert_feed_forward_length", size->expert_width);
+        gguf_put_integer(writer, family, "expert_shared_feed_forward_length", size->ffn_width);
+    }
     if (!hybrid)
         return;
     static const int32_t SECTIONS[] = {11, 11, 10, 0}; // rotated pairs for time, height and width

@@ -59,9 +59,22 @@ const Role LAYER_ROLES[] = {
     {LAYER(gdn_norm), IN_GDN, "ssm_norm.weight", "linear_attn.norm.weight", ONE, GDN_VALUE_DIM, PLAIN},
     {LAYER(gdn_out), IN_GDN, "ssm_out.weight", "linear_attn.out_proj.weight", WIDTH, GDN_VALUES, PLAIN},
 
-    {LAYER(ffn_gate), IN_ALL, "ffn_gate.weight", "mlp.gate_proj.weight", FFN_WIDTH, WIDTH, PLAIN},
-    {LAYER(ffn_up), IN_ALL, "ffn_up.weight", "mlp.up_proj.weight", FFN_WIDTH, WIDTH, PLAIN},
-    {LAYER(ffn_down), IN_ALL, "ffn_down.weight", "mlp.down_proj.weight", WIDTH, FFN_WIDTH, PLAIN},
+    {LAYER(ffn_gate), IN_DENSE, "ffn_gate.weight", "mlp.gate_proj.weight", FFN_WIDTH, WIDTH, PLAIN},
+    {LAYER(ffn_up), IN_DENSE, "ffn_up.weight", "mlp.up_proj.weight", FFN_WIDTH, WIDTH, PLAIN},
+    {LAYER(ffn_down), IN_DENSE, "ffn_down.weight", "mlp.down_proj.weight", WIDTH, FFN_WIDTH, PLAIN},
+
+    {LAYER(router), IN_MIXTURE, "ffn_gate_inp.weight", "mlp.gate.weight", EXPERTS, WIDTH, UNQUANTISED},
+    {LAYER(experts_gate), IN_MIXTURE, "ffn_gate_exps.weight", "gate_proj.weight", EXPERT_WIDTH, WIDTH, STACKED},
+    {LAYER(experts_up), IN_MIXTURE, "ffn_up_exps.weight", "up_proj.weight", EXPERT_WIDTH, WIDTH, STACKED},
+    {LAYER(experts_down), IN_MIXTURE, "ffn_down_exps.weight", "down_proj.weight", WIDTH, EXPERT_WIDTH, STACKED},
+    {LAYER(shared_router), IN_SHARING_MIXTURE, "ffn_gate_inp_shexp.weight", "mlp.shared_expert_gate.weight", ONE, WIDTH,
+     PLAIN},
+    {LAYER(ffn_gate), IN_SHARING_MIXTURE, "ffn_gate_shexp.weight", "mlp.shared_expert.gate_proj.weight", FFN_WIDTH,
+     WIDTH, PLAIN},
+    {LAYER(ffn_up), IN_SHARING_MIXTURE, "ffn_up_shexp.weight", "mlp.shared_expert.up_proj.weight", FFN_WIDTH, WIDTH,
+     PLAIN},
+    {LAYER(ffn_down), IN_SHARING_MIXTURE, "ffn_down_shexp.weight", "mlp.shared_expert.down_proj.weight", WIDTH,
+     FFN_WIDTH, PLAIN},
 
     {LAYER(mixer_convolution.base), IN_DFLASH2, "attn_conv_base", "attention_conv.base_kernel", CONVOLUTION_TAPS, WIDTH,
      UNQUANTISED},
@@ -93,6 +106,9 @@ bool role_is_in(const Checkpoint *checkpoint, int layer, Place place) {
         [IN_BIASED_ATTENTION] = attends && family == FAMILY_QWEN2,
         [IN_NORMED_ATTENTION] = attends && (family == FAMILY_QWEN3 || family == FAMILY_QWEN35),
         [IN_GDN] = !attends,
+        [IN_DENSE] = !checkpoint->config.experts.count,
+        [IN_MIXTURE] = checkpoint->config.experts.count,
+        [IN_SHARING_MIXTURE] = checkpoint->config.experts.count && checkpoint->config.ffn_width,
         [IN_MODEL] = checkpoint->kind == CHECKPOINT_MODEL,
         [IN_MTP] = checkpoint->kind == CHECKPOINT_MTP,
         [IN_DFLASH] = checkpoint->kind == CHECKPOINT_DFLASH,
@@ -109,6 +125,8 @@ Tensor role_describe(const Checkpoint *checkpoint, const Role *role) {
         [ONE] = 1,
         [WIDTH] = config->width,
         [FFN_WIDTH] = config->ffn_width,
+        [EXPERTS] = config->experts.count,
+        [EXPERT_WIDTH] = config->experts.width,
         [VOCABULARY] = config->vocabulary,
         [HEAD_DIM] = attention->head_dim,
         [QUERIES] = (attention->gated ? 2 : 1) * attention->heads * attention->head_dim,
@@ -126,6 +144,10 @@ Tensor role_describe(const Checkpoint *checkpoint, const Role *role) {
     };
     const bool in_gguf = checkpoint->gguf != NULL;
     Tensor tensor = {.rows = extents[role->rows], .columns = extents[role->columns]};
+    if (role->quirk == STACKED) {
+        tensor.stack.rows = tensor.rows;
+        tensor.rows *= config->experts.count;
+    }
     if (role->quirk == NORM && !in_gguf && config->family == FAMILY_QWEN35)
         tensor.transform = VALUES_PLUS_ONE;
     if (role->quirk == DECAY_RATE && !in_gguf)
@@ -149,7 +171,8 @@ bool role_names_matrix(const char *gguf_name) {
     for (const Join *join = JOINS; prefix && join->name; join++)
         if (strcmp(name, join->name) == 0)
             return !join->vectors;
-    return lists_matrix(CHECKPOINT_ROLES, name) || (prefix && lists_matrix(LAYER_ROLES, name));
+    return lists_matrix(CHECKPOINT_ROLES, name) ||
+           (prefix && (lists_matrix(LAYER_ROLES, name) || strcmp(name, JOINED_EXPERTS) == 0));
 }
 
 bool role_walk_next(const Checkpoint *checkpoint, RoleWalk *walk) {

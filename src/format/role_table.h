@@ -8,6 +8,8 @@ typedef enum {
     ONE,
     WIDTH,
     FFN_WIDTH,
+    EXPERTS,
+    EXPERT_WIDTH,
     VOCABULARY,
     HEAD_DIM,
     QUERIES, // with their gates
@@ -34,6 +36,9 @@ typedef enum {
     IN_BIASED_ATTENTION,
     IN_NORMED_ATTENTION,
     IN_GDN,
+    IN_DENSE,
+    IN_MIXTURE,
+    IN_SHARING_MIXTURE, // one with a shared expert
     IN_MODEL,
     IN_MTP,
     IN_DFLASH,
@@ -48,7 +53,8 @@ typedef enum {
     DECAY_RATE,  // a logarithm in folders
     ROTATED,     // RoPE pairs are adjacent in Llama GGUFs
     OPTIONAL,    // the embedding, or the target's own, stands in for it
-    UNQUANTISED, // a small table that kernels take as floats
+    UNQUANTISED, // a small table that stays floats
+    STACKED,     // one such matrix for each expert. The folder's name follows "mlp.experts.NUMBER."
 } Quirk;
 
 typedef struct {
@@ -66,6 +72,9 @@ typedef struct {
     bool vectors; // they make one long row, where matrices stack
     size_t count, fields[3];
 } Join;
+
+// A GGUF tensor that holds each expert's gate rows, and then its up rows.
+#define JOINED_EXPERTS "ffn_gate_up_exps.weight"
 
 // Each ends with a zeroed entry.
 extern const Role CHECKPOINT_ROLES[], LAYER_ROLES[];

@@ -3,8 +3,10 @@
 #include <fnmatch.h>
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "base/sizes.h"
+#include "format/files.h"
 #include "format/role_table.h"
 #include "format/rope.h"
 
@@ -12,6 +14,8 @@
 // frequencies that old exports saved.
 static const char *const IGNORED[] = {
     "model.visual.*", "visual.*", "mtp.*", "model.mtp.*", "*.k_scale", "*.v_scale", "*.rotary_emb.inv_freq"};
+
+enum { LAYER_STACKS = 3 };
 
 typedef struct {
     Checkpoint *checkpoint;
@@ -64,6 +68,13 @@ static bool locate_weights(const Assignment *self, const char *name, Tensor *ten
     return true;
 }
 
+static void take_source(Tensor *tensor, const Tensor *from) {
+    tensor->file = from->file;
+    tensor->name = from->name;
+    tensor->type = from->type;
+    tensor->offset = from->offset;
+}
+
 static bool locate_joined(const Assignment *self, const char *name, const Join *join, LayerTensors *layer, Error *err) {
     Tensor whole = *role_tensor(layer, join->fields[0]);
     for (size_t i = 1; i < join->count; i++) {
@@ -77,11 +88,72 @@ static bool locate_joined(const Assignment *self, const char *name, const Join *
         return FAIL(err, ERROR_UNSUPPORTED, "tensor %s is quantised; a joined bias must hold floats", name);
     for (size_t i = 0; i < join->count; i++) {
         Tensor *part = role_tensor(layer, join->fields[i]);
-        part->file = whole.file;
-        part->name = whole.name;
-        part->type = whole.type;
-        part->offset = whole.offset;
+        take_source(part, &whole);
         whole.offset += weights_size(part->type, (size_t)part->rows * (size_t)part->columns);
+    }
+    return true;
+}
+
+// `count` stacks from one tensor, in which each expert has its matrices one after another.
+static bool locate_stacks(const Assignment *self, const char *name, Tensor *const *stacks, int count, Location *starts,
+                          Error *err) {
+    const int experts = self->checkpoint->config.experts.count;
+    Tensor whole = {.rows = count * stacks[0]->rows, .columns = stacks[0]->columns};
+    if (!locate_weights(self, name, &whole, err))
+        return false;
+    const size_t bytes = weights_size(whole.type, (size_t)stacks[0]->stack.rows * (size_t)whole.columns);
+    for (int part = 0; part < count; part++, starts += experts) {
+        take_source(stacks[part], &whole);
+        stacks[part]->stack.starts = starts;
+        for (int expert = 0; expert < experts; expert++)
+            starts[expert] = (Location){whole.file, whole.offset + (size_t)(expert * count + part) * bytes};
+    }
+    return true;
+}
+
+static bool locate_each_expert(const Assignment *self, const char *prefix, const Role *role, Tensor *stack,
+                               Location *starts, Error *err) {
+    stack->stack.starts = starts;
+    for (int expert = 0; expert < self->checkpoint->config.experts.count; expert++) {
+        Name name;
+        snprintf(name.text, sizeof name.text, "%.79smlp.experts.%d.%.39s", prefix, expert, role->folder_name);
+        Tensor matrix = {.rows = stack->stack.rows, .columns = stack->columns};
+        if (!locate_weights(self, name.text, &matrix, err))
+            return false;
+        if (expert == 0)
+            take_source(stack, &matrix);
+        if (matrix.type != stack->type)
+            return FAIL(err, ERROR_UNSUPPORTED, "tensor %s is %s, but %s is %s; a layer's experts must be of one type",
+                        name.text, weight_type_info(matrix.type)->name, stack->name,
+                        weight_type_info(stack->type)->name);
+        starts[expert] = (Location){matrix.file, matrix.offset};
+    }
+    return true;
+}
+
+// Gate and up may be joined in either kind of file, and a folder that does not join them has each expert apart. The
+// layers of one model may differ in this.
+static bool locate_experts(const Assignment *self, const char *prefix, int index, Error *err) {
+    const Checkpoint *checkpoint = self->checkpoint;
+    const int experts = checkpoint->config.experts.count;
+    LayerTensors *layer = &checkpoint->layers[index];
+    Location *starts = checkpoint->files->expert_starts + (size_t)index * LAYER_STACKS * experts;
+    const Name joined = join_name(prefix, checkpoint->gguf ? JOINED_EXPERTS : "mlp.experts.gate_up_proj");
+    const bool is_joined = tensor_table_find(self->table, joined.text);
+    if (is_joined) {
+        if (!locate_stacks(self, joined.text, (Tensor *[]){&layer->experts_gate, &layer->experts_up}, 2, starts, err))
+            return false;
+        starts += 2 * experts;
+    }
+    for (const Role *role = LAYER_ROLES; role->gguf_name; role++) {
+        Tensor *stack = role_tensor(layer, role->field);
+        if (role->quirk != STACKED || stack->file)
+            continue;
+        const Name whole = join_name(prefix, checkpoint->gguf ? role->gguf_name : "mlp.experts.down_proj");
+        if (!(checkpoint->gguf || is_joined ? locate_stacks(self, whole.text, &stack, 1, starts, err)
+                                            : locate_each_expert(self, prefix, role, stack, starts, err)))
+            return false;
+        starts += experts;
     }
     return true;
 }
@@ -98,6 +170,8 @@ static bool assign_layer(const Assignment *self, const char *prefix, int index, 
             tensor_table_find(self->table, name.text) && !locate_joined(self, name.text, join, layer, err))
             return false;
     }
+    if (role_is_in(checkpoint, index, IN_MIXTURE) && !locate_experts(self, prefix, index, err))
+        return false;
     for (const Role *role = LAYER_ROLES; role->gguf_name; role++) {
         const Name name = role_name(self, prefix, role);
         Tensor *tensor = role_tensor(layer, role->field);
@@ -230,6 +304,10 @@ static bool assign_mtp(const Assignment *self, Error *err) {
 
 bool roles_assign(Checkpoint *checkpoint, const TensorTable *table, const ConfigReading *reading, Error *err) {
     const Assignment self = {checkpoint, table};
+    const size_t starts = (size_t)checkpoint->config.layers * LAYER_STACKS * checkpoint->config.experts.count;
+    checkpoint->files->expert_starts = starts ? calloc(starts, sizeof(Location)) : NULL;
+    if (starts && !checkpoint->files->expert_starts)
+        return FAIL_MEMORY(err);
     if (checkpoint->kind == CHECKPOINT_MTP)
         return assign_mtp(&self, err);
     const char *prefix = find_model_prefix(&self);

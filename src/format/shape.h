@@ -12,6 +12,7 @@ typedef struct {
     bool tied;
     int gdn_value_heads, gdn_key_heads;
     int head_dim, vocabulary;
+    int experts, experts_used, expert_width; // with these, `ffn_width` is the shared expert's
 } Dimensions;
 
 typedef struct {

@@ -1,5 +1,6 @@
 #include "format/tensor.h"
 
+#include <limits.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -30,16 +31,23 @@ static int stored_row(const Tensor *tensor, int row) {
     return row - j + 2 * (j % (head / 2)) + j / (head / 2);
 }
 
+// Rows from this one to the end of its run of `run_rows`, which is 0 if there is just one.
+static int left_in_run(int row, int run_rows) {
+    return run_rows ? run_rows - row % run_rows : INT_MAX;
+}
+
 static bool read_stored(const Tensor *tensor, WeightType type, int first, int count, uint8_t *out, Error *err) {
     const size_t row_bytes = weights_size(type, (size_t)tensor->columns);
     for (int done = 0, run = 1; done < count; done += run, run = 1) {
         const int row = stored_row(tensor, first + done);
-        const uint64_t offset = tensor->offset + (size_t)row * row_bytes;
-        while (!tensor->random && done + run < count && stored_row(tensor, first + done + run) == row + run)
+        const int each = tensor->stack.rows, most = MIN(count - done, left_in_run(row, each));
+        const Location start = each ? tensor->stack.starts[row / each] : (Location){tensor->file, tensor->offset};
+        const uint64_t offset = start.offset + (size_t)(each ? row % each : row) * row_bytes;
+        while (!tensor->random && run < most && stored_row(tensor, first + done + run) == row + run)
             run++;
         if (tensor->random)
             noise_row(type, offset, tensor->columns, out + (size_t)done * row_bytes);
-        else if (!file_read_at(tensor->file, offset, out + (size_t)done * row_bytes, (size_t)run * row_bytes, err))
+        else if (!file_read_at(start.file, offset, out + (size_t)done * row_bytes, (size_t)run * row_bytes, err))
             return false;
     }
     return true;
@@ -69,15 +77,18 @@ static bool read_converted(const Tensor *tensor, int first, int count, uint8_t *
         return FAIL_MEMORY(err);
     float *stored = values + columns * most_rows;
     bool ok = true;
-    for (int done = 0; ok && done < count; done += most_rows) {
-        const int rows = MIN(most_rows, count - done);
+    for (int done = 0, rows; ok && done < count; done += rows) {
+        const int each = conversion->importance_rows;
+        const float *importance =
+            each ? conversion->importance + (first + done) / each * columns : conversion->importance;
+        rows = MIN(MIN(most_rows, count - done), left_in_run(first + done, each));
         ok = read_stored(tensor, conversion->from, first + done, rows, (uint8_t *)stored, err);
         if (!ok)
             break;
         weights_to_floats(conversion->from, stored, columns * rows, values);
         apply_transform(tensor->transform, values, columns * rows);
         tile_columns(tensor, rows, values, stored);
-        const Encoding encoding = {tensor->type, values, rows, tensor->columns, conversion->importance};
+        const Encoding encoding = {tensor->type, values, rows, tensor->columns, importance};
         ok = encode_rows(&encoding, out + done * row_bytes) ||
              FAIL(err, ERROR_BAD_FILE, "%s: tensor %s holds a value that is not finite, or is too large for %s",
                   tensor->file->path, tensor->name, weight_type_info(tensor->type)->name);

@@ -25,6 +25,7 @@ typedef struct {
     WeightType from;
     HeadTiling rows, columns;
     const float *importance; // borrowed; see Encoding
+    int importance_rows;     // if not 0, each run of so many rows is an expert, with an importance of its own
 } Conversion;
 
 // Some consecutive things, such as heads, of a number of them.
@@ -44,6 +45,17 @@ typedef struct {
     bool of_columns;
 } Cut;
 
+typedef struct {
+    const File *file;
+    uint64_t offset;
+} Location;
+
+// The matrices of a layer's experts, which read as one on top of another wherever each is stored.
+typedef struct {
+    const Location *starts; // borrowed
+    int rows;               // of each; 0 for a tensor that is no stack
+} Stack;
+
 // Row-major [rows, columns], so y = W·x. A vector is one row.
 typedef struct {
     const File *file; // NULL for a tensor that the model does not have
@@ -54,6 +66,7 @@ typedef struct {
     ValueTransform transform; // applied by tensor_read_floats and by a conversion; only small float tensors have one
     int interleaved_head;     // if not 0, each head of this many rows is stored with its RoPE pairs adjacent
     bool random;              // the file has a hole here, and the weights are made up as they are read
+    Stack stack;
     Conversion conversion;
     Cut cut; // after all of the above, and already counted in `rows` or `columns`
 } Tensor;

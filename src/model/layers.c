@@ -5,6 +5,8 @@
 
 void shard_begin(const Shard *shard, const Step *step) {
     shard->device->begin(shard->device, step);
+    if (shard->host_experts)
+        shard->host_experts->device->begin(shard->host_experts->device, step);
     shard->device->rotations(shard->device, &shard->config.attention, shard->activations.rotations);
 }
 
@@ -94,7 +96,7 @@ void gdn_mixer(const Shard *shard, const GdnLayer *weights, Route route) {
 }
 
 // W_down · (silu(W_gate · u) × W_up · u), with u = norm(x).
-void feed_forward(const Shard *shard, const FeedForward *weights, Route route) {
+static void dense_ffn(const Shard *shard, const FfnMatrices *weights, Route route) {
     DeviceBuffer *hidden = shard->activations.projected[0];
     shard->device->matmul(shard->device, &(MatmulOp){
                                              .input = route.input,
@@ -105,6 +107,13 @@ void feed_forward(const Shard *shard, const FeedForward *weights, Route route) {
                                              .products = {{weights->gate, hidden, NULL}, {weights->up, NULL, NULL}},
                                          });
     project_out(shard, weights->down, hidden, route);
+}
+
+void feed_forward(const Shard *shard, const FeedForward *weights, Route route) {
+    if (weights->router)
+        mixture_of_experts(shard, weights, route);
+    else
+        dense_ffn(shard, &weights->dense, route);
 }
 
 void place_rows(const Shard *shard, const DeviceBuffer *input, const DeviceBuffer *norm, DeviceBuffer *output, int part,
@@ -139,12 +148,13 @@ static void run_feed_forward(const Model *model, Stage stage, int index) {
 }
 
 // Nothing after the last mixer reaches a later row, so on a lone shard only the picks go on, unless an MTP head needs
-// them all.
+// them all. The host's experts are given whole steps.
 static void run_last_feed_forward(const Model *model, Stage stage, int index) {
     const Shard *lead = lead_of(stage);
     const Activations *a = &lead->activations;
     const FeedForward *weights = &lead->layers[index].ffn;
-    const bool all_rows = stage.count > 1 || (model->drafter && model->drafter->kind == CHECKPOINT_MTP);
+    const bool all_rows =
+        stage.count > 1 || weights->host_norm || (model->drafter && model->drafter->kind == CHECKPOINT_MTP);
     if (all_rows)
         run_feed_forward(model, stage, index);
     lead->device->gather_picks(lead->device, a->residual, model->config.width, a->picked);

@@ -21,7 +21,8 @@ void shard_begin(const Shard *shard, const Step *step);
 
 void attention_mixer(const Shard *shard, const AttentionLayer *weights, Route route);
 void gdn_mixer(const Shard *shard, const GdnLayer *weights, Route route);
-void feed_forward(const Shard *shard, const FeedForward *weights, Route route);
+void feed_forward(const Shard *shard, const FeedForward *weights, Route route); // dense, or a mixture
+void mixture_of_experts(const Shard *shard, const FeedForward *weights, Route route);
 
 // All of attention_mixer that later rows depend on.
 void store_keys_and_values(const Shard *shard, const AttentionLayer *weights, const DeviceBuffer *input,

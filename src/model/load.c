@@ -18,6 +18,13 @@ static void arrange(Model *model, const Checkpoint *checkpoint, const Placement 
         add_shard(model, placement->devices[i], first, layers, portion_of(placement, checkpoint, i));
         first += placement->side_by_side ? 0 : layers;
     }
+    if (!model->config.experts.count || placement->front_expert_layers <= placement->front_layers)
+        return;
+    model->host_experts =
+        (HostExperts){placement->front, placement->front_expert_layers, .row_count = &model->submitted_rows};
+    for (Shard *shard = model->shards; shard < model->shards + model->shard_count; shard++)
+        if (shard->device != placement->front && shard->first_layer < placement->front_expert_layers)
+            shard->host_experts = &model->host_experts;
 }
 
 static void load_exchange(Loader *loader, const Model *model, Shard *shard, int taps_width) {
@@ -25,6 +32,8 @@ static void load_exchange(Loader *loader, const Model *model, Shard *shard, int 
     const bool hands_on = lead_of(stage) != last_shard(model);
     for (int i = 0; stage.count > 1 && i < stage.count; i++)
         shard->activations.partials[i] = loader_rows(loader, MAX_STEP_ROWS, model->config.width);
+    if (shard->host_experts)
+        shard->activations.from_host = loader_rows(loader, MAX_STEP_ROWS, model->config.width);
     if (taps_width && shard == lead_of(stage))
         shard->activations.taps = loader_rows(loader, MAX_STEP_ROWS, taps_width);
     for (size_t i = 0; (hands_on || stage.count > 1) && i < COUNT_OF(shard->outboxes); i++) {
@@ -34,11 +43,35 @@ static void load_exchange(Loader *loader, const Model *model, Shard *shard, int 
     }
 }
 
-// Loads it if there is an `err` to report to, and otherwise only measures it.
-static Loader load_shard(Model *model, Shard *shard, const Checkpoint *checkpoint, const ModelLimits *limits,
-                         Error *err) {
+static void reserve_scratch(Loader *loader) {
+    Device *device = loader->device;
+    loader->sizes.scratch += device->scratch_bytes(device, &loader->needs);
+    loader->failed = loader->failed || !device->reserve(device, &loader->needs, loader->err);
+}
+
+// After the shards, which have loaded the weights. A front with layers of its own has the scratch for experts already.
+static void load_host_experts(Loader *host, Model *model) {
+    HostExperts *experts = &model->host_experts;
+    if (!experts->device)
+        return;
+    const size_t crossing_bytes = sizeof(float) * MAX_STEP_ROWS * MAX(model->config.width, model->config.experts.count);
+    experts->rows = loader_rows(host, MAX_STEP_ROWS, model->config.width);
+    experts->scores = loader_rows(host, MAX_STEP_ROWS, model->config.experts.count);
+    experts->outbox = loader_outbox(host, model->config.width);
+    host->sizes.scratch += crossing_bytes;
+    if (!host->failed) {
+        experts->crossing = malloc(crossing_bytes);
+        host->failed = !experts->crossing && !FAIL_MEMORY(host->err);
+    }
+    if (model->shards->device != experts->device)
+        reserve_scratch(host);
+}
+
+// Loads it if the host's loader has an `err` to report to, and otherwise only measures it.
+static Loader load_shard(Model *model, Shard *shard, const Checkpoint *checkpoint, Loader *host) {
+    const ModelLimits *limits = host->limits;
     const bool embeds = shard == lead_of(stage_of(model, model->shards)), last = shard == last_shard(model);
-    Loader loader = {shard->device, limits, err, .failed = !err};
+    Loader loader = {shard->device, limits, host->err, .failed = !host->err, .host = host};
     loader.needs =
         (DeviceLimits){.context = limits->context,
                        .picks = limits->picks,
@@ -57,9 +90,7 @@ static Loader load_shard(Model *model, Shard *shard, const Checkpoint *checkpoin
     load_exchange(&loader, model, shard, has_taps ? checkpoint->drafter->fuse.columns : 0);
     if (model->drafter && last)
         loader_drafter(&loader, model, checkpoint);
-
-    loader.sizes.scratch += shard->device->scratch_bytes(shard->device, &loader.needs);
-    loader.failed = loader.failed || !shard->device->reserve(shard->device, &loader.needs, err);
+    reserve_scratch(&loader);
     return loader;
 }
 
@@ -75,13 +106,16 @@ void model_measure(const Checkpoint *checkpoint, Placement placement, const Mode
     DraftModel unused_drafter = {0};
     Model unused = {.drafter = checkpoint->drafter && limits->drafts ? &unused_drafter : NULL};
     arrange(&unused, checkpoint, &placement);
+    Loader host = {placement.front, limits, .failed = true};
     memset(sizes, 0, sizeof *sizes * (1 + MAX_CARDS));
     for (int i = 0; i < unused.shard_count; i++) {
-        const Loader loader = load_shard(&unused, &unused.shards[i], checkpoint, limits, NULL);
+        const Loader loader = load_shard(&unused, &unused.shards[i], checkpoint, &host);
         const bool is_front = i == 0 && placement.front_layers;
         model_sizes_add(&sizes[is_front ? 0 : 1 + placement.count - (unused.shard_count - i)], loader.sizes);
         model_sizes_add(&sizes[0], loader.host_sizes);
     }
+    load_host_experts(&host, &unused);
+    model_sizes_add(&sizes[0], host.sizes);
 }
 
 Model *model_load(const Checkpoint *checkpoint, Placement placement, const ModelLimits *limits, Error *err) {
@@ -92,9 +126,12 @@ Model *model_load(const Checkpoint *checkpoint, Placement placement, const Model
     bool ok = (model && (!drafts || model->drafter)) || FAIL_MEMORY(err);
     if (ok)
         arrange(model, checkpoint, &placement);
+    Loader host = {placement.front, limits, .err = err};
     for (int i = 0; ok && i < model->shard_count; i++)
-        ok = !load_shard(model, &model->shards[i], checkpoint, limits, err).failed;
+        ok = !load_shard(model, &model->shards[i], checkpoint, &host).failed;
     if (ok)
+        load_host_experts(&host, model);
+    if (ok && !host.failed)
         return model;
     model_free(model);
     return NULL;
@@ -110,6 +147,7 @@ void model_free(Model *model) {
             shard->device->wait(shard->device, NULL, 0, &ignored);
         free(shard->layers);
     }
+    free(model->host_experts.crossing);
     drafter_free(model->drafter);
     free(model);
 }

@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "device/layout.h"
+
 void *loader_checked(Loader *loader, void *result) {
     loader->failed = !result;
     return result;
@@ -101,6 +103,42 @@ static Convolution load_convolution(Loader *loader, const ConvolutionTensors *te
     return (Convolution){base, loader_matrix(loader, &tensors->projection)};
 }
 
+static FfnMatrices load_ffn_matrices(Loader *loader, const Tensor *gate, const Tensor *up, const Tensor *down) {
+    FfnMatrices matrices = {.gate = loader_matrix(loader, gate)};
+    matrices.up = loader_matrix(loader, up);
+    matrices.down = loader_matrix(loader, down);
+    return matrices;
+}
+
+static FfnMatrices load_bank(Loader *loader, const ExpertsConfig *config, const Tensor *gate, const Tensor *up,
+                             const Tensor *down) {
+    ExpertLimits *needs = &loader->needs.experts;
+    needs->count = MAX(needs->count, config->count);
+    needs->used = MAX(needs->used, config->used);
+    needs->columns = MAX(needs->columns, gate->columns);
+    needs->width = MAX(needs->width, down->columns);
+    if (gate->file)
+        needs->layouts |= 1U << layout_of(gate->type) | 1U << layout_of(up->type) | 1U << layout_of(down->type);
+    return load_ffn_matrices(loader, gate, up, down);
+}
+
+static FeedForward load_ffn(Loader *loader, const LayerTensors *tensors, const ExpertsConfig *config, bool on_host) {
+    FeedForward ffn = {.norm = loader_floats(loader, &tensors->ffn_norm)};
+    if (!config->count) {
+        ffn.dense = load_ffn_matrices(loader, &tensors->ffn_gate, &tensors->ffn_up, &tensors->ffn_down);
+        return ffn;
+    }
+    Loader *owner = on_host ? loader->host : loader;
+    ffn.router = loader_matrix(loader, &tensors->router);
+    ffn.shared_router = loader_matrix(loader, &tensors->shared_router);
+    owner->failed |= loader->failed;
+    ffn.host_norm = on_host ? loader_floats(owner, &tensors->ffn_norm) : NULL;
+    ffn.experts = load_bank(owner, config, &tensors->experts_gate, &tensors->experts_up, &tensors->experts_down);
+    loader->failed |= owner->failed;
+    ffn.dense = load_bank(loader, config, &tensors->ffn_gate, &tensors->ffn_up, &tensors->ffn_down);
+    return ffn;
+}
+
 static Layer load_layer(Loader *loader, const Checkpoint *checkpoint, const Shard *shard, int index, int spare_slots) {
     const ModelConfig *config = &shard->config;
     const LayerTensors own = portion_tensors(&shard->portion, checkpoint, index), *tensors = &own;
@@ -116,10 +154,7 @@ static Layer load_layer(Loader *loader, const Checkpoint *checkpoint, const Shar
         layer.attention.visibility = checkpoint->dflash.visibility[index];
     }
     layer.ffn_convolution = load_convolution(loader, &tensors->ffn_convolution);
-    layer.ffn.norm = loader_floats(loader, &tensors->ffn_norm);
-    layer.ffn.gate = loader_matrix(loader, &tensors->ffn_gate);
-    layer.ffn.up = loader_matrix(loader, &tensors->ffn_up);
-    layer.ffn.down = loader_matrix(loader, &tensors->ffn_down);
+    layer.ffn = load_ffn(loader, tensors, &config->experts, shard->host_experts && index < shard->host_experts->layers);
     return layer;
 }
 
@@ -152,10 +187,11 @@ Activations loader_activations(Loader *loader, const ModelConfig *config, int pi
     const int heads_width = attention->heads * attention->head_dim,
               kv_width = attention->kv_heads * attention->head_dim;
     const int query_width = heads_width * (attention->gated ? 2 : 1), values_width = gdn->value_heads * gdn->value_dim;
+    const int ffn_width = config->experts.count ?: config->ffn_width; // a mixture keeps only its scores here
     Activations a = {0};
     a.residual = loader_rows(loader, MAX_STEP_ROWS, config->width);
     a.rotations = loader_rows(loader, MAX_STEP_ROWS, attention->rotary_dim);
-    a.projected[0] = loader_rows(loader, MAX_STEP_ROWS, MAX(config->ffn_width, MAX(query_width, gdn_channels(gdn))));
+    a.projected[0] = loader_rows(loader, MAX_STEP_ROWS, MAX(ffn_width, MAX(query_width, gdn_channels(gdn))));
     a.projected[1] = loader_rows(loader, MAX_STEP_ROWS, MAX(kv_width, values_width));
     a.projected[2] = loader_rows(loader, MAX_STEP_ROWS, MAX(kv_width, gdn->value_heads));
     a.projected[3] = loader_rows(loader, MAX_STEP_ROWS, gdn->value_heads);

@@ -5,7 +5,7 @@
 
 // After a failure every later call only counts, so that loading reads as a plain list. Measuring is loading that has
 // failed from the start.
-typedef struct {
+typedef struct Loader {
     Device *device;
     const ModelLimits *limits;
     Error *err;
@@ -13,6 +13,7 @@ typedef struct {
     DeviceLimits needs;
     ModelSizes sizes;
     ModelSizes host_sizes; // of what stays on the host, whatever the device
+    struct Loader *host;   // for the shard's host_experts
 } Loader;
 
 // `result`, which is NULL for a failure.

@@ -32,6 +32,7 @@ typedef struct {
     float shares[MAX_CARDS]; // in proportion; all are above 0 if there are several
     Device *front;           // for the embedding and the first layers, if there are to be any
     int front_layers;        // fewer than the model has
+    int front_expert_layers; // the front also has the routed experts of the model's first so many
 } Placement;
 
 static inline Placement placement_on(Device *device) {

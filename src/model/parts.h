@@ -20,9 +20,27 @@ typedef struct {
 } GdnLayer;
 
 typedef struct {
-    const DeviceBuffer *norm;
     const DeviceMatrix *gate, *up, *down;
+} FfnMatrices;
+
+typedef struct {
+    const DeviceBuffer *norm;
+    FfnMatrices dense; // in a mixture, the shared expert's, if there is one
+
+    const DeviceMatrix *router, *shared_router; // NULL in a dense model
+    FfnMatrices experts;
+    const DeviceBuffer *host_norm; // set if `experts` is on the host, where this is too
 } FeedForward;
+
+// What the CPU needs to run the routed experts of layers that are otherwise on a GPU. All shards share it.
+typedef struct {
+    Device *device;
+    int layers;                  // the model's first so many
+    DeviceBuffer *rows, *scores; // [rows, D], [rows, experts]
+    Outbox outbox;
+    const int *row_count; // of the step under way
+    float *crossing;      // room for either of those, on its way from a GPU
+} HostExperts;
 
 // DFlash2's, around a mixer or an FFN.
 typedef struct {
@@ -42,11 +60,12 @@ typedef struct {
 
 // One step's activations. Layers take turns with them.
 typedef struct {
-    DeviceBuffer *residual;     // [rows, D]
-    DeviceBuffer *rotations;    // [rows, rotary_dim]
-    DeviceBuffer *projected[4]; // a mixer's inputs: Q, K and V, or QKV, gate, α and β. The first is also the FFN's
-    DeviceBuffer *mixed;        // a mixer's result, before its output projection
+    DeviceBuffer *residual;            // [rows, D]
+    DeviceBuffer *rotations;           // [rows, rotary_dim]
+    DeviceBuffer *projected[4];        // a mixer's inputs: Q, K and V, or QKV, gate, α and β. An FFN uses them too
+    DeviceBuffer *mixed;               // a mixer's result, before its output projection
     DeviceBuffer *partials[MAX_CARDS]; // [rows, D] for each shard of the stage, if it has several
+    DeviceBuffer *from_host;           // [rows, D], if the shard has layers whose experts are there
     DeviceBuffer *taps;                // [rows, taps × D], for a DFlash drafter; or NULL
     DeviceBuffer *picked;              // [picks, D]
     DeviceBuffer *logits;              // [picks, vocabulary]
@@ -58,8 +77,9 @@ typedef struct {
     Device *device;
     int first_layer, end_layer;
     Portion portion;
-    ModelConfig config; // as narrow as that
-    Layer *layers;      // by their numbers in the model
+    ModelConfig config;              // as narrow as that
+    Layer *layers;                   // by their numbers in the model
+    const HostExperts *host_experts; // NULL if none of its layers has any
     Activations activations;
     Outbox outboxes[2], tap_outboxes[2]; // one is filled while others may still be taking from the other
 } Shard;
@@ -78,6 +98,7 @@ struct Model {
     ModelConfig config;
     Shard shards[MAX_SHARDS];
     int shard_count;
+    HostExperts host_experts;
     const DeviceMatrix *embedding, *head; // the same, when tied and on one device
     const DeviceBuffer *final_norm;
     int submitted_rows, submitted_picks;

@@ -75,6 +75,13 @@ static Band value_heads(const GdnConfig *gdn, int size) {
     return gdn->tiled_heads ? (Band){size, group} : (Band){size * group, 1};
 }
 
+static Share share_columns(const Placement *placement, const Checkpoint *checkpoint, int width, size_t down,
+                           int index) {
+    const int least = MAX(block_columns(checkpoint, down), checkpoint->config.experts.count ? EXPERT_ALIGNMENT : 1);
+    const int unit = width >= GROUP_COLUMNS * placement->count ? GROUP_COLUMNS : least; // which a GPU would pad to
+    return share_out(width, unit, placement->shares, placement->count, index);
+}
+
 Portion portion_of(const Placement *placement, const Checkpoint *checkpoint, int index) {
     const ModelConfig *config = &checkpoint->config;
     Portion portion = {0};
@@ -85,10 +92,10 @@ Portion portion_of(const Placement *placement, const Checkpoint *checkpoint, int
         portion.gdn_key_heads = share_heads(
             config->gdn.key_heads, value_heads(&config->gdn, config->gdn.value_dim).size,
             block_columns(checkpoint, offsetof(LayerTensors, gdn_out)), placement->shares, placement->count, index);
-    const int unit = config->ffn_width >= GROUP_COLUMNS * placement->count // which a GPU would pad to
-                         ? GROUP_COLUMNS
-                         : block_columns(checkpoint, offsetof(LayerTensors, ffn_down));
-    portion.ffn_columns = share_out(config->ffn_width, unit, placement->shares, placement->count, index);
+    portion.ffn_columns =
+        share_columns(placement, checkpoint, config->ffn_width, offsetof(LayerTensors, ffn_down), index);
+    portion.expert_columns =
+        share_columns(placement, checkpoint, config->experts.width, offsetof(LayerTensors, experts_down), index);
     return portion;
 }
 
@@ -100,7 +107,8 @@ bool placement_check(const Placement *placement, const Checkpoint *checkpoint, E
         int total, own;
     } parts[] = {{"attention heads", config->attention.heads, portion.heads.count},
                  {"GDN key heads", config->gdn.key_heads, portion.gdn_key_heads.count},
-                 {"FFN columns", config->ffn_width, portion.ffn_columns.count}};
+                 {"FFN columns", config->ffn_width, portion.ffn_columns.count},
+                 {"columns of an expert", config->experts.width, portion.expert_columns.count}};
     for (size_t i = 0; placement->side_by_side && placement->count > 1 && i < COUNT_OF(parts); i++)
         if (parts[i].total && !parts[i].own)
             return FAIL(err, ERROR_UNSUPPORTED,
@@ -112,11 +120,12 @@ bool placement_check(const Placement *placement, const Checkpoint *checkpoint, E
 
 ModelConfig portion_config(const Portion *portion, const ModelConfig *whole) {
     ModelConfig config = *whole;
-    if (!portion->ffn_columns.of)
+    if (!portion->heads.of)
         return config;
     config.attention.heads = portion->heads.count;
     config.attention.kv_heads = portion->kv_heads.count;
     config.ffn_width = portion->ffn_columns.count;
+    config.experts.width = portion->expert_columns.count;
     config.gdn.key_heads = portion->gdn_key_heads.count;
     if (whole->gdn.key_heads)
         config.gdn.value_heads = config.gdn.key_heads * (whole->gdn.value_heads / whole->gdn.key_heads);
@@ -157,7 +166,7 @@ static void cut_gdn(LayerTensors *layer, const GdnConfig *config, Share heads) {
 
 LayerTensors portion_tensors(const Portion *portion, const Checkpoint *checkpoint, int layer) {
     LayerTensors tensors = checkpoint->layers[layer];
-    if (!portion->ffn_columns.of)
+    if (!portion->heads.of)
         return tensors;
     if (checkpoint->config.mixers[layer] == MIXER_GDN)
         cut_gdn(&tensors, &checkpoint->config.gdn, portion->gdn_key_heads);
@@ -166,5 +175,9 @@ LayerTensors portion_tensors(const Portion *portion, const Checkpoint *checkpoin
     tensor_cut(&tensors.ffn_gate, rows(portion->ffn_columns, (Band){1, 1}));
     tensor_cut(&tensors.ffn_up, rows(portion->ffn_columns, (Band){1, 1}));
     tensor_cut(&tensors.ffn_down, columns(portion->ffn_columns, (Band){1, 1}));
+    const Band each_expert = {1, checkpoint->config.experts.count};
+    tensor_cut(&tensors.experts_gate, rows(portion->expert_columns, each_expert));
+    tensor_cut(&tensors.experts_up, rows(portion->expert_columns, each_expert));
+    tensor_cut(&tensors.experts_down, columns(portion->expert_columns, (Band){1, 1}));
     return tensors;
 }

@@ -8,6 +8,7 @@ typedef struct {
     Share heads, kv_heads; // with fewer KV heads than devices, several have the same one
     Share gdn_key_heads;   // each with the value heads that read it
     Share ffn_columns;
+    Share expert_columns; // the same of every expert
 } Portion;
 
 Portion portion_of(const Placement *placement, const Checkpoint *checkpoint, int index);

@@ -30,7 +30,7 @@ void llama_write_second_list(const Service *service, Buffer *out) {
     buffer_append_string(out,
                          ",\"type\":\"model\",\"capabilities\":[\"completion\"],\"modified_at\":\"\",\"size\":\"\","
                          "\"digest\":\"\",\"description\":\"\",\"tags\":[],\"parameters\":\"\"");
-    const char *family = family_name(info->config.family);
+    const char *family = config_architecture(&info->config);
     buffer_printf(out,
                   ",\"details\":{\"parent_model\":\"\",\"format\":\"gguf\",\"family\":\"%s\",\"families\":[\"%s\"],"
                   "\"parameter_size\":\"\",\"quantization_level\":\"%s\"}}]",

@@ -12,7 +12,7 @@ from paths import DATA, HERON
 
 TINY = DATA / "tiny"
 LFS_POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 269060552\n"
-WHAT_RUNS = "heron runs dense Qwen3.5, Qwen3, Qwen2.5 and Llama models"
+WHAT_RUNS = "heron runs Qwen3.5 and Qwen3, dense or with experts, and dense Qwen2.5 and Llama models"
 
 
 def assert_refused(model, cause):
@@ -108,11 +108,16 @@ def test_damaged_gguf_header(tmp_path, name, distance, layout, value, cause):
     [
         ("llama", "general.architecture", None, "general.architecture is missing"),
         ("llama", "general.architecture", "gemma3", f"architecture 'gemma3' is not supported; {WHAT_RUNS}"),
-        ("llama", "general.architecture", "qwen35moe", "'qwen35moe' (a mixture of experts) is not supported"),
+        ("llama", "general.architecture", "qwen2moe", "'qwen2moe' is not supported"),
         ("llama", "general.architecture", "two\nlines\x1b[2J", "'two?lines?[2J'"),
         ("llama", "general.type", "adapter", "general.type = 'adapter' is not supported"),
         ("llama", "general.alignment", 0, "general.alignment is 0"),
-        ("llama", "llama.expert_count", 8, f"a mixture of 8 experts is not supported; {WHAT_RUNS}"),
+        (
+            "llama",
+            "llama.expert_count",
+            8,
+            f"a mixture of 8 experts is not supported in this architecture; {WHAT_RUNS}",
+        ),
         ("llama", "llama.attention.causal", False, "llama.attention.causal = false"),
         ("llama", "llama.block_count", None, "llama.block_count is missing"),
         ("llama", "llama.block_count", 0, "llama.block_count is 0"),
@@ -206,7 +211,7 @@ def test_split_gguf(tmp_path):
     [
         ("llama", "model_type", None, "model_type is missing"),
         ("llama", "model_type", "mistral", f"architecture 'mistral' is not supported; {WHAT_RUNS}"),
-        ("llama", "model_type", "qwen3_5_moe", "(a mixture of experts)"),
+        ("llama", "model_type", "qwen2_moe", "'qwen2_moe' is not supported"),
         ("llama", "num_local_experts", 8, "a mixture of 8 experts"),
         ("llama", "quantization_config", {"quant_method": "awq"}, "(quant_method awq) are not supported; use a GGUF"),
         ("llama", "attention_bias", True, "attention_bias = true is not supported"),

@@ -133,7 +133,6 @@ def test_variables_stand_for_flags_and_the_command_line_wins(links, mini_gguf, t
         ("--mirostat 2", {}, "--mirostat is not supported: "),
         ("--dry-multiplier 0.8", {}, "--dry-multiplier is not supported: "),
         ("--reasoning-budget 0", {}, "--reasoning-budget is not supported: "),
-        ("--cpu-moe", {}, "--cpu-moe is not supported: "),
         ("", {"LLAMA_ARG_EMBEDDINGS": 1}, "LLAMA_ARG_EMBEDDINGS is not supported: "),
         ("", {"LLAMA_ARG_SSL_KEY_FILE": "key.pem"}, "LLAMA_ARG_SSL_KEY_FILE is not supported: "),
         ("", {"LLAMA_ARG_PORT": "http"}, "LLAMA_ARG_PORT: expected a whole number"),

@@ -2,7 +2,7 @@
 
 Each logits.npz holds `tokens`, `positions` and float32 logits at those positions: `plain` is transformers as it is,
 and `f16_kv` rounds keys and values to f16 first, as heron's cache does. `rope_variants` is JSON that names other
-`rope_parameters`, and each name has logits like `f16_kv`.
+`rope_parameters`, and each name has logits like `f16_kv`. So has `unnormalised`, with `norm_topk_prob` turned off.
 """
 
 import argparse
@@ -42,6 +42,13 @@ PATTERNS = {
     "llama-bpe": CONTRACTIONS + r"[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+" + SPACES,
 }
 SHARED = {"vocab_size": VOCABULARY, "intermediate_size": 96, "max_position_embeddings": 512}
+MIXTURE = {
+    "hidden_size": 32,
+    "num_hidden_layers": 2,
+    "num_experts": 5,
+    "num_experts_per_tok": 2,
+    "moe_intermediate_size": 64,
+}
 MARKERS = ["<tool_call>", "</tool_call>", "<think>", "</think>"]
 SAMPLING = {"temperature": 0.7, "top_k": 20, "top_p": 0.8}
 
@@ -54,6 +61,7 @@ class Tiny:
     pre_tokenizer: str
     shard_size: str = "1GB"
     old_layout: bool = False  # rope_theta and rope_scaling, as transformers 4 wrote them
+    joined_experts: bool = False  # all of a layer's in two tensors, as transformers holds them
     ggufs: dict[str, list[str]] = field(default_factory=lambda: {"model.gguf": []})  # with the converter's flags
     rope_variants: dict[str, dict[str, Any]] = field(default_factory=dict)
 
@@ -104,6 +112,36 @@ def qwen3() -> Tiny:
             "linear": {"rope_type": "linear", "rope_theta": 1000.0, "factor": 4.0},
             "tuned_yarn": {**yarn, "beta_fast": 8.0, "beta_slow": 2.0, "attention_factor": 1.3, "truncate": False},
         },
+    )
+
+
+def qwen35moe() -> Tiny:
+    """A shared expert of another width than the others. Both files have gate and up joined."""
+    dense = qwen35().config
+    text = dense.text_config.to_dict() | MIXTURE | {"shared_expert_intermediate_size": 96}
+    text["layer_types"] = ["linear_attention", "full_attention"]
+    del text["model_type"], text["intermediate_size"]
+    vision = {**dense.vision_config.to_dict(), "out_hidden_size": MIXTURE["hidden_size"]}
+    del vision["model_type"]
+    return Tiny(
+        "qwen35moe",
+        transformers.Qwen3_5MoeForConditionalGeneration,
+        transformers.Qwen3_5MoeConfig(text_config=text, vision_config=vision, tie_word_embeddings=True),
+        "qwen35",
+        ggufs={"model.gguf": ["--no-mtp", "--fuse-gate-up-exps"]},
+        joined_experts=True,
+    )
+
+
+def qwen3moe() -> Tiny:
+    """Each expert apart in the folder, whose shards cut through a layer."""
+    shape = {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 16, "tie_word_embeddings": True}
+    return Tiny(
+        "qwen3moe",
+        transformers.Qwen3MoeForCausalLM,
+        transformers.Qwen3MoeConfig.from_dict({**SHARED, **MIXTURE, **shape, "norm_topk_prob": True}),
+        "qwen2",
+        shard_size="120KB",
     )
 
 
@@ -169,7 +207,7 @@ def write_tokenizer(folder: Path, kind: str) -> Tokenizer:
 
 def randomise(model: Any) -> None:
     """Every projection keeps its input's size, so that each part of each layer weighs in the logits."""
-    zero_centred_norms = model.config.model_type == "qwen3_5"
+    zero_centred_norms = model.config.model_type.startswith("qwen3_5")
     for name, parameter in model.named_parameters():
         noise = torch.randn(parameter.shape)
         if name.endswith("A_log"):
@@ -185,7 +223,7 @@ def randomise(model: Any) -> None:
 def write_folder(tiny: Tiny, folder: Path) -> None:
     model = tiny.model_class(tiny.config)
     randomise(model)
-    model.save_pretrained(folder, max_shard_size=tiny.shard_size)
+    model.save_pretrained(folder, max_shard_size=tiny.shard_size, save_original_format=not tiny.joined_experts)
     eos = write_tokenizer(folder, tiny.pre_tokenizer).token_to_id("<|im_end|>")
     write_json(folder / "generation_config.json", {"eos_token_id": eos, "do_sample": True, **SAMPLING})
     config = json.loads((folder / "config.json").read_text())
@@ -237,6 +275,8 @@ def record_tiny(tiny: Tiny, converter: Path) -> None:
         config = transformers.AutoConfig.from_pretrained(folder)
         config.get_text_config().rope_parameters = dict(rope)
         runs[name] = {**runs["f16_kv"], "config": config}
+    if getattr(tiny.config, "norm_topk_prob", False):
+        runs["unnormalised"] = {**runs["f16_kv"], "norm_topk_prob": False}
     arrays: dict[str, Any] = {"tokens": tokens, "positions": POSITIONS, "rope_variants": json.dumps(tiny.rope_variants)}
     for name, options in runs.items():
         arrays[name] = logits_of(tiny.model_class, folder, tokens, **options)[POSITIONS]
@@ -270,7 +310,7 @@ def main() -> None:
     parser.add_argument("converter", type=Path, help="llama.cpp's convert_hf_to_gguf.py")
     converter = parser.parse_args().converter.resolve()
     transformers.AttentionInterface.register("f16_kv", attend_over_f16)
-    for describe in (qwen35, qwen3, qwen2, llama):
+    for describe in (qwen35, qwen35moe, qwen3, qwen3moe, qwen2, llama):
         record_tiny(describe(), converter)
     record_smollm()
 

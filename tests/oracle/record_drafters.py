@@ -46,8 +46,11 @@ Draft = Callable[[Any, int], tuple[Any, Any]]  # from the tokens up to the ancho
 
 
 def load_target(name: str) -> Any:
-    is_hybrid = name == "qwen35"
-    model_class = transformers.Qwen3_5ForConditionalGeneration if is_hybrid else transformers.Qwen3ForCausalLM
+    model_class: Any = {
+        "qwen35": transformers.Qwen3_5ForConditionalGeneration,
+        "qwen35moe": transformers.Qwen3_5MoeForConditionalGeneration,
+        "qwen3": transformers.Qwen3ForCausalLM,
+    }[name]
     return model_class.from_pretrained(
         DATA / "tiny" / name / "model", dtype=torch.float32, attn_implementation="f16_kv"
     )
@@ -62,7 +65,7 @@ def randomise(module: Any, norm_centre: float) -> None:
         elif "base_kernel" in name or "codebook" in name:
             parameter.data = 0.4 * noise
         else:
-            parameter.data = noise / len(noise[0]) ** 0.5 * (0.3 if "kernel_projection" in name else 1)
+            parameter.data = noise / noise.shape[-1] ** 0.5 * (0.3 if "kernel_projection" in name else 1)
 
 
 def record(folder: Path, draft: Draft) -> None:
@@ -130,23 +133,24 @@ def record_dflash(name: str, converter: Path) -> None:
         record(OUT / name, draft)
 
 
-def make_mtp(text_config: Any) -> Any:
-    config = copy.deepcopy(text_config)
+def make_mtp(text: Any) -> Any:
+    config = copy.deepcopy(text.config)
+    width = config.hidden_size
     config.layer_types = [FULL]
     norms = ("pre_fc_norm_embedding", "pre_fc_norm_hidden", "norm")
-    head = torch.nn.ModuleDict({name: qwen35.Qwen3_5RMSNorm(WIDTH, eps=config.rms_norm_eps) for name in norms})
-    head["fc"] = torch.nn.Linear(2 * WIDTH, WIDTH, bias=False)
-    head["layers"] = torch.nn.ModuleList([qwen35.Qwen3_5DecoderLayer(config, 0)])
+    head = torch.nn.ModuleDict({name: qwen35.Qwen3_5RMSNorm(width, eps=config.rms_norm_eps) for name in norms})
+    head["fc"] = torch.nn.Linear(2 * width, width, bias=False)
+    head["layers"] = torch.nn.ModuleList([type(text.layers[0])(config, 0)])
     randomise(head, 0)
     return head.eval()
 
 
-def write_mtp(head: Any, folder: Path, converter: Path) -> None:
+def write_mtp(head: Any, target: str, folder: Path, converter: Path) -> None:
     """Only the head's own tensors are kept as safetensors; the tests add them to a copy of the target's folder."""
     tensors = {f"mtp.{name}": value for name, value in head.state_dict().items()}
     save_file(tensors, folder / "mtp.safetensors")
     with tempfile.TemporaryDirectory() as scratch:
-        whole = shutil.copytree(DATA / "tiny" / "qwen35" / "model", Path(scratch) / "model")
+        whole = shutil.copytree(DATA / "tiny" / target / "model", Path(scratch) / "model")
         save_file(load_file(whole / "model.safetensors") | tensors, whole / "model.safetensors", {"format": "pt"})
         config = json.loads((whole / "config.json").read_text())
         config["text_config"]["mtp_num_hidden_layers"] = 1
@@ -155,14 +159,16 @@ def write_mtp(head: Any, folder: Path, converter: Path) -> None:
         convert(converter, "qwen35", [str(whole), "--mtp", *output])
 
 
-def record_mtp(converter: Path) -> None:
-    target = load_target("qwen35")
+def record_mtp(name: str, target_name: str, converter: Path) -> None:
+    target = load_target(target_name)
     text = target.model.language_model
-    head = make_mtp(text.config)
+    head = make_mtp(text)
 
     def draft(tokens: Any, count: int) -> tuple[Any, Any]:
         """Row t pairs token t with the hidden state before it, which for the first is zeros."""
-        hidden = torch.cat([torch.zeros(1, WIDTH), text(tokens[None, :-1], use_cache=False).last_hidden_state[0]])
+        hidden = torch.cat(
+            [torch.zeros(1, text.config.hidden_size), text(tokens[None, :-1], use_cache=False).last_hidden_state[0]]
+        )
         logits = []
         for _ in range(count):
             joined = [head.pre_fc_norm_embedding(text.embed_tokens(tokens)), head.pre_fc_norm_hidden(hidden)]
@@ -173,9 +179,9 @@ def record_mtp(converter: Path) -> None:
             tokens, hidden = torch.cat([tokens, logits[-1].argmax(-1)]), torch.cat([hidden, last])
         return torch.cat(logits), tokens[-count:]
 
-    (OUT / "mtp").mkdir(parents=True)
-    write_mtp(head, OUT / "mtp", converter)
-    record(OUT / "mtp", draft)
+    (OUT / name).mkdir(parents=True)
+    write_mtp(head, target_name, OUT / name, converter)
+    record(OUT / name, draft)
 
 
 def main() -> None:
@@ -186,9 +192,11 @@ def main() -> None:
     torch.manual_seed(0)
     torch.set_grad_enabled(False)
     shutil.rmtree(OUT, ignore_errors=True)
-    record_mtp(converter)
+    record_mtp("mtp", "qwen35", converter)
     for name in DFLASH:
         record_dflash(name, converter)
+    torch.manual_seed(0)
+    record_mtp("mtp-moe", "qwen35moe", converter)
 
 
 if __name__ == "__main__":

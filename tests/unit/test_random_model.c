@@ -21,9 +21,10 @@ static void shapes_have_the_released_parameter_counts(UNUSED void **state) {
         const char *name;
         uint64_t count;
     } RELEASED[] = {
-        {"qwen3-0.6b", 60},  {"qwen3-1.7b", 172}, {"qwen3-4b", 402},     {"qwen3-8b", 819},
-        {"qwen3-14b", 1477}, {"qwen3-32b", 3276}, {"qwen3.5-0.8b", 75},  {"qwen3.5-2b", 188},
-        {"qwen3.5-4b", 421}, {"qwen3.5-9b", 895}, {"qwen3.8-27b", 2690},
+        {"qwen3-0.6b", 60},        {"qwen3-1.7b", 172},          {"qwen3-4b", 402},     {"qwen3-8b", 819},
+        {"qwen3-14b", 1477},       {"qwen3-32b", 3276},          {"qwen3.5-0.8b", 75},  {"qwen3.5-2b", 188},
+        {"qwen3.5-4b", 421},       {"qwen3.5-9b", 895},          {"qwen3.8-27b", 2690}, {"qwen3-30b-a3b", 3053},
+        {"qwen3.6-35b-a3b", 3466}, {"qwen3.5-122b-a10b", 12211},
     };
     for (size_t i = 0; i < COUNT_OF(RELEASED); i++) {
         Checkpoint *checkpoint = open_shape(RELEASED[i].name, KV_F16);

@@ -156,7 +156,7 @@ static void check_model(const char *path, KvType type, bool on_standin) {
 
 // The stand-in GPU is slow, and takes some of the models only.
 static void with_f16(void **path) {
-    check_model(*path, KV_F16, strstr(*path, "qwen3") && !strstr(*path, "mini"));
+    check_model(*path, KV_F16, strstr(*path, "qwen3") && !strstr(*path, "mini") && !strstr(*path, "moe"));
 }
 
 static void with_q8_0(void **path) {
@@ -172,6 +172,7 @@ int main(void) {
         MODEL("tiny/qwen2/model.gguf"),
         MODEL("tiny/qwen3/model"),
         MODEL("tiny/qwen35/model"),
+        MODEL("tiny/qwen35moe/model.gguf"),
         MODEL_WITH_Q8_0("tiny/qwen2/model.gguf"),
         MODEL_WITH_Q8_0("tiny/qwen35/model"),
 #ifndef COMPACT_KERNELS // minutes, under a sanitizer

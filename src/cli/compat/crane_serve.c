@@ -26,7 +26,7 @@ static const Flag FOREIGN_FLAGS[] = {
     NOTED("--ui", NULL, "heron serves no web page"),
     REFUSED("--llm-gguf", "FILE", NULL, "give the GGUF itself as --model-path"),
     REFUSED("--unix-socket", "PATH", NULL, "heron listens on TCP"),
-    REFUSED("--offload-experts", NULL, NULL, "heron runs no mixture of experts"),
+    REFUSED("--offload-experts", NULL, NULL, "use --cpu-moe"),
     {0},
 };
 

@@ -23,7 +23,6 @@ static const Flag FOREIGN_FLAGS[] = {
             "-fitc, --fit-ctx",
             "N"),
     IGNORED("-v, --verbose, --progress, --no-warmup", NULL),
-    REFUSED("-ncmoe, --n-cpu-moe", "N", "0", "heron runs no mixture of experts"),
     REFUSED("-embd, --embeddings", "N", "0", "heron gives no embeddings"),
     REFUSED("-rpc, --rpc", "SERVERS", NULL, "heron runs on this machine alone"),
     {0},
@@ -33,9 +32,9 @@ static const Flag FOREIGN_FLAGS[] = {
 static const struct {
     const char *flag, *unset;
 } AXIS_FLAGS[AXES] = {
-    [AXIS_GPU_LAYERS] = {"-ngl", "-1"}, [AXIS_KEY_TYPE] = {"-ctk", ""},  [AXIS_VALUE_TYPE] = {"-ctv", ""},
-    [AXIS_MAIN_GPU] = {"-mg", ""},      [AXIS_SPLIT_MODE] = {"-sm", ""}, [AXIS_DEVICES] = {"-dev", "auto"},
-    [AXIS_TENSOR_SPLIT] = {"-ts", "0"},
+    [AXIS_GPU_LAYERS] = {"-ngl", "-1"}, [AXIS_KEY_TYPE] = {"-ctk", ""},       [AXIS_VALUE_TYPE] = {"-ctv", ""},
+    [AXIS_MAIN_GPU] = {"-mg", ""},      [AXIS_SPLIT_MODE] = {"-sm", ""},      [AXIS_DEVICES] = {"-dev", "auto"},
+    [AXIS_TENSOR_SPLIT] = {"-ts", "0"}, [AXIS_CPU_EXPERTS] = {"-ncmoe", "0"},
 };
 
 // Entries that each end in a NUL.
@@ -178,6 +177,8 @@ bool llama_bench(int argc, char **argv, Error *err) {
          &plan->threads, .parse = bench_parse_numbers},
         {"-ngl, --n-gpu-layers", "N", "layers on the GPU (default: -1, all)", FLAG_CUSTOM, &axes[AXIS_GPU_LAYERS],
          .parse = parse_layers},
+        {"-ncmoe, --n-cpu-moe", "N", "first layers whose experts stay on the CPU (default: 0)", FLAG_CUSTOM,
+         &axes[AXIS_CPU_EXPERTS], .parse = parse_layers},
         {"-ctk, --cache-type-k", "TYPE", "keep keys as f16 or q8_0 (default: f16)", FLAG_CUSTOM, &axes[AXIS_KEY_TYPE],
          .parse = parse_words},
         {"-ctv, --cache-type-v", "TYPE", "likewise values", FLAG_CUSTOM, &axes[AXIS_VALUE_TYPE], .parse = parse_words},

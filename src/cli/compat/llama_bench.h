@@ -10,6 +10,7 @@ typedef enum { FORMAT_NONE, FORMAT_MARKDOWN, FORMAT_CSV, FORMAT_JSON, FORMAT_JSO
 // The settings, beyond the model and the threads, whose every value is tried. In the order of the table's columns.
 typedef enum {
     AXIS_GPU_LAYERS,
+    AXIS_CPU_EXPERTS,
     AXIS_KEY_TYPE,
     AXIS_VALUE_TYPE,
     AXIS_MAIN_GPU,

@@ -35,7 +35,7 @@ static const Column AXIS_COLUMNS[AXES] = {
     [AXIS_GPU_LAYERS] = {"n_gpu_layers", "ngl", 3},    [AXIS_KEY_TYPE] = {"type_k", "type_k", 6},
     [AXIS_VALUE_TYPE] = {"type_v", "type_v", 6},       [AXIS_MAIN_GPU] = {"main_gpu", "main_gpu", 10},
     [AXIS_SPLIT_MODE] = {"split_mode", "sm", 6},       [AXIS_DEVICES] = {"devices", "dev", -12},
-    [AXIS_TENSOR_SPLIT] = {"tensor_split", "ts", -12},
+    [AXIS_TENSOR_SPLIT] = {"tensor_split", "ts", -12}, [AXIS_CPU_EXPERTS] = {"n_cpu_moe", "n_cpu_moe", 10},
 };
 
 // "qwen3 8.2B Q4_K - Medium"
@@ -43,7 +43,7 @@ static json_object *describe_model(const Checkpoint *checkpoint) {
     const char *type = checkpoint->type_name, *grade = strstr(type, "_K_");
     const double count = (double)checkpoint->parameters;
     char text[128];
-    snprintf(text, sizeof text, "%s %.3g%c %.*s%s", family_name(checkpoint->config.family),
+    snprintf(text, sizeof text, "%s %.3g%c %.*s%s", config_architecture(&checkpoint->config),
              count / (count < 999.5e6 ? 1e6 : 1e9), count < 999.5e6 ? 'M' : 'B',
              (int)(grade ? (size_t)(grade + 2 - type) : strlen(type)), type,
              !grade            ? ""
@@ -74,7 +74,7 @@ static json_object *own_value(const LlamaReport *report, const Measurement *test
         const char *typed = report->settings[axis];
         if (!typed || strcmp(field, AXIS_COLUMNS[axis].field) != 0)
             continue;
-        if (axis == AXIS_GPU_LAYERS || axis == AXIS_MAIN_GPU)
+        if (axis == AXIS_GPU_LAYERS || axis == AXIS_CPU_EXPERTS || axis == AXIS_MAIN_GPU)
             return json_object_new_int64(strtol(typed, NULL, 10));
         if (axis != AXIS_KEY_TYPE && axis != AXIS_VALUE_TYPE) // for those, the type that was used
             return axis == AXIS_TENSOR_SPLIT ? describe_shares(typed) : json_object_new_string(typed);

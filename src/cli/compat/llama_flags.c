@@ -2,7 +2,6 @@
 
 static const char NO_IMAGES[] = "heron reads text alone, so images are not seen";
 static const char NO_SAMPLER[] = "heron samples with penalties, top-k, top-p, min-p and temperature alone";
-static const char NO_EXPERTS[] = "heron runs no mixture of experts";
 static const char NO_EMBEDDINGS[] = "heron generates text, and gives no embeddings or rankings";
 static const char YARN_FIXED[] = "YaRN takes this from the model";
 
@@ -106,8 +105,6 @@ const Flag LLAMA_FOREIGN_FLAGS[] = {
     REFUSED("-no-cnv, --no-conversation", NULL, NULL, "a model that has a chat template always chats"),
     REFUSED("-o, --output, --output-file", "FILE", NULL, "redirect standard output"),
     REFUSED("--spec-synth-len, --spec-synth-rates", "N", NULL, "a draft is accepted only if the model agrees"),
-    REFUSED("-cmoe, --cpu-moe", NULL, NULL, NO_EXPERTS),
-    REFUSED("-ncmoe, --n-cpu-moe", "N", "0", NO_EXPERTS),
     REFUSED("--embedding, --embeddings, --rerank, --reranking", NULL, NULL, NO_EMBEDDINGS),
     REFUSED("--pooling", "KIND", "none", NO_EMBEDDINGS),
     REFUSED("--image, --audio, --video, --tts-lang, --tts-voice", "FILE", NULL, "heron reads and writes text alone"),

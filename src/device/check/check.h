@@ -21,6 +21,6 @@ bool device_check_model(const CheckTarget *target, const Checkpoint *checkpoint,
 bool device_check_exchange(Device *from, Device *to, Error *err);
 
 // The full check, in parts: every kernel, at sizes under, at and over its tiles.
-enum { DEVICE_CHECK_PARTS = 28 };
+enum { DEVICE_CHECK_PARTS = 30 };
 const char *device_check_name(int part);
 bool device_check_part(const CheckTarget *target, int part, Error *err);

@@ -23,8 +23,7 @@ static const struct {
 };
 enum { FULL_COLUMNS = 12544 };
 
-// Values that int8, f16 and BF16 hold exactly, so that only float rounding is left and one wrong weight shows.
-static float *exact_inputs(Rig *rig, int rows, int columns) {
+float *exact_inputs(Rig *rig, int rows, int columns) {
     float *values = rig_allocate(rig, sizeof *values * rows * columns);
     for (int row = 0; row < rows; row++)
         for (int i = 0; i < columns; i++) {

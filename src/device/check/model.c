@@ -24,6 +24,11 @@ static void note_types(const Checkpoint *checkpoint, bool *used) {
                                     &layer->ffn_gate,
                                     &layer->ffn_up,
                                     &layer->ffn_down,
+                                    &layer->router,
+                                    &layer->shared_router,
+                                    &layer->experts_gate,
+                                    &layer->experts_up,
+                                    &layer->experts_down,
                                     &layer->mixer_convolution.projection,
                                     &layer->ffn_convolution.projection};
         for (size_t j = 0; j < COUNT_OF(matrices); j++)
@@ -77,6 +82,11 @@ static void check_mixers(Rig *rig, const Checkpoint *checkpoint) {
         check_gdn_layer(rig, checkpoint->config.gdn, gdn);
 }
 
+static void check_mixture(Rig *rig, const LayerTensors *layer) {
+    if (layer->router.file)
+        check_experts_briefly(rig, layer->experts_gate.type, layer->experts_up.type, layer->experts_down.type);
+}
+
 // An MTP head's attention is its model's.
 static void check_drafter(Rig *rig, const Checkpoint *target, const Checkpoint *drafter) {
     AttentionConfig attention = drafter->config.attention;
@@ -87,12 +97,15 @@ static void check_drafter(Rig *rig, const Checkpoint *target, const Checkpoint *
         check_draft_attention(rig, attention);
     if (drafter->kind == CHECKPOINT_MODEL)
         check_mixers(rig, drafter);
+    if (!target->config.experts.count)
+        check_mixture(rig, drafter->layers);
 }
 
 static void check_model(Rig *rig, const void *argument) {
     const Checkpoint *checkpoint = argument;
     check_matrices(rig, checkpoint);
     check_mixers(rig, checkpoint);
+    check_mixture(rig, checkpoint->layers);
     check_select_briefly(rig, checkpoint->config.vocabulary);
     if (checkpoint->drafter)
         check_drafter(rig, checkpoint, checkpoint->drafter);

@@ -17,6 +17,14 @@ void check_picked_rows(Rig *rig);
 void expect_rounded_product(Rig *rig, const Weights *weights, const float *inputs, int rows, const float *got,
                             double deviations);
 
+// Open. The first takes the types of one layer's gate, up and down.
+void check_experts_briefly(Rig *rig, WeightType gate, WeightType up, WeightType down);
+void check_experts_of_each_layout(Rig *rig);
+void check_experts_routing(Rig *rig);
+
+// Values that int8, f16 and BF16 hold exactly, so that only float rounding is left and one wrong weight shows.
+float *exact_inputs(Rig *rig, int rows, int columns);
+
 // How a sequence goes through attention or GDN.
 typedef struct {
     int rows;

@@ -75,6 +75,8 @@ static const Part PARTS[] = {
     {"matmul and embed, Q6_K", matmul, .type = WEIGHT_Q6_K},
     {"matmul of mixed types", plain, .plain = check_mixed_products},
     {"matmul of picked rows", plain, .plain = check_picked_rows},
+    {"experts, each layout", plain, .plain = check_experts_of_each_layout},
+    {"experts, routing", plain, .plain = check_experts_routing},
     {"attention, width 32, three segments", attention, WEIGHT_Q8_0, 2 * SEGMENT + 20,
      .attention = {2, 1, 32, 32, false, true, 1}},
     {"attention, width 42, odd groups", attention, WEIGHT_F16, 70, .attention = {6, 2, 42, 42, false, false, 1.2f}},

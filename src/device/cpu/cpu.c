@@ -63,7 +63,8 @@ static DeviceMatrix *new_matrix(Device *device, const Tensor *tensor, Error *err
 }
 
 static ScratchBytes scratch_for(const DeviceLimits *limits) {
-    const ScratchBytes needs[] = {cpu_matmul_scratch(limits), cpu_attention_scratch(limits), cpu_gdn_scratch()};
+    const ScratchBytes needs[] = {cpu_matmul_scratch(limits), cpu_experts_scratch(&limits->experts),
+                                  cpu_attention_scratch(limits), cpu_gdn_scratch()};
     ScratchBytes most = {0};
     for (size_t i = 0; i < COUNT_OF(needs); i++) {
         most.shared = MAX(most.shared, needs[i].shared);
@@ -193,6 +194,7 @@ Device *cpu_open(const CpuKernels *kernels, int threads, Error *err) {
         .embed = embed,
         .rotations = rotations,
         .matmul = cpu_matmul,
+        .experts = cpu_experts,
         .attention = cpu_attention,
         .gdn = cpu_gdn,
         .place = cpu_place,

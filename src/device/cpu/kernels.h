@@ -61,6 +61,12 @@ typedef struct {
     void (*multiply)(const Panel *panel);
 } Matmul;
 
+// A row on its way through one expert.
+typedef struct {
+    int row;
+    float weight;
+} ExpertRoute;
+
 // A softmax-weighted sum of values, not yet divided by the sum of its weights.
 typedef struct {
     float peak; // the highest score; weights are exp(score - peak)
@@ -111,6 +117,8 @@ typedef struct {
     // EPILOGUE_SWIGLU the second panel's products.
     void (*finish_panel)(Epilogue epilogue, const float *products, const float *extra, int rows, int columns,
                          float *out, size_t out_stride);
+    // Adds each row of a whole panel's products, times its weight, to the row of `out` that its route names.
+    void (*scatter_panel)(const float *products, const ExpertRoute *routes, int rows, float *out, size_t out_stride);
 
     void (*attend)(const Segment *segment);
     // Folds a later segment into the running total.

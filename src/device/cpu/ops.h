@@ -43,6 +43,7 @@ typedef struct {
 } ScratchBytes;
 
 void cpu_matmul(Device *device, const MatmulOp *op);
+void cpu_experts(Device *device, const ExpertsOp *op);
 void cpu_attention(Device *device, const AttentionOp *op);
 void cpu_gdn(Device *device, const GdnOp *op);
 void cpu_place(Device *device, const PlaceOp *op);
@@ -55,5 +56,6 @@ void cpu_add(Device *device, const AddOp *op);
 bool cpu_measure(Device *device, DeviceRates *rates, Error *err);
 
 ScratchBytes cpu_matmul_scratch(const DeviceLimits *limits);
+ScratchBytes cpu_experts_scratch(const ExpertLimits *limits);
 ScratchBytes cpu_attention_scratch(const DeviceLimits *limits);
 ScratchBytes cpu_gdn_scratch(void);

@@ -11,6 +11,7 @@ static void scratch_sizes(const DeviceLimits *limits, size_t bytes[SCRATCH_COUNT
     bytes[SCRATCH_KEYS] = slices * MAX_CANDIDATES * sizeof(uint64_t);
     bytes[SCRATCH_SLICE_SOFTMAX] = slices * 2 * sizeof(float);
     gpu_matmul_scratch(limits, bytes);
+    gpu_experts_scratch(&limits->experts, bytes);
     gpu_attention_scratch(limits, bytes);
     gpu_gdn_scratch(limits, bytes);
 }
@@ -130,6 +131,7 @@ Device *gpu_open(Driver *driver, int threads, Error *err) {
         .embed = embed,
         .rotations = gpu_rotations,
         .matmul = gpu_matmul,
+        .experts = gpu_experts,
         .attention = gpu_attention,
         .gdn = gpu_gdn,
         .place = gpu_place,

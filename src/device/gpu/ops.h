@@ -11,6 +11,8 @@ typedef enum {
     SCRATCH_STEP,
     SCRATCH_FORMS, // the first of FORM_COUNT
     SCRATCH_PLAN = SCRATCH_FORMS + FORM_COUNT,
+    SCRATCH_ROUTING,
+    SCRATCH_EXPERT_PRODUCTS,
     SCRATCH_QUERIES,
     SCRATCH_SUMS,
     SCRATCH_SOFTMAX,
@@ -63,6 +65,7 @@ size_t gpu_allocated_bytes(size_t bytes);
 void gpu_release_memory(Gpu *gpu);
 
 void gpu_matmul(Device *device, const MatmulOp *op);
+void gpu_experts(Device *device, const ExpertsOp *op);
 void gpu_rotations(Device *device, const AttentionConfig *config, DeviceBuffer *output);
 void gpu_attention(Device *device, const AttentionOp *op);
 void gpu_gdn(Device *device, const GdnOp *op);
@@ -77,5 +80,6 @@ bool gpu_measure(Device *device, DeviceRates *rates, Error *err);
 
 // Each fills in the sizes of its own scratch.
 void gpu_matmul_scratch(const DeviceLimits *limits, size_t *bytes);
+void gpu_experts_scratch(const ExpertLimits *limits, size_t *bytes); // it also enlarges the matmul's
 void gpu_attention_scratch(const DeviceLimits *limits, size_t *bytes);
 void gpu_gdn_scratch(const DeviceLimits *limits, size_t *bytes);

@@ -11,6 +11,7 @@ static void add_all_kernels(CpuKernels *kernels) {
     *kernels = (CpuKernels){
         .panel_rows = PANEL_ROWS,
         .finish_panel = finish_panel,
+        .scatter_panel = scatter_panel,
         .attend = attend,
         .merge = merge,
         .delta_rule = delta_rule,

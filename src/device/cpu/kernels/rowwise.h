@@ -72,3 +72,11 @@ static void finish_panel(Epilogue epilogue, const float *products, const float *
             store_up_to(out + i, value, columns - i);
         }
 }
+
+static void scatter_panel(const float *products, const ExpertRoute *routes, int rows, float *out, size_t out_stride) {
+    for (int row = 0; row < rows; row++)
+        UNROLLED (v, PANEL_VECTORS) {
+            float *at = out + routes[row].row * out_stride + v * LANES;
+            store(at, multiply_add(load(products + row * PANEL_ROWS + v * LANES), splat(routes[row].weight), load(at)));
+        }
+}

@@ -124,6 +124,43 @@ typedef struct {
     int rows, groups;
 } ManyArguments;
 
+// Experts. A route is one of a row's choices, numbered row × choices + choice; the shared expert is its last, and is
+// numbered after the routed ones. Routes are sorted by expert into tiles, whose items are the rows of a matmul's input.
+enum { MAX_CHOICES = MAX_EXPERTS_USED + 1, MAX_ROUTES = MAX_STEP_ROWS * MAX_CHOICES, EXPERT_WAVES = 4 };
+
+typedef struct {
+    int32_t expert, count;
+    int32_t routes[TILE_INPUT_ROWS];
+} ExpertTile;
+
+typedef struct {
+    int32_t experts[MAX_ROUTES];
+    float weights[MAX_ROUTES];
+    int32_t items[MAX_ROUTES]; // counted through all the tiles
+    int32_t tile_count;
+    ExpertTile tiles[];
+} Routing;
+
+// What each bank does on the way up, or on the way down.
+typedef struct {
+    Prepared prepared;      // with the larger bank's `groups`, so that all tiles are as far apart
+    GpuProduct products[2]; // gate and up, or down alone. Their sizes are one expert's.
+} ExpertPass;
+
+typedef struct {
+    Routing *routing;
+    const float *routed_scores, *shared_scores; // either may be NULL
+    const float *input, *norm;
+    float *products; // [routes, product_floats]: the gate's and then up's, or down's
+    float *output;
+    ExpertPass banks[2]; // routed, and shared
+    int experts, used, renormalizes;
+    int rows, choices, columns, product_floats;
+    int shares; // blocks for each row
+    float epsilon;
+    int adds;
+} ExpertsArguments;
+
 typedef struct {
     const Step *step;
     const uint8_t *weights;
@@ -263,6 +300,11 @@ typedef struct {
     MANY_KERNEL(X, F16) MANY_KERNEL(X, BF16) MANY_KERNEL(X, F32) \
     X(matmul_few, FewArguments, 256) \
     X(prepare_input, PrepareArguments, GROUP_COLUMNS) \
+    X(experts_choose, ExpertsArguments, 256) \
+    X(experts_sort, ExpertsArguments, GROUP_COLUMNS) \
+    X(experts_multiply, ExpertsArguments, EXPERT_WAVES * 32) \
+    X(experts_activate, ExpertsArguments, GROUP_COLUMNS) \
+    X(experts_combine, ExpertsArguments, 256) \
     X(embed_tokens, EmbedArguments, GROUP_COLUMNS) \
     X(gather_picks, GatherArguments, 256) \
     X(add_rows, AddArguments, 256) \

@@ -7,6 +7,7 @@ GPU_KERNELS(DECLARE_KERNEL)
 
 #include "device/gpu/kernels/attention.h"
 #include "device/gpu/kernels/drafting.h"
+#include "device/gpu/kernels/experts.h"
 #include "device/gpu/kernels/gdn.h"
 #include "device/gpu/kernels/matmul.h"
 #include "device/gpu/kernels/rates.h"

@@ -47,17 +47,18 @@ INLINE void emit_forms(Prepared out, int row, int group, float value) {
             value;
 }
 
+INLINE float block_inverse_rms(const float *values, int count, float epsilon) {
+    float squares = 0;
+    for (int i = thread_index(); i < count; i += GROUP_COLUMNS)
+        squares = fused(values[i], values[i], squares);
+    return fast_rsqrt(block_sum(squares) / (float)count + epsilon);
+}
+
 // Blocks: [shares of a row's groups, rows].
 KERNEL(GROUP_COLUMNS) void prepare_input(PrepareArguments a) {
     const int row = block_index(1), columns = a.out.columns;
     const float *input = a.input + (size_t)row * (size_t)columns;
-    float scale = 1;
-    if (a.norm) {
-        float squares = 0;
-        for (int i = thread_index(); i < columns; i += GROUP_COLUMNS)
-            squares = fused(input[i], input[i], squares);
-        scale = fast_rsqrt(block_sum(squares) / (float)columns + a.epsilon);
-    }
+    const float scale = a.norm ? block_inverse_rms(input, columns, a.epsilon) : 1;
     for (int group = block_index(0); group < a.out.groups; group += a.shares) {
         const int i = group * GROUP_COLUMNS + thread_index();
         emit_forms(a.out, row, group, i >= columns ? 0 : a.norm ? input[i] * scale * a.norm[i] : input[i]);
