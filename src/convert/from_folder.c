@@ -17,7 +17,8 @@ static bool add_role(Blueprint *blueprint, const Checkpoint *checkpoint, const R
     const int matrices = tensor->stack.rows                     ? checkpoint->config.experts.count
                          : walk->role->rows == CONVOLUTION_TAPS ? 2
                                                                 : 0;
-    const size_t rank = walk->role->rows == ONE ? 1 : matrices ? 3 : 2;
+    const bool is_vector = walk->role->rows == ONE && walk->role->place != IN_SHARING_MIXTURE;
+    const size_t rank = is_vector ? 1 : matrices ? 3 : 2;
     const uint64_t shape[] = {(uint64_t)matrices, (uint64_t)(tensor->rows / MAX(matrices, 1)),
                               (uint64_t)tensor->columns};
     const bool interleaves = walk->role->quirk == ROTATED && checkpoint->config.family == FAMILY_LLAMA;

@@ -193,7 +193,6 @@ def test_info_counts_what_a_token_uses():
 
 
 def test_a_small_card_is_told_how_many_layers_experts_to_leave(tmp_path):
-    """The weights are a hole in the file."""
     model = GgufCopy(PLAIN)
     model.keys["qwen3moe.expert_feed_forward_length"] = (width := 1 << 15, Value.UINT32)
     model.keys["qwen3moe.expert_used_count"] = (1, Value.UINT32)
@@ -214,10 +213,38 @@ def test_a_small_card_is_told_how_many_layers_experts_to_leave(tmp_path):
     assert "but the experts of 1 of those on the CPU" in info("--memory", str(int(half + 10)), "-ncmoe", "1")
 
 
-def test_llama_cpp_variables_place_the_experts(links):
-    for variable, layers in [("LLAMA_ARG_CPU_MOE", 2), ("LLAMA_ARG_N_CPU_MOE", 1)]:
-        with Server("-m", PLAIN, *SMALL, program=[links["llama-server"]], env=with_gpu() | {variable: "1"}) as server:
-            assert any(f"the experts of {layers} of those on the CPU" in line for line in server.log)
+@pytest.mark.parametrize(
+    ("program", "flags", "variables", "layers"),
+    [
+        ("llama-server", "-c 512", {"LLAMA_ARG_CPU_MOE": "1"}, 2),
+        ("llama-server", "-c 512", {"LLAMA_ARG_N_CPU_MOE": "1"}, 1),
+        ("crane-serve", "--host 127.0.0.1 --offload-experts", {}, 2),
+    ],
+)
+def test_other_programs_names_place_the_experts(program, flags, variables, layers, links):
+    with Server("-m", PLAIN, "-t", "1", *flags.split(), program=[links[program]], env=with_gpu() | variables) as server:
+        assert any(f"the experts of {layers} of those on the CPU" in line for line in server.log)
+
+
+def test_llama_bench_tries_each_count_of_layers(links):
+    line = [
+        links["llama-bench"],
+        "-m",
+        PLAIN,
+        "-ncmoe",
+        "1,2",
+        "-p",
+        "0",
+        "-n",
+        "1",
+        "-r",
+        "1",
+        "-t",
+        "1",
+        "-o",
+        "json",
+    ]
+    assert [row["n_cpu_moe"] for row in json.loads(subprocess.check_output(line, env=with_gpu()))] == [1, 2]
 
 
 def test_bench_counts_only_the_experts_that_are_read(tmp_path):
@@ -227,7 +254,7 @@ def test_bench_counts_only_the_experts_that_are_read(tmp_path):
     result = heron("bench", "--shape", "tiny-moe", "-p", "0", "-n", "2", "-r", "1", "-o", "json", env=without_gpu())
     (row,) = json.loads(result.stdout)
     read = sum(size * (2 / 6 if "_exps" in name else 1) for name, size in sizes.items())
-    assert row["share"] * row["ceiling_bytes_per_second"] / row["avg_ts"] == pytest.approx(read, rel=1e-3)
+    assert row["share"] * row["device_bytes_per_second"] / row["avg_ts"] == pytest.approx(read, rel=1e-3)
 
 
 @pytest.mark.parametrize("family", MIXTURES)

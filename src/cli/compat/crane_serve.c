@@ -26,7 +26,6 @@ static const Flag FOREIGN_FLAGS[] = {
     NOTED("--ui", NULL, "heron serves no web page"),
     REFUSED("--llm-gguf", "FILE", NULL, "give the GGUF itself as --model-path"),
     REFUSED("--unix-socket", "PATH", NULL, "heron listens on TCP"),
-    REFUSED("--offload-experts", NULL, NULL, "use --cpu-moe"),
     {0},
 };
 
@@ -136,6 +135,8 @@ bool crane_serve(int argc, char **argv, Error *err) {
          "the most of the GPU's memory to plan for: 0.7, 8G or bytes (default: what is "
          "free)",
          FLAG_TEXT, .value = &server->memory_limit},
+        {"--offload-experts", NULL, "keep a mixture's routed experts on the CPU", FLAG_CUSTOM, engine,
+         .parse = engine_flags_parse_cpu_experts},
         {"--quant", "TYPE", "quantise a folder's weights as they load: q4k, q5k, q6k, q4_0 or q8_0", FLAG_CUSTOM,
          &options.model.overrides.mix, .parse = parse_quant},
         {"--api-key", "[KEY]", "a key that requests must carry; without KEY, one is made up and printed", FLAG_CUSTOM,
