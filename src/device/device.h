@@ -155,7 +155,7 @@ typedef struct {
 
 // Zeroed if there are no experts.
 typedef struct {
-    int count, used;    // of the routed ones
+    int count, used;    // of the routed ones; 1 and 0 for a shared expert alone
     int columns, width; // K, and the larger F
     uint32_t layouts;   // a bit for each that their matrices have
 } ExpertLimits;

@@ -110,15 +110,14 @@ static FfnMatrices load_ffn_matrices(Loader *loader, const Tensor *gate, const T
     return matrices;
 }
 
-static FfnMatrices load_bank(Loader *loader, const ExpertsConfig *config, const Tensor *gate, const Tensor *up,
+static FfnMatrices load_bank(Loader *loader, int experts, int used, const Tensor *gate, const Tensor *up,
                              const Tensor *down) {
     ExpertLimits *needs = &loader->needs.experts;
-    needs->count = MAX(needs->count, config->count);
-    needs->used = MAX(needs->used, config->used);
-    needs->columns = MAX(needs->columns, gate->columns);
-    needs->width = MAX(needs->width, down->columns);
     if (gate->file)
-        needs->layouts |= 1U << layout_of(gate->type) | 1U << layout_of(up->type) | 1U << layout_of(down->type);
+        *needs = (ExpertLimits){MAX(needs->count, experts), MAX(needs->used, used), MAX(needs->columns, gate->columns),
+                                MAX(needs->width, down->columns),
+                                needs->layouts | 1U << layout_of(gate->type) | 1U << layout_of(up->type) |
+                                    1U << layout_of(down->type)};
     return load_ffn_matrices(loader, gate, up, down);
 }
 
@@ -133,9 +132,10 @@ static FeedForward load_ffn(Loader *loader, const LayerTensors *tensors, const E
     ffn.shared_router = loader_matrix(loader, &tensors->shared_router);
     owner->failed |= loader->failed;
     ffn.host_norm = on_host ? loader_floats(owner, &tensors->ffn_norm) : NULL;
-    ffn.experts = load_bank(owner, config, &tensors->experts_gate, &tensors->experts_up, &tensors->experts_down);
+    ffn.experts = load_bank(owner, config->count, config->used, &tensors->experts_gate, &tensors->experts_up,
+                            &tensors->experts_down);
     loader->failed |= owner->failed;
-    ffn.dense = load_bank(loader, config, &tensors->ffn_gate, &tensors->ffn_up, &tensors->ffn_down);
+    ffn.dense = load_bank(loader, 1, 0, &tensors->ffn_gate, &tensors->ffn_up, &tensors->ffn_down);
     return ffn;
 }
 

@@ -18,6 +18,11 @@ typedef enum {
     GDN_NO_SNAPSHOT,
     SELECT_SWAPPED,
     DEVICE_LOST,
+    EXPERTS_ONE_FEWER,
+    EXPERTS_OTHER_SOFTMAX,
+    EXPERTS_NO_SHARED,
+    EXPERTS_NO_EPSILON,
+    EXPERTS_BY_STEP,
 } Fault;
 
 static Fault fault;
@@ -50,6 +55,21 @@ static void matmul(Device *device, const MatmulOp *op) {
             output++;
         *output = 0;
     }
+}
+
+static void experts(Device *device, const ExpertsOp *op) {
+    ExpertsConfig config = *op->config;
+    ExpertsOp changed = *op;
+    changed.config = &config;
+    config.used -= fault == EXPERTS_ONE_FEWER;
+    config.renormalizes ^= fault == EXPERTS_OTHER_SOFTMAX;
+    if (fault == EXPERTS_NO_SHARED)
+        changed.banks[BANK_SHARED] = (ExpertBank){0};
+    if (fault == EXPERTS_NO_EPSILON)
+        changed.epsilon = 0;
+    sound.experts(device, &changed);
+    if (fault == EXPERTS_BY_STEP && op->picked)
+        nudge(floats(op->output));
 }
 
 static void embed(Device *device, const DeviceMatrix *embedding, DeviceBuffer *output) {
@@ -98,6 +118,7 @@ static Device *open_faulty(UNUSED void *user, Error *err) {
     sound = *device;
     device->begin = begin;
     device->matmul = matmul;
+    device->experts = experts;
     device->embed = embed;
     device->attention = attention;
     device->gdn = gdn;
@@ -162,6 +183,17 @@ static void the_full_check_catches_each_fault(UNUSED void **state) {
     }
 }
 
+static void the_full_check_catches_each_fault_in_experts(UNUSED void **state) {
+    int part = 0;
+    while (strcmp(device_check_name(part), "experts, routing") != 0)
+        part++;
+    for (fault = EXPERTS_ONE_FEWER; fault <= EXPERTS_BY_STEP; fault++) {
+        Error err;
+        assert_false(device_check_part(&FAULTY, part, &err));
+        assert_non_null(strstr(err.message, fault == EXPERTS_BY_STEP ? "with fewer rows" : " within "));
+    }
+}
+
 static void a_fault_in_an_op_that_the_model_lacks_does_not_matter(UNUSED void **state) {
     Checkpoint *checkpoint = open_model(TEST_DATA "/tiny/llama/model.gguf", KV_F16);
     Error err;
@@ -187,6 +219,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_quick_check_catches_each_fault),
         cmocka_unit_test(the_full_check_catches_each_fault),
+        cmocka_unit_test(the_full_check_catches_each_fault_in_experts),
         cmocka_unit_test(a_fault_in_an_op_that_the_model_lacks_does_not_matter),
         cmocka_unit_test(every_test_device_passes_the_quick_check),
     };

@@ -156,7 +156,7 @@ static void check_model(const char *path, KvType type, bool on_standin) {
 
 // The stand-in GPU is slow, and takes some of the models only.
 static void with_f16(void **path) {
-    check_model(*path, KV_F16, strstr(*path, "qwen3") && !strstr(*path, "mini") && !strstr(*path, "moe"));
+    check_model(*path, KV_F16, strstr(*path, "qwen3") && !strstr(*path, "mini"));
 }
 
 static void with_q8_0(void **path) {
@@ -172,10 +172,11 @@ int main(void) {
         MODEL("tiny/qwen2/model.gguf"),
         MODEL("tiny/qwen3/model"),
         MODEL("tiny/qwen35/model"),
-        MODEL("tiny/qwen35moe/model.gguf"),
         MODEL_WITH_Q8_0("tiny/qwen2/model.gguf"),
         MODEL_WITH_Q8_0("tiny/qwen35/model"),
+        MODEL_WITH_Q8_0("tiny/qwen3moe/model"),
 #ifndef COMPACT_KERNELS // minutes, under a sanitizer
+        MODEL("tiny/qwen35moe/model.gguf"),
         MODEL("mini-qwen35/mini-qwen35-Q8_0.gguf"),
 #endif
     };

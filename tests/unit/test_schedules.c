@@ -299,6 +299,7 @@ static Subject subjects[] = {
     {PLAIN, {SPECULATE_DFLASH, DRAFTERS "/dflash-qwen3/model.gguf", DRAFTS}},
     {PLAIN, {SPECULATE_SMALL_MODEL, HYBRID, 2}},
     {HYBRID, {SPECULATE_LOOKUP, NULL, MAX_DRAFTS}},
+    {TEST_DATA "/tiny/qwen35moe/model.gguf", {SPECULATE_MTP, DRAFTERS "/mtp-moe/mtp-model.gguf", DRAFTS}},
 };
 
 static void on_this_machine(void **state) {
@@ -337,6 +338,7 @@ int main(void) {
         {.name = "DFlash", .test_func = on_this_machine, .initial_state = &subjects[4]},
         {.name = "a smaller model", .test_func = on_this_machine, .initial_state = &subjects[5]},
         {.name = "lookup", .test_func = on_this_machine, .initial_state = &subjects[6]},
+        {.name = "experts, with MTP", .test_func = on_this_machine, .initial_state = &subjects[7]},
         cmocka_unit_test(on_two_cards_by_layer),
         cmocka_unit_test(on_two_cards_by_tensor),
     };
