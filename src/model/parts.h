@@ -67,6 +67,7 @@ typedef struct {
     DeviceBuffer *partials[MAX_CARDS]; // [rows, D] for each shard of the stage, if it has several
     DeviceBuffer *from_host;           // [rows, D], if the shard has layers whose experts are there
     DeviceBuffer *taps;                // [rows, taps × D], for a DFlash drafter; or NULL
+    DeviceBuffer *states;              // [rows, D] after the last norm, for embeddings; or NULL
     DeviceBuffer *picked;              // [picks, D]
     DeviceBuffer *logits;              // [picks, vocabulary]
     DeviceBuffer *selections;          // [picks]
@@ -102,6 +103,7 @@ struct Model {
     const DeviceMatrix *embedding, *head; // the same, when tied and on one device
     const DeviceBuffer *final_norm;
     int submitted_rows, submitted_picks;
+    bool keeps_states;   // of that step
     int turn;            // which outbox that step goes from stage to stage in
     bool running;        // it has not been waited for
     Error failure;       // of any device; it is for good

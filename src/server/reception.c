@@ -1,19 +1,20 @@
 #include "server/reception.h"
 
-#include <string.h>
-
 #include "base/log.h"
 #include "server/exchange.h"
 #include "server/http.h"
 #include "server/routes.h"
+#include "server/web.h"
 
 void reception_init(Reception *reception, Service *service, bool on_loopback) {
     *reception = (Reception){.service = service, .on_loopback = on_loopback};
     lobby_init(&reception->lobby);
 }
 
-static void refuse(Service *service, struct evhttp_request *request, const Refusal *refusal) {
+static void refuse(Service *service, struct evhttp_request *request, Refusal *refusal) {
+    const Route *route = route_find(service->options->dialect, http_path(request));
     const int status = refusal_status(refusal);
+    refusal->shape = route && route->protocol ? route->protocol->error_shape : SHAPE_OF_DIALECT;
     log_line(LOG_INFO, "%.100s %d: %s", http_path(request), status, refusal->error.message);
     service->metrics.requests[status]++;
     http_send_refusal(request, service->options->dialect, refusal);
@@ -39,7 +40,7 @@ static bool check_route(const Route *route, struct evhttp_request *request, Refu
 }
 
 static bool send_page(Service *service, const Route *route, struct evhttp_request *request, Refusal *refusal) {
-    const PageRequest asked = {service, request, http_path(request) + strlen(route->path)};
+    const PageRequest asked = {service, request, route_rest(route, http_path(request))};
     Buffer page = {0};
     const bool ok = route->write_page(&asked, &page, refusal);
     if (ok)
@@ -69,6 +70,8 @@ static bool dispatch(Reception *reception, struct evhttp_request *request, Refus
         !access_check_origin(&options->access, request, refusal))
         return false;
     if (access_answer_preflight(request))
+        return true;
+    if (!options->hides_web_page && !service->stopping && web_answer(request))
         return true;
     const Route *route = route_find(options->dialect, http_path(request));
     const bool loading = !service->session && !service->stopping;

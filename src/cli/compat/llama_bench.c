@@ -23,7 +23,7 @@ static const Flag FOREIGN_FLAGS[] = {
             "-fitc, --fit-ctx",
             "N"),
     IGNORED("-v, --verbose, --progress, --no-warmup", NULL),
-    REFUSED("-embd, --embeddings", "N", "0", "heron gives no embeddings"),
+    REFUSED("-embd, --embeddings", "N", "0", "heron times prompts and replies, not embeddings"),
     REFUSED("-rpc, --rpc", "SERVERS", NULL, "heron runs on this machine alone"),
     {0},
 };
