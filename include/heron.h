@@ -123,6 +123,7 @@ typedef struct heron_load_options {
     int32_t threads;          // default: one for each physical core
     const char *cache_folder; // keeps up to 16 GiB of read prompts for later runs; default: none
     const char *pooling;      // for heron_embed: "last", "mean" or "none"; default: as the model says
+    size_t cpu_expert_layers; // with a GPU, the first so many leave their routed experts to the CPU; default: none
 } heron_load_options;
 
 typedef struct heron_model heron_model;

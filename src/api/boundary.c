@@ -52,9 +52,9 @@ void sized_write(void *given, const void *own, size_t own_size) {
 static const struct {
     const char *flag, *option;
 } SPELLINGS[] = {
-    {" --ctx-size ", " context_length "}, {"--parallel 1 --cache-ram 0", "with parallel_slots 1"},
-    {" --n-gpu-layers ", " gpu_layers "}, {"pass --cpu", "choose the backend \"cpu\""},
-    {"restart heron", "restart it"},
+    {" --ctx-size ", " context_length "},     {"--parallel 1 --cache-ram 0", "with parallel_slots 1"},
+    {" --n-gpu-layers ", " gpu_layers "},     {"pass --cpu", "choose the backend \"cpu\""},
+    {" --n-cpu-moe ", " cpu_expert_layers "}, {"restart heron", "restart it"},
 };
 
 static void respell(const char *text, heron_error *error) {

@@ -42,6 +42,7 @@ static bool open_session(heron_model *model, const char *path, const heron_load_
         .device = *gpu ? gpu : NULL,
         .cpu_only = !*gpu,
         .gpu_layers = MAX(options->gpu_layers, 0),
+        .cpu_expert_layers = (int)MIN(options->cpu_expert_layers, MAX_LAYERS),
         .speculation.types = SPECULATE_AUTO,
         .cache_folder = options->cache_folder && *options->cache_folder ? options->cache_folder : NULL,
     };

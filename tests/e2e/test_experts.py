@@ -16,6 +16,7 @@ from test_cards import TWO, logits
 from test_drafts import DRAFTERS
 from test_drafts import assert_as_recorded as assert_drafts_as_recorded
 from test_gpu import SMALL, complete, heron
+from test_library import chat
 from test_logits import F16_ERROR, GROWTH, SAME_ARITHMETIC, TINY, assert_as_recorded, recorded, relative_error
 from test_quantize import assert_as_converted, floats, quantize, write_imatrix
 
@@ -224,6 +225,13 @@ def test_a_small_card_is_told_how_many_layers_experts_to_leave(tmp_path):
 def test_other_programs_names_place_the_experts(program, flags, variables, layers, links):
     with Server("-m", PLAIN, "-t", "1", *flags.split(), program=[links[program]], env=with_gpu() | variables) as server:
         assert any(f"the experts of {layers} of those on the CPU" in line for line in server.log)
+
+
+def test_the_library_places_the_experts():
+    whole, less = (
+        chat(PLAIN, "user=Hi", "max_tokens=1", f"cpu_expert_layers={layers}", env=with_gpu())[0] for layers in (0, 2)
+    )
+    assert whole["gpu_bytes"] > less["gpu_bytes"] > 0
 
 
 def test_llama_bench_tries_each_count_of_layers(links):

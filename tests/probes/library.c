@@ -4,7 +4,8 @@
 //   library chat MODEL [SETTING=VALUE ...]  a line of JSON for the model, for each piece, and for the summary
 //   library classify MODEL [SETTING=VALUE ...]  each prompt's logits, as floats
 //
-// Settings are backend, gpu_layers, cache, thinking and max_tokens; prompt adds a request; a role adds a message.
+// Settings are backend, gpu_layers, cpu_expert_layers, cache, thinking and max_tokens; prompt adds a request; a role
+// adds a message.
 #include <locale.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -56,6 +57,8 @@ static void take_setting(Settings *settings, char *value) {
         settings->options.backend = value;
     else if (strcmp(key, "gpu_layers") == 0)
         settings->options.gpu_layers = number;
+    else if (strcmp(key, "cpu_expert_layers") == 0)
+        settings->options.cpu_expert_layers = (size_t)number;
     else if (strcmp(key, "cache") == 0)
         settings->options.cache_folder = value;
     else if (strcmp(key, "thinking") == 0)
