@@ -173,6 +173,7 @@ static void multiply_panel(const Job *job, const DeviceMatrix *stack, int panel,
         .group_stride = input.rows * input_record_bytes(input.kind),
         .rows = rows,
         .products = products,
+        .palette = weight_type_info(matrix->type)->palette,
     });
 }
 

@@ -36,6 +36,7 @@ static void add_product(const Gpu *gpu, ExpertPass *pass, int index, const Devic
         .outputs = outputs,
         .panels = outputs / PANEL_OUTPUTS,
         .layout = stack->layout,
+        .palette = stack->palette,
     };
 }
 
