@@ -63,6 +63,7 @@ INLINE Words unfold_line(int bits, const uint8_t *strip, int line, int vector) {
 typedef struct {
     int strips;
     const uint8_t *packed;                                    // the first strip
+    const uint8_t *ahead;                                     // what an unfolded tile prefetches
     Words table;                                              // if codes are indices
     Floats scales[GROUP_STRIPS][PANEL_VECTORS];               // only the first, with sub-scales
     Floats minimums[GROUP_STRIPS][PANEL_VECTORS];             // likewise
@@ -165,6 +166,8 @@ INLINE void sum_strip(Tile tile, const Group *group, const QuantizedGroup *input
     const int depth = lines_per_dot(scheme), parts = STRIP_LINES / depth;
     if (!tile.unfolded)
         prefetch_ahead(packed_strip(scheme, group, strip), scheme.bits * LINE_BYTES);
+    else
+        prefetch_ahead(group->ahead + strip * scheme.bits * LINE_BYTES / 2, scheme.bits * LINE_BYTES / 2);
     UNROLLED (pass, planes_of(scheme) * parts) {
         const int plane = pass / parts, first_line = pass % parts * depth;
         Dot dots[TILE_ROWS][PANEL_VECTORS];
@@ -259,8 +262,12 @@ INLINE void multiply_group(Scheme scheme, Group *group, const QuantizedGroup *in
         run_tile((Tile){scheme, TILE_ROWS, false}, group, input, products);
     } else {
         unfold_group(scheme, group);
-        for (int row = 0; row < rows; row += TILE_ROWS)
+        for (int row = 0; row < rows; row += TILE_ROWS) {
+            // Unfolding outruns memory, so the first tiles each ask for half a group of what follows. An expert has
+            // few.
+            group->ahead = packed_strip(scheme, group, GROUP_STRIPS + MIN(row / TILE_ROWS, 2) * GROUP_STRIPS / 2);
             run_tile((Tile){scheme, TILE_ROWS, true}, group, input + row, products + row);
+        }
     }
 }
 
