@@ -141,7 +141,12 @@ static bool locate_experts(const Assignment *self, const char *prefix, int index
     const Checkpoint *checkpoint = self->checkpoint;
     const int experts = checkpoint->config.experts.count;
     LayerTensors *layer = &checkpoint->layers[index];
-    Location *starts = checkpoint->files->expert_starts + (size_t)index * LAYER_STACKS * experts;
+    CheckpointFiles *files = checkpoint->files;
+    if (!files->expert_starts)
+        files->expert_starts = calloc((size_t)checkpoint->config.layers * LAYER_STACKS * experts, sizeof(Location));
+    if (!files->expert_starts)
+        return FAIL_MEMORY(err);
+    Location *starts = files->expert_starts + (size_t)index * LAYER_STACKS * experts;
     const Name joined = join_name(prefix, checkpoint->gguf ? JOINED_EXPERTS : "mlp.experts.gate_up_proj");
     const bool is_joined = tensor_table_find(self->table, joined.text);
     if (is_joined) {
@@ -309,10 +314,6 @@ static bool assign_mtp(const Assignment *self, Error *err) {
 
 bool roles_assign(Checkpoint *checkpoint, const TensorTable *table, const ConfigReading *reading, Error *err) {
     const Assignment self = {checkpoint, table};
-    const size_t starts = (size_t)checkpoint->config.layers * LAYER_STACKS * checkpoint->config.experts.count;
-    checkpoint->files->expert_starts = starts ? calloc(starts, sizeof(Location)) : NULL;
-    if (starts && !checkpoint->files->expert_starts)
-        return FAIL_MEMORY(err);
     if (checkpoint->kind == CHECKPOINT_MTP)
         return assign_mtp(&self, err);
     const char *prefix = find_model_prefix(&self);

@@ -58,11 +58,7 @@ static void load_host_experts(Loader *host, Model *model) {
     experts->rows = loader_rows(host, MAX_STEP_ROWS, model->config.width);
     experts->scores = loader_rows(host, MAX_STEP_ROWS, model->config.experts.count);
     experts->outbox = loader_outbox(host, model->config.width);
-    host->sizes.scratch += crossing_bytes;
-    if (!host->failed) {
-        experts->crossing = malloc(crossing_bytes);
-        host->failed = !experts->crossing && !FAIL_MEMORY(host->err);
-    }
+    experts->crossing = loader_host_memory(host, crossing_bytes);
     if (model->shards->device != experts->device)
         reserve_scratch(host);
 }
@@ -119,6 +115,7 @@ void model_measure(const Checkpoint *checkpoint, Placement placement, const Mode
     }
     load_host_experts(&host, &unused);
     model_sizes_add(&sizes[0], host.sizes);
+    model_sizes_add(&sizes[0], host.host_sizes);
 }
 
 Model *model_load(const Checkpoint *checkpoint, Placement placement, const ModelLimits *limits, Error *err) {

@@ -3,16 +3,8 @@
 
 #include "model/loader.h"
 
-static void *host_memory(Loader *loader, size_t bytes) {
-    loader->host_sizes.weights += bytes;
-    void *memory = loader->failed ? NULL : malloc(bytes);
-    if (!memory && !loader->failed)
-        loader->failed = !FAIL_MEMORY(loader->err);
-    return memory;
-}
-
 static Codebook load_codebook(Loader *loader, const Tensor *tensor) {
-    uint8_t *rows = host_memory(loader, weights_size(tensor->type, (size_t)tensor->rows * tensor->columns));
+    uint8_t *rows = loader_host_memory(loader, weights_size(tensor->type, (size_t)tensor->rows * tensor->columns));
     loader->failed = loader->failed || !tensor_read_rows(tensor, 0, tensor->rows, rows, loader->err);
     return (Codebook){tensor->type, rows};
 }
@@ -47,7 +39,7 @@ static void load_selector(Loader *loader, DraftModel *drafter, const Checkpoint 
     drafter->convolved = loader_rows(loader, MAX_STEP_ROWS, width);
     drafter->convolution_weights = loader_rows(loader, MAX_STEP_ROWS, dflash_convolution_weights(&own->dflash, width));
     drafter->selector_queries = loader_rows(loader, picks, rank);
-    drafter->host_queries = host_memory(loader, sizeof(float) * picks * rank);
+    drafter->host_queries = loader_host_memory(loader, sizeof(float) * picks * rank);
     drafter->predecessors = load_codebook(loader, &own->predecessors);
     drafter->successors = load_codebook(loader, &own->successors);
 }
@@ -71,15 +63,15 @@ void loader_drafter(Loader *loader, Model *model, const Checkpoint *checkpoint) 
     load_tables(loader, body, model, checkpoint);
     body->shards->activations =
         loader_activations(loader, &own->config, picks, runs ? runs * SHORTLIST_RUN : vocabulary);
-    drafter->candidates = host_memory(loader, sizeof(Selection) * picks);
+    drafter->candidates = loader_host_memory(loader, sizeof(Selection) * picks);
     drafter->shortlist_runs = runs ? loader_rows(loader, 1, runs) : NULL;
     if (!loader->failed && !shortlist_init(&drafter->shortlist, vocabulary))
         loader->failed = !FAIL_MEMORY(loader->err);
 
     if (own->kind == CHECKPOINT_MODEL) {
         const size_t step_bytes = sizeof(Step) + sizeof(int32_t) * loader->needs.pages;
-        drafter->postponed = host_memory(loader, step_bytes);
-        drafter->spare_step = host_memory(loader, step_bytes);
+        drafter->postponed = loader_host_memory(loader, step_bytes);
+        drafter->spare_step = loader_host_memory(loader, step_bytes);
         if (drafter->postponed)
             step_clear(drafter->postponed);
         return;

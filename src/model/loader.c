@@ -14,6 +14,14 @@ static DeviceBuffer *new_buffer(Loader *loader, size_t bytes, const void *conten
     return loader->failed ? NULL : loader_checked(loader, device->new_buffer(device, bytes, contents, loader->err));
 }
 
+void *loader_host_memory(Loader *loader, size_t bytes) {
+    loader->host_sizes.weights += bytes;
+    void *memory = loader->failed ? NULL : malloc(bytes);
+    if (!memory && !loader->failed)
+        loader->failed = !FAIL_MEMORY(loader->err);
+    return memory;
+}
+
 DeviceBuffer *loader_rows(Loader *loader, int rows, int width) {
     loader->sizes.scratch += sizeof(float) * rows * width;
     return new_buffer(loader, sizeof(float) * rows * width, NULL);

@@ -19,6 +19,7 @@ typedef struct Loader {
 // `result`, which is NULL for a failure.
 void *loader_checked(Loader *loader, void *result);
 
+void *loader_host_memory(Loader *loader, size_t bytes); // to be released with free()
 DeviceBuffer *loader_rows(Loader *loader, int rows, int width);
 DeviceBuffer *loader_blocks(Loader *loader, BlockKind kind, size_t bytes, int spares);
 Logs loader_logs(Loader *loader, int entry_floats);

@@ -151,11 +151,18 @@ INLINE Floats silu(Floats x) {
     return x / (1.0f + exponential(-x));
 }
 
-// Weights come from memory once, in order, faster than the hardware's own prefetcher asks for them.
-enum { PREFETCH_DISTANCE = 2048 };
+// Weights come from memory once, in order, faster than Intel's prefetcher asks for them. AMD's keeps up, and running
+// ahead of it costs Zen 4 up to a third of its bandwidth.
+INLINE int prefetch_distance(void) {
+#ifdef __x86_64__
+    if (__builtin_cpu_is("amd"))
+        return 0;
+#endif
+    return 2048;
+}
 
 INLINE void prefetch_ahead(const void *at, int bytes) {
     UNROLLED (line, (bytes + 63) / 64) {
-        __builtin_prefetch((const char *)at + PREFETCH_DISTANCE + line * 64);
+        __builtin_prefetch((const char *)at + prefetch_distance() + line * 64);
     }
 }

@@ -17,6 +17,7 @@ KERNEL(256) void experts_choose(ExpertsArguments a) {
     }
     if (!a.routed_scores)
         return;
+    ASSUME(a.used <= MAX_EXPERTS_USED);
     const float *scores = a.routed_scores + row * a.experts;
     for (int expert = thread; expert < a.experts; expert += 256)
         keys[expert] = sortable(scores[expert]);
