@@ -20,7 +20,7 @@ INLINE void float_tile(FloatKernel kernel, int rows, const uint8_t *weights, int
     const int pair_bytes = 2 * kernel.weight_bytes * PANEL_ROWS;
     Floats sums[TILE_ROWS][PANEL_VECTORS] = {0};
     for (int pair = 0; pair < pairs; pair++, weights += pair_bytes) {
-        prefetch_ahead(weights, pair_bytes);
+        prefetch_weights(weights, pair_bytes);
         UNROLLED (r, rows)
             UNROLLED (v, PANEL_VECTORS) {
                 sums[r][v] = kernel.step(weights, v, records + r * input_record_bytes(kernel.input), pair, sums[r][v]);

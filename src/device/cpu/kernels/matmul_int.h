@@ -94,7 +94,7 @@ INLINE void read_sub_scales(Scheme scheme, const uint8_t *lines, int vector, Gro
 INLINE void read_header(Scheme scheme, const uint8_t *header, int strips, const Lookup *lookup, Group *group) {
     const int count = scheme.sub_scales ? 1 : strips;
     const uint8_t *minimums = header + count * PANEL_ROWS * 2;
-    prefetch_ahead(header, header_bytes(scheme, GROUP_STRIPS) * PANEL_ROWS);
+    prefetch_weights(header, header_bytes(scheme, GROUP_STRIPS) * PANEL_ROWS);
     group->strips = strips;
     group->packed = header + header_bytes(scheme, strips) * PANEL_ROWS;
     if (scheme.indexed)
@@ -125,7 +125,7 @@ INLINE Words unfold_plane(Scheme scheme, const Group *group, const uint8_t *stri
 INLINE void unfold_group(Scheme scheme, Group *group) {
     for (int strip = 0; strip < group->strips; strip++) {
         const uint8_t *packed = packed_strip(scheme, group, strip);
-        prefetch_ahead(packed, scheme.bits * LINE_BYTES);
+        prefetch_weights(packed, scheme.bits * LINE_BYTES);
         UNROLLED (line, STRIP_LINES) {
             UNROLLED (cell, planes_of(scheme) * PANEL_VECTORS) {
                 const int plane = cell / PANEL_VECTORS, v = cell % PANEL_VECTORS;
@@ -165,9 +165,9 @@ INLINE void sum_strip(Tile tile, const Group *group, const QuantizedGroup *input
     const Scheme scheme = tile.scheme;
     const int depth = lines_per_dot(scheme), parts = STRIP_LINES / depth;
     if (!tile.unfolded)
-        prefetch_ahead(packed_strip(scheme, group, strip), scheme.bits * LINE_BYTES);
+        prefetch_weights(packed_strip(scheme, group, strip), scheme.bits * LINE_BYTES);
     else
-        prefetch_ahead(group->ahead + strip * scheme.bits * LINE_BYTES / 2, scheme.bits * LINE_BYTES / 2);
+        prefetch_weights(group->ahead + strip * scheme.bits * LINE_BYTES / 2, scheme.bits * LINE_BYTES / 2);
     UNROLLED (pass, planes_of(scheme) * parts) {
         const int plane = pass / parts, first_line = pass % parts * depth;
         Dot dots[TILE_ROWS][PANEL_VECTORS];

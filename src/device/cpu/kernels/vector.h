@@ -151,18 +151,25 @@ INLINE Floats silu(Floats x) {
     return x / (1.0f + exponential(-x));
 }
 
-// Weights come from memory once, in order, faster than Intel's prefetcher asks for them. AMD's keeps up, and running
-// ahead of it costs Zen 4 up to a third of its bandwidth.
-INLINE int prefetch_distance(void) {
-#ifdef __x86_64__
-    if (__builtin_cpu_is("amd"))
-        return 0;
-#endif
-    return 2048;
+// Pages, state and weights come from memory once, in order, faster than the hardware's own prefetcher asks for them.
+enum { PREFETCH_DISTANCE = 2048 };
+
+INLINE void prefetch_lines(const char *at, int bytes) {
+    UNROLLED (line, (bytes + 63) / 64) {
+        __builtin_prefetch(at + line * 64);
+    }
 }
 
 INLINE void prefetch_ahead(const void *at, int bytes) {
-    UNROLLED (line, (bytes + 63) / 64) {
-        __builtin_prefetch((const char *)at + prefetch_distance() + line * 64);
-    }
+    prefetch_lines((const char *)at + PREFETCH_DISTANCE, bytes);
+}
+
+// AMD's prefetcher does keep up with a run as long as a matrix, and going ahead of it costs Zen 4 a quarter of its
+// rate.
+INLINE void prefetch_weights(const void *at, int bytes) {
+#ifdef __x86_64__
+    prefetch_lines((const char *)at + (__builtin_cpu_is("amd") ? 0 : PREFETCH_DISTANCE), bytes);
+#else
+    prefetch_ahead(at, bytes);
+#endif
 }
