@@ -35,7 +35,7 @@ KERNEL(256) void experts_choose(ExpertsArguments a) {
     const float peak = scores[best[0]];
     float terms = 0;
     for (int i = thread; i < (a.renormalizes ? a.used : a.experts); i += 256)
-        terms += exponential(scores[a.renormalizes ? best[i] : i] - peak);
+        terms += exponential(scores[a.renormalizes ? best[thread] : i] - peak);
     const float total = block_sum(terms);
     if (thread < a.used) {
         a.routing->experts[first + thread] = best[thread];
