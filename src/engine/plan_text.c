@@ -34,8 +34,11 @@ void plan_describe(const MemoryPlan *plan, Buffer *out) {
     buffer_printf(out, "%-14s%s", "weights", size_text(sizes.weights).text);
     if (sizes.widening)
         buffer_printf(out, " (%s more than on disk, since some types are widened)", size_text(sizes.widening).text);
-    buffer_printf(out, plan->gpu_layers ? ", with %d of %d layers on the GPU%s\n" : "\n", plan->gpu_layers,
-                  plan->layers, plan->cards > 1 ? "s" : "");
+    if (plan->gpu_layers)
+        buffer_printf(out, ", with %d of %d layers on the GPU%s", plan->gpu_layers, plan->layers,
+                      plan->cards > 1 ? "s" : "");
+    buffer_printf(out, plan->host_expert_layers ? ", but the experts of %d of those on the CPU\n" : "\n",
+                  plan->host_expert_layers);
     buffer_printf(out, "%-14s%s: %d tokens of %s\n", "KV pool", size_text(device[BLOCK_PAGE] * page).text,
                   device[BLOCK_PAGE] * PAGE_TOKENS, size_text(page / PAGE_TOKENS).text);
     if (slot)

@@ -5,7 +5,7 @@
 
 // After a failure every later call only counts, so that loading reads as a plain list. Measuring is loading that has
 // failed from the start.
-typedef struct {
+typedef struct Loader {
     Device *device;
     const ModelLimits *limits;
     Error *err;
@@ -13,11 +13,13 @@ typedef struct {
     DeviceLimits needs;
     ModelSizes sizes;
     ModelSizes host_sizes; // of what stays on the host, whatever the device
+    struct Loader *host;   // for the shard's host_experts
 } Loader;
 
 // `result`, which is NULL for a failure.
 void *loader_checked(Loader *loader, void *result);
 
+void *loader_host_memory(Loader *loader, size_t bytes); // to be released with free()
 DeviceBuffer *loader_rows(Loader *loader, int rows, int width);
 DeviceBuffer *loader_blocks(Loader *loader, BlockKind kind, size_t bytes, int spares);
 Logs loader_logs(Loader *loader, int entry_floats);

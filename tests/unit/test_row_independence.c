@@ -174,7 +174,9 @@ int main(void) {
         MODEL("tiny/qwen35/model"),
         MODEL_WITH_Q8_0("tiny/qwen2/model.gguf"),
         MODEL_WITH_Q8_0("tiny/qwen35/model"),
+        MODEL_WITH_Q8_0("tiny/qwen3moe/model"),
 #ifndef COMPACT_KERNELS // minutes, under a sanitizer
+        MODEL("tiny/qwen35moe/model.gguf"),
         MODEL("mini-qwen35/mini-qwen35-Q8_0.gguf"),
 #endif
     };
