@@ -101,17 +101,21 @@ static bool replace_file(const HubCache *cache, const char *path, const char *te
     return put_in_place(written && closed, temporary, path, err);
 }
 
+// On a file system with no links, such as exFAT or a Windows share, the blob itself moves, as in huggingface_hub.
 bool hub_cache_link(const HubCache *cache, const char *commit, const char *path, const char *checksum, Error *err) {
-    char link[PATH_MAX], temporary[PATH_MAX];
+    char link[PATH_MAX], blob[PATH_MAX], temporary[PATH_MAX];
     if (!hub_cache_path(cache, link, err, "snapshots/%s/%s", commit, path) || !hub_cache_make_parents(link, err) ||
-        !temporary_path(cache, temporary, err))
+        !hub_cache_path(cache, blob, err, "blobs/%s", checksum) || !temporary_path(cache, temporary, err))
         return false;
     Buffer target = {0};
     for (const char *slash = strchr(path, '/'); slash; slash = strchr(slash + 1, '/'))
         buffer_append_string(&target, "../");
     buffer_printf(&target, "../../blobs/%s", checksum);
-    const bool ok =
-        target.failed ? FAIL_MEMORY(err) : put_in_place(symlink(target.data, temporary) == 0, temporary, link, err);
+    const bool linked = !target.failed && symlink(target.data, temporary) == 0;
+    const bool lacks_links = !linked && (errno == EPERM || errno == EOPNOTSUPP || errno == ENOSYS);
+    const bool ok = target.failed ? FAIL_MEMORY(err)
+                    : lacks_links ? rename(blob, link) == 0 || fail_to_create(link, err)
+                                  : put_in_place(linked, temporary, link, err);
     buffer_free(&target);
     return ok;
 }

@@ -262,10 +262,19 @@ static void describe_failure(const Transfer *transfer, CURLcode code, Error *out
                   (int)(end - host), host, client->detail[0] ? client->detail : client->curl.easy_strerror(code));
 }
 
+// The digits of the wait that the server asks for, or NULL. The hub tells of its own limit only as
+// `RateLimit: "api";r=0;t=55`, where r is the requests that remain, and t the seconds until there are more.
+static const char *asked_wait(const HttpResponse *response) {
+    const Slice limit = http_header(response, "RateLimit");
+    const bool is_spent = response->status == 429 && limit.data && memmem(limit.data, limit.length, "r=0", 3);
+    const char *reset = is_spent ? memmem(limit.data, limit.length, "t=", 2) : NULL;
+    const char *digits = reset ? reset + 2 : http_header(response, "Retry-After").data;
+    return digits && *digits >= '0' && *digits <= '9' ? digits : NULL;
+}
+
 static void wait_to_retry(const Transfer *transfer, CURLcode code, int failures) {
-    const Slice asked = http_header(transfer->response, "Retry-After");
-    const bool in_seconds = asked.data && asked.data[0] >= '0' && asked.data[0] <= '9';
-    const unsigned long wanted = in_seconds ? strtoul(asked.data, NULL, 10) : (1UL << failures) / 2;
+    const char *asked = asked_wait(transfer->response);
+    const unsigned long wanted = asked ? strtoul(asked, NULL, 10) : (1UL << failures) / 2;
     const unsigned seconds = (unsigned)MIN(wanted, MAX_RETRY_SECONDS);
     Error cause;
     describe_failure(transfer, code, &cause);

@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 #include <pwd.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -16,13 +17,16 @@ const char *hub_variable(const char *name) {
     return value && *value ? value : NULL;
 }
 
-bool hub_is_offline(void) {
+static bool is_true(const char *value) {
     static const char *const TRUE_WORDS[] = {"1", "on", "yes", "true"};
-    const char *value = hub_variable("HF_HUB_OFFLINE");
     for (size_t i = 0; value && i < COUNT_OF(TRUE_WORDS); i++)
         if (strcasecmp(value, TRUE_WORDS[i]) == 0)
             return true;
     return false;
+}
+
+bool hub_is_offline(void) {
+    return is_true(hub_variable("HF_HUB_OFFLINE") ?: hub_variable("TRANSFORMERS_OFFLINE"));
 }
 
 long hub_stall_seconds(void) {
@@ -31,7 +35,24 @@ long hub_stall_seconds(void) {
     return seconds > 0 ? MIN(seconds, MAX_STALL_SECONDS) : DEFAULT_STALL_SECONDS;
 }
 
-// No shell expands the "~" of a variable that a service file or a container sets.
+// Replaces $NAME and ${NAME}. One that is not set stays as it is written.
+static void append_with_variables(Buffer *out, const char *text) {
+    for (const char *dollar; (dollar = strchr(text, '$'));) {
+        const bool braced = dollar[1] == '{';
+        const char *start = dollar + 1 + braced, *end = start;
+        while (isalnum((unsigned char)*end) || *end == '_')
+            end++;
+        char name[256];
+        snprintf(name, sizeof name, "%.*s", (int)(end - start), start);
+        const char *value = !braced || *end == '}' ? getenv(name) : NULL;
+        buffer_append(out, text, (size_t)((value ? dollar : end) - text));
+        buffer_append_string(out, value ?: "");
+        text = end + (value && braced);
+    }
+    buffer_append_string(out, text);
+}
+
+// No shell expands the "~" or "$HOME" in a variable that a service file or a container sets.
 static bool append_expanded(Buffer *out, const char *path, const char *suffix, Error *err) {
     if (path[0] == '~' && (path[1] == '/' || !path[1])) {
         const char *home = hub_variable("HOME");
@@ -41,7 +62,7 @@ static bool append_expanded(Buffer *out, const char *path, const char *suffix, E
         buffer_append_string(out, home ? home : user->pw_dir);
         path++;
     }
-    buffer_append_string(out, path);
+    append_with_variables(out, path);
     while (out->length && out->data[out->length - 1] == '/')
         buffer_truncate(out, out->length - 1);
     buffer_append_string(out, suffix);
@@ -79,9 +100,9 @@ bool hub_endpoint(Buffer *out, Error *err) {
 }
 
 static bool read_token(Buffer *text, Error *err) {
-    const char *variable = hub_variable("HF_TOKEN");
-    if (variable) {
-        buffer_append_string(text, variable);
+    const char *variable = hub_variable("HF_TOKEN") ?: hub_variable("HUGGING_FACE_HUB_TOKEN");
+    if (variable || is_true(hub_variable("HF_HUB_DISABLE_IMPLICIT_TOKEN"))) {
+        buffer_append_string(text, variable ?: "");
         return !text->failed || FAIL_MEMORY(err);
     }
     Buffer path = {0};

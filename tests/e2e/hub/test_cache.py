@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -71,6 +72,30 @@ def test_real_hub(user):
 )
 def test_cache_location(hub, user, variables, root):
     assert user.pull(**variables) == user.home / root / user.repository.name / "snapshots" / hub.commit / GGUF
+
+
+def test_variables_in_the_cache_location(user):
+    variables = {"HF_HOME": "$HOME/${PART}b/$PART.c/$UNSET/${UNSET}/$/$$PART/${PART", "PART": "part"}
+    assert str(user.pull(**variables).parent) == user.official(DOWNLOAD, HF_HUB_OFFLINE=1, **variables)
+
+
+def test_the_older_variable_for_working_offline(hub, user):
+    assert NOT_CACHED in user.refusal(TRANSFORMERS_OFFLINE=1)
+    assert not hub.requests
+    assert user.pull(TRANSFORMERS_OFFLINE=1, HF_HUB_OFFLINE=0).read_bytes() == WEIGHTS
+
+
+def test_cache_on_a_file_system_with_no_links(hub, user):
+    shim = user.home / "shim.so"
+    subprocess.run(["cc", "-shared", "-fPIC", Path(__file__).with_name("no_links.c"), "-o", shim], check=True)
+    variables = {"LD_PRELOAD": shim, "ASAN_OPTIONS": "verify_asan_link_order=0"}
+    hub.files = SHARDED_FOLDER | {"generation_config.json": SHARDED_FOLDER["config.json"]}  # two share a blob
+    folder = user.pull(**variables)
+    assert contents(folder) == hub.files
+    assert not any(path.is_symlink() for path in folder.rglob("*"))
+    hub.downloads.clear()
+    assert str(user.pull(**variables)) == user.official(DOWNLOAD) == str(folder)
+    assert not hub.downloads
 
 
 def test_cache_that_cannot_be_created(user):

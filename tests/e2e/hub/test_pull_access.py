@@ -75,6 +75,18 @@ def test_token_file(hub, user, path, variables):
     assert user.pull(**variables).read_bytes() == WEIGHTS
 
 
+def test_the_older_variable_for_the_token(hub, user):
+    hub.token = TOKEN
+    assert "with the account of your token" in user.refusal(HUGGING_FACE_HUB_TOKEN=TOKEN, HF_TOKEN="hf_this_wins")
+    assert user.pull(HUGGING_FACE_HUB_TOKEN=TOKEN).read_bytes() == WEIGHTS
+
+
+def test_the_saved_login_can_be_kept_back(hub, user):
+    (user.home / "token").write_text(TOKEN)
+    user.pull(HF_TOKEN_PATH="token", HF_HUB_DISABLE_IMPLICIT_TOKEN=1)
+    assert authorizations(hub) == {None}
+
+
 def test_token_cannot_add_a_header(hub, user):
     message = user.refusal(HF_TOKEN=f"{TOKEN}\r\nX-Added: 1")
     assert "token holds white space" in message

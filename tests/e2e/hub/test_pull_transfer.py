@@ -77,6 +77,14 @@ def test_busy_server_is_retried_and_then_given_up(hub, user):
     assert offsets(hub) == [0] + [500] * 7
 
 
+@pytest.mark.parametrize(("limit", "seconds"), [('"resolvers";r=0;t=1', 1), ('"resolvers";r=10;t=200', 0)])
+def test_the_hubs_rate_limit_is_waited_out(hub, user, limit, seconds):
+    hub.faults[GGUF] = [answer_with(429, b"slow down", {"RateLimit": limit})]
+    result = user.run("pull", REPO)
+    assert result.returncode == 0
+    assert f"HTTP 429; trying again in {seconds} s" in result.stderr
+
+
 @pytest.mark.parametrize("path", ["config.json", "model.safetensors"], ids=["sha1", "sha256"])
 def test_wrong_bytes_are_discarded(hub, user, path):
     hub.files = FOLDER
