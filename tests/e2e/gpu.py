@@ -6,7 +6,7 @@ from paths import BUILD
 
 STANDIN = BUILD / "tests" / "standin"
 LAYOUTS = {"rdna3": "gfx1151", "rdna4": "gfx1201", "nvidia": "sm_90"}
-GPU_VARIABLES = ("HERON_GPU_LIBRARY", "HSA_OVERRIDE_GFX_VERSION", "_VISIBLE_DEVICES")
+GPU_VARIABLES = ("HERON_GPU_LIBRARY", "HERON_GPU_GRAPHS", "HSA_OVERRIDE_GFX_VERSION", "_VISIBLE_DEVICES")
 
 
 def without_gpu():

@@ -104,6 +104,17 @@ def test_a_decode_step_is_one_graph_one_wait_and_a_small_copy(model, layers, tmp
     assert step["bytes_to_host"] < 2100
 
 
+def test_graphs_can_be_turned_off(tmp_path):
+    def run(setting):
+        with Server(PLAIN, *SMALL, env=with_gpu(counts=tmp_path / "counts") | {"HERON_GPU_GRAPHS": setting}) as server:
+            reply = complete(server, "Hello")
+        return reply, json.loads((tmp_path / "counts").read_text())["graph_launches"]
+
+    (usual, with_graphs), (reply, without) = run("1"), run("0")
+    assert reply == usual
+    assert with_graphs > without == 0
+
+
 @pytest.mark.parametrize("kernel", ["matmul_few", "matmul_many_F32", "attention_merge", "gdn_recur_8", "select_best"])
 def test_a_kernel_that_miscomputes_stops_the_load(kernel):
     result = heron("run", HYBRID, "Hi", *SMALL, env=with_gpu(faults=f"wrong={kernel}"))

@@ -348,8 +348,13 @@ static void nvidia(UNUSED void **state) {
     expect_choice(NULL, "sm_120", "CUDA0 (Stand-in GeForce, sm_120, 16.00 GiB), the only GPU");
     setenv("STANDIN_FAULTS", "version=11080", 1);
     expect_refusal(NULL, "CUDA 11.8, which heron cannot use");
-    setenv("STANDIN_FAULTS", "init=803", 1);
-    expect_refusal(NULL, "reboot");
+    static const char *const REMEDIES[][2] = {{"init=803", "reboot"},        {"init=802", "nvidia-fabricmanager"},
+                                              {"init=804", "cuda-compat"},   {"load=46", "compute mode"},
+                                              {"load=226", "restart heron"}, {"load=810", "restart heron"}};
+    for (size_t i = 0; i < sizeof REMEDIES / sizeof *REMEDIES; i++) {
+        setenv("STANDIN_FAULTS", REMEDIES[i][0], 1);
+        expect_refusal(NULL, REMEDIES[i][1]);
+    }
     setenv("STANDIN_FAULTS", "load=218", 1);
     expect_refusal(NULL, "ptxas fatal: a pretend failure");
     setenv("CUDA_VISIBLE_DEVICES", "3", 1);

@@ -45,6 +45,7 @@ struct Queue {
     uint8_t *staging; // pinned; in use up to `staged` until the next wait
     size_t staged;
 
+    bool uses_graphs;
     Known known[GRAPHS];
     uint64_t submissions;
     int launch_count;
@@ -58,6 +59,8 @@ Queue *queue_new(Driver *driver, Error *err) {
         return NULL;
     }
     queue->driver = driver;
+    const char *graphs = getenv("HERON_GPU_GRAPHS"); // some releases of ROCm are reported to replay them wrongly
+    queue->uses_graphs = !graphs || strcmp(graphs, "0") != 0;
     bool ok = true;
     for (Kernel kernel = 0; ok && kernel < KERNEL_COUNT; kernel++) {
         queue->kernels[kernel] = driver->find_kernel(driver, KERNELS[kernel].name, err);
@@ -121,7 +124,7 @@ static void *capture(Queue *queue, Error *err) {
 }
 
 static bool run_launches(Queue *queue, Error *err) {
-    if (queue->launch_count < MIN_GRAPH_LAUNCHES)
+    if (!queue->uses_graphs || queue->launch_count < MIN_GRAPH_LAUNCHES)
         return launch_each(queue, err);
     const XXH128_hash_t hash = XXH3_128bits(queue->launches, sizeof(Launch) * queue->launch_count);
     Known *oldest = queue->known;

@@ -83,10 +83,11 @@ bool runtime_load(const Vendor *vendor, Runtime *out, Buffer *attempts, Error *e
                 vendor->install);
 }
 
-// After these, every call fails until the process ends: memory faults, time-outs, bad instructions and resets.
+// After these, every call fails until the process ends: memory faults, time-outs, bad instructions and resets, and
+// an MPS server that has ended its client.
 static bool loses_device(int code) {
-    return code == 214 || code == 700 || code == 702 || code == 709 || code == 710 || (code >= 714 && code <= 719) ||
-           code == 999;
+    return code == 214 || code == 226 || code == 700 || code == 702 || code == 709 || code == 710 ||
+           (code >= 714 && code <= 719) || code == 810 || code == 999;
 }
 
 static const char *remedy(const Vendor *vendor, int code) {
@@ -98,6 +99,12 @@ static const char *remedy(const Vendor *vendor, int code) {
     case RUNTIME_STUB:
     case RUNTIME_NO_PTX_COMPILER:
         return vendor->install;
+    case RUNTIME_UNAVAILABLE:
+        return "another process may hold the GPU exclusively; nvidia-smi shows its compute mode";
+    case RUNTIME_SYSTEM_NOT_READY:
+        return "a service that the driver needs is not running, such as nvidia-fabricmanager";
+    case RUNTIME_NO_FORWARD_COMPATIBILITY:
+        return "this GPU cannot use the cuda-compat package's library, so take that off the library path";
     case RUNTIME_DRIVER_MISMATCH:
         return "the driver's library and its kernel module differ, so reboot";
     default:

@@ -8,17 +8,20 @@
 #include "base/buffer.h"
 #include "base/error.h"
 
-// The codes that heron tells apart, which are the same in both.
+// The codes that heron tells apart, which are the same in both, or are CUDA's alone.
 enum {
     RUNTIME_OUT_OF_MEMORY = 2,
     RUNTIME_STUB = 34,
+    RUNTIME_UNAVAILABLE = 46,
     RUNTIME_NO_DEVICE = 100,
     RUNTIME_INVALID_IMAGE = 200,
     RUNTIME_NO_BINARY = 209,
     RUNTIME_NO_PTX_COMPILER = 221,
     RUNTIME_PTX_TOO_NEW = 222,
     RUNTIME_ALREADY_PEERS = 704,
+    RUNTIME_SYSTEM_NOT_READY = 802,
     RUNTIME_DRIVER_MISMATCH = 803,
+    RUNTIME_NO_FORWARD_COMPATIBILITY = 804,
 };
 
 enum { BLOCKING_WAITS = 4 }; // a device's flag; without it, a wait spins
