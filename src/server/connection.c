@@ -37,6 +37,7 @@ struct Connection {
     Phase phase;
     size_t received; // of the request that is arriving
     size_t moved;    // bytes received, or sent while answering, since the timer was set
+    size_t opening;  // of a stream, which may echo megabytes of the request before the client can read any
     void (*on_hang_up)(void *user);
     void *user;
 };
@@ -241,6 +242,7 @@ Connection *connection_begin_reply(Connections *connections, struct evhttp_reque
         return NULL;
     set_phase(connection, PHASE_ANSWERING);
     set_received(connection, 0);
+    connection->opening = 0;
     evtimer_del(connection->timer);
     if (unsent_bytes(connection))
         set_timer(connection, connections->timeout);
@@ -260,7 +262,9 @@ void connection_watch(Connection *connection, void (*on_hang_up)(void *user), vo
 }
 
 bool connection_keeps_up(Connection *connection) {
-    if (connection->phase == PHASE_ANSWERING && unsent_bytes(connection) > MAX_UNSENT_BYTES) {
+    if (!connection->opening)
+        connection->opening = unsent_bytes(connection);
+    if (connection->phase == PHASE_ANSWERING && unsent_bytes(connection) > connection->opening + MAX_UNSENT_BYTES) {
         log_line(LOG_INFO, "connection dropped: more than %d MiB of its stream is unread", MAX_UNSENT_BYTES >> 20);
         set_phase(connection, PHASE_CLOSING);
         set_timer(connection, 0);

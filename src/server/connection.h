@@ -33,5 +33,6 @@ Connection *connection_begin_reply(Connections *connections, struct evhttp_reque
 // must come before the end of the reply.
 void connection_watch(Connection *connection, void (*on_hang_up)(void *user), void *user);
 
-// For a stream: drops the client, on a later turn of the loop, if too much is waiting for it. Says whether it stays.
+// After each event of a stream: drops the client, on a later turn of the loop, if too much is waiting for it besides
+// the first event. Says whether it stays.
 bool connection_keeps_up(Connection *connection);

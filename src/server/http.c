@@ -1,6 +1,8 @@
 #include "server/http.h"
 
 #include <event2/buffer.h>
+#include <stdio.h>
+#include <string.h>
 #include <strings.h>
 #include <sys/socket.h>
 
@@ -12,6 +14,32 @@ const char *http_path(struct evhttp_request *request) {
     return path ? path : "";
 }
 
+// evhttp takes "//v1/models", which comes of a base address that ends in a slash, for the host v1 and the path /models.
+static void reread_path(struct evhttp_request *request) {
+    const char *target = evhttp_request_get_uri(request);
+    const size_t slashes = strspn(target, "/");
+    struct evhttp_uri *meant =
+        slashes > 1 ? evhttp_uri_parse_with_flags(target + slashes - 1, EVHTTP_URI_NONCONFORMANT) : NULL;
+    if (!meant)
+        return;
+    evhttp_uri_set_path((struct evhttp_uri *)evhttp_request_get_evhttp_uri(request), evhttp_uri_get_path(meant));
+    evhttp_uri_free(meant);
+}
+
+// With HEAD, TRACE and methods that it does not know, evhttp leaves a body unread, and takes it for the next request.
+static void close_after_unread_body(struct evhttp_request *request) {
+    struct evkeyvalq *received = evhttp_request_get_input_headers(request);
+    const char *length = evhttp_find_header(received, "Content-Length");
+    const bool announced = evhttp_find_header(received, "Transfer-Encoding") || (length && length[strspn(length, "0")]);
+    if (announced && !evbuffer_get_length(evhttp_request_get_input_buffer(request)))
+        evhttp_add_header(evhttp_request_get_output_headers(request), "Connection", "close");
+}
+
+void http_mend_request(struct evhttp_request *request) {
+    reread_path(request);
+    close_after_unread_body(request);
+}
+
 void http_drop_body(struct evhttp_request *request) {
     struct evbuffer *unread = evhttp_request_get_input_buffer(request);
     evbuffer_drain(unread, evbuffer_get_length(unread));
@@ -19,9 +47,13 @@ void http_drop_body(struct evhttp_request *request) {
 
 void http_send(struct evhttp_request *request, int status, const char *content_type, const Buffer *body) {
     struct evkeyvalq *headers = evhttp_request_get_output_headers(request);
-    const size_t length = evhttp_request_get_command(request) == EVHTTP_REQ_HEAD ? 0 : body->length;
-    if (body->failed || evbuffer_add(evhttp_request_get_output_buffer(request), buffer_string(body), length) != 0)
+    const size_t sent = evhttp_request_get_command(request) == EVHTTP_REQ_HEAD ? 0 : body->length;
+    char length[24] = "0"; // evhttp gives none for HEAD, nor for CONNECT, whose refusal would then have no end
+    if (body->failed || evbuffer_add(evhttp_request_get_output_buffer(request), buffer_string(body), sent) != 0)
         status = HTTP_INTERNAL;
+    else
+        snprintf(length, sizeof length, "%zu", body->length);
+    evhttp_add_header(headers, "Content-Length", length);
     evhttp_add_header(headers, "Content-Type", content_type);
     if (status == HTTP_SERVUNAVAIL)
         evhttp_add_header(headers, "Retry-After", RETRY_SECONDS);
@@ -56,7 +88,7 @@ void http_begin_stream(struct evhttp_request *request) {
     // HTTP/1.0 has no chunks, so its stream can only end with the connection. HTTP/1.1 keeps it alive unasked.
     struct evkeyvalq *received = evhttp_request_get_input_headers(request);
     const char *connection = evhttp_find_header(received, "Connection");
-    if (connection && strcasecmp(connection, "keep-alive") == 0)
+    if (connection && strncasecmp(connection, "keep-alive", strlen("keep-alive")) == 0) // as evhttp reads it
         evhttp_remove_header(received, "Connection");
 
     struct evkeyvalq *headers = evhttp_request_get_output_headers(request);

@@ -6,6 +6,9 @@
 #include "base/buffer.h"
 #include "server/refusal.h"
 
+// Undoes what evhttp misreads. Call it before anything else looks at the request.
+void http_mend_request(struct evhttp_request *request);
+
 // Without the query string; never NULL.
 const char *http_path(struct evhttp_request *request);
 

@@ -90,6 +90,7 @@ static bool dispatch(Reception *reception, struct evhttp_request *request, Refus
 
 void reception_take(struct evhttp_request *request, void *reception) {
     Refusal refusal = {0};
+    http_mend_request(request);
     if (!dispatch(reception, request, &refusal))
         refuse(((Reception *)reception)->service, request, &refusal);
 }

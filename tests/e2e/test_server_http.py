@@ -82,12 +82,45 @@ def test_one_connection_carries_pipelined_requests(server):
     assert head.endswith(b"\r\n\r\n")
 
 
-def test_an_http_1_0_stream_ends_with_its_connection(server):
+@pytest.mark.parametrize("wish", ["keep-alive", "Keep-Alive, TE"])
+def test_an_http_1_0_stream_ends_with_its_connection(server, wish):
     with server.connect() as connection:
-        connection.sendall(raw_post({**HELLO, "stream": True}, "1.0", "Connection: keep-alive\r\n"))
+        connection.sendall(raw_post({**HELLO, "stream": True}, "1.0", f"Connection: {wish}\r\n"))
         reply = http.client.HTTPResponse(connection)
         reply.begin()
         assert events_of(reply.read())[-1] == "[DONE]"
+
+
+def test_a_base_address_that_ends_in_a_slash(server):
+    assert server.get("//health?verbose") == {"status": "ok"}
+    for path in "//v1/chat/completions", "//chat/completions":
+        assert GREETING in server.request("POST", path, HELLO).body
+
+
+def test_head_and_connect_are_told_the_length(server):
+    assert int(server.request("HEAD", "/health").headers["Content-Length"]) == len(
+        server.request("GET", "/health").body
+    )
+    with server.connect() as connection:
+        connection.sendall(f"CONNECT localhost:{server.port} HTTP/1.1\r\nHost: localhost\r\n\r\n".encode())
+        reply = http.client.HTTPResponse(connection)
+        reply.begin()
+        assert reply.status == 404
+        assert reply.length > 0
+
+
+@pytest.mark.parametrize("method", ["HEAD", "TRACE", "PROPFIND"])
+def test_a_body_is_never_taken_for_a_request(server, method):
+    body = "GET /absent HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n"
+    head = f"{method} /health HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(body)}\r\n\r\n"
+    last = (
+        "GET /health HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n"  # ends it where libevent reads the body
+    )
+    with server.connect() as connection:
+        connection.sendall((head + body + last).encode())
+        replies = read_to_end(connection)
+    assert replies.startswith(b"HTTP/1.1 ")
+    assert b"/absent" not in replies
 
 
 def test_a_chunked_body(server):

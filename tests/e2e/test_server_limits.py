@@ -10,6 +10,7 @@ from contextlib import ExitStack, closing, suppress
 from functools import partial
 
 import pytest
+from apis import Responses, function
 from paths import HERON
 from serving import (
     CHAT,
@@ -80,6 +81,12 @@ def test_a_stream_that_is_not_read_is_cancelled(mini_gguf):
         server.await_log("4 MiB of its stream is unread")
         assert int(server.await_log(r" 499: .* (\d+) reply tokens")[1]) < body["max_tokens"]
         server.await_metric("heron_connections", 1)
+
+
+def test_a_stream_may_open_with_more_than_a_client_may_fall_behind(impatient):
+    """The Responses API repeats the tools, even those that the model is not shown."""
+    api, deferred = Responses(), function("rare") | {"description": "x" * (5 << 20), "defer_loading": True}
+    assert api.ask(impatient, api.body(tools=[deferred], limit=4), stream=True).usage[2] == 4
 
 
 def test_replies_that_are_not_read_end_the_connection(impatient):
