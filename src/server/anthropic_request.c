@@ -35,7 +35,7 @@ static bool read_assistant_block(Query *query, Field block, Message *message, Re
     if (field_is(type, "thinking"))
         return content_read(query, field_member(&block, "thinking"), GAP, &message->reasoning, refusal);
     if (field_is(type, "tool_use"))
-        return content_add_call(message,
+        return content_add_call(query, message,
                                 (CallFields){.id = field_member(&block, "id"),
                                              .name = field_member(&block, "name"),
                                              .arguments = field_member(&block, "input")},

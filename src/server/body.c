@@ -9,22 +9,41 @@
 // Parsed, "{}" takes hundreds of times its two bytes, so size alone would not bound memory.
 enum { MAX_VALUES = 1000000, BYTES_PER_VALUE = 128 };
 
-// Every value but the outermost follows one of these marks.
-static size_t count_values(const char *text, size_t length) {
+// Every value but the outermost follows one of these marks. json-c also takes keys in single quotes.
+static size_t count_values(Slice text) {
     size_t count = 0;
-    bool in_string = false;
-    for (size_t i = 0; i < length; i++) {
-        if (text[i] == '"')
-            in_string = !in_string;
-        else if (in_string)
-            i += text[i] == '\\';
+    char quote = 0;
+    for (size_t i = 0; i < text.length; i++) {
+        const char byte = text.data[i];
+        if (quote && byte == quote)
+            quote = 0;
+        else if (quote)
+            i += byte == '\\';
+        else if (byte == '"' || byte == '\'')
+            quote = byte;
         else
-            count += text[i] == ',' || text[i] == '[' || text[i] == '{';
+            count += byte == ',' || byte == '[' || byte == '{';
     }
     return count;
 }
 
-static bool parse(struct evbuffer *input, size_t room, json_object **body, size_t *weight, Refusal *refusal) {
+bool body_weigh(BodyLoad *load, Slice text, Refusal *refusal) {
+    const size_t values = count_values(text), weight = text.length + values * BYTES_PER_VALUE;
+    if (load->values + values > MAX_VALUES) {
+        refusal->status = HTTP_ENTITYTOOLARGE;
+        return FAIL(&refusal->error, ERROR_LIMIT, "the request body holds more than %d JSON values", MAX_VALUES);
+    }
+    if (load->weight + weight > load->room) {
+        refusal->status = HTTP_SERVUNAVAIL;
+        return FAIL(&refusal->error, ERROR_LIMIT,
+                    "the queue is full: the requests in it leave no room for a body of this size");
+    }
+    load->values += values;
+    load->weight += weight;
+    return true;
+}
+
+static bool parse(struct evbuffer *input, BodyLoad *load, json_object **body, Refusal *refusal) {
     Error *err = &refusal->error;
     const size_t length = evbuffer_get_length(input);
     if (length > MAX_BODY_BYTES) {
@@ -36,25 +55,17 @@ static bool parse(struct evbuffer *input, size_t room, json_object **body, size_
     const char *text = (const char *)evbuffer_pullup(input, -1);
     if (!text)
         return FAIL_MEMORY(err);
-    const size_t values = count_values(text, length);
-    if (values > MAX_VALUES) {
-        refusal->status = HTTP_ENTITYTOOLARGE;
-        return FAIL(err, ERROR_LIMIT, "the request body holds more than %d JSON values", MAX_VALUES);
-    }
-    if (length + values * BYTES_PER_VALUE > room) {
-        refusal->status = HTTP_SERVUNAVAIL;
-        return FAIL(err, ERROR_LIMIT, "the queue is full: the requests in it leave no room for a body of this size");
-    }
-    *weight = length + values * BYTES_PER_VALUE;
+    if (!body_weigh(load, (Slice){text, length}, refusal))
+        return false;
     const size_t valid = utf8_valid_length(text, length);
     if (valid < length)
         return FAIL(err, ERROR_INVALID, "the request body is not UTF-8 at byte %zu", valid);
     return json_parse(text, length, body, err) && field_require((Field){.value = *body}, json_type_object, refusal);
 }
 
-bool body_parse(struct evhttp_request *request, size_t room, json_object **body, size_t *weight, Refusal *refusal) {
+bool body_parse(struct evhttp_request *request, BodyLoad *load, json_object **body, Refusal *refusal) {
     struct evbuffer *input = evhttp_request_get_input_buffer(request);
-    const bool ok = parse(input, room, body, weight, refusal);
+    const bool ok = parse(input, load, body, refusal);
     http_drop_body(request);
     return ok;
 }

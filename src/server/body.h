@@ -8,6 +8,14 @@
 
 enum { MAX_BODY_BYTES = 32 << 20 };
 
-// `*body` is an object. Empties the request's buffer. `*weight` is roughly the memory that `*body` takes, and is no
-// more than `room`. Release `*body` whatever the result.
-bool body_parse(struct evhttp_request *request, size_t room, json_object **body, size_t *weight, Refusal *refusal);
+// What a request's JSON costs once it is parsed.
+typedef struct {
+    size_t weight, room; // roughly the memory that it takes, and the most that it may
+    size_t values;
+} BodyLoad;
+
+// Adds JSON text that is about to be parsed, or refuses it. A string in the body may hold such text.
+bool body_weigh(BodyLoad *load, Slice text, Refusal *refusal);
+
+// `*body` is an object. Empties the request's buffer. Release `*body` whatever the result.
+bool body_parse(struct evhttp_request *request, BodyLoad *load, json_object **body, Refusal *refusal);

@@ -102,7 +102,7 @@ bool content_read(Query *query, Field field, const char *gap, Buffer *out, Refus
 }
 
 // Templates expect an object, and would quote the wire's string a second time.
-static bool read_arguments(CallFields fields, json_object **out, Refusal *refusal) {
+static bool read_arguments(Query *query, CallFields fields, json_object **out, Refusal *refusal) {
     json_object *given = fields.arguments.value;
     if (fields.is_raw)
         return field_require(fields.arguments, json_type_string, refusal) &&
@@ -110,14 +110,17 @@ static bool read_arguments(CallFields fields, json_object **out, Refusal *refusa
     const bool is_object = json_object_is_type(given, json_type_object);
     if (given && !is_object && !json_object_is_type(given, json_type_string))
         return REFUSE(fields.arguments, refusal, ERROR_INVALID, "must be an object, or one as a JSON string");
+    if (!body_weigh(&query->load, json_slice(given), refusal))
+        return false;
     *out = is_object ? json_object_get(given) : call_arguments_parse(json_slice(given));
     return *out || FAIL_MEMORY(&refusal->error);
 }
 
-bool content_add_call(Message *message, CallFields fields, Refusal *refusal) {
+bool content_add_call(Query *query, Message *message, CallFields fields, Refusal *refusal) {
     ToolCall *call = message_add_call(message);
     if (!call)
         return FAIL_MEMORY(&refusal->error);
     return field_append_text(fields.id, &call->id, refusal) && field_append_text(fields.group, &call->name, refusal) &&
-           append_text(fields.name, ".", &call->name, refusal) && read_arguments(fields, &call->arguments, refusal);
+           append_text(fields.name, ".", &call->name, refusal) &&
+           read_arguments(query, fields, &call->arguments, refusal);
 }

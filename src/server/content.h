@@ -24,7 +24,7 @@ typedef struct {
     bool is_raw;           // or else a custom tool's input
 } CallFields;
 
-bool content_add_call(Message *message, CallFields fields, Refusal *refusal);
+bool content_add_call(Query *query, Message *message, CallFields fields, Refusal *refusal);
 
 // Makes a deferred tool callable, and appends its definition to the result of the search that found it.
 void content_reveal_tool(Tool *tool, Buffer *out);

@@ -21,7 +21,6 @@ typedef struct Exchange {
     Connection *connection;         // NULL then too, and after a hang-up
     double arrived;                 // or when the choice before ended
     json_object *body;
-    size_t body_weight;
     Query query;
     Answer answer;
     char own_id[48];
@@ -38,7 +37,7 @@ typedef struct Exchange {
 static void exchange_free(Exchange *exchange) {
     LIST_REMOVE(exchange, link);
     exchange->service->exchange_count--;
-    exchange->service->body_bytes -= exchange->body_weight;
+    exchange->service->body_bytes -= exchange->query.load.weight;
     reply_free(exchange->reply);
     if (exchange->wake)
         event_free(exchange->wake);
@@ -288,14 +287,6 @@ static bool create_events(Exchange *exchange, Error *err) {
     return (exchange->wake && timed && (!beats || heartbeat_start(&exchange->heartbeat, loop))) || FAIL_MEMORY(err);
 }
 
-static bool parse_body(Exchange *exchange, Refusal *refusal) {
-    Service *service = exchange->service;
-    const size_t room = MAX_HELD_BYTES - service->body_bytes;
-    const bool parsed = body_parse(exchange->request, room, &exchange->body, &exchange->body_weight, refusal);
-    service->body_bytes += exchange->body_weight;
-    return parsed;
-}
-
 static bool read_query(Exchange *exchange, Refusal *refusal) {
     Service *service = exchange->service;
     const Protocol *protocol = exchange->protocol;
@@ -311,6 +302,16 @@ static bool read_query(Exchange *exchange, Refusal *refusal) {
     snprintf(exchange->own_id, sizeof exchange->own_id, "%s%s", protocol->id_prefix ?: "", answer->nonce);
     answer->id = query->id.length ? query->id : slice_of(exchange->own_id);
     return true;
+}
+
+static bool read_request(Exchange *exchange, Refusal *refusal) {
+    BodyLoad *load = &exchange->query.load;
+    load->room = MAX_HELD_BYTES - exchange->service->body_bytes;
+    const bool ok =
+        (exchange->protocol->has_no_body || body_parse(exchange->request, load, &exchange->body, refusal)) &&
+        read_query(exchange, refusal);
+    exchange->service->body_bytes += load->weight;
+    return ok;
 }
 
 static Exchange *admit(Service *service, const Protocol *protocol, struct evhttp_request *request, Refusal *refusal) {
@@ -341,8 +342,8 @@ void exchange_begin(Service *service, const Protocol *protocol, struct evhttp_re
                     Connection *connection) {
     Refusal refusal = {.shape = protocol->error_shape};
     Exchange *exchange = admit(service, protocol, request, &refusal);
-    if (exchange && (protocol->has_no_body || parse_body(exchange, &refusal)) && read_query(exchange, &refusal) &&
-        create_events(exchange, &refusal.error) && submit(exchange, &refusal.error)) {
+    if (exchange && read_request(exchange, &refusal) && create_events(exchange, &refusal.error) &&
+        submit(exchange, &refusal.error)) {
         http_drop_body(request);
         exchange->connection = connection;
         connection_watch(connection, on_hang_up, exchange);

@@ -6,7 +6,7 @@
 #include "server/tools.h"
 
 // A tool and a call share a shape: {"type": "function", "function": {"name": ...}}, or the same with "custom".
-static bool read_call(Field field, Message *message, Refusal *refusal) {
+static bool read_call(Query *query, Field field, Message *message, Refusal *refusal) {
     const bool is_custom = field_is(field_member(&field, "type"), "custom");
     const Field inner = field_member(&field, is_custom ? "custom" : "function");
     const CallFields fields = {.id = field_member(&field, "id"),
@@ -14,10 +14,10 @@ static bool read_call(Field field, Message *message, Refusal *refusal) {
                                .arguments = field_member(&inner, is_custom ? "input" : "arguments"),
                                .is_raw = is_custom};
     return field_require(field, json_type_object, refusal) && field_require(inner, json_type_object, refusal) &&
-           content_add_call(message, fields, refusal);
+           content_add_call(query, message, fields, refusal);
 }
 
-static bool read_assistant(const Field *field, Message *message, Refusal *refusal) {
+static bool read_assistant(Query *query, const Field *field, Message *message, Refusal *refusal) {
     const Field calls = field_member(field, "tool_calls"), old_call = field_member(field, "function_call");
     if (old_call.value)
         return REFUSE(old_call, refusal, ERROR_UNSUPPORTED, "is not supported; use tool_calls");
@@ -28,7 +28,7 @@ static bool read_assistant(const Field *field, Message *message, Refusal *refusa
     if (!field_allow(calls, json_type_array, refusal))
         return false;
     for (size_t i = 0; i < json_length(calls.value); i++)
-        if (!read_call(field_item(&calls, i), message, refusal))
+        if (!read_call(query, field_item(&calls, i), message, refusal))
             return false;
     return true;
 }
@@ -56,7 +56,7 @@ static bool read_message(Field field, Query *query, Refusal *refusal) {
         return false;
     if (role == ROLE_TOOL)
         return field_append_text(field_member(&field, "tool_call_id"), &message->call_id, refusal);
-    return role != ROLE_ASSISTANT || read_assistant(&field, message, refusal);
+    return role != ROLE_ASSISTANT || read_assistant(query, &field, message, refusal);
 }
 
 static bool read_tool(Field tool, Query *query, Refusal *refusal) {

@@ -3,6 +3,7 @@
 
 #include "chat/embeddings.h"
 #include "chat/session.h"
+#include "server/body.h"
 #include "server/defaults.h"
 #include "server/field.h"
 
@@ -52,6 +53,7 @@ typedef struct {
     bool stream, stream_usage;
 
     json_object *body;      // for what a reply repeats
+    BodyLoad load;          // the body's, with the arguments of its calls
     bool lacks_tool_search; // it was a hosted tool
     Buffer dropped;         // the paths of what heron passed over, for the log
 } Query;

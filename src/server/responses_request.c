@@ -78,7 +78,7 @@ static bool read_call(Field item, Query *query, Refusal *refusal) {
     json_object *search = field_is(type, "tool_search_call") ? json_object_new_string(TOOL_SEARCH_NAME) : NULL;
     fields.name.value = search ?: fields.name.value;
     Message *message = content_assistant(query, item, refusal);
-    const bool ok = message && content_add_call(message, fields, refusal);
+    const bool ok = message && content_add_call(query, message, fields, refusal);
     json_object_put(search);
     return ok;
 }

@@ -8,6 +8,7 @@ import socket
 import subprocess
 import threading
 import time
+from pathlib import Path
 
 import openai
 import pytest
@@ -101,6 +102,10 @@ class Server:
         while self.metrics().get(name) != value:
             assert time.monotonic() < deadline, f"{name} never became {value}"
             time.sleep(0.02)
+
+    def memory(self, kind):
+        """A figure of /proc/PID/status, such as RssAnon, in bytes."""
+        return int(re.search(rf"{kind}:\s*(\d+) kB", Path(f"/proc/{self.process.pid}/status").read_text())[1]) << 10
 
     def stream(self, path, body):
         reply = self.request("POST", path, {**body, "stream": True})

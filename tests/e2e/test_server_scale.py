@@ -1,0 +1,192 @@
+"""Large requests, and those past a limit, on a server whose processor time and memory the kernel caps."""
+
+import ctypes
+import json
+import math
+import resource
+import time
+from contextlib import closing, contextmanager
+
+import pytest
+from apis import APIS, MESSAGES, RESPONSES, Chat, function
+from paths import DATA, real_templates
+from serving import CHAT, COMPLETIONS, Server, user
+
+MODEL = DATA / "tiny" / "qwen35" / "model.gguf"
+TEMPLATE = real_templates() / "qwen3_5_think.jinja"
+SPARE_MEMORY = 8 << 20
+SENTENCE = "The heron stands in the shallows, and waits for a fish to pass. "
+
+
+def tools(count):
+    """Each is about 600 bytes, and no two have the same schema."""
+    return [
+        function(
+            f"tool_{number}",
+            [f"path_{number}"],
+            **{f"path_{number}": {"type": "string", "description": SENTENCE * 2}},
+            mode={"enum": ["read", "write", f"mode_{number}"]},
+            lines={"type": "array", "items": {"type": "integer", "minimum": 0}},
+        )
+        | {"description": SENTENCE * 4}
+        for number in range(count)
+    ]
+
+
+def round_of(path, number):
+    """A question, a call, its result and an answer."""
+    name, key, arguments = "tool_0", f"call_{number}", {"path_0": f"file_{number}"}
+    call = {"name": name, "arguments": json.dumps(arguments)}
+    work = {
+        CHAT: [
+            {"role": "assistant", "tool_calls": [{"id": key, "type": "function", "function": call}]},
+            {"role": "tool", "tool_call_id": key, "content": SENTENCE},
+        ],
+        RESPONSES: [
+            {"type": "function_call", "call_id": key, **call},
+            {"type": "function_call_output", "call_id": key, "output": SENTENCE},
+        ],
+        MESSAGES: [
+            {"role": "assistant", "content": [{"type": "tool_use", "id": key, "name": name, "input": arguments}]},
+            user([{"type": "tool_result", "tool_use_id": key, "content": SENTENCE}]),
+        ],
+    }
+    return [user(SENTENCE), *work[path], {"role": "assistant", "content": SENTENCE}]
+
+
+def with_messages(api, count, choice=None):
+    messages = [message for number in range(count // 4) for message in round_of(api.path, number)]
+    return api.body(tools=tools(1), choice=choice) | {
+        "input" if api.path == RESPONSES else "messages": [*messages, user(SENTENCE)]
+    }
+
+
+# At a scale of 1: 64 KB of prompt, 40 tools, 200 messages.
+SHAPES = {
+    "prompt": lambda api, scale: api.body(SENTENCE * 1000 * scale),
+    "tools": lambda api, scale: api.body(tools=tools(40 * scale)),
+    "required call": lambda api, scale: api.body(tools=tools(40 * scale), choice="required"),
+    "messages": lambda api, scale: with_messages(api, 200 * scale),
+}
+
+
+def processor_seconds(server):
+    clock = ctypes.c_int()
+    assert ctypes.CDLL(None).clock_getcpuclockid(server.process.pid, ctypes.byref(clock)) == 0
+    return time.clock_gettime(clock.value)
+
+
+@contextmanager
+def capped_server(seconds, memory, context, template=TEMPLATE):
+    """Beyond what it took to start, more processor time kills it, and more memory fails to allocate."""
+    with Server(MODEL, "-t", "1", "-np", "1", "-c", str(context), "--chat-template-file", template) as server:
+        caps = {
+            resource.RLIMIT_CPU: math.ceil(processor_seconds(server) + seconds),
+            resource.RLIMIT_DATA: server.memory("VmData") + memory,
+        }
+        for kind, cap in caps.items():
+            resource.prlimit(server.process.pid, kind, (cap, cap))
+        yield server
+
+
+def allowance(body):
+    """Seconds and bytes, in proportion to its size."""
+    return len(body) / 1e6, SPARE_MEMORY + 60 * len(body)
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("scale", [10, 100])
+@pytest.mark.parametrize("api", APIS, ids=str)
+def test_a_large_request_is_prepared_in_proportion_to_its_size(api, scale, shape):
+    """A stream opens once its prompt and grammar are made. Attention, which comes next, is quadratic by nature."""
+    body = json.dumps(SHAPES[shape](api, scale) | {"stream": True}).encode()
+    with (
+        capped_server(*allowance(body), context=len(body) * 2) as server,
+        closing(server.send("POST", api.path, body)) as connection,
+    ):
+        with connection.getresponse() as reply:
+            assert reply.status == 200, reply.read()
+        connection.close()
+        prompt_tokens = int(server.await_log(r" 499: (\d+) prompt tokens")[1])
+    assert prompt_tokens > len(body) // 4
+
+
+@pytest.mark.parametrize("api", APIS, ids=str)
+def test_a_call_is_chosen_among_thousands_of_tools(api, tmp_path):
+    """The template shows only the first, which keeps the prompt short. The grammar has them all."""
+    template = tmp_path / "first.jinja"
+    template.write_text("{% set tools = tools[:1] if tools else tools %}" + TEMPLATE.read_text())
+    offered = tools(4000)
+    body = api.body(tools=offered, choice="required", limit=60)
+    with capped_server(*allowance(json.dumps(body)), 4096, template) as server:
+        name, _ = api.ask(server, body).calls[0]
+    assert name in {tool["name"] for tool in offered}
+
+
+def many_values(count):
+    return '{"a": [' + "{}," * (count // 2) + "{}]}"
+
+
+def calls_with(arguments, count):
+    """The same history, for each API."""
+    call = {"name": "f", "arguments": arguments}
+    return {
+        CHAT: {"messages": [{"role": "assistant", "tool_calls": [{"function": call}] * count}]},
+        RESPONSES: {"input": [{"type": "function_call", **call}] * count},
+        MESSAGES: {
+            "messages": [
+                {"role": "assistant", "content": [{"type": "tool_use", "name": "f", "input": arguments}] * count}
+            ]
+        },
+    }
+
+
+def with_schema(schema):
+    return Chat().body(schema=schema)
+
+
+# The path, a maker of the body, the status, and words of the refusal.
+REFUSALS = {
+    "body": (CHAT, lambda: b" " * ((32 << 20) + 1), 413, "32 MiB"),
+    "nesting": (CHAT, lambda: b"[" * 900_000, 400, "128 deep"),
+    "values": (CHAT, lambda: many_values(4_000_000).encode(), 413, "JSON values"),
+    "values behind a quote": (CHAT, lambda: many_values(4_000_000).replace('"a"', "'\"'").encode(), 413, "JSON values"),
+    **{
+        f"values in arguments, {api}": (
+            api.path,
+            lambda api=api: calls_with(many_values(4_000_000), 1)[api.path],
+            413,
+            "JSON values",
+        )
+        for api in APIS
+    },
+    "values in many arguments": (
+        CHAT,
+        lambda: calls_with(json.dumps({"a": [0] * 10_000}), 400)[CHAT],
+        413,
+        "JSON values",
+    ),
+    "context": (CHAT, lambda: Chat().body(SENTENCE * 50_000), 400, "context length"),
+    "context, by one word": (CHAT, lambda: Chat().body("he" * 500_000), 400, "context length"),
+    "listed tokens": ("/tokenize", lambda: {"content": "1" * 2_000_001}, 400, "2000000"),
+    "prompts": (COMPLETIONS, lambda: {"prompt": ["a"] * 500_000}, 400, "1024 prompts"),
+    "stop strings": (CHAT, lambda: Chat().body() | {"stop": ["a"] * 500_000}, 400, "64"),
+    "pattern": (CHAT, lambda: with_schema({"pattern": "(a{1000}){1000}"}), 400, "pattern"),
+    "automaton": (CHAT, lambda: with_schema({"pattern": "^[ab]*a[ab]{40}$"}), 400, "pattern"),
+    "alternatives": (
+        CHAT,
+        lambda: with_schema({"allOf": [{"anyOf": [{"minLength": n}, {"maxLength": 99 + n}]} for n in range(40)]}),
+        400,
+        "schema",
+    ),
+}
+
+
+@pytest.mark.parametrize("limit", REFUSALS)
+def test_a_refusal_takes_little_time_and_memory(limit):
+    path, make_body, status, words = REFUSALS[limit]
+    with capped_server(3, 192 << 20, context=4096) as server:
+        reply = server.request("POST", path, make_body())
+        assert reply.status == status, reply.body
+        assert words in json.loads(reply.body)["error"]["message"]
+        assert server.post(CHAT, Chat().body(limit=1))["usage"]["completion_tokens"] == 1
