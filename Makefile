@@ -37,7 +37,7 @@ ctest = cd $1 && ctest --output-on-failure --no-tests=error -j $(JOBS)
 
 .PHONY: build build-test build-asan build-tsan chat test test-sanitize test-threads test-go test-full
 .PHONY: test-containers test-bundle lint format install bundle clean setup-build setup-bundle setup-test setup-lint
-.PHONY: test-browser test-router test-agents setup-browser
+.PHONY: test-browser test-router test-agents test-soak setup-browser
 .NOTPARALLEL:
 
 build build-test build-asan build-tsan:
@@ -64,6 +64,7 @@ test-sanitize: build-asan .venv/test.installed
 test-threads: build-tsan .venv/test.installed
 	$(call ctest,build-tsan) -R 'pool|inbox|session|library'
 	HERON_BUILD=build-tsan $(VENV)/pytest tests/e2e/test_prefix_cache.py -k clients_that_overlap
+	HERON_BUILD=build-tsan $(VENV)/pytest tests/e2e/test_soak.py
 
 test-go: build-test .venv/test.installed build-go/bin/go
 	HERON_BUILD=build-test $(VENV)/pytest -m go
@@ -80,6 +81,9 @@ test-router: build-test .venv/test.installed build-router/installed
 test-agents: build-test .venv/test.installed build-agents/installed
 	HERON_BUILD=build-test $(VENV)/pytest -m agents
 
+test-soak: build-test .venv/test.installed
+	HERON_BUILD=build-test $(VENV)/pytest -m soak
+
 test-bundle: setup-test .venv/test.installed
 	GPU_CACHE="$(GPU_CACHE)" JOBS=$(JOBS) $(VENV)/pytest -m bundle
 
@@ -87,7 +91,7 @@ ifeq ($(GPU_TARGETS),auto)
 test-full bundle: GPU_TARGETS := all
 endif
 test-full: lint test test-go test-containers test-sanitize test-threads test-bundle
-test-full: test-browser test-router test-agents
+test-full: test-browser test-router test-agents test-soak
 
 lint: setup-lint .venv/lint.installed build-go/bin/go
 	@$(call configure,build-test)

@@ -14,6 +14,7 @@ from pathlib import Path
 import pytest
 from model_files import GgufCopy
 from paths import DATA, HERON
+from planning import least_memory, mebibytes, plan_of
 from serving import CHAT, COMPLETIONS, PATIENCE, Server, user
 
 QUIET = ("-t", "1", "-c", "4096")
@@ -122,21 +123,10 @@ def test_clients_that_overlap_get_their_solo_replies(tmp_path):
         assert [reply.result()["choices"] for reply in replies] == alone
 
 
-def plan_of(*arguments):
-    text = subprocess.check_output([HERON, "info", *arguments], text=True).split("\n\n")[1]
-    return {line[:14].strip(): line[14:] for line in text.splitlines()[1:]} or text
-
-
-def mebibytes(text):
-    number, unit = re.match(r"([\d.]+) ([MG])iB", text).groups()
-    return float(number) * (1024 if unit == "G" else 1)
-
-
 def tight_flags(model, context):
     """For a pool of little more than one window."""
     flags = ("-t", "1", "-c", str(context), "-np", "4", "--cache-ram", "0")
-    least = re.search(r"needs (.*?),", plan_of(model, *flags, "--memory", "1"))[1]
-    return (*flags, "--memory", str(int(mebibytes(least)) + 1))
+    return (*flags, "--memory", str(least_memory(model, *flags)))
 
 
 def test_preempted_requests_give_the_same_replies(mini_gguf):
