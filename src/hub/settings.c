@@ -37,11 +37,10 @@ long hub_stall_seconds(void) {
 
 // Replaces $NAME and ${NAME}. One that is not set stays as it is written.
 static void append_with_variables(Buffer *out, const char *text) {
+    static const char NAME_BYTES[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_";
     for (const char *dollar; (dollar = strchr(text, '$'));) {
         const bool braced = dollar[1] == '{';
-        const char *start = dollar + 1 + braced, *end = start;
-        while (isalnum((unsigned char)*end) || *end == '_')
-            end++;
+        const char *start = dollar + 1 + braced, *end = start + strspn(start, NAME_BYTES);
         char name[256];
         snprintf(name, sizeof name, "%.*s", (int)(end - start), start);
         const char *value = !braced || *end == '}' ? getenv(name) : NULL;

@@ -89,5 +89,5 @@ def test_ten_thousand_requests(tmp_path):
     for name in "requests_total 499", "preemptions_total", "cache_host_bytes", "cache_disk_bytes":
         assert metrics[f"heron_{name}"] > 0, "the load was too light to prove anything"
     print("KiB after each wave:", [size >> 10 for size in memory])
-    # A leak raises the floor, where fragments of the heap come and go. This is 300 bytes a request.
-    assert min(memory[-3:]) - min(memory[:3]) < 2 << 20
+    # A leak raises the floor, where fragments of the heap come and go. This is 150 bytes a request.
+    assert min(memory[-3:]) - min(memory[:3]) < 1 << 20
