@@ -43,7 +43,7 @@ static void append_with_variables(Buffer *out, const char *text) {
         const char *start = dollar + 1 + braced, *end = start + strspn(start, NAME_BYTES);
         char name[256];
         snprintf(name, sizeof name, "%.*s", (int)(end - start), start);
-        const char *value = !braced || *end == '}' ? getenv(name) : NULL;
+        const char *value = !braced || slice_starts_with(slice_of(end), "}") ? getenv(name) : NULL;
         buffer_append(out, text, (size_t)((value ? dollar : end) - text));
         buffer_append_string(out, value ?: "");
         text = end + (value && braced);

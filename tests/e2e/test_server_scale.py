@@ -95,7 +95,7 @@ def allowance(body):
 
 
 @pytest.mark.parametrize("shape", SHAPES)
-@pytest.mark.parametrize("scale", [10, 100])
+@pytest.mark.parametrize("scale", [10, pytest.param(100, marks=pytest.mark.soak)])
 @pytest.mark.parametrize("api", APIS, ids=str)
 def test_a_large_request_is_prepared_in_proportion_to_its_size(api, scale, shape):
     """A stream opens once its prompt and grammar are made. Attention, which comes next, is quadratic by nature."""
