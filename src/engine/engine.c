@@ -128,13 +128,15 @@ static void *engine_main(void *argument) {
     return NULL;
 }
 
+// Agents know an overflow by these words.
 bool engine_accepts(const Engine *engine, int prompt_length, Error *err) {
     const int context = engine->info.context;
     if (prompt_length == 0)
         return FAIL(err, ERROR_INVALID, "the prompt is empty");
     return prompt_length < context ||
-           FAIL(err, ERROR_CONTEXT, "a prompt of %d tokens leaves no room to reply in a context of %d", prompt_length,
-                context);
+           FAIL(err, ERROR_CONTEXT,
+                "this model's maximum context length is %d tokens, and a prompt of %d tokens leaves no room to reply",
+                context, prompt_length);
 }
 
 void engine_submit(Engine *engine, Job *job) {

@@ -45,6 +45,7 @@ static void append_absence(Query *query, Field part, Slice type, const char *gap
                                                                                      : "An attachment";
     part_from(*gap ? gap : "\n", out);
     buffer_printf(out, "[%s was here, but this model reads only text and cannot see it.]%s", what, *gap ? "" : "\n");
+    part.value = NULL; // the log gets nothing that is in a message
     query_note_dropped(query, part);
 }
 

@@ -65,18 +65,13 @@ static const char *anthropic_type(const Refusal *refusal) {
     return status == 401 || status == 403 || status == 404 ? llama_type(refusal) : "invalid_request_error";
 }
 
-// Agents know an overflow by these words, and then shorten the conversation.
+// Anthropic's clients know an overflow by these words. A prompt that just fills the context leaves no room to reply.
 static void write_message(const Refusal *refusal, Buffer *out) {
-    if (refusal->error.code != ERROR_CONTEXT)
-        wire_string(slice_of(refusal->error.message), out);
-    else if (refusal->shape == SHAPE_ANTHROPIC) // a prompt that just fills the context leaves no room to reply
+    if (refusal->error.code == ERROR_CONTEXT && refusal->shape == SHAPE_ANTHROPIC)
         buffer_printf(out, "\"prompt is too long: %d tokens > %d maximum\"",
                       MAX(refusal->prompt_tokens, refusal->context + 1), refusal->context);
     else
-        buffer_printf(out,
-                      "\"this model's maximum context length is %d tokens, and a prompt of %d tokens leaves no room to "
-                      "reply\"",
-                      refusal->context, refusal->prompt_tokens);
+        wire_string(slice_of(refusal->error.message), out);
 }
 
 void refusal_write(const Refusal *refusal, Dialect dialect, Buffer *out) {

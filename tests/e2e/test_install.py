@@ -33,7 +33,19 @@ def prefix(tmp_path_factory):
 @pytest.fixture(scope="module")
 def helps(prefix):
     """Each command's help. The commands are named here, so that one which the scripts overlook is noticed."""
-    commands = ["run", "serve", "pull", "info", "quantize", "perplexity", "bench", "bench gdn", "bench topk", "doctor"]
+    commands = [
+        "run",
+        "serve",
+        "setup",
+        "pull",
+        "info",
+        "quantize",
+        "perplexity",
+        "bench",
+        "bench gdn",
+        "bench topk",
+        "doctor",
+    ]
     return {command: output(prefix / "bin/heron", *command.split(), "--help") for command in commands}
 
 

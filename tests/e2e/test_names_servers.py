@@ -132,7 +132,7 @@ def test_variables_stand_for_flags_and_the_command_line_wins(links, mini_gguf, t
         ("--lora a.gguf", {}, "--lora is not supported: "),
         ("--mirostat 2", {}, "--mirostat is not supported: "),
         ("--dry-multiplier 0.8", {}, "--dry-multiplier is not supported: "),
-        ("--reasoning-budget 0", {}, "--reasoning-budget is not supported: "),
+        ("--grammar root", {}, "--grammar is not supported: "),
         ("", {"LLAMA_ARG_RERANKING": 1}, "LLAMA_ARG_RERANKING is not supported: "),
         ("--pooling rank", {}, "--pooling: expected last, mean or none"),
         ("", {"LLAMA_ARG_SSL_KEY_FILE": "key.pem"}, "LLAMA_ARG_SSL_KEY_FILE is not supported: "),
@@ -207,7 +207,7 @@ def test_cranes_variables_and_a_key_that_is_made_up(links, smollm):
     [
         ("--context lots", "--context: expected"),
         ("--gpu-memory-limit 8Q", "--gpu-memory-limit: expected"),
-        ("--quant q2k", "--quant: unknown type"),
+        ("--quant q2k", "--quant: heron runs Q2_K files but cannot make them"),
         ("--unix-socket /run/crane", "--unix-socket is not supported"),
     ],
 )

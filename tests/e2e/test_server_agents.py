@@ -310,7 +310,12 @@ def test_what_is_dropped_is_logged_once(programs, mini_gguf, name):
         assert error_of(too_long, 400)["code"] == "context_length_exceeded"
     lines = [line for line in running.log if "passed over" in line]
     assert len(lines) == 3
-    for words in "tools[2] (web_search_20250305)", "(image)", "safeguards", "context_management":
+    for words in (
+        "tools[2] (web_search_20250305)",
+        "messages[3].content[0].content[1]",
+        "safeguards",
+        "context_management",
+    ):
         assert words in lines[0]
 
 

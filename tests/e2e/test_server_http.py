@@ -147,11 +147,13 @@ def test_the_log_has_a_line_for_each_request_and_no_prompt(mini_gguf):
     with Server(mini_gguf, "-c", "256", "-t", "1") as server:
         opening = len(server.log)
         server.post(CHAT, {**HELLO, "messages": [user("Repeat: red fox lamp")]})
-        server.request("POST", CHAT, {"messages": [user([{"type": "fox"}])]})
+        server.request("POST", CHAT, {"messages": [user([{"type": "fox"}])], "max_tokens": 1})
+        server.request("POST", CHAT, {"messages": [{"role": "fox"}]})
         server.request("POST", CHAT, {"messages": [user("fox " * 1000)]})
         server.request("GET", "/nowhere?key=fox")
     lines = server.log[opening:]
-    assert [line.split(":")[0] for line in lines] == [f"{CHAT} 200", f"{CHAT} 400", f"{CHAT} 400", "/nowhere 404"]
+    assert lines.pop(1) == f"{CHAT}: passed over messages[0].content[0]\n"
+    assert [line.split(":")[0] for line in lines] == [f"{CHAT} 200"] * 2 + [f"{CHAT} 400"] * 2 + ["/nowhere 404"]
     assert "fox" not in "".join(lines)
 
 

@@ -200,8 +200,9 @@ def test_chat(server, cases):
     assert direct == {"role": "assistant", "content": case["content"]}
     assert server.post(CHAT, body | {"n_predict": 2})["usage"]["completion_tokens"] == 2
 
-    begun = {"messages": [user("Hello"), {"role": "assistant", "content": "Hel"}]}
-    assert "messages[1]" in llama_error(server.request("POST", CHAT, begun), 400, "invalid_request_error")["message"]
+    begun = HELLO | {"messages": [user("Hello"), {"role": "assistant", "content": "Hello! How"}]}
+    assert server.post(CHAT, begun)["choices"][0]["message"]["content"] == " can I help?"
+    assert server.post("/apply-template", begun | {"continue_final_message": False})["prompt"].count("assistant") == 2
 
 
 def test_the_template_gives_the_prompt_that_transformers_does(server, mini_cases):
@@ -241,7 +242,7 @@ def test_tokenizing_agrees_with_the_tokenizers_library(busy_server, smollm):
         ("/detokenize", {"tokens": ["a"]}, "tokens[0] must be"),
         ("/completion", {"prompt": [-1]}, "prompt[0] must be"),
         ("/completion", {"prompt": []}, "empty"),
-        ("/apply-template", {"messages": [{"role": "system", "content": "a"}]}, "No user query"),
+        ("/apply-template", {"messages": []}, "at least one message"),
     ],
 )
 def test_bad_input_is_explained(server, path, body, cause):
