@@ -1,11 +1,52 @@
 #include "base/json.h"
 
+#include <json-c/json_visit.h>
 #include <limits.h>
+#include <math.h>
 #include <string.h>
 
 #include "base/file.h"
 
 enum { MAX_FILE_BYTES = 256 << 20 };
+
+static bool skip_digits(const char **at) {
+    const size_t count = strspn(*at, "0123456789");
+    *at += count;
+    return count > 0;
+}
+
+bool json_is_number(Slice text) {
+    const char *at = text.data + (*text.data == '-');
+    if (*at == '0')
+        at++;
+    else if (!skip_digits(&at))
+        return false;
+    if (*at == '.' && (at++, !skip_digits(&at)))
+        return false;
+    if ((*at == 'e' || *at == 'E') && (at += 1 + (at[1] == '+' || at[1] == '-'), !skip_digits(&at)))
+        return false;
+    return at == text.data + text.length;
+}
+
+// json-c takes NaN, "1." and the like, which clients do not, and would write them back as they were spelled.
+// NOLINTNEXTLINE(readability-non-const-parameter): json-c's type
+static int respell_number(json_object *value, int flags, json_object *parent, const char *key, size_t *index,
+                          void *user) {
+    (void)flags, (void)parent, (void)key, (void)index, (void)user;
+    if (!json_object_is_type(value, json_type_double))
+        return JSON_C_VISIT_RETURN_CONTINUE;
+    const char *spelling = json_object_get_userdata(value);
+    if (spelling && json_is_number(slice_of(spelling)))
+        return JSON_C_VISIT_RETURN_CONTINUE;
+    json_object_set_serializer(value, NULL, NULL, NULL);
+    if (isfinite(json_object_get_double(value)))
+        return JSON_C_VISIT_RETURN_CONTINUE;
+    char *null = strdup("null"); // owned, as a copy of the value would take it to be
+    if (!null)
+        return JSON_C_VISIT_RETURN_ERROR;
+    json_object_set_serializer(value, json_object_userdata_to_json_string, null, json_object_free_userdata);
+    return JSON_C_VISIT_RETURN_CONTINUE;
+}
 
 bool json_parse(const char *text, size_t length, json_object **out, Error *err) {
     static const char BYTE_ORDER_MARK[] = "\xef\xbb\xbf";
@@ -25,11 +66,13 @@ bool json_parse(const char *text, size_t length, json_object **out, Error *err) 
     json_tokener_free(parser);
     if (status == json_tokener_success && end < length) // the parser stops quietly at a NUL
         status = json_tokener_error_parse_unexpected;
-    if (status == json_tokener_success) {
+    if (status == json_tokener_success && json_c_visit(value, 0, respell_number, NULL) == 0) {
         *out = value;
         return true;
     }
     json_object_put(value);
+    if (status == json_tokener_success)
+        return FAIL_MEMORY(err);
     if (status == json_tokener_error_depth)
         return FAIL(err, ERROR_LIMIT, "JSON is nested more than %d deep", JSON_MAX_DEPTH);
     return FAIL(err, ERROR_INVALID, "invalid JSON at byte %zu: %s", end, json_tokener_error_desc(status));

@@ -11,6 +11,9 @@ enum { JSON_MAX_DEPTH = 128 };
 // Strict, valid UTF-8, with an optional byte order mark. Release `*out` with json_object_put.
 bool json_parse(const char *text, size_t length, json_object **out, Error *err);
 
+// As JSON spells one. The text ends at a NUL or white space.
+bool json_is_number(Slice text);
+
 // The object that a file holds.
 json_object *json_read_file(const char *path, Error *err);
 
@@ -30,7 +33,8 @@ size_t json_length(json_object *array);
 // that failed, gives false.
 bool json_set(json_object **object, const char *key, json_object *value);
 
-// Appends the value with no white space. It uses room inside `value`, so only one thread at a time may write that.
+// Appends the value with no white space, and a parsed NaN or Infinity as null. It uses room inside `value`, so only one
+// thread at a time may write that.
 void json_write(json_object *value, Buffer *out);
 
 // Appends valid UTF-8 as it stands between the quotes of a JSON string.

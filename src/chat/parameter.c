@@ -1,7 +1,5 @@
 #include "chat/parameter.h"
 
-#include <string.h>
-
 #include "base/sizes.h"
 
 enum { MAX_VISITS = 256, MAX_SCALAR_BYTES = 400 };
@@ -92,26 +90,6 @@ bool parameter_is_string(Slice start, unsigned types) {
            !(types & TYPE_ARRAY && slice_starts_with(head, "["));
 }
 
-static bool skip_digits(const char **at) {
-    const size_t count = strspn(*at, "0123456789");
-    *at += count;
-    return count > 0;
-}
-
-// The parser also takes NaN, "1." and the like, which clients do not. The text ends at a NUL or white space.
-static bool is_number(Slice text) {
-    const char *at = text.data + (*text.data == '-');
-    if (*at == '0')
-        at++;
-    else if (!skip_digits(&at))
-        return false;
-    if (*at == '.' && (at++, !skip_digits(&at)))
-        return false;
-    if ((*at == 'e' || *at == 'E') && (at += 1 + (at[1] == '+' || at[1] == '-'), !skip_digits(&at)))
-        return false;
-    return at == text.data + text.length;
-}
-
 // Qwen3.5's template prints past values as Python does, so the model writes them that way too.
 static const char *constant_for(Slice text, unsigned types, bool is_checked) {
     static const struct {
@@ -127,13 +105,14 @@ static const char *constant_for(Slice text, unsigned types, bool is_checked) {
 
 static bool write_container(Slice text, unsigned types, bool is_checked, Buffer *out) {
     json_object *value;
-    Error ignored;
-    const bool fits = json_parse(text.data, text.length, &value, &ignored) &&
+    Error err = {0};
+    const bool fits = json_parse(text.data, text.length, &value, &err) &&
                       types & type_of_value(NULL, value) & (TYPE_OBJECT | TYPE_ARRAY);
     if (fits && is_checked)
         buffer_append(out, text.data, text.length);
     else if (fits)
         json_write(value, out); // the parser is lenient here too
+    out->failed |= err.code == ERROR_MEMORY;
     json_object_put(value);
     return fits;
 }
@@ -145,7 +124,7 @@ void parameter_write(Slice text, unsigned types, bool is_checked, Buffer *out) {
     const char *constant = constant_for(trimmed, types, is_checked);
     if (constant) {
         buffer_append_string(out, constant);
-    } else if (types & TYPE_NUMBER && is_number(trimmed)) {
+    } else if (types & TYPE_NUMBER && json_is_number(trimmed)) {
         buffer_append(out, trimmed.data, trimmed.length);
     } else if (!write_container(trimmed, types, is_checked, out)) {
         buffer_append_string(out, "\"");

@@ -122,6 +122,7 @@ static void test_the_schema_gives_values_their_types(UNUSED void **state) {
         TYPED("b", "False", "false"),
         TYPED("b", "yes", "\"yes\""),
         TYPED("list", "[1.0, \"a\nb\"]", "[1.0,\"a\\nb\"]"),
+        TYPED("list", "[NaN, -Infinity, 1., 2.e1, 1e999, 0.10]", "[null,null,1.0,20.0,1e999,0.10]"),
         TYPED("list", "[1,", "\"[1,\""),
         TYPED("maybe", "null", "null"),
         TYPED("maybe", "1", "\"1\""),
