@@ -247,11 +247,12 @@ static void close_unknown(CallReader *reader, bool may_be_call) {
     const bool by_model = !json_mender_is_open(&reader->mender);
     json_mender_close(&reader->mender, &reader->mended);
     json_object *call = NULL;
-    Error ignored;
+    Error err = {0};
     reader->state = IN_TEXT;
-    if (!may_be_call || !json_parse(reader->mended.data, reader->mended.length, &call, &ignored) ||
+    if (!may_be_call || !json_parse(reader->mended.data, reader->mended.length, &call, &err) ||
         !read_whole_call(reader, call, by_model))
         give_text(reader, slice_of_buffer(&reader->value));
+    reader->mended.failed |= err.code == ERROR_MEMORY;
     json_object_put(call);
     buffer_truncate(&reader->mended, 0);
     buffer_truncate(&reader->value, 0);

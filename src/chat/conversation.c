@@ -66,12 +66,13 @@ json_object *call_arguments_parse(Slice text) {
     if (!slice_trim(text).length)
         return json_object_new_object();
     json_object *arguments;
-    Error ignored;
-    if (json_parse(text.data, text.length, &arguments, &ignored) && json_object_is_type(arguments, json_type_object))
+    Error err = {0};
+    if (json_parse(text.data, text.length, &arguments, &err) && json_object_is_type(arguments, json_type_object))
         return arguments;
     json_object_put(arguments);
     arguments = NULL;
-    if (json_set(&arguments, "unparsed", json_object_new_string_len(text.data, (int)text.length)))
+    if (err.code != ERROR_MEMORY &&
+        json_set(&arguments, "unparsed", json_object_new_string_len(text.data, (int)text.length)))
         return arguments;
     json_object_put(arguments);
     return NULL;

@@ -19,12 +19,15 @@ struct ChatTemplate {
     Variant kinds[TEMPLATE_KINDS];
 };
 
-static void compile(const Checkpoint *checkpoint, TemplateKind kind, Variant *out) {
+// A fault in the template is kept for later. Only a lack of memory fails.
+static bool compile(const Checkpoint *checkpoint, TemplateKind kind, Variant *out, Error *err) {
     if (template_source_read(checkpoint, kind, &out->source, &out->fault) && out->source.length)
         out->compiled = jinja_compile((Slice){out->source.data, out->source.length}, &out->fault);
+    if (out->fault.code == ERROR_MEMORY)
+        return FAIL_MEMORY(err);
     if (out->fault.code)
         error_prefix(&out->fault, "the model's chat template");
-    out->traits = template_traits_find(out->compiled);
+    return template_traits_find(out->compiled, &out->traits, err);
 }
 
 static void drop_variants(ChatTemplate *template) {
@@ -43,7 +46,10 @@ ChatTemplate *chat_template_load(const Checkpoint *checkpoint, const Tokenizer *
     }
     template->tokenizer = tokenizer;
     for (TemplateKind kind = 0; kind < TEMPLATE_KINDS; kind++)
-        compile(checkpoint, kind, &template->kinds[kind]);
+        if (!compile(checkpoint, kind, &template->kinds[kind], err)) {
+            chat_template_free(template);
+            return NULL;
+        }
     return template;
 }
 
@@ -61,8 +67,8 @@ bool chat_template_replace(ChatTemplate *template, Slice source, Error *err) {
     if (only->source.failed)
         return FAIL_MEMORY(err);
     only->compiled = jinja_compile(source, err);
-    only->traits = template_traits_find(only->compiled);
-    return only->compiled || FAIL_IN(err, "the chat template");
+    return (only->compiled && template_traits_find(only->compiled, &only->traits, err)) ||
+           FAIL_IN(err, "the chat template");
 }
 
 Slice chat_template_source(const ChatTemplate *template, TemplateKind kind) {

@@ -40,13 +40,18 @@ static const char *const CALL_SPELLINGS[] = {
     [CALLS_BARE] = "{\"name\": \"" SOUGHT "\", \"parameters\":",
 };
 
-// Whether the template takes the variables, which are a JSON object, and writes `sought`.
-static bool writes(const JinjaTemplate *template, const char *given, const char *sought) {
+// Whether the template takes the variables, which are a JSON object, and writes `sought`. Sets `*starved` if
+// memory ran out, which says nothing of the template.
+static bool writes(const JinjaTemplate *template, const char *given, const char *sought, bool *starved) {
     static const JinjaLimits SMALL = {.steps = 1000000, .output_bytes = 4 << 20, .memory_bytes = 64 << 20};
     json_object *object;
-    Error ignored;
-    if (!template || !json_parse(given, strlen(given), &object, &ignored))
+    Error err = {0};
+    if (!template)
         return false;
+    if (!json_parse(given, strlen(given), &object, &err)) {
+        *starved = true;
+        return false;
+    }
     JinjaVariables variables = {0};
     jinja_put_text(&variables, "bos_token", slice_of(""), ORIGIN_TEMPLATE);
     jinja_put_text(&variables, "eos_token", slice_of(""), ORIGIN_TEMPLATE);
@@ -56,28 +61,31 @@ static bool writes(const JinjaTemplate *template, const char *given, const char 
         jinja_put_json(&variables, key, value, ORIGIN_TEMPLATE);
     JinjaOutput out;
     const bool found =
-        jinja_render(template, &variables, SMALL, &out, &ignored) && strstr(buffer_string(&out.text), sought);
+        jinja_render(template, &variables, SMALL, &out, &err) && strstr(buffer_string(&out.text), sought);
+    *starved |= err.code == ERROR_MEMORY;
     jinja_output_free(&out);
     jinja_variables_free(&variables);
     json_object_put(object);
     return found;
 }
 
-TemplateTraits template_traits_find(const JinjaTemplate *template) {
+bool template_traits_find(const JinjaTemplate *template, TemplateTraits *out, Error *err) {
+    bool starved = false;
     TemplateTraits traits = {.call_format = CALLS_JSON};
     for (Ability ability = 0; ability < ABILITIES; ability++)
-        traits.can[ability] = writes(template, TRIALS[ability], SOUGHT);
+        traits.can[ability] = writes(template, TRIALS[ability], SOUGHT, &starved);
     for (int level = 0; level < EFFORTS; level++) {
         char trial[128];
         snprintf(trial, sizeof trial, ASKS "],\"reasoning_effort\":\"%s\"}", EFFORT_NAMES[level]);
-        traits.takes_effort[level] = writes(template, trial, "");
+        traits.takes_effort[level] = writes(template, trial, "", &starved);
     }
     for (CallFormat format = 0; traits.can[SHOWS_TOOLS] && !traits.has_call_format && format <= CALLS_BARE; format++)
-        if (writes(template, TRIALS[SHOWS_CALL], CALL_SPELLINGS[format])) {
+        if (writes(template, TRIALS[SHOWS_CALL], CALL_SPELLINGS[format], &starved)) {
             traits.has_call_format = true;
             traits.call_format = format;
         }
-    return traits;
+    *out = traits;
+    return !starved || FAIL_MEMORY(err);
 }
 
 const char *template_traits_effort(const TemplateTraits *traits, const char *name) {

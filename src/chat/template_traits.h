@@ -29,8 +29,8 @@ typedef struct {
     CallFormat call_format;
 } TemplateTraits;
 
-// `template` may be NULL, and can then do nothing.
-TemplateTraits template_traits_find(const JinjaTemplate *template);
+// `template` may be NULL, and can then do nothing. Fails only for want of memory.
+bool template_traits_find(const JinjaTemplate *template, TemplateTraits *out, Error *err);
 
 // The level nearest to `name` that the template takes, the higher of two. A name that is no level is returned as it is
 // if the template takes all levels. NULL leaves the choice to the template.

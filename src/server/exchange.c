@@ -113,7 +113,12 @@ static void end_choice(Exchange *exchange, const Event *end) {
         stream_event(exchange, end);
     else if (!exchange->hung_up)
         exchange->protocol->write_whole(answer, end, &exchange->whole);
-    if (!answer->choice.is_last)
+    if (exchange->out_of_memory) { // the stream has lost its closing events
+        Refusal refusal = {0};
+        error_out_of_memory(&refusal.error);
+        end_with_refusal(exchange, &refusal);
+    }
+    if (!exchange->request || !answer->choice.is_last)
         return;
     if (exchange->streaming)
         http_end_stream(let_go(exchange));

@@ -30,11 +30,11 @@ static void decode_input(Part *part) {
     Buffer quoted = {0};
     buffer_printf(&quoted, "\"%.*s\"", (int)piece.length, piece.data);
     json_object *string;
-    Error ignored;
-    if (json_parse(quoted.data, quoted.length, &string, &ignored))
+    Error err = {0};
+    if (json_parse(quoted.data, quoted.length, &string, &err))
         piece = json_slice(string);
     buffer_append(&part->text, piece.data, piece.length);
-    part->text.failed |= quoted.failed || part->escaped.failed;
+    part->text.failed |= quoted.failed || part->escaped.failed || err.code == ERROR_MEMORY;
     part->decoded = end;
     json_object_put(string);
     buffer_free(&quoted);

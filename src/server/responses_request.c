@@ -75,7 +75,10 @@ static bool read_call(Field item, Query *query, Refusal *refusal) {
     const bool is_custom = field_is(type, "custom_tool_call");
     CallFields fields = {field_member(&item, "call_id"), field_member(&item, "namespace"), field_member(&item, "name"),
                          field_member(&item, is_custom ? "input" : "arguments"), is_custom};
-    json_object *search = field_is(type, "tool_search_call") ? json_object_new_string(TOOL_SEARCH_NAME) : NULL;
+    const bool is_search = field_is(type, "tool_search_call");
+    json_object *search = is_search ? json_object_new_string(TOOL_SEARCH_NAME) : NULL;
+    if (is_search && !search)
+        return FAIL_MEMORY(&refusal->error);
     fields.name.value = search ?: fields.name.value;
     Message *message = content_assistant(query, item, refusal);
     const bool ok = message && content_add_call(message, fields, refusal);

@@ -99,6 +99,14 @@ static void add_container(SchemaCompiler *compiler, Options *options, json_objec
     compiler->clause_count = count;
 }
 
+static void add_as_written(SchemaCompiler *compiler, Options *options, json_object *value) {
+    Buffer text = {0};
+    json_write(value, &text);
+    compiler->grammar->failed |= text.failed;
+    options_add_text(compiler, options, slice_of_buffer(&text));
+    buffer_free(&text);
+}
+
 static void add_number(SchemaCompiler *compiler, Options *options, json_object *value, unsigned types) {
     char digits[NUMBER_TEXT_SIZE];
     const Slice plain = number_spell(json_number(value), digits);
@@ -107,7 +115,7 @@ static void add_number(SchemaCompiler *compiler, Options *options, json_object *
         return;
     options_add_text(compiler, options, plain);
     if (types & TYPE_FRACTION && json_object_is_type(value, json_type_double)) // as written, such as 1.0 or 1e-7
-        options_add_text(compiler, options, slice_of(json_object_to_json_string(value)));
+        add_as_written(compiler, options, value);
 }
 
 void add_constants(SchemaCompiler *compiler, Options *options, const Clause *listing, unsigned types) {
@@ -124,7 +132,7 @@ void add_constants(SchemaCompiler *compiler, Options *options, const Clause *lis
         } else if (type & TYPE_NUMBER) {
             add_number(compiler, options, value, types);
         } else if (type != TYPE_STRING) {
-            options_add_text(compiler, options, slice_of(json_object_to_json_string(value)));
+            add_as_written(compiler, options, value);
         } else {
             strings = strings.dfa ? strings : string_rule(compiler);
             if (!rule_matches(strings, json_slice(value)))
