@@ -13,6 +13,7 @@ foreach(source ${VECTOR_KERNELS})
 endforeach()
 
 add_subdirectory(standin)
+add_subdirectory(starved)
 
 file(GLOB SUPPORT CONFIGURE_DEPENDS support/*.c)
 add_library(test_support STATIC ${SUPPORT})

@@ -1,0 +1,17 @@
+# Programs in which a chosen allocation fails. They look for leaks in any build.
+file(STRINGS allocations.c wrapped REGEX "^WRAP")
+list(TRANSFORM wrapped REPLACE "^WRAP\\(([a-z0-9_]+).*" "-Wl,--wrap=\\1")
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS allocations.c)
+add_library(starving OBJECT allocations.c)
+target_include_directories(starving PUBLIC ..)
+target_link_libraries(starving PUBLIC heron_program)
+target_link_options(starving INTERFACE ${wrapped})
+if(NOT HERON_SANITIZE)
+  target_link_options(starving INTERFACE -fsanitize=leak)
+endif()
+
+add_executable(starved_load load.c)
+add_executable(starved_heron ${PROJECT_SOURCE_DIR}/src/cli/main.c)
+target_compile_definitions(starved_heron PRIVATE HERON_COMMIT="starved")
+target_link_libraries(starved_load PRIVATE starving)
+target_link_libraries(starved_heron PRIVATE starving)
