@@ -7,6 +7,8 @@ JOBS ?= $(shell nproc)
 # Or all, none, or a list such as "gfx1151 ptx". Only auto settles for the CPU where there is no suitable clang.
 GPU_TARGETS ?= auto
 GPU_CACHE ?= $(CURDIR)/build-gpu
+# For each fuzz target. With 0, each gets a short run that is always the same.
+FUZZ_SECONDS ?= 600
 
 MAKEFLAGS += --no-print-directory
 VENV := .venv/bin
@@ -23,6 +25,7 @@ build_OPTIONS := -DHERON_WERROR=OFF
 build-test_OPTIONS := -DHERON_WERROR=ON -DHERON_TESTS=ON
 build-asan_OPTIONS := $(build-test_OPTIONS) -DHERON_SANITIZE=address,undefined
 build-tsan_OPTIONS := $(build-test_OPTIONS) -DHERON_SANITIZE=thread
+build-fuzz_OPTIONS = -DHERON_FUZZ=ON -DHERON_SANITIZE=address,undefined -DCMAKE_C_COMPILER="$$(scripts/find_libfuzzer.sh)"
 GPU_OPTIONS = -DHERON_GPU_CACHE="$(GPU_CACHE)" -DHERON_GPU_TARGETS="$(GPU_TARGETS)"
 
 # With no GPU here, a chat does not wait for GPU kernels, nor take them out of a build that has them.
@@ -37,7 +40,7 @@ ctest = cd $1 && ctest --output-on-failure --no-tests=error -j $(JOBS)
 
 .PHONY: build build-test build-asan build-tsan chat test test-sanitize test-threads test-go test-full
 .PHONY: test-containers test-bundle lint format install bundle clean setup-build setup-bundle setup-test setup-lint
-.PHONY: test-browser test-router test-agents setup-browser
+.PHONY: test-browser test-router test-agents setup-browser test-memory build-fuzz fuzz setup-fuzz
 .NOTPARALLEL:
 
 build build-test build-asan build-tsan:
@@ -65,6 +68,17 @@ test-threads: build-tsan .venv/test.installed
 	$(call ctest,build-tsan) -R 'pool|inbox|session|library'
 	HERON_BUILD=build-tsan $(VENV)/pytest tests/e2e/test_prefix_cache.py -k clients_that_overlap
 
+test-memory: build-test .venv/test.installed
+	STARVE_EVERY=1 HERON_BUILD=build-test $(VENV)/pytest tests/e2e/test_out_of_memory.py
+
+build-fuzz: override GPU_TARGETS := none
+build-fuzz: setup-fuzz
+	@$(call configure,$@)
+	@MAKEFLAGS=--no-print-directory cmake --build $@ -j $(JOBS) --target fuzzers </dev/null >&2
+
+fuzz: build-fuzz .venv/test.installed
+	FUZZ_SECONDS=$(FUZZ_SECONDS) HERON_BUILD=build-fuzz $(VENV)/pytest -m fuzz tests/e2e/test_fuzz.py
+
 test-go: build-test .venv/test.installed build-go/bin/go
 	HERON_BUILD=build-test $(VENV)/pytest -m go
 
@@ -87,7 +101,7 @@ ifeq ($(GPU_TARGETS),auto)
 test-full bundle: GPU_TARGETS := all
 endif
 test-full: lint test test-go test-containers test-sanitize test-threads test-bundle
-test-full: test-browser test-router test-agents
+test-full: test-browser test-router test-agents test-memory fuzz
 
 lint: setup-lint .venv/lint.installed build-go/bin/go
 	@$(call configure,build-test)
@@ -123,9 +137,9 @@ bundle: setup-bundle
 	@GPU_TARGETS="$(GPU_TARGETS)" GPU_CACHE="$(GPU_CACHE)" JOBS=$(JOBS) ROCM="$(ROCM)" packaging/bundle.sh
 
 clean:
-	rm -rf build build-test build-asan build-tsan build-bundle build-gpu build-go build-compose build-router build-agents
+	rm -rf build build-test build-asan build-tsan build-fuzz build-bundle build-gpu build-go build-compose build-router build-agents
 
-setup-build setup-bundle setup-test setup-lint setup-browser:
+setup-build setup-bundle setup-test setup-lint setup-browser setup-fuzz:
 	@PYTHON="$(PYTHON)" GPU_TARGETS="$(GPU_TARGETS)" scripts/setup.sh $(@:setup-%=%)
 
 build-go/bin/go:

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Installs what this machine lacks to build heron, to bundle it as well, to test it, or to lint it too: each level
-# includes those before it. "browser" is "test" with Chromium. Does nothing if all is there.
+# includes those before it. "browser" is "test" with Chromium, and "fuzz" is "test" with libFuzzer. Does nothing if
+# all is there.
 # GPU_TARGETS is the Makefile's. Unless it names targets, heron can do without the compiler for GPU kernels.
 # shellcheck disable=SC2317,SC2329 # lists and probes are called by name
 set -euo pipefail
@@ -10,8 +11,8 @@ level=${1:-build}
 python=${PYTHON:-python3}
 gpu_targets=${GPU_TARGETS:-auto}
 read -ra compiler <<<"${CC:-cc}"
-if [[ $# -gt 1 || ! $level =~ ^(build|bundle|test|lint|browser)$ ]]; then
-    echo "usage: scripts/setup.sh [build|bundle|test|lint|browser]"
+if [[ $# -gt 1 || ! $level =~ ^(build|bundle|test|lint|browser|fuzz)$ ]]; then
+    echo "usage: scripts/setup.sh [build|bundle|test|lint|browser|fuzz]"
     exit 2
 fi
 
@@ -35,6 +36,10 @@ tools() {
     need "ip, to confine the coding agents" "iproute2" env PATH="$PATH:/usr/sbin:/sbin" ip -V
     if [[ $level == browser ]]; then
         need "Chromium and its driver" "chromium,chromium-driver" chromedriver --version
+    fi
+    if [[ $level == fuzz ]]; then
+        need "clang with libFuzzer" "clang-22,libclang-rt-22-dev clang,libclang-rt-dev" \
+            "$(dirname "$0")/find_libfuzzer.sh"
     fi
     [[ $level == lint ]] || return 0
     need "ShellCheck" "shellcheck" command -v shellcheck
@@ -69,7 +74,7 @@ gpu_compiler() {
 }
 
 is_for_tests() {
-    [[ $level == test || $level == lint || $level == browser ]]
+    [[ $level == test || $level == lint || $level == browser || $level == fuzz ]]
 }
 
 has_gpu() {

@@ -1,0 +1,32 @@
+# Each fuzz_NAME.c is a libFuzzer target. Other builds only know how to compile them, for clang-tidy.
+file(GLOB FUZZ_SOURCES CONFIGURE_DEPENDS *.c)
+if(NOT HERON_FUZZ)
+  add_library(fuzz_sources OBJECT EXCLUDE_FROM_ALL ${FUZZ_SOURCES})
+  target_link_libraries(fuzz_sources PRIVATE heron_program)
+  return()
+endif()
+
+# The parsers and what is around them, over an engine that has no model.
+folder_sources(PARSERS base format text chat server)
+list(FILTER PARSERS EXCLUDE REGEX "/format/(encode|random_model)|/server/(server|reception|listen|web)\\.c")
+file(GLOB CACHE_FILES ${PROJECT_SOURCE_DIR}/src/engine/cache/*.c)
+add_library(parsers STATIC ${PARSERS} ${CACHE_FILES})
+target_include_directories(parsers PUBLIC ${PROJECT_SOURCE_DIR}/src)
+target_compile_definitions(parsers PRIVATE HERON_VERSION="${PROJECT_VERSION}")
+target_compile_options(parsers PUBLIC -O1 PRIVATE -fsanitize=fuzzer-no-link)
+target_link_libraries(parsers PUBLIC PkgConfig::CORE PkgConfig::PROGRAM Threads::Threads m)
+
+# Coverage of the harness would only mislead the fuzzer.
+add_library(harness STATIC harness.c mutator.c checkpoints.c)
+target_link_libraries(harness PUBLIC parsers)
+
+add_custom_target(fuzzers)
+list(FILTER FUZZ_SOURCES INCLUDE REGEX "/fuzz_[^/]*$")
+foreach(source ${FUZZ_SOURCES})
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(${name} ${source})
+  target_link_libraries(${name} PRIVATE harness)
+  target_link_options(${name} PRIVATE -fsanitize=fuzzer -Wl,--undefined=LLVMFuzzerCustomMutator)
+  add_dependencies(fuzzers ${name})
+endforeach()
+target_sources(fuzz_request PRIVATE puppet.c)

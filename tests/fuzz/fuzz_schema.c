@@ -1,0 +1,104 @@
+// Settings, then a schema for an answer or for a tool. A random walk through its masks must meet no dead end, each
+// mask must agree with stepping through a token's bytes, and a walk that ends must have written JSON.
+#include <stdlib.h>
+
+#include "chat/answer_grammar.h"
+#include "chat/call_reader.h"
+#include "harness.h"
+#include "text/grammar/matcher.h"
+#include "text/grammar/pushdown.h"
+
+enum { MAX_STEPS = 100, AUDITS_A_STEP = 8 };
+
+static const Tokenizer *tokenizer;
+static const TokenIndex *token_index;
+static Toolset tools;
+
+void fuzz_setup(void) {
+    Error err;
+    tokenizer = load_tokenizer("model.gguf");
+    token_index = token_index_new(tokenizer, &err);
+    REQUIRE(token_index);
+    REQUIRE(toolset_add(&tools, &(Tool){.definition = json_tokener_parse("{\"function\": {\"name\": \"f\"}}")}));
+}
+
+static StateId step_through(Pushdown *pushdown, StateId state, int32_t token) {
+    if (tokenizer_is_stop(tokenizer, token))
+        return pushdown_is_complete(pushdown, state) ? state : STATE_DEAD;
+    const Slice bytes = token_index_text(token_index, token);
+    for (size_t i = 0; i < bytes.length && state != STATE_DEAD; i++)
+        state = pushdown_step(pushdown, state, bytes.data[i]);
+    return bytes.length ? state : STATE_DEAD;
+}
+
+// Returns whether it came to a stop token.
+static bool walk(const Grammar *grammar, unsigned seed, Buffer *text) {
+    Error err;
+    Matcher *matcher = matcher_new(grammar, token_index, &err);
+    REQUIRE(matcher);
+    Pushdown pushdown;
+    StateId state = pushdown_init(&pushdown, grammar);
+    bool has_stopped = false;
+    for (int step = 0; step < MAX_STEPS && !has_stopped; step++) {
+        const uint64_t *mask = matcher_allowed(matcher);
+        for (int i = 0; i < AUDITS_A_STEP; i++) {
+            const int32_t other = rand_r(&seed) % tokenizer_size(tokenizer);
+            REQUIRE(mask_has(mask, other) == (step_through(&pushdown, state, other) != STATE_DEAD));
+        }
+        const int32_t token = pick_token(tokenizer, mask, &seed);
+        state = step_through(&pushdown, state, token);
+        REQUIRE(state != STATE_DEAD && matcher_take(matcher, token));
+        has_stopped = tokenizer_is_stop(tokenizer, token);
+        if (!has_stopped)
+            buffer_append(text, tokenizer_bytes(tokenizer, token).data, tokenizer_bytes(tokenizer, token).length);
+    }
+    pushdown_free(&pushdown);
+    matcher_free(matcher);
+    return has_stopped;
+}
+
+static void keep_arguments(void *arguments, PieceKind kind, Slice piece) {
+    REQUIRE(kind != PIECE_TEXT);
+    if (kind == PIECE_ARGUMENTS)
+        buffer_append(arguments, piece.data, piece.length);
+}
+
+static void check_call(Slice text, CallFormat format) {
+    Buffer arguments = {0};
+    CallReader reader = {.reading = {&tools, format, .is_checked = true, .give = keep_arguments, .user = &arguments}};
+    call_reader_feed(&reader, text);
+    call_reader_finish(&reader, false);
+    REQUIRE(reader.calls == 1 && reader.is_whole && is_json(slice_of_buffer(&arguments)));
+    call_reader_free(&reader);
+    buffer_free(&arguments);
+}
+
+bool fuzz_one(Slice input) {
+    Slice settings = take_part(&input);
+    const Schema schema = {take_json(&input), take_choice(&settings, 2), "schema"};
+    const bool is_call = take_choice(&settings, 2);
+    const AnswerShape shape = {.schema = is_call ? NULL : &schema,
+                               .format = take_choice(&settings, CALLS_BARE + 1),
+                               .tools = &(Callable){slice_of("f"), schema},
+                               .tool_count = is_call,
+                               .must_call = is_call,
+                               .one_call = true};
+    if (!schema.root)
+        return false;
+    Error err = {0};
+    Grammar *grammar = answer_grammar(&shape, &err);
+    json_object_put(schema.root); // the grammar borrows nothing
+    if (!accepted(grammar, &err)) {
+        REQUIRE(schema.is_strict && slice_starts_with(slice_of(err.message), schema.path));
+        return false;
+    }
+    Buffer text = {0};
+    const bool has_stopped = walk(grammar, take_choice(&settings, 256), &text);
+    if (has_stopped && is_call)
+        check_call(slice_of_buffer(&text), shape.format);
+    else if (has_stopped)
+        REQUIRE(is_json(slice_of_buffer(&text)));
+    buffer_free(&text);
+    grammar_free(grammar);
+    return true;
+}
