@@ -9,9 +9,10 @@
 
 enum { MAX_FILE_BYTES = 256 << 20 };
 
-static bool skip_digits(const char **at) {
-    const size_t count = strspn(*at, "0123456789");
-    *at += count;
+// And the `marks` bytes before them.
+static bool skip_digits(const char **at, size_t marks) {
+    const size_t count = strspn(*at + marks, "0123456789");
+    *at += marks + count;
     return count > 0;
 }
 
@@ -19,11 +20,11 @@ bool json_is_number(Slice text) {
     const char *at = text.data + (*text.data == '-');
     if (*at == '0')
         at++;
-    else if (!skip_digits(&at))
+    else if (!skip_digits(&at, 0))
         return false;
-    if (*at == '.' && (at++, !skip_digits(&at)))
+    if (*at == '.' && !skip_digits(&at, 1))
         return false;
-    if ((*at == 'e' || *at == 'E') && (at += 1 + (at[1] == '+' || at[1] == '-'), !skip_digits(&at)))
+    if ((*at == 'e' || *at == 'E') && !skip_digits(&at, 1 + (at[1] == '+' || at[1] == '-')))
         return false;
     return at == text.data + text.length;
 }

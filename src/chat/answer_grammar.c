@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "chat/lookahead.h"
 #include "text/grammar/schema.h"
 
 static const char LEADING_SPACE[] = "^[ \\n]{0,4}$"; // such as the blank line after reasoning
@@ -9,7 +10,8 @@ static const char LEADING_SPACE[] = "^[ \\n]{0,4}$"; // such as the blank line a
 static const TagSyntax TAGS = {
     .before_member = "\n",
     .before_key = "<parameter=",
-    .key_pattern = "^[^>\\n]+$",
+    .key_pattern = "^[^>\\n\\0]+$",
+    .longest_key = MAX_LOOKAHEAD - 24, // for the call reader to see with its tag
     .after_key = ">\n",
     .after_value = "\n</parameter>",
 };

@@ -164,8 +164,18 @@ static void close_parameters(CallReader *reader, bool by_model) {
     close_call(reader, by_model, IN_TEXT);
 }
 
+// A key that a grammar has passed is taken as it stands, whatever characters it has.
+static bool sees_key(const CallReader *reader, Lookahead *look) {
+    if (!reader->reading.is_checked)
+        return lookahead_sees(look, " <parameter=*>?");
+    if (!lookahead_sees(look, " <parameter=#\n") || !slice_ends_with(look->name, ">"))
+        return false;
+    look->name.length--;
+    return true;
+}
+
 static size_t step_in_parameters(CallReader *reader, Lookahead *look) {
-    if (lookahead_sees(look, " <parameter=*>?"))
+    if (sees_key(reader, look))
         open_value(reader, look->name);
     else if (lookahead_sees(look, " </function>") || lookahead_sees(look, " " CALL_CLOSE))
         close_parameters(reader, true);

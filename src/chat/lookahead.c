@@ -26,6 +26,9 @@ bool lookahead_sees(Lookahead *look, const char *pattern) {
             look->name = slice_trim((Slice){start, (size_t)(at - start)});
             if (at < end && !look->name.length)
                 return false;
+        } else if (*pattern == '#') {
+            at = memchr(at, '\n', (size_t)(end - at)) ?: end;
+            look->name = (Slice){start, (size_t)(at - start)};
         } else if (*pattern == '$' || *at++ != *pattern) {
             return false;
         }

@@ -11,9 +11,10 @@ typedef struct {
     bool has_ended; // no more text will come
     bool waits;     // some pattern needs more text, so none after it is tried
     size_t length;  // of the match
-    Slice name;     // what its '*' matched
+    Slice name;     // what its '*' or '#' matched
 } Lookahead;
 
-// In a pattern, ' ' is any white space, '?' a newline if there is one, '*' a name up to the next character, '$' the end
-// of all text, and '|' ends the match, so that the rest is only looked at. Other characters stand for themselves.
+// In a pattern, ' ' is any white space, '?' a newline if there is one, '*' a name up to the next character, '#' the
+// rest of a line, '$' the end of all text, and '|' ends the match, so that the rest is only looked at. Other characters
+// stand for themselves.
 bool lookahead_sees(Lookahead *look, const char *pattern);

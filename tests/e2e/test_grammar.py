@@ -308,6 +308,16 @@ def test_tagged_values(small, schema, good, bad):
     small.check([*map(tagged, good)], [*map(tagged, bad)], tools=tools, format=TAGGED, must_call=True)
 
 
+def test_tagged_keys_are_those_that_can_be_read_back(small):
+    named = {key: {} for key in ("a>b", "a\nb", "n" * 1000, "n" * 1001)}
+    tools = [{"name": "f", "parameters": {"properties": named, "additionalProperties": True}}]
+    good, bad = (
+        [tagged(1).replace("=v>", f"={key}>") for key in keys]
+        for keys in (["a>b", "n" * 1000, "<\\ ", "k" * 250], ["a\nb", "n" * 1001, "a\0", "k" * 251])
+    )
+    small.check(good, bad, tools=tools, format=TAGGED, must_call=True)
+
+
 def readings(raw):
     """What a tagged value may mean."""
     try:

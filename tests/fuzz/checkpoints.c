@@ -24,6 +24,7 @@ bool check_checkpoint(const char *path) {
     REQUIRE(__builtin_isfinite(config->norm_epsilon) && __builtin_isfinite(config->attention.amplitude));
     for (int i = 0; i < config->attention.rotary_dim / 2; i++)
         REQUIRE(__builtin_isfinite(config->attention.frequencies[i]));
+    REQUIRE(checkpoint->layers);
     read_last_row(&checkpoint->embedding);
     read_last_row(&checkpoint->head);
     read_last_row(&checkpoint->fuse);

@@ -14,8 +14,9 @@ void fuzz_setup(void) {
 
 static void append_normalised(Slice text, Buffer *out) {
     uint8_t *normalised;
-    const ssize_t length =
-        utf8proc_map((const uint8_t *)text.data, (ssize_t)text.length, &normalised, UTF8PROC_STABLE | UTF8PROC_COMPOSE);
+    // NOLINTNEXTLINE(clang-analyzer-optin.core.EnumCastOutOfRange): its options are flags
+    const utf8proc_option_t options = UTF8PROC_STABLE | UTF8PROC_COMPOSE;
+    const ssize_t length = utf8proc_map((const uint8_t *)text.data, (ssize_t)text.length, &normalised, options);
     REQUIRE(length >= 0);
     buffer_append(out, normalised, (size_t)length);
     free(normalised);

@@ -12,7 +12,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-atomic_long *allocations_left = &(atomic_long){0};
+static atomic_long own_count;
+atomic_long *allocations_left = &own_count;
 
 __attribute__((constructor)) static void share_count(void) {
     const char *path = getenv("STARVE_FILE");

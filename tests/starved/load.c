@@ -38,10 +38,10 @@ int main(int argc, char **argv) {
     Session *usual = argc == 3 ? load(argv[1], 0, &count, &err) : NULL;
     if (!usual)
         return 2;
-    const long samples = strtol(argv[2], NULL, 10), stride = samples ? DIVIDE_UP(count, samples) : 1;
+    const long samples = strtol(argv[2], NULL, 10), stride = samples > 0 && samples < count ? count / samples : 1;
     unsigned seed = 1;
     for (long first = 1; first <= count; first += stride) {
-        const long failing = first + rand_r(&seed) % stride;
+        const long failing = first + rand_r(&seed) * stride / (RAND_MAX + 1L);
         Session *session = load(argv[1], failing, &made, &err);
         refused += !session;
         if (session ? !is_alike(session, usual) : err.code != ERROR_MEMORY) {

@@ -140,6 +140,8 @@ static void test_a_checked_value_ends_only_as_the_grammar_says(UNUSED void **sta
         {ONE("s", "a\n" CLOSE "\n<parameter=n>"), "[f]{\"s\":\"a\\n</function>\\n</tool_call>\\n<parameter=n>\"}"},
         {ONE("maybe", "None"), "[f]{\"maybe\":\"None\"}"},
         {"<function=f>", "<function=f>"},
+        {OPEN("f") VALUE("a<b\\", "x") VALUE(" ", "y") VALUE("c>d ", "z") CLOSE,
+         "[f]{\"a<b\\\\\":\"x\",\" \":\"y\",\"c>d \":\"z\"}"},
     };
     check_all((CallReading){.format = CALLS_TAGGED, .is_checked = true}, false, CASES, COUNT_OF(CASES));
 }

@@ -9,6 +9,7 @@ typedef struct {
     const char *before_key, *after_key, *after_value;
     const char *before_member;
     const char *key_pattern; // for keys that the schema does not name
+    int longest_key;         // in bytes. A key that is longer, or has a newline, is never written.
 } TagSyntax;
 
 typedef struct {

@@ -160,9 +160,15 @@ static NodeId other_member_node(SchemaCompiler *compiler, const Interner *names,
         return SEQUENCE(grammar, compiler->quote, text_node(compiler, keys), compiler->end_of_key, value);
     const TagSyntax *tags = compiler->source.tags;
     buffer_append_string(&pattern, tags->key_pattern);
+    keys.most = MIN(keys.most, tags->longest_key / 4); // in characters
     const NodeId key = text_node(compiler, text_narrowed(compiler, keys, DFA_AND, &pattern));
     return SEQUENCE(grammar, grammar_literal(grammar, tags->before_key), key, grammar_literal(grammar, tags->after_key),
                     value);
+}
+
+static bool can_spell_key(const SchemaCompiler *compiler, Slice name) {
+    return compiler->form != FORM_TAGS ||
+           (name.length <= (size_t)compiler->source.tags->longest_key && !strchr(name.data, '\n'));
 }
 
 static void add_key(SchemaCompiler *compiler, Options *keys, Slice name, Word word) {
@@ -199,7 +205,8 @@ NodeId object_node(SchemaCompiler *compiler) {
     Options keys = {0};
     for (int32_t i = 0; i < names.count && spend(compiler, 1); i++) {
         const Slice name = name_at(&names, i);
-        const NodeId value = rule_matches(allowed_keys, name) ? value_node(compiler, name.data) : NODE_NOTHING;
+        const bool is_allowed = rule_matches(allowed_keys, name) && can_spell_key(compiler, name);
+        const NodeId value = is_allowed ? value_node(compiler, name.data) : NODE_NOTHING;
         add_key(compiler, &keys, name, (Word){.next = value, .member = i});
     }
     if (wants_other_keys(compiler)) {
