@@ -87,7 +87,7 @@ bool query_read_each(Query *query, Field list, ItemReader *read, Refusal *refusa
 
 bool query_check_messages(const Query *query, Field list, Refusal *refusal) {
     for (size_t i = 0; i < query->conversation.count; i++)
-        if (query->conversation.messages[i].content.failed)
+        if (query->conversation.messages[i].content.failed || query->conversation.messages[i].reasoning.failed)
             return FAIL_MEMORY(&refusal->error);
     return query->conversation.count || REFUSE(list, refusal, ERROR_INVALID, "must hold at least one message");
 }

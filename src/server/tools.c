@@ -37,7 +37,7 @@ static bool read_description(const Field *holder, ToolLayout layout, Buffer *out
         return false;
     if (layout.kind == TOOL_CUSTOM && grammar.length)
         buffer_printf(out, "\nThe input follows this grammar:\n%s", grammar.data);
-    return true;
+    return !out->failed || FAIL_MEMORY(&refusal->error);
 }
 
 static bool set_text(json_object **object, const char *key, const Buffer *text) {

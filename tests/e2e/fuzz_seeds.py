@@ -102,7 +102,11 @@ def histories():
         {"type": "tool_search_output", "call_id": "3", "tools": [{"type": "function", "name": "found"}]},
     ]
     tools = [
-        {"type": "custom", "name": "write", "format": {"type": "grammar", "definition": "start: /.+/"}},
+        {
+            "type": "custom",
+            "name": "write",
+            "format": {"type": "grammar", "syntax": "lark", "definition": "start: /.+/"},
+        },
         {"type": "namespace", "name": "group", "description": "d", "tools": [{"type": "function", "name": "f"}]},
         {"type": "tool_search", "execution": "client", "parameters": {}},
     ]

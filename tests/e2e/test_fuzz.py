@@ -25,7 +25,8 @@ def test_no_input_breaks_it(name, tmp_path):
     prepare(name, tmp_path)
     corpus = CORPUS / name if SECONDS else tmp_path / "corpus"
     corpus.mkdir(parents=True, exist_ok=True)
-    extent = [f"-max_total_time={SECONDS}"] if SECONDS else ["-seed=1", f"-runs={BRIEF_RUNS}"]
+    timed = [f"-max_total_time={SECONDS}", "-entropic_scale_per_exec_time=1"]
+    extent = timed if SECONDS else ["-seed=1", f"-runs={BRIEF_RUNS}"]
     options = ["-dict=dictionary", "-timeout=60", "-print_funcs=0", f"-artifact_prefix={BUILD}/{name}-", *extent]
     command = [BUILD / "tests" / "fuzz" / f"fuzz_{name}", *options, corpus, "seeds"]
     run = subprocess.run(command, cwd=tmp_path, stderr=subprocess.PIPE, errors="replace")

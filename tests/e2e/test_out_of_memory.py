@@ -12,6 +12,7 @@ import subprocess
 
 import pytest
 from apis import APIS, function
+from fuzz_seeds import histories
 from model_files import GgufCopy, Value, copy_folder
 from paths import DATA, probe, real_templates
 from schemas import record
@@ -23,6 +24,7 @@ TINY = DATA / "tiny" / "qwen35"
 WEATHER = function("get_weather", ["city"], city={"enum": ["Oslo", "Rome"]}, days={"type": "integer", "maximum": 9})
 ASKS = {
     "tools": {"question": "What is the weather in Oslo?", "tools": [WEATHER], "choice": "get_weather", "limit": 40},
+    "history": {"limit": 3},
     "schema": {"schema": record(a={"type": "string", "pattern": "^[ab]{2}$"}, b={"type": "boolean"}), "limit": 12},
 }
 
@@ -47,7 +49,7 @@ def starved(mini_gguf, tmp_path_factory):
     path = tmp_path_factory.mktemp("starved") / "count"
     path.write_bytes(bytes(8))
     program, variables = (probe("starved/starved_heron"), "serve"), os.environ | {"STARVE_FILE": str(path)}
-    with path.open("r+b") as file, Server(mini_gguf, "-t", "1", "-c", "1024", program=program, env=variables) as server:
+    with path.open("r+b") as file, Server(mini_gguf, "-t", "1", "-c", "2048", program=program, env=variables) as server:
         yield server, memoryview(mmap.mmap(file.fileno(), 0)).cast("q")
 
 
@@ -71,6 +73,8 @@ def ask_starved(server, api, body):
 def test_a_request_fails_alone(starved, api, ask, stream):
     server, left = starved
     body = api.body(**ASKS[ask]) | {"stream": stream}
+    if ask == "history":
+        body |= dict(histories())[api.path] | {"n": 1, "metadata": None}
     expected = api.ask(server, body, stream)
     assert expected.calls if ask == "tools" else expected.text
     left[0] = 0
@@ -80,7 +84,8 @@ def test_a_request_fails_alone(starved, api, ask, stream):
     for failing in random.Random(1).sample(every, SAMPLES) if SAMPLES else every:
         left[0] = failing
         replies[failing] = ask_starved(server, api, body)
-        assert replies[failing] in (None, expected), f"allocation {failing} of {len(every)}"
+        if reply := replies[failing]:
+            assert (reply, reply.usage[0]) == (expected, expected.usage[0]), f"allocation {failing} of {len(every)}"
     left[0] = 0
     assert None in replies.values()
     assert api.ask(server, body, stream) == expected

@@ -9,12 +9,21 @@
 #include "chat/prompt.h"
 #include "chat/session.h"
 #include "starved/allocations.h"
+#include "text/grammar/token_index.h"
 
 // `failing` counts from 1. Sets `*made` to how many allocations there were.
 static Session *load(const char *path, long failing, long *made, Error *err) {
     const EngineOptions options = {.context = 64, .parallel = 1, .threads = 1, .cpu_only = true, .host_cache_mib = 1};
     *allocations_left = failing;
     Session *session = session_open(path, &(ConfigOverrides){0}, &options, err);
+    if (session) {
+        const LoadedModel *model = session_model(session);
+        *model->token_index = token_index_new(model->tokenizer, err); // as the first request with a schema does
+        if (!*model->token_index) {
+            session_close(session);
+            session = NULL;
+        }
+    }
     *made = failing - atomic_exchange(allocations_left, 0);
     return session;
 }
