@@ -1,5 +1,6 @@
 #include "base/json.h"
 
+#include <ctype.h>
 #include <json-c/json_visit.h>
 #include <limits.h>
 #include <math.h>
@@ -9,24 +10,28 @@
 
 enum { MAX_FILE_BYTES = 256 << 20 };
 
-// And the `marks` bytes before them.
-static bool skip_digits(const char **at, size_t marks) {
-    const size_t count = strspn(*at + marks, "0123456789");
-    *at += marks + count;
-    return count > 0;
+static bool skip_digits(const char **at, const char *end) {
+    const char *start = *at;
+    while (*at < end && isdigit((unsigned char)**at))
+        ++*at;
+    return *at > start;
+}
+
+static bool skip_one(const char **at, const char *end, const char *choices) {
+    const bool is_there = *at < end && **at && strchr(choices, **at);
+    *at += is_there;
+    return is_there;
 }
 
 bool json_is_number(Slice text) {
-    const char *at = text.data + (*text.data == '-');
-    if (*at == '0')
-        at++;
-    else if (!skip_digits(&at, 0))
+    const char *at = text.data, *end = at + text.length;
+    skip_one(&at, end, "-");
+    if (!(skip_one(&at, end, "0") || skip_digits(&at, end)) || (skip_one(&at, end, ".") && !skip_digits(&at, end)))
         return false;
-    if (*at == '.' && !skip_digits(&at, 1))
-        return false;
-    if ((*at == 'e' || *at == 'E') && !skip_digits(&at, 1 + (at[1] == '+' || at[1] == '-')))
-        return false;
-    return at == text.data + text.length;
+    if (!skip_one(&at, end, "eE"))
+        return at == end;
+    skip_one(&at, end, "+-");
+    return skip_digits(&at, end) && at == end;
 }
 
 // json-c takes NaN, "1." and the like, which clients do not, and would write them back as they were spelled.

@@ -11,7 +11,7 @@ enum { JSON_MAX_DEPTH = 128 };
 // Strict, valid UTF-8, with an optional byte order mark. Release `*out` with json_object_put.
 bool json_parse(const char *text, size_t length, json_object **out, Error *err);
 
-// As JSON spells one. The text ends at a NUL or white space.
+// As JSON spells one.
 bool json_is_number(Slice text);
 
 // The object that a file holds.

@@ -72,7 +72,7 @@ json_object *call_arguments_parse(Slice text) {
     json_object_put(arguments);
     arguments = NULL;
     if (err.code != ERROR_MEMORY &&
-        json_set(&arguments, "unparsed", json_object_new_string_len(text.data, (int)text.length)))
+        json_set(&arguments, UNPARSED_ARGUMENTS, json_object_new_string_len(text.data, (int)text.length)))
         return arguments;
     json_object_put(arguments);
     return NULL;

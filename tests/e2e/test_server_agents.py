@@ -9,7 +9,7 @@ import openai
 import pydantic
 import pytest
 from apis import APIS, MESSAGES, RESPONSES, Messages, Responses, function
-from paths import HERON
+from paths import HERON, real_templates
 from schemas import validator, varied_schemas
 from serving import CHAT, COMPLETIONS, PATIENCE, Server, error_of, user
 from test_repairs import AGENTS, claude_code
@@ -99,7 +99,7 @@ def test_a_client_runs_a_tool_loop(server, loop):
     skies = {"Lima": "sunny", "Oslo": "rainy"}
     calls, text = loop(server, "What is the weather in Lima and Oslo?", WEATHER, lambda city: skies[city], "auto")
     assert calls == [{"city": "Lima"}, {"city": "Oslo"}]
-    assert text == "It is sunny in Lima. It is rainy in Oslo."
+    assert text == "It is sunny in Lima and rainy in Oslo."
 
 
 @every_loop
@@ -160,19 +160,37 @@ def test_a_schema_holds_only_the_answer(server, api, thinking):
 
 
 def test_every_finished_answer_validates_with_drafts_and_without(server, mini_gguf):
+    quote, *closers = server.post("/tokenize", {"content": ['"', "}", "]", "<|im_end|>"]})["tokens"]
+    wild = {"temperature": 16, "top_k": 0, "logit_bias": dict.fromkeys(closers, 60) | {quote: 95}}  # it roams, yet ends
+
     def answers(running):
         for seed, schema in enumerate(varied_schemas()):
-            body = APIS[0].body("Ada is 31. Give that as JSON.", schema=schema, limit=80)
-            yield APIS[0].ask(running, body | {"temperature": 3, "seed": seed})
+            body = APIS[0].body("Ada is 31. Give that as JSON.", schema=schema, limit=160)
+            yield APIS[0].ask(running, body | wild | {"seed": seed})
 
     with Server(mini_gguf, "-c", "512", "-t", "1", "--spec-type", "draft-mtp") as drafting:
         replies = list(answers(drafting))
         assert drafting.metrics()["heron_draft_tokens_accepted_total"] > 0
     finished = [(reply, schema) for reply, schema in zip(replies, varied_schemas(), strict=True) if not reply.cut]
-    assert len(replies) >= 200 and len(finished) > len(replies) / 2
+    assert len(replies) >= 200 and len(finished) > len(replies) * 0.7
     for reply, schema in finished:
         validator(schema).validate(json.loads(reply.text))
     assert [reply for reply, _ in zip(answers(server), range(30), strict=False)] == replies[:30]
+
+
+@pytest.mark.parametrize("template", [None, "qwen3", "llama3_1"])
+def test_every_finished_strict_call_validates(mini_gguf, template):
+    flags = ["--chat-template-file", real_templates() / f"{template}.jinja"] if template else []
+    schemas = varied_schemas()[-40 if template is None else -10 :]
+    with Server(mini_gguf, "-c", "4096", "-t", "1", *flags) as running:
+        closers = running.post("/tokenize", {"content": ['"', "}", "]", "\n", "</", "parameter", ">"]})["tokens"]
+        wild = {"temperature": 3, "top_k": 0, "logit_bias": dict.fromkeys(closers, 8), "seed": 1}
+        tools = [[{"name": "f", "parameters": schema, "strict": True}] for schema in schemas]
+        replies = [APIS[0].ask(running, APIS[0].body(tools=one, choice="f", limit=200) | wild) for one in tools]
+    finished = [(reply, schema) for reply, schema in zip(replies, schemas, strict=True) if not reply.cut]
+    assert len(finished) >= len(schemas) / 4
+    for reply, schema in finished:
+        validator(schema).validate(reply.calls[0][1])
 
 
 def test_json_mode_and_a_raw_prompt(server):
@@ -200,6 +218,14 @@ def test_a_strict_schema_is_refused_by_the_keywords_path_and_another_is_served(s
 def test_a_short_limit_still_gets_an_answer_and_a_long_one_is_lowered(server, api):
     for limit in 16, 40, 10**6:
         assert api.ask(server, api.body("Count from 3 to 16.", thinking=True, limit=limit)).text
+
+
+def test_messages_tells_a_full_window_from_the_limit(mini_gguf):
+    with Server(mini_gguf, "-c", "32", "-t", "1") as small:
+        reasons = [
+            small.post(MESSAGES, Messages().body("Count from 3 to 16.", limit=n))["stop_reason"] for n in (2, 99)
+        ]
+    assert reasons == ["max_tokens", "model_context_window_exceeded"]
 
 
 @every_api

@@ -74,7 +74,7 @@ static Buffer read_reply(Setting setting, Slice text, size_t token_bytes) {
     REQUIRE(result.reason != FINISH_ERROR);
     // JSON that the model wrote passes with its faults, but that which is made from tags has none.
     const bool is_from_tags = transcript.arguments.length && !reader.calls.mender.closers.data;
-    if (is_from_tags && setting.reason == FINISH_STOP && !setting.is_checked)
+    if (is_from_tags && setting.reason == FINISH_STOP)
         REQUIRE(is_json(slice_of_buffer(&transcript.arguments)));
     reply_reader_free(&reader);
     buffer_free(&transcript.arguments);

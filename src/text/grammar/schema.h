@@ -4,12 +4,13 @@
 #include "base/json.h"
 #include "text/grammar/grammar.h"
 
+enum { MAX_TAG_KEY_BYTES = 800 };
+
 // An object written with no braces, in which a string stands bare and ends at `after_value`.
 typedef struct {
     const char *before_key, *after_key, *after_value;
     const char *before_member;
     const char *key_pattern; // for keys that the schema does not name
-    int longest_key;         // in bytes. A key that is longer, or has a newline, is never written.
 } TagSyntax;
 
 typedef struct {
