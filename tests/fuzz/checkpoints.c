@@ -24,11 +24,11 @@ bool check_checkpoint(const char *path) {
     REQUIRE(__builtin_isfinite(config->norm_epsilon) && __builtin_isfinite(config->attention.amplitude));
     for (int i = 0; i < config->attention.rotary_dim / 2; i++)
         REQUIRE(__builtin_isfinite(config->attention.frequencies[i]));
-    REQUIRE(checkpoint->layers);
     read_last_row(&checkpoint->embedding);
     read_last_row(&checkpoint->head);
     read_last_row(&checkpoint->fuse);
-    for (const LayerTensors *layer = checkpoint->layers; layer < checkpoint->layers + config->layers; layer++) {
+    for (int i = 0; i < config->layers; i++) {
+        const LayerTensors *layer = &checkpoint->layers[i];
         const Tensor *tensors[] = {&layer->query,    &layer->key,      &layer->value,    &layer->attention_out,
                                    &layer->gdn_qkv,  &layer->gdn_conv, &layer->gdn_out,  &layer->mixer_norm,
                                    &layer->ffn_gate, &layer->ffn_up,   &layer->ffn_down, NULL};

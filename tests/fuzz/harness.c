@@ -29,9 +29,11 @@ int LLVMFuzzerInitialize(const int *argc, char ***argv) {
     return atexit(report);
 }
 
+// Refused inputs are kept out of the corpus. They would soon be most of it, and their mutants stop at the same check.
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
-    accepted_inputs += fuzz_one((Slice){(const char *)data, size});
-    return 0;
+    const bool is_accepted = fuzz_one((Slice){(const char *)data, size});
+    accepted_inputs += is_accepted;
+    return is_accepted ? 0 : -1;
 }
 
 void fuzz_fail(const char *file, int line, const char *condition) {

@@ -8,7 +8,7 @@
 size_t LLVMFuzzerMutate(uint8_t *data, size_t size, size_t capacity);
 size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t capacity, unsigned seed);
 
-enum { MAX_TEXT = 1024, KEPT_VALUES = 512 };
+enum { MAX_TEXT = 1024, KEPT_VALUES = 512, FIELD_BYTES = 8 };
 
 static const char ODD_VALUES[] =
     "[null, true, false, 0, 1, -1, 2, 3, 7, 32, 64, 255, 65536, 2147483647, 2147483648, -2147483649, 0.5, -0.0, 1e-7,"
@@ -132,6 +132,8 @@ size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t capacity, unsi
         mutate_part((Slice){(const char *)data, size}, &mutated);
     if (mutated.length && mutated.length <= capacity)
         memcpy(data, mutated.data, size = mutated.length);
+    else if (size >= FIELD_BYTES && below(2)) // moves nothing, as a binary header needs
+        LLVMFuzzerMutate(data + below(size - FIELD_BYTES + 1), FIELD_BYTES, FIELD_BYTES);
     else
         size = LLVMFuzzerMutate(data, size, capacity);
     buffer_free(&mutated);
