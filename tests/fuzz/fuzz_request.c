@@ -18,6 +18,7 @@ typedef struct {
     Answer answer;
     Refusal refusal;
     Buffer out;
+    size_t ends;
 } Exchange;
 
 static Session *sessions[MAX_TEMPLATES];
@@ -44,6 +45,7 @@ static void write_event(Exchange *exchange, const Event *event) {
 }
 
 static void on_end(Exchange *exchange, const Event *end) {
+    exchange->ends++;
     if (end->result->reason == FINISH_ERROR) {
         exchange->refusal.error = end->result->error;
     } else if (!exchange->protocol->run_errand) {
@@ -79,6 +81,7 @@ static bool run_choice(Exchange *exchange, size_t index) {
     choice_free(&exchange->answer.choice);
     exchange->answer.choice = (Choice){.index = index, .progress = reply_progress(reply)};
     reply_start(reply);
+    REQUIRE(exchange->ends == index + 1);
     reply_free(reply);
     return exchange->refusal.error.code == ERROR_NONE;
 }

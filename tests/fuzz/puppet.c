@@ -58,7 +58,7 @@ bool engine_accepts(const Engine *engine, int prompt_length, Error *err) {
 }
 
 Engine *engine_open(const Checkpoint *checkpoint, const EngineOptions *options, Error *err) {
-    static Engine engine = {{.context = CONTEXT, .threads = 1, .device = "none", .reason = ""}};
+    static Engine engine = {{.context = CONTEXT, .threads = 1, .device = "none", .reason = "", .plan.parallel = 1}};
     (void)checkpoint, (void)options, (void)err;
     return &engine;
 }
