@@ -68,37 +68,17 @@ void json_mender_free(JsonMender *mender) {
     buffer_free(&mender->closers);
 }
 
-static bool skip_digits(const char **at, const char *end) {
-    const char *start = *at;
-    while (*at < end && isdigit((unsigned char)**at))
-        ++*at;
-    return *at > start;
-}
-
-static bool skip_one(const char **at, const char *end, const char *choices) {
-    const bool is_there = *at < end && **at && strchr(choices, **at);
-    *at += is_there;
-    return is_there;
-}
-
 static bool is_standard_word(Slice word) {
-    const char *at = word.data, *end = at + word.length;
-    if (slice_equals(word, "true") || slice_equals(word, "false") || slice_equals(word, "null"))
-        return true;
-    skip_one(&at, end, "-");
-    if (!(skip_one(&at, end, "0") || skip_digits(&at, end)) || (skip_one(&at, end, ".") && !skip_digits(&at, end)))
-        return false;
-    if (!skip_one(&at, end, "eE"))
-        return at == end;
-    skip_one(&at, end, "+-");
-    return skip_digits(&at, end) && at == end;
+    return slice_equals(word, "true") || slice_equals(word, "false") || slice_equals(word, "null") ||
+           json_is_number(word);
 }
 
 // The parser checks the structure, and this the words and strings.
-bool json_is_standard(Slice text) {
+bool json_is_standard(Slice text, bool *out_of_memory) {
     json_object *value;
-    Error ignored;
-    bool ok = json_parse(text.data, text.length, &value, &ignored), in_string = false;
+    Error err = {0};
+    bool ok = json_parse(text.data, text.length, &value, &err), in_string = false;
+    *out_of_memory |= err.code == ERROR_MEMORY;
     json_object_put(value);
     for (size_t at = 0, word = 0; ok && at <= text.length; at++) {
         const char byte = at < text.length ? text.data[at] : (char)' ';

@@ -24,4 +24,4 @@ void json_mender_close(JsonMender *mender, Buffer *out);
 void json_mender_free(JsonMender *mender);
 
 // Whether every client will parse the text. json-c alone also takes NaN, "1.", single quotes and raw newlines.
-bool json_is_standard(Slice text);
+bool json_is_standard(Slice text, bool *out_of_memory);

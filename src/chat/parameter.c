@@ -40,7 +40,7 @@ static bool write_json(Slice text, unsigned types, Buffer *out) {
     const size_t taken = type & (TYPE_OBJECT | TYPE_ARRAY) ? json_mender_feed(&mender, text, out) : 0;
     json_mender_free(&mender);
     buffer_append(out, text.data + taken, text.length - taken);
-    if (type && !out->failed && json_is_standard((Slice){out->data + start, out->length - start}))
+    if (type && !out->failed && json_is_standard((Slice){out->data + start, out->length - start}, &out->failed))
         return true;
     buffer_truncate(out, start);
     return false;

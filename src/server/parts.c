@@ -29,9 +29,9 @@ static size_t find_input(const char *json) {
 // For a model that has given the input another name.
 static void take_longest_string(Part *part) {
     json_object *arguments;
-    Error ignored;
+    Error err = {0};
     Slice longest = slice_of("");
-    if (json_parse(part->escaped.data, part->escaped.length, &arguments, &ignored) &&
+    if (json_parse(part->escaped.data, part->escaped.length, &arguments, &err) &&
         json_object_is_type(arguments, json_type_object)) {
         json_object_object_foreach (arguments, key, value) {
             (void)key;
@@ -39,6 +39,7 @@ static void take_longest_string(Part *part) {
         }
     }
     buffer_append(&part->text, longest.data, longest.length);
+    part->text.failed |= err.code == ERROR_MEMORY;
     json_object_put(arguments);
 }
 
@@ -54,11 +55,11 @@ static void decode_input(Part *part) {
     Buffer quoted = {0};
     buffer_printf(&quoted, "\"%.*s\"", (int)piece.length, piece.data);
     json_object *string;
-    Error ignored;
-    if (json_parse(quoted.data, quoted.length, &string, &ignored))
+    Error err = {0};
+    if (json_parse(quoted.data, quoted.length, &string, &err))
         piece = json_slice(string);
     buffer_append(&part->text, piece.data, piece.length);
-    part->text.failed |= quoted.failed || part->escaped.failed;
+    part->text.failed |= quoted.failed || part->escaped.failed || err.code == ERROR_MEMORY;
     part->decoded = end;
     json_object_put(string);
     buffer_free(&quoted);

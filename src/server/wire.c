@@ -33,7 +33,7 @@ void wire_member(const char *opening, Slice text, Buffer *out) {
 // Good text is copied, so that numbers keep their spelling. An event is one line.
 void wire_arguments(Slice text, Buffer *out) {
     text = slice_trim(text).length ? text : slice_of("{}");
-    if (!json_is_standard(text)) {
+    if (!json_is_standard(text, &out->failed)) {
         wire_member("{\"" UNPARSED_ARGUMENTS "\":", text, out);
         buffer_append_string(out, "}");
         return;

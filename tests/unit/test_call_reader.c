@@ -162,6 +162,8 @@ static void test_json_calls(UNUSED void **state) {
         {JSON("{\"name\": \"f\", \"arguments\": {\"s\": \"\\users\\u00e9\\u1\"}}"),
          "[f]{\"s\": \"\\\\users\\u00e9\\\\u1\"}"},
         {JSON("{\"name\": \"f\"}"), "[f]{}"},
+        {JSON("{\"arguments\": {\"n\": [NaN, -Infinity, 1., 2.e1, 1e999, 0.10]}, \"name\": \"f\"}"),
+         "[f]{\"n\":[null,null,1.0,20.0,1e999,0.10]}"},
         {JSON("{\"name\": \"f\", \"arguments\": {\"s\": \"a\n\\d\"}}"), "[f]{\"s\": \"a\\n\\\\d\"}"},
         {JSON("{\"name\": \"f\", \"arguments\": {\"list\": [1"), "[f]{\"list\": [1\n]}"},
         {"<tool_call>{\"name\": \"f\", \"arguments\": {\"s\": \"a", "[f]{\"s\": \"a\"}"},
