@@ -40,7 +40,7 @@ ctest = cd $1 && ctest --output-on-failure --no-tests=error -j $(JOBS)
 
 .PHONY: build build-test build-asan build-tsan chat test test-sanitize test-threads test-go test-full
 .PHONY: test-containers test-bundle lint format install bundle clean setup-build setup-bundle setup-test setup-lint
-.PHONY: test-browser test-router test-agents setup-browser test-memory build-fuzz fuzz setup-fuzz
+.PHONY: test-browser test-router test-agents test-soak setup-browser test-memory build-fuzz fuzz setup-fuzz
 .NOTPARALLEL:
 
 build build-test build-asan build-tsan:
@@ -67,6 +67,7 @@ test-sanitize: build-asan .venv/test.installed
 test-threads: build-tsan .venv/test.installed
 	$(call ctest,build-tsan) -R 'pool|inbox|session|library'
 	HERON_BUILD=build-tsan $(VENV)/pytest tests/e2e/test_prefix_cache.py -k clients_that_overlap
+	HERON_BUILD=build-tsan $(VENV)/pytest tests/e2e/test_soak.py
 
 test-memory: build-test .venv/test.installed
 	STARVE_EVERY=1 HERON_BUILD=build-test $(VENV)/pytest tests/e2e/test_out_of_memory.py
@@ -94,6 +95,9 @@ test-router: build-test .venv/test.installed build-router/installed
 test-agents: build-test .venv/test.installed build-agents/installed
 	HERON_BUILD=build-test $(VENV)/pytest -m agents
 
+test-soak: build-test .venv/test.installed
+	HERON_BUILD=build-test $(VENV)/pytest -m soak
+
 test-bundle: setup-test .venv/test.installed
 	GPU_CACHE="$(GPU_CACHE)" JOBS=$(JOBS) $(VENV)/pytest -m bundle
 
@@ -101,7 +105,7 @@ ifeq ($(GPU_TARGETS),auto)
 test-full bundle: GPU_TARGETS := all
 endif
 test-full: lint test test-go test-containers test-sanitize test-threads test-bundle
-test-full: test-browser test-router test-agents test-memory fuzz
+test-full: test-browser test-router test-agents test-soak test-memory fuzz
 
 lint: setup-lint .venv/lint.installed build-go/bin/go
 	@$(call configure,build-test)

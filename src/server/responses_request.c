@@ -81,7 +81,7 @@ static bool read_call(Field item, Query *query, Refusal *refusal) {
         return FAIL_MEMORY(&refusal->error);
     fields.name.value = search ?: fields.name.value;
     Message *message = content_assistant(query, item, refusal);
-    const bool ok = message && content_add_call(message, fields, refusal);
+    const bool ok = message && content_add_call(query, message, fields, refusal);
     json_object_put(search);
     return ok;
 }
