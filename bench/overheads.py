@@ -8,10 +8,12 @@ bench/overheads.py decode model.gguf    streaming, and streaming under a schema,
 import argparse
 import http.client
 import json
+import re
 import subprocess
 import time
 from pathlib import Path
 from statistics import median
+from tempfile import NamedTemporaryFile
 from typing import Any
 
 from grammar import TEXT, record
@@ -38,27 +40,30 @@ def agent_turn() -> dict[str, Any]:
     return body | {"max_tokens": 1}
 
 
-def median_milliseconds(port: int, path: str, body: dict[str, Any], rounds: int) -> float:
-    times = []
-    for _ in range(rounds):
-        start = time.perf_counter()
-        request(port, path, body)
-        times.append(time.perf_counter() - start)
-    return median(times) * 1e3
+def milliseconds(port: int, path: str, body: dict[str, Any]) -> float:
+    start = time.perf_counter()
+    request(port, path, body)
+    return (time.perf_counter() - start) * 1e3
 
 
 def measure_turn(build: Path, model: str, rounds: int) -> None:
+    """The profile says how much of a request's time was the model's."""
     body = agent_turn()
-    with serving([str(build / "heron"), "serve", model, "-c", "65536", "--spec-type", "none"]) as port:
+    command = ["env", "HERON_PROF=1", str(build / "heron"), "serve", model, "-c", "65536", "--spec-type", "none"]
+    with NamedTemporaryFile("r") as log, serving([*command, "--log-file", log.name]) as port:
         request(port, "/v1/messages", body)
         usage = request(port, "/v1/messages", body)["usage"]
-        cached, new = usage["cache_read_input_tokens"], usage["input_tokens"]
-        print(f"{len(json.dumps(body))} bytes: {cached} cached tokens and {new} new")
-        counting = median_milliseconds(port, "/v1/messages/count_tokens", body, rounds)
-        one, nine = (median_milliseconds(port, "/v1/messages", body | {"max_tokens": n}, rounds) for n in (1, 9))
-    step = (nine - one) / 8
-    print(f"parsing, rendering and tokenising: {counting:.1f} ms")
-    print(f"to the first token: {one:.1f} ms, which less one decode step of {step:.1f} ms is {one - step:.1f} ms")
+        counting = [milliseconds(port, "/v1/messages/count_tokens", body) for _ in range(rounds)]
+        log.read()
+        others = []
+        for _ in range(rounds):
+            whole = milliseconds(port, "/v1/messages", body)
+            (forward,) = re.findall(r"pass \d+.*?: submit ([\d.]+) \+ device ([\d.]+) ms", log.read())
+            others.append(whole - sum(map(float, forward)))
+    cached, new = usage["cache_read_input_tokens"], usage["input_tokens"]
+    print(f"{len(json.dumps(body))} bytes: {cached} cached tokens and {new} new")
+    print(f"parsing, rendering and tokenising: {median(counting):.1f} ms")
+    print(f"all of the request but the forward pass: {median(others):.1f} ms")
 
 
 def streamed_speed(port: int, more: dict[str, Any]) -> float:

@@ -18,7 +18,7 @@ type ModelInfo struct {
 	NumLayers     int
 	HiddenSize    int
 	QuantBits     int     // nominal: 4 for every Q4 type, 16 for F16 and BF16
-	QuantGroup    int     // nominal: 32 for Q4, Q5 and Q8, 64 for Q6, 0 for floats
+	QuantGroup    int     // nominal: 16 for Q2, 64 for Q6, 0 for floats, and otherwise 32
 	BitsPerWeight float64 // the true mean
 	Pooling       string  // "last" or "mean" if Embed works with it, and otherwise "none"
 

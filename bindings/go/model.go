@@ -67,6 +67,8 @@ func LoadModel(path string, options ...LoadOption) (*Model, error) {
 		threads:        narrow(config.threads),
 		cache_folder:   args.optionalName(config.cacheDir),
 		pooling:        args.optionalName(config.pooling),
+
+		cpu_expert_layers: C.size_t(max(config.cpuExpertLayers, 0)),
 	}
 	if args.err != nil {
 		return nil, args.err

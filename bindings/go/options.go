@@ -3,6 +3,7 @@ package heron
 type loadConfig struct {
 	backend                                       Backend
 	contextLen, gpuLayers, parallelSlots, threads int
+	cpuExpertLayers                               int
 	cacheDir, pooling                             string
 }
 
@@ -22,6 +23,11 @@ func WithContextLen(tokens int) LoadOption {
 // WithGPULayers puts the last so many layers on the GPU. The default, or -1, is all; 0 runs on the CPU.
 func WithGPULayers(layers int) LoadOption {
 	return func(c *loadConfig) { c.gpuLayers = layers }
+}
+
+// WithCPUExpertLayers leaves the routed experts of the first so many layers to the CPU, for a card that is too small.
+func WithCPUExpertLayers(layers int) LoadOption {
+	return func(c *loadConfig) { c.cpuExpertLayers = layers }
 }
 
 // WithParallelSlots is how many requests run at once, while the rest wait. The default, or 0, is 4.

@@ -55,6 +55,7 @@ static const struct {
     {" --ctx-size ", " context_length "},     {"--parallel 1 --cache-ram 0", "with parallel_slots 1"},
     {" --n-gpu-layers ", " gpu_layers "},     {"pass --cpu", "choose the backend \"cpu\""},
     {" --n-cpu-moe ", " cpu_expert_layers "}, {"restart heron", "restart it"},
+    {"--pooling ", "the option pooling "},
 };
 
 static void respell(const char *text, heron_error *error) {

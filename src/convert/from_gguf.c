@@ -6,16 +6,12 @@
 #include "format/files.h"
 #include "format/role_table.h"
 
-static bool starts_with(Slice text, const char *prefix) {
-    return text.length >= strlen(prefix) && memcmp(text.data, prefix, strlen(prefix)) == 0;
-}
-
 static bool copy_keys(Blueprint *blueprint, const Gguf *gguf, Error *err) {
     Slice key, entry;
     for (size_t i = 0; gguf_entry(gguf, i, &key, &entry); i++) {
         const bool stale = slice_equals(key, "general.file_type") ||
-                           slice_equals(key, "general.quantization_version") || starts_with(key, "split.") ||
-                           (blueprint->recipe.has_importance && starts_with(key, "quantize.imatrix."));
+                           slice_equals(key, "general.quantization_version") || slice_starts_with(key, "split.") ||
+                           (blueprint->recipe.has_importance && slice_starts_with(key, "quantize.imatrix."));
         if (!stale)
             gguf_put_encoded(&blueprint->writer, entry);
     }

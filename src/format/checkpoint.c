@@ -129,7 +129,8 @@ static Checkpoint *open_wanted(const char *path, const ConfigOverrides *override
         return NULL;
     }
     char found[PATH_MAX];
-    if (overrides_check(overrides, err) && files_find_model(path, found, err) &&
+    const Sought sought = wanted == WANT_MTP ? SEEK_MTP : wanted == WANT_ANY ? SEEK_DRAFTER : SEEK_MODEL;
+    if (overrides_check(overrides, err) && files_find_model(path, sought, found, err) &&
         read_checkpoint(checkpoint, found, overrides, wanted, err))
         return checkpoint;
     checkpoint_close(checkpoint);

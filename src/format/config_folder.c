@@ -162,7 +162,7 @@ static bool read_rope(const Settings *settings, const ConfigReading *out, Error 
 }
 
 // Its model_type is only "qwen3".
-static bool is_dflash(json_object *root) {
+bool config_folder_is_dflash(json_object *root) {
     json_object *architectures = json_member(root, "architectures");
     return json_member(root, "dflash_config") ||
            (json_length(architectures) &&
@@ -178,13 +178,14 @@ static bool read_model(json_object *root, ConfigReading *out, Error *err) {
     const Settings dflash = {.objects = {json_member(root, "dflash_config"), root, rope.objects[1]}};
     if (json_member(root, "transformer_layer_config") || json_member(root, "aux_hidden_state_layer_ids"))
         return FAIL(err, ERROR_UNSUPPORTED, "drafters in the format of the speculators package are not supported");
-    if (is_dflash(root) && !config_refuse_dflash_variants(&dflash, err))
+    if (config_folder_is_dflash(root) && !config_refuse_dflash_variants(&dflash, err))
         return false;
     bool has_experts = false;
     return read_family(root, &config->family, &has_experts, err) && refuse_variants(&settings, config->family, err) &&
            read_dimensions(&settings, config, err) && read_ffn(&settings, has_experts, config, err) &&
            read_attention(&settings, &rope, config, err) &&
-           (is_dflash(root) ? config_read_dflash(&dflash, out, err) : read_mixers(&settings, config, err)) &&
+           (config_folder_is_dflash(root) ? config_read_dflash(&dflash, out, err)
+                                          : read_mixers(&settings, config, err)) &&
            (!config_count_layers(config, MIXER_GDN) || read_gdn(&settings, &config->gdn, err)) &&
            config_check(config, err) && read_rope(&rope, out, err) &&
            settings_bool(&top_first, "tie_word_embeddings", &out->tied, err);

@@ -100,8 +100,8 @@ static bool read_pooling_module(const char *folder, json_object *module, Pooling
 // Any other module, such as a Dense projection, would change the vector.
 static bool read_module(const char *folder, json_object *module, Pooling *out, Error *err) {
     const char *type = json_slice(json_member(module, "type")).data;
-    if (fnmatch("*.Pooling", type, 0) == 0)
-        return read_pooling_module(folder, module, out, err);
+    if (fnmatch("*.Pooling", type, 0) == 0) // which is not read if the user has named one
+        return *out || read_pooling_module(folder, module, out, err);
     return fnmatch("*.Transformer", type, 0) == 0 || fnmatch("*.Normalize", type, 0) == 0 ||
            FAIL(err, ERROR_UNSUPPORTED, "%s: modules.json lists '%s', which is not supported", folder, type);
 }
@@ -121,8 +121,10 @@ static bool read_modules(const char *folder, const char *path, Pooling *out, Err
 
 bool config_read_folder_pooling(const char *folder, const ConfigReading *out, Error *err) {
     char path[PATH_MAX];
-    Pooling own = POOLING_NONE;
-    return path_join(path, folder, "modules.json", err) &&
-           (!path_exists(path) || read_modules(folder, path, &own, err)) &&
-           (settle(own, out, err) || FAIL_IN(err, "%s", folder));
+    if (!path_join(path, folder, "modules.json", err))
+        return false;
+    const ConfigOverrides *overrides = out->overrides;
+    const bool is_read = path_exists(path) && !(overrides->has_pooling && overrides->pooling == POOLING_NONE);
+    Pooling own = is_read && overrides->has_pooling ? overrides->pooling : POOLING_NONE;
+    return (!is_read || read_modules(folder, path, &own, err)) && (settle(own, out, err) || FAIL_IN(err, "%s", folder));
 }

@@ -43,3 +43,6 @@ bool config_read_sampling(const Settings *settings, RecommendedSampling *out, Er
 
 // Checks that dimensions which are each in range agree with one another.
 bool config_check(const ModelConfig *config, Error *err);
+
+// Of a config.json, which may be NULL.
+bool config_folder_is_dflash(json_object *root);

@@ -16,9 +16,12 @@ struct CheckpointFiles {
     char *folder;
 };
 
+// What is preferred, where a folder holds several kinds.
+typedef enum { SEEK_MODEL, SEEK_MTP, SEEK_DRAFTER } Sought;
+
 // Writes to `out`, which holds PATH_MAX bytes, the one model that a folder holds, and fails with a list if there are
 // several. A file stands for itself, as does a folder with no model, so that opening it says what is missing.
-bool files_find_model(const char *path, char *out, Error *err);
+bool files_find_model(const char *path, Sought sought, char *out, Error *err);
 
 // Whether a file is named as a GGUF, and not as a later part of a split one.
 bool files_name_starts_gguf(const char *path);

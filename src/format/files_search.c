@@ -6,7 +6,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
+#include "format/config_readers.h"
 #include "format/files.h"
 #include "format/settings.h"
 
@@ -16,19 +18,31 @@ enum {
     MAX_REF_BYTES = 256,
 };
 
+typedef enum { FOUND_NOTHING, FOUND_MODEL, FOUND_MTP, FOUND_DFLASH, FOUND_KINDS } Found;
+
 // Only those of the highest rank that a folder has are candidates.
-typedef enum { RANK_NOTHING, RANK_DRAFTER, RANK_MODEL } Rank;
+static const int RANKS[][FOUND_KINDS] = {
+    [SEEK_MODEL] = {[FOUND_MODEL] = 2, [FOUND_MTP] = 1, [FOUND_DFLASH] = 1},
+    [SEEK_MTP] = {[FOUND_MODEL] = 2, [FOUND_MTP] = 3, [FOUND_DFLASH] = 1},
+    [SEEK_DRAFTER] = {[FOUND_MODEL] = 1, [FOUND_MTP] = 2, [FOUND_DFLASH] = 2},
+};
 
 typedef struct {
     size_t root_length;
-    Rank rank;
-    int count, listed;
+    Sought sought;
+    int rank, count, listed;
     char first[PATH_MAX];
     Buffer names;
 } Search;
 
-static void add_candidate(Search *search, const char *path, Rank rank) {
-    if (!rank || rank < search->rank)
+static bool is_same_file(const char *one, const char *other) {
+    struct stat a, b;
+    return stat(one, &a) == 0 && stat(other, &b) == 0 && a.st_dev == b.st_dev && a.st_ino == b.st_ino;
+}
+
+static void add_candidate(Search *search, const char *path, Found found) {
+    const int rank = RANKS[search->sought][found];
+    if (!rank || rank < search->rank || is_same_file(path, search->first))
         return;
     if (rank > search->rank) {
         search->rank = rank;
@@ -44,31 +58,39 @@ static void add_candidate(Search *search, const char *path, Rank rank) {
 
 // By what it holds, since Ollama's blobs have no names: an image projector, an adapter and an importance matrix are
 // nothing, and a lone MTP head lacks the first block.
-static Rank rank_contents(const Gguf *gguf) {
+static Found kind_of_contents(const Gguf *gguf) {
     const Settings general = {.gguf = gguf, .prefix = "general"};
     Slice architecture = slice_of("");
     Error ignored;
     if (!settings_only_string(&general, "type", "model", &ignored) ||
         !settings_string(&general, "architecture", &architecture, &ignored) || slice_equals(architecture, "clip"))
-        return RANK_NOTHING;
+        return FOUND_NOTHING;
     const TensorTable *table = gguf_tensors(gguf);
     bool is_whole = gguf_has(gguf, "split.count");
     for (size_t i = 0; i < table->count && !is_whole; i++)
         is_whole = fnmatch("blk.0.*", table->tensors[i].name, 0) == 0;
-    return is_whole && !slice_equals(architecture, "dflash") ? RANK_MODEL : RANK_DRAFTER;
+    return slice_equals(architecture, "dflash") ? FOUND_DFLASH : is_whole ? FOUND_MODEL : FOUND_MTP;
 }
 
 // A damaged file counts by its name, so that opening it says what is wrong with it.
-static Rank rank_file(const char *path, const char *name) {
+static Found kind_of_file(const char *path, const char *name) {
     if (!files_name_starts_gguf(name) && fnmatch("sha256-*", name, 0) != 0)
-        return RANK_NOTHING;
+        return FOUND_NOTHING;
     Error ignored;
     Gguf *gguf = gguf_open(path, &ignored);
     if (!gguf)
-        return files_name_starts_gguf(name) && !strstr(name, "mmproj") ? RANK_MODEL : RANK_NOTHING;
-    const Rank rank = rank_contents(gguf);
+        return files_name_starts_gguf(name) && !strstr(name, "mmproj") ? FOUND_MODEL : FOUND_NOTHING;
+    const Found found = kind_of_contents(gguf);
     gguf_close(gguf);
-    return rank;
+    return found;
+}
+
+static Found kind_of_folder(const char *config) {
+    Error ignored;
+    json_object *root = json_read_file(config, &ignored);
+    const bool is_dflash = config_folder_is_dflash(root);
+    json_object_put(root);
+    return is_dflash ? FOUND_DFLASH : FOUND_MODEL;
 }
 
 // The snapshot that a Hugging Face cache's refs/main names, if `folder` is a repository there and has it.
@@ -93,12 +115,15 @@ static int by_bytes(const struct dirent **a, const struct dirent **b) {
     return strcmp((*a)->d_name, (*b)->d_name);
 }
 
-// False, with the cause in errno, if the folder cannot be read. One further down is then passed over.
-static bool search_folder(Search *search, const char *given, int depth) {
+// False, with the cause in errno, if the folder cannot be read. One further down is then passed over. Below a folder
+// with a config of its own, other folders of weights are its checkpoints, and not the model.
+static bool search_folder(Search *search, const char *given, int depth, bool only_gguf) {
     char snapshot[PATH_MAX], path[PATH_MAX];
     const char *folder = find_main_snapshot(given, snapshot) ? snapshot : given;
-    if (files_folder_has_weights(folder)) {
-        add_candidate(search, folder, RANK_MODEL);
+    Error ignored;
+    const bool has_config = path_join(path, folder, "config.json", &ignored) && path_exists(path);
+    if (!only_gguf && files_folder_has_weights(folder)) {
+        add_candidate(search, folder, kind_of_folder(path));
         return true;
     }
     struct dirent **entries;
@@ -106,21 +131,21 @@ static bool search_folder(Search *search, const char *given, int depth) {
     if (count < 0)
         return false;
     for (int i = 0; i < count; i++) {
-        Error ignored;
         const bool exists = path_join(path, folder, entries[i]->d_name, &ignored) && path_exists(path);
         if (exists && !path_is_folder(path))
-            add_candidate(search, path, rank_file(path, entries[i]->d_name));
+            add_candidate(search, path, kind_of_file(path, entries[i]->d_name));
         else if (exists && depth < MAX_DEPTH)
-            search_folder(search, path, depth + (strcmp(entries[i]->d_name, "snapshots") != 0));
+            search_folder(search, path, depth + (strcmp(entries[i]->d_name, "snapshots") != 0),
+                          only_gguf || has_config);
         free(entries[i]);
     }
     free(entries);
     return true;
 }
 
-bool files_find_model(const char *path, char *out, Error *err) {
-    Search search = {.root_length = strlen(path)};
-    bool ok = !path_is_folder(path) || search_folder(&search, path, 0) ||
+bool files_find_model(const char *path, Sought sought, char *out, Error *err) {
+    Search search = {.root_length = strlen(path), .sought = sought};
+    bool ok = !path_is_folder(path) || search_folder(&search, path, 0, false) ||
               FAIL(err, ERROR_IO, "cannot open %s: %s", path, strerror(errno));
     if (ok && search.count > 1)
         ok = FAIL(err, ERROR_INVALID, "%s holds %d models; give the path of one: %s%s", path, search.count,

@@ -38,7 +38,8 @@ static void quantise_tensor(Checkpoint *checkpoint, const Recipe *recipe, const 
 void quantise_checkpoint(Checkpoint *checkpoint, const Recipe *recipe) {
     for (RoleWalk walk = {0}; role_walk_next(checkpoint, &walk);)
         quantise_tensor(checkpoint, recipe, &walk);
-    checkpoint->config.gdn.tiled_heads = checkpoint->config.gdn.key_heads > 0;
+    if (checkpoint->folder) // only there did the tensors change their order
+        checkpoint->config.gdn.tiled_heads = checkpoint->config.gdn.key_heads > 0;
     checkpoint->mix = recipe->mix;
     checkpoint->type_name = recipe->mix->name;
 }

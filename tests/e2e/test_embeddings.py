@@ -103,6 +103,12 @@ def test_on_gpus(cards, flags, pooling):
         assert np.array_equal(embed(server, TEXTS[1]), vectors[1:2])
 
 
+def test_the_flag_overrides_a_pooling_that_cannot_be_read(tmp_path):
+    folder = with_pooling(tmp_path, {"pooling_mode": "weightedmean"})
+    with serve(folder, "--pooling", "last") as server:
+        assert_as_recorded(embed(server, TEXTS), "last")
+
+
 @pytest.mark.parametrize(("mode", "pooling"), [("lasttoken", "last"), ("mean", "mean")])
 def test_quantize_carries_the_pooling_and_the_closing_token(tmp_path, mode, pooling):
     output = tmp_path / "out.gguf"
@@ -178,6 +184,7 @@ def test_an_input_may_fill_the_context_and_is_never_cut(server):
     full = [7] * CONTEXT
     first, last, same = embed(server, [[8, *full[1:]], [*full[1:], 8], full])
     assert not np.array_equal(first, same) and not np.array_equal(last, same)
+    server.await_metric("heron_requests_running", 0)  # a step is counted only after its replies have gone out
     steps = server.metrics()["heron_steps_total"]
     with pytest.raises(openai.BadRequestError, match=f"input 1 has {CONTEXT + 1} tokens") as refusal:
         server.client.embeddings.create(model="any", input=[[7], [*full, 7]])

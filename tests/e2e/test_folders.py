@@ -12,6 +12,8 @@ from paths import DATA, HERON
 from safetensors.numpy import load_file
 from serving import COMPLETIONS, Server, user
 from test_bad_models import assert_refused
+from test_cards import logits
+from test_drafts import DRAFTERS
 from test_logits import TINY, assert_as_recorded
 
 QWEN3 = TINY / "qwen3"
@@ -20,7 +22,8 @@ OLD, NEW = "0" * 40, "f" * 40
 
 
 def described(model):
-    return subprocess.check_output([HERON, "info", model], text=True)
+    """Without the memory plan, which follows what is free."""
+    return subprocess.check_output([HERON, "info", model], text=True).split("\n\n")[0]
 
 
 def place(source, path):
@@ -113,6 +116,27 @@ def test_several_models_are_listed(tmp_path):
     assert_refused(tmp_path, ".gguf, ...\n")
 
 
+def test_a_link_to_the_model_is_no_second_one(tmp_path):
+    place(QWEN3 / "model.gguf", tmp_path / "a-Q8_0.gguf")
+    (tmp_path / "model.gguf").symlink_to("a-Q8_0.gguf")
+    assert described(tmp_path) == described(tmp_path / "a-Q8_0.gguf")
+
+
+def test_a_checkpoint_does_not_stand_in_for_weights_that_cannot_be_read(tmp_path):
+    copy_folder(QWEN3 / "model", tmp_path / "checkpoint-500")
+    place(QWEN3 / "model/config.json", tmp_path / "config.json")
+    (tmp_path / "pytorch_model.bin").touch()
+    assert_refused(tmp_path, "safetensors")
+
+
+def test_a_folder_gives_its_model_or_its_drafter_as_asked(tmp_path):
+    place(TINY / "qwen35/model.gguf", tmp_path / "model.gguf")
+    copy_folder(DRAFTERS / "dflash2/model", tmp_path / "drafter")
+    assert described(tmp_path) == described(tmp_path / "model.gguf")
+    with Server(tmp_path, "-md", tmp_path, "-c", "64") as server:
+        assert "DFlash2" in "".join(server.log)
+
+
 def test_a_folder_with_no_whole_model(tmp_path):
     write_projector(tmp_path / "mmproj.gguf")
     assert_refused(tmp_path, "has no config.json and no GGUF model")
@@ -168,6 +192,8 @@ def test_ollamas_value_heads_in_their_first_order(tmp_path):
             values = own[f"model.language_model.layers.{layer}.linear_attn.{source}"].squeeze()
             model.tensors[f"blk.{layer}.{name}"] = (-np.exp(values) if name == "ssm_a" else values, Type.F32)
     assert_as_recorded(model.write(tmp_path / BLOB), "qwen35")
+    plain, converted = (logits(tmp_path / BLOB, range(20), *flags, env=None) for flags in ([], ["--quant", "F32"]))
+    assert np.array_equal(plain, converted)
 
 
 def test_ollamas_list_of_stop_tokens(tmp_path):

@@ -347,6 +347,7 @@ def test_heartbeats_do_not_hide_a_dead_engine_and_counting_does_not_wait_for_it(
 def test_a_prompt_that_is_sent_again_after_a_hang_up_goes_on_where_it_was(server):
     server.gate.unlink(missing_ok=True)
     server.script("Hi" + END, pace="slow")
+    server.await_metric("heron_requests_running", 0)
     body, before = APIS[0].body("ü" * 3000), server.metrics()["heron_computed_tokens_total"]
     connection = server.send("POST", CHAT, body | {"stream": True})
     while (read := server.metrics()["heron_computed_tokens_total"] - before) == 0:

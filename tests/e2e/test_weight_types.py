@@ -5,7 +5,10 @@ import itertools
 import gguf
 import numpy as np
 import pytest
+from gpu import with_gpu
 from model_files import GgufCopy, Type, Value
+from test_cards import logits as logits_on
+from test_experts import SHARING as MIXTURE
 from test_info import info
 from test_logits import GROWTH, INT8_ERROR, MINI, logits, relative_error
 from test_quantize import quantize
@@ -65,3 +68,23 @@ def test_info_names_the_mix_and_says_what_widening_costs(models):
     size, unit = memory["weights"].split("(")[1].split(" more than on disk")[0].split()
     assert float(size) == pytest.approx(more / {"KiB": 2**10, "MiB": 2**20}[unit], abs=0.06)
     assert "disk" not in info(MINI)[1]["weights"]
+
+
+@pytest.mark.parametrize("cards", [None, "rdna4"])
+def test_a_mixture_whose_experts_have_such_types(tmp_path, cards):
+    """Gate and up are joined. The tiny model's rows are too short for the types with larger blocks."""
+    mixed, plain, rng = GgufCopy(MIXTURE), GgufCopy(MIXTURE), np.random.default_rng(2)
+    kinds = itertools.cycle([Type.MXFP4, Type.IQ4_NL, Type.IQ4_NL])
+    for name, (array, _) in plain.tensors.items():
+        if "_exps" in name:
+            kind, (experts, rows, columns) = next(kinds), array.shape
+            blocks = random_matrix(kind, experts * rows, columns, rng).reshape(experts, rows, -1)
+            mixed.tensors[name] = (blocks, kind)
+            plain.tensors[name] = (gguf.quants.dequantize(blocks, kind), Type.F32)
+    expected = logits(plain.write(tmp_path / "plain.gguf"), range(100, 120))
+    actual = logits_on(mixed.write(tmp_path / "mixed.gguf"), range(100, 120), env=with_gpu(cards) if cards else None)
+    assert (
+        relative_error(actual, expected)
+        < GROWTH * INT8_ERROR
+        < relative_error(logits(MIXTURE, range(100, 120)), expected)
+    )

@@ -174,15 +174,18 @@ static void run_trial(Rig *rig, const Trial *trial) {
                     some, columns);
 }
 
-static int narrowest_for(WeightType type) {
-    return MAX(2 * EXPERT_ALIGNMENT, weight_type_info(type)->block_weights);
+void check_experts_briefly(Rig *rig, WeightType type) {
+    const int width = MAX(2 * EXPERT_ALIGNMENT, weight_type_info(type)->block_weights);
+    run_trial(rig, &(Trial){{2, 1, width, true}, .rows = 2, .columns = width, .types = {{type, type, type}}});
 }
 
-void check_experts_briefly(Rig *rig, WeightType gate, WeightType up, WeightType down) {
-    run_trial(rig, &(Trial){{2, 1, narrowest_for(down), true},
-                            .rows = 2,
-                            .columns = MAX(narrowest_for(gate), narrowest_for(up)),
-                            .types = {{gate, up, down}}});
+void check_experts_of_a_prompt(Rig *rig) {
+    const WeightType type = WEIGHT_Q8_0;
+    run_trial(rig, &(Trial){{3, 2, EXPERT_ALIGNMENT, true},
+                            .shared_width = EXPERT_ALIGNMENT,
+                            .rows = 33,
+                            .columns = EXPERT_ALIGNMENT,
+                            .types = {{type, type, type}, {type, type, type}}});
 }
 
 void check_experts_of_each_layout(Rig *rig) {
@@ -192,8 +195,9 @@ void check_experts_of_each_layout(Rig *rig) {
         if (!info || !info->block_weights || seen[layout_of(type)])
             continue;
         seen[layout_of(type)] = true;
-        check_experts_briefly(rig, type, type, type);
+        check_experts_briefly(rig, type);
     }
+    check_experts_briefly(rig, WEIGHT_MXFP4); // whose scales are of another type than its layout's others
 }
 
 // A GPU has tiles of 16 rows and 256 threads to rank scores, and sorts in another way from 32 rows. The CPU has batches

@@ -82,9 +82,28 @@ static void check_mixers(Rig *rig, const Checkpoint *checkpoint) {
         check_gdn_layer(rig, checkpoint->config.gdn, gdn);
 }
 
-static void check_mixture(Rig *rig, const LayerTensors *layer) {
-    if (layer->router.file)
-        check_experts_briefly(rig, layer->experts_gate.type, layer->experts_up.type, layer->experts_down.type);
+static void note_expert_types(const Checkpoint *checkpoint, bool *used) {
+    for (int i = 0; checkpoint && i < checkpoint->config.layers; i++) {
+        const LayerTensors *layer = &checkpoint->layers[i];
+        const Tensor *matrices[] = {&layer->experts_gate, &layer->experts_up, &layer->experts_down,
+                                    &layer->ffn_gate,     &layer->ffn_up,     &layer->ffn_down};
+        for (size_t j = 0; layer->router.file && j < COUNT_OF(matrices); j++)
+            used[matrices[j]->type] |= matrices[j]->file != NULL;
+    }
+}
+
+// The experts have code of their own for each type, and the types differ from layer to layer.
+static void check_mixtures(Rig *rig, const Checkpoint *checkpoint) {
+    bool used[WEIGHT_TYPE_LIMIT] = {0}, any = false;
+    note_expert_types(checkpoint, used);
+    note_expert_types(checkpoint->drafter, used);
+    for (int type = 0; type < WEIGHT_TYPE_LIMIT; type++) {
+        any |= used[type];
+        if (used[type])
+            check_experts_briefly(rig, (WeightType)type);
+    }
+    if (any)
+        check_experts_of_a_prompt(rig);
 }
 
 // An MTP head's attention is its model's.
@@ -97,15 +116,13 @@ static void check_drafter(Rig *rig, const Checkpoint *target, const Checkpoint *
         check_draft_attention(rig, attention);
     if (drafter->kind == CHECKPOINT_MODEL)
         check_mixers(rig, drafter);
-    if (!target->config.experts.count)
-        check_mixture(rig, drafter->layers);
 }
 
 static void check_model(Rig *rig, const void *argument) {
     const Checkpoint *checkpoint = argument;
     check_matrices(rig, checkpoint);
     check_mixers(rig, checkpoint);
-    check_mixture(rig, checkpoint->layers);
+    check_mixtures(rig, checkpoint);
     check_select_briefly(rig, checkpoint->config.vocabulary);
     if (checkpoint->drafter)
         check_drafter(rig, checkpoint, checkpoint->drafter);

@@ -19,7 +19,8 @@ void expect_rounded_product(Rig *rig, const Weights *weights, const float *input
                             double deviations);
 
 // Open. The first takes the types of one layer's gate, up and down.
-void check_experts_briefly(Rig *rig, WeightType gate, WeightType up, WeightType down);
+void check_experts_briefly(Rig *rig, WeightType type);
+void check_experts_of_a_prompt(Rig *rig); // enough rows to be sorted as a prompt's are, and a shared expert
 void check_experts_of_each_layout(Rig *rig);
 void check_experts_routing(Rig *rig);
 
