@@ -58,7 +58,7 @@ test: build-test .venv/test.installed
 	HERON_BUILD=build-test $(VENV)/pytest
 
 test-sanitize: build-asan .venv/test.installed
-	$(call ctest,build-asan)
+	$(call ctest,build-asan) $(addprefix -E ,$(WITHOUT))
 	HERON_BUILD=build-asan $(VENV)/pytest tests/e2e/test_bad_models.py tests/e2e/hub -k 'not real_hub'
 	HERON_BUILD=build-asan $(VENV)/pytest tests/e2e/test_gpu.py -k 'after_a_restart or lost_gpu'
 	HERON_BUILD=build-asan $(VENV)/pytest tests/e2e/test_grammar.py -k 'refus or json_itself'

@@ -58,9 +58,10 @@ def test_cards_side_by_side_match_transformers(family, cards, flags):
 
 
 def test_a_real_model_is_divided_among_three(smollm):
+    """On kernels that every machine has, and that do not round activations to BF16 as some processors' do."""
     tokens = np.load(DATA / "smollm2.npz")["tokens"][:40]
-    whole = logits(smollm, tokens, env=without_gpu())
-    divided = logits(smollm, tokens, "-sm", "tensor", "-ts", "1,1,1", env=without_gpu())
+    whole = logits(smollm, tokens, "--kernels", "portable", env=without_gpu())
+    divided = logits(smollm, tokens, "--kernels", "portable", "-sm", "tensor", "-ts", "1,1,1", env=without_gpu())
     assert 0 < relative_error(divided, whole) < GROWTH * F16_ERROR
 
 

@@ -139,9 +139,10 @@ def test_the_bits_are_the_same_however_batched_or_cached(model, pooling):
 
 
 def test_the_inputs_of_a_request_share_steps(server):
-    before = server.metrics()["heron_steps_total"]
-    assert len(np.unique(embed(server, [[token] for token in range(160)]), axis=0)) == 160
-    assert server.metrics()["heron_steps_total"] - before < 40
+    """There are many, since the engine may get through a hundred of the first before the others reach it."""
+    before, inputs = server.metrics()["heron_steps_total"], np.random.default_rng(3).integers(300, size=(1024, 24))
+    assert len(np.unique(embed(server, inputs.tolist()), axis=0)) == len(inputs)
+    assert server.metrics()["heron_steps_total"] - before < len(inputs) / 2
 
 
 def test_a_chat_model_with_a_pooling_replies_and_embeds_in_the_same_steps():

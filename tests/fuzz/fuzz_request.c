@@ -111,9 +111,9 @@ static void check_stream(char *rest) {
 }
 
 static bool serve(const Protocol *protocol, Dialect dialect, const Session *session, json_object *body) {
-    Exchange exchange = {
-        protocol, .refusal.shape = protocol->error_shape,
-        .query = {dialect, dialect == DIALECT_LLAMA_SERVER, .vocabulary = session_info(session)->vocabulary}};
+    Exchange exchange = {protocol, .refusal.shape = protocol->error_shape,
+                         .query = {dialect, dialect == DIALECT_LLAMA_SERVER,
+                                   .vocabulary = session_info(session)->vocabulary, .load.room = SIZE_MAX}};
     RequestDefaults defaults = dialect_defaults(dialect, session_info(session));
     defaults.seeded = true;
     bool ok = query_read(&exchange.query, &defaults, body, protocol->read_query, &exchange.refusal);

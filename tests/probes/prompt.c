@@ -19,7 +19,7 @@ static void print_prompt(const Prompt *prompt) {
 
 static void answer_line(const ChatTemplate *template, const Route *route, Slice line) {
     json_object *body = NULL;
-    Query query = {0};
+    Query query = {.load.room = SIZE_MAX};
     Prompt prompt = {0};
     Refusal refusal = {0};
     if (json_parse(line.data, line.length, &body, &refusal.error) &&

@@ -125,7 +125,7 @@ static void test_refused_requests(UNUSED void **state) {
     assert_refused(model, WITH(.messages = odd, .message_count = 2), HERON_ERROR_INVALID, "message 1: the role is");
     assert_refused(model, WITH(.prompt = ""), HERON_ERROR_INVALID, "empty");
     assert_refused(model, WITH(.prompt = "ab\xc3"), HERON_ERROR_INVALID, "UTF-8 at byte 2");
-    assert_refused(model, WITH(.prompt = "q z q z q z q z q z"), HERON_ERROR_CONTEXT, "context of 8");
+    assert_refused(model, WITH(.prompt = "q z q z q z q z q z"), HERON_ERROR_CONTEXT, "context length is 8 tokens");
     assert_refused(model, WITH(.prompt = "a", .temperature = NAN), HERON_ERROR_INVALID, "temperature");
     assert_refused(model, WITH(.prompt = "a", .top_p = 2), HERON_ERROR_INVALID, "top_p is 2");
     assert_refused(model, WITH(.prompt = "a", .thinking = 3), HERON_ERROR_INVALID, "thinking is 3");

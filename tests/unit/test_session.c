@@ -172,7 +172,7 @@ static void test_refusals(UNUSED void **state) {
     memset(digits, '7', 300);
     assert_refused(session, raw(digits, 1), ERROR_CONTEXT, "300 tokens");
     digits[CONTEXT] = '\0';
-    assert_refused(session, raw(digits, 1), ERROR_CONTEXT, "context of 256");
+    assert_refused(session, raw(digits, 1), ERROR_CONTEXT, "context length is 256 tokens");
     assert_int_equal(run(session, raw(digits + 1, -1)).reply_tokens, 1);
     assert_refused(session, raw("", 1), ERROR_INVALID, "empty");
     assert_refused(session, raw("\xff", 1), ERROR_INVALID, "UTF-8");
