@@ -60,7 +60,8 @@ class Page:
         return self.run(f"return {shown}.map((node) => node.innerText)", selector)
 
     def figures(self):
-        return dict(zip(self.texts("dt"), self.texts("dd"), strict=True))
+        texts = self.texts("dt, dd")  # at once, as the page may show more of them at any time
+        return dict(zip(texts[::2], texts[1::2], strict=True))
 
     def until(self, condition):
         deadline = time.monotonic() + PATIENCE
