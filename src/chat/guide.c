@@ -13,6 +13,15 @@ static size_t mask_bytes(const Guide *guide) {
     return DIVIDE_UP((size_t)tokenizer_size(guide->model->tokenizer), 64) * sizeof *guide->mask;
 }
 
+static ReplyPhase first_phase(const Tokenizer *tokenizer, const Request *request, bool starts_in_reasoning) {
+    if (!request->conversation || tokenizer_find_added(tokenizer, THINK_OPEN) == NO_TOKEN ||
+        tokenizer_find_added(tokenizer, THINK_CLOSE) == NO_TOKEN)
+        return PHASE_ANSWER;
+    return starts_in_reasoning                    ? PHASE_REASONING
+           : request->conversation->is_unfinished ? PHASE_ANSWER
+                                                  : PHASE_UNDECIDED;
+}
+
 // The answer keeps half of a short reply, and a quarter of a long one.
 static int choose_budget(const Request *request, const Prompt *prompt, int room) {
     if (prompt->forbids_reasoning) // some templates have no switch, and some models pay it no heed
@@ -50,7 +59,7 @@ static Grammar *compile(const Guide *guide, const Toolset *tools, Error *err) {
     return grammar;
 }
 
-// The index takes tens of milliseconds and megabytes, so a model whose users send no schema never builds it.
+// The index is slow to build and large, so a model whose users send no schema never builds it.
 static bool open_matcher(Guide *guide, Error *err) {
     TokenIndex **index = guide->model->token_index;
     if (!*index)
@@ -64,14 +73,13 @@ bool guide_init(Guide *guide, const LoadedModel *model, const Request *request, 
     static const Toolset NO_TOOLS;
     const Tokenizer *tokenizer = model->tokenizer;
     const Toolset *tools = request->conversation ? &request->conversation->tools : &NO_TOOLS;
-    *guide =
-        (Guide){model,
-                request,
-                reply_first_phase(tokenizer, request, prompt->starts_in_reasoning),
-                tokenizer_find_added(tokenizer, THINK_OPEN),
-                tokenizer_find_added(tokenizer, THINK_CLOSE),
-                .budget = choose_budget(request, prompt, room),
-                .bans_calls = tools->choice == CHOICE_NONE && tokenizer_find_added(tokenizer, CALL_OPEN) != NO_TOKEN};
+    *guide = (Guide){model,
+                     request,
+                     first_phase(tokenizer, request, prompt->starts_in_reasoning),
+                     tokenizer_find_added(tokenizer, THINK_OPEN),
+                     tokenizer_find_added(tokenizer, THINK_CLOSE),
+                     .budget = choose_budget(request, prompt, room),
+                     .banned = tools->choice == CHOICE_NONE ? tokenizer_find_added(tokenizer, CALL_OPEN) : NO_TOKEN};
     if (guide->phase != PHASE_ANSWER &&
         !tokenizer_encode(tokenizer, slice_of("\n" THINK_CLOSE "\n\n"), NULL, &guide->closing, err))
         return false;
@@ -81,9 +89,10 @@ bool guide_init(Guide *guide, const LoadedModel *model, const Request *request, 
         if (!guide->grammar || !open_matcher(guide, err))
             return false;
     }
-    if (guide->matcher || guide->bans_calls)
-        guide->mask = malloc(mask_bytes(guide));
-    return guide->mask || !(guide->matcher || guide->bans_calls) || FAIL_MEMORY(err);
+    if (!guide->matcher && guide->banned == NO_TOKEN)
+        return true;
+    guide->mask = malloc(mask_bytes(guide));
+    return guide->mask || FAIL_MEMORY(err);
 }
 
 void guide_free(Guide *guide) {
@@ -125,8 +134,8 @@ bool guide_steer(Guide *guide, const ReplyReader *reader, Steering *out) {
         if (out->allowed && guide->phase == PHASE_UNDECIDED && guide->budget)
             out->allowed = change_one(guide, out->allowed, guide->think_open, true);
         return out->allowed != NULL;
-    } else if (guide->bans_calls) {
-        out->allowed = change_one(guide, out->allowed, tokenizer_find_added(guide->model->tokenizer, CALL_OPEN), false);
+    } else if (guide->banned != NO_TOKEN) {
+        out->allowed = change_one(guide, out->allowed, guide->banned, false);
     }
     return true;
 }

@@ -19,7 +19,7 @@ typedef struct {
     Grammar *grammar;     // or NULL, like the next
     Matcher *matcher;
     uint64_t *mask; // room for one of its own
-    bool bans_calls;
+    int32_t banned; // the token that opens a call, where none may be made; or NO_TOKEN
 } Guide;
 
 // Runs on the preparer's thread. `room` is the most tokens that the reply can have. Free it whatever the result.

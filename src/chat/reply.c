@@ -133,9 +133,8 @@ static bool prepare_reading(Reply *reply, Error *err) {
     const Request *request = &reply->request;
     const int left = engine_info(model->engine)->context - reply->job.prompt_length;
     const int room = request->max_tokens < 0 ? left : MIN(request->max_tokens, left);
-    const ReplyPhase phase = reply_first_phase(model->tokenizer, request, reply->prompt.starts_in_reasoning);
     if (!guide_init(&reply->guide, model, request, &reply->prompt, room, &reply->blames_field, err) ||
-        !reply_reader_init(&reply->reader, request, request->inline_reasoning ? PHASE_ANSWER : phase, err))
+        !reply_reader_init(&reply->reader, request, request->inline_reasoning ? PHASE_ANSWER : reply->guide.phase, err))
         return false;
     if (request->conversation && toolset_is_offered(&request->conversation->tools))
         reply_reader_expect_calls(&reply->reader, chat_template_traits(model->template, true)->call_format,

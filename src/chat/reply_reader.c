@@ -9,15 +9,6 @@
 
 #define REPLACEMENT_CHARACTER "\xef\xbf\xbd"
 
-ReplyPhase reply_first_phase(const Tokenizer *tokenizer, const Request *request, bool starts_in_reasoning) {
-    if (!request->conversation || tokenizer_find_added(tokenizer, THINK_OPEN) == NO_TOKEN ||
-        tokenizer_find_added(tokenizer, THINK_CLOSE) == NO_TOKEN)
-        return PHASE_ANSWER;
-    return starts_in_reasoning                    ? PHASE_REASONING
-           : request->conversation->is_unfinished ? PHASE_ANSWER
-                                                  : PHASE_UNDECIDED;
-}
-
 bool reply_reader_init(ReplyReader *reader, const Request *request, ReplyPhase phase, Error *err) {
     *reader = (ReplyReader){.request = request, .phase = phase, .after_marker = phase == PHASE_REASONING};
     if (request->stop_count > MAX_STOP_STRINGS)

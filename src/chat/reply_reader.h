@@ -22,8 +22,6 @@ typedef enum {
     PHASE_ANSWER, // to start here is not to split: the markers are text
 } ReplyPhase;
 
-ReplyPhase reply_first_phase(const Tokenizer *tokenizer, const Request *request, bool starts_in_reasoning);
-
 typedef struct {
     const Request *request;
     ReplyPhase phase;
