@@ -12,10 +12,11 @@
 
 // Longer than the gap between two steps, so that workers sleep only when the engine is idle.
 static const double SPIN_SECONDS = 0.002;
-enum { CACHE_LINE = 64, SPINS_BEFORE_YIELD = 256 };
+enum { SPINS_BEFORE_YIELD = 256 };
 
 typedef struct {
-    alignas(CACHE_LINE) _Atomic uint64_t run; // unclaimed tasks: the first in the low half, the end in the high half
+    alignas(
+        CACHE_LINE_BYTES) _Atomic uint64_t run; // unclaimed tasks: the first in the low half, the end in the high half
     Pool *pool;
     pthread_t thread;
 } Worker;
@@ -23,11 +24,11 @@ typedef struct {
 // A burst ends when its tasks are done, not when every worker has reported, so a worker that the system has
 // descheduled holds up nobody. Such a worker may wake in a later burst: it reads `task` only after a claim.
 struct Pool {
-    alignas(CACHE_LINE) atomic_uint burst;
+    alignas(CACHE_LINE_BYTES) atomic_uint burst;
     PoolTask *task;
     void *context;
-    alignas(CACHE_LINE) atomic_int unfinished;
-    alignas(CACHE_LINE) atomic_int sleepers;
+    alignas(CACHE_LINE_BYTES) atomic_int unfinished;
+    alignas(CACHE_LINE_BYTES) atomic_int sleepers;
     atomic_bool closing;
     pthread_mutex_t lock;
     pthread_cond_t wake;
@@ -102,7 +103,7 @@ static void *worker_main(void *argument) {
 
 Pool *pool_new(int threads, Error *err) {
     const size_t size = sizeof(Pool) + (size_t)threads * sizeof(Worker);
-    Pool *pool = aligned_alloc(CACHE_LINE, size);
+    Pool *pool = aligned_alloc(CACHE_LINE_BYTES, size);
     if (!pool) {
         error_out_of_memory(err);
         return NULL;

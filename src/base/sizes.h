@@ -5,6 +5,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+enum { CACHE_LINE_BYTES = 64 };
+
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 
 // These evaluate their arguments more than once.

@@ -189,9 +189,10 @@ static void attend_segment(const Job *job, const Block *block, int segment_index
         .sums = sums + skipped * job->width,
         .softmax = parts + skipped,
     };
-    const int keys = MIN(SEGMENT_KEYS, keys_seen(job, block, block->count - 1) - first_key);
-    for (int page = 0; page * PAGE_TOKENS < keys; page++)
+    const int last_key = keys_seen(job, block, block->count - 1) - 1;
+    for (int page = 0; page < SEGMENT_PAGES && first_key + page * PAGE_TOKENS <= last_key; page++)
         segment.pages[page] = page_of(job, block->span, first_key + page * PAGE_TOKENS, block->kv_head);
+    segment.next_page = page_of(job, block->span, MIN(first_key + SEGMENT_KEYS, last_key), block->kv_head);
     job->cpu->kernels.attend(&segment);
 }
 

@@ -119,6 +119,12 @@ static void advance_history(const Chunk *chunk, const float *inputs, int stride,
                sizeof(float) * count);
 }
 
+// A task's part of a row is too short for the hardware's prefetcher, so each row asks for its like in the next chunk.
+static void prefetch_for_next_chunk(const Chunk *chunk, const float *values, int row_floats, int count) {
+    for (int i = 0; chunk->rows == CHUNK_ROWS && i < count; i += CACHE_LINE_BYTES / sizeof *values)
+        __builtin_prefetch(values + CHUNK_ROWS * row_floats + i, 0, TO_SECOND_LEVEL);
+}
+
 static void convolve_channels(const Chunk *chunk, int channel, int count, float *out, int out_stride) {
     const Job *job = chunk->job;
     const int past = job->config->conv_taps - 1;
@@ -128,9 +134,11 @@ static void convolve_channels(const Chunk *chunk, int channel, int count, float 
         inputs[age] = slot_at(job, chunk->slot, history_offset(job, age, channel));
     for (int row = 0; row < chunk->rows; row++)
         inputs[past + row] = qkv + row * job->channels + channel;
-    for (int row = 0; row < chunk->rows; row++)
+    for (int row = 0; row < chunk->rows; row++) {
+        prefetch_for_next_chunk(chunk, inputs[past + row], job->channels, count);
         job->cpu->kernels.convolve(inputs + row, floats_of(job->op->conv) + channel, (size_t)job->channels, past + 1,
                                    count, out + row * out_stride);
+    }
     write_log(chunk, qkv + channel, job->channels, channel, count);
     if (!chunk->log)
         advance_history(chunk, qkv, job->channels, channel, count);
@@ -188,10 +196,11 @@ static void recur(const Chunk *chunk, int head, const float *queries) {
         memset(scratch->values + row * job->value_width + value_dim, 0, sizeof(float) * (job->value_width - value_dim));
     for (int column = 0; column < value_dim; column += STATE_COLUMNS) {
         float *state = slot_at(job, chunk->slot, state_offset(job, head) + column * key_dim);
+        const float *next_state = state + key_dim * STATE_COLUMNS;
         if (chunk->log)
             state = memcpy(scratch->state, state, sizeof *state * key_dim * STATE_COLUMNS);
         delta_rule(&(DeltaRule){state, key_dim, chunk->rows, queries, scratch->keys, scratch->decays, scratch->betas,
-                                scratch->values + column, job->value_width});
+                                scratch->values + column, job->value_width, next_state});
     }
 }
 
@@ -216,6 +225,8 @@ static void run_value_head(const Chunk *chunk, int head) {
     for (int row = 0; row < chunk->rows; row++) {
         const size_t at = ((size_t)(chunk->first_row + row) * heads + head) * value_dim;
         float *out = scratch->values + row * job->value_width;
+        prefetch_for_next_chunk(chunk, floats_of(op->gate) + at, heads * value_dim, value_dim);
+        prefetch_for_next_chunk(chunk, floats_of(op->output) + at, heads * value_dim, value_dim);
         kernels->normalize(out, floats_of(op->norm), value_dim, 1.0f / (float)value_dim, op->epsilon, 1, out);
         kernels->silu_gate(out, floats_of(op->gate) + at, value_dim, floats_of(op->output) + at);
     }

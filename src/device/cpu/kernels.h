@@ -14,6 +14,7 @@ enum {
     SEGMENT_KEYS = 256, // attention sums each segment of keys afresh, and merges them in order
     SEGMENT_PAGES = SEGMENT_KEYS / PAGE_TOKENS,
     STATE_COLUMNS = HEAD_ALIGNMENT, // GDN state, K and V are all held in tiles this wide
+    TO_SECOND_LEVEL = 2,            // as __builtin_prefetch's third argument
 };
 
 // How a matmul wants its input. Each has one record for a row's group of 256 columns.
@@ -46,6 +47,12 @@ static inline size_t input_record_bytes(InputKind kind) {
     return kind == INPUT_F32 ? GROUP_COLUMNS * 4 : kind == INPUT_BF16 ? GROUP_COLUMNS * 2 : sizeof(QuantizedGroup);
 }
 
+// Where a panel's products go in the end.
+typedef struct {
+    float *first; // or NULL
+    size_t stride;
+} Destination;
+
 // One panel of weights times some rows of input.
 typedef struct {
     const uint8_t *weights;
@@ -53,8 +60,9 @@ typedef struct {
     const uint8_t *input; // the first row's first record; the next row's follows it
     size_t group_stride;  // bytes from a row's record to its next
     int rows;
-    float *products;        // [rows, panel_rows], aligned
-    const Palette *palette; // of the weights' type
+    float *products;         // [rows, panel_rows], aligned
+    const Palette *palette;  // of the weights' type
+    Destination destination; // only prefetched
 } Panel;
 
 typedef struct {
@@ -92,6 +100,7 @@ typedef struct {
     int count, head_dim;
     KvType key_type, value_type;
     const uint8_t *pages[SEGMENT_PAGES]; // the KV head's part of each
+    const uint8_t *next_page;            // likewise, and only prefetched
     float *scores;                       // scratch: [count, SEGMENT_KEYS], aligned
     float *sums;                         // out: [count, W], aligned
     Softmax *softmax;                    // out: [count]
@@ -105,6 +114,7 @@ typedef struct {
     const float *decays, *betas; // [rows]
     float *values;               // replaced by the outputs
     int value_stride;
+    const float *next_state; // only prefetched
 } DeltaRule;
 
 typedef struct {

@@ -58,7 +58,7 @@ static void prepare_row(void *context, int row, int thread) {
 }
 
 static void multiply_panel(const Job *job, const DeviceMatrix *weights, int panel, int first_row, int rows,
-                           float *products) {
+                           float *products, Destination destination) {
     const PackedMatrix *matrix = &weights->packed;
     const Matmul *kernel = &job->cpu->kernels.matmul[matrix->layout];
     const size_t record_bytes = input_record_bytes(kernel->input);
@@ -70,6 +70,7 @@ static void multiply_panel(const Job *job, const DeviceMatrix *weights, int pane
         .rows = rows,
         .products = products,
         .palette = weight_type_info(matrix->type)->palette,
+        .destination = destination,
     });
 }
 
@@ -98,15 +99,15 @@ static void run_task(void *context, int index, int thread) {
     for (int panel = first_panel; panel < first_panel + job->task_panels && panel * panel_rows < width; panel++) {
         const int column = panel * panel_rows;
         const float *extra = product->bias ? floats_of(product->bias) + column : NULL;
-        multiply_panel(job, product->weights, source_row(job->op, column) / panel_rows, first_row, rows,
-                       scratch->products[0]);
+        const Destination out = {floats_of(product->output) + (size_t)first_row * width + column, (size_t)width};
         if (job->op->epilogue == EPILOGUE_SWIGLU) {
-            multiply_panel(job, product[1].weights, panel, first_row, rows, scratch->products[1]);
+            multiply_panel(job, product[1].weights, panel, first_row, rows, scratch->products[1], (Destination){0});
             extra = scratch->products[1];
         }
+        multiply_panel(job, product->weights, source_row(job->op, column) / panel_rows, first_row, rows,
+                       scratch->products[0], out);
         job->cpu->kernels.finish_panel(job->op->epilogue, scratch->products[0], extra, rows,
-                                       MIN(panel_rows, width - column),
-                                       floats_of(product->output) + (size_t)first_row * width + column, (size_t)width);
+                                       MIN(panel_rows, width - column), out.first, out.stride);
     }
 }
 

@@ -6,7 +6,7 @@
 #include "base/buffer.h"
 #include "base/sizes.h"
 
-enum { CACHE_LINE = 64, HUGE_PAGE = 2 << 20, WEIGHTS_REGION = 64 << 20 };
+enum { HUGE_PAGE = 2 << 20, WEIGHTS_REGION = 64 << 20 };
 
 // calloc leaves large blocks untouched, which aligned_alloc with memset would not.
 static uint8_t *allocate_aligned(Memory *memory, size_t bytes, size_t alignment, Error *err) {
@@ -20,20 +20,28 @@ static uint8_t *allocate_aligned(Memory *memory, size_t bytes, size_t alignment,
     return start + alignment - (uintptr_t)start % alignment;
 }
 
+// A page is only taken when it is first touched, so a buffer wastes at most part of one.
+static uint8_t *allocate_huge(Memory *memory, size_t bytes, Error *err) {
+    uint8_t *start = allocate_aligned(memory, bytes, HUGE_PAGE, err);
+    if (start)
+        madvise(start, bytes / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE); // only a hint
+    return start;
+}
+
 void *memory_allocate(Memory *memory, size_t bytes, Error *err) {
-    return allocate_aligned(memory, bytes, CACHE_LINE, err);
+    return bytes >= HUGE_PAGE ? allocate_huge(memory, bytes, err)
+                              : allocate_aligned(memory, bytes, CACHE_LINE_BYTES, err);
 }
 
 void *memory_allocate_weights(Memory *memory, size_t bytes, Error *err) {
-    bytes = ROUND_UP(bytes, CACHE_LINE);
+    bytes = ROUND_UP(bytes, CACHE_LINE_BYTES);
     if (bytes > memory->weights_left) {
         // Room for several like it, so that the part-used huge page at each region's end stays a small share.
         const size_t size =
             ROUND_UP(MAX(MIN(8 * bytes, bytes + 8 * (size_t)WEIGHTS_REGION), WEIGHTS_REGION), HUGE_PAGE);
-        uint8_t *region = allocate_aligned(memory, size, HUGE_PAGE, err);
+        uint8_t *region = allocate_huge(memory, size, err);
         if (!region)
             return NULL;
-        madvise(region, size, MADV_HUGEPAGE); // only a hint
         memory->weights_next = region;
         memory->weights_left = size;
     }

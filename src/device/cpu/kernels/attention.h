@@ -7,7 +7,7 @@
 #include <math.h>
 
 #include "device/cpu/kernels.h"
-#include "device/cpu/kernels/vector.h"
+#include "device/cpu/kernels/prefetch.h"
 
 enum {
     TILE_COLUMNS = STATE_COLUMNS,
@@ -26,6 +26,7 @@ typedef struct {
     int out_stride;
     bool accumulate;
     const uint8_t *scales; // an f16 for each column, or NULL
+    ptrdiff_t ahead;       // from each line to one to prefetch
 } TileProduct;
 
 INLINE void multiply_tile_rows(KvType type, int rows, const TileProduct *product) {
@@ -38,7 +39,7 @@ INLINE void multiply_tile_rows(KvType type, int rows, const TileProduct *product
         }
     for (int i = 0; i < product->depth; i++) {
         const uint8_t *line = product->lines + i * TILE_COLUMNS * entry_bytes;
-        prefetch_ahead(line, TILE_COLUMNS * entry_bytes);
+        prefetch_next(line + product->ahead, TILE_COLUMNS * entry_bytes);
         UNROLLED (v, TILE_VECTORS) {
             const Floats entries = type == KV_F16 ? load_f16(line + v * LANES * 2) : load_int8(line + v * LANES);
             UNROLLED (r, rows) {
@@ -68,31 +69,48 @@ INLINE int next_tile_rows(int remaining) {
     return remaining <= QUERY_TILE ? remaining : remaining < 2 * QUERY_TILE ? (remaining + 1) / 2 : QUERY_TILE;
 }
 
-static void score_q8_0_keys(const Segment *segment, int page, int width, int q, int rows) {
-    float *scores = segment->scores + q * SEGMENT_KEYS + page * PAGE_TOKENS;
-    for (int entry = 0; entry < width; entry += TILE_COLUMNS) {
-        const uint8_t *tile = segment->pages[page] + kv_tile_offset(KV_Q8_0, entry);
-        prefetch_ahead(tile, KV_SCALES_BYTES);
-        multiply_tile(KV_Q8_0, rows,
-                      (TileProduct){segment->queries + q * width + entry, width, tile + KV_SCALES_BYTES,
-                                    MIN(TILE_COLUMNS, segment->head_dim - entry), scores, SEGMENT_KEYS, entry > 0,
-                                    tile});
+// One page's keys or values, and some queries that read them.
+typedef struct {
+    const Segment *segment;
+    int width; // head_dim, padded
+    int page;
+    const uint8_t *tiles;
+    ptrdiff_t ahead; // to the tiles that are read next; 0 once those are on their way
+    int q, rows;
+} Visit;
+
+INLINE float *scores_of(const Visit *visit) {
+    return visit->segment->scores + visit->q * SEGMENT_KEYS + visit->page * PAGE_TOKENS;
+}
+
+static void score_f16_keys(const Visit *visit) {
+    const Segment *segment = visit->segment;
+    multiply_tile(KV_F16, visit->rows,
+                  (TileProduct){segment->queries + visit->q * visit->width, visit->width, visit->tiles,
+                                segment->head_dim, scores_of(visit), SEGMENT_KEYS, .ahead = visit->ahead});
+}
+
+static void score_q8_0_keys(const Visit *visit) {
+    const Segment *segment = visit->segment;
+    for (int entry = 0; entry < visit->width; entry += TILE_COLUMNS) {
+        const uint8_t *tile = visit->tiles + kv_tile_offset(KV_Q8_0, entry);
+        prefetch_next(tile + visit->ahead, KV_SCALES_BYTES);
+        multiply_tile(KV_Q8_0, visit->rows,
+                      (TileProduct){segment->queries + visit->q * visit->width + entry, visit->width,
+                                    tile + KV_SCALES_BYTES, MIN(TILE_COLUMNS, segment->head_dim - entry),
+                                    scores_of(visit), SEGMENT_KEYS, entry > 0, tile, visit->ahead});
     }
 }
 
 // Scores of masked keys are computed from whatever the page holds, and never read.
-static void score_page(const Segment *segment, int page, int width) {
-    for (int q = 0, rows; q < segment->count; q += rows) {
-        rows = next_tile_rows(segment->count - q);
-        if (segment->visible[q + rows - 1] <= page * PAGE_TOKENS)
-            continue;
-        if (segment->key_type == KV_Q8_0)
-            score_q8_0_keys(segment, page, width, q, rows);
-        else
-            multiply_tile(KV_F16, rows,
-                          (TileProduct){segment->queries + q * width, width, segment->pages[page], segment->head_dim,
-                                        segment->scores + q * SEGMENT_KEYS + page * PAGE_TOKENS, SEGMENT_KEYS, false,
-                                        NULL});
+static void score_page(Visit visit) {
+    const Segment *segment = visit.segment;
+    for (; visit.q < segment->count; visit.q += visit.rows) {
+        visit.rows = next_tile_rows(segment->count - visit.q);
+        if (segment->visible[visit.q + visit.rows - 1] > visit.page * PAGE_TOKENS) {
+            (segment->key_type == KV_Q8_0 ? score_q8_0_keys : score_f16_keys)(&visit);
+            visit.ahead = 0;
+        }
     }
 }
 
@@ -119,65 +137,74 @@ static Softmax weigh_scores(float *scores, int hidden, int visible) {
     return (Softmax){peak, sum_lanes(totals)};
 }
 
-// These two add the page's values from `first` up to `end` to the sums of some queries.
-static void add_f16_values(const Segment *segment, int page, int width, int q, int rows, int first, int end) {
-    const uint8_t *values = segment->pages[page] + kv_tile_offset(segment->key_type, width) + first * TILE_COLUMNS * 2;
-    const float *weights = segment->scores + q * SEGMENT_KEYS + page * PAGE_TOKENS + first;
-    for (int column = 0; first < end && column < width; column += TILE_COLUMNS)
-        multiply_tile(KV_F16, rows,
-                      (TileProduct){weights, SEGMENT_KEYS, values + kv_tile_offset(KV_F16, column), end - first,
-                                    segment->sums + q * width + column, width, true, NULL});
+// These two add the page's values from `first` up to `end` to the queries' sums.
+static void add_f16_values(const Visit *visit, int first, int end) {
+    const uint8_t *values = visit->tiles + first * TILE_COLUMNS * 2;
+    float *sums = visit->segment->sums + visit->q * visit->width;
+    for (int column = 0; first < end && column < visit->width; column += TILE_COLUMNS)
+        multiply_tile(KV_F16, visit->rows,
+                      (TileProduct){scores_of(visit) + first, SEGMENT_KEYS, values + kv_tile_offset(KV_F16, column),
+                                    end - first, sums + column, visit->width, true, .ahead = visit->ahead});
 }
 
 // The whole page's weights are scaled, but those outside the range are never read.
-static void add_q8_0_values(const Segment *segment, int page, int width, int q, int rows, int first, int end) {
-    const uint8_t *values = segment->pages[page] + kv_tile_offset(segment->key_type, width);
-    const float *weights = segment->scores + q * SEGMENT_KEYS + page * PAGE_TOKENS;
-    for (int column = 0; first < end && column < width; column += TILE_COLUMNS) {
-        const uint8_t *tile = values + kv_tile_offset(KV_Q8_0, column);
+static void add_q8_0_values(const Visit *visit, int first, int end) {
+    const float *weights = scores_of(visit);
+    float *sums = visit->segment->sums + visit->q * visit->width;
+    for (int column = 0; first < end && column < visit->width; column += TILE_COLUMNS) {
+        const uint8_t *tile = visit->tiles + kv_tile_offset(KV_Q8_0, column);
         alignas(64) float scaled[QUERY_TILE * PAGE_TOKENS];
-        prefetch_ahead(tile, KV_SCALES_BYTES);
+        prefetch_next(tile + visit->ahead, KV_SCALES_BYTES);
         UNROLLED (v, TILE_VECTORS) {
             const Floats scales = load_f16(tile + v * LANES * 2);
-            for (int r = 0; r < rows; r++)
+            for (int r = 0; r < visit->rows; r++)
                 store(scaled + r * PAGE_TOKENS + v * LANES, load(weights + r * SEGMENT_KEYS + v * LANES) * scales);
         }
-        multiply_tile(KV_Q8_0, rows,
+        multiply_tile(KV_Q8_0, visit->rows,
                       (TileProduct){scaled + first, PAGE_TOKENS, tile + KV_SCALES_BYTES + first * TILE_COLUMNS,
-                                    end - first, segment->sums + q * width + column, width, true, NULL});
+                                    end - first, sums + column, visit->width, true, .ahead = visit->ahead});
     }
 }
 
-INLINE void add_values(const Segment *segment, int page, int width, int q, int rows, int first, int end) {
-    (segment->value_type == KV_Q8_0 ? add_q8_0_values : add_f16_values)(segment, page, width, q, rows, first, end);
-}
-
-INLINE int visible_in_page(const Segment *segment, int q, int page) {
-    return MAX(0, MIN(PAGE_TOKENS, segment->visible[q] - page * PAGE_TOKENS));
+// By the first of the queries.
+INLINE int visible_in_page(const Visit *visit) {
+    return MAX(0, MIN(PAGE_TOKENS, visit->segment->visible[visit->q] - visit->page * PAGE_TOKENS));
 }
 
 // A tile takes the keys that all of its queries see, and each query goes on alone over the rest of its own. A masked
 // value is thus never multiplied, not even by zero: a recycled page may hold NaN.
-static void sum_page(const Segment *segment, int page, int width) {
-    for (int q = 0, rows; q < segment->count; q += rows) {
-        rows = next_tile_rows(segment->count - q);
-        const int shared = visible_in_page(segment, q, page);
-        add_values(segment, page, width, q, rows, 0, shared);
-        for (int r = 1; r < rows && shared < PAGE_TOKENS; r++)
-            add_values(segment, page, width, q + r, 1, shared, visible_in_page(segment, q + r, page));
+static void sum_page(Visit visit) {
+    const Segment *segment = visit.segment;
+    void (*add_values)(const Visit *, int, int) = segment->value_type == KV_Q8_0 ? add_q8_0_values : add_f16_values;
+    for (; visit.q < segment->count; visit.q += visit.rows) {
+        visit.rows = next_tile_rows(segment->count - visit.q);
+        const int shared = visible_in_page(&visit);
+        add_values(&visit, 0, shared);
+        visit.ahead = 0;
+        Visit alone = visit;
+        alone.rows = 1;
+        for (alone.q++; alone.q < visit.q + visit.rows && shared < PAGE_TOKENS; alone.q++)
+            add_values(&alone, shared, visible_in_page(&alone));
     }
 }
 
 static void attend(const Segment *segment) {
     const int width = ROUND_UP(segment->head_dim, HEAD_ALIGNMENT);
     const int pages = DIVIDE_UP(segment->visible[segment->count - 1], PAGE_TOKENS);
-    for (int page = 0; page < pages; page++)
-        score_page(segment, page, width);
+    const uint8_t *tiles[2 * SEGMENT_PAGES + 1]; // in the order that they are read
+    for (int page = 0; page < pages; page++) {
+        tiles[page] = segment->pages[page];
+        tiles[pages + page] = segment->pages[page] + kv_tile_offset(segment->key_type, width);
+    }
+    tiles[2 * pages] = segment->next_page;
+
+    for (int i = 0; i < pages; i++)
+        score_page((Visit){segment, width, i, tiles[i], .ahead = tiles[i + 1] - tiles[i]});
     for (int q = 0; q < segment->count; q++)
         segment->softmax[q] = weigh_scores(segment->scores + q * SEGMENT_KEYS, segment->hidden[q], segment->visible[q]);
     memset(segment->sums, 0, sizeof(float) * segment->count * width);
-    for (int page = 0; page < pages; page++)
-        sum_page(segment, page, width);
+    for (int i = pages; i < 2 * pages; i++)
+        sum_page((Visit){segment, width, i - pages, tiles[i], .ahead = tiles[i + 1] - tiles[i]});
 }
 
 static void merge(Softmax *total, float *total_sums, Softmax part, const float *part_sums, int width) {

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "device/cpu/kernels.h"
-#include "device/cpu/kernels/vector.h"
+#include "device/cpu/kernels/prefetch.h"
 
 // Adds the products of two columns to one vector of sums. `weights` is at that pair's first line.
 typedef Floats PairStep(const uint8_t *weights, int vector, const uint8_t *record, int pair, Floats sums);
@@ -15,12 +15,16 @@ typedef struct {
     InputKind input;
 } FloatKernel;
 
-INLINE void float_tile(FloatKernel kernel, int rows, const uint8_t *weights, int pairs, const uint8_t *records,
-                       Floats products[][PANEL_VECTORS]) {
+// `ahead` is half a group to prefetch, or NULL for a tile that is alone.
+INLINE void float_tile(FloatKernel kernel, int rows, const uint8_t *weights, int pairs, const uint8_t *ahead,
+                       const uint8_t *records, Floats products[][PANEL_VECTORS]) {
     const int pair_bytes = 2 * kernel.weight_bytes * PANEL_ROWS;
     Floats sums[TILE_ROWS][PANEL_VECTORS] = {0};
     for (int pair = 0; pair < pairs; pair++, weights += pair_bytes) {
-        prefetch_weights(weights, pair_bytes);
+        if (ahead)
+            prefetch_next(ahead + pair * pair_bytes / 2, pair_bytes / 2);
+        else
+            prefetch_stream(weights, pair_bytes);
         UNROLLED (r, rows)
             UNROLLED (v, PANEL_VECTORS) {
                 sums[r][v] = kernel.step(weights, v, records + r * input_record_bytes(kernel.input), pair, sums[r][v]);
@@ -32,20 +36,35 @@ INLINE void float_tile(FloatKernel kernel, int rows, const uint8_t *weights, int
         }
 }
 
+INLINE int float_group_bytes(FloatKernel kernel) {
+    return GROUP_COLUMNS * kernel.weight_bytes * PANEL_ROWS;
+}
+
+// The first two tiles prefetch the next group, and the rest aim at what they are reading.
+INLINE void float_tiles(FloatKernel kernel, int rows, const uint8_t *weights, int pairs, const uint8_t *records,
+                        Floats products[][PANEL_VECTORS], Destination destination) {
+    for (int i = 0; i * TILE_ROWS < rows; i++) {
+        const uint8_t *ahead = weights + (i < 2 ? (2 + i) * float_group_bytes(kernel) / 2 : 0);
+        prefetch_destination(destination, i * TILE_ROWS);
+        float_tile(kernel, TILE_ROWS, weights, pairs, ahead, records + i * TILE_ROWS * input_record_bytes(kernel.input),
+                   products + i * TILE_ROWS);
+    }
+}
+
 INLINE void multiply_floats(FloatKernel kernel, const Panel *panel) {
     Floats(*products)[PANEL_VECTORS] = (void *)panel->products;
     const uint8_t *weights = panel->weights, *records = panel->input;
     memset(products, 0, sizeof *products * ROUND_UP(panel->rows, TILE_ROWS));
     for (int strip = 0; strip < panel->strips; strip += GROUP_STRIPS) {
         const int pairs = MIN(GROUP_STRIPS, panel->strips - strip) * STRIP_COLUMNS / 2;
-        for (int row = 0; row < panel->rows; row += TILE_ROWS) {
-            const uint8_t *input = records + row * input_record_bytes(kernel.input);
-            if (panel->rows - row == 1)
-                float_tile(kernel, 1, weights, pairs, input, products + row);
-            else
-                float_tile(kernel, TILE_ROWS, weights, pairs, input, products + row);
-        }
-        weights += (size_t)GROUP_COLUMNS * kernel.weight_bytes * PANEL_ROWS;
+        if (panel->rows == 1)
+            float_tile(kernel, 1, weights, pairs, NULL, records, products);
+        else if (panel->rows <= TILE_ROWS)
+            float_tile(kernel, TILE_ROWS, weights, pairs, NULL, records, products);
+        else
+            float_tiles(kernel, panel->rows, weights, pairs, records, products,
+                        strip + GROUP_STRIPS < panel->strips ? (Destination){0} : panel->destination);
+        weights += float_group_bytes(kernel);
         records += panel->group_stride;
     }
 }

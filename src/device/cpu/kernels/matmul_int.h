@@ -1,13 +1,16 @@
 // Quantised weights times int8 activations. Sums within a scale's reach are integers, and so exact; the float terms
 // that they give are added in the order of the columns.
 //
-// A few rows unfold the weights in registers as they stream from memory. More rows unfold each group once, into the
-// first-level cache, and run the same tile over that.
+// With few rows, each tile unfolds the weights in registers. More rows unfold each group once, into the first-level
+// cache, and run the same tile over that.
 #pragma once
+
+#include <limits.h>
 
 #include "device/cpu/kernels.h"
 #include "device/cpu/kernels/dot.h"
 #include "device/cpu/kernels/lookup.h"
+#include "device/cpu/kernels/prefetch.h"
 #include "device/cpu/kernels/quantize.h"
 
 enum { LINE_BYTES = PANEL_ROWS * 4, VECTOR_BYTES = LANES * 4 };
@@ -63,7 +66,8 @@ INLINE Words unfold_line(int bits, const uint8_t *strip, int line, int vector) {
 typedef struct {
     int strips;
     const uint8_t *packed;                                    // the first strip
-    const uint8_t *ahead;                                     // what an unfolded tile prefetches
+    const uint8_t *ahead;                                     // what the tile prefetches
+    Destination destination;                                  // set for the last group
     Words table;                                              // if codes are indices
     Floats scales[GROUP_STRIPS][PANEL_VECTORS];               // only the first, with sub-scales
     Floats minimums[GROUP_STRIPS][PANEL_VECTORS];             // likewise
@@ -94,7 +98,7 @@ INLINE void read_sub_scales(Scheme scheme, const uint8_t *lines, int vector, Gro
 INLINE void read_header(Scheme scheme, const uint8_t *header, int strips, const Lookup *lookup, Group *group) {
     const int count = scheme.sub_scales ? 1 : strips;
     const uint8_t *minimums = header + count * PANEL_ROWS * 2;
-    prefetch_weights(header, header_bytes(scheme, GROUP_STRIPS) * PANEL_ROWS);
+    prefetch_stream(header, header_bytes(scheme, GROUP_STRIPS) * PANEL_ROWS);
     group->strips = strips;
     group->packed = header + header_bytes(scheme, strips) * PANEL_ROWS;
     if (scheme.indexed)
@@ -125,7 +129,6 @@ INLINE Words unfold_plane(Scheme scheme, const Group *group, const uint8_t *stri
 INLINE void unfold_group(Scheme scheme, Group *group) {
     for (int strip = 0; strip < group->strips; strip++) {
         const uint8_t *packed = packed_strip(scheme, group, strip);
-        prefetch_weights(packed, scheme.bits * LINE_BYTES);
         UNROLLED (line, STRIP_LINES) {
             UNROLLED (cell, planes_of(scheme) * PANEL_VECTORS) {
                 const int plane = cell / PANEL_VECTORS, v = cell % PANEL_VECTORS;
@@ -140,7 +143,21 @@ typedef struct {
     Scheme scheme;
     int rows;
     bool unfolded;
+    int fetchers; // how many tiles share the prefetching of the next group; 0 for a tile that is alone
 } Tile;
+
+INLINE int group_bytes(Scheme scheme) {
+    return (int)packed_bytes(scheme, GROUP_STRIPS) * PANEL_ROWS;
+}
+
+INLINE void prefetch_for_strip(Tile tile, const Group *group, int strip) {
+    if (tile.fetchers) {
+        const int bytes = group_bytes(tile.scheme) / tile.fetchers / GROUP_STRIPS;
+        prefetch_next(group->ahead + strip * bytes, bytes);
+    } else {
+        prefetch_stream(packed_strip(tile.scheme, group, strip), tile.scheme.bits * LINE_BYTES);
+    }
+}
 
 #define EACH_CELL(tile, r, v) \
     UNROLLED (r, (tile).rows) \
@@ -164,10 +181,7 @@ INLINE void sum_strip(Tile tile, const Group *group, const QuantizedGroup *input
                       Words sums[TILE_ROWS][PANEL_VECTORS]) {
     const Scheme scheme = tile.scheme;
     const int depth = lines_per_dot(scheme), parts = STRIP_LINES / depth;
-    if (!tile.unfolded)
-        prefetch_weights(packed_strip(scheme, group, strip), scheme.bits * LINE_BYTES);
-    else
-        prefetch_weights(group->ahead + strip * scheme.bits * LINE_BYTES / 2, scheme.bits * LINE_BYTES / 2);
+    prefetch_for_strip(tile, group, strip);
     UNROLLED (pass, planes_of(scheme) * parts) {
         const int plane = pass / parts, first_line = pass % parts * depth;
         Dot dots[TILE_ROWS][PANEL_VECTORS];
@@ -252,22 +266,38 @@ INLINE void run_tile(Tile tile, const Group *group, const QuantizedGroup *input,
         tile_by_strip(tile, group, input, products);
 }
 
+// The tiles after the fetchers aim at what they are reading, which costs less than a branch.
+INLINE void run_tiles(Tile tile, Group *group, const QuantizedGroup *input, int rows,
+                      Floats products[][PANEL_VECTORS]) {
+    const int bytes = group_bytes(tile.scheme);
+    const uint8_t *cached = tile.unfolded ? (const uint8_t *)group->codes : group->packed;
+    for (int i = 0; i * TILE_ROWS < rows; i++) {
+        group->ahead = i < tile.fetchers ? group->packed + bytes + i * bytes / tile.fetchers : cached;
+        prefetch_destination(group->destination, i * TILE_ROWS);
+        run_tile(tile, group, input + i * TILE_ROWS, products + i * TILE_ROWS);
+    }
+}
+
+// Up to here, storing the unfolded codes costs more than unfolding them again.
+INLINE int most_rows_in_registers(Scheme scheme) {
+    if (scheme.bits == 8 && planes_of(scheme) == 1)
+        return INT_MAX;
+    return scheme.bits == 4 && !scheme.indexed ? 8 * TILE_ROWS : 2 * TILE_ROWS;
+}
+
 INLINE void multiply_group(Scheme scheme, Group *group, const QuantizedGroup *input, int rows,
                            Floats products[][PANEL_VECTORS]) {
     if (rows == 1) {
-        run_tile((Tile){scheme, 1, false}, group, input, products);
+        run_tile((Tile){scheme, .rows = 1}, group, input, products);
     } else if (rows == 2) {
-        run_tile((Tile){scheme, 2, false}, group, input, products);
+        run_tile((Tile){scheme, .rows = 2}, group, input, products);
     } else if (rows <= TILE_ROWS) {
-        run_tile((Tile){scheme, TILE_ROWS, false}, group, input, products);
+        run_tile((Tile){scheme, .rows = TILE_ROWS}, group, input, products);
+    } else if (rows <= most_rows_in_registers(scheme)) {
+        run_tiles((Tile){scheme, TILE_ROWS, .fetchers = 2}, group, input, rows, products);
     } else {
         unfold_group(scheme, group);
-        for (int row = 0; row < rows; row += TILE_ROWS) {
-            // Unfolding outruns memory, so the first tiles each ask for half a group of what follows. An expert has
-            // few.
-            group->ahead = packed_strip(scheme, group, GROUP_STRIPS + MIN(row / TILE_ROWS, 2) * GROUP_STRIPS / 2);
-            run_tile((Tile){scheme, TILE_ROWS, true}, group, input + row, products + row);
-        }
+        run_tiles((Tile){scheme, TILE_ROWS, .unfolded = true, .fetchers = 3}, group, input, rows, products);
     }
 }
 
@@ -280,11 +310,12 @@ INLINE void multiply_integers(Scheme scheme, const Panel *panel) {
     Group group;
     memset(products, 0, sizeof *products * ROUND_UP(rows, TILE_ROWS));
     for (int strip = 0; strip < panel->strips; strip += GROUP_STRIPS) {
+        group.destination = strip + GROUP_STRIPS < panel->strips ? (Destination){0} : panel->destination;
         for (int digit = 0; digit < digits; digit++) {
             read_header(scheme, weights, MIN(GROUP_STRIPS, panel->strips - strip), &lookups[digit], &group);
             multiply_group(scheme, &group, (const void *)records, rows, products);
         }
-        weights += packed_bytes(scheme, GROUP_STRIPS) * PANEL_ROWS;
+        weights += group_bytes(scheme);
         records += panel->group_stride;
     }
 }

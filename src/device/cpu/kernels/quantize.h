@@ -28,20 +28,21 @@ static inline uint16_t narrow_to_q8_0(const float *in, int count, int8_t *out) {
     return float_to_f16(quantize_run(padded, HEAD_ALIGNMENT, out));
 }
 
-// What a Dot of `lines` lines of values comes to when every code is 1, for each such run in the group.
-INLINE void sum_runs(const int8_t *values, int lines, int runs, int32_t *sums, int32_t *starts, int centre) {
-    uint32_t line_dots[GROUP_COLUMNS / 4];
-    for (int i = 0; i < runs * lines; i += MIN(LANES, STRIP_LINES)) {
-        const Dot dot = dot_add((Dot){0}, 0x01010101 + (Words){0}, load_words(values + 4 * i));
-        memcpy(line_dots + i, &dot, sizeof *line_dots * MIN(LANES, STRIP_LINES));
-    }
-    for (int run = 0; run < runs; run++) {
+// What a Dot of `lines` lines of values comes to when every code is 1, for each such run in the group. Every lane sums
+// the lines from its own on, and those where no run starts are ignored: the last ones read past the values.
+INLINE void sum_runs(const QuantizedGroup *group, int lines, int runs, int32_t *sums, int32_t *starts, int centre) {
+    Ints line_sums[GROUP_COLUMNS / 4 / LANES], line_starts[GROUP_COLUMNS / 4 / LANES];
+    UNROLLED (v, (int)COUNT_OF(line_sums)) {
         Dot dot = {0};
         UNROLLED (line, lines) {
-            dot = dot_plus(dot, splat_word(&line_dots[run * lines + line]));
+            dot = dot_add(dot, 0x01010101 + (Words){0}, load_words((const char *)group + 4 * (v * LANES + line)));
         }
-        sums[run] = dot_widen(dot, dot_factor(1 + (Ints){0}))[0];
-        starts[run] = (int32_t)dot_times(dot, -centre)[0];
+        line_sums[v] = dot_widen(dot, dot_factor(1 + (Ints){0}));
+        line_starts[v] = (Ints)dot_times(dot, -centre);
+    }
+    for (int run = 0; run < runs; run++) {
+        sums[run] = ((const int32_t *)line_sums)[run * lines];
+        starts[run] = ((const int32_t *)line_starts)[run * lines];
     }
 }
 
@@ -52,7 +53,7 @@ static void quantize_by_strip(const float *values, int count, void *record) {
     for (int i = 0; i < strips; i++)
         group->strips.scales[i] =
             quantize_run(values + i * STRIP_COLUMNS, STRIP_COLUMNS, group->values + i * STRIP_COLUMNS);
-    sum_runs(group->values, STRIP_LINES, strips, sums, group->strips.starts, STRIP_START_CENTRE);
+    sum_runs(group, STRIP_LINES, strips, sums, group->strips.starts, STRIP_START_CENTRE);
     for (int i = 0; i < strips; i++)
         group->strips.totals[i] = group->strips.scales[i] * (float)sums[i];
 }
@@ -62,8 +63,9 @@ static void quantize_by_group(const float *values, int count, void *record) {
     static const int ORDER[GROUP_STRIPS] = {0, 2, 1, 3, 4, 6, 5, 7};
     QuantizedGroup *group = record;
     int32_t sums[2 * GROUP_STRIPS];
-    group->whole.scale = quantize_run(values, count, group->values);
-    sum_runs(group->values, STRIP_LINES / 2, 2 * GROUP_STRIPS, sums, group->whole.starts, GROUP_START_CENTRE);
+    (void)count;
+    group->whole.scale = quantize_run(values, GROUP_COLUMNS, group->values);
+    sum_runs(group, STRIP_LINES / 2, 2 * GROUP_STRIPS, sums, group->whole.starts, GROUP_START_CENTRE);
     for (int i = 0; i < GROUP_STRIPS; i++)
         group->whole.sums[i] = (int16_t)(sums[2 * ORDER[i]] + sums[2 * ORDER[i] + 1]);
 }

@@ -5,6 +5,8 @@
 #include <stdint.h>
 #include <string.h>
 
+#include "base/sizes.h"
+
 typedef float Floats __attribute__((vector_size(LANES * 4)));
 typedef int32_t Ints __attribute__((vector_size(LANES * 4)));
 typedef uint32_t Words __attribute__((vector_size(LANES * 4)));
@@ -117,11 +119,15 @@ INLINE float sum_lanes(Floats values) {
 }
 
 INLINE float max_lane(Floats values) {
-    float best = values[0];
-    UNROLLED (i, LANES) {
-        best = values[i] > best ? values[i] : best;
+    typedef int32_t Mask __attribute__((vector_size(16)));
+    Quad best = quad_of(values, 0);
+    UNROLLED (i, LANES / 4 - 1) {
+        const Quad next = quad_of(values, i + 1);
+        const Mask higher = next > best;
+        best = (Quad)((higher & (Mask)next) | (~higher & (Mask)best));
     }
-    return best;
+    const float even = MAX(best[0], best[2]), odd = MAX(best[1], best[3]);
+    return MAX(even, odd);
 }
 
 // Adding this to a small float leaves the nearest integer in the low bits of the sum.
@@ -149,27 +155,4 @@ INLINE Floats sigmoid(Floats x) {
 
 INLINE Floats silu(Floats x) {
     return x / (1.0f + exponential(-x));
-}
-
-// Pages, state and weights come from memory once, in order, faster than the hardware's own prefetcher asks for them.
-enum { PREFETCH_DISTANCE = 2048 };
-
-INLINE void prefetch_lines(const char *at, int bytes) {
-    UNROLLED (line, (bytes + 63) / 64) {
-        __builtin_prefetch(at + line * 64);
-    }
-}
-
-INLINE void prefetch_ahead(const void *at, int bytes) {
-    prefetch_lines((const char *)at + PREFETCH_DISTANCE, bytes);
-}
-
-// AMD's prefetcher does keep up with a run as long as a matrix, and going ahead of it costs Zen 4 a quarter of its
-// rate.
-INLINE void prefetch_weights(const void *at, int bytes) {
-#ifdef __x86_64__
-    prefetch_lines((const char *)at + (__builtin_cpu_is("amd") ? 0 : PREFETCH_DISTANCE), bytes);
-#else
-    prefetch_ahead(at, bytes);
-#endif
 }
