@@ -32,12 +32,17 @@ static bool keep_body(void *body, uint64_t offset, const char *data, size_t leng
     return offset + length <= MAX_LIST_BYTES || FAIL(err, ERROR_LIMIT, "its list of models is too long");
 }
 
+static void log_notice(void *context, const char *line) {
+    (void)context;
+    log_line(LOG_INFO, "%s", line);
+}
+
 // Release `*list`, whatever the result.
 static bool fetch_models(const char *base, const char *key, json_object **list, Error *err) {
     Buffer url = {0}, body = {0};
     buffer_printf(&url, "%s/v1/models", base);
     HttpResponse response = {0};
-    HttpClient *client = http_client_open(base, key ?: "", &(HubObserver){0}, err);
+    HttpClient *client = http_client_open(base, key ?: "", &(HubObserver){.notice = log_notice}, err);
     bool ok = client &&
               http_perform(client, &(HttpRequest){buffer_string(&url), keep_body, .context = &body}, &response, err);
     if (client && !ok)

@@ -25,7 +25,7 @@ typedef struct {
     Buffer headers; // lines; the X- headers of redirects come first, since the hub describes a file there
 } HttpResponse;
 
-// `token` may be empty. It goes to the scheme, host and port of `home` alone.
+// `token` may be empty. It goes to the scheme, host and port of `home` alone. Retries go to the observer's `notice`.
 HttpClient *http_client_open(const char *home, const char *token, const HubObserver *observer, Error *err);
 void http_client_close(HttpClient *client);
 

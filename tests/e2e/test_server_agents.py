@@ -3,6 +3,8 @@
 import json
 import os
 import subprocess
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import anthropic
 import openai
@@ -391,3 +393,21 @@ def test_setup_with_a_key_and_with_no_server(mini_gguf):
         assert codex.stdout.endswith('\nenv_key = "HERON_API_KEY"\n')
     gone = setup(locked, "codex")
     assert (gone.returncode, gone.stdout) == (1, "") and "start 'heron serve' first" in gone.stderr
+
+
+def test_setup_tries_again_while_the_server_is_not_ready():
+    statuses = [503, 200]
+
+    class Loading(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(statuses.pop(0))
+            self.send_header("Retry-After", "0")
+            self.end_headers()
+            self.wfile.write(b'{"data": [{"id": "late", "meta": {"n_ctx": 32768}}]}')
+
+    with HTTPServer(("127.0.0.1", 0), Loading) as mock:
+        threading.Thread(target=mock.serve_forever, args=(0.01,), daemon=True).start()
+        result = setup(None, "codex", "--port", str(mock.server_port))
+        mock.shutdown()
+    assert result.returncode == 0 and 'model = "late"' in result.stdout
+    assert "HTTP 503; trying again" in result.stderr
