@@ -6,39 +6,52 @@
 #include "server/field.h"
 #include "server/http.h"
 
-// Parsed, "{}" takes hundreds of times its two bytes, so size alone would not bound memory.
-enum { MAX_VALUES = 1000000, BYTES_PER_VALUE = 128 };
+// Parsed, "{}" takes hundreds of times its two bytes, so size alone would not bound memory. Most of that is the hash
+// table that json-c gives every object.
+enum { MAX_VALUES = 1000000, BYTES_PER_VALUE = 128, BYTES_PER_TABLE = 640 };
+
+typedef struct {
+    size_t values, objects;
+} Census;
 
 // Every value but the outermost follows one of these marks. json-c also takes keys in single quotes.
-static size_t count_values(Slice text) {
-    size_t count = 0;
+static Census count_values(Slice text) {
+    Census census = {0};
     char quote = 0;
     for (size_t i = 0; i < text.length; i++) {
         const char byte = text.data[i];
-        if (quote && byte == quote)
+        if (quote && byte == quote) {
             quote = 0;
-        else if (quote)
+        } else if (quote) {
             i += byte == '\\';
-        else if (byte == '"' || byte == '\'')
+        } else if (byte == '"' || byte == '\'') {
             quote = byte;
-        else
-            count += byte == ',' || byte == '[' || byte == '{';
+        } else {
+            census.values += byte == ',' || byte == '[' || byte == '{';
+            census.objects += byte == '{';
+        }
     }
-    return count;
+    return census;
 }
 
 bool body_weigh(BodyLoad *load, Slice text, Refusal *refusal) {
-    const size_t values = count_values(text), weight = text.length + values * BYTES_PER_VALUE;
-    if (load->values + values > MAX_VALUES) {
+    const Census census = count_values(text);
+    const size_t weight = text.length + census.values * BYTES_PER_VALUE + census.objects * BYTES_PER_TABLE;
+    if (load->values + census.values > MAX_VALUES) {
         refusal->status = HTTP_ENTITYTOOLARGE;
         return FAIL(&refusal->error, ERROR_LIMIT, "the request body holds more than %d JSON values", MAX_VALUES);
+    }
+    if (load->weight + weight > MAX_HELD_BYTES) { // no wait would make room for it
+        refusal->status = HTTP_ENTITYTOOLARGE;
+        return FAIL(&refusal->error, ERROR_LIMIT, "the request body would take more than %d MiB once parsed",
+                    MAX_HELD_BYTES >> 20);
     }
     if (load->weight + weight > load->room) {
         refusal->status = HTTP_SERVUNAVAIL;
         return FAIL(&refusal->error, ERROR_LIMIT,
                     "the queue is full: the requests in it leave no room for a body of this size");
     }
-    load->values += values;
+    load->values += census.values;
     load->weight += weight;
     return true;
 }

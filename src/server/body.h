@@ -6,7 +6,10 @@
 #include "base/json.h"
 #include "server/refusal.h"
 
-enum { MAX_BODY_BYTES = 32 << 20 };
+enum {
+    MAX_BODY_BYTES = 32 << 20,
+    MAX_HELD_BYTES = 512 << 20, // the weight of all the bodies in the queue
+};
 
 // What a request's JSON costs once it is parsed.
 typedef struct {

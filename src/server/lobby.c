@@ -3,6 +3,7 @@
 #include <event2/buffer.h>
 #include <stdlib.h>
 
+#include "server/body.h"
 #include "server/http.h"
 #include "server/service.h"
 

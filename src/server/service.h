@@ -9,7 +9,7 @@
 #include "server/metrics.h"
 #include "server/server.h"
 
-enum { MAX_HELD_REQUESTS = 1024, MAX_HELD_BYTES = 512 << 20 };
+enum { MAX_HELD_REQUESTS = 1024 };
 
 typedef struct {
     struct event_base *loop;

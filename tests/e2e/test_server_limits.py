@@ -100,6 +100,20 @@ def test_the_limit_on_json_values(impatient):
     assert GREETING in impatient.request("POST", CHAT, {**HELLO, "text": '\\",[{' * 400_000}).body
 
 
+def test_a_body_that_an_empty_queue_could_not_hold_is_not_worth_sending_again(impatient):
+    nested = '{"a":' * 100 + "0" + "}" * 100
+    body = '{"a": [' + ",".join([nested] * 8000) + "]}"
+    assert "512 MiB" in error_of(impatient.request("POST", CHAT, body.encode()), 413)["message"]
+
+
+def test_a_body_of_objects_counts_for_the_memory_that_it_takes(smollm):
+    with Server(smollm, "-t", "1") as server:
+        before = server.memory("RssAnon")
+        connection, _ = start_stream(server, {**ENDLESS, "padding": [{}] * 300_000})
+        assert server.memory("RssAnon") - before < 1.5 * server.metrics()["heron_request_body_bytes"]
+        connection.close()
+
+
 def test_the_limit_on_connections(mini_gguf):
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     limit = min(MAX_CONNECTIONS, hard * 3 // 4)
