@@ -75,11 +75,9 @@ static Slice without_billing_line(Slice text) {
     return (Slice){end, text.length - (size_t)(end - text.data)};
 }
 
-// Nothing is known of a template that does not even show a question.
 static FittedMessage *opening_turn(Fitter *fitter, const Message *source) {
-    const bool takes_system = fitter->traits->can[SHOWS_SYSTEM] || !fitter->traits->can[SHOWS_TEXT];
-    return fitter->out->count ? go_on(last_of(fitter), "\n\n")
-                              : add(fitter, takes_system ? ROLE_SYSTEM : ROLE_USER, source);
+    const Role role = fitter->traits->lacks_system_role ? ROLE_USER : ROLE_SYSTEM;
+    return fitter->out->count ? go_on(last_of(fitter), "\n\n") : add(fitter, role, source);
 }
 
 // The run of system messages at the start becomes one. Returns its length.

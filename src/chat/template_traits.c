@@ -74,6 +74,8 @@ bool template_traits_find(const JinjaTemplate *template, TemplateTraits *out, Er
     TemplateTraits traits = {.call_format = CALLS_JSON};
     for (Ability ability = 0; ability < ABILITIES; ability++)
         traits.can[ability] = writes(template, TRIALS[ability], SOUGHT, &starved);
+    // Nothing is known of a template that does not even show a question.
+    traits.lacks_system_role = traits.can[SHOWS_TEXT] && !traits.can[SHOWS_SYSTEM];
     for (int level = 0; level < EFFORTS; level++) {
         char trial[128];
         snprintf(trial, sizeof trial, ASKS "],\"reasoning_effort\":\"%s\"}", EFFORT_NAMES[level]);

@@ -25,6 +25,7 @@ extern const char *const EFFORT_NAMES[EFFORTS]; // rising, from "none"
 typedef struct {
     bool can[ABILITIES];
     bool takes_effort[EFFORTS]; // as reasoning_effort; all of them if it does not read that
+    bool lacks_system_role;     // so the opening instructions go in a user's message
     bool has_call_format;       // otherwise heron describes the tools itself, and asks for CALLS_JSON
     CallFormat call_format;
 } TemplateTraits;

@@ -40,6 +40,7 @@ static void grant_everything(const ChatTemplate *template, bool has_tools) {
     TemplateTraits *traits = (TemplateTraits *)chat_template_traits(template, has_tools);
     for (Ability ability = 0; ability < ABILITIES; ability++)
         traits->can[ability] = true;
+    traits->lacks_system_role = false;
     traits->has_call_format = true;
 }
 
