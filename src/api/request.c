@@ -7,7 +7,7 @@
 #include "api/boundary.h"
 #include "base/utf8.h"
 
-enum { MAX_TEMPERATURE = 100, MAX_REPEAT_PENALTY = 100, MAX_STOP_TOKENS = 4096, MAX_INPUTS = 1 << 20 };
+enum { MAX_STOP_TOKENS = 4096, MAX_INPUTS = 1 << 20 };
 
 static bool copy_text(Buffer *out, const char *name, const char *text, size_t length, Error *err) {
     if (!text)
@@ -65,7 +65,7 @@ static bool copy_input(OwnedRequest *out, const heron_request *given, const Sess
     }
     if (!copy_text(&out->prompt, "the prompt", given->prompt, given->prompt_length, err))
         return false;
-    out->request.raw_prompt = (Slice){buffer_string(&out->prompt), out->prompt.length};
+    out->request.raw_prompt = slice_of_buffer(&out->prompt);
     return true;
 }
 
@@ -84,7 +84,7 @@ static bool copy_sampling(Sampling *out, const heron_request *given, Error *err)
                       .seed = given->seed ?: random_seed()};
     return check_range("temperature", given->temperature, MAX_TEMPERATURE, err) &&
            check_range("top_p", given->top_p, 1, err) && check_range("min_p", given->min_p, 1, err) &&
-           check_range("repeat_penalty", given->repeat_penalty, MAX_REPEAT_PENALTY, err);
+           check_range("repeat_penalty", given->repeat_penalty, MAX_REPETITION_PENALTY, err);
 }
 
 static bool check_list(const char *name, const void *items, size_t count, size_t most, Error *err) {

@@ -22,7 +22,7 @@ struct ChatTemplate {
 // A fault in the template is kept for later. Only a lack of memory fails.
 static bool compile(const Checkpoint *checkpoint, TemplateKind kind, Variant *out, Error *err) {
     if (template_source_read(checkpoint, kind, &out->source, &out->fault) && out->source.length)
-        out->compiled = jinja_compile((Slice){out->source.data, out->source.length}, &out->fault);
+        out->compiled = jinja_compile(slice_of_buffer(&out->source), &out->fault);
     if (out->fault.code == ERROR_MEMORY)
         return FAIL_MEMORY(err);
     if (out->fault.code)
@@ -72,8 +72,7 @@ bool chat_template_replace(ChatTemplate *template, Slice source, Error *err) {
 }
 
 Slice chat_template_source(const ChatTemplate *template, TemplateKind kind) {
-    const Buffer *source = &template->kinds[kind].source;
-    return (Slice){buffer_string(source), source->length};
+    return slice_of_buffer(&template->kinds[kind].source);
 }
 
 static const Variant *choose(const ChatTemplate *template, bool has_tools) {

@@ -72,8 +72,7 @@ bool template_source_put_gguf(const Checkpoint *checkpoint, GgufWriter *writer, 
         Buffer source = {0};
         ok = template_source_read(checkpoint, kind, &source, err);
         if (source.length)
-            gguf_put_text(writer, "tokenizer", PLACES[kind].gguf_key + strlen("tokenizer."),
-                          (Slice){source.data, source.length});
+            gguf_put_text(writer, "tokenizer", PLACES[kind].gguf_key + strlen("tokenizer."), slice_of_buffer(&source));
         if (source.length && kind == TEMPLATE_TOOL_USE) {
             gguf_put_array(writer, "tokenizer", "chat_templates", GGUF_STRING, 1);
             gguf_put_text_item(writer, slice_of(PLACES[kind].name));

@@ -45,7 +45,7 @@ const Flag *flag_find(const Flag *flags, const char *name, size_t length) {
     return NULL;
 }
 
-static const Flag *find_flag(const Command *command, Slice name) {
+const Flag *command_flag(const Command *command, Slice name) {
     return flag_find(command->flags, name.data, name.length) ?: flag_find(command->foreign, name.data, name.length);
 }
 
@@ -107,7 +107,8 @@ static bool apply(Setting setting, Buffer *ignored, Error *err) {
 
 static bool apply_variable(const Command *command, const Variable *variable, const Setting *given, Buffer *ignored,
                            Error *err) {
-    Setting setting = {find_flag(command, slice_of(variable->flag)), slice_of(variable->name), getenv(variable->name)};
+    Setting setting = {command_flag(command, slice_of(variable->flag)), slice_of(variable->name),
+                       getenv(variable->name)};
     while (given->flag && given->flag != setting.flag)
         given++;
     if (!setting.flag || given->flag || !setting.text || !(*setting.text || variable->is_secret))
@@ -118,7 +119,7 @@ static bool apply_variable(const Command *command, const Variable *variable, con
     if (truth != TRUTH_ON && truth != TRUTH_OFF)
         return FAIL(err, ERROR_INVALID, "%s: expected 1 or 0, not '%s'", variable->name, setting.text);
     if (truth == TRUTH_OFF)
-        setting.flag = variable->opposite ? find_flag(command, slice_of(variable->opposite)) : NULL;
+        setting.flag = variable->opposite ? command_flag(command, slice_of(variable->opposite)) : NULL;
     setting.text = NULL;
     return !setting.flag || apply(setting, ignored, err);
 }
@@ -140,7 +141,7 @@ static bool read_flag(const Command *command, int argc, char **argv, int *at, Se
     const char *argument = argv[*at];
     const int length = (int)strcspn(argument, "=");
     const Slice name = {argument, (size_t)length};
-    const Flag *flag = find_flag(command, name);
+    const Flag *flag = command_flag(command, name);
     if (!flag)
         return FAIL(err, ERROR_INVALID, "unknown flag '%.*s'; see '%s%s --help'", length, argument,
                     command_prefix(command), command->name);

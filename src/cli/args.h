@@ -4,6 +4,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 
+#include "base/buffer.h"
 #include "base/error.h"
 
 typedef enum {
@@ -66,6 +67,8 @@ bool args_parse(const Command *command, int argc, char **argv, const char *opera
 
 // The first row of `flags`, which may be NULL, that has this spelling; or NULL.
 const Flag *flag_find(const Flag *flags, const char *name, size_t length);
+// Likewise among its own flags, and then the foreign ones.
+const Flag *command_flag(const Command *command, Slice name);
 
 // Gives a flag of heron's own its value, which is NULL for a switch.
 bool flag_set(const Flag *flag, const char *text, Error *err);

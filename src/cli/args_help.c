@@ -31,7 +31,7 @@ static void print_flag(const char *names, const char *placeholder, const char *h
 static void append_spellings(const Command *command, const Flag *flag, Buffer *out) {
     for (const char *spelling = flag->names; *spelling; spelling += strspn(spelling, ", ")) {
         const size_t length = strcspn(spelling, ",");
-        if ((flag_find(command->flags, spelling, length) ?: flag_find(command->foreign, spelling, length)) == flag)
+        if (command_flag(command, (Slice){spelling, length}) == flag)
             buffer_printf(out, "%s%.*s", out->length ? ", " : "", (int)length, spelling);
         spelling += length;
     }

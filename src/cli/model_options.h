@@ -50,7 +50,7 @@ typedef struct {
     {"--min-p", "P", "drop tokens under P times as likely as the best; 0 keeps all (default: the model's)",            \
      FLAG_FLOAT, &(options).min_p, 0, 1, NULL},                                                                        \
     {"--repeat-penalty", "X", "make tokens that have been seen less likely; 1 for none (default: the model's)",        \
-     FLAG_FLOAT, &(options).repetition_penalty, 0, 100, NULL},                                                         \
+     FLAG_FLOAT, &(options).repetition_penalty, 0, MAX_REPETITION_PENALTY, NULL},                                      \
     {"--repeat-last-n", "N", "how many of the last tokens count as seen (default: -1, all)",                           \
      FLAG_INT, &(options).repetition_window, -1, INT_MAX, NULL},                                                       \
     {"--presence-penalty", "X", "subtract X from the logit of each token in the reply so far (default: 0)",            \

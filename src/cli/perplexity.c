@@ -9,6 +9,7 @@
 
 #include "base/sizes.h"
 #include "base/thread.h"
+#include "chat/raw_text.h"
 #include "cli/commands.h"
 #include "cli/engine_flags.h"
 #include "cli/writing.h"
@@ -35,24 +36,15 @@ static bool tokenize(const Tokenizer *tokenizer, Slice text, TokenList *tokens, 
     if (strncmp(text.data, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)) == 0)
         text = (Slice){text.data + strlen(BYTE_ORDER_MARK), text.length - strlen(BYTE_ORDER_MARK)};
     text.length -= text.length && text.data[text.length - 1] == '\n';
-    if (!ARRAY_RESERVE(tokens->ids, tokens->capacity, 1))
-        return FAIL_MEMORY(err);
-    if (tokenizer_adds_bos(tokenizer))
-        tokens->ids[tokens->count++] = tokenizer_bos(tokenizer);
-    uint8_t *origins = malloc(text.length + 1);
-    if (!origins)
-        return FAIL_MEMORY(err);
-    memset(origins, ORIGIN_AUTHOR, text.length);
-    const bool ok = tokenizer_encode(tokenizer, text, origins, tokens, err);
-    free(origins);
-    return ok;
+    const RawText plain = {&(PromptPart){text, NO_TOKEN}, .count = 1, .control_is_plain = true};
+    return raw_text_encode(tokenizer, plain, tokens, err);
 }
 
 static bool read_text(const Request *request, const Reader *model, Corpus *corpus, Error *err) {
     Buffer text = {0};
-    const bool ok = file_read_all(request->text, MAX_TEXT_BYTES, &text, err) &&
-                    (tokenize(model->tokenizer, (Slice){buffer_string(&text), text.length}, &corpus->tokens, err) ||
-                     FAIL_IN(err, "%s", request->text));
+    const bool ok =
+        file_read_all(request->text, MAX_TEXT_BYTES, &text, err) &&
+        (tokenize(model->tokenizer, slice_of_buffer(&text), &corpus->tokens, err) || FAIL_IN(err, "%s", request->text));
     buffer_free(&text);
     if (!ok)
         return false;

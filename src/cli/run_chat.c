@@ -113,7 +113,7 @@ static bool follow_script(Chat *chat, Error *err) {
     Buffer line = {0};
     bool ok = true, ended = false;
     while (ok && !chat->over && !ended)
-        ok = input_read_line(&line, &ended, err) && take_line(chat, (Slice){buffer_string(&line), line.length}, err);
+        ok = input_read_line(&line, &ended, err) && take_line(chat, slice_of_buffer(&line), err);
     buffer_free(&line);
     return ok;
 }
@@ -154,8 +154,7 @@ static bool answer_prompt(Chat *chat, Slice prompt, Error *err) {
 
 static bool answer_once(Chat *chat, const char *argument, Error *err) {
     Buffer prompt = {0};
-    const bool ok =
-        input_read_prompt(argument, &prompt, err) && answer_prompt(chat, (Slice){prompt.data, prompt.length}, err);
+    const bool ok = input_read_prompt(argument, &prompt, err) && answer_prompt(chat, slice_of_buffer(&prompt), err);
     buffer_free(&prompt);
     return ok;
 }

@@ -39,7 +39,7 @@ static bool read_to_end(int descriptor, const char *name, Buffer *input, Error *
 }
 
 static bool read_text(int descriptor, const char *name, Buffer *text, Error *err) {
-    if (!read_to_end(descriptor, name, text, err) || !input_check_text(name, (Slice){text->data, text->length}, err))
+    if (!read_to_end(descriptor, name, text, err) || !input_check_text(name, slice_of_buffer(text), err))
         return false;
     while (text->length && (text->data[text->length - 1] == '\n' || text->data[text->length - 1] == '\r'))
         buffer_truncate(text, text->length - 1);
@@ -79,7 +79,7 @@ bool input_read_line(Buffer *line, bool *ended, Error *err) {
     *ended = byte == EOF;
     if (ferror(stdin) && errno != EBADF)
         return FAIL(err, ERROR_IO, "cannot read standard input: %s", strerror(errno));
-    return input_check_text("a line of standard input", (Slice){buffer_string(line), line->length}, err);
+    return input_check_text("a line of standard input", slice_of_buffer(line), err);
 }
 
 static bool append_standard_input(Buffer *prompt, Error *err) {

@@ -73,7 +73,7 @@ static bool check_source(const Buffer *source, Error *err) {
         return FAIL(err, ERROR_INVALID,
                     "'%.40s' is no Jinja template, and only chatml is built in; the default is the model's own",
                     buffer_string(source));
-    JinjaTemplate *compiled = jinja_compile((Slice){source->data, source->length}, err);
+    JinjaTemplate *compiled = jinja_compile(slice_of_buffer(source), err);
     const bool ok = compiled != NULL;
     jinja_free(compiled);
     return ok;

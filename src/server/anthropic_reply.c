@@ -6,12 +6,8 @@
 // Pings hold Claude Code for ten minutes at most, and deltas for as long as they come.
 enum { SECONDS_WITH_NO_BLOCK = 60 };
 
-static const Part *part_at(const Answer *answer, size_t index) {
-    return &answer->choice.parts.items[index];
-}
-
 static void write_block(const Answer *answer, size_t index, Slice text, Buffer *out) {
-    const Part *part = part_at(answer, index);
+    const Part *part = answer_part(answer, index);
     if (part->kind == PART_CALL) {
         buffer_append_string(out, "{\"type\":\"tool_use\",\"id\":");
         answer_write_id(answer, "toolu", index, out);
@@ -60,7 +56,7 @@ static void write_whole(const Answer *answer, const Event *end, Buffer *out) {
     open_message(answer, out);
     for (size_t i = 0; i < answer->choice.parts.count; i++) {
         buffer_append_string(out, i ? "," : "");
-        write_block(answer, i, slice_of_buffer(&part_at(answer, i)->text), out);
+        write_block(answer, i, slice_of_buffer(&answer_part(answer, i)->text), out);
     }
     buffer_append_string(out, "],");
     write_stop(answer, end, out);
@@ -87,7 +83,7 @@ static void extend_block(void *answer, size_t index, Slice text, Buffer *out) {
     };
     open_event("content_block_delta", out);
     buffer_printf(out, ",\"index\":%zu,\"delta\":{\"type\":", index);
-    wire_member(DELTAS[part_at(answer, index)->kind], text, out);
+    wire_member(DELTAS[answer_part(answer, index)->kind], text, out);
     buffer_append_string(out, "}" EVENT_CLOSE);
 }
 

@@ -4,8 +4,6 @@
 #include "chat/session.h"
 #include "server/dialect.h"
 
-enum { MAX_TEMPERATURE = 100 };
-
 // What a request gets for the settings that it leaves out.
 typedef struct {
     Sampling sampling;

@@ -19,14 +19,6 @@ static void digest_of(Slice key, uint8_t digest[SHA256_DIGEST_SIZE]) {
     sha256_digest(&context, SHA256_DIGEST_SIZE, digest);
 }
 
-static Slice trim(const char *start, const char *end) {
-    while (start < end && isspace((unsigned char)*start))
-        start++;
-    while (start < end && isspace((unsigned char)end[-1]))
-        end--;
-    return (Slice){start, (size_t)(end - start)};
-}
-
 static bool add_key(Keys *keys, Slice key, Error *err) {
     for (size_t i = 0; i < key.length; i++)
         if (iscntrl((unsigned char)key.data[i]))
@@ -40,12 +32,12 @@ static bool add_key(Keys *keys, Slice key, Error *err) {
 static bool add_all(Keys *keys, Slice text, char separator, Error *err) {
     const size_t before = keys->count;
     for (const char *at = text.data, *end = at + text.length; at < end;) {
-        const char *stop = memchr(at, separator, (size_t)(end - at));
-        const Slice key = trim(at, stop ? stop : end);
+        const char *stop = memchr(at, separator, (size_t)(end - at)) ?: end;
+        const Slice key = slice_trim((Slice){at, (size_t)(stop - at)});
         const bool is_comment = separator == '\n' && key.length && key.data[0] == '#';
         if (key.length && !is_comment && !add_key(keys, key, err))
             return false;
-        at = stop ? stop + 1 : end;
+        at = stop + (stop < end);
     }
     return keys->count > before || FAIL(err, ERROR_INVALID, "holds no key");
 }
@@ -82,7 +74,7 @@ bool keys_add_file(Keys *keys, const char *path, Error *err) {
 
 bool keys_contain(const Keys *keys, const char *offered) {
     uint8_t digest[SHA256_DIGEST_SIZE];
-    digest_of(trim(offered, offered + strlen(offered)), digest);
+    digest_of(slice_trim(slice_of(offered)), digest);
     int found = 0;
     for (size_t i = 0; i < keys->count; i++)
         found |= memeql_sec(digest, keys->digests[i], sizeof digest);

@@ -39,7 +39,7 @@ static bool read_stages(Field field, Sampling *sampling, Refusal *refusal) {
     unsigned listed = 0;
     for (size_t i = 0; i < json_length(field.value); i++)
         for (Stage stage = 0; stage < STAGES; stage++) {
-            if (!slice_equals(json_slice(field_item(&field, i).value), STAGE_NAMES[stage]))
+            if (!field_is(field_item(&field, i), STAGE_NAMES[stage]))
                 continue;
             if (listed >> stage)
                 return REFUSE(field, refusal, ERROR_UNSUPPORTED,
@@ -58,11 +58,10 @@ static bool read_stages(Field field, Sampling *sampling, Refusal *refusal) {
 }
 
 static bool read_reasoning_format(Field field, Query *query, Refusal *refusal) {
-    const Slice name = json_slice(field.value);
-    const bool none = slice_equals(name, "none"), legacy = slice_equals(name, "deepseek-legacy");
+    const bool none = field_is(field, "none"), legacy = field_is(field, "deepseek-legacy");
     if (field.value)
         query->inline_reasoning = none || (legacy && query->stream);
-    return !field.value || none || legacy || slice_equals(name, "auto") || slice_equals(name, "deepseek") ||
+    return !field.value || none || legacy || field_is(field, "auto") || field_is(field, "deepseek") ||
            REFUSE(field, refusal, ERROR_INVALID, "must be auto, deepseek, deepseek-legacy or none");
 }
 

@@ -32,8 +32,8 @@ static bool read_inputs(Field input, Query *query, Refusal *refusal) {
 }
 
 static bool read_encoding(Field format, Query *query, Refusal *refusal) {
-    query->in_base64 = slice_equals(json_slice(format.value), "base64");
-    return !format.value || query->in_base64 || slice_equals(json_slice(format.value), "float") ||
+    query->in_base64 = field_is(format, "base64");
+    return !format.value || query->in_base64 || field_is(format, "float") ||
            REFUSE(format, refusal, ERROR_INVALID, "must be \"float\" or \"base64\"");
 }
 

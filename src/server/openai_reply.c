@@ -105,7 +105,7 @@ static void close_chunk(const Answer *answer, bool chat, const Event *event, Buf
 
 // The members of a call, or with no name those of a piece of one.
 static void write_call(const Answer *answer, size_t index, bool with_name, Slice text, Buffer *out) {
-    const Part *part = &answer->choice.parts.items[index];
+    const Part *part = answer_part(answer, index);
     const bool is_custom = part_tool_kind(part) == TOOL_CUSTOM;
     const char *type = is_custom ? "custom" : "function";
     if (with_name) {

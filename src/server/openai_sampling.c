@@ -5,10 +5,9 @@
 #include <string.h>
 
 #include "base/sizes.h"
-#include "server/defaults.h"
 #include "server/openai.h"
 
-enum { MAX_BIAS = 100, MAX_REPETITION_PENALTY = 100 };
+enum { MAX_BIAS = 100 };
 
 static bool read_seed(Field field, uint64_t *seed, Refusal *refusal) {
     if (!field.value)

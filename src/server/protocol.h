@@ -20,6 +20,10 @@ typedef struct {
     int events, heartbeats; // for a protocol that counts them
 } Answer;
 
+static inline const Part *answer_part(const Answer *answer, size_t index) {
+    return &answer->choice.parts.items[index];
+}
+
 // Marks the choice as ended, and adds its figures to the total. No other follows it if the request `was_ended`.
 void answer_end_choice(Answer *answer, const Event *end, bool was_ended);
 

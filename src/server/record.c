@@ -45,7 +45,7 @@ void record_choice(Metrics *metrics, const char *path, int status, const Answer 
                          : result->reason == FINISH_LENGTH    ? "length"
                          : answer->choice.parts.call_count    ? "tool calls"
                                                               : "stop";
-    const double speed = result->reply_seconds > 0 ? (result->reply_tokens - 1) / result->reply_seconds : 0;
+    const double speed = ratio(result->reply_tokens - 1, result->reply_seconds);
     Buffer divergence = {0};
     describe_divergence(answer->query, end, &divergence);
     log_line(LOG_INFO, "%s %d: %d prompt tokens (%d cached) in %.2f s, %d reply tokens at %.1f tokens/s, %s%s", path,

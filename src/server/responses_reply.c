@@ -16,10 +16,6 @@ static const struct {
     [ITEM_SEARCH] = {"tool_search_call", "tsc", NULL, "arguments"},
 };
 
-static const Part *part_at(const Answer *answer, size_t index) {
-    return &answer->choice.parts.items[index];
-}
-
 static ItemKind kind_of(const Part *part) {
     if (part->kind != PART_CALL)
         return part->kind == PART_REASONING ? ITEM_REASONING : ITEM_MESSAGE;
@@ -28,7 +24,7 @@ static ItemKind kind_of(const Part *part) {
 }
 
 static void write_item_id(const Answer *answer, size_t index, Buffer *out) {
-    answer_write_id(answer, ITEMS[kind_of(part_at(answer, index))].id_prefix, index, out);
+    answer_write_id(answer, ITEMS[kind_of(answer_part(answer, index))].id_prefix, index, out);
 }
 
 static void write_content(const Part *part, Slice text, Buffer *out) {
@@ -39,7 +35,7 @@ static void write_content(const Part *part, Slice text, Buffer *out) {
 }
 
 static void write_call(const Answer *answer, size_t index, Slice text, Buffer *out) {
-    const Part *part = part_at(answer, index);
+    const Part *part = answer_part(answer, index);
     buffer_append_string(out, ",\"call_id\":");
     answer_write_id(answer, "call", index, out);
     buffer_printf(out, ",\"%s\":", ITEMS[kind_of(part)].key);
@@ -57,7 +53,7 @@ static void write_call(const Answer *answer, size_t index, Slice text, Buffer *o
 
 // One that is not `whole` is shown as it opens, with no text.
 static void write_item(const Answer *answer, size_t index, bool whole, Buffer *out) {
-    const Part *part = part_at(answer, index);
+    const Part *part = answer_part(answer, index);
     const Slice text = whole ? slice_of_buffer(&part->text) : slice_of("");
     const bool was_cut = answer->choice.was_cut && index + 1 == answer->choice.parts.count;
     buffer_printf(out, "{\"type\":\"%s\",\"status\":\"%s\",\"id\":", ITEMS[kind_of(part)].type,
@@ -120,7 +116,7 @@ static void open_event(Answer *answer, const char *name, const char *suffix, Buf
 static void open_text_event(Answer *answer, size_t index, const char *name, const char *suffix, Buffer *out) {
     open_event(answer, name, suffix, out);
     buffer_printf(out, ",\"output_index\":%zu%s,\"item_id\":", index,
-                  part_at(answer, index)->kind == PART_CALL ? "" : ",\"content_index\":0");
+                  answer_part(answer, index)->kind == PART_CALL ? "" : ",\"content_index\":0");
     write_item_id(answer, index, out);
 }
 
@@ -132,7 +128,7 @@ static void write_item_event(Answer *answer, size_t index, bool whole, Buffer *o
 }
 
 static void write_content_event(Answer *answer, size_t index, bool whole, Buffer *out) {
-    const Part *part = part_at(answer, index);
+    const Part *part = answer_part(answer, index);
     if (part->kind == PART_CALL)
         return;
     open_text_event(answer, index, "response.content_part", whole ? ".done" : ".added", out);
@@ -142,7 +138,7 @@ static void write_content_event(Answer *answer, size_t index, bool whole, Buffer
 }
 
 static void write_text_event(Answer *answer, size_t index, bool whole, Slice text, Buffer *out) {
-    const ItemKind kind = kind_of(part_at(answer, index));
+    const ItemKind kind = kind_of(answer_part(answer, index));
     if (!ITEMS[kind].events)
         return;
     open_text_event(answer, index, ITEMS[kind].events, whole ? ".done" : ".delta", out);
@@ -161,7 +157,7 @@ static void extend_item(void *answer, size_t index, Slice text, Buffer *out) {
 }
 
 static void close_item(void *answer, size_t index, Buffer *out) {
-    write_text_event(answer, index, true, slice_of_buffer(&part_at(answer, index)->text), out);
+    write_text_event(answer, index, true, slice_of_buffer(&answer_part(answer, index)->text), out);
     write_content_event(answer, index, true, out);
     write_item_event(answer, index, true, out);
 }

@@ -78,15 +78,7 @@ bool llama_cli(int argc, char **argv, Error *err) {
         MODEL_FLAGS(*model),
         {0},
     };
-    const Command command = {"llama-cli",
-                             "-m MODEL",
-                             DESCRIPTION,
-                             EXAMPLES,
-                             flags,
-                             LLAMA_FOREIGN_FLAGS,
-                             LLAMA_VARIABLES,
-                             .is_program = true,
-                             .print_version = llama_print_version};
+    const Command command = llama_command("llama-cli", DESCRIPTION, EXAMPLES, flags);
     const char *rest;
     bool ok = model_options_parse(model, &command, argc, argv, &rest, err) &&
               read_prompt(&first, escapes, &options.prompt, err) &&

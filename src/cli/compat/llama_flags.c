@@ -1,5 +1,7 @@
 #include "cli/compat/llama_flags.h"
 
+#include "cli/compat/programs.h"
+
 static const char NO_IMAGES[] = "heron reads text alone, so images are not seen";
 static const char NO_SAMPLER[] = "heron samples with penalties, top-k, top-p, min-p and temperature alone";
 static const char YARN_FIXED[] = "YaRN takes this from the model";
@@ -118,7 +120,7 @@ const Flag LLAMA_FOREIGN_FLAGS[] = {
 // The variables of ignored flags are not read.
 #define ARG(suffix, ...) {.name = "LLAMA_ARG_" suffix, __VA_ARGS__}
 
-const Variable LLAMA_VARIABLES[] = {
+static const Variable VARIABLES[] = {
     ARG("LOG_FILE", "--log-file"), // first, to hear of the others
     ARG("MODEL", "--model"),
     ARG("HF_REPO", "--hf-repo"),
@@ -210,3 +212,15 @@ const Variable LLAMA_VARIABLES[] = {
     ARG("AGENT", "--agent"),
     {0},
 };
+
+Command llama_command(const char *name, const char *description, const char *examples, const Flag *flags) {
+    return (Command){name,
+                     "-m MODEL",
+                     description,
+                     examples,
+                     flags,
+                     LLAMA_FOREIGN_FLAGS,
+                     VARIABLES,
+                     .is_program = true,
+                     .print_version = llama_print_version};
+}

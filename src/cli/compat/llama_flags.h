@@ -17,4 +17,6 @@
 // clang-format on
 
 extern const Flag LLAMA_FOREIGN_FLAGS[];
-extern const Variable LLAMA_VARIABLES[];
+
+// With those flags, and llama.cpp's variables and --version.
+Command llama_command(const char *name, const char *description, const char *examples, const Flag *flags);

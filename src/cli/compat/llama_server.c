@@ -57,15 +57,7 @@ bool llama_server(int argc, char **argv, Error *err) {
         SERVE_FLAGS(options),
         {0},
     };
-    const Command command = {"llama-server",
-                             "-m MODEL",
-                             DESCRIPTION,
-                             EXAMPLES,
-                             flags,
-                             LLAMA_FOREIGN_FLAGS,
-                             LLAMA_VARIABLES,
-                             .is_program = true,
-                             .print_version = llama_print_version};
+    const Command command = llama_command("llama-server", DESCRIPTION, EXAMPLES, flags);
     Buffer name = {0};
     bool ok = serve_parse(&options, &command, argc, argv, err);
     if (ok) {
