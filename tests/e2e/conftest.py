@@ -8,9 +8,8 @@ from gpu import without_gpu
 from huggingface_hub import snapshot_download
 from links import Links
 from model_files import GgufCopy, Value
-from paths import BUILD, DATA, HERON, SMOLLM, real_templates
+from paths import BUILD, HERON, MINI, MINI_FOLDER, SMOLLM, real_templates
 
-MINI = DATA / "mini-qwen35"
 os.environ["HERON_SYSTEM_ROOT"] = without_gpu()["HERON_SYSTEM_ROOT"]  # tests ask for a GPU where they want one
 
 
@@ -39,16 +38,21 @@ def programs(links):
 @pytest.fixture(scope="session")
 def mini_cases():
     """The trained miniature's conversations, with their expected tokens and replies."""
-    return json.loads((MINI / "expected.json").read_text())["cases"]
+    return json.loads((MINI_FOLDER / "expected.json").read_text())["cases"]
+
+
+@pytest.fixture(scope="session")
+def cases(mini_cases):
+    """The same, by name."""
+    return {case["name"]: case for case in mini_cases}
 
 
 @pytest.fixture(scope="session")
 def mini_gguf(tmp_path_factory):
     """The trained miniature, with Qwen3.5's chat template put back."""
-    name = "mini-qwen35-Q8_0.gguf"
-    model = GgufCopy(MINI / name)
+    model = GgufCopy(MINI)
     model.keys["tokenizer.chat_template"] = ((real_templates() / "qwen3_5_think.jinja").read_text(), Value.STRING)
-    return model.write(tmp_path_factory.mktemp("mini") / name)
+    return model.write(tmp_path_factory.mktemp("mini") / MINI.name)
 
 
 @pytest.fixture(scope="session")

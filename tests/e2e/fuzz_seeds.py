@@ -10,13 +10,12 @@ import jinja_cases
 from apis import APIS
 from gguf import GGUFReader
 from model_files import GgufCopy
-from paths import DATA, ROOT, real_templates
+from paths import DATA, MINI, ROOT, real_templates
 from schemas import record, varied_schemas
 from scripting import tagged
 from templating import CONVERSATIONS, PROSE, TOOLS, template_variables
 from tokenizer_files import SAMPLES
 
-MINI = DATA / "mini-qwen35" / "mini-qwen35-Q8_0.gguf"
 TEMPLATES = ["gemma", "llama3_1", "qwen3", "qwen3_5_think", "smollm2"]  # each takes calls and roles in its own way
 VALUES = {"text": "a\nb", "lines": "[1, 2.5]", "mode": '{"append": true}', "other": "None"}
 ARGUMENTS = json.dumps({"text": "é\n🦙", "lines": [1]})

@@ -188,6 +188,7 @@ def reply_on(connection):
 
 
 HELLO = {"messages": [user("Hello")], "temperature": 0, "chat_template_kwargs": {"enable_thinking": False}}
+RAW_HELLO = "<|im_start|>user\nHello<|im_end|>\n<|im_start|>assistant\n<think>\n\n</think>\n\n"
 GREETING = b"Hello! How can I help?"
 
 # SmolLM2 goes on with this until the context is full, which takes far longer than any test waits.

@@ -8,9 +8,8 @@ import subprocess
 import numpy as np
 import pytest
 from model_files import GgufCopy, Type, Value, copy_folder, editing_json, editing_safetensors
-from paths import DATA, HERON
+from paths import HERON, MINI, MINI_FOLDER, TINY
 
-TINY = DATA / "tiny"
 LFS_POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 269060552\n"
 WHAT_RUNS = "heron runs Qwen3.5 and Qwen3, dense or with experts, and dense Qwen2.5 and Llama models"
 
@@ -187,8 +186,8 @@ def test_gguf_tensor(tmp_path, family, name, shape, cause):
 
 
 def test_drafters_alone(tmp_path):
-    assert_refused(DATA / "mini-qwen35" / "dflash-Q8_0.gguf", "holds only a DFlash drafter")
-    model = GgufCopy(DATA / "mini-qwen35" / "mini-qwen35-Q8_0.gguf")
+    assert_refused(MINI_FOLDER / "dflash-Q8_0.gguf", "holds only a DFlash drafter")
+    model = GgufCopy(MINI)
     model.tensors = {name: value for name, value in model.tensors.items() if name[:5] == "blk.4" or name[:3] != "blk"}
     assert_refused(model.write(tmp_path / "mtp.gguf"), "holds only an MTP head")
 

@@ -2,26 +2,18 @@
 
 import json
 import re
-import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 from gpu import with_gpu, without_gpu
-from paths import DATA, probe
+from paths import DATA, MINI, MINI_FOLDER, TINY
 from serving import CHAT, Server, error_of, user
 from test_gpu import HYBRID, PLAIN, SMALL, complete, heron, plan_of
-from test_logits import F16_ERROR, FAMILIES, GROWTH, TINY, recorded, relative_error
+from test_logits import F16_ERROR, FAMILIES, GROWTH, logits, recorded, relative_error
 
 TWO, THREE = "gfx1201 gfx1201", "gfx1201 gfx1201 gfx1201"
-MINI = DATA / "mini-qwen35" / "mini-qwen35-Q8_0.gguf"
 MODES = ["layer", "tensor"]
-
-
-def logits(model, tokens, *flags, env):
-    text = " ".join(map(str, tokens)).encode()
-    output = subprocess.check_output([probe("logits"), model, *flags], input=text, env=env)
-    return np.frombuffer(output, np.float32).reshape(len(tokens), -1)
 
 
 @pytest.mark.parametrize(
@@ -84,7 +76,7 @@ def test_a_llama_server_line_for_two_cards(mode, drafter, links, mini_gguf, mini
         "1,1",
     ]
     line += ["--spec-type", f"draft-{drafter}", "--spec-draft-n-max", "4"]
-    line += ["-md", MINI.parent / "dflash2-Q8_0.gguf", "-ngld", "999"] if drafter == "dflash" else []
+    line += ["-md", MINI_FOLDER / "dflash2-Q8_0.gguf", "-ngld", "999"] if drafter == "dflash" else []
     with Server(*line, program=[links["llama-server"]], env=with_gpu(TWO)) as server:
         reply = server.post(CHAT, {"messages": case["messages"], "temperature": 0})
         assert any(f"ROCm0, ROCm1, split by {mode}" in line for line in server.log)

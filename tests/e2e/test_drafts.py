@@ -9,11 +9,10 @@ import numpy as np
 import pytest
 from gpu import with_gpu
 from model_files import GgufCopy, Value, copy_folder, editing_json, editing_safetensors
-from paths import DATA, HERON, probe
+from paths import DATA, DRAFTERS, HERON, MINI, TINY, probe
 from safetensors.numpy import load_file
-from test_logits import F16_ERROR, GROWTH, SAME_ARITHMETIC, TINY, logits, relative_error
+from test_logits import F16_ERROR, GROWTH, SAME_ARITHMETIC, logits, relative_error
 
-DRAFTERS = DATA / "drafters"
 TARGETS = {"mtp": "qwen35", "dflash": "qwen35", "dflash-qwen3": "qwen3", "dflash2": "qwen35"}
 HYBRID = TINY / "qwen35" / "model.gguf"
 
@@ -144,7 +143,7 @@ def assert_refused(cause, *arguments):
         ("qwen3", file_of("dflash"), "it taps layer 1, but the model has only layers 0 to 0"),
         ("qwen3", DRAFTERS / "dflash" / "model", "its target's layer count is 3, but the model's is 2"),
         ("qwen3", file_of("mtp"), "it is an MTP head for Qwen3.5, but the model is qwen3"),
-        ("qwen35", DATA / "mini-qwen35" / "mini-qwen35-Q8_0.gguf", "its vocabulary is another: token 256"),
+        ("qwen35", MINI, "its vocabulary is another: token 256"),
         ("qwen35", DATA / "missing.gguf", "no such file"),
     ],
 )
@@ -153,7 +152,7 @@ def test_a_drafter_for_another_model(target, drafter, cause):
 
 
 def test_a_smaller_model_with_too_few_tokens():
-    assert_refused("its vocabulary has 320 tokens", DATA / "mini-qwen35" / "mini-qwen35-Q8_0.gguf", "-md", HYBRID)
+    assert_refused("its vocabulary has 320 tokens", MINI, "-md", HYBRID)
 
 
 @pytest.mark.parametrize(

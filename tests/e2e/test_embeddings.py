@@ -11,14 +11,14 @@ import pytest
 from gpu import with_gpu
 from links import environment
 from model_files import GgufCopy, Value, copy_folder, editing_json
-from paths import DATA, HERON
+from paths import DATA, HERON, MINI
 from serving import CHAT, COMPLETIONS, Server, error_of, hang_up, user
 from test_bad_models import assert_refused
 from test_logits import F16_ERROR, GROWTH, SAME_ARITHMETIC
 
 ROUTE = "/v1/embeddings"
 FOLDER, GGUF = DATA / "embedding/model", DATA / "embedding/model.gguf"
-HYBRID = DATA / "mini-qwen35/mini-qwen35-Q8_0.gguf"
+HYBRID = MINI
 CASES = json.loads((DATA / "embedding/vectors.json").read_text())
 TEXTS = [case["text"] for case in CASES]
 CONTEXT = 640  # more than one step holds

@@ -9,15 +9,14 @@ import numpy as np
 import pytest
 from gpu import LAYOUTS, with_gpu, without_gpu
 from model_files import GgufCopy, Type, Value, copy_folder, editing_json, editing_safetensors
-from paths import probe
+from paths import DRAFTERS, TINY, probe
 from safetensors.numpy import load_file
 from serving import Server
-from test_cards import TWO, logits
-from test_drafts import DRAFTERS
+from test_cards import TWO
 from test_drafts import assert_as_recorded as assert_drafts_as_recorded
 from test_gpu import SMALL, complete, heron
 from test_library import chat
-from test_logits import F16_ERROR, GROWTH, SAME_ARITHMETIC, TINY, assert_as_recorded, recorded, relative_error
+from test_logits import F16_ERROR, GROWTH, SAME_ARITHMETIC, assert_as_recorded, logits, recorded, relative_error
 from test_quantize import assert_as_converted, floats, quantize, write_imatrix
 
 MIXTURES = ["qwen35moe", "qwen3moe"]

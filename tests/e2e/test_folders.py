@@ -8,13 +8,11 @@ import subprocess
 import numpy as np
 import pytest
 from model_files import GgufCopy, Type, Value, copy_folder
-from paths import DATA, HERON
+from paths import DATA, DRAFTERS, HERON, TINY
 from safetensors.numpy import load_file
 from serving import COMPLETIONS, Server, user
 from test_bad_models import assert_refused
-from test_cards import logits
-from test_drafts import DRAFTERS
-from test_logits import TINY, assert_as_recorded
+from test_logits import assert_as_recorded, logits
 
 QWEN3 = TINY / "qwen3"
 BLOB = "sha256-" + "5e" * 32
@@ -192,7 +190,7 @@ def test_ollamas_value_heads_in_their_first_order(tmp_path):
             values = own[f"model.language_model.layers.{layer}.linear_attn.{source}"].squeeze()
             model.tensors[f"blk.{layer}.{name}"] = (-np.exp(values) if name == "ssm_a" else values, Type.F32)
     assert_as_recorded(model.write(tmp_path / BLOB), "qwen35")
-    plain, converted = (logits(tmp_path / BLOB, range(20), *flags, env=None) for flags in ([], ["--quant", "F32"]))
+    plain, converted = (logits(tmp_path / BLOB, range(20), *flags) for flags in ([], ["--quant", "F32"]))
     assert np.array_equal(plain, converted)
 
 

@@ -5,12 +5,11 @@ import re
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
-import numpy as np
 import pytest
 from gpu import LAYOUTS, with_gpu, without_gpu
-from paths import DATA, HERON, probe
+from paths import HERON, MINI, TINY
 from serving import CHAT, COMPLETIONS, Server, error_of, user
-from test_logits import F16_ERROR, FAMILIES, GROWTH, TINY, recorded, relative_error
+from test_logits import F16_ERROR, FAMILIES, GROWTH, logits, recorded, relative_error
 
 HYBRID, PLAIN = TINY / "qwen35" / "model.gguf", TINY / "qwen3" / "model.gguf"
 SMALL = ("-t", "1", "-c", "2048")
@@ -19,11 +18,6 @@ SAMPLED = {"temperature": 1, "top_k": 20, "seed": 1, "logprobs": 2, "ignore_eos"
 
 def heron(*arguments, env):
     return subprocess.run([HERON, *arguments], input="", capture_output=True, text=True, errors="replace", env=env)
-
-
-def logits(model, tokens, env):
-    output = subprocess.check_output([probe("logits"), model], input=" ".join(map(str, tokens)).encode(), env=env)
-    return np.frombuffer(output, np.float32).reshape(len(tokens), -1)
 
 
 def complete(server, prompt, **settings):
@@ -35,9 +29,9 @@ def complete(server, prompt, **settings):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_logits_match_transformers(family, layout):
     record = recorded(family)
-    actual = logits(TINY / family / "model.gguf", record["tokens"], with_gpu(layout))[record["positions"]]
+    actual = logits(TINY / family / "model.gguf", record["tokens"], env=with_gpu(layout))[record["positions"]]
     assert 0 < relative_error(actual, record["plain"]) < GROWTH * F16_ERROR
-    assert relative_error(actual, logits(TINY / family / "model.gguf", record["tokens"], None)[record["positions"]]) > 0
+    assert relative_error(actual, logits(TINY / family / "model.gguf", record["tokens"])[record["positions"]]) > 0
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
@@ -158,13 +152,12 @@ def plan_of(*arguments, env):
 
 
 def test_the_plan_fills_the_card_and_the_load_fits_in_it():
-    mini = DATA / "mini-qwen35" / "mini-qwen35-Q8_0.gguf"
     env = with_gpu("gfx1201,memory=1000")
     used, allowed = map(
-        float, re.search(r"GPU total +([\d.]+) MiB at most, of the ([\d.]+) MiB", plan_of(mini, env=env)).groups()
+        float, re.search(r"GPU total +([\d.]+) MiB at most, of the ([\d.]+) MiB", plan_of(MINI, env=env)).groups()
     )
     assert 0.98 * allowed < used <= allowed < 1000
-    with Server(mini, "-t", "1", env=env) as server:
+    with Server(MINI, "-t", "1", env=env) as server:
         complete(server, "Hi", max_tokens=1)
 
 

@@ -5,9 +5,7 @@ import subprocess
 import gguf
 import pytest
 from model_files import GgufCopy, Value, copy_folder, editing_json
-from paths import DATA, HERON, SMOLLM
-
-TINY = DATA / "tiny"
+from paths import HERON, MINI, SMOLLM, TINY
 
 
 def info(*arguments, cwd=None):
@@ -90,7 +88,7 @@ def test_yarn_lengthens_the_context(tmp_path):
 
 
 def test_model_without_a_template():
-    description = info(DATA / "mini-qwen35" / "mini-qwen35-Q8_0.gguf")[0]
+    description = info(MINI)[0]
     assert (
         description["chat template"].startswith("not usable: ") and "no chat template" in description["chat template"]
     )

@@ -9,10 +9,8 @@ import numpy as np
 import pytest
 import safetensors
 from model_files import GgufCopy, Type, Value, copy_folder, editing_json, editing_safetensors
-from paths import DATA, probe
+from paths import DATA, MINI, TINY, probe
 
-TINY = DATA / "tiny"
-MINI = DATA / "mini-qwen35" / "mini-qwen35-Q8_0.gguf"
 FAMILIES = ["qwen35", "qwen3", "qwen2", "llama"]
 
 # Bounds on the relative error of logits.
@@ -26,9 +24,9 @@ BF16_ERROR = 2**-7 / 12**0.5 / 1.4
 INT8_ERROR = 3 / 127 / 12**0.5  # a block's largest activation is about three times its RMS
 
 
-def logits(model, tokens, *flags):
+def logits(model, tokens, *flags, env=None):
     text = " ".join(map(str, tokens)).encode()
-    result = subprocess.run([probe("logits"), model, *flags], input=text, capture_output=True)
+    result = subprocess.run([probe("logits"), model, *flags], input=text, capture_output=True, env=env)
     assert result.returncode == 0, result.stderr
     return np.frombuffer(result.stdout, np.float32).reshape(len(tokens), -1)
 

@@ -5,13 +5,12 @@ import re
 import subprocess
 
 import pytest
-from conftest import MINI
 from gpu import with_gpu
 from links import environment
-from paths import DATA, HERON, SMOLLM
+from paths import DATA, HERON, MINI, MINI_FOLDER, SMOLLM
 from serving import CHAT, HELLO, Server, user
 
-NO_TEMPLATE = MINI / "mini-qwen35-Q8_0.gguf"
+NO_TEMPLATE = MINI
 FOLDER = DATA / "tiny" / "qwen3" / "model"
 AUSTRIA = {"messages": [user("What is the capital of Austria?")], "temperature": 0}
 SHOWS_ARGUMENTS = "{{ enable_thinking }} {{ reasoning_effort }} {{ preserve_thinking }} {{ mood }}."
@@ -68,7 +67,7 @@ def test_help_gives_each_spelling_one_meaning(links, name, row):
 
 def test_lemonades_line(links, mini_gguf):
     line = ["-m", mini_gguf, "--ctx-size", 1024, "--jinja", "--metrics", "--device", "ROCm0", "--mmproj", "eyes.gguf"]
-    line += ["--model-draft", MINI / "dflash-Q8_0.gguf", "--spec-type", "draft-dflash"]
+    line += ["--model-draft", MINI_FOLDER / "dflash-Q8_0.gguf", "--spec-type", "draft-dflash"]
     with start(links, "llama-server", *line) as server:
         reply = server.post(CHAT, HELLO)
         assert reply["choices"][0]["message"]["content"] == "Hello! How can I help?"

@@ -6,8 +6,8 @@ import subprocess
 
 import numpy as np
 import pytest
-from paths import HERON
-from test_logits import MINI, TINY, log_softmax, logits
+from paths import HERON, MINI, TINY
+from test_logits import log_softmax, logits
 from tokenizers import Tokenizer
 
 CHUNK = 150  # its 74 predictions take two steps

@@ -12,12 +12,10 @@ import gguf
 import numpy as np
 import pytest
 from model_files import GgufCopy, Type, Value, copy_folder, editing_json, editing_safetensors
-from paths import DATA, HERON
+from paths import DRAFTERS, HERON, MINI, TINY
 from safetensors.numpy import load_file
-from test_logits import FAMILIES, MINI, TINY, assert_as_recorded, logits
+from test_logits import FAMILIES, assert_as_recorded, logits
 from tokenizer_files import SAMPLES, encode, gguf_fields, oracle
-
-DRAFTERS = DATA / "drafters"
 
 # Keys that nothing computes with. The converter writes an interval of 4 even where the list of layers says otherwise.
 UNUSED_KEYS = {"general.name", "general.size_label", "qwen35.full_attention_interval"} | {

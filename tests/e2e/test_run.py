@@ -7,14 +7,13 @@ from contextlib import contextmanager
 
 import pexpect
 import pytest
-from conftest import MINI
-from paths import HERON
+from paths import HERON, MINI
 
 PATIENCE = 120  # seconds; only so that a hang fails
 PLAIN = ["--temp", "0", "-t", "1", "--chat-template-kwargs", '{"enable_thinking": false}']
 GREETING = "Hello! How can I help?"
 SUMMARY = r"\[reply: (\d+) tokens, [\d.]+ tokens/s; prompt: (\d+) new tokens, \d+ tokens/s([^]]*)\]"
-NO_TEMPLATE = MINI / "mini-qwen35-Q8_0.gguf"
+NO_TEMPLATE = MINI
 ENDLESS = "Count from 1 to 5000, like this: " + ", ".join(map(str, range(1, 21)))
 
 
@@ -22,11 +21,6 @@ def heron(*arguments, stdin=b"", **options):
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
     result = subprocess.run([HERON, *arguments], input=stdin, timeout=PATIENCE, **options)
     return result.returncode, (result.stdout or b"").decode(), result.stderr.decode()
-
-
-@pytest.fixture(scope="module")
-def cases(mini_cases):
-    return {case["name"]: case for case in mini_cases}
 
 
 def test_only_the_answer_goes_to_standard_output(mini_gguf, cases):

@@ -5,12 +5,10 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from conftest import MINI
-from serving import CHAT, COMPLETIONS, Server, error_of, joined, user
+from paths import MINI
+from serving import CHAT, COMPLETIONS, HELLO, RAW_HELLO, Server, error_of, joined, user
 
 CONTEXT = 1024
-HELLO = {"messages": [user("Hello")], "temperature": 0, "chat_template_kwargs": {"enable_thinking": False}}
-RAW_HELLO = "<|im_start|>user\nHello<|im_end|>\n<|im_start|>assistant\n<think>\n\n</think>\n\n"
 GREETING = "Hello! How can I help?"
 
 
@@ -18,11 +16,6 @@ GREETING = "Hello! How can I help?"
 def server(mini_gguf):
     with Server(mini_gguf, "-c", str(CONTEXT), "-t", "1", "--alias", 'mini "é"') as running:
         yield running
-
-
-@pytest.fixture(scope="module")
-def cases(mini_cases):
-    return {case["name"]: case for case in mini_cases}
 
 
 def request_for(case):
@@ -369,6 +362,6 @@ def test_flags_are_defaults_for_requests(mini_gguf, cases):
 
 
 def test_a_model_with_no_template_only_completes():
-    with Server(MINI / "mini-qwen35-Q8_0.gguf", "-t", "1") as server:
+    with Server(MINI, "-t", "1") as server:
         assert "template" in error_of(server.request("POST", CHAT, HELLO), 400)["message"]
         assert server.post(COMPLETIONS, {"prompt": RAW_HELLO, "temperature": 0})["choices"][0]["text"] == GREETING

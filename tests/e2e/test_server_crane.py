@@ -23,11 +23,6 @@ def server(programs, mini_gguf):
         yield running
 
 
-@pytest.fixture(scope="module")
-def cases(mini_cases):
-    return {case["name"]: case for case in mini_cases}
-
-
 def crane_error(reply, status):
     assert reply.status == status, reply.body
     error = json.loads(reply.body)["error"]

@@ -3,14 +3,12 @@
 import json
 
 import pytest
-from conftest import MINI
 from gguf import GGUFReader
-from paths import real_templates
-from serving import CHAT, COMPLETIONS, ENDLESS, HELLO, Server, events_of, hang_up, joined, start_stream, user
+from paths import MINI, real_templates
+from serving import CHAT, COMPLETIONS, ENDLESS, HELLO, RAW_HELLO, Server, events_of, hang_up, joined, start_stream, user
 from tokenizers import Tokenizer
 
 CONTEXT = 512
-RAW_HELLO = "<|im_start|>user\nHello<|im_end|>\n<|im_start|>assistant\n<think>\n\n</think>\n\n"
 GREEDY = {"prompt": RAW_HELLO, "temperature": 0}
 
 
@@ -26,11 +24,6 @@ def server(programs, mini_gguf):
 def busy_server(programs, smollm):
     with Server("-m", smollm, "-np", "2", "-c", "16384", "-t", "1", program=programs["llama-server"]) as running:
         yield running
-
-
-@pytest.fixture(scope="module")
-def cases(mini_cases):
-    return {case["name"]: case for case in mini_cases}
 
 
 def llama_error(reply, status, kind):
@@ -250,7 +243,7 @@ def test_bad_input_is_explained(server, path, body, cause):
 
 
 def test_props_and_models_describe_the_file(server, mini_gguf):
-    file = GGUFReader(MINI / mini_gguf.name)
+    file = GGUFReader(MINI)
     props, listing = server.get("/props"), server.get("/models")
     assert props["chat_template"] == (real_templates() / "qwen3_5_think.jinja").read_text()
     assert (props["model_path"], props["model_alias"]) == (str(mini_gguf), str(mini_gguf))

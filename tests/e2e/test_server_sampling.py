@@ -4,18 +4,17 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from conftest import MINI
 from gguf import GGUFReader
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
 from openai.types.completion_choice import Logprobs
-from serving import CHAT, COMPLETIONS, HELLO, Server, error_of, joined
+from paths import MINI
+from serving import CHAT, COMPLETIONS, HELLO, RAW_HELLO, Server, error_of, joined
 from test_logits import INT8_ERROR
 
-RAW = "<|im_start|>user\nHello<|im_end|>\n<|im_start|>assistant\n<think>\n\n</think>\n\n"
-BODIES = {CHAT: HELLO, COMPLETIONS: {"prompt": RAW, "temperature": 0}}
+BODIES = {CHAT: HELLO, COMPLETIONS: {"prompt": RAW_HELLO, "temperature": 0}}
 GREETING = "Hello! How can I help?"
 HELLO_ID, HOW_ID = 665, 740
-TOKENS = GGUFReader(MINI / "mini-qwen35-Q8_0.gguf").fields["tokenizer.ggml.tokens"].contents()
+TOKENS = GGUFReader(MINI).fields["tokenizer.ggml.tokens"].contents()
 
 
 @pytest.fixture(scope="module")
@@ -120,7 +119,7 @@ def test_completion_logprobs(server, mini_cases, stream):
     logprobs = completion_logprobs(server, {**BODIES[COMPLETIONS], "logprobs": 5}, stream)
     assert "".join(logprobs.tokens) == GREETING
     assert_logprobs(logprobs.token_logprobs, list(logprobs.top_logprobs[0].values()), mini_cases[0])
-    assert logprobs.text_offset == [len(RAW + "".join(logprobs.tokens[:i])) for i in range(len(logprobs.tokens))]
+    assert logprobs.text_offset == [len(RAW_HELLO + "".join(logprobs.tokens[:i])) for i in range(len(logprobs.tokens))]
 
 
 @pytest.mark.parametrize("stream", [False, True])
@@ -130,12 +129,12 @@ def test_a_token_that_is_part_of_a_character(server, stream):
     entries = chat_logprobs(server, {**HELLO, **settings, "logprobs": True}, stream)
     assert [(entry.token, entry.bytes, entry.top_logprobs) for entry in entries] == [("\\xc3", [0xC3], [])] * 2
     for token, spelling, count in (lead, "bytes:\\xc3", 0), (tail, "bytes:\\xa9", 2):
-        body = {**settings, "prompt": "é" + RAW, "logit_bias": {token: 100}, "logprobs": count}
+        body = {**settings, "prompt": "é" + RAW_HELLO, "logit_bias": {token: 100}, "logprobs": count}
         logprobs = completion_logprobs(server, body, stream)
         assert logprobs.tokens == [spelling] * 2
         assert len(logprobs.top_logprobs[0]) == count + 1
         assert logprobs.top_logprobs[0][spelling] == logprobs.token_logprobs[0] < -5
-        assert token == tail or logprobs.text_offset == [len(RAW) + 1, len(RAW) + 2]
+        assert token == tail or logprobs.text_offset == [len(RAW_HELLO) + 1, len(RAW_HELLO) + 2]
 
 
 def test_logprobs_are_null_unless_asked_for(server):

@@ -5,21 +5,20 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from conftest import MINI
 from gpu import with_gpu
-from paths import HERON
+from paths import HERON, MINI, MINI_FOLDER
 from serving import CHAT, COMPLETIONS, Server, user
 
-PEER = json.loads((MINI / "expected.json").read_text())["llama_cpp_drafts"]
+PEER = json.loads((MINI_FOLDER / "expected.json").read_text())["llama_cpp_drafts"]
 SMALL = ("-t", "1", "-c", "2048")
 DRAFTERS = {
     "mtp": ("--spec-type", "draft-mtp"),
-    "dflash": ("--spec-type", "draft-dflash", "-md", MINI / "dflash-Q8_0.gguf"),
-    "dflash2": ("--spec-type", "draft-dflash", "-md", MINI / "dflash2-Q8_0.gguf"),
-    "simple": ("--spec-type", "draft-simple", "-md", MINI / "mini-qwen35-Q8_0.gguf"),
+    "dflash": ("--spec-type", "draft-dflash", "-md", MINI_FOLDER / "dflash-Q8_0.gguf"),
+    "dflash2": ("--spec-type", "draft-dflash", "-md", MINI_FOLDER / "dflash2-Q8_0.gguf"),
+    "simple": ("--spec-type", "draft-simple", "-md", MINI),
     "ngram": ("--spec-type", "ngram"),
     "list": ("--spec-type", "ngram-mod, draft-mtp", "--spec-draft-n-max", "64"),
-    "auto": ("-md", MINI / "dflash2-Q8_0.gguf"),
+    "auto": ("-md", MINI_FOLDER / "dflash2-Q8_0.gguf"),
 }
 REPEAT = "Repeat: red fox 12 lamp red fox 12 lamp"
 REQUESTS = [

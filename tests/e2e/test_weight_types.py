@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 from gpu import with_gpu
 from model_files import GgufCopy, Type, Value
-from test_cards import logits as logits_on
+from paths import MINI
 from test_experts import SHARING as MIXTURE
 from test_info import info
-from test_logits import GROWTH, INT8_ERROR, MINI, logits, relative_error
+from test_logits import GROWTH, INT8_ERROR, logits, relative_error
 from test_quantize import quantize
 
 # The bytes that 256 weights take in memory.
@@ -82,7 +82,7 @@ def test_a_mixture_whose_experts_have_such_types(tmp_path, cards):
             mixed.tensors[name] = (blocks, kind)
             plain.tensors[name] = (gguf.quants.dequantize(blocks, kind), Type.F32)
     expected = logits(plain.write(tmp_path / "plain.gguf"), range(100, 120))
-    actual = logits_on(mixed.write(tmp_path / "mixed.gguf"), range(100, 120), env=with_gpu(cards) if cards else None)
+    actual = logits(mixed.write(tmp_path / "mixed.gguf"), range(100, 120), env=with_gpu(cards) if cards else None)
     assert (
         relative_error(actual, expected)
         < GROWTH * INT8_ERROR

@@ -253,6 +253,15 @@ def attend_over_f16(module: Any, query: Any, key: Any, value: Any, *rest: Any, *
     return sdpa_attention_forward(module, query, key.half().float(), value.half().float(), *rest, **options)
 
 
+def start(description: str | None) -> Path:
+    """Gives transformers the `f16_kv` attention, and returns the converter that the command line names."""
+    transformers.AttentionInterface.register("f16_kv", attend_over_f16)
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("converter", type=Path, help="llama.cpp's convert_hf_to_gguf.py")
+    converter: Path = parser.parse_args().converter
+    return converter.resolve()
+
+
 def logits_of(model_class: Any, source: Path | str, tokens: list[int], **options: Any) -> NDArray[np.float32]:
     model = model_class.from_pretrained(source, dtype=torch.float32, **options)
     with torch.no_grad():
@@ -306,10 +315,7 @@ def record_smollm() -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("converter", type=Path, help="llama.cpp's convert_hf_to_gguf.py")
-    converter = parser.parse_args().converter.resolve()
-    transformers.AttentionInterface.register("f16_kv", attend_over_f16)
+    converter = start(__doc__)
     for describe in (qwen35, qwen35moe, qwen3, qwen3moe, qwen2, llama):
         record_tiny(describe(), converter)
     record_smollm()

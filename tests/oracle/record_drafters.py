@@ -7,7 +7,6 @@ Each drafts.npz holds `tokens`, the `prompt` length, `rounds` as (drafts, accept
 raw `logits` and the token that was `chosen`.
 """
 
-import argparse
 import copy
 import json
 import shutil
@@ -21,7 +20,7 @@ import dflash.model
 import numpy as np
 import torch
 import transformers
-from record import DATA, VOCABULARY, attend_over_f16, convert, write_json
+from record import DATA, VOCABULARY, attend_over_f16, convert, start, write_json
 from safetensors.torch import load_file, save_file
 from transformers.models.qwen3_5 import modeling_qwen3_5 as qwen35
 
@@ -185,10 +184,7 @@ def record_mtp(name: str, target_name: str, converter: Path) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("converter", type=Path, help="llama.cpp's convert_hf_to_gguf.py")
-    converter = parser.parse_args().converter.resolve()
-    transformers.AttentionInterface.register("f16_kv", attend_over_f16)
+    converter = start(__doc__)
     torch.manual_seed(0)
     torch.set_grad_enabled(False)
     shutil.rmtree(OUT, ignore_errors=True)

@@ -5,7 +5,6 @@ sentence-transformers, and a post-processor that appends <|endoftext|>, which is
 `last` and `mean` are each text's pooled hidden states, not yet normalised, with keys and values rounded to f16.
 """
 
-import argparse
 import json
 import shutil
 from pathlib import Path
@@ -13,7 +12,7 @@ from typing import Any
 
 import torch
 import transformers
-from record import DATA, SHARED, TEXT, attend_over_f16, convert, randomise, write_json, write_tokenizer
+from record import DATA, SHARED, TEXT, convert, randomise, start, write_json, write_tokenizer
 from tokenizers import processors
 
 END = "<|endoftext|>"
@@ -59,10 +58,7 @@ def record(folder: Path) -> list[dict[str, Any]]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("converter", type=Path, help="llama.cpp's convert_hf_to_gguf.py")
-    converter = parser.parse_args().converter.resolve()
-    transformers.AttentionInterface.register("f16_kv", attend_over_f16)
+    converter = start(__doc__)
     torch.manual_seed(0)
     root = DATA / "embedding"
     shutil.rmtree(root, ignore_errors=True)
