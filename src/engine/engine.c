@@ -140,12 +140,10 @@ bool engine_accepts(const Engine *engine, int prompt_length, Error *err) {
 }
 
 void engine_submit(Engine *engine, Job *job) {
-    JobResult refusal = {.reason = FINISH_ERROR, .prompt_tokens = job->prompt_length};
-    error_out_of_memory(&refusal.error);
-    const bool fits = (job->pooling && job->prompt_length == engine->info.context) ||
-                      engine_accepts(engine, job->prompt_length, &refusal.error);
-    Sequence *sequence = fits ? sequence_new(job, engine->info.context, &engine->cache.root) : NULL;
+    Sequence *sequence = sequence_new(job, engine->info.context, &engine->cache.root);
     if (!sequence) {
+        JobResult refusal = {.reason = FINISH_ERROR, .prompt_tokens = job->prompt_length};
+        error_out_of_memory(&refusal.error);
         job->hook->finish(job, &refusal);
         return;
     }

@@ -24,10 +24,11 @@ const EngineInfo *engine_info(const Engine *engine);
 // From any thread, without waiting for a step.
 EngineStats engine_stats(Engine *engine);
 
-// Whether a prompt of this length can be answered. A job whose prompt cannot finishes with the same error.
+// Whether a prompt of this length can be answered.
 bool engine_accepts(const Engine *engine, int prompt_length, Error *err);
 
-// Queues a job, from any thread, without waiting. One that is refused finishes at once, on the caller's thread.
+// Queues a job, from any thread, without waiting. Its prompt must be one that the engine accepts or, with a pooling,
+// one that fills the context. Out of memory, it finishes at once, on the caller's thread.
 void engine_submit(Engine *engine, Job *job);
 
 // Drops all of the cache that no running job holds. Waits for the step in progress. One caller at a time.

@@ -36,7 +36,7 @@ typedef struct Sequence {
     TAILQ_ENTRY(Sequence) link;
 } Sequence;
 
-// The prompt must leave room in the context. NULL when out of memory.
+// The prompt must be as engine_submit says. NULL when out of memory.
 Sequence *sequence_new(Job *job, int context, const PrefixKey *root);
 
 // Gives the job its result, and frees the sequence, which must hold nothing in the cache.
