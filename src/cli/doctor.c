@@ -9,13 +9,8 @@
 #include "cli/engine_flags.h"
 #include "device/gpu/choose.h"
 
-static Device *open_device(void *user, Error *err) {
-    const Hardware *hardware = user;
-    return hardware_new_device(hardware, hardware->driver, err);
-}
-
 CheckTarget doctor_target(Hardware *hardware) {
-    return (CheckTarget){open_device, hardware, .half_attention = hardware->driver != NULL};
+    return hardware_check_target(hardware);
 }
 
 static void print_machine(void) {
@@ -58,7 +53,7 @@ static Tally check_hardware(const Hardware *hardware) {
     Hardware one = *hardware;
     for (int card = 0; card < MAX(1, hardware->card_count); card++) {
         one.driver = hardware->cards[card];
-        const CheckTarget target = doctor_target(&one);
+        const CheckTarget target = hardware_check_target(&one);
         if (hardware->card_count > 1)
             printf("%s:\n", one.driver->info.label);
         for (int part = 0; part < DEVICE_CHECK_PARTS; part++) {

@@ -6,7 +6,6 @@
 #include "base/log.h"
 #include "base/thread.h"
 #include "base/units.h"
-#include "device/check/check.h"
 #include "device/cpu/cpu.h"
 #include "device/gpu/choose.h"
 #include "device/gpu/gpu.h"
@@ -127,6 +126,15 @@ Device *hardware_new_device(const Hardware *hardware, Driver *card, Error *err) 
         return NULL;
     device->unfused_gdn = hardware->unfused_gdn;
     return profile_wrap(device, hardware->profile);
+}
+
+static Device *open_for_check(void *user, Error *err) {
+    const Hardware *hardware = user;
+    return hardware_new_device(hardware, hardware->driver, err);
+}
+
+CheckTarget hardware_check_target(Hardware *hardware) {
+    return (CheckTarget){open_for_check, hardware, .half_attention = hardware->driver != NULL};
 }
 
 static bool check_pair(Driver *sender, Driver *receiver, Error *err) {

@@ -1,6 +1,7 @@
 // The hardware that a process computes on: its processor, and the GPUs that were chosen, if any.
 #pragma once
 
+#include "device/check/check.h"
 #include "device/cpu/kernels.h"
 #include "device/gpu/driver.h"
 #include "engine/options.h"
@@ -25,5 +26,7 @@ void hardware_close(Hardware *hardware);
 // On one of its cards, or for NULL on the CPU.
 Device *hardware_new_device(const Hardware *hardware, Driver *card, Error *err);
 
+// Opens devices on `hardware->driver`, or on the CPU if that is NULL. It borrows `hardware`.
+CheckTarget hardware_check_target(Hardware *hardware);
 // Tries the way from each card to each other.
 bool hardware_check_exchange(const Hardware *hardware, Error *err);

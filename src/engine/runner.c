@@ -2,8 +2,6 @@
 
 #include <stdlib.h>
 
-#include "device/check/check.h"
-
 static Runner *owner_of(void *member, size_t offset) {
     return (Runner *)((char *)member - offset);
 }
@@ -72,16 +70,13 @@ bool runner_plan(Runner *runner, const Checkpoint *checkpoint, const EngineOptio
     return true;
 }
 
-static Device *open_for_check(void *hardware, Error *err) {
-    return hardware_new_device(hardware, ((const Hardware *)hardware)->driver, err);
-}
-
 static bool check_cards(const Hardware *hardware, const Checkpoint *checkpoint, Error *err) {
     Hardware one = *hardware;
     one.profile = (ProfileSettings){0};
     for (int i = 0; i < hardware->card_count; i++) {
         one.driver = hardware->cards[i];
-        if (!device_check_model(&(CheckTarget){open_for_check, &one, true}, checkpoint, err))
+        const CheckTarget target = hardware_check_target(&one);
+        if (!device_check_model(&target, checkpoint, err))
             return hardware->card_count > 1 && FAIL_IN(err, "on %s", one.driver->info.label);
     }
     return hardware_check_exchange(hardware, err);
