@@ -16,6 +16,9 @@ enum {
     NO_SLOT = -1,
 };
 
+// The experts that a row takes, with the shared one, and those that all of a step's rows take.
+enum { MAX_ROW_EXPERTS = MAX_EXPERTS_USED + 1, MAX_STEP_ROUTES = MAX_STEP_ROWS * MAX_ROW_EXPERTS };
+
 // Consecutive rows of one sequence. A slot holds every GDN layer's state and convolution history; a snapshot is a slot
 // that no span writes. No span may read a slot, or a position of a page, that another span of the same step writes.
 //

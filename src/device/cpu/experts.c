@@ -6,9 +6,7 @@
 #include "device/cpu/ops.h"
 
 enum {
-    BATCH_ROWS = 64,                    // whose inputs stay in the cache while an expert's panels stream past
-    MAX_CHOICES = MAX_EXPERTS_USED + 1, // of one row, with the shared expert
-    MAX_ROUTES = MAX_STEP_ROWS * MAX_CHOICES,
+    BATCH_ROWS = 64, // whose inputs stay in the cache while an expert's panels stream past
     MAX_RECORD_BYTES = GROUP_COLUMNS * sizeof(float),
     // Tasks for each thread. On the way down each visits every expert, and few of them keep its runs of memory long.
     TASKS_UP = 16,
@@ -32,9 +30,9 @@ typedef struct {
 } Batch;
 
 typedef struct {
-    alignas(64) Choice choices[MAX_STEP_ROWS][MAX_CHOICES];
-    ExpertRoute routes[MAX_ROUTES]; // by expert, and then by row
-    Batch batches[MAX_EXPERTS + 1 + MAX_ROUTES / BATCH_ROWS];
+    alignas(64) Choice choices[MAX_STEP_ROWS][MAX_ROW_EXPERTS];
+    ExpertRoute routes[MAX_STEP_ROUTES]; // by expert, and then by row
+    Batch batches[MAX_EXPERTS + 1 + MAX_STEP_ROUTES / BATCH_ROWS];
 } Routing;
 
 typedef struct {

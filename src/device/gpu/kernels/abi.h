@@ -140,7 +140,7 @@ typedef struct {
 
 // Experts. A route is one of a row's choices, numbered row × choices + choice; the shared expert is its last, and is
 // numbered after the routed ones. Routes are sorted by expert into tiles, whose items are the rows of a matmul's input.
-enum { MAX_CHOICES = MAX_EXPERTS_USED + 1, MAX_ROUTES = MAX_STEP_ROWS * MAX_CHOICES, EXPERT_WAVES = 4 };
+enum { EXPERT_WAVES = 4 };
 
 typedef struct {
     int32_t expert, count;
@@ -148,9 +148,9 @@ typedef struct {
 } ExpertTile;
 
 typedef struct {
-    int32_t experts[MAX_ROUTES];
-    float weights[MAX_ROUTES];
-    int32_t items[MAX_ROUTES]; // counted through all the tiles
+    int32_t experts[MAX_STEP_ROUTES];
+    float weights[MAX_STEP_ROUTES];
+    int32_t items[MAX_STEP_ROUTES]; // counted through all the tiles
     int32_t tile_count;
     ExpertTile tiles[];
 } Routing;
