@@ -29,10 +29,12 @@ typedef enum {
 } Layout;
 
 // X(name), in the order above.
+// clang-format off
 #define EACH_INTEGER_LAYOUT(X) \
-    X(INT4)                    \
-    X(INT4_MIN)                \
-    X(INT4_SUB) X(INT5) X(INT5_MIN) X(INT5_SUB) X(INT6_SUB) X(INT8) X(INT2_SUB) X(INDEX3_SUB) X(INDEX4) X(INDEX4_SUB)
+    X(INT4) X(INT4_MIN) X(INT4_SUB) X(INT5) X(INT5_MIN) X(INT5_SUB) X(INT6_SUB) X(INT8) X(INT2_SUB) \
+    X(INDEX3_SUB) X(INDEX4) X(INDEX4_SUB)
+// clang-format on
+#define EACH_LAYOUT(X) EACH_INTEGER_LAYOUT(X) X(F16) X(BF16) X(F32)
 
 typedef struct {
     int bits;

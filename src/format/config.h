@@ -14,6 +14,7 @@ enum {
     MAX_HEADS = 4096,
     MAX_TAPPED_LAYERS = 32,
     MAX_SELECTOR_RANK = 4096,
+    MAX_SELECTOR_CANDIDATES = 256,
     MAX_EXPERTS = 1024,
     MAX_EXPERTS_USED = 32,
     EXPERT_ALIGNMENT = 32, // divides every width of a mixture, so that each expert's matrices are whole panels

@@ -4,7 +4,7 @@
 #include "base/sizes.h"
 #include "format/config_readers.h"
 
-enum { DEFAULT_BLOCK_SIZE = 16, MAX_BLOCK_SIZE = 1024, MAX_SELECTOR_CANDIDATES = 256 };
+enum { DEFAULT_BLOCK_SIZE = 16, MAX_BLOCK_SIZE = 1024 };
 
 static const char *spelled(const Settings *settings, const char *in_gguf, const char *in_folder) {
     return settings->gguf ? in_gguf : in_folder;

@@ -6,6 +6,7 @@
 #include "model/drafters.h"
 
 enum { DRAFT_CANDIDATES = 64 }; // enough for any usual top_k
+_Static_assert((int)MAX_SELECTOR_CANDIDATES <= (int)MAX_CANDIDATES, "a selection holds what DFlash2 asks for");
 
 void drafter_follow(Model *model, const Step *step) {
     DraftModel *drafter = model->drafter;

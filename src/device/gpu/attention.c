@@ -64,14 +64,21 @@ void gpu_rotations(Device *device, const AttentionConfig *config, DeviceBuffer *
 
 // The widest that divides the head. A wider head has its scores computed once for each slice.
 static Kernel choose_kernel(const AttentionOp *op, int width, int *slices) {
-    const bool halves = op->config->value_type == KV_F16;
+    static const Kernel CAUSAL[][4] = {
+        [KV_F16] = {KERNEL_attend_32_F16, KERNEL_attend_64_F16, KERNEL_attend_128_F16, KERNEL_attend_256_F16},
+        [KV_Q8_0] = {KERNEL_attend_32_Q8_0, KERNEL_attend_64_Q8_0, KERNEL_attend_128_Q8_0, KERNEL_attend_256_Q8_0},
+    };
+    static const Kernel FOR_DRAFTERS[][2] = {
+        [KV_F16] = {KERNEL_attend_block_32_F16, KERNEL_attend_block_128_F16},
+        [KV_Q8_0] = {KERNEL_attend_block_32_Q8_0, KERNEL_attend_block_128_Q8_0},
+    };
     if (op->visibility.window || op->visibility.sees_span) {
         *slices = width / (width % 128 ? 32 : 128);
-        return (halves ? KERNEL_attend_block_32_F16 : KERNEL_attend_block_32_Q8_0) + (width % 128 == 0);
+        return FOR_DRAFTERS[op->config->value_type][width % 128 == 0];
     }
     const int doublings = MIN(3, __builtin_ctz((unsigned)width / 32));
     *slices = width / 32 >> doublings;
-    return (halves ? KERNEL_attend_32_F16 : KERNEL_attend_32_Q8_0) + doublings;
+    return CAUSAL[op->config->value_type][doublings];
 }
 
 void gpu_attention(Device *device, const AttentionOp *op) {

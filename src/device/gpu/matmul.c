@@ -5,6 +5,10 @@ _Static_assert((int)MAX_PRODUCTS == (int)GPU_PRODUCTS, "one launch takes all of 
 _Static_assert(MAX_STEP_ROWS % (MANY_ROW_TILES * TILE_INPUT_ROWS) == 0, "padding rows stay inside the scratch");
 _Static_assert(SHORTLIST_RUN == MANY_PANELS * PANEL_OUTPUTS, "a run is one wave's panels");
 
+#define ASSERT_IN_ORDER(name) \
+    _Static_assert(KERNEL_matmul_many_##name - KERNEL_matmul_many_INT4 == LAYOUT_##name, "a layout finds its kernel");
+EACH_LAYOUT(ASSERT_IN_ORDER)
+
 // With this many rows there are blocks enough, and each need not sum a row's squares again for every group.
 enum { ROWS_FOR_WHOLE_BLOCKS = 128 };
 

@@ -3,8 +3,6 @@
 
 #include "device/gpu/kernels/terms.h"
 
-#define EACH_LAYOUT(X) EACH_INTEGER_LAYOUT(X) X(F16) X(BF16) X(F32)
-
 INLINE void finish_output(GpuProduct product, int rows, int row, int column, float value) {
     if (row >= rows || column >= product.outputs)
         return;
