@@ -95,6 +95,11 @@ Checkpoint *checkpoint_open_any(const char *path, const ConfigOverrides *overrid
 Checkpoint *checkpoint_open_to_convert(const char *path, Error *err);
 void checkpoint_close(Checkpoint *checkpoint);
 
+// What a model's logits come from: its head, or the embedding that it is tied to.
+static inline const Tensor *checkpoint_head(const Checkpoint *model) {
+    return model->head.file ? &model->head : &model->embedding;
+}
+
 // Of `parameters`, those that one token's pass uses: all but the experts that it does not choose.
 uint64_t checkpoint_active_parameters(const Checkpoint *checkpoint);
 

@@ -63,7 +63,7 @@ void store_keys_and_values(const Shard *shard, const AttentionLayer *weights, co
 }
 
 // W_out · gdn(W_qkv · u, W_gate · u, W_α · u, W_β · u), with u = norm(x).
-void gdn_mixer(const Shard *shard, const GdnLayer *weights, Route route) {
+static void gdn_mixer(const Shard *shard, const GdnLayer *weights, Route route) {
     Device *device = shard->device;
     const Activations *a = &shard->activations;
     DeviceBuffer *qkv = a->projected[0], *gate = a->projected[1], *alpha = a->projected[2], *beta = a->projected[3];

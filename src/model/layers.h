@@ -20,7 +20,6 @@ static inline Route onto_residual(DeviceBuffer *x, const DeviceBuffer *norm) {
 void shard_begin(const Shard *shard, const Step *step);
 
 void attention_mixer(const Shard *shard, const AttentionLayer *weights, Route route);
-void gdn_mixer(const Shard *shard, const GdnLayer *weights, Route route);
 void feed_forward(const Shard *shard, const FeedForward *weights, Route route); // dense, or a mixture
 void mixture_of_experts(const Shard *shard, const FeedForward *weights, Route route);
 

@@ -76,7 +76,7 @@ static Loader load_shard(Model *model, Shard *shard, const Checkpoint *checkpoin
     if (embeds)
         model->embedding = loader_matrix(&loader, &checkpoint->embedding);
     if (last) {
-        const Tensor *head = checkpoint->head.file ? &checkpoint->head : &checkpoint->embedding;
+        const Tensor *head = checkpoint_head(checkpoint);
         model->final_norm = loader_floats(&loader, &checkpoint->final_norm);
         model->head = embeds && head == &checkpoint->embedding ? model->embedding : loader_matrix(&loader, head);
     }

@@ -66,7 +66,7 @@ void loader_drafter(Loader *loader, Model *model, const Checkpoint *checkpoint) 
     drafter->candidates = loader_host_memory(loader, sizeof(Selection) * picks);
     drafter->shortlist_runs = runs ? loader_rows(loader, 1, runs) : NULL;
     if (!loader->failed && !shortlist_init(&drafter->shortlist, vocabulary))
-        loader->failed = !FAIL_MEMORY(loader->err);
+        loader_out_of_memory(loader);
 
     if (own->kind == CHECKPOINT_MODEL) {
         const size_t step_bytes = sizeof(Step) + sizeof(int32_t) * loader->needs.pages;

@@ -4,21 +4,27 @@
 
 #include "device/layout.h"
 
-void *loader_checked(Loader *loader, void *result) {
+void loader_out_of_memory(Loader *loader) {
+    error_out_of_memory(loader->err);
+    loader->failed = true;
+}
+
+// `result`, which is NULL for a failure.
+static void *checked(Loader *loader, void *result) {
     loader->failed = !result;
     return result;
 }
 
 static DeviceBuffer *new_buffer(Loader *loader, size_t bytes, const void *contents) {
     Device *device = loader->device;
-    return loader->failed ? NULL : loader_checked(loader, device->new_buffer(device, bytes, contents, loader->err));
+    return loader->failed ? NULL : checked(loader, device->new_buffer(device, bytes, contents, loader->err));
 }
 
 void *loader_host_memory(Loader *loader, size_t bytes) {
     loader->host_sizes.weights += bytes;
     void *memory = loader->failed ? NULL : malloc(bytes);
     if (!memory && !loader->failed)
-        loader->failed = !FAIL_MEMORY(loader->err);
+        loader_out_of_memory(loader);
     return memory;
 }
 
@@ -34,7 +40,7 @@ const DeviceMatrix *loader_matrix(Loader *loader, const Tensor *tensor) {
     loader->needs.columns = MAX(loader->needs.columns, tensor->columns);
     loader->sizes.weights += device->matrix_bytes(device, tensor);
     loader->sizes.widening += layout_widening(tensor->type, (uint64_t)tensor->rows * (uint64_t)tensor->columns);
-    return loader->failed ? NULL : loader_checked(loader, device->new_matrix(device, tensor, loader->err));
+    return loader->failed ? NULL : checked(loader, device->new_matrix(device, tensor, loader->err));
 }
 
 static const DeviceBuffer *load_floats(Loader *loader, const Tensor *tensor, bool transposes) {
@@ -170,7 +176,8 @@ static Layer load_layer(Loader *loader, const Checkpoint *checkpoint, const Shar
 void loader_layers(Loader *loader, const Checkpoint *checkpoint, Shard *shard, int spare_slots) {
     if (!loader->failed) {
         shard->layers = calloc((size_t)shard->end_layer, sizeof *shard->layers);
-        loader->failed = !shard->layers && !FAIL_MEMORY(loader->err);
+        if (!shard->layers)
+            loader_out_of_memory(loader);
     }
     for (int i = shard->first_layer; i < shard->end_layer; i++) {
         const Layer layer = load_layer(loader, checkpoint, shard, i, spare_slots);

@@ -16,8 +16,7 @@ typedef struct Loader {
     struct Loader *host;   // for the shard's host_experts
 } Loader;
 
-// `result`, which is NULL for a failure.
-void *loader_checked(Loader *loader, void *result);
+void loader_out_of_memory(Loader *loader);
 
 void *loader_host_memory(Loader *loader, size_t bytes); // to be released with free()
 DeviceBuffer *loader_rows(Loader *loader, int rows, int width);

@@ -6,8 +6,7 @@ enum { LONG_ROWS = 262, SHORT_ROWS = 20 };
 static const int CUTS[] = {1, 3, 253, 1, 0};
 
 static void note_types(const Checkpoint *checkpoint, bool *used) {
-    const Tensor *own[] = {checkpoint->head.file ? &checkpoint->head : &checkpoint->embedding, &checkpoint->fuse,
-                           &checkpoint->selector};
+    const Tensor *own[] = {checkpoint_head(checkpoint), &checkpoint->fuse, &checkpoint->selector};
     for (size_t i = 0; i < COUNT_OF(own); i++)
         used[own[i]->type] |= own[i]->file != NULL;
     for (int i = 0; i < checkpoint->config.layers; i++) {
@@ -111,7 +110,7 @@ static void check_drafter(Rig *rig, const Checkpoint *target, const Checkpoint *
     AttentionConfig attention = drafter->config.attention;
     attention.amplitude = 1;
     attention.heads = attention.kv_heads = 1;
-    check_drafting_ops(rig, target->head.file ? target->head.type : target->embedding.type);
+    check_drafting_ops(rig, checkpoint_head(target)->type);
     if (drafter->kind == CHECKPOINT_DFLASH)
         check_draft_attention(rig, attention);
     if (drafter->kind == CHECKPOINT_MODEL)

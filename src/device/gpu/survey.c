@@ -78,7 +78,6 @@ static void hide(Card *card, const char *variable) {
 // Adds the cards that the vendor's runtime lists. Finding none is not a problem of the runtime's.
 static void ask_runtime(Survey *survey, const Vendor *vendor, RuntimeSearch *search) {
     const Runtime *runtime = &search->runtime;
-    search->tried = true;
     search->loaded = runtime_load(vendor, &search->runtime, &search->attempts, &search->problem);
     if (!search->loaded)
         return;

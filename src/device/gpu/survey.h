@@ -16,7 +16,7 @@ typedef struct {
 } Card;
 
 typedef struct {
-    bool tried, loaded;
+    bool loaded;
     Runtime runtime;
     Buffer attempts; // a line for each place that failed
     Error problem;   // of loading or starting it
