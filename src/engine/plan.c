@@ -14,7 +14,7 @@ enum {
     GPU_RUNTIME_BYTES = 512 * MIB, // on the host, for each card: the vendor's libraries, and pinned buffers
     GPU_PAGE_BYTES = 2 * MIB,      // that a driver rounds each layer's blocks and the activations up to
     MAX_HOST_CACHE_MIB = 8192,     // unless more is asked for
-    MIN_CONTEXT = 512,             // likewise less
+    MIN_CONTEXT = 512,             // unless less is asked for
     USUAL_CONTEXT = 32768,         // that layers are shared out for, if none is asked for
     SPARE_SLOTS = 2,               // a sequence may read one snapshot and save another in one step
     SLOTS_PER_SEQUENCE = 4,        // its own, and snapshots where its last turn opened, called a tool and ended
@@ -317,8 +317,8 @@ static void choose_shares(Problem *problem) {
     }
 }
 
-static bool make(const Checkpoint *checkpoint, Placement placement, const EngineOptions *options, MemoryBudget budget,
-                 MemoryPlan *plan, Error *err) {
+static bool plan_as_asked(const Checkpoint *checkpoint, Placement placement, const EngineOptions *options,
+                          MemoryBudget budget, MemoryPlan *plan, Error *err) {
     Problem problem = {checkpoint, placement, *options, budget};
     if (placement.count > 1 && placement.shares[0] == 0)
         choose_shares(&problem);
@@ -356,6 +356,6 @@ bool plan_make(const Checkpoint *checkpoint, Placement placement, const EngineOp
     EngineOptions plain = *options;
     plain.speculation.types = 0;
     const bool optional = options->speculation.types == SPECULATE_AUTO && !options->speculation.draft_model;
-    return make(checkpoint, placement, options, budget, plan, err) ||
-           (optional && make(checkpoint, placement, &plain, budget, plan, err));
+    return plan_as_asked(checkpoint, placement, options, budget, plan, err) ||
+           (optional && plan_as_asked(checkpoint, placement, &plain, budget, plan, err));
 }

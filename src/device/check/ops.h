@@ -18,7 +18,7 @@ void check_picked_rows(Rig *rig);
 void expect_rounded_product(Rig *rig, const Weights *weights, const float *inputs, int rows, const float *got,
                             double deviations);
 
-// Open. The first takes the types of one layer's gate, up and down.
+// Open.
 void check_experts_briefly(Rig *rig, WeightType type);
 void check_experts_of_a_prompt(Rig *rig); // enough rows to be sorted as a prompt's are, and a shared expert
 void check_experts_of_each_layout(Rig *rig);

@@ -2,7 +2,11 @@
 #include "base/clock.h"
 #include "device/gpu/ops.h"
 
-enum { MEMORY_BYTES = 512 << 20, READ_ROUNDS = 8, MULTIPLY_BLOCKS = 2048 }; // several times the largest cache
+enum {
+    MEMORY_BYTES = 512 << 20, // several times the largest cache
+    READ_ROUNDS = 8,
+    MULTIPLY_BLOCKS = 2048,
+};
 static const double ENOUGH_SECONDS = 0.1;
 
 // Doubles the work until it takes long enough to time: the launches if `rounds` is fixed, or else the rounds.

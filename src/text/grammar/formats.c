@@ -26,13 +26,12 @@
 #define HEX "[0-9A-Fa-f]"
 #define GROUP HEX "{1,4}"
 #define GROUPS(most) "(?:" GROUP "(?::" GROUP "){0," #most "})?"
-#define IPV6                                                                                                        \
-    "(?:" GROUP "(?::" GROUP                                                                                        \
-    "){7}|::" GROUPS(6) "|" GROUP "::" GROUPS(5) "|(?:" GROUP ":){2}:" GROUPS(4) "|(?:" GROUP ":){3}:" GROUPS(      \
-        3) "|(?:" GROUP ":){4}:" GROUPS(2) "|(?:" GROUP ":){5}:" GROUPS(1) "|(?:" GROUP                             \
-                                                                           ":){6}:" GROUPS(0) "|(?:" GROUP          \
-                                                                                              ":){7}:|::ffff:" IPV4 \
-                                                                                              ")"
+#define GAP_AFTER(count, most) "(?:" GROUP ":){" #count "}:" GROUPS(most)
+// clang-format off
+#define IPV6 \
+    "(?:" GROUP "(?::" GROUP "){7}|::" GROUPS(6) "|" GROUP "::" GROUPS(5) "|" GAP_AFTER(2, 4) "|" GAP_AFTER(3, 3) "|" \
+    GAP_AFTER(4, 2) "|" GAP_AFTER(5, 1) "|" GAP_AFTER(6, 0) "|(?:" GROUP ":){7}:|::ffff:" IPV4 ")"
+// clang-format on
 #define URI_CHAR(others) "(?:[\\w.~!$&'()*+,;=" others "-]|%" HEX HEX ")"
 #define AUTHORITY "//(?:" URI_CHAR(":") "*@)?" URI_CHAR("") "*(?::\\d{0,5})?(?:/" URI_CHAR(":@/") "*)?"
 #define QUERY_AND_FRAGMENT "(?:\\?" URI_CHAR(":@/?") "*)?(?:#" URI_CHAR(":@/?") "*)?"

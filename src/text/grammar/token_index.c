@@ -7,10 +7,9 @@
 #include "base/sizes.h"
 
 // Outside ASCII, without white space and line ends, so that \S and . hold them all.
-#define WIDE                                                                \
-    {0xA1, 0x167F}, {0x1681, 0x1FFF}, {0x3001, 0xD7FF}, {0xE000, 0xFEFE}, { \
-        0xFF00, LAST_CHARACTER                                              \
-    }
+// clang-format off
+#define WIDE {0xA1, 0x167F}, {0x1681, 0x1FFF}, {0x3001, 0xD7FF}, {0xE000, 0xFEFE}, {0xFF00, LAST_CHARACTER}
+// clang-format on
 #define LETTERS {'A', 'Z'}, {'a', 'z'}
 #define ALPHABET(...) {(const CharRange[]){__VA_ARGS__}, sizeof((CharRange[]){__VA_ARGS__}) / sizeof(CharRange)}
 

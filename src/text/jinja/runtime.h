@@ -1,5 +1,5 @@
 // The memory and budget of one compilation or rendering. It owns everything that the engine allocates, so a failure
-// at any depth jumps straight back to runtime_try, and no function in this folder that takes a Runtime returns one.
+// at any depth jumps straight back to runtime_try, and no function that takes a Runtime has a result to check.
 #pragma once
 
 #include <setjmp.h>
