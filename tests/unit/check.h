@@ -1,4 +1,4 @@
-// cmocka, with the headers that it expects first, and a seeded generator for property tests.
+// cmocka, with the headers that it expects first, the test models' paths, and a seeded generator for property tests.
 #pragma once
 
 #include <setjmp.h>
@@ -9,6 +9,8 @@
 #include <cmocka.h>
 
 #define UNUSED __attribute__((unused))
+#define TINY(path) TEST_DATA "/tiny/" path
+#define MINI TEST_DATA "/mini-qwen35/mini-qwen35-Q8_0.gguf"
 
 // Fails with the message that `call` left in `err`.
 #define assert_ok(call, err)               \
@@ -25,9 +27,4 @@ static inline uint32_t random_next(uint64_t *state) {
 // In [0, limit).
 static inline int random_below(uint64_t *state, int limit) {
     return (int)((uint64_t)random_next(state) * (uint64_t)limit >> 32);
-}
-
-// In [-1, 1).
-static inline float random_float(uint64_t *state) {
-    return (float)(random_next(state) >> 8) * 0x1p-23f - 1;
 }

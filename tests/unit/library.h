@@ -8,8 +8,6 @@
 
 #include "check.h"
 
-#define TINY(path) TEST_DATA "/tiny/" path
-#define MINI TEST_DATA "/mini-qwen35/mini-qwen35-Q8_0.gguf"
 #define MINI_PROMPT(question) "<|im_start|>user\n" question "<|im_end|>\n<|im_start|>assistant\n<think>\n\n</think>\n\n"
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 

@@ -10,6 +10,7 @@
 #include "base/sizes.h"
 #include "check.h"
 #include "format/checkpoint.h"
+#include "scratch.h"
 
 enum { MUTATIONS = 1500, TRUNCATIONS = 200 };
 
@@ -30,11 +31,10 @@ static int copy_files(void **state) {
     Scratch *scratch = *state = calloc(1, sizeof *scratch);
     Error err;
     assert_non_null(scratch);
-    assert_ok(path_join(scratch->folder, getenv("TMPDIR") ?: "/tmp", "heron-XXXXXX", &err), err);
-    assert_non_null(mkdtemp(scratch->folder));
+    scratch_create(scratch->folder);
     for (size_t i = 0; i < COUNT_OF(NAMES); i++) {
         char path[PATH_MAX];
-        assert_ok(path_join(path, i ? TEST_DATA "/tiny/qwen35/model" : TEST_DATA "/tiny/qwen35", NAMES[i], &err), err);
+        assert_ok(path_join(path, i ? TINY("qwen35/model") : TINY("qwen35"), NAMES[i], &err), err);
         assert_ok(file_read_all(path, SIZE_MAX, &scratch->contents[i], &err), err);
         assert_ok(path_join(path, scratch->folder, NAMES[i], &err), err);
         scratch->files[i] = creat(path, 0600);
@@ -47,16 +47,12 @@ static int copy_files(void **state) {
 static int remove_files(void **state) {
     Scratch *scratch = *state;
     for (size_t i = 0; i < COUNT_OF(NAMES); i++) {
-        char path[PATH_MAX];
-        Error err;
-        assert_ok(path_join(path, scratch->folder, NAMES[i], &err), err);
         close(scratch->files[i]);
-        unlink(path);
         buffer_free(&scratch->contents[i]);
     }
-    const int status = rmdir(scratch->folder);
+    scratch_remove(scratch->folder);
     free(scratch);
-    return status;
+    return 0;
 }
 
 static void read_whole(const Tensor *tensor) {
@@ -99,7 +95,7 @@ static int header_length(const Scratch *scratch, size_t file) {
     if (strcmp(NAMES[file], "model.safetensors") == 0) {
         memcpy(&length, contents->data, sizeof length);
     } else if (strcmp(NAMES[file], "model.gguf") == 0) {
-        Gguf *gguf = gguf_open(TEST_DATA "/tiny/qwen35/model.gguf", &err);
+        Gguf *gguf = gguf_open(TINY("qwen35/model.gguf"), &err);
         assert_non_null(gguf);
         length = gguf_tensors(gguf)->tensors[0].offset;
         gguf_close(gguf);
@@ -147,8 +143,8 @@ static void test_truncated_files(void **state) {
 static void test_llama_rows_read_as_in_the_folder(UNUSED void **state) {
     enum { ROWS = 64, COLUMNS = 64, SLICE = 13 };
     Error err;
-    Checkpoint *folder = checkpoint_open(TEST_DATA "/tiny/llama/model", &err);
-    Checkpoint *gguf = checkpoint_open(TEST_DATA "/tiny/llama/fused.gguf", &err);
+    Checkpoint *folder = checkpoint_open(TINY("llama/model"), &err);
+    Checkpoint *gguf = checkpoint_open(TINY("llama/fused.gguf"), &err);
     if (!folder || !gguf) {
         fail_msg("%s", err.message);
         return;
@@ -229,8 +225,8 @@ static int trained_context(const char *path, ConfigOverrides overrides) {
 }
 
 static void test_only_yarn_lengthens_the_trained_context(UNUSED void **state) {
-    static const char *const PATHS[] = {TEST_DATA "/tiny/qwen2/model", TEST_DATA "/tiny/qwen2/model.gguf",
-                                        TEST_DATA "/tiny/llama/model", TEST_DATA "/tiny/llama/model.gguf"};
+    static const char *const PATHS[] = {TINY("qwen2/model"), TINY("qwen2/model.gguf"), TINY("llama/model"),
+                                        TINY("llama/model.gguf")};
     for (size_t i = 0; i < COUNT_OF(PATHS); i++) {
         ConfigOverrides overrides = {.rope_scale = 4};
         assert_int_equal(trained_context(PATHS[i], overrides), 512);

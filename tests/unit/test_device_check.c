@@ -161,7 +161,7 @@ static Checkpoint *open_model(const char *path, KvType type) {
 }
 
 static void the_quick_check_catches_each_fault(UNUSED void **state) {
-    Checkpoint *checkpoint = open_model(TEST_DATA "/mini-qwen35/mini-qwen35-Q8_0.gguf", KV_F16);
+    Checkpoint *checkpoint = open_model(MINI, KV_F16);
     for (size_t i = 0; i < COUNT_OF(CASES); i++) {
         Error err;
         fault = CASES[i].fault;
@@ -195,7 +195,7 @@ static void the_full_check_catches_each_fault_in_experts(UNUSED void **state) {
 }
 
 static void a_fault_in_an_op_that_the_model_lacks_does_not_matter(UNUSED void **state) {
-    Checkpoint *checkpoint = open_model(TEST_DATA "/tiny/llama/model.gguf", KV_F16);
+    Checkpoint *checkpoint = open_model(TINY("llama/model.gguf"), KV_F16);
     Error err;
     fault = GDN_OFF;
     assert_ok(device_check_model(&FAULTY, checkpoint, &err), err);
@@ -203,7 +203,7 @@ static void a_fault_in_an_op_that_the_model_lacks_does_not_matter(UNUSED void **
 }
 
 static void every_test_device_passes_the_quick_check(UNUSED void **state) {
-    static const char *const MODELS[] = {TEST_DATA "/tiny/qwen2/model", TEST_DATA "/tiny/qwen35/model.gguf"};
+    static const char *const MODELS[] = {TINY("qwen2/model"), TINY("qwen35/model.gguf")};
     for (size_t i = 0; i < COUNT_OF(MODELS); i++) {
         Checkpoint *checkpoint = open_model(MODELS[i], i ? KV_Q8_0 : KV_F16);
         TestDevice device = {0};

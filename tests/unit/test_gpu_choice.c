@@ -1,6 +1,5 @@
 // Which GPU is chosen, and what is said when none can be, on pretend machines: a tree for /sys and /dev, with the
 // stand-in as its runtime.
-#include <ftw.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -14,6 +13,7 @@
 #include "check.h"
 #include "device/gpu/choose.h"
 #include "device/gpu/images.h"
+#include "scratch.h"
 
 #define GIB (1ULL << 30)
 #define HIP "libamdhip64.so.7"
@@ -101,18 +101,15 @@ static int make_root(UNUSED void **state) {
         unsetenv(VARIABLES[i]);
     node_count = 0;
     umask(022);
-    Error err;
-    assert_ok(path_join(root, getenv("TMPDIR") ?: "/tmp", "heron-XXXXXX", &err), err);
-    return mkdtemp(root) && chmod(root, 0755) == 0 ? setenv("HERON_SYSTEM_ROOT", root, 1) : -1;
-}
-
-static int remove_entry(const char *path, UNUSED const struct stat *status, UNUSED int kind, UNUSED struct FTW *at) {
-    return remove(path);
+    scratch_create(root);
+    return chmod(root, 0755) == 0 ? setenv("HERON_SYSTEM_ROOT", root, 1) : -1;
 }
 
 static int remove_root(UNUSED void **state) {
     buffer_free(&said);
-    return seteuid(getuid()) ?: nftw(root, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
+    assert_int_equal(seteuid(getuid()), 0);
+    scratch_remove(root);
+    return 0;
 }
 
 static void expect_words(const char *words) {
@@ -351,7 +348,7 @@ static void nvidia(UNUSED void **state) {
     static const char *const REMEDIES[][2] = {{"init=803", "reboot"},        {"init=802", "nvidia-fabricmanager"},
                                               {"init=804", "cuda-compat"},   {"load=46", "compute mode"},
                                               {"load=226", "restart heron"}, {"load=810", "restart heron"}};
-    for (size_t i = 0; i < sizeof REMEDIES / sizeof *REMEDIES; i++) {
+    for (size_t i = 0; i < COUNT_OF(REMEDIES); i++) {
         setenv("STANDIN_FAULTS", REMEDIES[i][0], 1);
         expect_refusal(NULL, REMEDIES[i][1]);
     }

@@ -26,7 +26,7 @@ static void run_sequence(Model *model, int first_page, int slot, size_t bytes, v
 
 static void check_pages_and_slots(Device *device) {
     Error err;
-    Checkpoint *checkpoint = checkpoint_open(TEST_DATA "/tiny/qwen35/model.gguf", &err);
+    Checkpoint *checkpoint = checkpoint_open(TINY("qwen35/model.gguf"), &err);
     assert_ok(checkpoint, err);
     const ModelConfig *config = &checkpoint->config;
     const int page = (int)(FAR / attention_page_bytes(&config->attention)),

@@ -61,7 +61,7 @@ static void test_nominal_bits_follow_the_file_type(UNUSED void **state) {
     char path[] = "/tmp/heron-type-XXXXXX.gguf";
     const int copy = mkstemps(path, strlen(".gguf"));
     assert_int_equal(pwrite(copy, bytes, size, 0), size);
-    for (size_t i = 0; i < sizeof CASES / sizeof *CASES; i++) {
+    for (size_t i = 0; i < COUNT_OF(CASES); i++) {
         heron_model_info info = {.size = sizeof info};
         assert_int_equal(pwrite(copy, &CASES[i].file_type, 4, key - bytes + strlen(KEY) + 4), 4); // after its type
         assert_done(heron_inspect(path, &info, &error));

@@ -14,7 +14,7 @@ static Device *device;
 static int open_model(UNUSED void **state) {
     Error err;
     CpuKernels kernels;
-    checkpoint = checkpoint_open(TEST_DATA "/mini-qwen35/mini-qwen35-Q8_0.gguf", &err);
+    checkpoint = checkpoint_open(MINI, &err);
     device = cpu_kernels_select(NULL, &kernels, &err) ? cpu_open(&kernels, 1, &err) : NULL;
     return !checkpoint || !device;
 }

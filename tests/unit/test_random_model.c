@@ -5,6 +5,7 @@
 
 #include "format/random_model.h"
 #include "rig.h"
+#include "scratch.h"
 
 static Checkpoint *open_shape(const char *name, KvType type) {
     ModelShape shape;
@@ -43,11 +44,11 @@ static void assert_same_values(const Tensor *made, const Tensor *stored) {
 }
 
 static void the_saved_model_is_the_one_in_memory(UNUSED void **state) {
-    char folder[] = "/tmp/heron-shape-XXXXXX", path[64];
+    char folder[PATH_MAX], path[PATH_MAX];
     ModelShape shape;
     Error err;
-    assert_non_null(mkdtemp(folder));
-    snprintf(path, sizeof path, "%s/tiny.gguf", folder);
+    scratch_create(folder);
+    assert_ok(path_join(path, folder, "tiny.gguf", &err), err);
     assert_ok(shape_parse("tiny", &shape, &err) && random_model_save(&shape, path, &err), err);
     Checkpoint *made = open_shape("tiny", KV_F16), *stored = checkpoint_open(path, &err);
     assert_ok(stored, err);

@@ -1,6 +1,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "base/sizes.h"
 #include "check.h"
 #include "engine/sampler.h"
 
@@ -96,7 +97,7 @@ static void penalties_follow_their_formulas(UNUSED void **state) {
         {{6, 5, 0, 0}, {.frequency_penalty = 0.49f}, 0},
         {{6, 5, 0, 0}, {.frequency_penalty = 0.51f}, 1},
     };
-    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++)
+    for (size_t i = 0; i < COUNT_OF(cases); i++)
         assert_int_equal(draw_from(cases[i].logits, 4, cases[i].sampling, past, NULL), cases[i].token);
 }
 

@@ -264,8 +264,8 @@ static void an_agent_reads_little_more_than_what_is_new(UNUSED void **state) {
 }
 
 static void the_disk_is_bounded_and_keeps_the_starts_of_recent_prompts(UNUSED void **state) {
-    char folder[] = "/tmp/heron-scheduler-XXXXXX";
-    assert_non_null(mkdtemp(folder));
+    char folder[PATH_MAX];
+    scratch_create(folder);
     start(1, (CacheOptions){.device_blocks = {PAGES, 8}, .folder = folder, .disk_bytes = 200 * 4096});
     Client *old = fresh(2000), *recent = fresh(2000);
     cached(old);
@@ -285,19 +285,19 @@ static void the_disk_is_bounded_and_keeps_the_starts_of_recent_prompts(UNUSED vo
     world_start(&world);
     assert_true(visit_cache_files(folder, NULL, NULL) <= 20 * (BLOCK_BYTES + 200));
     assert_int_equal(cached(client_new(&world, recent, 2000)), 0);
-    remove_cache_folder(folder);
+    scratch_remove(folder);
 }
 
 static void saving_ends_when_equals_compete_for_the_disk(UNUSED void **state) {
-    char folder[] = "/tmp/heron-scheduler-XXXXXX";
-    assert_non_null(mkdtemp(folder));
+    char folder[PATH_MAX];
+    scratch_create(folder);
     start(1, (CacheOptions){{PAGES, 8}, .host_blocks = {8, 0}, .folder = folder, .disk_bytes = 2 * 4096});
     for (int32_t token = 1; token <= 3; token++)
         shelf_put(world.cache.shelves[BLOCK_PAGE], &(Label){.count = 1, .tokens = {token}}, (Rank){1, 0}, 0, TIER_HOST);
     for (int offers = 1; cache_persist_one(&world.cache); offers++)
         assert_true(offers <= 3);
     assert_int_equal(scheduler_stats(&world.scheduler).disk_bytes, 4096);
-    remove_cache_folder(folder);
+    scratch_remove(folder);
 }
 
 static void a_long_prompt_evicts_in_few_of_its_steps(UNUSED void **state) {

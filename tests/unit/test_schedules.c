@@ -194,8 +194,8 @@ static void count_load(Storage *storage, BlockKind kind, int index, const void *
 }
 
 static void run_schedule(Trial *trial, const Checkpoint *checkpoint, int seed) {
-    char folder[] = "/tmp/heron-schedule-XXXXXX";
-    assert_non_null(mkdtemp(folder));
+    char folder[PATH_MAX];
+    scratch_create(folder);
     World *world = &trial->world;
     const bool recurrent = trial->solo.storage.bytes[BLOCK_SLOT], has_host = seed % 3 != 1, has_disk = seed % 3 != 0;
     trial->seed = (uint64_t)seed;
@@ -249,7 +249,7 @@ static void run_schedule(Trial *trial, const Checkpoint *checkpoint, int seed) {
     }
     world_free_clients(world);
     runner_close(&trial->runner);
-    remove_cache_folder(folder);
+    scratch_remove(folder);
 }
 
 typedef struct {
@@ -287,8 +287,8 @@ static void check_model(const Subject *subject, int first_seed, int end_seed) {
     free(trial);
 }
 
-#define HYBRID TEST_DATA "/tiny/qwen35/model.gguf"
-#define PLAIN TEST_DATA "/tiny/qwen3/model.gguf"
+#define HYBRID TINY("qwen35/model.gguf")
+#define PLAIN TINY("qwen3/model.gguf")
 #define DRAFTERS TEST_DATA "/drafters"
 
 static Subject subjects[] = {
@@ -299,7 +299,7 @@ static Subject subjects[] = {
     {PLAIN, {SPECULATE_DFLASH, DRAFTERS "/dflash-qwen3/model.gguf", DRAFTS}},
     {PLAIN, {SPECULATE_SMALL_MODEL, HYBRID, 2}},
     {HYBRID, {SPECULATE_LOOKUP, NULL, MAX_DRAFTS}},
-    {TEST_DATA "/tiny/qwen35moe/model.gguf", {SPECULATE_MTP, DRAFTERS "/mtp-moe/mtp-model.gguf", DRAFTS}},
+    {TINY("qwen35moe/model.gguf"), {SPECULATE_MTP, DRAFTERS "/mtp-moe/mtp-model.gguf", DRAFTS}},
 };
 
 static void on_this_machine(void **state) {

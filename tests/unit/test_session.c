@@ -9,9 +9,8 @@
 #include "base/sizes.h"
 #include "chat/session.h"
 #include "check.h"
+#include "scratch.h"
 
-#define TINY(path) TEST_DATA "/tiny/" path
-#define MINI TEST_DATA "/mini-qwen35/mini-qwen35-Q8_0.gguf"
 #define MINI_PROMPT "<|im_start|>user\nHello<|im_end|>\n<|im_start|>assistant\n<think>\n"
 
 enum { CONTEXT = 256 };
@@ -202,9 +201,9 @@ static void assert_sampling(const char *path, Sampling wanted) {
 // Takes files away from a folder of links to a tiny model.
 static void test_incomplete_folders(UNUSED void **state) {
     static const char *const NAMES[] = {"generation_config.json", "tokenizer.json", "config.json", "model.safetensors"};
-    char folder[] = "/tmp/heron-session-XXXXXX", target[PATH_MAX], links[COUNT_OF(NAMES)][PATH_MAX];
+    char folder[PATH_MAX], target[PATH_MAX], links[COUNT_OF(NAMES)][PATH_MAX];
     Error err;
-    assert_non_null(mkdtemp(folder));
+    scratch_create(folder);
     for (size_t i = 0; i < COUNT_OF(NAMES); i++) {
         assert_ok(path_join(target, TINY("qwen2/model"), NAMES[i], &err), err);
         assert_ok(path_join(links[i], folder, NAMES[i], &err), err);
@@ -218,7 +217,7 @@ static void test_incomplete_folders(UNUSED void **state) {
         assert_null(session_open(folder, &(ConfigOverrides){0}, &(EngineOptions){0}, &err));
         assert_non_null(strstr(err.message, i == 1 ? "tokenizer.json" : "config.json"));
     }
-    rmdir(folder);
+    scratch_remove(folder);
 }
 
 static void test_cancel(UNUSED void **state) {

@@ -1,14 +1,11 @@
 // Available memory, from trees laid out as /proc and /sys are on several kinds of system.
-#include <ftw.h>
 #include <limits.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-#include <sys/stat.h>
 
 #include "base/file.h"
 #include "base/system_memory.h"
 #include "check.h"
+#include "scratch.h"
 
 #define V1 "sys/fs/cgroup/memory/"
 #define V2 "sys/fs/cgroup/"
@@ -19,26 +16,19 @@ static void put(const char *name, const char *text) {
     char path[PATH_MAX];
     Error err;
     assert_ok(path_join(path, root, name, &err), err);
-    for (char *slash = path + strlen(root); (slash = strchr(slash + 1, '/')); *slash = '/') {
-        *slash = '\0';
-        mkdir(path, 0700);
-    }
+    assert_true(path_make_parents(path, 0700));
     FILE *file = fopen(path, "we");
     assert_true(file && fputs(text, file) >= 0 && fclose(file) == 0);
 }
 
 static int make_root(UNUSED void **state) {
-    Error err;
-    assert_ok(path_join(root, getenv("TMPDIR") ?: "/tmp", "heron-XXXXXX", &err), err);
-    return mkdtemp(root) ? 0 : -1;
-}
-
-static int remove_entry(const char *path, UNUSED const struct stat *status, UNUSED int kind, UNUSED struct FTW *at) {
-    return remove(path);
+    scratch_create(root);
+    return 0;
 }
 
 static int remove_root(UNUSED void **state) {
-    return nftw(root, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
+    scratch_remove(root);
+    return 0;
 }
 
 static void put_meminfo(void) {

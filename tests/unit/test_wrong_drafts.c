@@ -69,7 +69,7 @@ static void every_position(void **sampling) {
     static Reply plain, drafted;
     Error err;
     Runner runner;
-    Checkpoint *checkpoint = checkpoint_open(TEST_DATA "/mini-qwen35/mini-qwen35-Q8_0.gguf", &err);
+    Checkpoint *checkpoint = checkpoint_open(MINI, &err);
     const EngineOptions options = {CONTEXT, .parallel = 1, .threads = 2, .cpu_only = !getenv("HERON_TEST_GPU"),
                                    .speculation = {SPECULATE_LOOKUP, .max_drafts = DRAFTS}};
     assert_ok(checkpoint && runner_plan(&runner, checkpoint, &options, &err) && runner_load(&runner, checkpoint, &err),

@@ -11,6 +11,7 @@
 
 #include "check.h"
 #include "engine/scheduler.h"
+#include "scratch.h"
 
 typedef struct {
     Job job;         // first, so that the hook can cast
@@ -133,8 +134,9 @@ static inline Client *world_submit(World *world, Client *client, int max_tokens)
 // Calls `visit`, if there is one, for each file of a disk cache, and returns their sizes' sum.
 static inline uint64_t visit_cache_files(const char *folder, void (*visit)(int folder, const char *name, void *user),
                                          void *user) {
-    char path[256];
-    snprintf(path, sizeof path, "%s/heron-prompts", folder);
+    char path[PATH_MAX];
+    Error err;
+    assert_ok(path_join(path, folder, "heron-prompts", &err), err);
     DIR *files = opendir(path);
     if (!files)
         return 0;
@@ -151,16 +153,4 @@ static inline uint64_t visit_cache_files(const char *folder, void (*visit)(int f
     }
     closedir(files);
     return bytes;
-}
-
-static inline void remove_file(int folder, const char *name, UNUSED void *user) {
-    unlinkat(folder, name, 0);
-}
-
-static inline void remove_cache_folder(const char *folder) {
-    visit_cache_files(folder, remove_file, NULL);
-    char path[256];
-    snprintf(path, sizeof path, "%s/heron-prompts", folder);
-    rmdir(path);
-    assert_int_equal(rmdir(folder), 0);
 }
