@@ -129,8 +129,10 @@ format: setup-test .venv/lint.installed build-go/bin/go
 	$(DENO) fmt $(WEB_FILES)
 	build-go/bin/gofmt -w bindings/go
 
+# An earlier sudo leaves a manifest that only root can write. Only bash expands the ~ in PREFIX=~/.local.
 install: build
-	cmake --install build --prefix "$(PREFIX)"
+	@rm -f build/install_manifest.txt
+	cmake --install build --prefix "$(PREFIX:~/%=$(HOME)/%)"
 
 # The script reads BUILD_DIR and the ROCM variables itself. A version that is merely in the environment, as in AMD's
 # images, does not ask for a download.
