@@ -4,7 +4,7 @@
 #include "base/json.h"
 #include "base/pool.h"
 #include "cli/args.h"
-#include "engine/devices.h"
+#include "engine/hardware.h"
 #include "format/checkpoint.h"
 
 enum { MAX_REPETITIONS = 1000, MAX_VALUES = 256, MAX_BENCH_TOKENS = MAX_CONTEXT / 2 };

@@ -8,7 +8,6 @@
 #include "cli/bench.h"
 #include "cli/commands.h"
 #include "cli/compat/programs.h"
-#include "cli/doctor.h"
 #include "cli/engine_flags.h"
 #include "device/check/timing.h"
 
@@ -86,7 +85,7 @@ static bool run_gdn(int argc, char **argv, bool as_crane, Error *err) {
         return FAIL(err, ERROR_LIMIT, "BH x S x (K + V) is above the limit of %d", MAX_GDN_VALUES);
     if (!open_hardware(&hardware, &options, as_crane, err))
         return false;
-    const CheckTarget target = doctor_target(&hardware);
+    const CheckTarget target = hardware_check_target(&hardware);
     const bool ok = time_gdn(&target, &timing, err);
     hardware_close(&hardware);
     if (ok && as_crane && timing.arms[0].slow_path)
@@ -125,7 +124,7 @@ static bool run_topk(int argc, char **argv, bool as_crane, Error *err) {
     if (!parse(command, sizes, argc, argv, &options, err) || !open_hardware(&hardware, &options, as_crane, err))
         return false;
     timing.host_only = options.selects_on_host;
-    const CheckTarget target = doctor_target(&hardware);
+    const CheckTarget target = hardware_check_target(&hardware);
     const bool ok = time_select(&target, &timing, err);
     hardware_close(&hardware);
     static const char *const LABELS[ARMS] = {"top-k (device)", "portable (host)"};

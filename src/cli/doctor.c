@@ -5,13 +5,8 @@
 #include "base/clock.h"
 #include "cli/args.h"
 #include "cli/commands.h"
-#include "cli/doctor.h"
 #include "cli/engine_flags.h"
 #include "device/gpu/choose.h"
-
-CheckTarget doctor_target(Hardware *hardware) {
-    return hardware_check_target(hardware);
-}
 
 static void print_machine(void) {
     struct utsname system;

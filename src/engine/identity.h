@@ -1,7 +1,7 @@
 #pragma once
 
 #include "engine/cache/trail.h"
-#include "engine/devices.h"
+#include "engine/hardware.h"
 #include "engine/plan.h"
 #include "format/checkpoint.h"
 

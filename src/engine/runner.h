@@ -2,7 +2,7 @@
 #pragma once
 
 #include "engine/cache/cache.h"
-#include "engine/devices.h"
+#include "engine/hardware.h"
 #include "engine/outputs.h"
 #include "engine/plan.h"
 

@@ -1,4 +1,4 @@
-#include "engine/devices.h"
+#include "engine/hardware.h"
 
 #include <stdio.h>
 #include <string.h>
