@@ -7,6 +7,7 @@
 #include "cli/commands.h"
 #include "cli/engine_flags.h"
 #include "device/gpu/choose.h"
+#include "engine/hardware.h"
 
 static void print_machine(void) {
     struct utsname system;
