@@ -129,6 +129,8 @@ def test_syntax_error_names_the_line(source, message):
         ("{{ -2 ** 0.5 }}", "line 1: cannot raise a negative number to a fraction"),
         ("{{ '0o17'|int(base=0) }}", "line 1: int takes a base from 2 to 36"),
         ("\n{{ raise_exception('Roles must alternate') }}", "Roles must alternate"),
+        ("{{ raise_exception('') }}", "raise_exception was called with an empty message"),
+        ("{{ raise_exception('\\x00') }}", "raise_exception was called with an empty message"),
     ],
 )
 def test_failure_names_its_cause(source, message):

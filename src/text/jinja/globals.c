@@ -43,7 +43,8 @@ static Value global_dict(Runtime *run, const Call *call) {
 }
 
 static Value global_raise_exception(Runtime *run, const Call *call) {
-    error_set(run->err, ERROR_INVALID, "%s", text_terminate(run, value_text(run, call->values[0])));
+    const char *message = text_terminate(run, value_text(run, call->values[0]));
+    error_set(run->err, ERROR_INVALID, "%s", *message ? message : "raise_exception was called with an empty message");
     runtime_escape(run);
 }
 
