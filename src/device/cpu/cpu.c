@@ -32,8 +32,8 @@ static void repack_slice(void *context, int index, int thread) {
     uint8_t *blocks = malloc(row_bytes * count);
     Error err;
     if (blocks ? tensor_read_rows(job->tensor, first, count, blocks, &err) : FAIL_MEMORY(&err)) {
-        for (int row = 0; row < count; row++)
-            pack_row(job->matrix, first + row, blocks + row * row_bytes);
+        for (int row = 0; row < count; row += job->matrix->panel_rows)
+            pack_panel(job->matrix, first + row, blocks + row * row_bytes);
     } else if (!atomic_exchange(&job->failed, true)) {
         *job->err = err;
     }

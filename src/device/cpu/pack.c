@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "device/cpu/unroll.h"
+
 PackedMatrix packed_matrix_describe(WeightType type, int rows, int columns, int panel_rows) {
     const Layout layout = layout_of(type);
     const int strips = DIVIDE_UP(columns, STRIP_COLUMNS);
@@ -16,57 +18,61 @@ typedef struct {
     bool packing;
 } Walk;
 
-static inline Walk walk_from(const PackedMatrix *matrix, int row, int strip, bool packing) {
+INLINE Walk walk_from(const PackedMatrix *matrix, int row, int strip, bool packing) {
     const size_t lanes = (size_t)matrix->panel_rows;
     uint8_t *panel = matrix->panels + row / lanes * matrix->panel_bytes;
     return (Walk){panel + packed_bytes(scheme_of(matrix->layout), strip) * lanes, row % lanes, lanes, packing};
 }
 
 // Copies the row's `size` bytes of each of the next `count` lines.
-static inline void walk_lines(Walk *walk, void *values, size_t size, int count) {
-    for (int i = 0; i < count; i++, walk->line += size * walk->lanes) {
+INLINE void walk_lines(Walk *walk, void *values, size_t size, int count) {
+    UNROLLED (i, count) {
         uint8_t *packed = walk->line + size * walk->lane, *plain = (uint8_t *)values + size * i;
         memcpy(walk->packing ? packed : plain, walk->packing ? plain : packed, size);
+        walk->line += size * walk->lanes;
     }
 }
 
-static inline void fold_sixes(const uint32_t codes[4], uint32_t words[3]) {
-    for (int i = 0; i < 3; i++)
+INLINE void fold_sixes(const uint32_t codes[4], uint32_t words[3]) {
+    UNROLLED (i, 3) {
         words[i] = codes[i] | (codes[3] << (6 - 2 * i) & 0xc0c0c0c0);
+    }
 }
 
-static inline uint32_t unfold_six(const uint32_t words[3], int i) {
+INLINE uint32_t unfold_six(const uint32_t words[3], int i) {
     if (i < 3)
         return words[i] & 0x3f3f3f3f;
     return (words[0] >> 6 & 0x03030303) | (words[1] >> 4 & 0x0c0c0c0c) | (words[2] >> 2 & 0x30303030);
 }
 
 // Folds `count` words of byte codes into count × bits / 8 words, which start as zeros.
-static inline void fold(int bits, const uint32_t *codes, int count, uint32_t *words) {
+INLINE void fold(int bits, const uint32_t *codes, int count, uint32_t *words) {
     if (bits == 8) {
         memcpy(words, codes, sizeof *codes * count);
     } else if (bits == 6) {
-        for (int quad = 0; quad < count / 4; quad++)
+        UNROLLED (quad, count / 4) {
             fold_sixes(codes + 4 * quad, words + 3 * quad);
+        }
     } else if (bits == 3) {
         uint32_t sixes[4];
-        for (int i = 0; i < 4; i++)
+        UNROLLED (i, 4) {
             sixes[i] = codes[2 * i] | codes[2 * i + 1] << 3;
+        }
         fold_sixes(sixes, words);
     } else if (bits == 2) {
-        for (int i = 0; i < 8; i++)
+        UNROLLED (i, 8) {
             words[i / 4] |= codes[i] << 2 * (i % 4);
+        }
     } else {
-        uint32_t fifth_bits = 0;
-        for (int i = 0; i < 4; i++)
-            words[i] = (codes[2 * i] & 0x0f0f0f0f) | (codes[2 * i + 1] & 0x0f0f0f0f) << 4;
-        for (int i = 0; bits == 5 && i < 8; i++)
-            fifth_bits |= (codes[i] >> 4 & 0x01010101) << i;
-        words[4] = fifth_bits;
+        UNROLLED (i, 8) {
+            words[i / 2] |= (bits == 5 ? codes[i] & 0x0f0f0f0f : codes[i]) << 4 * (i % 2);
+            if (bits == 5)
+                words[4] |= (codes[i] >> 4 & 0x01010101) << i;
+        }
     }
 }
 
-static inline void unfold(int bits, const uint32_t *words, int count, uint32_t *codes) {
+INLINE void unfold(int bits, const uint32_t *words, int count, uint32_t *codes) {
     for (int i = 0; i < count; i++) {
         if (bits == 8)
             codes[i] = words[i];
@@ -81,7 +87,7 @@ static inline void unfold(int bits, const uint32_t *words, int count, uint32_t *
     }
 }
 
-static inline void walk_codes(Walk *walk, int bits, void *bytes, int count) {
+INLINE void walk_codes(Walk *walk, int bits, void *bytes, int count) {
     uint32_t codes[STRIP_LINES] = {0}, words[STRIP_LINES] = {0};
     if (walk->packing) {
         memcpy(codes, bytes, sizeof *codes * count);
@@ -95,7 +101,7 @@ static inline void walk_codes(Walk *walk, int bits, void *bytes, int count) {
 }
 
 // `blocks` is one block with sub-scales, or else one for each strip.
-static inline __attribute__((always_inline)) void walk_group(Walk walk, Scheme scheme, BlockCodes *blocks, int strips) {
+INLINE void walk_group(Walk walk, Scheme scheme, BlockCodes *blocks, int strips) {
     const int block_count = scheme.sub_scales ? 1 : strips;
     for (int i = 0; i < block_count; i++)
         walk_lines(&walk, &blocks[i].scale, 2, 1);
@@ -109,33 +115,47 @@ static inline __attribute__((always_inline)) void walk_group(Walk walk, Scheme s
 }
 
 // `values` has room for whole strips.
-static inline void walk_floats(Walk walk, Layout layout, void *values, int strips) {
-    if (layout == LAYOUT_F16)
-        walk_lines(&walk, values, 2, strips * STRIP_COLUMNS);
-    else
-        walk_lines(&walk, values, 4, strips * scheme_of(layout).bits);
+INLINE void walk_floats(Walk walk, Layout layout, void *values, int strips) {
+    const size_t size = layout == LAYOUT_F16 ? 2 : 4;
+    for (size_t at = 0; at < packed_bytes(scheme_of(layout), strips); at += size * STRIP_LINES)
+        walk_lines(&walk, (uint8_t *)values + at, size, STRIP_LINES);
 }
 
-void pack_row(const PackedMatrix *matrix, int row, const void *blocks) {
-    const Scheme scheme = scheme_of(matrix->layout);
+// A group at a time, whose lines then stay in the first-level cache until every row has had its turn.
+INLINE void pack_rows_as(Layout layout, const PackedMatrix *matrix, int first_row, int count, const uint8_t *blocks) {
     const WeightTypeInfo *type = weight_type_info(matrix->type);
-    const uint8_t *source = blocks;
+    const size_t row_bytes = weights_size(matrix->type, (size_t)matrix->columns);
     for (int strip = 0; strip < matrix->strips; strip += GROUP_STRIPS) {
         const int strips = MIN(GROUP_STRIPS, matrix->strips - strip);
         const int block_count = MIN(GROUP_COLUMNS, matrix->columns - strip * STRIP_COLUMNS) / type->block_weights;
         const size_t size = (size_t)block_count * type->block_bytes;
-        if (scheme.bits > 8) {
-            uint8_t values[GROUP_COLUMNS * sizeof(float)] = {0};
-            memcpy(values, source, size);
-            walk_floats(walk_from(matrix, row, strip, true), matrix->layout, values, strips);
-        } else {
-            BlockCodes codes[GROUP_STRIPS];
-            for (int i = 0; i < block_count; i++)
-                block_unpack(matrix->type, source + (size_t)i * type->block_bytes, &codes[i]);
-            walk_group(walk_from(matrix, row, strip, true), scheme, codes, strips);
+        Walk walk = walk_from(matrix, first_row, strip, true);
+        for (const uint8_t *source = blocks; walk.lane < (size_t)count; walk.lane++, source += row_bytes) {
+            if (scheme_of(layout).bits <= 8) {
+                BlockCodes codes[GROUP_STRIPS];
+                for (int i = 0; i < block_count; i++)
+                    block_unpack(matrix->type, source + (size_t)i * type->block_bytes, &codes[i]);
+                walk_group(walk, scheme_of(layout), codes, strips);
+            } else if (block_count == GROUP_COLUMNS) {
+                walk_floats(walk, layout, (void *)source, strips);
+            } else {
+                uint8_t padded[GROUP_COLUMNS * sizeof(float)] = {0};
+                walk_floats(walk, layout, memcpy(padded, source, size), strips);
+            }
         }
-        source += size;
+        blocks += size;
     }
+}
+
+void pack_panel(const PackedMatrix *matrix, int first_row, const void *blocks) {
+    const int count = MIN(matrix->panel_rows, matrix->rows - first_row);
+#define PACK_AS(name)                    \
+    if (matrix->layout == LAYOUT_##name) \
+        pack_rows_as(LAYOUT_##name, matrix, first_row, count, blocks);
+    EACH_INTEGER_LAYOUT(PACK_AS)
+    PACK_AS(F16)
+    PACK_AS(BF16)
+    PACK_AS(F32)
 }
 
 void unpack_row(const PackedMatrix *matrix, int row, float *out) {

@@ -19,7 +19,7 @@ typedef struct {
 // Everything but the memory.
 PackedMatrix packed_matrix_describe(WeightType type, int rows, int columns, int panel_rows);
 
-// Fills one row, in memory that starts as zeros, from its blocks.
-void pack_row(const PackedMatrix *matrix, int row, const void *blocks);
+// Fills the panel that starts at this row, in memory that starts as zeros, from its rows' blocks.
+void pack_panel(const PackedMatrix *matrix, int first_row, const void *blocks);
 
 void unpack_row(const PackedMatrix *matrix, int row, float *out);

@@ -7,6 +7,7 @@
 
 // Returns the scale, under which the largest of `count` values becomes ±127. It is NaN if any value is not finite.
 INLINE float quantize_run(const float *values, int count, int8_t *out) {
+    typedef int16_t Halves __attribute__((vector_size(LANES * 2)));
     typedef int8_t Bytes __attribute__((vector_size(LANES)));
     Floats peaks = {0}, poison = {0};
     for (int i = 0; i < count; i += LANES) {
@@ -15,7 +16,9 @@ INLINE float quantize_run(const float *values, int count, int8_t *out) {
     }
     const float peak = max_lane(peaks), inverse = peak > 1e-30f ? 127 / peak : 0;
     for (int i = 0; i < count; i += LANES) {
-        const Bytes rounded = __builtin_convertvector((Words)(load(values + i) * inverse + ROUNDING_BIAS), Bytes);
+        // In one step, GCC narrows a lane at a time.
+        const Halves halved = __builtin_convertvector((Ints)(load(values + i) * inverse + ROUNDING_BIAS), Halves);
+        const Bytes rounded = __builtin_convertvector(halved, Bytes);
         memcpy(out + i, &rounded, sizeof rounded);
     }
     return peak / 127 + sum_lanes(poison);

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/sizes.h"
+#include "device/cpu/unroll.h"
 
 typedef float Floats __attribute__((vector_size(LANES * 4)));
 typedef int32_t Ints __attribute__((vector_size(LANES * 4)));
@@ -14,18 +15,6 @@ typedef uint16_t HalfWords __attribute__((vector_size(LANES * 4)));
 
 // A panel's width.
 enum { PANEL_VECTORS = 2, PANEL_ROWS = PANEL_VECTORS * LANES };
-
-// Kernels take their tile sizes and layouts as constant arguments, and rely on inlining and unrolling to turn arrays
-// of vectors into registers. Checked builds, which would take minutes to compile that way, keep the loops.
-// NOLINTBEGIN(bugprone-macro-parentheses): `index` is declared
-#ifdef COMPACT_KERNELS
-#define INLINE static inline
-#define UNROLLED(index, count) for (int index = 0; (index) < (count); (index)++)
-#else
-#define INLINE static inline __attribute__((always_inline))
-#define UNROLLED(index, count) _Pragma("GCC unroll 16") for (int index = 0; (index) < (count); (index)++)
-#endif
-// NOLINTEND(bugprone-macro-parentheses)
 
 // Barriers to the optimiser, which emit no instruction.
 #if defined(__x86_64__) && !defined(COMPACT_KERNELS)
