@@ -153,6 +153,8 @@ bool command_bench(int argc, char **argv, Error *err) {
         BENCH_SIZE_FLAGS(*plan),
         {"--rows", "N", "rows in each step of a generation, all with logits (default: 1)", FLAG_CUSTOM, &plan->rows,
          .parse = bench_parse_numbers},
+        {"--apart", NULL, "give each of those rows its own sequence, as several users would", FLAG_SWITCH,
+         .value = &plan->apart},
         {"-t, --threads", "N", "threads to compute with (default: one for each physical core)", FLAG_CUSTOM,
          &plan->threads, .parse = bench_parse_numbers},
         BENCH_REPETITIONS_FLAG(*plan),

@@ -20,6 +20,7 @@ typedef struct {
     Numbers prompts, generations, rows, depths, threads;
     Numbers pairs; // a prompt and a generation in turn, to be timed together
     int repetitions;
+    bool apart; // each row of a generation's step has a sequence of its own
     bool skips_ceilings;
     EngineOptions engine;
 } BenchPlan;

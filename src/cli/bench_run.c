@@ -7,14 +7,16 @@
 #include "cli/bench.h"
 #include "engine/runner.h"
 
-// One sequence, which each run extends from the same depth.
+// Sequences that each run extends from the same depth. Only a generation with --apart has use for more than one.
 typedef struct {
     Runner runner;
     int32_t *tokens, *pages;
+    int sequences, sequence_pages;
+    Cursor at_depth[MAX_PARALLEL];
     const float *logits; // of the latest step
 } Subject;
 
-enum { DEPTH_SLOT, RUN_SLOT };
+enum { DEPTH_SLOT, RUN_SLOT, SEQUENCE_SLOTS };
 
 static int largest(const Numbers *list) {
     int result = 0;
@@ -23,12 +25,13 @@ static int largest(const Numbers *list) {
     return result;
 }
 
-// Extends the sequence to `end` in steps of `rows`. A prompt needs the logits of its last row alone.
-static bool run_to(Subject *subject, Cursor *cursor, int end, int rows, bool generating, Error *err) {
+// Extends `count` sequences to `end`, each by `rows` a step. A prompt needs the logits of its last row alone.
+static bool run_to(Subject *subject, Cursor *cursors, int count, int end, int rows, bool generating, Error *err) {
     Step *step = subject->runner.step;
-    while (cursor->position < end) {
+    for (int position = cursors->position; position < end; position += rows) {
         step_clear(step);
-        step_add_span(step, cursor, subject->tokens + cursor->position, MIN(rows, end - cursor->position));
+        for (int i = 0; i < count; i++)
+            step_add_span(step, &cursors[i], subject->tokens + position + i, MIN(rows, end - position));
         for (int row = 0; row < step->row_count; row++)
             if (generating || step->rows[row].position == end - 1)
                 step_pick(step, row);
@@ -49,14 +52,18 @@ static bool check_logits(const Subject *subject, const Measurement *test, Error 
 
 // The first run warms the caches and is not counted. A generation's is cut to the two steps that a GPU needs to make
 // its graph.
-static bool measure(Subject *subject, Cursor at_depth, Measurement *test, Error *err) {
-    at_depth.write_slot = RUN_SLOT;
+static bool measure(Subject *subject, Measurement *test, Error *err) {
+    const int count = test->generated ? MIN(subject->sequences, test->rows) : 1, prompted = test->depth + test->prompt;
     for (int run = -1; run < test->repetitions; run++) {
-        Cursor cursor = at_depth;
+        Cursor cursors[MAX_PARALLEL];
+        for (int i = 0; i < count; i++) {
+            cursors[i] = subject->at_depth[i];
+            cursors[i].write_slot = i * SEQUENCE_SLOTS + RUN_SLOT;
+        }
         const int generated = run < 0 ? MIN(2 * test->rows, test->generated) : test->generated;
         const double start = clock_seconds();
-        if (!run_to(subject, &cursor, test->depth + test->prompt, MAX_STEP_ROWS, false, err) ||
-            !run_to(subject, &cursor, test->depth + test->prompt + generated, test->rows, true, err))
+        if (!run_to(subject, cursors, 1, prompted, MAX_STEP_ROWS, false, err) ||
+            !run_to(subject, cursors, count, prompted + generated / count, test->rows / count, true, err))
             return false;
         if (run >= 0)
             test->seconds[run] = clock_seconds() - start;
@@ -64,42 +71,52 @@ static bool measure(Subject *subject, Cursor at_depth, Measurement *test, Error 
     return check_logits(subject, test, err);
 }
 
-static bool run_at_depth(Subject *subject, Cursor cursor, const BenchPlan *plan, Measurement *test, Report *report,
-                         Error *err) {
+static bool run_at_depth(Subject *subject, const BenchPlan *plan, Measurement *test, Report *report, Error *err) {
     test->generated = 0;
     test->rows = MAX_STEP_ROWS;
     for (int i = 0; i < plan->prompts.count; i++) {
         test->prompt = plan->prompts.values[i];
-        if (test->prompt && !(measure(subject, cursor, test, err) && report->add(report, test, err)))
+        if (test->prompt && !(measure(subject, test, err) && report->add(report, test, err)))
             return false;
     }
     test->prompt = 0;
     for (int i = 0; i < plan->generations.count * plan->rows.count; i++) {
         test->rows = plan->rows.values[i % plan->rows.count];
         test->generated = ROUND_UP(plan->generations.values[i / plan->rows.count], test->rows);
-        if (test->generated && !(measure(subject, cursor, test, err) && report->add(report, test, err)))
+        if (test->generated && !(measure(subject, test, err) && report->add(report, test, err)))
             return false;
     }
     test->rows = 1;
     for (int i = 0; i + 1 < plan->pairs.count; i += 2) {
         test->prompt = plan->pairs.values[i];
         test->generated = plan->pairs.values[i + 1];
-        if (test->prompt + test->generated && !(measure(subject, cursor, test, err) && report->add(report, test, err)))
+        if (test->prompt + test->generated && !(measure(subject, test, err) && report->add(report, test, err)))
             return false;
     }
     return true;
 }
 
 // Runs write only past their depth, so a greater depth goes on from the last.
+static bool reach_depth(Subject *subject, int depth, bool afresh, Error *err) {
+    for (int i = 0; i < subject->sequences; i++) {
+        Cursor *cursor = &subject->at_depth[i];
+        if (afresh || depth < cursor->position)
+            *cursor = (Cursor){0, subject->pages + i * subject->sequence_pages, NO_SLOT,
+                               .write_slot = i * SEQUENCE_SLOTS + DEPTH_SLOT};
+        if (!run_to(subject, cursor, 1, depth, MAX_STEP_ROWS, false, err))
+            return false;
+    }
+    return true;
+}
+
 static bool run_tests(Subject *subject, const BenchPlan *plan, Measurement *test, Report *report, Error *err) {
-    const Cursor start = {0, subject->pages, NO_SLOT, .write_slot = DEPTH_SLOT};
-    Cursor cursor = start;
+    const int *blocks = subject->runner.plan.device_blocks;
+    if (blocks[BLOCK_PAGE] < subject->sequences * subject->sequence_pages ||
+        (blocks[BLOCK_SLOT] && blocks[BLOCK_SLOT] < subject->sequences * SEQUENCE_SLOTS))
+        return FAIL(err, ERROR_MEMORY, "there is not enough memory for %d sequences at that depth", subject->sequences);
     for (int i = 0; i < plan->depths.count; i++) {
         test->depth = plan->depths.values[i];
-        if (test->depth < cursor.position)
-            cursor = start;
-        if (!run_to(subject, &cursor, test->depth, MAX_STEP_ROWS, false, err) ||
-            !run_at_depth(subject, cursor, plan, test, report, err))
+        if (!reach_depth(subject, test->depth, i == 0, err) || !run_at_depth(subject, plan, test, report, err))
             return false;
     }
     return true;
@@ -139,14 +156,17 @@ static bool bench_run(const BenchPlan *plan, const char *name, const Checkpoint 
     for (int i = 0; i + 1 < plan->pairs.count; i += 2)
         longest = MAX(longest, plan->pairs.values[i] + plan->pairs.values[i + 1]);
     options.context = largest(&plan->depths) + longest + 2;
-    Subject subject = {.tokens = calloc(2 * (size_t)options.context, sizeof(int32_t))};
+    Subject subject = {.sequences = plan->apart ? options.parallel : 1,
+                       .sequence_pages = DIVIDE_UP(options.context, PAGE_TOKENS)};
+    const int tokens = options.context + subject.sequences, pages = subject.sequences * subject.sequence_pages;
+    subject.tokens = calloc((size_t)tokens + pages, sizeof(int32_t));
     if (!subject.tokens)
         return FAIL_MEMORY(err);
-    subject.pages = subject.tokens + options.context;
-    for (int i = 0; i < options.context; i++) {
+    subject.pages = subject.tokens + tokens;
+    for (int i = 0; i < tokens; i++)
         subject.tokens[i] = (int32_t)((i + 1) * 2654435761ULL % (uint64_t)checkpoint->config.vocabulary);
+    for (int i = 0; i < pages; i++)
         subject.pages[i] = i;
-    }
     bool ok = true;
     for (int i = 0; ok && i < plan->threads.count; i++) {
         options.threads = plan->threads.values[i];

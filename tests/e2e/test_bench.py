@@ -4,7 +4,6 @@ import json
 import os
 import re
 import resource
-import shlex
 import signal
 import subprocess
 import sys
@@ -84,14 +83,57 @@ def test_unknown_kernels_are_refused_with_the_choices():
     assert result.returncode != 0 and "sse9" in result.stderr and "portable" in result.stderr
 
 
-def test_the_comparison_script():
-    peers = [f"--peer={shlex.join([str(HERON), 'bench', '-ctk', kind])}" for kind in ("f16", "q8_0")]
-    command = [ROOT / "bench" / "compare.py", HYBRID, "--heron", HERON, *peers, "-p", "8", "-n", "2", "--rounds", "3"]
-    head, _, *rows = cells(subprocess.check_output([sys.executable, *command], text=True))
-    assert [label.split(" ", 1)[1] for label in head[4:6]] == ["bench -ctk f16", "bench -ctk q8_0"]
-    assert [row[2].split(",")[0] for row in rows] == ["pp8", "tg2", "peak MB"]
-    for *_, ours, first, second, ratio in rows[:2]:
-        assert float(ratio) == pytest.approx(float(ours) / max(float(first), float(second)), abs=0.02)
+def compare(*arguments):
+    sizes = ["-p", "8", "-n", "2", "-d", "16", "-t", "1"]
+    command = [sys.executable, ROOT / "bench" / "compare.py", HYBRID, "--heron", HERON, *sizes, *arguments]
+    head, _, *rows = cells(subprocess.check_output(command, text=True))
+    return head, {name: [float(cell) for cell in figures] for _, name, *figures, _ in rows}
+
+
+def test_the_comparison_gives_ratios_to_the_best_peer(tmp_path):
+    folders = [tmp_path / name / "build" / "bin" for name in ("first", "second")]
+    for folder in folders:
+        folder.mkdir(parents=True)
+        (folder / "llama-bench").symlink_to(HERON)
+    head, rows = compare(*(f"--peer={folder}" for folder in folders), "--work", "speed,depth,start", "--rounds", "1")
+    assert head[2:5] == ["heron", "first", "second"]
+    speeds, costs = ["prefill 8", "decode", "prefill 8 at 16", "decode at 16"], ["first token, ms", "peak memory, MB"]
+    assert list(rows) == speeds + costs
+    for name, (ours, *peers, ratio) in rows.items():
+        assert ratio == pytest.approx(ours / max(peers) if name in speeds else min(peers) / ours, rel=0.03, abs=0.01)
+
+
+IK_PROGRAMS = {
+    "llama-bench": "  -rtr, --run-time-repack <0|1>       (default: 0)",
+    "llama-batched-bench": """
+|    PP |     TG |    B |   N_KV |   T_PP s | S_PP t/s |   T_TG s | S_TG t/s |      T s |    S t/s |
+|-------|--------|------|--------|----------|----------|----------|----------|----------|----------|
+|     1 |      2 |    4 |     12 |    0.400 |    10.00 |    0.320 |    25.00 |    0.720 |    16.67 |
+|     1 |      2 |    8 |     24 |    0.400 |    20.00 |    0.400 |    40.00 |    0.800 |    30.00 |""",
+    "llama-sweep-bench": """
+|    PP |     TG |   N_KV |   T_PP s | S_PP t/s |   T_TG s | S_TG t/s |
+|-------|--------|--------|----------|----------|----------|----------|
+|     8 |      2 |      0 |    0.040 |   200.00 |    0.040 |    50.00 |
+|     8 |      2 |     16 |    0.080 |   100.00 |    0.100 |    20.00 |""",
+}
+
+
+def test_the_comparison_knows_ik_llama_cpp_and_reads_its_tables(tmp_path):
+    for name, text in IK_PROGRAMS.items():
+        stream = "" if name == "llama-bench" else ">&2"
+        needs_flag = 'case "$*" in --help|*" -rtr "*) ;; *) exit 1;; esac'
+        (tmp_path / name).write_text(f"#!/bin/sh\n{needs_flag}\necho '{text}' {stream}\n")
+        (tmp_path / name).chmod(0o755)
+    _, rows = compare("--peer", tmp_path, "--work", "users,depth", "--rounds", "1")
+    theirs = {name: figures[1] for name, figures in rows.items()}
+    assert theirs == {"4 users": 25, "8 users": 40, "prefill 8 at 16": 100, "decode at 16": 20}
+
+
+@pytest.mark.parametrize(("flags", "prompts"), [([], 1), (["--apart"], 3)])
+def test_rows_that_are_apart_each_have_their_own_prompt(flags, prompts):
+    result = bench(HYBRID, "-p", "0", "-n", "5", "-d", "40", "--rows", "3", "-r", "1", *flags, HERON_PROF="1")
+    passes = re.findall(r"pass \d+, (\d+) rows, (\d+) picks", result.stderr)
+    assert passes == [("40", "1")] * prompts + [("3", "3")] * 4
 
 
 def test_steps_of_several_rows_and_the_shares_of_the_ceilings():
