@@ -142,7 +142,7 @@ static bool catch_stop_signals(Server *server, Error *err) {
 static void log_engine(const char *model_name, const EngineInfo *engine) {
     Buffer plan = {0};
     plan_describe(&engine->plan, &plan);
-    log_line(LOG_INFO, "%s: %d threads, on %s", model_name, engine->threads,
+    log_line(LOG_INFO, "%s: %d thread%s, on %s", model_name, engine->threads, engine->threads == 1 ? "" : "s",
              *engine->reason ? engine->reason : engine->device);
     for (char *rest = plan.data; rest && *rest;)
         log_line(LOG_INFO, "  %s", strsep(&rest, "\n"));
