@@ -120,7 +120,7 @@ typedef struct heron_load_options {
     int32_t context_length;   // of each request, prompt and reply; default: the smaller of the model's and 4096
     int32_t gpu_layers;       // the last so many; default, or if negative: all. For none, use the backend "cpu".
     int32_t parallel_slots;   // requests that run at once, while the rest wait; default: 4
-    int32_t threads;          // default: one for each physical core
+    int32_t threads;          // default: one for each physical core, within the cgroup's CPU quota
     const char *cache_folder; // keeps up to 16 GiB of read prompts for later runs; default: none
     const char *pooling;      // for heron_embed: "last", "mean" or "none"; default: as the model says
     size_t cpu_expert_layers; // with a GPU, the first so many leave their routed experts to the CPU; default: none

@@ -35,7 +35,8 @@ func WithParallelSlots(slots int) LoadOption {
 	return func(c *loadConfig) { c.parallelSlots = slots }
 }
 
-// WithThreads is how many threads compute. The default, or 0, is one for each physical core.
+// WithThreads is how many threads compute. The default, or 0, is one for each physical core, within the
+// cgroup's CPU quota.
 func WithThreads(threads int) LoadOption {
 	return func(c *loadConfig) { c.threads = threads }
 }

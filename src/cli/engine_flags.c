@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/thread.h"
+#include "base/system_cores.h"
 #include "device/cpu/kernels.h"
 #include "device/gpu/choose.h"
 
@@ -81,7 +81,7 @@ bool engine_flags_list_devices(const char *text, void *value, Error *err) {
     Buffer gpus = {0};
     CpuKernels kernels;
     gpu_list(&gpus);
-    printf("%sCPU: %d cores, %s kernels\n", buffer_string(&gpus), physical_core_count(),
+    printf("%sCPU: %d cores, %s kernels\n", buffer_string(&gpus), usable_core_count(),
            cpu_kernels_select(NULL, &kernels, err) ? kernels.name : "no");
     buffer_free(&gpus);
     exit(0);

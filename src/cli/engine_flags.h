@@ -9,6 +9,8 @@
 
 #define SERVER_ENGINE_DEFAULTS ((EngineOptions){.speculation.types = SPECULATE_AUTO, .host_cache_mib = -1})
 
+#define THREADS_HELP "threads to compute with (default: one for each physical core, within the cgroup's CPU quota)"
+
 // Rows for a command's table of flags.
 // clang-format off
 #define DEVICE_FLAGS(engine)                                                                                           \
@@ -32,7 +34,7 @@
      FLAG_CUSTOM, &(engine).split, .parse = engine_flags_parse_main_gpu},                                              \
     {"--peer-copies", NULL, "let GPUs copy straight from each other, and not through host memory",                     \
      FLAG_SWITCH, .value = &(engine).split.peer_copies},                                                               \
-    {"-t, --threads", "N", "threads to compute with (default: one for each physical core)",                            \
+    {"-t, --threads", "N", THREADS_HELP,                                                                               \
      FLAG_INT, &(engine).threads, -1, MAX_THREADS, NULL}
 
 #define ENGINE_FLAGS(engine, overrides)                                                                                \

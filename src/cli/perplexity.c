@@ -8,7 +8,7 @@
 #include <string.h>
 
 #include "base/sizes.h"
-#include "base/thread.h"
+#include "base/system_cores.h"
 #include "cli/commands.h"
 #include "cli/engine_flags.h"
 #include "cli/writing.h"
@@ -136,7 +136,7 @@ static void print_scores(const Scoring *scoring, const Scores *scores) {
 static bool score_corpus(const Request *request, Scoring scoring, Error *err) {
     const Corpus *corpus = scoring.corpus;
     const int chunks = request->chunks > 0 ? MIN(request->chunks, corpus->chunks) : corpus->chunks;
-    const int threads = request->engine.threads > 0 ? request->engine.threads : physical_core_count();
+    const int threads = request->engine.threads > 0 ? request->engine.threads : usable_core_count();
     if (!reader_load(scoring.model, &request->engine, corpus->chunk_tokens, err) ||
         (scoring.reference && !reader_load(scoring.reference, &request->engine, corpus->chunk_tokens, err)))
         return false;

@@ -6,11 +6,11 @@
 
 #include "base/clock.h"
 #include "base/pool.h"
-#include "base/sizes.h"
-#include "base/thread.h"
+#include "base/system_cores.h"
 #include "base/units.h"
 #include "cli/args.h"
 #include "cli/commands.h"
+#include "cli/engine_flags.h"
 #include "cli/locate.h"
 #include "cli/progress.h"
 #include "cli/writing.h"
@@ -41,7 +41,7 @@ bool quantize(ConvertRequest request, ConvertResult *result, Error *err) {
               (!request.target || locate_model(request.target, true, &target, err));
     request.input = input.data;
     request.target = target.data;
-    request.threads = request.threads > 0 ? request.threads : MIN(physical_core_count(), MAX_THREADS);
+    request.threads = request.threads > 0 ? request.threads : usable_core_count();
     ok = ok && convert_watched(request, result, err);
     buffer_free(&input);
     buffer_free(&target);
@@ -55,8 +55,7 @@ bool command_quantize(int argc, char **argv, Error *err) {
          .value = &request.importance},
         {"--target, --target-model-dir", "MODEL", "for a DFlash drafter's folder: the model that it drafts for",
          FLAG_TEXT, .value = &request.target},
-        {"-t, --threads", "N", "threads to compute with (default: one for each physical core)", FLAG_INT,
-         &request.threads, -1, MAX_THREADS, NULL},
+        {"-t, --threads", "N", THREADS_HELP, FLAG_INT, &request.threads, -1, MAX_THREADS, NULL},
         {0},
     };
     const Command command = {

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "base/log.h"
-#include "base/thread.h"
+#include "base/system_cores.h"
 #include "base/units.h"
 #include "device/check/check.h"
 #include "device/cpu/cpu.h"
@@ -98,7 +98,7 @@ static bool open_cards(Hardware *hardware, const EngineOptions *options, Error *
 }
 
 bool hardware_open(Hardware *hardware, const EngineOptions *options, Error *err) {
-    *hardware = (Hardware){.threads = options->threads > 0 ? options->threads : physical_core_count(),
+    *hardware = (Hardware){.threads = options->threads > 0 ? options->threads : usable_core_count(),
                            .profile = options->profile,
                            .unfused_gdn = options->unfused_gdn};
     if (!cpu_kernels_select(options->kernels, &hardware->kernels, err) ||

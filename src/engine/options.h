@@ -40,7 +40,7 @@ typedef struct {
     int context;         // each request's window, for prompt and reply; 0 for the largest that fits, up to the model's
     int context_ceiling; // if not 0, a further bound on that choice
     int parallel;        // sequences that run at once; 0 or less for as many as fit, up to DEFAULT_PARALLEL
-    int threads;         // 0 or less for one a physical core
+    int threads;         // 0 or less for usable_core_count()
     const char *kernels; // a CPU kernel set by name; NULL for the best that the machine runs
 
     const char *device; // GPUs by name, with commas between; NULL for the best and its like, if there are any

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/thread.h"
+#include "base/system_cores.h"
 #include "cli/engine_flags.h"
 #include "device/cpu/cpu.h"
 #include "engine/runner.h"
@@ -57,7 +57,7 @@ static bool write_logits(const Checkpoint *checkpoint, Placement placement, Erro
 static bool run_on_cpus(const Checkpoint *checkpoint, const CpuKernels *kernels, const SplitOptions *split,
                         Error *err) {
     Placement placement = {.side_by_side = split->mode == SPLIT_BY_TENSOR};
-    const int threads = split->shares[1] > 0 ? 1 : physical_core_count();
+    const int threads = split->shares[1] > 0 ? 1 : usable_core_count();
     bool ok = true;
     for (int i = 0; ok && i < MAX_CARDS && (i == 0 || split->shares[i] > 0); i++) {
         placement.shares[i] = split->shares[i];
