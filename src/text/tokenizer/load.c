@@ -86,6 +86,7 @@ Tokenizer *tokenizer_load(const Checkpoint *checkpoint, Error *err) {
         tokenizer_free(tokenizer);
         return NULL;
     }
+    merges_finish(&tokenizer->merges);
     load_stop(tokenizer, tokenizer->eos);
     for (size_t i = 0; i < COUNT_OF(STOP_TEXTS); i++)
         load_stop(tokenizer, tokenizer_find_added(tokenizer, STOP_TEXTS[i]));

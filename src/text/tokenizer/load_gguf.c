@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/sizes.h"
 #include "text/tokenizer/load.h"
@@ -81,6 +82,11 @@ static bool read_token(Tokenizer *tokenizer, int64_t id, Slice text, int64_t typ
     }
 }
 
+static void prefetch_token(const Vocabulary *vocabulary, Slice text) {
+    char bytes[MAX_TOKEN_BYTES];
+    vocabulary_prefetch(vocabulary, (Slice){bytes, alphabet_decode(text, bytes)});
+}
+
 static bool read_tokens(Tokenizer *tokenizer, const Gguf *gguf, Error *err) {
     Slice *texts = NULL;
     int64_t *types = NULL;
@@ -89,19 +95,35 @@ static bool read_tokens(Tokenizer *tokenizer, const Gguf *gguf, Error *err) {
               gguf_integers(gguf, KEY("token_type"), &types, &type_count, err);
     if (ok && count != type_count)
         ok = FAIL(err, ERROR_BAD_FILE, "there are %zu tokens but %zu token types", count, type_count);
-    for (size_t id = 0; ok && id < count; id++)
+    for (size_t id = 0; ok && id < count; id++) {
+        prefetch_token(&tokenizer->vocabulary, texts[MIN(id + INDEX_AHEAD, count - 1)]);
         ok = read_token(tokenizer, (int64_t)id, texts[id], types[id], err);
+    }
     free(texts);
     free(types);
     return ok;
+}
+
+static void prefetch_merge(const Vocabulary *vocabulary, Slice line) {
+    const char *space = memchr(line.data, ' ', line.length);
+    if (!space)
+        return;
+    char bytes[2 * MAX_TOKEN_BYTES];
+    const size_t cut = (size_t)(space - line.data), left = alphabet_decode((Slice){line.data, cut}, bytes);
+    const size_t right = alphabet_decode((Slice){space + 1, line.length - cut - 1}, bytes + left);
+    vocabulary_prefetch(vocabulary, (Slice){bytes, left});
+    vocabulary_prefetch(vocabulary, (Slice){bytes + left, right});
+    vocabulary_prefetch(vocabulary, (Slice){bytes, left + right});
 }
 
 static bool read_merges(Tokenizer *tokenizer, const Gguf *gguf, Error *err) {
     Slice *lines = NULL;
     size_t count = 0;
     bool ok = gguf_strings(gguf, KEY("merges"), &lines, &count, err) && load_begin_merges(tokenizer, count, err);
-    for (size_t i = 0; ok && i < count; i++)
+    for (size_t i = 0; ok && i < count; i++) {
+        prefetch_merge(&tokenizer->vocabulary, lines[MIN(i + INDEX_AHEAD, count - 1)]);
         ok = load_merge_line(tokenizer, lines[i], err);
+    }
     free(lines);
     return ok;
 }

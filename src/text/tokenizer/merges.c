@@ -2,8 +2,10 @@
 
 #include <stdlib.h>
 
-enum { MAX_MERGES = 1 << 24, NO_SYMBOL = -1 };
-static const uint32_t NO_RANK = UINT32_MAX;
+#include "base/sizes.h"
+
+enum { MAX_MERGES = MAX_INDEX_COUNT, NO_SYMBOL = -1 };
+static const uint32_t NO_RANK = (uint32_t)NOT_INDEXED;
 
 // A token in a linked list over the piece. It keeps the position of its first byte as it grows.
 struct Symbol {
@@ -15,36 +17,47 @@ struct Symbol {
 bool merges_init(Merges *merges, const Vocabulary *vocabulary, size_t capacity, Error *err) {
     if (capacity > MAX_MERGES)
         return FAIL(err, ERROR_LIMIT, "%zu merges are more than the limit of %d", capacity, MAX_MERGES);
-    const size_t slot_count = slot_count_for(capacity);
-    *merges = (Merges){.by_rank = malloc((capacity + 1) * sizeof(Merge)),
-                       .slots = malloc(slot_count * sizeof(uint32_t)),
-                       .slot_mask = slot_count - 1};
-    if (!merges->by_rank || !merges->slots)
+    *merges = (Merges){.by_rank = malloc((capacity + 1) * sizeof(Merge))};
+    if (!merges->by_rank || !index_init(&merges->by_pair, capacity))
         return FAIL_MEMORY(err);
-    for (size_t i = 0; i < slot_count; i++)
-        merges->slots[i] = NO_RANK;
     for (int value = 0; value < 256; value++)
         merges->byte_tokens[value] = vocabulary_find(vocabulary, (Slice){&(char){(char)value}, 1});
     return true;
 }
 
-// The slot that holds the pair's rank, or the empty one where it belongs.
-static uint32_t *find_slot(const Merges *merges, int32_t left, int32_t right) {
-    for (size_t at = ((uint64_t)left * MAX_VOCABULARY + (uint64_t)right) * 0x9e3779b97f4a7c15 >> 38;; at++) {
-        uint32_t *slot = &merges->slots[at & merges->slot_mask];
-        if (*slot == NO_RANK || (merges->by_rank[*slot].left == left && merges->by_rank[*slot].right == right))
-            return slot;
-    }
+typedef struct {
+    const Merge *by_rank;
+    int32_t left, right;
+} Search;
+
+static bool has_pair(const void *key, int32_t rank) {
+    const Search *search = key;
+    return search->by_rank[rank].left == search->left && search->by_rank[rank].right == search->right;
+}
+
+static uint64_t hash_of(int32_t left, int32_t right) {
+    return (uint64_t)left * MAX_VOCABULARY + (uint64_t)right;
+}
+
+static IndexPlace find_place(const Merges *merges, int32_t left, int32_t right) {
+    return index_find(&merges->by_pair, hash_of(left, right), has_pair, &(Search){merges->by_rank, left, right});
 }
 
 void merges_append(Merges *merges, Merge merge) {
-    merges->by_rank[merges->count] = merge;
-    *find_slot(merges, merge.left, merge.right) = merges->count++; // a repeated pair takes its last rank
+    merges->by_rank[merges->count++] = merge;
+}
+
+void merges_finish(Merges *merges) {
+    for (uint32_t rank = 0; rank < merges->count; rank++) {
+        const Merge merge = merges->by_rank[rank], later = merges->by_rank[MIN(rank + INDEX_AHEAD, merges->count - 1)];
+        index_prefetch(&merges->by_pair, hash_of(later.left, later.right));
+        index_set(find_place(merges, merge.left, merge.right), (int32_t)rank); // a repeated pair takes its last rank
+    }
 }
 
 void merges_free(Merges *merges) {
     free(merges->by_rank);
-    free(merges->slots);
+    index_free(&merges->by_pair);
 }
 
 static void heap_push(MergeScratch *scratch, uint64_t key) {
@@ -71,8 +84,9 @@ static uint64_t heap_pop(MergeScratch *scratch) {
 
 static void rank_pair(const Merges *merges, MergeScratch *scratch, int32_t position) {
     Symbol *left = &scratch->symbols[position];
-    left->rank =
-        left->next == NO_SYMBOL ? NO_RANK : *find_slot(merges, left->token, scratch->symbols[left->next].token);
+    left->rank = left->next == NO_SYMBOL
+                     ? NO_RANK
+                     : (uint32_t)index_get(find_place(merges, left->token, scratch->symbols[left->next].token));
     if (left->rank != NO_RANK)
         heap_push(scratch, (uint64_t)left->rank << 32 | (uint32_t)position);
 }

@@ -11,8 +11,7 @@ typedef struct {
     int32_t byte_tokens[256]; // NO_TOKEN where the vocabulary has none
     Merge *by_rank;           // the lowest rank merges first
     uint32_t count;
-    uint32_t *slots; // ranks, by open addressing on the pair
-    size_t slot_mask;
+    HashIndex by_pair; // ranks
 } Merges;
 
 typedef struct Symbol Symbol;
@@ -27,6 +26,7 @@ typedef struct {
 // Makes room for `capacity` merges over a finished vocabulary.
 bool merges_init(Merges *merges, const Vocabulary *vocabulary, size_t capacity, Error *err);
 void merges_append(Merges *merges, Merge merge);
+void merges_finish(Merges *merges); // after the last, before any is applied
 void merges_free(Merges *merges);
 
 // Appends the piece's tokens, in O(n log n). A byte that has no token is skipped, as it was when the model was

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "text/tokenizer.h"
-
-enum { MAX_TOKEN_BYTES = 2048 };
+#include "text/tokenizer/alphabet.h"
+#include "text/tokenizer/hash_index.h"
 
 typedef struct {
     uint32_t offset; // into the vocabulary's text
@@ -17,8 +17,7 @@ typedef struct {
     int rows;            // of the model's embedding
     int size;            // one more than the highest id given
     Buffer text;
-    int32_t *slots; // open addressing over text tokens alone, so that no lookup can yield an added token
-    size_t slot_mask;
+    HashIndex by_bytes; // of text tokens alone, so that no lookup can yield an added token
 } Vocabulary;
 
 bool vocabulary_init(Vocabulary *vocabulary, int rows, Error *err);
@@ -31,24 +30,15 @@ bool vocabulary_add(Vocabulary *vocabulary, int64_t id, TokenKind kind, Slice sp
 int32_t vocabulary_find(const Vocabulary *vocabulary, Slice bytes);
 int32_t vocabulary_find_spelled(const Vocabulary *vocabulary, Slice spelling);
 
+// Makes it quicker to add or find these bytes soon.
+void vocabulary_prefetch(const Vocabulary *vocabulary, Slice bytes);
+
 // Both take any id: one that names no token is TOKEN_UNUSED and empty.
 TokenKind vocabulary_kind(const Vocabulary *vocabulary, int64_t id);
 Slice vocabulary_bytes(const Vocabulary *vocabulary, int64_t id);
 
-// Files spell each byte as one printable character, as GPT-2 did. Writes the bytes to `out`, which holds
-// MAX_TOKEN_BYTES, and returns their count: 0 if they do not fit, or if a character is outside that alphabet.
-size_t alphabet_decode(Slice spelling, char *out);
-
 // Appends a token as files spell it.
 void vocabulary_spell(const Vocabulary *vocabulary, int32_t id, Buffer *out);
-
-// The size of an open-addressed table for `count` entries: a power of two that leaves half of it empty.
-static inline size_t slot_count_for(size_t count) {
-    size_t slots = 2;
-    while (slots < 2 * count)
-        slots *= 2;
-    return slots;
-}
 
 // For a "%.*s" in a message.
 #define QUOTED(slice) (int)((slice).length < 80 ? (slice).length : 80), (slice).data
