@@ -54,7 +54,7 @@ static int respell_number(json_object *value, int flags, json_object *parent, co
     return JSON_C_VISIT_RETURN_CONTINUE;
 }
 
-bool json_parse(const char *text, size_t length, json_object **out, Error *err) {
+static bool parse(const char *text, size_t length, json_object **out, Error *err) {
     static const char BYTE_ORDER_MARK[] = "\xef\xbb\xbf";
     const size_t start = length >= 3 && memcmp(text, BYTE_ORDER_MARK, 3) == 0 ? 3 : 0;
     *out = NULL;
@@ -72,23 +72,32 @@ bool json_parse(const char *text, size_t length, json_object **out, Error *err) 
     json_tokener_free(parser);
     if (status == json_tokener_success && end < length) // the parser stops quietly at a NUL
         status = json_tokener_error_parse_unexpected;
-    if (status == json_tokener_success && json_c_visit(value, 0, respell_number, NULL) == 0) {
+    if (status == json_tokener_success) {
         *out = value;
         return true;
     }
     json_object_put(value);
-    if (status == json_tokener_success)
-        return FAIL_MEMORY(err);
     if (status == json_tokener_error_depth)
         return FAIL(err, ERROR_LIMIT, "JSON is nested more than %d deep", JSON_MAX_DEPTH);
     return FAIL(err, ERROR_INVALID, "invalid JSON at byte %zu: %s", end, json_tokener_error_desc(status));
+}
+
+// Numbers are respelled here, and not in json_write, because two threads may write values that share a part.
+bool json_parse(const char *text, size_t length, json_object **out, Error *err) {
+    if (!parse(text, length, out, err))
+        return false;
+    if (json_c_visit(*out, 0, respell_number, NULL) == 0)
+        return true;
+    json_object_put(*out);
+    *out = NULL;
+    return FAIL_MEMORY(err);
 }
 
 json_object *json_read_file(const char *path, Error *err) {
     Buffer text = {0};
     json_object *root = NULL;
     if (file_read_all(path, MAX_FILE_BYTES, &text, err)) {
-        if (!json_parse(text.data, text.length, &root, err)) {
+        if (!parse(text.data, text.length, &root, err)) {
             error_prefix(err, "%s", path);
         } else if (!json_object_is_type(root, json_type_object)) {
             error_set(err, ERROR_BAD_FILE, "%s does not hold a JSON object", path);

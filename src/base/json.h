@@ -14,7 +14,7 @@ bool json_parse(const char *text, size_t length, json_object **out, Error *err);
 // As JSON spells one.
 bool json_is_number(Slice text);
 
-// The object that a file holds.
+// The object that a file holds, to read from. It may be huge, so it is not made fit for json_write.
 json_object *json_read_file(const char *path, Error *err);
 
 // Borrowed. NULL when `object` is no object or lacks the key, so that calls chain.
@@ -33,8 +33,8 @@ size_t json_length(json_object *array);
 // that failed, gives false.
 bool json_set(json_object **object, const char *key, json_object *value);
 
-// Appends the value with no white space, and a parsed NaN or Infinity as null. It uses room inside `value`, so only one
-// thread at a time may write that.
+// Appends the value with no white space, and json_parse's NaN or Infinity as null. It uses room inside `value`, so only
+// one thread at a time may write that.
 void json_write(json_object *value, Buffer *out);
 
 // Appends valid UTF-8 as it stands between the quotes of a JSON string.
