@@ -26,6 +26,7 @@ build-test_OPTIONS := -DHERON_WERROR=ON -DHERON_TESTS=ON
 build-asan_OPTIONS := $(build-test_OPTIONS) -DHERON_SANITIZE=address,undefined
 build-tsan_OPTIONS := $(build-test_OPTIONS) -DHERON_SANITIZE=thread
 build-fuzz_OPTIONS = -DHERON_FUZZ=ON -DHERON_SANITIZE=address,undefined -DCMAKE_C_COMPILER="$$(scripts/find_libfuzzer.sh)"
+build-arm64_OPTIONS := $(build-test_OPTIONS) -DCMAKE_TOOLCHAIN_FILE=cmake/Arm64Toolchain.cmake
 GPU_OPTIONS = -DHERON_GPU_CACHE="$(GPU_CACHE)" -DHERON_GPU_TARGETS="$(GPU_TARGETS)"
 
 # With no GPU here, a chat does not wait for GPU kernels, nor take them out of a build that has them.
@@ -41,9 +42,10 @@ ctest = cd $1 && ctest --output-on-failure --no-tests=error -j $(JOBS)
 .PHONY: build build-test build-asan build-tsan chat test test-sanitize test-threads test-go test-full
 .PHONY: test-containers test-bundle lint format install bundle clean setup-build setup-bundle setup-test setup-lint
 .PHONY: test-browser test-router test-agents test-soak test-memory setup-browser build-fuzz fuzz setup-fuzz
+.PHONY: build-arm64 test-arm64 setup-arm64
 .NOTPARALLEL:
 
-build build-test build-asan build-tsan:
+build build-test build-asan build-tsan build-arm64:
 	@$(call configure,$@)
 	@MAKEFLAGS=--no-print-directory cmake --build $@ -j $(JOBS) </dev/null >&2
 
@@ -71,6 +73,20 @@ test-threads: build-tsan .venv/test.installed
 
 test-memory: build-test .venv/test.installed
 	STARVE_EVERY=1 HERON_BUILD=build-test $(VENV)/pytest tests/e2e/test_out_of_memory.py
+
+build-arm64: override GPU_TARGETS := none
+build-arm64: setup-arm64 build-arm64/sysroot
+
+# Floats are slow under qemu, so this leaves out what only x86 or a GPU would run, and the longest tests.
+test-arm64: export HERON_TEST_NATIVE := 1
+test-arm64: export HERON_BUILD := build-arm64/emulated
+test-arm64: build-arm64 .venv/test.installed
+	$(call ctest,build-arm64) -E 'gpu|standin|row_independence|schedules|random_model|wrong_drafts'
+	$(HERON_BUILD)/tests/test_row_independence 'tiny/qwen35/*'
+	$(VENV)/pytest tests/e2e/test_blocks.py tests/e2e/test_jinja.py \
+		tests/e2e/test_logits.py::test_tiny_models_on_every_kernel_set \
+		tests/e2e/test_tokenizer.py::test_ids_equal_the_oracles \
+		tests/e2e/test_run.py::test_only_the_answer_goes_to_standard_output
 
 build-fuzz: override GPU_TARGETS := none
 build-fuzz: setup-fuzz
@@ -105,7 +121,7 @@ ifeq ($(GPU_TARGETS),auto)
 test-full bundle: GPU_TARGETS := all
 endif
 test-full: lint test test-go test-containers test-sanitize test-threads test-bundle
-test-full: test-browser test-router test-agents test-soak test-memory fuzz
+test-full: test-browser test-router test-agents test-soak test-memory test-arm64 fuzz
 
 lint: setup-lint .venv/lint.installed build-go/bin/go
 	@$(call configure,build-test)
@@ -141,9 +157,10 @@ bundle: setup-bundle
 	@GPU_TARGETS="$(GPU_TARGETS)" GPU_CACHE="$(GPU_CACHE)" JOBS=$(JOBS) ROCM="$(ROCM)" packaging/bundle.sh
 
 clean:
-	rm -rf build build-test build-asan build-tsan build-fuzz build-bundle build-gpu build-go build-compose build-router build-agents
+	rm -rf build build-test build-asan build-tsan build-fuzz build-arm64 build-bundle build-gpu
+	rm -rf build-go build-compose build-router build-agents
 
-setup-build setup-bundle setup-test setup-lint setup-browser setup-fuzz:
+setup-build setup-bundle setup-test setup-lint setup-browser setup-fuzz setup-arm64:
 	@PYTHON="$(PYTHON)" GPU_TARGETS="$(GPU_TARGETS)" scripts/setup.sh $(@:setup-%=%)
 
 build-go/bin/go:
@@ -151,6 +168,9 @@ build-go/bin/go:
 
 build-compose/docker-compose:
 	@scripts/setup_compose.sh
+
+build-arm64/sysroot: scripts/setup_arm64.sh
+	@$<
 
 build-router/installed: requirements/router.txt
 	$(PYTHON) -m venv --clear build-router

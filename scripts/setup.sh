@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Installs what this machine lacks to build heron, to bundle it as well, to test it, or to lint it too: each level
-# includes those before it. "browser" is "test" with Chromium, and "fuzz" is "test" with libFuzzer. Does nothing if
-# all is there.
+# includes those before it. "browser" is "test" with Chromium, "fuzz" is "test" with libFuzzer, and "arm64" is "test"
+# with a cross compiler and an emulator. Does nothing if all is there.
 # GPU_TARGETS is the Makefile's. Unless it names targets, heron can do without the compiler for GPU kernels.
 # shellcheck disable=SC2317,SC2329 # lists and probes are called by name
 set -euo pipefail
@@ -11,8 +11,8 @@ level=${1:-build}
 python=${PYTHON:-python3}
 gpu_targets=${GPU_TARGETS:-auto}
 read -ra compiler <<<"${CC:-cc}"
-if [[ $# -gt 1 || ! $level =~ ^(build|bundle|test|lint|browser|fuzz)$ ]]; then
-    echo "usage: scripts/setup.sh [build|bundle|test|lint|browser|fuzz]"
+if [[ $# -gt 1 || ! $level =~ ^(build|bundle|test|lint|browser|fuzz|arm64)$ ]]; then
+    echo "usage: scripts/setup.sh [build|bundle|test|lint|browser|fuzz|arm64]"
     exit 2
 fi
 
@@ -40,6 +40,10 @@ tools() {
     if [[ $level == fuzz ]]; then
         need "clang with libFuzzer" "clang-22,libclang-rt-22-dev clang,libclang-rt-dev" \
             "$(dirname "$0")/find_libfuzzer.sh"
+    fi
+    if [[ $level == arm64 ]]; then
+        need "gcc for aarch64" "gcc-aarch64-linux-gnu" command -v aarch64-linux-gnu-gcc
+        need "qemu for aarch64 programs" "qemu-user" command -v qemu-aarch64
     fi
     [[ $level == lint ]] || return 0
     need "ShellCheck" "shellcheck" command -v shellcheck
@@ -74,7 +78,7 @@ gpu_compiler() {
 }
 
 is_for_tests() {
-    [[ $level == test || $level == lint || $level == browser || $level == fuzz ]]
+    [[ $level != build && $level != bundle ]]
 }
 
 has_gpu() {

@@ -44,6 +44,16 @@ target_compile_definitions(scripted_heron PRIVATE HERON_COMMIT="scripted")
 target_link_libraries(scripted_heron PRIVATE heron_program)
 target_link_options(scripted_heron PRIVATE -Wl,--wrap=engine_submit,--wrap=model_submit,--wrap=event_add)
 
+# A cross build has a folder that looks like it, in which each program starts the emulator.
+if(CMAKE_CROSSCOMPILING_EMULATOR)
+  list(TRANSFORM CMAKE_CROSSCOMPILING_EMULATOR REPLACE ".+" "\"\\0\"" OUTPUT_VARIABLE words)
+  list(JOIN words " " EMULATOR)
+  list(TRANSFORM PROGRAMS REPLACE ".*/(.*)\\.c$" "tests/\\1")
+  foreach(program heron ${PROGRAMS})
+    configure_file(emulator.sh.in ${PROJECT_BINARY_DIR}/emulated/${program} @ONLY)
+  endforeach()
+endif()
+
 target_link_libraries(test_standin PRIVATE standin_machine)
 target_compile_options(test_standin PRIVATE -fno-sanitize=thread) # which cannot follow fibers
 

@@ -1,5 +1,7 @@
 #include "support/kernel_sets.h"
 
+#include <stdlib.h>
+
 void emulated_add_avx2(CpuKernels *kernels);
 void emulated_add_avx512(CpuKernels *kernels);
 void emulated_add_avx512_vnni(CpuKernels *kernels);
@@ -22,7 +24,7 @@ bool kernel_set(int index, CpuKernels *out) {
     Error err;
     if (index < native)
         return cpu_kernels_select(cpu_kernels_name(index), out, &err);
-    if (index - native >= (int)COUNT_OF(EMULATED))
+    if (index - native >= (int)COUNT_OF(EMULATED) || getenv("HERON_TEST_NATIVE"))
         return false;
     for (int level = 0; level <= index - native; level++)
         EMULATED[level].add(out);

@@ -14,7 +14,7 @@ bool standin_open(int index, Driver **out, const char **name) {
         {"rdna4", STANDIN_FOLDER "/libamdhip64.so.7", "ROCm1"},
         {"nvidia", STANDIN_FOLDER "/libcuda.so.1", "CUDA0"},
     };
-    if (index >= (int)COUNT_OF(LAYOUTS))
+    if (index >= (int)COUNT_OF(LAYOUTS) || getenv("HERON_TEST_NATIVE"))
         return false;
     setenv("STANDIN_CARDS", "gfx1151 gfx1201 sm_90", 1);
     setenv("HERON_GPU_LIBRARY", LAYOUTS[index].library, 1);

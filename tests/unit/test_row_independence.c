@@ -166,7 +166,8 @@ static void with_q8_0(void **path) {
 #define MODEL(path) {.name = (path), .test_func = with_f16, .initial_state = TEST_DATA "/" path}
 #define MODEL_WITH_Q8_0(path) {.name = path " with q8_0", .test_func = with_q8_0, .initial_state = TEST_DATA "/" path}
 
-int main(void) {
+// An argument is a pattern for the names of the tests to run, such as 'tiny/qwen35*'.
+int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         MODEL("tiny/llama/model"),
         MODEL("tiny/qwen2/model.gguf"),
@@ -180,5 +181,7 @@ int main(void) {
         MODEL("mini-qwen35/mini-qwen35-Q8_0.gguf"),
 #endif
     };
+    if (argc > 1)
+        cmocka_set_test_filter(argv[1]);
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
