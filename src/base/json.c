@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "base/file.h"
+#include "base/utf8.h"
 
 enum { MAX_FILE_BYTES = 256 << 20 };
 
@@ -55,8 +56,7 @@ static int respell_number(json_object *value, int flags, json_object *parent, co
 }
 
 static bool parse(const char *text, size_t length, json_object **out, Error *err) {
-    static const char BYTE_ORDER_MARK[] = "\xef\xbb\xbf";
-    const size_t start = length >= 3 && memcmp(text, BYTE_ORDER_MARK, 3) == 0 ? 3 : 0;
+    const size_t start = utf8_mark_length(text, length);
     *out = NULL;
     if (length > INT_MAX)
         return FAIL(err, ERROR_LIMIT, "JSON text is larger than 2 GiB");

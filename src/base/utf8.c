@@ -16,6 +16,10 @@ size_t utf8_valid_length(const char *text, size_t length) {
     return at;
 }
 
+size_t utf8_mark_length(const char *text, size_t length) {
+    return length >= 3 && memcmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
+}
+
 void utf8_make_printable(char *text) {
     const char *end = text + strlen(text);
     while (text < end) {

@@ -9,6 +9,7 @@
 
 #include "base/sizes.h"
 #include "base/system_cores.h"
+#include "base/utf8.h"
 #include "chat/raw_text.h"
 #include "cli/commands.h"
 #include "cli/engine_flags.h"
@@ -32,9 +33,8 @@ typedef struct {
 
 // As in llama-perplexity, the newline that ends the file is dropped, and a control token's text stays text.
 static bool tokenize(const Tokenizer *tokenizer, Slice text, TokenList *tokens, Error *err) {
-    static const char BYTE_ORDER_MARK[] = "\xef\xbb\xbf";
-    if (strncmp(text.data, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)) == 0)
-        text = (Slice){text.data + strlen(BYTE_ORDER_MARK), text.length - strlen(BYTE_ORDER_MARK)};
+    const size_t mark = utf8_mark_length(text.data, text.length);
+    text = (Slice){text.data + mark, text.length - mark};
     text.length -= text.length && text.data[text.length - 1] == '\n';
     const RawText plain = {&(PromptPart){text, NO_TOKEN}, .count = 1, .control_is_plain = true};
     return raw_text_encode(tokenizer, plain, tokens, err);

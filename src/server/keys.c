@@ -9,6 +9,7 @@
 #include <string.h>
 
 #include "base/buffer.h"
+#include "base/utf8.h"
 
 enum { MAX_FILE_BYTES = 1 << 20 };
 
@@ -65,7 +66,7 @@ bool keys_add_file(Keys *keys, const char *path, Error *err) {
     Buffer text = {0};
     bool ok = read_secret(path, &text, err);
     if (ok) {
-        const size_t mark = strncmp(text.data, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
+        const size_t mark = utf8_mark_length(text.data, text.length);
         ok = add_all(keys, (Slice){text.data + mark, text.length - mark}, '\n', err);
     }
     buffer_free(&text);

@@ -13,6 +13,7 @@
 
 #include "base/file.h"
 #include "base/sizes.h"
+#include "base/system_files.h"
 
 const char *system_root(void) {
     return getenv("HERON_SYSTEM_ROOT") ?: "";
@@ -28,16 +29,8 @@ static const char *rooted(char out[PATH_MAX], const char *path) {
 
 // The number after `key` on the first line that starts with it, or 0.
 static uint64_t read_number(const char *folder, const char *name, const char *key) {
-    char path[PATH_MAX], line[128];
-    FILE *file =
-        snprintf(path, sizeof path, "%s%s/%s", system_root(), folder, name) < PATH_MAX ? fopen(path, "re") : NULL;
-    if (!file)
-        return 0;
-    bool found = false;
-    while (!found && fgets(line, sizeof line, file))
-        found = strncmp(line, key, strlen(key)) == 0;
-    fclose(file);
-    return found ? strtoull(line + strlen(key), NULL, 10) : 0;
+    char path[PATH_MAX];
+    return system_file_number(rooted(path, folder), name, key, 0);
 }
 
 // The kernel does not say, and the runtime may be missing.

@@ -4,6 +4,7 @@
 #include <utf8proc.h>
 
 #include "base/sizes.h"
+#include "base/utf8.h"
 
 typedef struct {
     Runtime *run;
@@ -14,9 +15,7 @@ typedef struct {
 
 // Every line ending becomes "\n". One at the very end is dropped, and so is a byte order mark.
 static Text normalize(Runtime *run, Text source) {
-    const Text byte_order_mark = text_of("\xef\xbb\xbf");
-    if (text_has(source, 0, byte_order_mark))
-        source = text_cut(source, byte_order_mark.length, source.length);
+    source = text_cut(source, utf8_mark_length(source.bytes, source.length), source.length);
     char *bytes = runtime_allocate(run, source.length + 1, 1);
     size_t length = 0;
     for (size_t at = 0; at < source.length; at++) {
