@@ -15,19 +15,22 @@ typedef struct {
     InputKind input;
 } FloatKernel;
 
-// `ahead` is half a group to prefetch, or NULL for a tile that is alone.
-INLINE void float_tile(FloatKernel kernel, int rows, const uint8_t *weights, int pairs, const uint8_t *ahead,
+enum { ALONE = -1 };
+
+// `ahead` is how far on to prefetch half a group, or ALONE for a group's only tile.
+INLINE void float_tile(FloatKernel kernel, int rows, const uint8_t *weights, int pairs, int ahead,
                        const uint8_t *records, Floats products[][PANEL_VECTORS]) {
     const int pair_bytes = 2 * kernel.weight_bytes * PANEL_ROWS;
     Floats sums[TILE_ROWS][PANEL_VECTORS] = {0};
-    for (int pair = 0; pair < pairs; pair++, weights += pair_bytes) {
-        if (ahead)
-            prefetch_next(ahead + pair * pair_bytes / 2, pair_bytes / 2);
+    for (int pair = 0; pair < pairs; pair++) {
+        const uint8_t *lines = weights + pair * pair_bytes;
+        if (ahead == ALONE)
+            prefetch_stream(lines, pair_bytes);
         else
-            prefetch_stream(weights, pair_bytes);
+            prefetch_next(weights + ahead + pair * (pair_bytes / 2), pair_bytes / 2);
         UNROLLED (r, rows)
             UNROLLED (v, PANEL_VECTORS) {
-                sums[r][v] = kernel.step(weights, v, records + r * input_record_bytes(kernel.input), pair, sums[r][v]);
+                sums[r][v] = kernel.step(lines, v, records + r * input_record_bytes(kernel.input), pair, sums[r][v]);
             }
     }
     UNROLLED (r, rows)
@@ -44,7 +47,7 @@ INLINE int float_group_bytes(FloatKernel kernel) {
 INLINE void float_tiles(FloatKernel kernel, int rows, const uint8_t *weights, int pairs, const uint8_t *records,
                         Floats products[][PANEL_VECTORS], Destination destination) {
     for (int i = 0; i * TILE_ROWS < rows; i++) {
-        const uint8_t *ahead = weights + (i < 2 ? (2 + i) * float_group_bytes(kernel) / 2 : 0);
+        const int ahead = i < 2 ? (2 + i) * float_group_bytes(kernel) / 2 : 0;
         prefetch_destination(destination, i * TILE_ROWS);
         float_tile(kernel, TILE_ROWS, weights, pairs, ahead, records + i * TILE_ROWS * input_record_bytes(kernel.input),
                    products + i * TILE_ROWS);
@@ -58,9 +61,9 @@ INLINE void multiply_floats(FloatKernel kernel, const Panel *panel) {
     for (int strip = 0; strip < panel->strips; strip += GROUP_STRIPS) {
         const int pairs = MIN(GROUP_STRIPS, panel->strips - strip) * STRIP_COLUMNS / 2;
         if (panel->rows == 1)
-            float_tile(kernel, 1, weights, pairs, NULL, records, products);
+            float_tile(kernel, 1, weights, pairs, ALONE, records, products);
         else if (panel->rows <= TILE_ROWS)
-            float_tile(kernel, TILE_ROWS, weights, pairs, NULL, records, products);
+            float_tile(kernel, TILE_ROWS, weights, pairs, ALONE, records, products);
         else
             float_tiles(kernel, panel->rows, weights, pairs, records, products,
                         strip + GROUP_STRIPS < panel->strips ? (Destination){0} : panel->destination);
