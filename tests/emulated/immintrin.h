@@ -13,6 +13,10 @@
 #undef _mm512_madd_epi16
 #define _mm512_madd_epi16 simde_mm512_madd_epi16
 
+// It knows this instruction only by its AVX-512 name.
+#undef _mm256_dpbusd_avx_epi32
+#define _mm256_dpbusd_avx_epi32 simde_mm256_dpbusd_epi32
+
 // It also lacks the 512-bit conversions, and its narrowing does not round as the instruction does.
 #undef _mm256_cvtps_ph
 #undef _mm512_cvtps_ph

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 void emulated_add_avx2(CpuKernels *kernels);
+void emulated_add_avx2_vnni(CpuKernels *kernels);
 void emulated_add_avx512(CpuKernels *kernels);
 void emulated_add_avx512_vnni(CpuKernels *kernels);
 void emulated_add_avx512_bf16(CpuKernels *kernels);
@@ -12,6 +13,7 @@ static const struct {
     void (*add)(CpuKernels *kernels);
 } EMULATED[] = {
     {"emulated-avx2", emulated_add_avx2},
+    {"emulated-avx2-vnni", emulated_add_avx2_vnni},
     {"emulated-avx512", emulated_add_avx512},
     {"emulated-avx512-vnni", emulated_add_avx512_vnni},
     {"emulated-avx512-vnni-bf16", emulated_add_avx512_bf16},

@@ -155,9 +155,10 @@ typedef struct {
                      float *out);
 } CpuKernels;
 
-// Each overwrites the entries that it does better, so the last two build on the ones before them.
+// Each overwrites the entries that it does better, so a set for an extension builds on the one before it.
 void kernels_add_portable(CpuKernels *kernels);
 void kernels_add_avx2(CpuKernels *kernels);
+void kernels_add_avx2_vnni(CpuKernels *kernels);
 void kernels_add_avx512(CpuKernels *kernels);
 void kernels_add_avx512_vnni(CpuKernels *kernels);
 void kernels_add_avx512_bf16(CpuKernels *kernels);
