@@ -29,8 +29,8 @@ class Work:
 
 def known_work(prompt: int, generated: int, depth: int) -> dict[str, Work]:
     def start(engine: Engine, model: Path) -> list[Figure]:
-        seconds = engine.first_token(model, SHORT_PROMPT).seconds
-        return [Figure(seconds * 1e3), Figure(engine.first_token(model, prompt).peak_bytes / 1e6)]
+        peak_bytes = engine.first_token(model, prompt).peak_bytes  # first, as it brings the file into the page cache
+        return [Figure(engine.first_token(model, SHORT_PROMPT).seconds * 1e3), Figure(peak_bytes / 1e6)]
 
     return {
         "speed": Work([f"prefill {prompt}", "decode"], lambda engine, model: engine.speed(model, prompt, generated)),
