@@ -4,22 +4,21 @@
 #include "device/cpu/kernels.h"
 #include "device/cpu/kernels/vector.h"
 
-enum { STREAM_DISTANCE = 2048, NUDGE_BYTES = 256 };
+enum { STREAM_DISTANCE = 4096, NUDGE_DISTANCE = 2048, NUDGE_BYTES = 256 };
 
-// For a kernel that does little but read. Intel's own prefetcher falls behind one. AMD's needs only a nudge, and asking
-// for every line costs Zen 4 a third of its rate.
+// For a kernel that does little but read, which the hardware's own prefetcher falls behind. Zen 4's needs only a nudge,
+// and asking for every line costs it a third of its rate.
 INLINE void prefetch_stream(const void *at, int bytes) {
-    const char *ahead = (const char *)at + STREAM_DISTANCE;
 #ifdef __x86_64__
-    if (__builtin_cpu_is("amd")) {
+    if (__builtin_cpu_is("amdfam19h")) {
         UNROLLED (nudge, DIVIDE_UP(bytes, NUDGE_BYTES)) {
-            __builtin_prefetch(ahead + nudge * NUDGE_BYTES, 0, TO_SECOND_LEVEL);
+            __builtin_prefetch((const char *)at + NUDGE_DISTANCE + nudge * NUDGE_BYTES, 0, TO_SECOND_LEVEL);
         }
         return;
     }
 #endif
     UNROLLED (line, DIVIDE_UP(bytes, CACHE_LINE_BYTES)) {
-        __builtin_prefetch(ahead + line * CACHE_LINE_BYTES);
+        __builtin_prefetch((const char *)at + STREAM_DISTANCE + line * CACHE_LINE_BYTES);
     }
 }
 
