@@ -10,7 +10,7 @@ INLINE Floats step_bf16_pairs(const uint8_t *weights, int vector, const uint8_t 
 }
 
 static void multiply_bf16_pairs(const Panel *panel) {
-    multiply_floats((FloatKernel){step_bf16_pairs, 2, INPUT_BF16}, panel);
+    multiply_floats((FloatKernel){step_bf16_pairs, 2, INPUT_BF16, .tall_tiles = true}, panel);
 }
 
 static void round_to_bf16(const float *values, int count, void *record) {

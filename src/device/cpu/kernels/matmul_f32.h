@@ -24,15 +24,15 @@ INLINE Floats step_bf16(const uint8_t *weights, int vector, const uint8_t *recor
 }
 
 static void multiply_f32(const Panel *panel) {
-    multiply_floats((FloatKernel){step_f32, 4, INPUT_F32}, panel);
+    multiply_floats((FloatKernel){step_f32, 4, INPUT_F32, .tall_tiles = false}, panel);
 }
 
 static void multiply_f16(const Panel *panel) {
-    multiply_floats((FloatKernel){step_f16, 2, INPUT_F32}, panel);
+    multiply_floats((FloatKernel){step_f16, 2, INPUT_F32, .tall_tiles = false}, panel);
 }
 
 static void multiply_bf16(const Panel *panel) {
-    multiply_floats((FloatKernel){step_bf16, 2, INPUT_F32}, panel);
+    multiply_floats((FloatKernel){step_bf16, 2, INPUT_F32, .tall_tiles = false}, panel);
 }
 
 static void copy_floats(const float *values, int count, void *record) {

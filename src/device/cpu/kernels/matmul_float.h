@@ -13,15 +13,16 @@ typedef struct {
     PairStep *step;
     int weight_bytes;
     InputKind input;
+    bool tall_tiles; // for a step so slow that an ordinary tile has too few sums to hide its latency
 } FloatKernel;
 
-enum { ALONE = -1 };
+enum { ALONE = -1, TALL_TILE_ROWS = 2 * TILE_ROWS };
 
 // `ahead` is how far on to prefetch half a group, or ALONE for a group's only tile.
 INLINE void float_tile(FloatKernel kernel, int rows, const uint8_t *weights, int pairs, int ahead,
                        const uint8_t *records, Floats products[][PANEL_VECTORS]) {
     const int pair_bytes = 2 * kernel.weight_bytes * PANEL_ROWS;
-    Floats sums[TILE_ROWS][PANEL_VECTORS] = {0};
+    Floats sums[TALL_TILE_ROWS][PANEL_VECTORS] = {0};
     for (int pair = 0; pair < pairs; pair++) {
         const uint8_t *lines = weights + pair * pair_bytes;
         if (ahead == ALONE)
@@ -46,11 +47,19 @@ INLINE int float_group_bytes(FloatKernel kernel) {
 // The first two tiles prefetch the next group, and the rest aim at what they are reading.
 INLINE void float_tiles(FloatKernel kernel, int rows, const uint8_t *weights, int pairs, const uint8_t *records,
                         Floats products[][PANEL_VECTORS], Destination destination) {
-    for (int i = 0; i * TILE_ROWS < rows; i++) {
+    for (int i = 0, row = 0; row < rows; i++) {
         const int ahead = i < 2 ? (2 + i) * float_group_bytes(kernel) / 2 : 0;
-        prefetch_destination(destination, i * TILE_ROWS);
-        float_tile(kernel, TILE_ROWS, weights, pairs, ahead, records + i * TILE_ROWS * input_record_bytes(kernel.input),
-                   products + i * TILE_ROWS);
+        const uint8_t *input = records + row * input_record_bytes(kernel.input);
+        prefetch_destination(destination, row);
+        // The first tile must leave rows for a second.
+        if (kernel.tall_tiles && rows - row > (i ? TILE_ROWS : TALL_TILE_ROWS)) {
+            prefetch_destination(destination, row + TILE_ROWS);
+            float_tile(kernel, TALL_TILE_ROWS, weights, pairs, ahead, input, products + row);
+            row += TALL_TILE_ROWS;
+        } else {
+            float_tile(kernel, TILE_ROWS, weights, pairs, ahead, input, products + row);
+            row += TILE_ROWS;
+        }
     }
 }
 
