@@ -5,10 +5,8 @@
 
 #include "device/cpu/kernels/matmul_int.h"
 
-INLINE Dot dot_add(Dot dot, Words codes, Words values) {
-    dot = (Dot)_mm256_dpbusd_avx_epi32((__m256i)dot, (__m256i)codes, (__m256i)values);
-    KEEP_IN_REGISTER(dot); // or the compiler reads the weights out of order, which misleads the prefetcher
-    return dot;
+INLINE Words add_byte_quads(Words sums, Words unsigned_bytes, Words signed_bytes) {
+    return (Words)_mm256_dpbusd_avx_epi32((__m256i)sums, (__m256i)unsigned_bytes, (__m256i)signed_bytes);
 }
 
 void kernels_add_avx2_vnni(CpuKernels *kernels) {

@@ -5,10 +5,8 @@
 
 #include "device/cpu/kernels/matmul_int.h"
 
-INLINE Dot dot_add(Dot dot, Words codes, Words values) {
-    dot = (Dot)_mm512_dpbusd_epi32((__m512i)dot, (__m512i)codes, (__m512i)values);
-    KEEP_IN_REGISTER(dot); // or the compiler reads the weights out of order, which misleads the prefetcher
-    return dot;
+INLINE Words add_byte_quads(Words sums, Words unsigned_bytes, Words signed_bytes) {
+    return (Words)_mm512_dpbusd_epi32((__m512i)sums, (__m512i)unsigned_bytes, (__m512i)signed_bytes);
 }
 
 void kernels_add_avx512_vnni(CpuKernels *kernels) {

@@ -10,7 +10,14 @@ typedef Words Dot;
 
 #ifdef HAS_VNNI
 
-INLINE Dot dot_add(Dot dot, Words codes, Words values);
+// Each 32 bits: `sums` plus four products of an unsigned and a signed byte.
+INLINE Words add_byte_quads(Words sums, Words unsigned_bytes, Words signed_bytes);
+
+INLINE Dot dot_add(Dot dot, Words codes, Words values) {
+    dot = add_byte_quads(dot, codes, values);
+    KEEP_IN_REGISTER(dot); // or the compiler reads the weights out of order, which misleads the prefetcher
+    return dot;
+}
 
 INLINE Dot dot_times(Dot dot, int factor) {
     return dot * (uint32_t)factor;
