@@ -3,7 +3,7 @@ set(HERON_GPU_TARGETS auto CACHE STRING "GPU targets: auto, all, none, or a list
 set(HERON_GPU_CLANG "" CACHE STRING "The clang that compiles GPU kernels; by default the best on the path")
 set(HERON_GPU_CACHE ${PROJECT_BINARY_DIR}/gpu/cache CACHE PATH "Where compiled kernels are kept, to share between builds")
 
-set(KNOWN_TARGETS gfx1100 gfx1101 gfx1102 gfx1150 gfx1151 gfx1200 gfx1201 ptx)
+set(KNOWN_TARGETS gfx1100 gfx1101 gfx1102 gfx1103 gfx1150 gfx1151 gfx1152 gfx1153 gfx1200 gfx1201 ptx)
 set(TESTED_TARGETS gfx1151 gfx1201 ptx)
 set(IMAGE_FOLDER ${PROJECT_BINARY_DIR}/gpu)
 
