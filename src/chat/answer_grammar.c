@@ -46,7 +46,7 @@ static bool compile_call(Grammar *grammar, SchemaCompiler *compiler, const Answe
     bool ok = names || FAIL_MEMORY(err);
     for (size_t i = 0; ok && i < shape->tool_count; i++) {
         SchemaSource source = source_of(&shape->tools[i].parameters);
-        source.is_object = true;
+        source.is_arguments = true;
         source.tags = shape->format == CALLS_TAGGED ? &TAGS : NULL;
         names[i].text = spell_name(grammar, shape->format, shape->tools[i].name);
         ok = schema_compile(compiler, source, &names[i].next, err);
@@ -72,8 +72,12 @@ static bool compile_answer(Grammar *grammar, SchemaCompiler *compiler, const Ans
         return FAIL(err, ERROR_INVALID, "tool_choice requires a call, but there is no tool");
     if (shape->tool_count && !compile_call(grammar, compiler, shape, &call, err))
         return false;
-    if (shape->schema && !shape->must_call && !schema_compile(compiler, source_of(shape->schema), &value, err))
-        return false;
+    if (shape->schema && !shape->must_call) {
+        SchemaSource source = source_of(shape->schema);
+        source.is_ordered = true;
+        if (!schema_compile(compiler, source, &value, err))
+            return false;
+    }
     const NodeId calls = calls_of(grammar, shape, call);
     grammar->root = SEQUENCE(grammar, grammar_pattern(grammar, LEADING_SPACE), CHOICE(grammar, calls, value));
     if (!shape->schema && !shape->must_call) {

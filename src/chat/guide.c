@@ -1,6 +1,7 @@
 #include "chat/guide.h"
 
 #include <limits.h>
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -61,10 +62,14 @@ static Grammar *compile(const Guide *guide, const Toolset *tools, Error *err) {
 
 // The index is slow to build and large, so a model whose users send no schema never builds it.
 static bool open_matcher(Guide *guide, Error *err) {
-    TokenIndex **index = guide->model->token_index;
-    if (!*index)
-        *index = token_index_new(guide->model->tokenizer, err);
-    guide->matcher = *index ? matcher_new(guide->grammar, *index, err) : NULL;
+    static pthread_mutex_t building = PTHREAD_MUTEX_INITIALIZER; // several threads prepare requests
+    TokenIndex **shared = guide->model->token_index;
+    pthread_mutex_lock(&building);
+    if (!*shared)
+        *shared = token_index_new(guide->model->tokenizer, err);
+    const TokenIndex *index = *shared;
+    pthread_mutex_unlock(&building);
+    guide->matcher = index ? matcher_new(guide->grammar, index, err) : NULL;
     return guide->matcher != NULL;
 }
 
@@ -118,7 +123,7 @@ static bool is_closing(const Guide *guide, const ReplyReader *reader) {
     return guide->phase == PHASE_REASONING && overdue >= (reader->partial_length ? 3 : 0);
 }
 
-bool guide_steer(Guide *guide, const ReplyReader *reader, Steering *out) {
+bool guide_steer(Guide *guide, const ReplyReader *reader, Steering *out, Error *err) {
     const uint64_t *endless = guide->model->endless;
     const bool owes_answer = guide->request->ensures_answer && !reply_reader_holds_call(reader);
     // A file that the model writes may hold the spelling of its end of turn.
@@ -130,7 +135,7 @@ bool guide_steer(Guide *guide, const ReplyReader *reader, Steering *out) {
         out->kept = owes_answer || guide->matcher ? endless : NULL;
         out->forced = guide->think_close;
     } else if (guide->matcher) {
-        out->allowed = matcher_allowed(guide->matcher);
+        out->allowed = matcher_allowed(guide->matcher, err);
         if (out->allowed && guide->phase == PHASE_UNDECIDED && guide->budget)
             out->allowed = change_one(guide, out->allowed, guide->think_open, true);
         return out->allowed != NULL;

@@ -28,8 +28,8 @@ bool guide_init(Guide *guide, const LoadedModel *model, const Request *request, 
                 bool *blames_field, Error *err);
 void guide_free(Guide *guide); // also takes a zeroed one
 
-// Before each token. False when out of memory.
-bool guide_steer(Guide *guide, const ReplyReader *reader, Steering *out);
+// Before each token.
+bool guide_steer(Guide *guide, const ReplyReader *reader, Steering *out, Error *err);
 
 // After it.
 void guide_take(Guide *guide, int32_t token);

@@ -13,7 +13,8 @@ struct Reply {
     Prompt prompt;
     ReplyReader reader;
     Guide guide;
-    bool blames_field, out_of_memory;
+    bool blames_field;
+    Error fault; // of the guide, which ends the reply
 };
 
 // The callback may free the reply, so everything else is done first.
@@ -35,7 +36,7 @@ static void end(Reply *reply, const JobResult *result) {
 static Steering steer(Job *job) {
     Reply *reply = (Reply *)job;
     Steering steering;
-    reply->out_of_memory = !guide_steer(&reply->guide, &reply->reader, &steering);
+    guide_steer(&reply->guide, &reply->reader, &steering, &reply->fault);
     return steering;
 }
 
@@ -62,7 +63,7 @@ static void report_logprobs(const Reply *reply, const Draw *draw, bool ends_turn
 // Clients send a call back in their own spelling, so the next prompt may differ where it opens.
 static Verdict take(Job *job, const Draw *draw) {
     Reply *reply = (Reply *)job;
-    if (reply->out_of_memory)
+    if (reply->fault.code)
         return VERDICT_STOP;
     const Tokenizer *tokenizer = reply->model->tokenizer;
     const int32_t id = draw->chosen.token;
@@ -88,9 +89,9 @@ static Verdict take(Job *job, const Draw *draw) {
 static void finish(Job *job, const JobResult *engine_result) {
     Reply *reply = (Reply *)job;
     JobResult result = *engine_result;
-    if (reply->out_of_memory) {
+    if (reply->fault.code) {
         result.reason = FINISH_ERROR;
-        error_out_of_memory(&result.error);
+        result.error = reply->fault;
     }
     reply_reader_finish(&reply->reader, &result);
     end(reply, &result);

@@ -4,6 +4,7 @@ import itertools
 import json
 import random
 import re
+import string
 import subprocess
 
 import pytest
@@ -93,7 +94,7 @@ def test_every_walk_validates(real):
 def test_masks_equal_stepping_through_each_token(small, real):
     assert_all_valid(walk_all(small, varied_schemas(), walks=4, audits=1))
     strings = [{}, {"maxLength": 5}, {"maxLength": 30}, {"maxLength": 999}, {"pattern": r"^\S+ [a-z]{3,20}$"}]
-    assert_all_valid(walk_all(real, [{"type": "string"} | string for string in strings], walks=2, audits=2))
+    assert_all_valid(walk_all(real, [{"type": "string"} | rule for rule in strings], walks=2, audits=2))
 
 
 def changed(value, chance):
@@ -101,7 +102,7 @@ def changed(value, chance):
     if isinstance(value, dict) and value and chance.random() < 0.9:
         key = chance.choice(list(value))
         rest = {k: v for k, v in value.items() if k != key}
-        return rest if chance.random() < 0.2 else rest | {key: changed(value[key], chance)}
+        return rest if chance.random() < 0.2 else value | {key: changed(value[key], chance)}
     if isinstance(value, list) and value and chance.random() < 0.9:
         return chance.choice([value[1:], value + value[-1:], [*value[:-1], changed(value[-1], chance)]])
     if isinstance(value, str) and chance.random() < 0.8:
@@ -165,7 +166,7 @@ def test_patterns_agree_with_pythons(small):
     schemas = [
         {"pattern": pattern(2), "minLength": chance.randint(0, 2), "maxLength": chance.randint(2, 4)} for _ in range(60)
     ]
-    texts = [json.dumps(string) for string in strings]
+    texts = [json.dumps(text) for text in strings]
     for schema, reply in zip(schemas, small.ask({"schema": s, "texts": texts} for s in schemas), strict=True):
         wanted = [
             bool(re.search(schema["pattern"], s)) and schema["minLength"] <= len(s) <= schema["maxLength"]
@@ -206,12 +207,51 @@ def test_lengths_count_characters(small):
     small.check([json.dumps("ab " * 9000)], [json.dumps("ab " * 9000 + "c")], schema={"maxLength": 27000})
 
 
-def test_properties_come_in_any_order_and_once(small):
+def check_arguments(vocabulary, good, bad, parameters):
+    good, bad = ([f'{{"name": "f", "parameters": {text}}}' for text in texts] for texts in (good, bad))
+    vocabulary.check(good, bad, tools=[{"name": "f", "parameters": parameters}], format=BARE, must_call=True)
+
+
+def test_a_calls_keys_come_in_any_order_and_once(small):
     names = [f"p{i}" for i in range(100)]
     schema = record(names[:70], **{name: {"type": "null"} for name in names})
     good = [json.dumps(dict.fromkeys(order)) for order in (names, names[::-1], names[:70])]
     bad = [json.dumps(dict.fromkeys(names[1:])), good[0][:-1] + ', "p99": null}', good[0][:-1] + ', "q": null}']
-    small.check(good, bad, schema=schema)
+    check_arguments(small, good, bad, schema)
+
+
+@pytest.mark.parametrize("counts", [{}, {"minProperties": 3}, {"minProperties": 2, "maxProperties": 2}], ids=str)
+@pytest.mark.parametrize("required", ["", "a", "bz", "m"])
+def test_an_answers_keys_come_in_the_schemas_order(small, required, counts):
+    listed = "zamb"
+    inner = record(list(required), **{name: {"type": "null"} for name in listed}) | counts
+    schema = {"items": {"$ref": "#/$defs/inner"}, "$defs": {"inner": inner}, "type": "array"}
+    orders = [order for length in range(5) for order in itertools.permutations(listed, length)]
+    texts = {json.dumps([dict.fromkeys(order)]): list(order) == sorted(order, key=listed.index) for order in orders}
+    good = [text for text, is_in_order in texts.items() if is_in_order and validator(schema).is_valid(json.loads(text))]
+    assert good and small.accepted(list(texts), schema=schema) == good
+    assert_all_valid(walk_all(small, [schema], walks=8))
+
+
+def test_an_empty_list_of_properties_leaves_the_keys_free(small):
+    free = {"type": "object", "properties": {}}
+    small.check(['{"a": 1}', "{}"], ["1"], schema=free)
+    small.check(["{}"], ['{"a": 1}'], schema=free | {"additionalProperties": False})
+    good = ['{"v": {"a": {"b": 1}}, "w": [{"c": 2}]}']
+    check_arguments(small, good, ['{"v": {}, "w": [], "x": 1}'], record(v=free, w={"type": "array", "items": free}))
+    check_arguments(small, ["{}"], ['{"a": 1}'], free)  # a tool that takes no arguments
+
+
+def test_very_many_open_patterns_lose_no_text_and_still_more_are_refused(real):
+    pairs = itertools.islice(itertools.combinations(string.ascii_letters, 2), 600)
+    schema = {"anyOf": [{"type": "string", "pattern": f"^[^{a}{b}]*$"} for a, b in pairs]}
+    real.check(['"the quick brown fox"'], [json.dumps(string.ascii_letters)], schema=schema)
+    options = [{"type": "string", "minLength": length} for length in range(20000)]
+    (reply,) = real.ask([{"schema": {"anyOf": options}, "texts": ['"a"']}])
+    assert "too many alternatives" in reply["texts"][0]["error"]
+
+
+def test_unlisted_keys_and_nullable(small):
     schema = {"properties": {"a": {"type": "null"}}}
     small.check(['{"a": null}'], ['{"b": 1}', "1"], schema=schema)
     small.check(['{"ab": 1, "a": null}'], [r'{"\u0061": 1}'], schema=schema | {"additionalProperties": True})

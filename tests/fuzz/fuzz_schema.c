@@ -40,7 +40,7 @@ static bool walk(const Grammar *grammar, unsigned seed, Buffer *text) {
     StateId state = pushdown_init(&pushdown, grammar);
     bool has_stopped = false;
     for (int step = 0; step < MAX_STEPS && !has_stopped; step++) {
-        const uint64_t *mask = matcher_allowed(matcher);
+        const uint64_t *mask = matcher_allowed(matcher, &err);
         for (int i = 0; i < AUDITS_A_STEP; i++) {
             const int32_t other = rand_r(&seed) % tokenizer_size(tokenizer);
             REQUIRE(mask_has(mask, other) == (step_through(&pushdown, state, other) != STATE_DEAD));

@@ -138,7 +138,7 @@ static void print_walk(Probe *probe, bool audits) {
     Slice hint = {0};
     bool has_stopped = false;
     for (int step = 0; step < MAX_WALK && !has_stopped; step++) {
-        const uint64_t *mask = matcher_allowed(matcher);
+        const uint64_t *mask = matcher_allowed(matcher, &err);
         if (audits && step < AUDITED_STEPS)
             audit(probe, &pushdown, state, mask);
         const int32_t other = (int32_t)(nrand48(probe->random) % tokenizer_size(probe->tokenizer));
@@ -175,18 +175,20 @@ static void print_reading(const Probe *probe, Slice hex) {
     size_t taken = 0;
     double slowest = 0;
     const double start = clock_seconds();
-    for (double last = start; taken < tokens.count; taken++) {
-        const bool is_allowed = has(matcher_allowed(matcher), tokens.ids[taken]);
+    const uint64_t *mask = matcher_allowed(matcher, &err);
+    for (double last = start; mask && taken < tokens.count; taken++) {
+        const bool is_allowed = has(mask, tokens.ids[taken]);
         require(matcher_take(matcher, tokens.ids[taken]) == is_allowed, "taking disagrees with the mask");
         if (!is_allowed)
             break;
+        mask = matcher_allowed(matcher, &err);
         const double now = clock_seconds();
         slowest = MAX(slowest, now - last);
         last = now;
     }
-    printf("{\"accepted\": %d, \"tokens\": %zu, \"seconds\": %f, \"slowest\": %f}",
-           taken == tokens.count && has(matcher_allowed(matcher), probe->index->stops.ids[0]), taken,
-           clock_seconds() - start, slowest);
+    printf("{\"accepted\": %d, \"tokens\": %zu, \"seconds\": %f, \"slowest\": %f, \"error\": \"%s\"}",
+           mask && taken == tokens.count && has(mask, probe->index->stops.ids[0]), taken, clock_seconds() - start,
+           slowest, mask ? "" : err.message);
     matcher_free(matcher);
     free(tokens.ids);
     buffer_free(&text);

@@ -21,7 +21,7 @@ static bool list_is_possible(const Grammar *grammar, const List *list) {
 static bool record_is_possible(const Grammar *grammar, const Record *record) {
     int32_t members = 0;
     for (const Word *key = record->keys.words; key < record->keys.words + record->keys.count; key++) {
-        if (key->member < record->required_count && !is_possible(grammar, key->next))
+        if (key->is_required && !is_possible(grammar, key->next))
             return false;
         members += is_possible(grammar, key->next) && !key->is_respelling;
     }

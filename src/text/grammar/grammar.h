@@ -22,8 +22,10 @@ typedef struct {
 
 typedef struct {
     Slice text;
-    NodeId next;        // follows it
-    int32_t member;     // in a record, which one this names
+    NodeId next;             // follows it
+    int32_t member;          // in a record, which one this names
+    int32_t required_before; // how many members with lower numbers are required
+    bool is_required;
     bool is_respelling; // of another word, with the same meaning
 } Word;
 
@@ -44,12 +46,13 @@ typedef struct {
     NodeId later_item;
 } List;
 
-// Members in any order, each at most once, among any number of other items. Required members are numbered first.
+// Members, each at most once, among any number of other items.
 typedef struct {
     Series series;
     WordList keys;
     int32_t member_count, required_count;
     NodeId other_item;
+    bool is_ordered; // members come in the order of their numbers
 } Record;
 
 typedef struct {

@@ -26,16 +26,28 @@ static bool grow(Interner *interner) {
     return true;
 }
 
-int32_t intern(Interner *interner, const void *key, size_t size) {
-    if ((size_t)interner->count == interner->slot_count / 2 && !grow(interner))
-        return -1;
-    const uint32_t hash = (uint32_t)XXH3_64bits(key, size);
+// The key's slot, or the empty one where it belongs.
+static int32_t *find_slot(const Interner *interner, const void *key, size_t size, uint32_t hash) {
     int32_t *slot;
     for (size_t at = hash; *(slot = &interner->slots[at & (interner->slot_count - 1)]); at++) {
         const Interned *entry = &interner->entries[*slot - 1];
         if (entry->hash == hash && entry->size == size && (!size || memcmp(entry->key, key, size) == 0))
-            return *slot - 1;
+            break;
     }
+    return slot;
+}
+
+int32_t interner_find(const Interner *interner, const void *key, size_t size) {
+    return interner->count ? *find_slot(interner, key, size, (uint32_t)XXH3_64bits(key, size)) - 1 : -1;
+}
+
+int32_t intern(Interner *interner, const void *key, size_t size) {
+    if ((size_t)interner->count == interner->slot_count / 2 && !grow(interner))
+        return -1;
+    const uint32_t hash = (uint32_t)XXH3_64bits(key, size);
+    int32_t *slot = find_slot(interner, key, size, hash);
+    if (*slot)
+        return *slot - 1;
     const void *copy = arena_copy(&interner->keys, key, size);
     if (!copy)
         return -1;

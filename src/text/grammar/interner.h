@@ -20,4 +20,5 @@ typedef struct {
 
 // The key's number, or -1 when out of memory. A struct that serves as a key must have no padding.
 int32_t intern(Interner *interner, const void *key, size_t size);
+int32_t interner_find(const Interner *interner, const void *key, size_t size); // -1 if it is not there
 void interner_free(Interner *interner);

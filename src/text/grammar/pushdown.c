@@ -7,7 +7,8 @@
 
 enum {
     BYTES = 256,
-    SPARE_STATES = 8192,
+    SPARE_BYTES = 8 << 20,
+    FOUND_WORK = 12,   // to sort and hash a thread
     MERGED_LEVELS = 8, // more than one byte can add to a thread's stack
 };
 
@@ -32,7 +33,8 @@ typedef struct Thread {
 
 typedef struct {
     int32_t items, required; // how many it has had
-    uint8_t members[];       // a bit for each
+    int32_t next_member;     // in an ordered record, the first that may still come
+    uint8_t members[];       // in any other, a bit for each that it has had
 } Tally;
 
 static StateId unknown_row[BYTES]; // shared by the states that no step has left yet; never written
@@ -46,8 +48,14 @@ static const Thread *threads_of(const Interner *states, StateId state, size_t *c
     return states->entries[state].key;
 }
 
+static bool spend(Pushdown *pushdown, size_t work) {
+    return (pushdown->work_left -= (int64_t)work) >= 0;
+}
+
 static void add_found(Pushdown *pushdown, Thread thread) {
     ThreadList *list = &pushdown->found;
+    if (!spend(pushdown, FOUND_WORK))
+        return;
     if (list->count < list->capacity || ARRAY_RESERVE(list->threads, list->capacity, list->count + 1))
         list->threads[list->count++] = thread;
     else
@@ -88,7 +96,7 @@ static StateId take_found(Pushdown *pushdown, size_t base, int depth) {
                memcmp(&thread, &found->threads[end], depth ? offsetof(Thread, then) : sizeof thread) == 0)
             end++;
         if (thread.then != found->threads[end - 1].then) {
-            for (size_t i = first, waiter_count; i < end; i++) {
+            for (size_t i = first, waiter_count; i < end && spend(pushdown, 1); i++) {
                 const Thread *waiters = threads_of(&pushdown->states, found->threads[i].then, &waiter_count);
                 for (size_t j = 0; j < waiter_count; j++)
                     add_found(pushdown, waiters[j]);
@@ -110,7 +118,7 @@ static const Tally *tally_of(const Pushdown *pushdown, int32_t id) {
 }
 
 static size_t tally_size(const Record *record) {
-    return sizeof(Tally) + DIVIDE_UP((size_t)record->member_count, 8);
+    return sizeof(Tally) + (record->is_ordered ? 0 : DIVIDE_UP((size_t)record->member_count, 8));
 }
 
 // Counts stop where a higher one would change nothing, so that states recur.
@@ -118,10 +126,11 @@ static int32_t one_more(const Series *series, int32_t count, int32_t enough) {
     return series->most == UNLIMITED && count >= MAX(series->least, enough) ? count : count + 1;
 }
 
-// A new record's tally if `from` is NULL, or else `from` with one more item, which is `member` unless that is negative.
+// A new record's tally if `from` is NULL, or else `from` with one more item, which is `key`'s unless that is NULL.
 // Negative when out of memory.
-static int32_t next_tally(Pushdown *pushdown, const Record *record, const Tally *from, int32_t member) {
+static int32_t next_tally(Pushdown *pushdown, const Record *record, const Tally *from, const Word *key) {
     const size_t size = tally_size(record);
+    spend(pushdown, size / 4);
     buffer_truncate(&pushdown->tally, 0);
     Tally *tally = (Tally *)buffer_extend(&pushdown->tally, size);
     if (tally && !from) {
@@ -129,10 +138,11 @@ static int32_t next_tally(Pushdown *pushdown, const Record *record, const Tally 
     } else if (tally) {
         memcpy(tally, from, size);
         tally->items = one_more(&record->series, tally->items, 1);
-        if (member >= 0) {
-            tally->members[member / 8] |= 1 << member % 8;
-            tally->required += member < record->required_count;
-        }
+        tally->required += key && key->is_required;
+        if (key && record->is_ordered)
+            tally->next_member = key->member + 1;
+        else if (key)
+            tally->members[key->member / 8] |= 1 << key->member % 8;
     }
     const int32_t id = tally ? intern(&pushdown->tallies, tally, size) : -1;
     pushdown->failed |= id < 0;
@@ -147,20 +157,35 @@ static const WordList *words_of(const Node *node) {
     return node->kind == KIND_RECORD ? &node->record.keys : &node->words;
 }
 
-static bool may_say(const Pushdown *pushdown, const Thread *thread, const Word *word) {
+// Whether an ordered record can reach its least count with this key and those after it.
+static bool leaves_enough(Pushdown *pushdown, const Record *record, const Tally *tally, const Word *key) {
+    int32_t items = tally->items + 1;
+    if (items >= record->series.least || node_of(pushdown, record->other_item)->is_possible)
+        return true;
+    for (const Word *later = record->keys.words; later < record->keys.words + record->keys.count; later++)
+        items += later->member > key->member && !later->is_respelling && node_of(pushdown, later->next)->is_possible;
+    spend(pushdown, (size_t)record->keys.count);
+    return items >= record->series.least;
+}
+
+static bool may_say(Pushdown *pushdown, const Thread *thread, const Word *word) {
     const Node *node = node_of(pushdown, thread->node);
     if (!node_of(pushdown, word->next)->is_possible)
         return false;
     if (node->kind != KIND_RECORD)
         return true;
     const Tally *tally = tally_of(pushdown, thread->tally);
-    return !(tally->members[word->member / 8] >> word->member % 8 & 1) &&
-           (word->member < node->record.required_count || has_room_to_spare(&node->record, tally));
+    if (!word->is_required && !has_room_to_spare(&node->record, tally))
+        return false;
+    if (!node->record.is_ordered)
+        return !(tally->members[word->member / 8] >> word->member % 8 & 1);
+    return word->member >= tally->next_member && word->required_before == tally->required &&
+           leaves_enough(pushdown, &node->record, tally, word);
 }
 
-static bool may_say_any(const Pushdown *pushdown, const Thread *thread) {
+static bool may_say_any(Pushdown *pushdown, const Thread *thread) {
     const Word *words = words_of(node_of(pushdown, thread->node))->words;
-    for (int32_t i = thread->first; i < thread->end; i++)
+    for (int32_t i = thread->first; i < thread->end && spend(pushdown, 1); i++)
         if (may_say(pushdown, thread, &words[i]))
             return true;
     return false;
@@ -171,10 +196,10 @@ static bool may_say_any(const Pushdown *pushdown, const Thread *thread) {
 static void enter(Pushdown *pushdown, NodeId id, StateId then);
 static void resume(Pushdown *pushdown, StateId then);
 
-static void enter_member(Pushdown *pushdown, const Thread *thread, NodeId item, int32_t member) {
+static void enter_member(Pushdown *pushdown, const Thread *thread, NodeId item, const Word *key) {
     Thread after = thread_at(thread->node, thread->then);
     after.tally =
-        next_tally(pushdown, &node_of(pushdown, thread->node)->record, tally_of(pushdown, thread->tally), member);
+        next_tally(pushdown, &node_of(pushdown, thread->node)->record, tally_of(pushdown, thread->tally), key);
     if (after.tally >= 0)
         enter(pushdown, item, waiting(pushdown, after));
 }
@@ -187,7 +212,7 @@ static void reach_in_words(Pushdown *pushdown, Thread thread) {
         if (node->kind != KIND_RECORD)
             enter(pushdown, word->next, thread.then);
         else if (may_say(pushdown, &thread, word))
-            enter_member(pushdown, &thread, word->next, word->member);
+            enter_member(pushdown, &thread, word->next, word);
     }
     if (may_say_any(pushdown, &thread))
         add_found(pushdown, thread);
@@ -235,7 +260,7 @@ static void reach_in_record(Pushdown *pushdown, Thread thread, const Record *rec
     if (thread.is_due) {
         reach_in_words(pushdown, key);
         if (takes_other)
-            enter_member(pushdown, &thread, record->other_item, -1);
+            enter_member(pushdown, &thread, record->other_item, NULL);
         return;
     }
     if (takes_other || may_say_any(pushdown, &key))
@@ -246,6 +271,8 @@ static void reach_in_record(Pushdown *pushdown, Thread thread, const Record *rec
 
 static void reach(Pushdown *pushdown, Thread thread) {
     const Node *node = node_of(pushdown, thread.node);
+    if (!spend(pushdown, 4))
+        return;
     switch (node->kind) {
     case KIND_CHOICE:
         for (int32_t i = 0; i < node->parts.count; i++)
@@ -279,7 +306,7 @@ static void enter(Pushdown *pushdown, NodeId id, StateId then) {
         return;
     Thread thread = thread_at(id, then);
     if (node->kind == KIND_RECORD)
-        thread.tally = next_tally(pushdown, &node->record, NULL, -1);
+        thread.tally = next_tally(pushdown, &node->record, NULL, NULL);
     if (thread.tally >= 0)
         reach(pushdown, thread);
 }
@@ -287,7 +314,7 @@ static void enter(Pushdown *pushdown, NodeId id, StateId then) {
 static void resume(Pushdown *pushdown, StateId then) {
     size_t count;
     const Thread *waiters = threads_of(&pushdown->states, then, &count);
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = 0; i < count && spend(pushdown, 0); i++)
         reach(pushdown, waiters[i]);
 }
 
@@ -321,10 +348,12 @@ static void step_thread(Pushdown *pushdown, Thread thread, uint8_t byte) {
 StateId pushdown_first_step(Pushdown *pushdown, StateId from, uint8_t byte) {
     size_t count;
     const Thread *threads = threads_of(&pushdown->states, from, &count);
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = 0; i < count && spend(pushdown, 1); i++)
         step_thread(pushdown, threads[i], byte);
     const StateId to = take_found(pushdown, 0, MERGED_LEVELS);
     StateId *row = pushdown->rows[from];
+    if (!spend(pushdown, row == unknown_row ? sizeof unknown_row / 8 : 0))
+        return STATE_DEAD;
     if (row == unknown_row)
         row = arena_zeroed(&pushdown->row_arena, sizeof unknown_row);
     if (!row)
@@ -340,10 +369,14 @@ static void add_fixed_states(Pushdown *pushdown) {
 }
 
 StateId pushdown_init(Pushdown *pushdown, const Grammar *grammar) {
-    *pushdown = (Pushdown){.grammar = grammar, .crowded_at = SPARE_STATES};
+    *pushdown = (Pushdown){.grammar = grammar, .crowded_at = SPARE_BYTES, .work_left = INT64_MAX};
     add_fixed_states(pushdown);
+    return pushdown_start(pushdown);
+}
+
+StateId pushdown_start(Pushdown *pushdown) {
     if (!pushdown->failed)
-        enter(pushdown, grammar->root, waiting(pushdown, thread_at(NODE_END, STATE_DEAD)));
+        enter(pushdown, pushdown->grammar->root, waiting(pushdown, thread_at(NODE_END, STATE_DEAD)));
     return take_found(pushdown, 0, MERGED_LEVELS);
 }
 
@@ -365,14 +398,15 @@ bool pushdown_is_complete(const Pushdown *pushdown, StateId state) {
     return false;
 }
 
-int pushdown_sure_run(const Pushdown *pushdown, StateId state, Alphabet alphabet, int most) {
+int pushdown_sure_run(Pushdown *pushdown, StateId state, Alphabet alphabet, int most) {
     size_t count;
     const Thread *threads = threads_of(&pushdown->states, state, &count);
     int longest = 0;
-    for (size_t i = 0; i < count && longest < most; i++) {
+    for (size_t i = 0; i < count && longest < most && spend(pushdown, 1); i++) {
         const Node *node = node_of(pushdown, threads[i].node);
         const int run = node->kind == KIND_TEXT ? text_sure_run(&node->text, threads[i].text, alphabet, most) : 0;
         longest = MAX(longest, run);
+        spend(pushdown, (size_t)run * alphabet.count);
     }
     return longest;
 }
@@ -390,13 +424,36 @@ StateId pushdown_forget_lengths(Pushdown *pushdown, StateId state, int horizon) 
     return take_found(pushdown, 0, MERGED_LEVELS);
 }
 
+size_t pushdown_thread_count(const Pushdown *pushdown, StateId state) {
+    return pushdown->states.entries[state].size / sizeof(Thread);
+}
+
+StateId pushdown_thread_alone(Pushdown *pushdown, StateId state, size_t index) {
+    size_t count;
+    return waiting(pushdown, threads_of(&pushdown->states, state, &count)[index]);
+}
+
+static size_t interner_bytes(const Interner *interner) {
+    return interner->keys.total + interner->slot_count * (sizeof *interner->slots + sizeof *interner->entries / 2);
+}
+
+static size_t pushdown_bytes(const Pushdown *pushdown) {
+    return interner_bytes(&pushdown->states) + interner_bytes(&pushdown->tallies) + pushdown->row_arena.total;
+}
+
+static int32_t copy_tally(Pushdown *pushdown, const Interned *tally) {
+    const int32_t id = intern(&pushdown->tallies, tally->key, tally->size);
+    pushdown->failed |= id < 0;
+    return id;
+}
+
 bool pushdown_collect(Pushdown *pushdown, StateId *state) {
-    if (pushdown->states.count < pushdown->crowded_at)
+    if (pushdown_bytes(pushdown) < pushdown->crowded_at)
         return false;
     StateId *renamed = calloc(*state + 1, sizeof *renamed); // first, whether a state is needed
     if (!renamed)
         return false;
-    Interner old = pushdown->states;
+    Interner old = pushdown->states, old_tallies = pushdown->tallies;
     size_t count;
     renamed[*state] = true;
     for (StateId id = *state; id > STATE_DEAD; id--) {
@@ -404,7 +461,8 @@ bool pushdown_collect(Pushdown *pushdown, StateId *state) {
         for (size_t i = 0; renamed[id] && i < count; i++)
             renamed[threads[i].then] = true;
     }
-    pushdown->states = (Interner){0};
+    pushdown->states = pushdown->tallies = (Interner){0};
+    pushdown->work_left = INT64_MAX;
     arena_free(&pushdown->row_arena);
     add_fixed_states(pushdown);
     renamed[STATE_DEAD] = STATE_DEAD;
@@ -415,13 +473,16 @@ bool pushdown_collect(Pushdown *pushdown, StateId *state) {
         for (size_t i = 0; i < count; i++) {
             Thread thread = threads[i];
             thread.then = renamed[thread.then];
+            if (node_of(pushdown, thread.node)->kind == KIND_RECORD)
+                thread.tally = copy_tally(pushdown, &old_tallies.entries[thread.tally]);
             add_found(pushdown, thread);
         }
         renamed[id] = take_found(pushdown, 0, 0);
     }
     *state = renamed[*state];
-    pushdown->crowded_at = 2 * pushdown->states.count + SPARE_STATES;
+    pushdown->crowded_at = 2 * pushdown_bytes(pushdown) + SPARE_BYTES;
     interner_free(&old);
+    interner_free(&old_tallies);
     free(renamed);
     return true;
 }

@@ -20,15 +20,21 @@ typedef struct {
     StateId **rows;   // [state][byte]
     size_t row_capacity;
     Arena row_arena;
-    int32_t crowded_at; // a count of states
+    size_t crowded_at; // in bytes: somewhat over twice what was needed at the last collection
     ThreadList found;
     Buffer tally;
     bool failed; // memory ran out, and steps since then may wrongly be dead
+
+    // In units of about 10 ns, each of which takes at most a few bytes. Its owner may set it. Once it is negative,
+    // every step that has not been taken before is dead, and is not remembered.
+    int64_t work_left;
 } Pushdown;
 
 // Returns the start. Call pushdown_free even if `failed` is set.
 StateId pushdown_init(Pushdown *pushdown, const Grammar *grammar);
 void pushdown_free(Pushdown *pushdown);
+
+StateId pushdown_start(Pushdown *pushdown);
 
 StateId pushdown_first_step(Pushdown *pushdown, StateId from, uint8_t byte);
 
@@ -40,8 +46,12 @@ static inline StateId pushdown_step(Pushdown *pushdown, StateId from, uint8_t by
 bool pushdown_is_complete(const Pushdown *pushdown, StateId state);
 
 // As text_sure_run and text_forget_length. A state that has forgotten is good for `horizon` bytes.
-int pushdown_sure_run(const Pushdown *pushdown, StateId state, Alphabet alphabet, int most);
+int pushdown_sure_run(Pushdown *pushdown, StateId state, Alphabet alphabet, int most);
 StateId pushdown_forget_lengths(Pushdown *pushdown, StateId state, int horizon);
 
-// If there are many states, drops all that `*state` does not need, numbers the rest anew and returns true.
+// A state is the union of its threads: what one of them allows, it allows.
+size_t pushdown_thread_count(const Pushdown *pushdown, StateId state);
+StateId pushdown_thread_alone(Pushdown *pushdown, StateId state, size_t index);
+
+// If states take much memory, drops all that `*state` does not need, numbers the rest anew and returns true.
 bool pushdown_collect(Pushdown *pushdown, StateId *state);

@@ -178,7 +178,7 @@ static NodeId compile_source(SchemaCompiler *compiler, SchemaSource source, size
     compiler->failed = false;
     compiler->overlap_count = 0;
     // Whoever lists properties and names no type means an object.
-    const bool is_object = source.is_object || !source.root ||
+    const bool is_object = source.is_arguments || !source.root ||
                            (json_member(source.root, "properties") && !json_member(source.root, "type"));
     Goal goal = {.form = source.tags ? FORM_TAGS : FORM_JSON, .types = is_object ? TYPE_OBJECT : TYPE_ANY};
     goal_add(&goal, source.root);

@@ -48,18 +48,14 @@ NodeId array_node(SchemaCompiler *compiler) {
     return SEQUENCE(compiler->grammar, compiler->open_array, items, compiler->close_array);
 }
 
-// Adds the required names, and then the others that the branch lists. Returns how many are required.
-static int32_t gather_names(SchemaCompiler *compiler, Interner *names) {
+// Interned with their terminators.
+static void add_name(SchemaCompiler *compiler, Interner *names, Slice name) {
+    compiler->grammar->failed |= intern(names, name.data, name.length + 1) < 0;
+}
+
+// Adds the names that the branch lists, in their order, and then any others that it requires.
+static void gather_names(SchemaCompiler *compiler, Interner *names, Interner *required) {
     const Clause *end = compiler->clauses + compiler->clause_count;
-    for (const Clause *clause = compiler->clauses; clause < end; clause++)
-        for (size_t i = 0; i < json_length(clause->values[KEY_REQUIRED]) && spend(compiler, 1); i++) {
-            json_object *name = json_object_array_get_idx(clause->values[KEY_REQUIRED], i);
-            if (json_type_of(name) != TYPE_STRING)
-                refuse(compiler, clause->schema, KEY_REQUIRED, ERROR_INVALID, "holds something other than a string");
-            else
-                compiler->grammar->failed |= intern(names, json_slice(name).data, json_slice(name).length + 1) < 0;
-        }
-    const int32_t required = names->count;
     for (const Clause *clause = compiler->clauses; clause < end; clause++) {
         if (!clause->values[KEY_PROPERTIES])
             continue;
@@ -67,10 +63,19 @@ static int32_t gather_names(SchemaCompiler *compiler, Interner *names) {
             if (!schema)
                 refuse(compiler, clause->schema, KEY_PROPERTIES, ERROR_INVALID, "holds a null in place of a schema");
             if (spend(compiler, 1))
-                compiler->grammar->failed |= intern(names, name, strlen(name) + 1) < 0;
+                add_name(compiler, names, slice_of(name));
         }
     }
-    return required;
+    for (const Clause *clause = compiler->clauses; clause < end; clause++)
+        for (size_t i = 0; i < json_length(clause->values[KEY_REQUIRED]) && spend(compiler, 1); i++) {
+            json_object *name = json_object_array_get_idx(clause->values[KEY_REQUIRED], i);
+            if (json_type_of(name) != TYPE_STRING) {
+                refuse(compiler, clause->schema, KEY_REQUIRED, ERROR_INVALID, "holds something other than a string");
+                continue;
+            }
+            add_name(compiler, names, json_slice(name));
+            add_name(compiler, required, json_slice(name));
+        }
 }
 
 static Slice name_at(const Interner *names, int32_t index) {
@@ -112,14 +117,17 @@ static NodeId value_node(SchemaCompiler *compiler, const char *name) {
     return SEQUENCE(grammar, compiler->space, value);
 }
 
-// A schema that lists properties and is silent on others allows them, but whoever wrote it does not want them.
+// A schema that lists properties and is silent on others allows them, but whoever wrote it does not want them. An
+// empty list says that a tool takes no arguments, and of any other object that its keys are free.
 static bool wants_other_keys(const SchemaCompiler *compiler) {
+    const bool is_arguments = compiler->source.is_arguments && compiler->clauses->schema == compiler->source.root;
     bool lists = false, invites = false;
     for (const Clause *clause = compiler->clauses; clause < compiler->clauses + compiler->clause_count; clause++) {
         json_object *others = clause->values[KEY_ADDITIONAL_PROPERTIES];
         if (json_type_of(others) == TYPE_BOOLEAN && !json_object_get_boolean(others))
             return false;
-        lists |= clause->values[KEY_PROPERTIES] != NULL;
+        json_object *listed = clause->values[KEY_PROPERTIES];
+        lists |= listed && (is_arguments || json_object_object_length(listed));
         invites |= others || clause->is_loose || clause->values[KEY_PROPERTY_NAMES];
     }
     return invites || !lists;
@@ -208,13 +216,14 @@ static void refuse_count_of_other_keys(SchemaCompiler *compiler, int32_t require
 
 NodeId object_node(SchemaCompiler *compiler) {
     Grammar *grammar = compiler->grammar;
-    Interner names = {0};
-    Record record = {.series = {.before_first = compiler->space, .before_others = compiler->comma}};
+    Interner names = {0}, required = {0};
+    Record record = {.series = {.before_first = compiler->space, .before_others = compiler->comma},
+                     .is_ordered = compiler->source.is_ordered};
     if (compiler->form == FORM_TAGS)
         record.series.before_first = record.series.before_others =
             grammar_literal(grammar, compiler->source.tags->before_member);
     count_bounds(compiler, KEY_MIN_PROPERTIES, &record.series.least, &record.series.most);
-    record.required_count = gather_names(compiler, &names);
+    gather_names(compiler, &names, &required);
     record.member_count = names.count;
     const TextRule allowed_keys = key_rule(compiler);
     Options keys = {0};
@@ -223,7 +232,11 @@ NodeId object_node(SchemaCompiler *compiler) {
         const NodeId value = rule_matches(allowed_keys, name) && can_spell(compiler, name)
                                  ? value_node(compiler, name.data)
                                  : NODE_NOTHING;
-        add_key(compiler, &keys, name, (Word){.next = value, .member = i});
+        const bool is_required = interner_find(&required, name.data, name.length + 1) >= 0;
+        add_key(
+            compiler, &keys, name,
+            (Word){.next = value, .member = i, .required_before = record.required_count, .is_required = is_required});
+        record.required_count += is_required;
     }
     if (wants_other_keys(compiler)) {
         refuse_count_of_other_keys(compiler, record.required_count);
@@ -233,6 +246,7 @@ NodeId object_node(SchemaCompiler *compiler) {
     const NodeId members = grammar_record(grammar, record);
     free(keys.words);
     interner_free(&names);
+    interner_free(&required);
     return compiler->form == FORM_TAGS ? members
                                        : SEQUENCE(grammar, compiler->open_object, members, compiler->close_object);
 }
