@@ -6,6 +6,7 @@
 
 # A name with no value is passed on only when it is set.
 x-switches: &switches
+  HERON_GPU_GRAPHS:
   HERON_PROF:
   HERON_TOPK_HOST:
   HERON_GDN_PORTABLE:

@@ -57,5 +57,5 @@ bool serve_parse_hosts(const char *text, void *access, Error *err);
 bool serve_parse(ServeOptions *options, const Command *command, int argc, char **argv, Error *err);
 void serve_options_free(ServeOptions *options);
 
-// Until SIGINT or SIGTERM.
+// Until SIGINT or SIGTERM, or the loss of the GPU.
 bool serve(const ServeOptions *options, Error *err);

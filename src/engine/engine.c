@@ -41,9 +41,10 @@ struct Engine {
 };
 
 // Before any request hears of it, so that a health check which follows agrees.
-static void publish_failure(Engine *engine) {
+static void publish_failure(Engine *engine, const Error *err) {
     pthread_mutex_lock(&engine->lock);
     engine->stats.device_failed = true;
+    engine->stats.device_error = *err;
     pthread_mutex_unlock(&engine->lock);
 }
 
@@ -66,7 +67,7 @@ static void run_step(Engine *engine) {
         if (step->row_count - step->pick_count >= MIN_PROMPT_BUDGET / 4)
             engine->seconds_per_cost = (clock_seconds() - planned) / cost;
         if (!outputs)
-            publish_failure(engine);
+            publish_failure(engine, &err);
         scheduler_commit(scheduler, step, outputs, &err);
     }
     scheduler->stats.busy_seconds += clock_seconds() - start;

@@ -361,6 +361,8 @@ void scheduler_commit(Scheduler *scheduler, const Step *step, Outputs *outputs, 
     scheduler->stats.steps++;
     scheduler->stats.spans += (uint64_t)step->span_count;
     scheduler->stats.device_failed = !outputs;
+    if (!outputs)
+        scheduler->stats.device_error = *err;
     snapshots_commit(&scheduler->cache->snapshots);
     for (int span = 0; span < step->span_count; span++)
         cache_commit(scheduler->cache, &scheduler->spans[span]->lease, step->spans[span].read_slot);

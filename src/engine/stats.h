@@ -4,6 +4,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "base/error.h"
+
 typedef struct {
     int running, waiting;            // requests
     int pool_tokens;                 // what the pool of KV pages holds
@@ -21,4 +23,5 @@ typedef struct {
     uint64_t spans; // the sequences in each step, added up
     double busy_seconds;
     bool device_failed; // in the last step, and so it will in every other
+    Error device_error; // says why
 } EngineStats;

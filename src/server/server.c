@@ -130,6 +130,21 @@ static void on_stop_signal(evutil_socket_t descriptor, short what, void *user) {
     service->stopping = true;
 }
 
+// A lost GPU stays lost for the whole process, so only a restart helps. The engine fails the requests that it has,
+// and their ends wake the loop.
+static void stop_if_device_failed(Server *server) {
+    Service *service = &server->service;
+    const EngineStats engine = session_stats(service->session);
+    if (!engine.device_failed || service->failure.code)
+        return;
+    shutdown_after_failure(); // the runtime may hang as it is closed
+    service->failure = engine.device_error;
+    log_line(LOG_ERROR, "stopping, as the device has failed: %s", service->failure.message);
+    if (!service->stopping)
+        evtimer_add(server->drain_timer, &(struct timeval){.tv_sec = DRAIN_SECONDS});
+    service->stopping = true;
+}
+
 static bool catch_stop_signals(Server *server, Error *err) {
     const int descriptor = shutdown_catch_signals();
     if (descriptor < 0)
@@ -166,9 +181,13 @@ bool server_run(Server *server, Session *session, const char *model_name, const 
     log_engine(server->model_name, &session_info(session)->engine);
     log_line(LOG_INFO, "listening on %s", server->listening.url);
     reception_serve_waiting(&server->reception);
-    while (!service->stopping || service->exchange_count || (service->connections.answering && !server->drained))
+    while (!service->stopping || service->exchange_count || (service->connections.answering && !server->drained)) {
         if (event_base_loop(service->loop, EVLOOP_ONCE) < 0)
             return FAIL(err, ERROR_IO, "the event loop failed");
+        stop_if_device_failed(server);
+    }
     send_last_replies(service->loop);
-    return true;
+    if (service->failure.code)
+        *err = service->failure;
+    return !service->failure.code;
 }

@@ -25,6 +25,6 @@ typedef struct {
 Server *server_open(const ServerOptions *options, Error *err);
 void server_close(Server *server);
 
-// Answers requests until SIGINT or SIGTERM, then ends those in progress. The process exits within 5 s of the signal,
-// whether or not this has returned. The caller ignores SIGPIPE.
+// Answers requests until SIGINT or SIGTERM, or until the device fails, which is an error. It then ends those in
+// progress, and the process exits within 5 s, whether or not this has returned. The caller ignores SIGPIPE.
 bool server_run(Server *server, Session *session, const char *model_name, const RequestDefaults *defaults, Error *err);

@@ -29,6 +29,7 @@ typedef struct {
     Metrics metrics;
     uint64_t last_dropped; // a hash of the last line in the log about what a request had dropped
     bool stopping;         // new requests are refused
+    Error failure;         // why it stops, unless it was asked to
 } Service;
 
 // Fills `refusal` if the server is stopping.
@@ -36,7 +37,8 @@ static inline bool service_check_open(const Service *service, Refusal *refusal) 
     if (!service->stopping)
         return true;
     refusal->status = HTTP_SERVUNAVAIL;
-    return FAIL(&refusal->error, ERROR_LIMIT, "the server is shutting down");
+    return FAIL(&refusal->error, ERROR_LIMIT, "the server is shutting down%s%s", service->failure.code ? ": " : "",
+                service->failure.message);
 }
 
 static inline const char *service_model_path(const Service *service) {

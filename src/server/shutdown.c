@@ -10,20 +10,24 @@ static const struct itimerspec DEADLINE = {.it_value = {.tv_sec = 4, .tv_nsec = 
 
 static int signal_pipe[2];
 static timer_t exit_timer;
-static volatile sig_atomic_t armed;
+static volatile sig_atomic_t armed, exit_status;
 
 static void on_deadline(int number) {
     (void)number;
-    _exit(0);
+    _exit(exit_status);
 }
 
-// The timer is armed here, as the loop itself may be stuck, on a log that nobody reads.
-static void on_stop_signal(int number) {
-    (void)number;
-    const int saved = errno;
+static void arm_deadline(void) {
     if (!armed)
         timer_settime(exit_timer, 0, &DEADLINE, NULL);
     armed = 1;
+}
+
+// The timer is armed here, as the loop itself may be busy.
+static void on_stop_signal(int number) {
+    (void)number;
+    const int saved = errno;
+    arm_deadline();
     const ssize_t written = write(signal_pipe[1], "", 1);
     (void)written; // a full pipe has said it already
     errno = saved;
@@ -37,4 +41,9 @@ int shutdown_catch_signals(void) {
     sigaction(SIGINT, &stop, NULL);
     sigaction(SIGTERM, &stop, NULL);
     return signal_pipe[0];
+}
+
+void shutdown_after_failure(void) {
+    exit_status = 1;
+    arm_deadline();
 }

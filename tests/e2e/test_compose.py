@@ -127,7 +127,7 @@ def test_rocm_services_reach_the_gpu(service, profile):
 def test_switches_pass_through_under_both_prefixes(service, profile):
     switches = {
         f"{prefix}_{name}": "1" for prefix in ["HERON", "CRANE"] for name in ["PROF", "TOPK_HOST", "GDN_PORTABLE"]
-    }
+    } | {"HERON_GPU_GRAPHS": "0"}
     assert passed_on(service(profile, **switches)).items() >= switches.items()
 
 
