@@ -22,6 +22,7 @@ struct Embeddings {
     Pooling pooling;
     int dimensions;
     float *vectors; // [count, dimensions]
+    CacheScope scope;
     Engine *engine;
     void (*end)(Reply *reply, const JobResult *result);
     Reply *reply;
@@ -59,6 +60,10 @@ void embeddings_free(Embeddings *embeddings) {
 
 void embeddings_set_input(Embeddings *embeddings, size_t index, RawText input) {
     embeddings->inputs[index].text = input;
+}
+
+void embeddings_set_scope(Embeddings *embeddings, CacheScope scope) {
+    embeddings->scope = scope;
 }
 
 size_t embeddings_count(const Embeddings *embeddings) {
@@ -102,14 +107,15 @@ static bool prepare(Embeddings *embeddings, const LoadedModel *model, Error *err
     const int context = engine_info(model->engine)->context;
     for (size_t i = 0; i < embeddings->count; i++) {
         Input *input = &embeddings->inputs[i];
+        input->tokens.limit = engine_info(model->engine)->counted_tokens;
         if (!encode(model->tokenizer, input, err))
             return FAIL_IN(err, "input %zu", i);
         if (!input->tokens.count)
             return FAIL(err, ERROR_INVALID, "input %zu is empty", i);
         if (input->tokens.count > (size_t)context) {
             embeddings->total.prompt_tokens = (int)input->tokens.count;
-            return FAIL(err, ERROR_CONTEXT, "input %zu has %zu tokens, which do not fit in a context of %d", i,
-                        input->tokens.count, context);
+            return FAIL(err, ERROR_CONTEXT, "input %zu has %s%zu tokens, which do not fit in a context of %d", i,
+                        token_list_overflows(&input->tokens) ? "at least " : "", input->tokens.count, context);
         }
     }
     embeddings->vectors = calloc(embeddings->count, sizeof *embeddings->vectors * embeddings->dimensions);
@@ -169,6 +175,7 @@ void embeddings_start(Embeddings *embeddings, const LoadedModel *model,
         Lane *lane = &embeddings->lanes[i]; // its job may have been cancelled already, which must stay so
         lane->owner = embeddings;
         lane->job.token_limit = tokenizer_size(model->tokenizer);
+        lane->job.scope = embeddings->scope;
         lane->job.pooling = embeddings->pooling;
         lane->job.dimensions = embeddings->dimensions;
         lane->job.recomputes = embeddings->pooling == POOLING_MEAN;

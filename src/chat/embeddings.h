@@ -18,6 +18,7 @@ const float *embeddings_vector(const Embeddings *embeddings, size_t index);
 
 // The rest is the session's. This says why a model cannot give them.
 bool embeddings_fit(Embeddings *embeddings, const SessionInfo *model, Error *err);
+void embeddings_set_scope(Embeddings *embeddings, CacheScope scope);
 
 // Tokenises every input, so that one which is too long is refused before any work, and starts the engine on them.
 // Calls `end` once, perhaps before it returns, with the inputs' figures added up.

@@ -176,6 +176,8 @@ Reply *session_submit(Session *session, const Request *request, Error *err) {
     if (request->embeddings ? !embeddings_fit(request->embeddings, &session->info, err)
                             : !request->errand && !session_can_generate(session, err))
         return NULL;
+    if (request->embeddings)
+        embeddings_set_scope(request->embeddings, request->scope);
     Reply *reply = reply_new(&session->model, request);
     Waiting *waiting = malloc(sizeof *waiting);
     if (!reply || !waiting) {

@@ -79,6 +79,7 @@ typedef struct {
     Slice raw_prompt;
     RawText raw_parts; // in place of raw_prompt, if it has any
 
+    CacheScope scope;
     Sampling sampling;  // its biases are borrowed likewise, as are the stops
     int max_tokens;     // negative for no limit but the context
     const Slice *stops; // strings that end the answer and are left out of it

@@ -20,7 +20,14 @@ static const double SLICE_SECONDS = 1, STREAMING_SLICE_SECONDS = 0.25;
 static const double MIN_PROMPT_BUDGET = 16; // rows; a step takes little less with fewer
 
 static const double CLOSING_SAVE_SECONDS = 1.5;
-enum { IDLE_SECONDS_BEFORE_SAVING = 2 };
+enum { IDLE_SECONDS_BEFORE_SAVING = 2, MIN_COUNTED_TOKENS = 65536 };
+
+// A caller that waits for the cache to be flushed.
+typedef struct Flush {
+    const Owner *owner;
+    sem_t done;
+    SLIST_ENTRY(Flush) link;
+} Flush;
 
 struct Engine {
     EngineInfo info;
@@ -36,7 +43,7 @@ struct Engine {
     pthread_cond_t wake;
     Sequences arrivals;
     EngineStats stats;
-    sem_t *flushed; // while a caller waits for the cache to be flushed
+    SLIST_HEAD(, Flush) flushes;
     bool closing;
 };
 
@@ -74,16 +81,17 @@ static void run_step(Engine *engine) {
 }
 
 static bool is_called(const Engine *engine) {
-    return !TAILQ_EMPTY(&engine->arrivals) || engine->flushed || engine->closing;
+    return !TAILQ_EMPTY(&engine->arrivals) || !SLIST_EMPTY(&engine->flushes) || engine->closing;
 }
 
 // With the lock held, which it lets go of meanwhile: removing files takes time, and engine_stats must not wait.
 static void flush_cache(Engine *engine) {
+    Flush *flush = SLIST_FIRST(&engine->flushes);
+    SLIST_REMOVE_HEAD(&engine->flushes, link);
     pthread_mutex_unlock(&engine->lock);
-    cache_flush(&engine->cache);
+    cache_flush(&engine->cache, flush->owner);
     pthread_mutex_lock(&engine->lock);
-    sem_post(engine->flushed);
-    engine->flushed = NULL;
+    sem_post(&flush->done);
 }
 
 typedef enum { PATIENCE_NONE, PATIENCE_BRIEF, PATIENCE_ENDLESS } Patience;
@@ -100,7 +108,7 @@ static bool meet_callers(Engine *engine, Patience patience) {
         late = patience == PATIENCE_BRIEF
                    ? pthread_cond_clockwait(&engine->wake, &engine->lock, CLOCK_MONOTONIC, &deadline)
                    : pthread_cond_wait(&engine->wake, &engine->lock);
-    if (engine->flushed)
+    if (!SLIST_EMPTY(&engine->flushes))
         flush_cache(engine);
     for (Sequence *sequence; (sequence = TAILQ_FIRST(&engine->arrivals));) {
         TAILQ_REMOVE(&engine->arrivals, sequence, link);
@@ -136,8 +144,8 @@ bool engine_accepts(const Engine *engine, int prompt_length, Error *err) {
         return FAIL(err, ERROR_INVALID, "the prompt is empty");
     return prompt_length < context ||
            FAIL(err, ERROR_CONTEXT,
-                "this model's maximum context length is %d tokens, and a prompt of %d tokens leaves no room to reply",
-                context, prompt_length);
+                "this model's maximum context length is %d tokens, and a prompt of %s%d tokens leaves no room to reply",
+                context, (size_t)prompt_length > engine->info.counted_tokens ? "at least " : "", prompt_length);
 }
 
 void engine_submit(Engine *engine, Job *job) {
@@ -155,16 +163,16 @@ void engine_submit(Engine *engine, Job *job) {
     pthread_mutex_unlock(&engine->lock);
 }
 
-void engine_flush_cache(Engine *engine) {
-    sem_t flushed;
-    sem_init(&flushed, 0, 0);
+void engine_flush_cache(Engine *engine, const Owner *owner) {
+    Flush flush = {.owner = owner};
+    sem_init(&flush.done, 0, 0);
     pthread_mutex_lock(&engine->lock);
-    engine->flushed = &flushed;
+    SLIST_INSERT_HEAD(&engine->flushes, &flush, link);
     pthread_cond_signal(&engine->wake);
     pthread_mutex_unlock(&engine->lock);
-    while (sem_wait(&flushed) != 0) { // interrupted
+    while (sem_wait(&flush.done) != 0) { // interrupted
     }
-    sem_destroy(&flushed);
+    sem_destroy(&flush.done);
 }
 
 // From the start of a sequence, into the first page, which the cache takes to be free.
@@ -229,8 +237,9 @@ static bool start(Engine *engine, const Checkpoint *checkpoint, const EngineOpti
     if (options->context > config->trained_context)
         log_line(LOG_WARNING, "the model was trained on %d tokens of context; replies get worse beyond that",
                  config->trained_context);
-    engine->info = (EngineInfo){runner->plan.context, runner->hardware.threads, runner->hardware.name,
-                                runner->hardware.reason, runner->plan};
+    engine->info = (EngineInfo){runner->plan.context,  runner->hardware.threads,
+                                runner->hardware.name, runner->hardware.reason,
+                                runner->plan,          MAX(MIN_COUNTED_TOKENS, 4 * (size_t)runner->plan.context)};
     engine->scheduler = (Scheduler){.cache = &engine->cache,
                                     .sampler = sampler_new(config->vocabulary),
                                     .parallel = runner->plan.parallel,

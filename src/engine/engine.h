@@ -9,6 +9,7 @@ typedef struct {
     int context, threads;
     const char *device, *reason; // for people; the second names it and says why, and is empty if there was no choice
     MemoryPlan plan;
+    size_t counted_tokens; // a prompt that is too long need be tokenised no further, for the refusal to give its size
 } EngineInfo;
 
 typedef struct Engine Engine;
@@ -31,5 +32,6 @@ bool engine_accepts(const Engine *engine, int prompt_length, Error *err);
 // one that fills the context. Out of memory, it finishes at once, on the caller's thread.
 void engine_submit(Engine *engine, Job *job);
 
-// Drops all of the cache that no running job holds. Waits for the step in progress. One caller at a time.
-void engine_flush_cache(Engine *engine);
+// Drops all of the owner's cache that no running job holds, or everyone's for the zeroed Owner. Waits for the step in
+// progress.
+void engine_flush_cache(Engine *engine, const Owner *owner);

@@ -5,6 +5,7 @@
 #include <stdint.h>
 
 #include "base/error.h"
+#include "engine/cache/scope.h"
 #include "engine/sampler.h"
 #include "format/config.h"
 
@@ -73,6 +74,7 @@ struct Job {
     int prompt_length;
     const int *turns; // where in the prompt each message opens, rising; the last is the reply's own. May be empty.
     int turn_count;
+    CacheScope scope;
 
     int max_tokens;  // negative for no limit but the context
     int token_limit; // ids from here up are padding, and are never chosen; the same for all of an engine's jobs

@@ -77,7 +77,7 @@ static bool awaits_another(Scheduler *scheduler, Sequence *sequence) {
     int fork = 0;
     TAILQ_FOREACH (other, &scheduler->running, link) {
         const Trail *theirs = &other->lease.trail;
-        if (other->result.reply_tokens)
+        if (other->result.reply_tokens || !key_equals(trail_scope(trail), trail_scope(theirs)))
             continue;
         const int shared = tokens_shared(trail->tokens, theirs->tokens, MIN(trail->length - 1, theirs->length));
         if (shared > MAX(fork, other->lease.cursor.position)) {

@@ -18,7 +18,7 @@ Sequence *sequence_new(Job *job, int context, const PrefixKey *root) {
                            .result.prompt_tokens = job->prompt_length,
                            .submitted = clock_seconds()};
     Trail *trail = &sequence->lease.trail;
-    if (!trail_init(trail, job->prompt_length + sequence->max_tokens, root)) {
+    if (!trail_init(trail, job->prompt_length + sequence->max_tokens, root, &job->scope)) {
         trail_free(trail);
         free(sequence);
         return NULL;

@@ -161,16 +161,35 @@ bool access_answer_preflight(struct evhttp_request *request) {
     return true;
 }
 
-bool access_check_key(const Access *access, struct evhttp_request *request, Refusal *refusal) {
+// NULL if the header is absent, or of another scheme.
+static const char *bearer_of(const struct evkeyvalq *headers) {
     static const char SCHEME[] = "Bearer ";
-    const char *authorization = header(request, "Authorization"), *plain = header(request, "x-api-key");
-    const bool has_bearer = authorization && strncasecmp(authorization, SCHEME, strlen(SCHEME)) == 0;
-    if (!access->keys.count || (has_bearer && keys_contain(&access->keys, authorization + strlen(SCHEME))) ||
-        (plain && keys_contain(&access->keys, plain)))
+    const char *authorization = evhttp_find_header(headers, "Authorization");
+    return authorization && strncasecmp(authorization, SCHEME, strlen(SCHEME)) == 0 ? authorization + strlen(SCHEME)
+                                                                                    : NULL;
+}
+
+static bool find_owner(const Access *access, const struct evkeyvalq *headers, Owner *owner) {
+    const char *bearer = bearer_of(headers), *plain = evhttp_find_header(headers, "x-api-key");
+    *owner = (Owner){0};
+    return !access->keys.count || (bearer && keys_find(&access->keys, bearer, owner)) ||
+           (plain && keys_find(&access->keys, plain, owner));
+}
+
+bool access_check_key(const Access *access, struct evhttp_request *request, Refusal *refusal) {
+    const struct evkeyvalq *headers = evhttp_request_get_input_headers(request);
+    if (find_owner(access, headers, &(Owner){0}))
         return true;
     add_header(request, "WWW-Authenticate", "Bearer realm=\"heron\"");
     refusal->status = HTTP_UNAUTHORIZED;
     return FAIL(&refusal->error, ERROR_INVALID, "%s",
-                has_bearer || plain ? "the API key is wrong"
-                                    : "an API key is needed, as 'Authorization: Bearer KEY' or 'x-api-key: KEY'");
+                bearer_of(headers) || header(request, "x-api-key")
+                    ? "the API key is wrong"
+                    : "an API key is needed, as 'Authorization: Bearer KEY' or 'x-api-key: KEY'");
+}
+
+Owner access_owner(const Access *access, struct evhttp_request *request) {
+    Owner owner;
+    find_owner(access, evhttp_request_get_input_headers(request), &owner);
+    return owner;
 }

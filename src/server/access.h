@@ -29,3 +29,6 @@ bool access_check_origin(const Access *access, struct evhttp_request *request, R
 bool access_answer_preflight(struct evhttp_request *request);
 
 bool access_check_key(const Access *access, struct evhttp_request *request, Refusal *refusal);
+
+// Of a request that has passed that check.
+Owner access_owner(const Access *access, struct evhttp_request *request);

@@ -82,7 +82,7 @@ bool crane_page_abort(const PageRequest *page, Buffer *out, Refusal *refusal) {
     const Field id = field_member(&body, "rid");
     const bool ok = parsed && field_require(id, json_type_string, refusal);
     if (ok) {
-        const bool found = exchanges_abort(page->service, json_slice(id.value)) > 0;
+        const bool found = exchanges_abort(page->service, &page->owner, json_slice(id.value)) > 0;
         buffer_printf(out, "{\"success\":%s,\"message\":\"%s\"}", wire_bool(found),
                       found ? "the request is aborted" : "no request in progress has that id");
     }

@@ -83,7 +83,7 @@ static void write_healthy(const Answer *answer, const Event *end, Buffer *out) {
 
 static bool flush(const Answer *answer, Buffer *out, Error *err) {
     (void)err;
-    engine_flush_cache(session_model(answer->session)->engine);
+    engine_flush_cache(session_model(answer->session)->engine, &answer->owner);
     buffer_append_string(out, "{\"success\":true,\"message\":\"the cache holds only what running requests use\"}");
     return true;
 }

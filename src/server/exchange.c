@@ -240,6 +240,7 @@ static bool submit(Exchange *exchange, Error *err) {
     Choice *choice = &exchange->answer.choice;
     Session *session = exchange->service->session;
     Request request = query_request(query, choice->index);
+    request.scope = (CacheScope){exchange->answer.owner, {0}};
     request.reports_draws = protocol->streams_draws;
     request.errand = protocol->run_errand ? run_errand : NULL;
     request.errand_user = exchange;
@@ -330,13 +331,14 @@ static Exchange *admit(Service *service, const Protocol *protocol, struct evhttp
         error_out_of_memory(&refusal->error);
         return NULL;
     }
-    *exchange = (Exchange){.service = service,
-                           .protocol = protocol,
-                           .request = request,
-                           .arrived = clock_seconds(),
-                           .query.dialect = service->options->dialect,
-                           .answer = {&exchange->query, service->session, service->model_name, service->admitted++,
-                                      .created = time(NULL)}};
+    *exchange =
+        (Exchange){.service = service,
+                   .protocol = protocol,
+                   .request = request,
+                   .arrived = clock_seconds(),
+                   .query.dialect = service->options->dialect,
+                   .answer = {&exchange->query, service->session, service->model_name, service->admitted++,
+                              .created = time(NULL), .owner = access_owner(&service->options->access, request)}};
     inbox_init(&exchange->inbox, wake_loop, exchange);
     LIST_INSERT_HEAD(&service->exchanges, exchange, link);
     service->exchange_count++;
@@ -366,13 +368,13 @@ void exchanges_cancel_all(Service *service) {
         cut_short(exchange, &(JobResult){.reason = FINISH_CANCELLED});
 }
 
-int exchanges_abort(Service *service, Slice id) {
+int exchanges_abort(Service *service, const Owner *owner, Slice id) {
     int count = 0;
     Exchange *exchange;
     LIST_FOREACH (exchange, &service->exchanges, link) {
         const Slice own = exchange->answer.id;
-        if (exchange->request && exchange->protocol->id_prefix && own.length == id.length &&
-            memcmp(own.data, id.data, id.length) == 0) {
+        if (exchange->request && exchange->protocol->id_prefix && owner_equals(owner, &exchange->answer.owner) &&
+            own.length == id.length && memcmp(own.data, id.data, id.length) == 0) {
             exchange->aborted = true;
             reply_cancel(exchange->reply);
             count++;

@@ -10,8 +10,8 @@ void exchange_begin(Service *service, const Protocol *protocol, struct evhttp_re
 // Cancels every exchange, and tells its client at once. Each leaves the count when the session has ended it.
 void exchanges_cancel_all(Service *service);
 
-// Ends early every reply with this id, keeping what it has so far. Returns how many there were.
-int exchanges_abort(Service *service, Slice id);
+// Ends early each of the owner's replies with this id, keeping what it has so far. Returns how many there were.
+int exchanges_abort(Service *service, const Owner *owner, Slice id);
 
 // Puts each answer that the engine is working on at the index of its seat.
 void exchanges_find_running(const Service *service, const Answer *seats[MAX_PARALLEL]);

@@ -13,30 +13,46 @@
 
 enum { MAX_FILE_BYTES = 1 << 20 };
 
-static void digest_of(Slice key, uint8_t digest[SHA256_DIGEST_SIZE]) {
+static Owner owner_of(Slice key) {
+    Owner owner;
     struct sha256_ctx context;
     sha256_init(&context);
     sha256_update(&context, key.length, (const uint8_t *)key.data);
-    sha256_digest(&context, SHA256_DIGEST_SIZE, digest);
+    sha256_digest(&context, sizeof owner.digest, owner.digest);
+    return owner;
 }
 
 static bool add_key(Keys *keys, Slice key, Error *err) {
     for (size_t i = 0; i < key.length; i++)
         if (iscntrl((unsigned char)key.data[i]))
             return FAIL(err, ERROR_INVALID, "a key holds a control character; keys are plain UTF-8 text");
-    if (!ARRAY_RESERVE(keys->digests, keys->capacity, keys->count + 1))
+    if (!ARRAY_RESERVE(keys->owners, keys->capacity, keys->count + 1))
         return FAIL_MEMORY(err);
-    digest_of(key, keys->digests[keys->count++]);
+    keys->owners[keys->count++] = owner_of(key);
     return true;
 }
 
-static bool add_all(Keys *keys, Slice text, char separator, Error *err) {
+// A comment starts at a # that opens the line or follows white space. A line that may be meant as several keys is not
+// split, since that would make each part of one key a key.
+static bool add_line(Keys *keys, Slice line, Error *err) {
+    size_t end = 0;
+    while (end < line.length && (line.data[end] != '#' || (end && !is_white_space(line.data[end - 1]))))
+        end++;
+    const Slice key = slice_trim((Slice){line.data, end});
+    if (memchr(key.data, ',', key.length) || memchr(key.data, ' ', key.length) || memchr(key.data, '\t', key.length))
+        return FAIL(err, ERROR_INVALID,
+                    "a line holds a comma or a space; give one key on each, and start a comment with ' #'");
+    return !key.length || add_key(keys, key, err);
+}
+
+typedef bool AddItem(Keys *keys, Slice item, Error *err);
+
+static bool add_all(Keys *keys, Slice text, char separator, AddItem *add_item, Error *err) {
     const size_t before = keys->count;
     for (const char *at = text.data, *end = at + text.length; at < end;) {
         const char *stop = memchr(at, separator, (size_t)(end - at)) ?: end;
-        const Slice key = slice_trim((Slice){at, (size_t)(stop - at)});
-        const bool is_comment = separator == '\n' && key.length && key.data[0] == '#';
-        if (key.length && !is_comment && !add_key(keys, key, err))
+        const Slice item = slice_trim((Slice){at, (size_t)(stop - at)});
+        if (item.length && !add_item(keys, item, err))
             return false;
         at = stop + (stop < end);
     }
@@ -44,7 +60,7 @@ static bool add_all(Keys *keys, Slice text, char separator, Error *err) {
 }
 
 bool keys_add_list(Keys *keys, const char *comma_separated, Error *err) {
-    return add_all(keys, slice_of(comma_separated), ',', err);
+    return add_all(keys, slice_of(comma_separated), ',', add_key, err);
 }
 
 // Through stdio, since a secret often comes down a pipe.
@@ -67,21 +83,22 @@ bool keys_add_file(Keys *keys, const char *path, Error *err) {
     bool ok = read_secret(path, &text, err);
     if (ok) {
         const size_t mark = utf8_mark_length(text.data, text.length);
-        ok = add_all(keys, (Slice){text.data + mark, text.length - mark}, '\n', err);
+        ok = add_all(keys, (Slice){text.data + mark, text.length - mark}, '\n', add_line, err);
     }
     buffer_free(&text);
     return ok || FAIL_IN(err, "%s", path);
 }
 
-bool keys_contain(const Keys *keys, const char *offered) {
-    uint8_t digest[SHA256_DIGEST_SIZE];
-    digest_of(slice_trim(slice_of(offered)), digest);
+bool keys_find(const Keys *keys, const char *offered, Owner *owner) {
+    const Owner claimed = owner_of(slice_trim(slice_of(offered)));
     int found = 0;
     for (size_t i = 0; i < keys->count; i++)
-        found |= memeql_sec(digest, keys->digests[i], sizeof digest);
+        found |= memeql_sec(&claimed, &keys->owners[i], sizeof claimed);
+    if (found)
+        *owner = claimed;
     return found;
 }
 
 void keys_free(Keys *keys) {
-    free(keys->digests);
+    free(keys->owners);
 }

@@ -5,10 +5,11 @@
 #include <stdint.h>
 
 #include "base/error.h"
+#include "engine/cache/scope.h"
 
 // Only digests are kept, so a comparison shows nothing of a key, not even its length. A zeroed Keys holds none.
 typedef struct {
-    uint8_t (*digests)[32];
+    Owner *owners;
     size_t count, capacity;
 } Keys;
 
@@ -16,5 +17,6 @@ typedef struct {
 bool keys_add_list(Keys *keys, const char *comma_separated, Error *err);
 bool keys_add_file(Keys *keys, const char *path, Error *err);
 
-bool keys_contain(const Keys *keys, const char *offered);
+// Sets `*owner` if the key is one of them.
+bool keys_find(const Keys *keys, const char *offered, Owner *owner);
 void keys_free(Keys *keys);

@@ -102,7 +102,7 @@ static bool has_parameter(struct evhttp_request *request, const char *name) {
     return found;
 }
 
-// A slot is one of the engine's seats.
+// A slot is one of the engine's seats. Of another key's, a client learns only that it is taken.
 bool llama_page_slots(const PageRequest *page, Buffer *out, Refusal *refusal) {
     if (page->service->options->hides_slots) {
         refusal->status = HTTP_NOTIMPLEMENTED;
@@ -116,7 +116,7 @@ bool llama_page_slots(const PageRequest *page, Buffer *out, Refusal *refusal) {
         buffer_printf(out, "%s{\"id\":%d,\"n_ctx\":%d,\"speculative\":%s,\"is_processing\":%s", seat ? "," : "[", seat,
                       engine->context, wire_bool(speculation_drafts(&engine->plan.speculation) > 0),
                       wire_bool(seats[seat] != NULL));
-        if (seats[seat])
+        if (seats[seat] && owner_equals(&seats[seat]->owner, &page->owner))
             write_occupant(seats[seat], out);
         buffer_append_string(out, "}");
         all_busy &= seats[seat] != NULL;

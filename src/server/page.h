@@ -7,6 +7,7 @@ typedef struct {
     Service *service; // its model has loaded
     struct evhttp_request *request;
     const char *rest; // of the path, after the route's; not decoded
+    Owner owner;
 } PageRequest;
 
 typedef bool PageWriter(const PageRequest *page, Buffer *out, Refusal *refusal);

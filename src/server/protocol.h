@@ -16,7 +16,8 @@ typedef struct {
     Choice choice;
     JobResult total; // the figures of the choices that have ended, added up
     int reasoning_tokens;
-    char nonce[33];         // random digits, so that no id comes again after a restart
+    char nonce[33]; // random digits, so that no id comes again after a restart
+    Owner owner;
     int events, heartbeats; // for a protocol that counts them
 } Answer;
 

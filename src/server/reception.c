@@ -40,7 +40,8 @@ static bool check_route(const Route *route, struct evhttp_request *request, Refu
 }
 
 static bool send_page(Service *service, const Route *route, struct evhttp_request *request, Refusal *refusal) {
-    const PageRequest asked = {service, request, route_rest(route, http_path(request))};
+    const PageRequest asked = {service, request, route_rest(route, http_path(request)),
+                               access_owner(&service->options->access, request)};
     Buffer page = {0};
     const bool ok = route->write_page(&asked, &page, refusal);
     if (ok)

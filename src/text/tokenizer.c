@@ -24,6 +24,8 @@ static bool append_token(TokenList *list, int32_t token, Error *err) {
 static bool encode_piece(void *user, Slice piece, Error *err) {
     Encoder *encoder = user;
     const Tokenizer *tokenizer = encoder->tokenizer;
+    if (token_list_overflows(encoder->out))
+        return false; // stops the splitter; it is no failure
     const int32_t whole = tokenizer->ignores_merges ? vocabulary_find(&tokenizer->vocabulary, piece) : NO_TOKEN;
     if (whole != NO_TOKEN)
         return append_token(encoder->out, whole, err);
@@ -50,7 +52,7 @@ bool tokenizer_encode(const Tokenizer *tokenizer, Slice text, const uint8_t *ori
         return FAIL(err, ERROR_INVALID, "the text is not valid UTF-8 at byte %zu", valid);
     Encoder encoder = {.tokenizer = tokenizer, .out = out};
     bool ok = true;
-    for (size_t at = 0; ok && at < text.length;) {
+    for (size_t at = 0; ok && at < text.length && !token_list_overflows(out);) {
         const AddedMatch match = added_next(&tokenizer->added, text, origins, at);
         ok = encode_stretch(&encoder, (Slice){text.data + at, match.start - at}, err) &&
              (match.token == NO_TOKEN || append_token(out, match.token, err));
@@ -58,7 +60,7 @@ bool tokenizer_encode(const Tokenizer *tokenizer, Slice text, const uint8_t *ori
     }
     buffer_free(&encoder.normalized);
     merge_scratch_free(&encoder.scratch);
-    return ok;
+    return ok || token_list_overflows(out);
 }
 
 int tokenizer_size(const Tokenizer *tokenizer) {

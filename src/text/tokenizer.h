@@ -14,7 +14,12 @@ enum { NO_TOKEN = -1 };
 typedef struct {
     int32_t *ids; // malloc'd
     size_t count, capacity;
+    size_t limit; // if not 0, encoding stops soon after there are more, and leaves out the rest of the text
 } TokenList;
+
+static inline bool token_list_overflows(const TokenList *list) {
+    return list->limit && list->count > list->limit;
+}
 
 typedef enum {
     TOKEN_TEXT,

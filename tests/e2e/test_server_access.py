@@ -11,7 +11,7 @@ from serving import CHAT, COMPLETIONS, GREETING, HELLO, PATIENCE, Server, error_
 SMALL = ("-c", "256", "-t", "1")
 LOOPBACKS = ["127.0.0.1", "::1"] if has_ipv6() else ["127.0.0.1"]
 GUARDED = [("POST", CHAT), ("POST", COMPLETIONS), ("GET", "/v1/models"), ("GET", "/metrics"), ("GET", "/nowhere")]
-KEYS = ["secret-a", "secret-b", "secret-c", "secret-d", "secret,e"]
+KEYS = ["secret-a", "secret-b", "secret-c", "secret-d", "secret#e"]
 PREFLIGHT = {"Access-Control-Request-Method": "POST", "Access-Control-Request-Headers": "authorization, x-stainless-os"}
 
 
@@ -24,7 +24,7 @@ def plain(mini_gguf):
 @pytest.fixture(scope="module")
 def guarded(mini_gguf, tmp_path_factory):
     file = tmp_path_factory.mktemp("keys") / "keys.txt"
-    file.write_bytes(b"\xef\xbb\xbfsecret-d\r\n\r\n# the team\r\n secret,e ")
+    file.write_bytes(b"\xef\xbb\xbfsecret-d # alice, bob\r\n\r\n# the team\r\n secret#e\t#carol ")
     keys = ["--api-key", "secret-a, secret-b", "--api-key=secret-c", "--api-key-file", file]
     origins = ["--cors-origins", "https://App.example:443/,localhost", "--cors-origins", "http://b.example:81"]
     with Server(mini_gguf, *SMALL, *keys, *origins, "--allowed-hosts", "proxy.example:443,heron") as running:
@@ -76,7 +76,7 @@ def test_allowed_hosts(guarded):
 
 
 def test_a_key_guards_everything_but_health(guarded):
-    wrong = ["secret-", "secret-aa", "SECRET-A", "secret", "# the team", ""]
+    wrong = ["secret-", "secret-aa", "SECRET-A", "secret", "# the team", "secret-d # alice, bob", ""]
     attempts = [{}, {"Authorization": "Basic secret-a"}, {"Authorization": "secret-a"}]
     attempts += [{"Authorization": f"Bearer {key}"} for key in wrong] + [{"x-api-key": key} for key in wrong]
     for address in LOOPBACKS:
@@ -135,11 +135,14 @@ def failure_of(*arguments, **environment):
     return result.stderr
 
 
-def test_a_source_of_keys_that_gives_none_is_an_error(tmp_path):
+def test_a_source_of_keys_that_gives_none_or_is_unclear_is_an_error(tmp_path):
     (tmp_path / "blank").write_bytes(b"\xef\xbb\xbf\r\n \n# none\n")
     (tmp_path / "empty").touch()
     (tmp_path / "wide").write_text("secret", encoding="utf-16")
     causes = {"blank": "no key", "empty": "no key", "wide": "UTF-8", "absent": "No such file", "": "directory"}
+    for name, line in {"commas": "k1,k2", "spaces": "k1 k2", "tabs": "alice\tk1"}.items():
+        (tmp_path / name).write_text(f"k0\n{line}\n")
+        causes[name] = "one key on each"
     for name, cause in causes.items():
         message = failure_of("--api-key", "a", "--api-key-file", tmp_path / name)
         assert f"--api-key-file: {tmp_path / name}" in message and cause in message

@@ -76,8 +76,8 @@ EngineStats engine_stats(Engine *engine) {
     return (EngineStats){0};
 }
 
-void engine_flush_cache(Engine *engine) {
-    (void)engine;
+void engine_flush_cache(Engine *engine, const Owner *owner) {
+    (void)engine, (void)owner;
 }
 
 uint64_t plan_total(const MemoryPlan *plan, int memory) {

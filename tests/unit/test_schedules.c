@@ -232,7 +232,7 @@ static void run_schedule(Trial *trial, const Checkpoint *checkpoint, int seed) {
         if (below(trial, 10) == 0)
             cache_persist_one(&world->cache);
         if (round % 211 == 100)
-            cache_flush(&world->cache);
+            cache_flush(&world->cache, &(Owner){0});
         if (below(trial, ROUNDS) == 0)
             restart(trial);
         step(trial);

@@ -204,11 +204,12 @@ void cache_discard(Cache *cache, Lease *lease, int position) {
     end_lease(cache, lease, false);
 }
 
-void cache_flush(Cache *cache) {
-    tree_drop_idle(&cache->tree);
-    snapshots_drop_all(&cache->snapshots);
+void cache_flush(Cache *cache, const Owner *owner) {
+    const OwnerTag tag = owner_tag(&cache->root, owner);
+    tree_drop_idle(&cache->tree, tag);
+    snapshots_drop_all(&cache->snapshots, tag);
     for (BlockKind kind = 0; kind < BLOCK_KINDS; kind++)
-        shelf_clear(cache->shelves[kind]);
+        shelf_clear(cache->shelves[kind], tag);
 }
 
 static bool persist_one(Cache *cache, BlockKind kind) {

@@ -55,8 +55,9 @@ void cache_release(Cache *cache, Lease *lease);
 // Ends it, and makes sure that nothing from `position` on, or that came before and is in doubt, is used again.
 void cache_discard(Cache *cache, Lease *lease, int position);
 
-// Between steps, drops from every tier all that no running sequence holds.
-void cache_flush(Cache *cache);
+// Between steps, drops from every tier all of the owner's that no running sequence holds. The zeroed Owner stands for
+// everyone.
+void cache_flush(Cache *cache, const Owner *owner);
 
 // Offers one more block to the disk. False when none is left, or there is no disk.
 bool cache_persist_one(Cache *cache);

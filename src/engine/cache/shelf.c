@@ -22,8 +22,8 @@ struct Shelf {
     int entry_count, unused;
     int buckets[BUCKETS]; // by the key before the label's page, so that siblings are together
 
-    uint8_t *host; // places are filled in order, and one that falls free takes the last one's block
-    int *owners;   // the entry at each place
+    uint8_t *host;  // places are filled in order, and one that falls free takes the last one's block
+    int *occupants; // the entry at each place
     int host_count;
     uint8_t *staging; // one block, between the disk and the device
     uint64_t disk_bytes, disk_limit;
@@ -151,18 +151,19 @@ void shelf_remove(Shelf *shelf, const Label *found) {
     if (place != NONE) {
         const int last = --shelf->host_count;
         memmove(block_at(shelf, place), block_at(shelf, last), shelf->block_bytes);
-        shelf->owners[place] = shelf->owners[last];
-        shelf->entries[shelf->owners[place]].place = place;
+        shelf->occupants[place] = shelf->occupants[last];
+        shelf->entries[shelf->occupants[place]].place = place;
         shelf->entries[index].place = NONE;
     }
     leave_disk(shelf, index);
 }
 
-void shelf_clear(Shelf *shelf) {
-    while (shelf->host_count) // from the last place, so that no block moves
-        shelf_remove(shelf, &shelf->labels[shelf->owners[shelf->host_count - 1]]);
+void shelf_clear(Shelf *shelf, OwnerTag owner) {
+    for (int place = shelf->host_count - 1; place >= 0; place--) // from the last, so that only blocks which stay move
+        if (label_belongs_to(&shelf->labels[shelf->occupants[place]], owner))
+            shelf_remove(shelf, &shelf->labels[shelf->occupants[place]]);
     for (int index = 0; index < shelf->entry_count; index++)
-        if (shelf->entries[index].file_bytes)
+        if (shelf->entries[index].file_bytes && label_belongs_to(&shelf->labels[index], owner))
             leave_disk(shelf, index);
 }
 
@@ -202,7 +203,7 @@ void shelf_put(Shelf *shelf, const Label *label, Rank rank, int device_index, Ti
         return;
     }
     shelf->entries[index].place = place;
-    shelf->owners[place] = index;
+    shelf->occupants[place] = index;
     if (!options->storage->save(options->storage, options->kind, device_index, block_at(shelf, place)))
         shelf_remove(shelf, &shelf->labels[index]);
 }
@@ -210,7 +211,7 @@ void shelf_put(Shelf *shelf, const Label *label, Rank rank, int device_index, Ti
 bool shelf_flush_one(Shelf *shelf) {
     int best = NONE;
     for (int place = 0; place < shelf->host_count; place++) {
-        const int index = shelf->owners[place];
+        const int index = shelf->occupants[place];
         const Entry *entry = &shelf->entries[index];
         if (!entry->file_bytes && !entry->refused && (best == NONE || value_of(shelf, index) > value_of(shelf, best)))
             best = index;
@@ -257,9 +258,9 @@ Shelf *shelf_new(const ShelfOptions *options) {
     memset(shelf->buckets, NONE, sizeof shelf->buckets);
     shelf->entries = calloc(capacity, sizeof *shelf->entries);
     shelf->labels = calloc(capacity, sizeof *shelf->labels);
-    shelf->owners = calloc(capacity, sizeof *shelf->owners);
+    shelf->occupants = calloc(capacity, sizeof *shelf->occupants);
     shelf->host = malloc(shelf->block_bytes * (options->host_blocks + !!options->disk) + 1);
-    if (!shelf->entries || !shelf->labels || !shelf->owners || !shelf->host) {
+    if (!shelf->entries || !shelf->labels || !shelf->occupants || !shelf->host) {
         shelf_free(shelf);
         return NULL;
     }
@@ -274,7 +275,7 @@ void shelf_free(Shelf *shelf) {
         return;
     free(shelf->entries);
     free(shelf->labels);
-    free(shelf->owners);
+    free(shelf->occupants);
     free(shelf->host);
     free(shelf);
 }

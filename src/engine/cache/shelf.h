@@ -52,5 +52,5 @@ const Label *shelf_find(Shelf *shelf, const Label *wanted, int *served);
 const void *shelf_read(Shelf *shelf, const Label *found);
 void shelf_remove(Shelf *shelf, const Label *found);
 
-// Empties both tiers. The files of other models go too.
-void shelf_clear(Shelf *shelf);
+// Drops the owner's blocks from both tiers. With EVERY_OWNER, the files of other models go too.
+void shelf_clear(Shelf *shelf, OwnerTag owner);

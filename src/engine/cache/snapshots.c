@@ -143,9 +143,10 @@ void snapshots_forget(Snapshots *snapshots, Trail *trail, int length) {
             clear(snapshots, slot);
 }
 
-void snapshots_drop_all(Snapshots *snapshots) {
+void snapshots_drop_all(Snapshots *snapshots, OwnerTag owner) {
     for (int slot = 0; slot < snapshots->count; slot++)
-        snapshots->slots[slot].mark = MARK_NONE;
+        if (label_belongs_to(&snapshots->slots[slot].label, owner))
+            snapshots->slots[slot].mark = MARK_NONE;
 }
 
 bool snapshots_persist_one(Snapshots *snapshots) {

@@ -55,7 +55,7 @@ void snapshots_adopt(Snapshots *snapshots, Trail *trail, int length, int slot);
 
 // Drops the trail's snapshots of `length` tokens or more.
 void snapshots_forget(Snapshots *snapshots, Trail *trail, int length);
-void snapshots_drop_all(Snapshots *snapshots);
+void snapshots_drop_all(Snapshots *snapshots, OwnerTag owner);
 
 // Offers one more snapshot to the disk, best first. False when none is left.
 bool snapshots_persist_one(Snapshots *snapshots);

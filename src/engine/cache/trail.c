@@ -16,6 +16,13 @@ PrefixKey key_extend(const PrefixKey *before, const void *data, size_t size) {
     return key;
 }
 
+OwnerTag owner_tag(const PrefixKey *root, const Owner *owner) {
+    const PrefixKey key = key_extend(root, owner, sizeof *owner);
+    OwnerTag tag;
+    memcpy(&tag, key.bytes, sizeof tag);
+    return owner_equals(owner, &(Owner){0}) ? EVERY_OWNER : tag;
+}
+
 int tokens_shared(const int32_t *a, const int32_t *b, int limit) {
     int count = 0;
     while (count + PAGE_TOKENS <= limit && memcmp(a + count, b + count, PAGE_TOKENS * sizeof *a) == 0)
@@ -27,19 +34,21 @@ int tokens_shared(const int32_t *a, const int32_t *b, int limit) {
 
 int label_shared(const Label *a, const Label *b) {
     ASSUME(a->count <= PAGE_TOKENS && b->count <= PAGE_TOKENS);
-    if (memcmp(&a->before, &b->before, sizeof a->before) != 0)
+    if (!key_equals(&a->before, &b->before))
         return 0;
     return tokens_shared(a->tokens, b->tokens, MIN(a->count, b->count));
 }
 
-bool trail_init(Trail *trail, int capacity, const PrefixKey *root) {
+bool trail_init(Trail *trail, int capacity, const PrefixKey *root, const CacheScope *scope) {
     const size_t pages = (size_t)capacity / PAGE_TOKENS + 1;
     *trail = (Trail){.tokens = malloc(sizeof *trail->tokens * pages * PAGE_TOKENS),
                      .keys = malloc(sizeof *trail->keys * pages),
                      .pages = malloc(sizeof *trail->pages * pages)};
     if (!trail->tokens || !trail->keys || !trail->pages)
         return false;
-    trail->keys[trail->key_count++] = *root;
+    const PrefixKey owned = key_extend(root, &scope->owner, sizeof scope->owner);
+    trail->keys[trail->key_count++] = key_extend(&owned, scope->salt.data ?: "", scope->salt.length);
+    trail->owner = owner_tag(root, &scope->owner);
     return true;
 }
 
@@ -54,7 +63,7 @@ Label trail_label(Trail *trail, int length) {
     for (int done = trail->key_count - 1; done < page; done = trail->key_count++)
         trail->keys[done + 1] =
             key_extend(&trail->keys[done], trail->tokens + done * PAGE_TOKENS, PAGE_TOKENS * sizeof *trail->tokens);
-    Label label = {.before = trail->keys[page], .start = start, .count = length - start};
+    Label label = {.before = trail->keys[page], .owner = trail->owner, .start = start, .count = length - start};
     memcpy(label.tokens, trail->tokens + start, sizeof *label.tokens * label.count);
     return label;
 }

@@ -55,6 +55,8 @@ static Page *best_next(const Tree *tree, const Trail *trail, int end, int *share
     Page *best = NULL, *page;
     *shared = 0;
     LIST_FOREACH (page, &page_of(tree, trail, number - 1)->children, sibling) {
+        if (!number && !key_equals(&page->label.before, trail_scope(trail))) // the root has every scope's first pages
+            continue;
         const int count = tokens_shared(page->label.tokens, trail->tokens + start, MIN(page->label.count, end - start));
         if (count > *shared && !page->forgotten) {
             *shared = count;
@@ -79,7 +81,7 @@ void tree_follow(Tree *tree, Trail *trail, int end) {
 }
 
 bool tree_goes_on(const Tree *tree, const Trail *trail) {
-    if (trail->held == trail->length)
+    if (!trail->held || trail->held == trail->length)
         return false;
     const Page *last = page_of(tree, trail, pages_held(trail) - 1);
     return trail->held % PAGE_TOKENS ? label_length(&last->label) > trail->held : !LIST_EMPTY(&last->children);
@@ -98,8 +100,11 @@ static void prune(Tree *tree, Page *leaf) {
     tree->idle_count--;
 }
 
-void tree_drop_idle(Tree *tree) {
-    for (Page *page; (page = TAILQ_FIRST(&tree->idle));) {
+void tree_drop_idle(Tree *tree, OwnerTag owner) {
+    for (Page *page = TAILQ_FIRST(&tree->idle), *next; page; page = next) {
+        next = TAILQ_NEXT(page, idle_link);
+        if (!label_belongs_to(&page->label, owner))
+            continue;
         prune(tree, page);
         LIST_INSERT_HEAD(&tree->spare, page, sibling);
     }

@@ -44,7 +44,7 @@ static inline int tree_available(const Tree *tree) {
 // Lets the trail hold as much of its first `end` tokens as the tree has.
 void tree_follow(Tree *tree, Trail *trail, int end);
 
-// Whether the tree goes on where the trail's hold ends, with a token that is not the trail's.
+// Whether the trail holds something, and the tree goes on from there with a token that is not the trail's.
 bool tree_goes_on(const Tree *tree, const Trail *trail);
 
 // Then lets it hold pages to write the rest into. It stops short where another trail is about to write the same token,
@@ -85,8 +85,8 @@ void tree_prove(Tree *tree, const Trail *trail);
 // Hides the trail's pages from `position` on, or from the first that is not proven. Returns where that began.
 int tree_forget(Tree *tree, const Trail *trail, int position);
 
-// Frees every page that has no user, and shelves none.
-void tree_drop_idle(Tree *tree);
+// Frees each of the owner's pages that has no user, and shelves none.
+void tree_drop_idle(Tree *tree, OwnerTag owner);
 
 // Offers one more idle page to the disk, most recent first. False when none is left.
 bool tree_persist_one(Tree *tree);

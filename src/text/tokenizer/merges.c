@@ -4,7 +4,7 @@
 
 #include "base/sizes.h"
 
-enum { MAX_MERGES = MAX_INDEX_COUNT, NO_SYMBOL = -1 };
+enum { MAX_MERGES = MAX_INDEX_COUNT, NO_SYMBOL = -1, WINDOW_BYTES = 8 << 10 };
 static const uint32_t NO_RANK = (uint32_t)NOT_INDEXED;
 
 // A token in a linked list over the piece. It keeps the position of its first byte as it grows.
@@ -103,25 +103,24 @@ static void merge_pair(const Merges *merges, MergeScratch *scratch, int32_t posi
         rank_pair(merges, scratch, left->previous);
 }
 
-bool merges_apply(const Merges *merges, Slice piece, MergeScratch *scratch, TokenList *out) {
+// Leaves the text's tokens as a list that starts at the first symbol. Returns how many symbols it began with, or -1
+// when out of memory.
+static int32_t merge_all(const Merges *merges, Slice text, MergeScratch *scratch) {
     // The heap starts with at most an entry a byte, and each merge takes one and adds at most two.
-    if (!ARRAY_RESERVE(scratch->symbols, scratch->symbol_capacity, piece.length) ||
-        !ARRAY_RESERVE(scratch->heap, scratch->heap_capacity, 2 * piece.length) ||
-        !ARRAY_RESERVE(out->ids, out->capacity, out->count + piece.length))
-        return false;
+    if (!ARRAY_RESERVE(scratch->symbols, scratch->symbol_capacity, text.length) ||
+        !ARRAY_RESERVE(scratch->heap, scratch->heap_capacity, 2 * text.length))
+        return -1;
     Symbol *symbols = scratch->symbols;
     int32_t count = 0;
-    for (size_t i = 0; i < piece.length; i++) {
-        const int32_t token = merges->byte_tokens[(uint8_t)piece.data[i]];
+    for (size_t i = 0; i < text.length; i++) {
+        const int32_t token = merges->byte_tokens[(uint8_t)text.data[i]];
         if (token != NO_TOKEN) {
             symbols[count] = (Symbol){.token = token, .previous = count - 1, .next = count + 1};
             count++;
         }
     }
-    if (!count)
-        return true;
-    symbols[count - 1].next = NO_SYMBOL;
-
+    if (count)
+        symbols[count - 1].next = NO_SYMBOL;
     for (int32_t position = 0; position < count; position++)
         rank_pair(merges, scratch, position);
     while (scratch->heap_count) {
@@ -130,8 +129,43 @@ bool merges_apply(const Merges *merges, Slice piece, MergeScratch *scratch, Toke
         if (symbols[position].rank == key >> 32)
             merge_pair(merges, scratch, position);
     }
-    for (int32_t position = 0; position != NO_SYMBOL; position = symbols[position].next)
-        out->ids[out->count++] = symbols[position].token;
+    return count;
+}
+
+// Where a symbol's first byte is in the text. A byte with no token has no symbol.
+static size_t offset_of(const Merges *merges, const char *text, int32_t position) {
+    size_t offset = 0;
+    for (; position; offset++)
+        position -= merges->byte_tokens[(uint8_t)text[offset]] != NO_TOKEN;
+    return offset;
+}
+
+// A long piece is merged a window at a time, as its symbols take 32 times its size. That is exact: tokens are the
+// encoding of their text if each two neighbours are the encoding of theirs. So a window starts with the last token that
+// was kept of the one before, and must find it again. Otherwise the piece is begun anew, with larger windows.
+bool merges_apply(const Merges *merges, Slice piece, MergeScratch *scratch, TokenList *out) {
+    const size_t first = out->count;
+    for (size_t at = 0, window = WINDOW_BYTES; !token_list_overflows(out);) {
+        const bool is_last = piece.length - at <= window;
+        const int32_t count = merge_all(merges, (Slice){piece.data + at, MIN(window, piece.length - at)}, scratch);
+        if (count < 0 || !ARRAY_RESERVE(out->ids, out->capacity, out->count + (size_t)count + 1))
+            return false;
+        const Symbol *symbols = scratch->symbols;
+        const bool joins = !at || (count && symbols[0].token == out->ids[--out->count]);
+        const int32_t settled = is_last ? count : count - count / 8; // what follows the window may change its end
+        int32_t last_kept = 0;
+        for (int32_t position = 0; position != NO_SYMBOL && position < settled; position = symbols[position].next)
+            out->ids[out->count++] = symbols[last_kept = position].token;
+        if (joins && is_last)
+            break;
+        if (joins && last_kept) {
+            at += offset_of(merges, piece.data + at, last_kept);
+        } else {
+            out->count = first;
+            at = 0;
+            window *= 4;
+        }
+    }
     return true;
 }
 

@@ -29,7 +29,7 @@ void merges_append(Merges *merges, Merge merge);
 void merges_finish(Merges *merges); // after the last, before any is applied
 void merges_free(Merges *merges);
 
-// Appends the piece's tokens, in O(n log n). A byte that has no token is skipped, as it was when the model was
-// trained. The piece is shorter than 2 GiB. False when out of memory.
+// Appends the piece's tokens, up to the list's limit, in O(n log n). A byte that has no token is skipped, as it was
+// when the model was trained. The piece is shorter than 2 GiB. False when out of memory.
 bool merges_apply(const Merges *merges, Slice piece, MergeScratch *scratch, TokenList *out);
 void merge_scratch_free(MergeScratch *scratch);
