@@ -4,6 +4,7 @@
 
 typedef struct {
     EventKind kind;
+    int prompt_tokens;
     size_t length; // of the payload that follows
 } Header;
 
@@ -18,8 +19,6 @@ void inbox_free(Inbox *inbox) {
 
 static Slice payload_of(const Event *event) {
     switch (event->kind) {
-    case EVENT_START:
-        return (Slice){(const char *)&event->prompt_tokens, sizeof event->prompt_tokens};
     case EVENT_TOKEN:
         return (Slice){(const char *)event->tokens, sizeof *event->tokens * event->token_count};
     case EVENT_DRAW:
@@ -31,7 +30,7 @@ static Slice payload_of(const Event *event) {
 
 static bool append_event(Buffer *waiting, const Event *event) {
     const Slice payload = payload_of(event);
-    const Header header = {event->kind, payload.length};
+    const Header header = {event->kind, event->prompt_tokens, payload.length};
     char *record = buffer_extend(waiting, sizeof header + header.length);
     if (!record)
         return false;
@@ -73,10 +72,8 @@ bool inbox_take(Inbox *inbox, void (*handle)(void *user, const Event *event)) {
         at += sizeof header;
         ScoredToken tokens[1 + MAX_TOP_LOGPROBS];
         DrawnToken drawn = {0};
-        Event event = {.kind = header.kind};
-        if (header.kind == EVENT_START) {
-            memcpy(&event.prompt_tokens, taken.data + at, header.length);
-        } else if (header.kind == EVENT_DRAW) {
+        Event event = {.kind = header.kind, .prompt_tokens = header.prompt_tokens};
+        if (header.kind == EVENT_DRAW) {
             event.drawn = memcpy(&drawn, taken.data + at, header.length);
         } else if (header.kind == EVENT_TOKEN) {
             event.tokens = memcpy(tokens, taken.data + at, header.length);

@@ -55,7 +55,10 @@ typedef struct {
 // Valid during the callback only.
 typedef struct {
     EventKind kind;
-    Slice text; // from EVENT_REASONING to EVENT_ARGUMENTS: not empty, whole characters of valid UTF-8
+
+    // From EVENT_REASONING to EVENT_ARGUMENTS: not empty, whole characters of valid UTF-8. For EVENT_START: the paths
+    // of what a schema asks for and is not enforced, if any, as a short line of printable ASCII.
+    Slice text;
 
     const ScoredToken *tokens; // for EVENT_TOKEN: the one that was chosen, then the likeliest, best first
     int token_count;

@@ -43,6 +43,7 @@ typedef struct {
     Candidate best[MAX_TOP_LOGPROBS];
     int best_count;
     const float *logits; // the model's own, if the job asks for them; valid while the hook runs
+    bool is_forced;      // the hook's token took the place of a draw
     bool fills_reply;    // no token may follow it
 } Draw;
 

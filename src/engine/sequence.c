@@ -100,13 +100,15 @@ static bool draw_token(const Sequence *sequence, Sampler *sampler, Outputs *outp
     return *token != DRAW_NONE_ALLOWED || FAIL(err, ERROR_INVALID, "the request bans every token");
 }
 
-static bool choose_token(const Sequence *sequence, Sampler *sampler, Outputs *outputs, int pick, int32_t *token,
+static bool choose_token(const Sequence *sequence, Sampler *sampler, Outputs *outputs, int pick, Draw *draw,
                          Error *err) {
     Job *job = sequence->job;
+    int32_t *token = &draw->chosen.token;
     const Steering steering = job->hook->steer ? job->hook->steer(job) : (Steering){0};
     if (!steering.forces && !draw_token(sequence, sampler, outputs, pick, steering.allowed, token, err))
         return false;
-    if (steering.forces || (steering.kept && !(steering.kept[*token / 64] >> *token % 64 & 1)))
+    draw->is_forced = steering.forces || (steering.kept && !(steering.kept[*token / 64] >> *token % 64 & 1));
+    if (draw->is_forced)
         *token = steering.forced;
     return true;
 }
@@ -119,7 +121,7 @@ bool sequence_advance(Sequence *sequence, Sampler *sampler, Outputs *outputs, in
     if (sequence->max_tokens == 0)
         return false;
     Draw draw = {.fills_reply = result->reply_tokens + 1 == sequence->max_tokens};
-    if (!choose_token(sequence, sampler, outputs, pick, &draw.chosen.token, &result->error) ||
+    if (!choose_token(sequence, sampler, outputs, pick, &draw, &result->error) ||
         (job->logprobs && !add_logprobs(job, outputs, pick, &draw, &result->error)) ||
         (job->logits && !add_logits(outputs, pick, &draw, &result->error))) {
         *reason = FINISH_ERROR;

@@ -176,7 +176,15 @@ static bool is_streamed(const Exchange *exchange, EventKind kind) {
            (kind == EVENT_START || (exchange->protocol->streams_draws ? kind == EVENT_DRAW : is_text));
 }
 
+static void report_unenforced(Exchange *exchange, Slice paths) {
+    char line[1024];
+    snprintf(line, sizeof line, "%.*s", (int)paths.length, paths.data);
+    evhttp_add_header(evhttp_request_get_output_headers(exchange->request), "Heron-Not-Enforced", line);
+}
+
 static void continue_reply(Exchange *exchange, const Event *event) {
+    if (event->kind == EVENT_START && event->text.length && exchange->answer.choice.index == 0)
+        report_unenforced(exchange, event->text);
     exchange->out_of_memory = !choice_add(&exchange->answer.choice, event, &exchange->query.conversation.tools);
     if (!exchange->out_of_memory && is_streamed(exchange, event->kind)) {
         stream_event(exchange, event);
