@@ -41,6 +41,11 @@ ToolCall *message_add_call(Message *message);
 void conversation_truncate(Conversation *conversation, size_t count);
 void conversation_free(Conversation *conversation);
 
+// Whether the reply that is to be continued has more than reasoning.
+static inline bool conversation_has_begun_answer(const Conversation *conversation) {
+    return conversation->is_unfinished && conversation->messages[conversation->count - 1].content.length;
+}
+
 // Whether enable_thinking is false. Where that is not set, an effort of "none" says so too, as does Qwen3's /no_think
 // at the end of the system text or of the last question.
 bool conversation_forbids_reasoning(const Conversation *conversation);

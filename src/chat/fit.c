@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/sizes.h"
+#include "text/grammar/interner.h"
 
 // Qwen's templates drop all reasoning before the last question, and a user's message in these tags is no question.
 #define RESULT_OPEN "<tool_response>"
@@ -167,22 +168,41 @@ static int compare_results(const void *a, const void *b) {
     return (left->message > right->message) - (left->message < right->message);
 }
 
+// Gives each result the number of its call. Where calls share an id, its results go to them in turn.
+static bool match_results(const Message *caller, Result *results, size_t count) {
+    const size_t calls = caller->call_count;
+    size_t *due = calloc(2 * calls + 1, sizeof *due); // by id: the call that its next result answers
+    if (!due)
+        return false;
+    size_t *next_alike = due + calls; // by call: the next with its id, or itself
+    Interner ids = {0};
+    bool ok = true;
+    for (size_t call = calls; ok && call--;) {
+        const int32_t known = ids.count;
+        const int32_t id = intern(&ids, buffer_string(&caller->calls[call].id), caller->calls[call].id.length);
+        ok = id >= 0;
+        if (ok) {
+            next_alike[call] = id == known ? call : due[id];
+            due[id] = call;
+        }
+    }
+    for (size_t i = 0; ok && i < count; i++) {
+        const Message *message = &caller[1 + i];
+        const int32_t id = interner_find(&ids, buffer_string(&message->call_id), message->call_id.length);
+        results[i] = (Result){message->role != ROLE_TOOL ? SIZE_MAX : id < 0 ? calls : due[id], message};
+        if (results[i].call < calls)
+            due[id] = next_alike[due[id]];
+    }
+    interner_free(&ids);
+    free(due);
+    return ok;
+}
+
 // Templates show no ids, so order alone tells the model which result is which. Lists the `count` messages that follow
 // the caller. NULL when out of memory.
 static Result *order_results(const Message *caller, size_t count) {
     Result *results = calloc(count + 1, sizeof *results);
-    json_object *calls = NULL;
-    bool ok = results != NULL;
-    for (size_t i = caller->call_count; ok && i--;)
-        ok = json_set(&calls, buffer_string(&caller->calls[i].id), json_object_new_uint64(i));
-    for (size_t i = 0; ok && i < count; i++) {
-        const Message *message = &caller[1 + i];
-        json_object *call = json_member(calls, buffer_string(&message->call_id));
-        const size_t rank = call ? json_object_get_uint64(call) : caller->call_count;
-        results[i] = (Result){message->role == ROLE_TOOL ? rank : SIZE_MAX, message};
-    }
-    json_object_put(calls);
-    if (!ok) {
+    if (!results || !match_results(caller, results, count)) {
         free(results);
         return NULL;
     }
@@ -247,7 +267,7 @@ static bool lacks_question(const Fitter *fitter, const Message *first, const Mes
 bool fit_conversation(const Conversation *conversation, const TemplateTraits *traits, Fitted *out, Error *err) {
     const Message *messages = conversation->messages,
                   *end = messages + conversation->count - conversation->is_unfinished;
-    const bool has_tools = toolset_is_offered(&conversation->tools);
+    const bool has_tools = conversation->tools.count; // even if none may be called, so that the prompt stays cached
     *out = (Fitted){.lists_tools = has_tools && traits->has_call_format};
     Fitter fitter = {traits, out, .failed = false};
     const Message *at = messages + fit_opening(&fitter, messages, (size_t)(end - messages));

@@ -80,7 +80,7 @@ bool guide_init(Guide *guide, const LoadedModel *model, const Request *request, 
     const Toolset *tools = request->conversation ? &request->conversation->tools : &NO_TOOLS;
     *guide = (Guide){model,
                      request,
-                     first_phase(tokenizer, request, prompt->starts_in_reasoning),
+                     first_phase(tokenizer, request, prompt->prefill.is_reasoning),
                      tokenizer_find_added(tokenizer, THINK_OPEN),
                      tokenizer_find_added(tokenizer, THINK_CLOSE),
                      .budget = choose_budget(request, prompt, room),

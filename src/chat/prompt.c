@@ -1,11 +1,12 @@
 #include "chat/prompt.h"
 
+#include <stdatomic.h>
 #include <stdlib.h>
-#include <string.h>
 
+#include "base/log.h"
 #include "chat/fit.h"
-#include "chat/reply_reader.h"
 #include "chat/template_variables.h"
+#include "chat/think_markers.h"
 
 typedef struct {
     Buffer source;
@@ -131,28 +132,21 @@ static bool trace_turns(const Conversation *conversation, const Fitted *fitted, 
     return true;
 }
 
-static bool ends_in_open_reasoning(const Tokenizer *tokenizer, const TokenList *tokens) {
-    size_t end = tokens->count;
-    while (end && !slice_trim(tokenizer_bytes(tokenizer, tokens->ids[end - 1])).length)
-        end--;
-    return end && tokens->ids[end - 1] == tokenizer_find_added(tokenizer, THINK_OPEN);
-}
-
-// The template has opened the assistant's turn, and perhaps its reasoning.
-static void append_unfinished(const Message *message, JinjaOutput *out) {
-    if (message->content.length && slice_ends_with(slice_trim(slice_of_buffer(&out->text)), THINK_OPEN)) {
-        jinja_output_append(out, slice_of_buffer(&message->reasoning), ORIGIN_AUTHOR);
-        jinja_output_append(out, slice_of("\n" THINK_CLOSE "\n\n"), ORIGIN_TEMPLATE);
-    }
-    jinja_output_append(out, slice_of_buffer(&message->content), ORIGIN_AUTHOR);
+static void report_unknown_form(const TemplateTraits *traits) {
+    static atomic_flag is_reported = ATOMIC_FLAG_INIT;
+    if (traits->can[SHOWS_TOOLS] && !traits->has_call_format && !atomic_flag_test_and_set(&is_reported))
+        log_line(LOG_WARNING, "the chat template writes tool calls in an unknown form, so heron describes the tools "
+                              "itself and asks for calls in Qwen3's form");
 }
 
 // Free `fitted` and `out`, which start zeroed, whatever the result.
 static bool render(const ChatTemplate *template, const Conversation *conversation, Fitted *fitted, JinjaOutput *out,
-                   Error *err) {
-    const Variant *variant = choose(template, toolset_is_offered(&conversation->tools));
+                   Prefill *prefill, Error *err) {
+    const Variant *variant = choose(template, conversation->tools.count);
     if (!check_variant(variant, err) || !fit_conversation(conversation, &variant->traits, fitted, err))
         return false;
+    if (conversation->tools.count)
+        report_unknown_form(&variant->traits);
     JinjaVariables variables = {0};
     template_variables_put(&variables, conversation, fitted, &variant->traits, template->tokenizer);
     const bool ok = jinja_render(variant->compiled, &variables, JINJA_DEFAULT_LIMITS, out, err);
@@ -160,30 +154,34 @@ static bool render(const ChatTemplate *template, const Conversation *conversatio
     if (!ok)
         return FAIL_IN(err, "the model's chat template");
     fit_unmask(out);
-    if (conversation->is_unfinished)
-        append_unfinished(&conversation->messages[conversation->count - 1], out);
+    *prefill = prefill_append(conversation->is_unfinished ? &conversation->messages[conversation->count - 1] : NULL,
+                              tokenizer_find_added(template->tokenizer, THINK_OPEN) != NO_TOKEN, out);
     return !out->text.failed || FAIL_MEMORY(err);
 }
 
-bool chat_template_render(const ChatTemplate *template, const Conversation *conversation, Prompt *out, Error *err) {
+bool chat_template_render_within(const ChatTemplate *template, const Conversation *conversation, size_t token_limit,
+                                 Prompt *out, Error *err) {
     const Tokenizer *tokenizer = template->tokenizer;
     Fitted fitted = {0};
     JinjaOutput rendered = {0};
-    *out = (Prompt){.forbids_reasoning = conversation_forbids_reasoning(conversation)};
-    const bool ok = render(template, conversation, &fitted, &rendered, err) &&
+    *out = (Prompt){.tokens.limit = token_limit, .forbids_reasoning = conversation_forbids_reasoning(conversation)};
+    const bool ok = render(template, conversation, &fitted, &rendered, &out->prefill, err) &&
                     tokenizer_encode(tokenizer, slice_of_buffer(&rendered.text), (const uint8_t *)rendered.origins.data,
                                      &out->tokens, err) &&
                     find_turns(tokenizer, out, err) && trace_turns(conversation, &fitted, out, err);
     jinja_output_free(&rendered);
     fitted_free(&fitted);
-    out->starts_in_reasoning = ends_in_open_reasoning(tokenizer, &out->tokens);
     return ok;
+}
+
+bool chat_template_render(const ChatTemplate *template, const Conversation *conversation, Prompt *out, Error *err) {
+    return chat_template_render_within(template, conversation, 0, out, err);
 }
 
 bool chat_template_write(const ChatTemplate *template, const Conversation *conversation, Buffer *out, Error *err) {
     Fitted fitted = {0};
     JinjaOutput rendered = {0};
-    const bool ok = render(template, conversation, &fitted, &rendered, err);
+    const bool ok = render(template, conversation, &fitted, &rendered, &(Prefill){0}, err);
     buffer_append(out, buffer_string(&rendered.text), rendered.text.length);
     jinja_output_free(&rendered);
     fitted_free(&fitted);

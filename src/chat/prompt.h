@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "chat/conversation.h"
+#include "chat/prefill.h"
 #include "chat/template_source.h"
 #include "chat/template_traits.h"
 #include "format/checkpoint.h"
@@ -32,8 +33,8 @@ typedef struct {
     int *turns; // where each turn opens; the last is the assistant's next, which a later prompt will repeat up to there
     int *sources; // for each turn, the index of its first message; -1 for the last, and where that cannot be told
     int turn_count;
-    bool starts_in_reasoning; // the prompt ends inside an open <think>
-    bool forbids_reasoning;   // the request switched it off, whatever the template made of that
+    Prefill prefill;
+    bool forbids_reasoning; // the request switched it off, whatever the template made of that
 } Prompt;
 
 void prompt_free(Prompt *prompt);
@@ -43,6 +44,10 @@ int prompt_message_at(const Prompt *prompt, int position);
 
 // Repairs the conversation, and renders it up to where the model goes on. Free `out`, whatever the result.
 bool chat_template_render(const ChatTemplate *template, const Conversation *conversation, Prompt *out, Error *err);
+
+// The same, with a TokenList's limit on the tokens.
+bool chat_template_render_within(const ChatTemplate *template, const Conversation *conversation, size_t token_limit,
+                                 Prompt *out, Error *err);
 
 // Appends the same as text, in which a message's spelling of a control token can no longer be told from the template's.
 bool chat_template_write(const ChatTemplate *template, const Conversation *conversation, Buffer *out, Error *err);

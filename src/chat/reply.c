@@ -109,6 +109,7 @@ Reply *reply_new(const LoadedModel *model, const Request *request) {
                              .top_logprobs = MIN(request->top_logprobs, MAX_TOP_LOGPROBS),
                              .logits = request->logits,
                              .recomputes = request->recomputes,
+                             .scope = request->scope,
                              .hook = &HOOK},
                      .model = model,
                      .request = *request};
@@ -147,9 +148,10 @@ static bool prepare(Reply *reply, Error *err) {
     const LoadedModel *model = reply->model;
     const Request *request = &reply->request;
     Prompt *prompt = &reply->prompt;
-    const bool encoded = request->conversation
-                             ? chat_template_render(model->template, request->conversation, prompt, err)
-                             : encode_raw_prompt(model->tokenizer, request, prompt, err);
+    prompt->tokens.limit = engine_info(model->engine)->counted_tokens;
+    const bool encoded = request->conversation ? chat_template_render_within(model->template, request->conversation,
+                                                                             prompt->tokens.limit, prompt, err)
+                                               : encode_raw_prompt(model->tokenizer, request, prompt, err);
     if (!encoded || !engine_accepts(model->engine, (int)prompt->tokens.count, err))
         return false;
     reply->job.prompt = prompt->tokens.ids;
@@ -163,7 +165,7 @@ static bool prepare(Reply *reply, Error *err) {
 static void announce(const Reply *reply) {
     const Request *request = &reply->request;
     request->on_event(request->user, &(Event){.kind = EVENT_START, .prompt_tokens = reply->job.prompt_length});
-    if (request->inline_reasoning && reply->prompt.starts_in_reasoning)
+    if (request->inline_reasoning && reply->prompt.prefill.is_reasoning && !reply->prompt.prefill.is_resumed)
         request->on_event(request->user, &(Event){.kind = EVENT_TEXT, .text = slice_of(THINK_OPEN "\n")});
 }
 

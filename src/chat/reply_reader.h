@@ -4,10 +4,8 @@
 #include "chat/call_reader.h"
 #include "chat/session.h"
 #include "chat/stop_strings.h"
+#include "chat/think_markers.h"
 #include "text/tokenizer.h"
-
-#define THINK_OPEN "<think>"
-#define THINK_CLOSE "</think>"
 
 typedef struct {
     TokenKind kind;

@@ -3,6 +3,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "chat/lookahead.h"
+
 const char *const EFFORT_NAMES[EFFORTS] = {"none", "minimal", "low", "medium", "high", "xhigh", "max"};
 
 #define SOUGHT "zq7sought"
@@ -33,12 +35,20 @@ static const char *const TRIALS[ABILITIES] = {
     [SHOWS_SECOND_CALL] = CALLS(CALL("f", "v") "," CALL(SOUGHT, "v")),
 };
 
-// How each format spells the call of the trial SHOWS_CALL.
+// How each format spells the call of the trial SHOWS_CALL, as a lookahead's patterns. Other families share parts of
+// these, such as <function=NAME>, so each is matched up to the first argument.
 static const char *const CALL_SPELLINGS[] = {
-    [CALLS_JSON] = CALL_OPEN "\n{\"name\": \"" SOUGHT,
-    [CALLS_TAGGED] = "<function=" SOUGHT ">",
+    [CALLS_JSON] = CALL_OPEN " { \"name\" : \"" SOUGHT "\" , \"arguments\" :",
+    [CALLS_TAGGED] = CALL_OPEN " <function=" SOUGHT "> <parameter=x>",
     [CALLS_BARE] = "{\"name\": \"" SOUGHT "\", \"parameters\":",
 };
+
+static bool holds(Slice text, const char *pattern) {
+    for (size_t at = 0; at <= text.length; at++)
+        if (lookahead_sees(&(Lookahead){{text.data + at, text.length - at}, .has_ended = true}, pattern))
+            return true;
+    return false;
+}
 
 // Whether the template takes the variables, which are a JSON object, and writes `sought`. Sets `*starved` if
 // memory ran out, which says nothing of the template.
@@ -61,7 +71,7 @@ static bool writes(const JinjaTemplate *template, const char *given, const char 
         jinja_put_json(&variables, key, value, ORIGIN_TEMPLATE);
     JinjaOutput out;
     const bool found =
-        jinja_render(template, &variables, SMALL, &out, &err) && strstr(buffer_string(&out.text), sought);
+        jinja_render(template, &variables, SMALL, &out, &err) && holds(slice_of_buffer(&out.text), sought);
     *starved |= err.code == ERROR_MEMORY;
     jinja_output_free(&out);
     jinja_variables_free(&variables);

@@ -1,7 +1,7 @@
 #include "server/answer_format.h"
 
 static bool require_json(Field schema, bool is_strict, Query *query, Refusal *refusal) {
-    if (query->conversation.is_unfinished)
+    if (conversation_has_begun_answer(&query->conversation))
         return REFUSE(schema, refusal, ERROR_UNSUPPORTED, "cannot be enforced on a message that has already begun");
     field_write_path(schema, query->schema_path, sizeof query->schema_path);
     query->schema = (Schema){schema.value, is_strict, query->schema_path};

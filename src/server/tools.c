@@ -151,7 +151,7 @@ bool tools_read_choice(const Field *body, Query *query, Refusal *refusal) {
         any_callable |= !tools->items[i].is_barred;
     if (!any_callable && tools->choice == CHOICE_NARROWED)
         tools->choice = CHOICE_NONE;
-    if (tools->choice == CHOICE_REQUIRED && query->conversation.is_unfinished)
+    if (tools->choice == CHOICE_REQUIRED && conversation_has_begun_answer(&query->conversation))
         return REFUSE(choice, refusal, ERROR_UNSUPPORTED, "cannot be enforced on a message that has already begun");
     return any_callable || tools->choice != CHOICE_REQUIRED ||
            REFUSE(choice, refusal, ERROR_INVALID, "requires a call, but there is no tool to call");

@@ -1,6 +1,8 @@
 """Requests in the shapes that agents send, and the prompts that they become."""
 
+import itertools
 import json
+import re
 
 import pytest
 from apis import MESSAGES, RESPONSES
@@ -384,6 +386,51 @@ def test_a_last_message_of_the_assistants_is_continued(prompts, thinking):
     for prompt in *prompts(MESSAGES, body), *prompts(CHAT, by_chat):
         assert text_of(prompt).endswith("<|im_start|>assistant\n<think>\n\n</think>\n\nWell<|im_end|>")
         assert added_tokens(prompt)[-1] == "</think>"
+
+
+PREFILLS = {
+    "a thought": ("Hm, so", "", "<think>\nHm, so", True),
+    "a thought and an answer": ("Hm", "Well", "<think>\nHm\n</think>\n\nWell", False),
+    "its own block": ("", "<think>\nHm\n</think>\n\nWell", "<think>\nHm\n</think>\n\nWell", False),
+    "its own empty block": ("", "\n<think></think>Well", "<think></think>Well", False),
+    "its own open block": ("", "<think>\nHm, so", "<think>\nHm, so", True),
+    "both": ("Hm", "<think>\nSo\n</think>\n\nWell", "<think>\nHm\nSo\n</think>\n\nWell", False),
+}
+
+
+@pytest.mark.parametrize("template", ["qwen3", "qwen3_5_think", "qwen3_5_nothink", "qwen3_thinking_2507"])
+def test_a_continued_message_has_one_think_block(prompts, template):
+    cases = list(itertools.product(PREFILLS.values(), [None, {"type": "adaptive"}, {"type": "disabled"}]))
+    bodies = {CHAT: [], MESSAGES: []}
+    for (thought, words, *_), thinking in cases:
+        blocks = [{"type": "thinking", "thinking": thought}] * bool(thought) + [text(words)] * bool(words)
+        bodies[MESSAGES].append({"messages": [say("user", "Hi"), say("assistant", blocks)], "thinking": thinking})
+        messages = [say("user", "Hi"), say("assistant", words or None, reasoning_content=thought)]
+        bodies[CHAT].append({"messages": messages, "thinking": thinking, "continue_final_message": True})
+    for route, asked in bodies.items():
+        for ((*_, ending, is_open), _), prompt in zip(cases, prompts(route, *asked, template=template), strict=True):
+            assert text_of(prompt).split("<|im_start|>assistant\n")[1] == ending
+            assert (added_tokens(prompt).count("<think>"), prompt["starts_in_reasoning"]) == (1, is_open)
+
+
+@pytest.mark.parametrize("template", ["qwen3", "llama3_1", "smollm2"])
+@pytest.mark.parametrize(
+    ("called", "answered", "order"),
+    [("wtw", "wtw", "012"), ("wtw", "tww", "102"), ("www", "www", "012"), ("wtwt", "wwtt", "0213")],
+)
+def test_results_go_in_turn_to_the_calls_that_share_their_id(prompts, template, called, answered, order):
+    caller = say("assistant", "", tool_calls=[call(key, "read") for key in called])
+    results = [say("tool", f"result {index}", tool_call_id=key) for index, key in enumerate(answered)]
+    prompt = text_of(*prompts(CHAT, {"messages": [say("user", "Go"), caller, *results]}, template=template))
+    assert "".join(re.findall(r"result (\d)", prompt)) == order and "no result" not in prompt
+
+
+@pytest.mark.parametrize("template", [QWEN35, "llama3_1", "smollm2"])
+def test_forbidding_calls_does_not_change_the_prompt(prompts, template):
+    for route, request in AGENTS.items():
+        none = {"tool_choice": {"type": "none"} if route == MESSAGES else "none"}
+        usual, forbidden = prompts(route, request(), request() | none, template=template)
+        assert forbidden["ids"] == usual["ids"]
 
 
 def test_many_calls_take_no_longer_than_they_must(prompts):

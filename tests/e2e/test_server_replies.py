@@ -370,3 +370,25 @@ def test_a_stream_that_fails_ends_in_its_apis_own_way(server):
     assert (response["type"], response["response"]["status"]) == ("response.failed", "failed")
     assert response["response"]["error"] == {"code": "server_error", "message": "the script broke"}
     assert message == {"type": "error", "error": {"type": "api_error", "message": "the script broke"}}
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        "<function={{ f.name }}>{{ f.arguments | tojson }}</function>",
+        "<seed:tool_call>\n<function={{ f.name }}>\n<parameter=x>{{ f.arguments.x }}</parameter>",
+        "<tool_call>{{ f.name }}<arg_key>x</arg_key>",
+    ],
+    ids=["functionary", "Seed-OSS", "GLM"],
+)
+def test_an_unknown_form_of_call_is_said_to_be_unknown(mini_gguf, tmp_path, spelling):
+    template = (
+        "{{ tools | tojson }}{% for m in messages %}{{ m.content }}"
+        "{% for f in m.tool_calls | default([]) | map(attribute='function') %}" + spelling + "{% endfor %}{% endfor %}"
+    )
+    with ScriptedServer(tmp_path, mini_gguf, "--chat-template", template) as server:
+        prompt = server.post("/apply-template", APIS[0].body(tools=TOOLS))["prompt"]
+        assert "You can call these functions" in prompt
+        server.await_log("tool calls in an unknown form")
+        expected = Reply(calls=[("sh", {"cmd": 'a"}', "timeout": 5})])
+        assert_reads_as(server, APIS[0], JSON_CALL + END, expected, tools=TOOLS, choice="required")

@@ -11,7 +11,7 @@ static void print_prompt(const Prompt *prompt) {
     printf("{\"turns\": [");
     for (int i = 0; i < prompt->turn_count; i++)
         printf("%s[%d, %d]", i ? "," : "", prompt->turns[i], prompt_message_at(prompt, prompt->turns[i]));
-    printf("], \"starts_in_reasoning\": %d, \"ids\": [", prompt->starts_in_reasoning);
+    printf("], \"starts_in_reasoning\": %d, \"ids\": [", prompt->prefill.is_reasoning);
     for (size_t i = 0; i < prompt->tokens.count; i++)
         printf("%s%d", i ? "," : "", prompt->tokens.ids[i]);
     puts("]}");
