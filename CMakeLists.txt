@@ -37,7 +37,7 @@ endif()
 
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
-pkg_check_modules(CORE REQUIRED IMPORTED_TARGET json-c libpcre2-8 libutf8proc nettle libxxhash)
+pkg_check_modules(CORE REQUIRED IMPORTED_TARGET json-c yajl libpcre2-8 libutf8proc nettle libxxhash)
 pkg_check_modules(PROGRAM REQUIRED IMPORTED_TARGET libevent_core libevent_extra libevent_pthreads libedit)
 pkg_check_modules(CURL REQUIRED libcurl) # for its header: the library is opened at run time
 if(HERON_STATIC_DEPENDENCIES)

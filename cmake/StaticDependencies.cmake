@@ -9,7 +9,7 @@ function(use_archives group)
   list(REMOVE_ITEM names c m dl rt pthread)
   set(archives "")
   foreach(name ${names})
-    find_library(ARCHIVE_${name} lib${name}.a HINTS ${${group}_STATIC_LIBRARY_DIRS})
+    find_library(ARCHIVE_${name} NAMES lib${name}.a lib${name}_s.a HINTS ${${group}_STATIC_LIBRARY_DIRS}) # YAJL's has _s
     if(NOT ARCHIVE_${name})
       message(FATAL_ERROR "HERON_STATIC_DEPENDENCIES needs lib${name}.a, which Debian's and Ubuntu's -dev packages have.")
     endif()

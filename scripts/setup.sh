@@ -54,6 +54,7 @@ tools() {
 
 libraries() {
     need "json-c" "libjson-c-dev" pkg-config --exists json-c
+    need "YAJL" "libyajl-dev" pkg-config --exists yajl
     need "PCRE2" "libpcre2-dev" pkg-config --exists libpcre2-8
     need "utf8proc" "libutf8proc-dev" pkg-config --exists libutf8proc
     need "libevent" "libevent-dev" pkg-config --exists libevent_core libevent_extra libevent_pthreads

@@ -5,7 +5,7 @@ set -euo pipefail
 exec </dev/null >&2
 
 packages=(libc6-dev libgcc-s1 libjson-c-dev libpcre2-dev libutf8proc-dev libevent-dev libedit-dev nettle-dev
-    libxxhash-dev libcurl4-openssl-dev libcmocka-dev libsimde-dev)
+    libxxhash-dev libyajl-dev libcurl4-openssl-dev libcmocka-dev libsimde-dev)
 
 cd "$(dirname "$0")/.."
 folder=$PWD/build-arm64

@@ -6,6 +6,10 @@
 size_t utf8_valid_length(const char *text, size_t length) {
     size_t at = 0;
     while (at < length) {
+        if ((unsigned char)text[at] < 0x80) {
+            at++;
+            continue;
+        }
         utf8proc_int32_t point;
         const utf8proc_ssize_t size =
             utf8proc_iterate((const utf8proc_uint8_t *)text + at, (utf8proc_ssize_t)(length - at), &point);

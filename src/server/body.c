@@ -14,18 +14,16 @@ typedef struct {
     size_t values, objects;
 } Census;
 
-// Every value but the outermost follows one of these marks. json-c also takes keys in single quotes.
+// Every value but the outermost follows one of these marks.
 static Census count_values(Slice text) {
     Census census = {0};
-    char quote = 0;
+    bool in_string = false;
     for (size_t i = 0; i < text.length; i++) {
         const char byte = text.data[i];
-        if (quote && byte == quote) {
-            quote = 0;
-        } else if (quote) {
+        if (byte == '"') {
+            in_string = !in_string;
+        } else if (in_string) {
             i += byte == '\\';
-        } else if (byte == '"' || byte == '\'') {
-            quote = byte;
         } else {
             census.values += byte == ',' || byte == '[' || byte == '{';
             census.objects += byte == '{';

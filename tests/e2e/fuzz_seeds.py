@@ -148,6 +148,11 @@ def cache(_):
     return [page, page + b"\1", page + bytes(200) + b"\1"]
 
 
+def json_texts(_):
+    odd = rb'{"a\u0000b": [25000000000000000001, -0.10e+2, NaN], "\ud836\udc00": "\ud83d\n", "": -Infinity}'
+    return [odd, *(json.dumps(body).encode() for _, body in histories())]
+
+
 # Each target's seeds, and the sources whose string literals make its dictionary.
 TARGETS = {
     "request": (request, ["server/*.c", "chat/call_*"]),
@@ -158,6 +163,7 @@ TARGETS = {
     "folder": (folder, ["format/*.c"]),
     "tokenizer": (tokenizer, ["text/tokenizer/*.c", "chat/template_source.c"]),
     "text": (text, ["text/tokenizer/load.c"]),
+    "json": (json_texts, ["base/json_*.c"]),
     "cache": (cache, ["engine/cache/disk.c"]),
 }
 

@@ -25,7 +25,7 @@ json_object *take_json(Slice *input); // NULL for a part that is no JSON
 bool same_bytes(Slice a, Slice b);
 bool is_utf8(Slice text);
 
-// As RFC 8259 has it, which json-c does not hold to.
+// As RFC 8259 has it.
 bool is_json(Slice text);
 
 // Returns `ok`. If that is false, the error must be one that a user can be shown.

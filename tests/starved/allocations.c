@@ -4,7 +4,6 @@
 #include <event2/buffer.h>
 #include <event2/event.h>
 #include <fcntl.h>
-#include <json-c/json.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -49,16 +48,6 @@ WRAP(aligned_alloc, void *, NULL, (size_t alignment, size_t size), (alignment, s
 WRAP(strdup, char *, NULL, (const char *text), (text))
 WRAP(strndup, char *, NULL, (const char *text, size_t most), (text, most))
 WRAP(vasprintf, int, -1, (char **out, const char *format, va_list values), (out, format, values))
-WRAP(json_tokener_new_ex, json_tokener *, NULL, (int depth), (depth))
-WRAP(json_object_new_object, json_object *, NULL, (void), ())
-WRAP(json_object_new_array, json_object *, NULL, (void), ())
-WRAP(json_object_new_boolean, json_object *, NULL, (json_bool value), (value))
-WRAP(json_object_new_uint64, json_object *, NULL, (uint64_t value), (value))
-WRAP(json_object_new_string, json_object *, NULL, (const char *text), (text))
-WRAP(json_object_new_string_len, json_object *, NULL, (const char *text, int length), (text, length))
-WRAP(json_object_object_add, int, -1, (json_object *to, const char *key, json_object *value), (to, key, value))
-WRAP(json_object_to_json_string_length, const char *, NULL, (json_object *value, int flags, size_t *length),
-     (value, flags, length))
 WRAP(evbuffer_new, struct evbuffer *, NULL, (void), ())
 WRAP(evbuffer_add, int, -1, (struct evbuffer *to, const void *bytes, size_t length), (to, bytes, length))
 WRAP(event_new, struct event *, NULL, (struct event_base *loop, int file, short what, event_callback_fn call, void *user),

@@ -1,5 +1,4 @@
-// Linked into a program, this makes one of heron's allocations fail. Those that a library makes for itself are left
-// alone, since json-c 0.16 does not survive their failure; the calls that ask json-c for a value fail as a whole.
+// Linked into a program, this makes one allocation fail: heron's own, or one inside json-c or YAJL.
 #pragma once
 
 #include <stdatomic.h>

@@ -1,16 +1,44 @@
 // Equality, order and membership. Origins play no part in them.
+#include <float.h>
+#include <math.h>
+#include <stdio.h>
+
 #include "base/sizes.h"
 #include "text/jinja/value.h"
 
 #define ORDER_OF(a, b) ((a) < (b) ? ORDER_LESS : (a) > (b) ? ORDER_GREATER : (a) == (b) ? ORDER_EQUAL : ORDER_NAN)
 
-static Order order_numbers(const Value *a, const Value *b) {
+// A long double holds every Integer exactly.
+static long double exact_value(const Value *number) {
+    return number->kind == VALUE_FLOAT ? number->real : (long double)number->integer;
+}
+
+// A float that is near a big integer is whole, so its digits settle the order.
+static Order order_by_digits(Runtime *run, const Value *a, const Value *b) {
+    char spelled[DBL_MAX_10_EXP + 3];
+    const Value *other = a->kind == VALUE_BIG_INTEGER ? b : a;
+    if (other->kind == VALUE_FLOAT && !isfinite(other->real))
+        return other == a ? ORDER_OF(other->real, 0) : ORDER_OF(0, other->real);
+    if (other->kind != VALUE_BIG_INTEGER)
+        snprintf(spelled, sizeof spelled, "%.0Lf", exact_value(other));
+    const Text left = a->kind == VALUE_BIG_INTEGER ? a->text : text_of(spelled);
+    const Text right = b->kind == VALUE_BIG_INTEGER ? b->text : text_of(spelled);
+    runtime_spend(run, 100 + left.length / 64);
+    const int sign = *left.bytes == '-' ? -1 : 1;
+    if ((*left.bytes == '-') != (*right.bytes == '-'))
+        return ORDER_OF(sign, 0);
+    const int size = left.length == right.length  ? memcmp(left.bytes, right.bytes, left.length)
+                     : left.length > right.length ? 1
+                                                  : -1;
+    return ORDER_OF(sign * size, 0);
+}
+
+static Order order_numbers(Runtime *run, const Value *a, const Value *b) {
+    if (a->kind == VALUE_BIG_INTEGER || b->kind == VALUE_BIG_INTEGER)
+        return order_by_digits(run, a, b);
     if (a->kind != VALUE_FLOAT && b->kind != VALUE_FLOAT)
         return ORDER_OF(a->integer, b->integer);
-    // A long double holds every Integer exactly.
-    const long double left = a->kind == VALUE_FLOAT ? a->real : (long double)a->integer;
-    const long double right = b->kind == VALUE_FLOAT ? b->real : (long double)b->integer;
-    return ORDER_OF(left, right);
+    return ORDER_OF(exact_value(a), exact_value(b));
 }
 
 // UTF-8 sorts by code point.
@@ -69,7 +97,7 @@ static bool equal_of_one_kind(Runtime *run, const Value *a, const Value *b) {
 
 bool value_equal(Runtime *run, const Value *a, const Value *b) {
     runtime_enter(run);
-    const bool equal = value_is_number(*a) && value_is_number(*b) ? order_numbers(a, b) == ORDER_EQUAL
+    const bool equal = value_is_any_number(*a) && value_is_any_number(*b) ? order_numbers(run, a, b) == ORDER_EQUAL
                                                                   : a->kind == b->kind && equal_of_one_kind(run, a, b);
     runtime_leave(run);
     return equal;
@@ -87,8 +115,8 @@ static Order order_lists(Runtime *run, const Value *a, const Value *b) {
 
 Order value_order(Runtime *run, const Value *a, const Value *b) {
     runtime_spend(run, 1);
-    if (value_is_number(*a) && value_is_number(*b))
-        return order_numbers(a, b);
+    if (value_is_any_number(*a) && value_is_any_number(*b))
+        return order_numbers(run, a, b);
     if (a->kind == VALUE_STRING && b->kind == VALUE_STRING)
         return order_texts(run, &a->text, &b->text);
     if (a->kind == b->kind && value_is_list(*a))

@@ -6,7 +6,7 @@ enum { FIRST_CAPACITY = 2, LARGEST_UNINDEXED = 16 };
 // Equal keys hash alike. Collisions cost steps, so no choice of keys can stall the renderer.
 static uint32_t hash_key(Runtime *run, const Value *key) {
     uint32_t hash = 2166136261U; // FNV-1a
-    if (value_is_number(*key)) {
+    if (value_is_any_number(*key)) {
         const double real = value_as_real(run, *key);
         return real > -0x1p62 && real < 0x1p62 ? (uint32_t)(int64_t)real * hash : 0;
     }

@@ -135,13 +135,13 @@ static Value filter_int(Runtime *run, const Call *call) {
     if (base < 2 || base > 36)
         runtime_fail(run, "int takes a base from 2 to 36");
     const Value number = to_number(run, call->self, (int)base);
-    const bool converts = value_is_integer(number) || (number.kind == VALUE_FLOAT && isfinite(number.real));
+    const bool converts = value_is_any_number(number) && (number.kind != VALUE_FLOAT || isfinite(number.real));
     return converts ? value_truncate(run, number) : argument_or(call, 0, value_integer(0));
 }
 
 static Value filter_float(Runtime *run, const Call *call) {
     const Value number = to_number(run, call->self, 0);
-    if (!value_is_number(number))
+    if (!value_is_any_number(number))
         return argument_or(call, 0, value_float(0));
     return value_with_origin(value_float(value_as_real(run, number)), number.origin);
 }
@@ -164,8 +164,8 @@ static Value filter_round(Runtime *run, const Call *call) {
     }
     if (!text_is(method, "common"))
         runtime_fail(run, "round's method must be common, ceil or floor");
-    if (value_is_integer(call->self))
-        return value_with_kind(call->self, VALUE_INTEGER);
+    if (call->self.kind != VALUE_FLOAT)
+        return value_truncate(run, call->self);
     const size_t start = output_position(run);
     output_printf(run, call->self.origin, "%.*f", (int)decimals, real); // rounds the exact value, as Python does
     return read_number(run, output_take(run, start), 0);

@@ -4,6 +4,7 @@
 #define KIND(name) (1 << VALUE_##name)
 
 enum {
+    INTEGERS = KIND(INTEGER) | KIND(BIG_INTEGER),
     // Jinja's undefined value has a length, items and a call, if only to fail in them.
     SEQUENCES = KIND(UNDEFINED) | KIND(STRING) | KIND(LIST) | KIND(TUPLE) | KIND(RANGE) | KIND(DICT),
     CALLABLES = KIND(UNDEFINED) | KIND(MACRO) | KIND(FUNCTION) | KIND(LOOP),
@@ -52,11 +53,11 @@ const Builtin JINJA_TESTS[] = {
     {"even", test_remainder, .variant = 0},
     {"false", test_boolean, .variant = false},
     {"float", test_kind, .variant = KIND(FLOAT)},
-    {"integer", test_kind, .variant = KIND(INTEGER)},
+    {"integer", test_kind, .variant = INTEGERS},
     {"iterable", test_kind, .variant = SEQUENCES | KIND(GENERATOR) | KIND(LOOP)},
     {"mapping", test_kind, .variant = KIND(DICT)},
     {"none", test_kind, .variant = KIND(NONE)},
-    {"number", test_kind, .variant = KIND(BOOL) | KIND(INTEGER) | KIND(FLOAT)},
+    {"number", test_kind, .variant = KIND(BOOL) | INTEGERS | KIND(FLOAT)},
     {"odd", test_remainder, .variant = 1},
     {"sameas", test_same, {"other"}, .required = 1},
     {"sequence", test_kind, .variant = SEQUENCES},

@@ -126,6 +126,9 @@ void value_write_repr(Runtime *run, Value value) {
         output_printf(run, value.origin, "%s%" PRIu64, value.integer < 0 ? "-" : "",
                       (uint64_t)(value.integer < 0 ? -value.integer : value.integer));
         break;
+    case VALUE_BIG_INTEGER:
+        output_string(run, value.text.bytes, value.origin);
+        break;
     case VALUE_FLOAT:
         write_float(run, value.real, value.origin);
         break;

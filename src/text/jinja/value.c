@@ -2,6 +2,7 @@
 #include "text/jinja/value.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 #include "base/sizes.h"
 
@@ -12,7 +13,7 @@ const char *value_type_name(Value value) {
         [VALUE_STRING] = "a string", [VALUE_LIST] = "a list",           [VALUE_TUPLE] = "a tuple",
         [VALUE_RANGE] = "a range",   [VALUE_GENERATOR] = "a generator", [VALUE_DICT] = "a mapping",
         [VALUE_LOOP] = "a loop",     [VALUE_NAMESPACE] = "a namespace", [VALUE_FUNCTION] = "a function",
-        [VALUE_MACRO] = "a macro",
+        [VALUE_MACRO] = "a macro", [VALUE_BIG_INTEGER] = "an integer of more than 64 bits",
     };
     return NAMES[value.kind];
 }
@@ -48,6 +49,8 @@ Value value_checked_integer(Runtime *run, Integer integer) {
 }
 
 Value value_truncate(Runtime *run, Value number) {
+    if (number.kind == VALUE_BIG_INTEGER)
+        return number;
     if (value_is_integer(number))
         return value_with_kind(number, VALUE_INTEGER);
     const double clamped = fmax(fmin(value_as_real(run, number), 0x1p65), -0x1p65);
@@ -74,6 +77,8 @@ Text value_as_text(Runtime *run, Value value) {
 }
 
 double value_as_real(Runtime *run, Value value) {
+    if (value.kind == VALUE_BIG_INTEGER)
+        return strtod(value.text.bytes, NULL);
     if (!value_is_number(value))
         value_fail_type(run, value, "a number");
     return value.kind == VALUE_FLOAT ? value.real : (double)value.integer;

@@ -9,6 +9,7 @@ typedef enum {
     VALUE_NONE,
     VALUE_BOOL,
     VALUE_INTEGER,
+    VALUE_BIG_INTEGER, // from JSON, beyond 64 bits: printed and compared by its digits, but not computed with
     VALUE_FLOAT,
     VALUE_STRING,
     VALUE_LIST,
@@ -22,7 +23,7 @@ typedef enum {
     VALUE_FUNCTION,
 } ValueKind;
 
-// At most UINT64_MAX in magnitude, so that it holds every integer that json-c does.
+// At most UINT64_MAX in magnitude, so that it holds every integer that JSON's tree does.
 typedef __int128 Integer __attribute__((aligned(8)));
 
 typedef struct Value Value;
@@ -51,7 +52,7 @@ struct Value {
     union {
         Integer integer; // also for a bool
         double real;
-        Text text; // for an undefined value, the name that was missing
+        Text text; // for an undefined value, the name that was missing; for a big integer, its digits, then a NUL
         List list; // also for a tuple or generator
         struct {
             int64_t start, step;
@@ -120,6 +121,10 @@ static inline bool value_is_integer(Value value) {
 
 static inline bool value_is_number(Value value) {
     return value_is_integer(value) || value.kind == VALUE_FLOAT;
+}
+
+static inline bool value_is_any_number(Value value) {
+    return value_is_number(value) || value.kind == VALUE_BIG_INTEGER;
 }
 
 static inline bool value_is_list(Value value) {

@@ -76,10 +76,22 @@ static Value convert_array(Runtime *run, json_object *array, TextOrigin origin) 
     return (Value){.kind = VALUE_LIST, .list = {items, count}};
 }
 
+static Value convert_key(Runtime *run, const char *key, TextOrigin origin) {
+    if (!strstr(key, JSON_NUL_IN_KEY))
+        return borrow(slice_of(key), origin);
+    const size_t start = output_position(run);
+    for (const char *nul; (nul = strstr(key, JSON_NUL_IN_KEY)); key = nul + strlen(JSON_NUL_IN_KEY)) {
+        output_text(run, borrow((Slice){key, (size_t)(nul - key)}, origin).text);
+        output_point(run, 0, origin);
+    }
+    output_string(run, key, origin);
+    return value_string(output_take(run, start));
+}
+
 static Value convert_object(Runtime *run, json_object *object, TextOrigin origin) {
     const Value dict = dict_new(run);
     json_object_object_foreach (object, key, member)
-        dict_set(run, dict.dict, borrow(slice_of(key), origin), convert_json(run, member, origin));
+        dict_set(run, dict.dict, convert_key(run, key, origin), convert_json(run, member, origin));
     return dict;
 }
 
@@ -97,7 +109,9 @@ static Value convert_json(Runtime *run, json_object *json, TextOrigin origin) {
                                                               : (Integer)json_object_get_uint64(json));
         break;
     case json_type_double:
-        value = value_float(json_object_get_double(json));
+        value = json_big_integer(json).length
+                    ? value_with_kind(borrow(json_big_integer(json), origin), VALUE_BIG_INTEGER)
+                    : value_float(json_object_get_double(json));
         break;
     case json_type_string:
         value = borrow(json_slice(json), origin);
