@@ -237,7 +237,8 @@ static bool build(Builder *builder, size_t start) {
         return false;
     if (status == yajl_status_ok && !slice_trim((Slice){text.data + end, text.length - end}).length)
         return true;
-    const char *cause = status == yajl_status_ok ? "text follows the value" : (char *)yajl_get_error(parser, 0, NULL, 0);
+    const char *cause =
+        status == yajl_status_ok ? "text follows the value" : (char *)yajl_get_error(parser, 0, NULL, 0);
     return FAIL(builder->err, ERROR_INVALID, "invalid JSON at byte %zu: %.*s", MIN(end, builder->text.length),
                 (int)strcspn(cause, ".\n"), cause);
 }

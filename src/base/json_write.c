@@ -4,8 +4,8 @@
 #include "base/json.h"
 
 void json_write_escaped(Slice text, Buffer *out) {
-    static const char SHORT_ESCAPES[] = {
-        ['\b'] = 'b', ['\f'] = 'f', ['\n'] = 'n', ['\r'] = 'r', ['\t'] = 't', ['"'] = '"', ['\\'] = '\\'};
+    static const char SHORT_ESCAPES[] = {['\b'] = 'b', ['\f'] = 'f', ['\n'] = 'n', ['\r'] = 'r',
+                                         ['\t'] = 't', ['"'] = '"',  ['\\'] = '\\'};
     const char *written = text.length ? text.data : "", *end = written + text.length;
     for (const char *at = written; at < end; at++) {
         const uint8_t byte = (uint8_t)*at;

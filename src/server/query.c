@@ -2,13 +2,20 @@
 
 #include <stdlib.h>
 
-enum { MAX_DROPPED_BYTES = 600 };
+enum { MAX_DROPPED_BYTES = 600, MAX_SALT_BYTES = 4096 };
 
 static void note_unread(Query *query, const Field *body) {
     json_object_object_foreach (body->value, key, value) {
         if (value && !json_member(*body->asked, key))
             query_note_dropped(query, (Field){.parent = body, .key = key});
     }
+}
+
+static bool read_cache_salt(Field field, Query *query, Refusal *refusal) {
+    query->cache_salt = json_slice(field.value);
+    return field_allow(field, json_type_string, refusal) &&
+           (query->cache_salt.length <= MAX_SALT_BYTES ||
+            REFUSE(field, refusal, ERROR_LIMIT, "may hold at most %d bytes", MAX_SALT_BYTES));
 }
 
 bool query_read(Query *query, const RequestDefaults *defaults, json_object *body, QueryReader *read, Refusal *refusal) {
@@ -25,7 +32,8 @@ bool query_read(Query *query, const RequestDefaults *defaults, json_object *body
         return FAIL_MEMORY(&refusal->error);
     json_object *asked = NULL;
     const Field root = {.value = body, .asked = &asked};
-    const bool ok = !read || read(&root, query, refusal);
+    const bool ok =
+        read_cache_salt(field_member(&root, "cache_salt"), query, refusal) && (!read || read(&root, query, refusal));
     if (ok && body)
         note_unread(query, &root);
     json_object_put(asked);

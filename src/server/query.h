@@ -25,6 +25,7 @@ typedef struct {
     bool continues_messages; // the server's option
     int vocabulary;          // the model's, which token ids are checked against
     Slice id;                // the client's own name for the request, or no bytes
+    Slice cache_salt;        // requests share cached prompts only if this is the same
 
     Conversation conversation; // empty when the prompts are raw
     Prompts prompts;

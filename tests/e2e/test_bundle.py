@@ -57,7 +57,19 @@ def test_the_bundle_answers_and_has_its_licences(tarball, mini_gguf, tmp_path):
     assert_greets(bundle / "bin/heron", mini_gguf, tmp_path)
     assert "Library rpath: [$ORIGIN/../lib]" in run("readelf", "-d", bundle / "bin/heron").stdout
     licences = " ".join(path.name for path in (bundle / "share/doc/heron/licences").rglob("*"))
-    for name in ["json-c", "yajl", "pcre2", "utf8proc", "nettle", "xxhash", "libevent", "libedit", "ncurses", "libbsd", "LGPL"]:
+    for name in [
+        "json-c",
+        "yajl",
+        "pcre2",
+        "utf8proc",
+        "nettle",
+        "xxhash",
+        "libevent",
+        "libedit",
+        "ncurses",
+        "libbsd",
+        "LGPL",
+    ]:
         assert name in licences
 
 

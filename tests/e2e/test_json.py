@@ -14,7 +14,18 @@ from templating import JINJA, render_all
 
 EDGES = [sign * 2**bits + step for sign in (1, -1) for bits in (53, 63, 64, 127) for step in (-1, 0, 1)]
 INTEGERS = [0, -1, 25000000000000000000, 25000000000000000001, 10**400, -(10**400), *EDGES]
-STRINGS = ["", "a\0b", "a\0c", "\0", "\U0001d800", "\U0010ffff", "NaN", '\\"/\b\f\n\r\t\x1f\x7f', "é\u2028😀", "\\ud800"]
+STRINGS = [
+    "",
+    "a\0b",
+    "a\0c",
+    "\0",
+    "\U0001d800",
+    "\U0010ffff",
+    "NaN",
+    '\\"/\b\f\n\r\t\x1f\x7f',
+    "é\u2028😀",
+    "\\ud800",
+]
 AWKWARD = {"wei": 25000000000000000001, "debt": -(2**63) - 1, "a\0b": 1, "a\0c": [10**400], "sign": "\U0001d800"}
 
 
@@ -84,7 +95,9 @@ def test_templates_see_them_as_jinja2_does():
         "{% for a in numbers %}{% for b in numbers %}{{ a < b }}{{ a == b }}{% endfor %}{% endfor %}",
         "{{ numbers | sort }} {{ values.wei | int }} {{ values.wei | float }} {{ '%d' % values.wei }}",
     ]
-    answers = render_all([{"template": template, "variables": variables} for template in [*templates, "{{ 1 + values.wei }}"]])
+    answers = render_all(
+        [{"template": template, "variables": variables} for template in [*templates, "{{ 1 + values.wei }}"]]
+    )
     assert [answer.get("text", answer) for answer in answers[:-1]] == [
         JINJA.from_string(template).render(variables) for template in templates
     ]

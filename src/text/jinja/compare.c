@@ -97,8 +97,9 @@ static bool equal_of_one_kind(Runtime *run, const Value *a, const Value *b) {
 
 bool value_equal(Runtime *run, const Value *a, const Value *b) {
     runtime_enter(run);
-    const bool equal = value_is_any_number(*a) && value_is_any_number(*b) ? order_numbers(run, a, b) == ORDER_EQUAL
-                                                                  : a->kind == b->kind && equal_of_one_kind(run, a, b);
+    const bool equal = value_is_any_number(*a) && value_is_any_number(*b)
+                           ? order_numbers(run, a, b) == ORDER_EQUAL
+                           : a->kind == b->kind && equal_of_one_kind(run, a, b);
     runtime_leave(run);
     return equal;
 }

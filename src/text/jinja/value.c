@@ -8,12 +8,23 @@
 
 const char *value_type_name(Value value) {
     static const char *const NAMES[] = {
-        [VALUE_ABSENT] = "nothing",  [VALUE_UNDEFINED] = "undefined",   [VALUE_NONE] = "none",
-        [VALUE_BOOL] = "a boolean",  [VALUE_INTEGER] = "an integer",    [VALUE_FLOAT] = "a float",
-        [VALUE_STRING] = "a string", [VALUE_LIST] = "a list",           [VALUE_TUPLE] = "a tuple",
-        [VALUE_RANGE] = "a range",   [VALUE_GENERATOR] = "a generator", [VALUE_DICT] = "a mapping",
-        [VALUE_LOOP] = "a loop",     [VALUE_NAMESPACE] = "a namespace", [VALUE_FUNCTION] = "a function",
-        [VALUE_MACRO] = "a macro", [VALUE_BIG_INTEGER] = "an integer of more than 64 bits",
+        [VALUE_ABSENT] = "nothing",
+        [VALUE_UNDEFINED] = "undefined",
+        [VALUE_NONE] = "none",
+        [VALUE_BOOL] = "a boolean",
+        [VALUE_INTEGER] = "an integer",
+        [VALUE_FLOAT] = "a float",
+        [VALUE_STRING] = "a string",
+        [VALUE_LIST] = "a list",
+        [VALUE_TUPLE] = "a tuple",
+        [VALUE_RANGE] = "a range",
+        [VALUE_GENERATOR] = "a generator",
+        [VALUE_DICT] = "a mapping",
+        [VALUE_LOOP] = "a loop",
+        [VALUE_NAMESPACE] = "a namespace",
+        [VALUE_FUNCTION] = "a function",
+        [VALUE_MACRO] = "a macro",
+        [VALUE_BIG_INTEGER] = "an integer of more than 64 bits",
     };
     return NAMES[value.kind];
 }
