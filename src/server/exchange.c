@@ -176,7 +176,15 @@ static bool is_streamed(const Exchange *exchange, EventKind kind) {
            (kind == EVENT_START || (exchange->protocol->streams_draws ? kind == EVENT_DRAW : is_text));
 }
 
+static void report_unenforced(Exchange *exchange, Slice paths) {
+    char line[1024];
+    snprintf(line, sizeof line, "%.*s", (int)paths.length, paths.data);
+    evhttp_add_header(evhttp_request_get_output_headers(exchange->request), "Heron-Not-Enforced", line);
+}
+
 static void continue_reply(Exchange *exchange, const Event *event) {
+    if (event->kind == EVENT_START && event->text.length && exchange->answer.choice.index == 0)
+        report_unenforced(exchange, event->text);
     exchange->out_of_memory = !choice_add(&exchange->answer.choice, event, &exchange->query.conversation.tools);
     if (!exchange->out_of_memory && is_streamed(exchange, event->kind)) {
         stream_event(exchange, event);
@@ -240,6 +248,7 @@ static bool submit(Exchange *exchange, Error *err) {
     Choice *choice = &exchange->answer.choice;
     Session *session = exchange->service->session;
     Request request = query_request(query, choice->index);
+    request.scope = (CacheScope){exchange->answer.owner, {0}};
     request.reports_draws = protocol->streams_draws;
     request.errand = protocol->run_errand ? run_errand : NULL;
     request.errand_user = exchange;
@@ -330,13 +339,14 @@ static Exchange *admit(Service *service, const Protocol *protocol, struct evhttp
         error_out_of_memory(&refusal->error);
         return NULL;
     }
-    *exchange = (Exchange){.service = service,
-                           .protocol = protocol,
-                           .request = request,
-                           .arrived = clock_seconds(),
-                           .query.dialect = service->options->dialect,
-                           .answer = {&exchange->query, service->session, service->model_name, service->admitted++,
-                                      .created = time(NULL)}};
+    *exchange =
+        (Exchange){.service = service,
+                   .protocol = protocol,
+                   .request = request,
+                   .arrived = clock_seconds(),
+                   .query.dialect = service->options->dialect,
+                   .answer = {&exchange->query, service->session, service->model_name, service->admitted++,
+                              .created = time(NULL), .owner = access_owner(&service->options->access, request)}};
     inbox_init(&exchange->inbox, wake_loop, exchange);
     LIST_INSERT_HEAD(&service->exchanges, exchange, link);
     service->exchange_count++;
@@ -366,13 +376,13 @@ void exchanges_cancel_all(Service *service) {
         cut_short(exchange, &(JobResult){.reason = FINISH_CANCELLED});
 }
 
-int exchanges_abort(Service *service, Slice id) {
+int exchanges_abort(Service *service, const Owner *owner, Slice id) {
     int count = 0;
     Exchange *exchange;
     LIST_FOREACH (exchange, &service->exchanges, link) {
         const Slice own = exchange->answer.id;
-        if (exchange->request && exchange->protocol->id_prefix && own.length == id.length &&
-            memcmp(own.data, id.data, id.length) == 0) {
+        if (exchange->request && exchange->protocol->id_prefix && owner_equals(owner, &exchange->answer.owner) &&
+            own.length == id.length && memcmp(own.data, id.data, id.length) == 0) {
             exchange->aborted = true;
             reply_cancel(exchange->reply);
             count++;
