@@ -1,5 +1,6 @@
 #include "engine/sampler.h"
 
+#include <float.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -88,26 +89,13 @@ static int collect_best(const float *logits, int count, const uint64_t *allowed,
     return kept;
 }
 
-// Moves the fewest best candidates that hold `top_p` of the probability to the end. Returns where they start.
-static int move_nucleus_last(Candidate *candidates, int count, float best, const Sampling *sampling) {
-    double total = 0, held = 0;
-    for (int i = 0; i < count; i++)
-        total += expf((candidates[i].score - best) / sampling->temperature);
-    make_heap(candidates, count, false);
-    do {
-        const Candidate next = candidates[0];
-        candidates[0] = candidates[--count];
-        sift_down(candidates, count, 0, false);
-        candidates[count] = next;
-        held += expf((next.score - best) / sampling->temperature);
-    } while (count > 0 && held < sampling->top_p * total);
-    ASSUME(count >= 0);
-    return count;
+static int window_start(const Sampling *sampling, Past past) {
+    return sampling->repetition_window < 0 ? 0 : MAX(0, past.length - sampling->repetition_window);
 }
 
 static void penalise_repeats(const Sampling *sampling, Past past, bool *seen, float *logits) {
     const float penalty = sampling->repetition_penalty;
-    const int first = sampling->repetition_window < 0 ? 0 : MAX(0, past.length - sampling->repetition_window);
+    const int first = window_start(sampling, past);
     for (int i = first; i < past.length; i++) {
         const int32_t token = past.tokens[i];
         if (!seen[token])
@@ -118,13 +106,14 @@ static void penalise_repeats(const Sampling *sampling, Past past, bool *seen, fl
         seen[past.tokens[i]] = false;
 }
 
-static void penalise_reply(const Sampling *sampling, Past past, bool *seen, float *logits) {
-    for (int i = past.prompt_length; i < past.length; i++) {
+static void penalise_counts(const Sampling *sampling, Past past, bool *seen, float *logits) {
+    const int first = sampling->penalises_window ? window_start(sampling, past) : past.prompt_length;
+    for (int i = first; i < past.length; i++) {
         const int32_t token = past.tokens[i];
         logits[token] -= sampling->frequency_penalty + (seen[token] ? 0 : sampling->presence_penalty);
         seen[token] = true;
     }
-    for (int i = past.prompt_length; i < past.length; i++)
+    for (int i = first; i < past.length; i++)
         seen[past.tokens[i]] = false;
 }
 
@@ -132,25 +121,75 @@ static bool penalises_repeats(const Sampling *sampling) {
     return sampling->repetition_penalty != 1 && sampling->repetition_penalty != 0;
 }
 
-static bool penalises_reply(const Sampling *sampling) {
+static bool penalises_counts(const Sampling *sampling) {
     return sampling->presence_penalty != 0 || sampling->frequency_penalty != 0;
 }
 
-static void bias_and_penalise(Sampler *sampler, const Sampling *sampling, Past past) {
-    for (int i = 0; i < sampling->bias_count; i++)
-        sampler->adjusted[sampling->biases[i].token] += sampling->biases[i].bias;
+static void penalise(Sampler *sampler, const Sampling *sampling, Past past) {
     if (penalises_repeats(sampling))
         penalise_repeats(sampling, past, sampler->seen, sampler->adjusted);
-    if (penalises_reply(sampling))
-        penalise_reply(sampling, past, sampler->seen, sampler->adjusted);
+    if (penalises_counts(sampling))
+        penalise_counts(sampling, past, sampler->seen, sampler->adjusted);
 }
 
-static const float *adjust(Sampler *sampler, const Sampling *sampling, const float *logits, int count, Past past) {
-    if (!sampling->bias_count && !penalises_repeats(sampling) && !penalises_reply(sampling))
-        return logits;
-    memcpy(sampler->adjusted, logits, sizeof *logits * count);
-    bias_and_penalise(sampler, sampling, past);
-    return sampler->adjusted;
+static bool has_effect(const Sampling *sampling, SamplerStage stage) {
+    switch (stage) {
+    case STAGE_PENALTIES:
+        return penalises_repeats(sampling) || penalises_counts(sampling);
+    case STAGE_TOP_K:
+        return sampling->top_k > 0;
+    case STAGE_TOP_P:
+        return sampling->top_p < 1;
+    case STAGE_MIN_P:
+        return sampling->min_p > 0;
+    default:
+        return sampling->temperature != 1;
+    }
+}
+
+// The stages that have an effect, and what may be done to a whole row before they run.
+typedef struct {
+    bool penalises_first; // which is then not among the stages
+    uint8_t stages[MAX_STAGES];
+    int count;
+    bool is_greedy; // no stage can change which token is taken
+    int limit;      // only so many of the best tokens matter, or 0
+    float reach;    // and only those within this of the best
+} Chain;
+
+static Chain make_chain(const Sampling *sampling) {
+    const SamplerOrder *order = sampler_order_in_force(&sampling->order);
+    Chain chain = {0};
+    float scale = 1;
+    bool weighs_tail = false; // a stage so far depends on tokens that a later top_k removes
+    for (int i = 0; i < order->count && scale > 0; i++) {
+        const SamplerStage stage = order->stages[i];
+        if (!has_effect(sampling, stage))
+            continue;
+        if (stage == STAGE_PENALTIES && !chain.count && !chain.penalises_first) {
+            chain.penalises_first = true;
+            continue;
+        }
+        chain.stages[chain.count++] = stage;
+        if (stage == STAGE_TEMPERATURE) {
+            scale *= sampling->temperature;
+        } else if (stage == STAGE_TOP_K && !weighs_tail) {
+            chain.limit = sampling->top_k;
+        } else if (stage == STAGE_TOP_P || stage == STAGE_PENALTIES) {
+            chain.reach = fmaxf(chain.reach, stage == STAGE_TOP_P ? UNREACHABLE * scale : INFINITY);
+            weighs_tail = true;
+        }
+    }
+    chain.is_greedy = scale <= 0 && !memchr(chain.stages, STAGE_PENALTIES, (size_t)chain.count);
+    chain.reach = fmaxf(chain.reach, UNREACHABLE * scale);
+    return chain;
+}
+
+static void adjust(Sampler *sampler, const Sampling *sampling, const Chain *chain, Past past) {
+    for (int i = 0; i < sampling->bias_count; i++)
+        sampler->adjusted[sampling->biases[i].token] += sampling->biases[i].bias;
+    if (chain->penalises_first)
+        penalise(sampler, sampling, past);
 }
 
 static int32_t best_token(const float *logits, int count, const uint64_t *allowed) {
@@ -167,35 +206,114 @@ static int32_t best_token(const float *logits, int count, const uint64_t *allowe
     return best;
 }
 
-// Among candidates that top_k has left, of which `best` ranks first.
-static int32_t draw_among(const Sampling *sampling, Candidate *candidates, int count, Candidate best, int position) {
-    ASSUME(count > 0);
-    const int first = sampling->top_p < 1 ? move_nucleus_last(candidates, count, best.score, sampling) : 0;
-    const float lowest = sampling->min_p > 0 ? logf(sampling->min_p) : -INFINITY;
-    int32_t chosen = best.token;
+// The tokens that the stages so far have left, in no order.
+typedef struct {
+    Candidate *items;
+    int count;
+    Candidate best;
+    float scale; // the temperature so far, which their scores have yet to be divided by
+    float rest;  // other tokens may be left too, with scores up to this; -INFINITY if there are none
+} Pool;
+
+static float log_odds(const Pool *pool, float score) {
+    return (score - pool->best.score) / pool->scale;
+}
+
+// Keeps the fewest best tokens that hold `share` of the probability, and at most `limit`.
+static void keep_best(Pool *pool, int limit, float share) {
+    Candidate *heap = pool->items;
+    double total = 0, held = 0;
+    for (int i = 0; i < pool->count; i++)
+        total += expf(log_odds(pool, heap[i].score));
+    int left = pool->count;
+    ASSUME(left > 0);
+    make_heap(heap, left, false);
+    do {
+        const Candidate next = heap[0];
+        heap[0] = heap[--left];
+        sift_down(heap, left, 0, false);
+        heap[left] = next;
+        held += expf(log_odds(pool, next.score));
+    } while (left > 0 && pool->count - left < limit && held < share * total);
+    pool->items += left;
+    pool->count -= left;
+}
+
+static void keep_likely(Pool *pool, float min_p) {
+    const float lowest = logf(min_p);
+    int kept = 0;
+    for (int i = 0; i < pool->count; i++)
+        if (!(log_odds(pool, pool->items[i].score) < lowest))
+            pool->items[kept++] = pool->items[i];
+    pool->count = kept;
+    if (log_odds(pool, pool->rest) < lowest)
+        pool->rest = -INFINITY;
+}
+
+static void penalise_pool(Sampler *sampler, const Sampling *sampling, Past past, Pool *pool) {
+    for (int i = 0; i < pool->count; i++)
+        sampler->adjusted[pool->items[i].token] = pool->items[i].score / pool->scale;
+    penalise(sampler, sampling, past);
+    pool->scale = 1;
+    for (int i = 0; i < pool->count; i++) {
+        pool->items[i].score = sampler->adjusted[pool->items[i].token];
+        if (i == 0 || ranks_before(pool->items[i], pool->best))
+            pool->best = pool->items[i];
+    }
+}
+
+static int32_t draw_with_noise(const Pool *pool, uint64_t seed, int position) {
+    int32_t chosen = pool->best.token;
     double best_score = -INFINITY;
-    for (int i = first; i < count; i++) {
-        const float scaled = (candidates[i].score - best.score) / sampling->temperature;
-        const double score =
-            scaled < lowest ? -INFINITY : scaled + gumbel_noise(sampling->seed, position, candidates[i].token);
+    for (const Candidate *item = pool->items; item < pool->items + pool->count; item++) {
+        const double score = log_odds(pool, item->score) + gumbel_noise(seed, position, item->token);
         if (score > best_score) {
             best_score = score;
-            chosen = candidates[i].token;
+            chosen = item->token;
         }
     }
     return chosen;
 }
 
+// DRAW_UNSETTLED if the tokens that the pool lacks could matter.
+static int32_t run_chain(Sampler *sampler, const Sampling *sampling, const Chain *chain, Pool pool, Past past) {
+    for (int i = 0; i < chain->count && pool.scale > 0; i++) {
+        const SamplerStage stage = chain->stages[i];
+        if (stage == STAGE_TEMPERATURE) {
+            pool.scale *= sampling->temperature;
+        } else if (stage == STAGE_MIN_P) {
+            keep_likely(&pool, sampling->min_p);
+        } else if (stage == STAGE_TOP_K) {
+            pool.rest = sampling->top_k <= pool.count ? -INFINITY : pool.rest;
+            if (sampling->top_k < pool.count)
+                keep_best(&pool, sampling->top_k, INFINITY);
+        } else if (pool.rest > -INFINITY) {
+            return DRAW_UNSETTLED;
+        } else if (stage == STAGE_TOP_P) {
+            keep_best(&pool, pool.count, sampling->top_p);
+        } else {
+            penalise_pool(sampler, sampling, past, &pool);
+        }
+    }
+    if (pool.rest > -INFINITY)
+        return DRAW_UNSETTLED;
+    return pool.scale > 0 ? draw_with_noise(&pool, sampling->seed, past.length) : pool.best.token;
+}
+
 int32_t sampler_draw(Sampler *sampler, const Sampling *sampling, const float *logits, int count, Past past,
                      const uint64_t *allowed) {
-    logits = adjust(sampler, sampling, logits, count, past);
+    const Chain chain = make_chain(sampling);
+    if (sampling->bias_count || chain.penalises_first) {
+        logits = memcpy(sampler->adjusted, logits, sizeof *logits * count);
+        adjust(sampler, sampling, &chain, past);
+    }
     const int32_t best = best_token(logits, count, allowed);
-    if (best == DRAW_NONE_ALLOWED || sampling->temperature <= 0)
+    if (best == DRAW_NONE_ALLOWED || chain.is_greedy)
         return best;
-    const int limit = sampling->top_k > 0 ? MIN(sampling->top_k, count) : count;
-    const int kept = collect_best(logits, count, allowed, logits[best] - UNREACHABLE * sampling->temperature, limit,
-                                  sampler->candidates);
-    return draw_among(sampling, sampler->candidates, kept, (Candidate){logits[best], best}, past.length);
+    const int kept = collect_best(logits, count, allowed, fmaxf(logits[best] - chain.reach, -FLT_MAX),
+                                  chain.limit ? MIN(chain.limit, count) : count, sampler->candidates);
+    const Pool pool = {sampler->candidates, kept, {logits[best], best}, .scale = 1, .rest = -INFINITY};
+    return run_chain(sampler, sampling, &chain, pool, past);
 }
 
 static bool only_lowers(const Sampling *sampling) {
@@ -211,14 +329,15 @@ static int compare_ranks(const void *a, const void *b) {
 }
 
 // If the settings only lower logits, no token that was left out can end above the last that was selected. Those that do
-// end above it are therefore the true best, and settle the draw if the filters would stop among them.
+// end above it are therefore the true best, and settle the draw if the stages would stop among them.
 int32_t sampler_draw_from_best(Sampler *sampler, const Sampling *sampling, const Selection *selection, int count,
                                Past past, const uint64_t *allowed) {
     if (!only_lowers(sampling))
         return DRAW_UNSETTLED;
+    const Chain chain = make_chain(sampling);
     for (int i = 0; i < selection->count; i++)
         sampler->adjusted[selection->best[i].token] = selection->best[i].score;
-    bias_and_penalise(sampler, sampling, past);
+    adjust(sampler, sampling, &chain, past);
     const float rest = selection->count < count ? selection->best[selection->count - 1].score : -INFINITY;
     Candidate *sure = sampler->candidates;
     int kept = 0;
@@ -230,12 +349,10 @@ int32_t sampler_draw_from_best(Sampler *sampler, const Sampling *sampling, const
     if (!kept)
         return DRAW_UNSETTLED;
     qsort(sure, (size_t)kept, sizeof *sure, compare_ranks);
-    if (sampling->temperature <= 0)
+    if (chain.is_greedy)
         return sure[0].token;
-    const float gap = (sure[0].score - rest) / sampling->temperature;
-    if (sampling->top_k > 0 && sampling->top_k <= kept)
-        kept = sampling->top_k;
-    else if (!(gap > UNREACHABLE || (sampling->top_p >= 1 && sampling->min_p > 0 && -gap < logf(sampling->min_p))))
-        return DRAW_UNSETTLED;
-    return draw_among(sampling, sure, kept, sure[0], past.length);
+    const bool is_whole = sure[0].score - rest > chain.reach || (chain.limit && chain.limit <= kept);
+    const Pool pool = {sure, chain.limit ? MIN(chain.limit, kept) : kept, sure[0], .scale = 1,
+                       .rest = is_whole ? -INFINITY : rest};
+    return run_chain(sampler, sampling, &chain, pool, past);
 }

@@ -5,13 +5,14 @@
 #include <stdint.h>
 
 #include "device/selection.h"
+#include "engine/sampler_order.h"
 
 typedef struct {
     int32_t token;
     float bias; // -INFINITY bans the token
 } LogitBias;
 
-// These act in the order that they are listed in.
+// The biases act first, and then the stages in their order.
 typedef struct {
     const LogitBias *biases; // borrowed
     int bias_count;
@@ -24,6 +25,8 @@ typedef struct {
     float top_p;              // 1 keeps all
     float min_p;              // 0 keeps all
     uint64_t seed;
+    SamplerOrder order;
+    bool penalises_window; // as in llama.cpp, presence and frequency count the repetition window, and not the reply
 } Sampling;
 
 // What comes before the token to be drawn.

@@ -59,6 +59,54 @@ static void top_p_counts_what_top_k_left(UNUSED void **state) {
     assert_draws((Sampling){.temperature = 1, .top_k = 3, .top_p = 0.8f}, (double[]){0, 40, 0, 25, 0, 0});
 }
 
+static SamplerOrder order_of(const char *letters) {
+    SamplerOrder order;
+    Error err;
+    assert_true(sampler_order_from_letters(&order, slice_of(letters), &err));
+    return order;
+}
+
+// At a temperature of 0.5, the probabilities are as 225, 1600, 4, 625, 100 and 64.
+static void stages_act_in_the_order_given(UNUSED void **state) {
+    const struct {
+        const char *letters;
+        Sampling sampling;
+        double weights[TOKENS];
+    } cases[] = {
+        {"mt", {.temperature = 0.5f, .min_p = 0.3f}, {225, 1600, 0, 625, 0, 0}},
+        {"tm", {.temperature = 0.5f, .min_p = 0.3f}, {0, 1600, 0, 625, 0, 0}},
+        {"pt", {.temperature = 0.5f, .top_p = 0.7f}, {225, 1600, 0, 625, 0, 0}},
+        {"tp", {.temperature = 0.5f, .top_p = 0.7f}, {0, 1600, 0, 625, 0, 0}},
+        {"pk", {.top_k = 3, .top_p = 0.79f}, {15, 40, 0, 25, 0, 0}},
+        {"mp", {.min_p = 0.3f, .top_p = 0.79f}, {0, 40, 0, 25, 0, 0}},
+        {"dsyxa", {.top_k = 1, .min_p = 1}, {15, 40, 2, 25, 10, 8}},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        Sampling sampling = cases[i].sampling;
+        sampling.order = order_of(cases[i].letters);
+        assert_draws(sampling, cases[i].weights);
+    }
+}
+
+static void penalties_act_where_they_stand(UNUSED void **state) {
+    const float logits[] = {100, 99, 0};
+    const Past past = {(int32_t[]){0, 1, 1}, .length = 3};
+    const struct {
+        const char *letters;
+        float temperature;
+        int32_t token;
+    } cases[] = {{"ekt", 0, 2},     {"ket", 0, 0},    {"pet", 0, 0}, {"etk", 0.01f, 2},
+                 {"tek", 0.01f, 0}, {"tek", 0.9f, 2}, {"te", 0, 0}};
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        const Sampling sampling = {.presence_penalty = 150,
+                                   .temperature = cases[i].temperature,
+                                   .top_k = 1,
+                                   .top_p = 0.99f,
+                                   .order = order_of(cases[i].letters)};
+        assert_int_equal(draw_from(logits, 3, sampling, past, NULL), cases[i].token);
+    }
+}
+
 static void a_filter_leaves_a_surviving_draw_unchanged(UNUSED void **state) {
     for (int position = 0; position < 200; position++) {
         const int32_t token = draw((Sampling){.temperature = 1, .top_p = 1}, position);
@@ -96,6 +144,9 @@ static void penalties_follow_their_formulas(UNUSED void **state) {
         {{6, 5, 0, 0}, {.presence_penalty = 1.01f}, 1}, // which is only in the prompt
         {{6, 5, 0, 0}, {.frequency_penalty = 0.49f}, 0},
         {{6, 5, 0, 0}, {.frequency_penalty = 0.51f}, 1},
+        {{6, 5, 0, 0}, {.presence_penalty = 2, .repetition_window = 1, .penalises_window = true}, 0},
+        {{6, 5, 0, 0}, {.presence_penalty = 2, .repetition_window = 3, .penalises_window = true}, 1},
+        {{6, 5, 0, 0}, {.presence_penalty = 2, .repetition_window = 4, .penalises_window = true}, 0},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++)
         assert_int_equal(draw_from(cases[i].logits, 4, cases[i].sampling, past, NULL), cases[i].token);
@@ -140,17 +191,22 @@ static void the_best_logits_give_the_same_draw_as_all_or_none(UNUSED void **stat
             allowed[i] = (uint64_t)random_next(&seed) << 32 | random_next(&seed);
 #define EITHER(a, b, c) ((float[]){a, b, c})[random_below(&seed, 3)]
         const LogitBias bias = {random_below(&seed, COUNT), EITHER(-INFINITY, -1, 9)};
+        char letters[7] = "";
+        for (int i = 0; i < 6; i++)
+            letters[i] = "ekpmt"[random_below(&seed, 5)];
         const Sampling sampling = {&bias,
                                    random_below(&seed, 2),
                                    EITHER(1, 1.3f, 0.9f),
                                    -1,
                                    EITHER(0, 0, 1.5f),
                                    EITHER(0, 0.5f, -0.5f),
-                                   EITHER(0, 0.03f, 1),
+                                   EITHER(0, 0.03f, 1) * EITHER(1, 1, 3),
                                    random_below(&seed, 3) * 9,
                                    EITHER(1, 1, 0.8f),
                                    EITHER(0, 0, 0.3f),
-                                   (uint64_t)trial};
+                                   (uint64_t)trial,
+                                   trial % 3 ? order_of(letters) : (SamplerOrder){0},
+                                   trial % 5 == 0};
         const Past past = {tokens, 60, 20};
         const uint64_t *mask = trial % 4 ? NULL : allowed;
         Selection selection;
@@ -181,6 +237,8 @@ int main(void) {
         cmocka_unit_test(draws_follow_the_softmax),
         cmocka_unit_test(each_filter_keeps_the_right_tokens),
         cmocka_unit_test(top_p_counts_what_top_k_left),
+        cmocka_unit_test(stages_act_in_the_order_given),
+        cmocka_unit_test(penalties_act_where_they_stand),
         cmocka_unit_test(a_filter_leaves_a_surviving_draw_unchanged),
         cmocka_unit_test(ties_go_to_the_lower_id),
         cmocka_unit_test(biases_multiply_the_odds),
