@@ -22,6 +22,20 @@ bool model_options_parse_top_k(const char *text, void *value, Error *err) {
                     err);
 }
 
+bool model_options_parse_samplers(const char *text, void *value, Error *err) {
+    static const char GAPS[] = ";, ";
+    SamplerOrder *order = value;
+    *order = NO_SAMPLERS;
+    for (const char *name = text; *(name += strspn(name, GAPS)); name += strcspn(name, GAPS))
+        if (!sampler_order_add(order, (Slice){name, strcspn(name, GAPS)}, err))
+            return false;
+    return true;
+}
+
+bool model_options_parse_sampler_letters(const char *text, void *value, Error *err) {
+    return sampler_order_from_letters(value, slice_of(text), err);
+}
+
 bool model_options_parse(ModelOptions *options, const Command *command, int argc, char **argv, const char **rest,
                          Error *err) {
     const char *operands[MAX_OPERANDS];
@@ -73,6 +87,8 @@ RequestDefaults model_options_defaults(const ModelOptions *options, Dialect dial
         .top_p = options->top_p >= 0 ? options->top_p : recommended->top_p,
         .min_p = options->min_p >= 0 ? options->min_p : recommended->min_p,
         .seed = (uint64_t)options->seed,
+        .order = options->order.is_set ? options->order : recommended->order,
+        .penalises_window = recommended->penalises_window,
     };
     return (RequestDefaults){.sampling = sampling,
                              .seeded = options->seed >= 0,

@@ -20,6 +20,7 @@ typedef struct {
     float temperature, top_p, min_p, repetition_penalty;
     float presence_penalty, frequency_penalty; // these two may be negative
     int64_t seed;
+    SamplerOrder order;
     TemplateOptions template;
 } ModelOptions;
 
@@ -57,6 +58,10 @@ typedef struct {
      FLAG_FLOAT, &(options).presence_penalty, -2, 2, NULL},                                                            \
     {"--frequency-penalty", "X", "likewise, for each time that it is there (default: 0)",                              \
      FLAG_FLOAT, &(options).frequency_penalty, -2, 2, NULL},                                                           \
+    {"--samplers", "LIST", "the stages that act, in order (default: penalties;temperature;top_k;top_p;min_p)",         \
+     FLAG_CUSTOM, &(options).order, .parse = model_options_parse_samplers},                                            \
+    {"--sampler-seq, --sampling-seq", "LETTERS", "the same with a letter for each, as in etkpm",                       \
+     FLAG_CUSTOM, &(options).order, .parse = model_options_parse_sampler_letters},                                     \
     {"-s, --seed", "N", "the same seed gives the same reply (default: -1, a new one for each reply)",                  \
      FLAG_CUSTOM, &(options).seed, .parse = model_options_parse_seed},                                                 \
     {"-n, --predict, --n-predict", "N", "the most tokens in a reply (default: -1, as many as the context holds)",      \
@@ -67,6 +72,8 @@ typedef struct {
 
 bool model_options_parse_seed(const char *text, void *value, Error *err);
 bool model_options_parse_top_k(const char *text, void *value, Error *err);
+bool model_options_parse_samplers(const char *text, void *value, Error *err);
+bool model_options_parse_sampler_letters(const char *text, void *value, Error *err);
 
 // Parses the command line. MODEL is the first operand unless a flag gave it; `*rest` is the one after, or NULL.
 bool model_options_parse(ModelOptions *options, const Command *command, int argc, char **argv, const char **rest,

@@ -88,6 +88,14 @@ def test_tuning_flags_get_one_notice_and_a_missing_kv_type_the_next(links, mini_
     assert re.findall(r"no KV type (\w+), so (\w+)", "".join(server.log)) == [("q4_0", "q8_0"), ("bf16", "f16")]
 
 
+def test_a_flag_whose_effect_is_missing_says_so(links, mini_gguf):
+    flags = {"--sleep-idle-seconds": 2, "--log-prompts-dir": "prompts", "--cpu-range": "0-1", "--cors-methods": "GET"}
+    line = [f"{flag}={value}" for flag, value in flags.items()]
+    with start(links, "llama-server", "-m", mini_gguf, "-c", 512, *line, "--no-cache-prompt") as server:
+        log = "".join(server.log)
+    assert re.findall(r"(--\S+) is ignored: ", log) == [*flags, "--no-cache-prompt"] and "change nothing" not in log
+
+
 # The real llama-server reports the same for these lines.
 @pytest.mark.parametrize(
     ("line", "expected"),
@@ -131,6 +139,8 @@ def test_variables_stand_for_flags_and_the_command_line_wins(links, mini_gguf, t
         ("--lora a.gguf", {}, "--lora is not supported: "),
         ("--mirostat 2", {}, "--mirostat is not supported: "),
         ("--dry-multiplier 0.8", {}, "--dry-multiplier is not supported: "),
+        ("--embd-normalize -1", {}, "--embd-normalize is not supported: "),
+        ("--samplers top_k;infill", {}, "--samplers: names 'infill'"),
         ("--grammar root", {}, "--grammar is not supported: "),
         ("", {"LLAMA_ARG_RERANKING": 1}, "LLAMA_ARG_RERANKING is not supported: "),
         ("--pooling rank", {}, "--pooling: expected last, mean or none"),

@@ -2,31 +2,33 @@
 
 #include "cli/compat/programs.h"
 
-static const char NO_IMAGES[] = "heron reads text alone, so images are not seen";
+static const char NO_IMAGES[] = "heron reads text alone, so images are not seen, and a question with one is refused";
 static const char NO_SAMPLER[] = "heron samples with penalties, top-k, top-p, min-p and temperature alone";
+static const char NO_PROMPT_LOG[] = "heron never logs prompts";
+static const char ONE_LOG[] = "heron's log has one level and one format";
+static const char CORS_BY_ORIGIN[] = "--cors-origins alone decides what a web page may do";
 static const char YARN_FIXED[] = "YaRN takes this from the model";
 
 const Flag LLAMA_FOREIGN_FLAGS[] = {
     // Threads and batches
-    IGNORED("-b, --batch-size, -ub, --ubatch-size, -tb, --threads-batch, --threads-http, -C, --cpu-mask, -Cr, "
-            "--cpu-range, --cpu-strict, --prio, --poll, -Cb, --cpu-mask-batch, -Crb, --cpu-range-batch, "
-            "--cpu-strict-batch, --prio-batch, --poll-batch, --numa",
+    IGNORED("-b, --batch-size, -ub, --ubatch-size, -tb, --threads-batch, --threads-http, --cpu-strict, --poll, "
+            "--cpu-strict-batch, --poll-batch",
             "N"),
     IGNORED("-cb, --cont-batching, -nocb, --no-cont-batching, -bs, --backend-sampling, --warmup, --no-warmup", NULL),
     IGNORED("-fa, --flash-attn, -fit, --fit, --log-colors, -co, --color", "[on|off|auto]"),
     // Loading and placement
     IGNORED("-lm, --load-mode, -lzm, --lazy-mode, -fitt, --fit-target, -fitc, --fit-ctx, -ot, --override-tensor, "
-            "-ncffn, --n-cpu-ffn, --moe-cache-mib, --moe-cache-cpu-share, --sleep-idle-seconds",
+            "-ncffn, --n-cpu-ffn, --moe-cache-mib, --moe-cache-cpu-share",
             "N"),
     IGNORED("--mmap, --no-mmap, --mlock, -dio, --direct-io, -ndio, --no-direct-io, --repack, -nr, --no-repack, "
-            "--no-host, -kvo, --kv-offload, -nkvo, --no-kv-offload, --op-offload, --no-op-offload, --check-tensors",
+            "--no-host, -kvo, --kv-offload, -nkvo, --no-kv-offload, --op-offload, --no-op-offload",
             NULL),
     // Caches
     IGNORED("--cache-reuse, -ctxcp, --ctx-checkpoints, --swa-checkpoints, -cms, --checkpoint-min-step, -sps, "
             "--slot-prompt-similarity, -dt, --defrag-thold, --keep, --kv-unified-per-slot, -np, --parallel, -cram, "
             "--cache-ram",
             "N"),
-    IGNORED("--cache-prompt, --no-cache-prompt, --cache-idle-slots, --no-cache-idle-slots, --swa-full, "
+    IGNORED("--cache-prompt, --cache-idle-slots, --no-cache-idle-slots, --swa-full, "
             "--no-context-shift, -kvu, --kv-unified, -no-kvu, --no-kv-unified",
             NULL),
     // Drafts, which never change a reply
@@ -50,25 +52,20 @@ const Flag LLAMA_FOREIGN_FLAGS[] = {
     IGNORED("--spec-default, --spec-draft-backend-sampling, --no-spec-draft-backend-sampling, -cmoed, "
             "--spec-draft-cpu-moe, --cpu-moe-draft",
             NULL),
-    // Templates, logs and the terminal
-    IGNORED("--jinja, --no-jinja, --no-skip-chat-parsing, -v, --verbose, --log-verbose, "
-            "--log-prefix, --no-log-prefix, --log-timestamps, --no-log-timestamps, --log-jsonl, --no-log-jsonl, "
-            "--perf, --no-perf, --verbose-prompt, --display-prompt, --no-display-prompt, --simple-io, -mli, "
-            "--multiline-input, -cnv, --conversation, -i, --interactive, -e, --escape, --no-escape",
+    // Templates and the terminal
+    IGNORED("--jinja, --no-skip-chat-parsing, --no-log-prefix, --no-log-timestamps, --no-log-jsonl, --perf, --no-perf, "
+            "--display-prompt, --no-display-prompt, --simple-io, -cnv, --conversation, -i, --interactive, -e, "
+            "--escape, --no-escape",
             NULL),
-    IGNORED("-lv, --verbosity, --log-verbosity, --log-prompts-dir, --sse-ping-interval, --tags", "N"),
     // Settings of what is refused or noted below, and ways to turn that off
     IGNORED("--xtc-threshold, --dry-base, --dry-allowed-length, --dry-penalty-last-n, --dry-sequence-breaker, "
-            "--adaptive-decay, --dynatemp-exp, --mirostat-lr, --mirostat-ent, --reasoning-budget-message, "
-            "--embd-normalize, -mmdev, --mmproj-device, --image-min-tokens, --image-max-tokens, "
-            "--mtmd-batch-max-tokens, --video-fps, --video-timestamp-interval, --video-ffmpeg-dir, --media-path, "
-            "--ui-config, --webui-config, --ui-config-file, --webui-config-file, --models-max, "
-            "--models-memory-margin, --cors-methods, --cors-headers",
+            "--adaptive-decay, --dynatemp-exp, --mirostat-lr, --mirostat-ent, -mmdev, --mmproj-device, "
+            "--image-min-tokens, --image-max-tokens, --mtmd-batch-max-tokens, --video-fps, "
+            "--video-timestamp-interval, --video-ffmpeg-dir, --media-path, --models-max, --models-memory-margin",
             "N"),
     IGNORED("--no-ui-mcp-proxy, --no-webui-mcp-proxy, -no-ag, --no-agent, --mmproj-auto, "
             "--no-mmproj, --no-mmproj-auto, --mmproj-offload, --no-mmproj-offload, --media-allow-private-urls, "
-            "--models-autoload, --no-models-autoload, --lora-init-without-apply, --spm-infill, --cors-credentials, "
-            "--no-cors-credentials, --reuse-port",
+            "--models-autoload, --no-models-autoload, --lora-init-without-apply, --spm-infill",
             NULL),
 
     NOTED("-mm, --mmproj, -mmu, --mmproj-url", "FILE", NO_IMAGES),
@@ -76,21 +73,37 @@ const Flag LLAMA_FOREIGN_FLAGS[] = {
     NOTED("--slot-save-path", "FOLDER", "slots are not saved one by one; --cache-dir keeps prompts over a restart"),
     NOTED("--props", NULL, "/props can only be read"),
     NOTED("--ui-mcp-proxy, --webui-mcp-proxy", NULL, "heron's web page calls no tools"),
-    NOTED("--path", "FOLDER", "heron serves only its own web page"),
+    NOTED("--path, --ui-config, --webui-config, --ui-config-file, --webui-config-file", "PATH",
+          "heron serves only its own web page"),
+    NOTED("--sleep-idle-seconds", "N", "the model stays in memory while heron runs"),
+    NOTED("--no-cache-prompt", NULL, "prompts are cached, unless a request has cache_prompt: false"),
+    NOTED("--check-tensors", NULL, "weights are not checked at load; a reply fails if its logits are not finite"),
+    NOTED("-C, --cpu-mask, -Cr, --cpu-range, -Cb, --cpu-mask-batch, -Crb, --cpu-range-batch, --numa", "N",
+          "heron runs on the cores that it is given; choose them with taskset or numactl"),
+    NOTED("--prio, --prio-batch", "N", "heron keeps the priority that it is given; set that with nice"),
+    NOTED("--no-jinja", NULL, "the model's Jinja template is used all the same"),
+    NOTED("-mli, --multiline-input", NULL, "each line of input is a message"),
+    NOTED("--log-prompts-dir", "FOLDER", NO_PROMPT_LOG),
+    NOTED("--verbose-prompt", NULL, NO_PROMPT_LOG),
+    NOTED("-v, --verbose, --log-verbose, --log-prefix, --log-timestamps, --log-jsonl", NULL, ONE_LOG),
+    NOTED("-lv, --verbosity, --log-verbosity", "N", ONE_LOG),
+    NOTED("--sse-ping-interval", "N", "a silent stream gets heron's own heartbeats"),
+    NOTED("--tags", "LIST", "the model is listed with no tags"),
+    NOTED("--reuse-port", NULL, "no other process can share the port"),
+    NOTED("--cors-methods, --cors-headers", "LIST", CORS_BY_ORIGIN),
+    NOTED("--cors-credentials, --no-cors-credentials", NULL, CORS_BY_ORIGIN),
 
     REFUSED("--lora, --lora-scaled", "FILE", NULL, "heron applies no adapters; merge this one into the model"),
     REFUSED("--control-vector, --control-vector-scaled, --control-vector-layer-range", "FILE", NULL,
             "heron applies no control vectors"),
     REFUSED("--override-kv", "KEY", NULL, "a model's metadata is taken as it is"),
     REFUSED("--ple, --shard", "FILE", NULL, "the parts of a split model are found by their names"),
-    REFUSED("-mu, --model-url, -dr, --docker-repo", "URL", NULL, "heron downloads from the Hugging Face hub, with -hf"),
+    REFUSED("-mu, --model-url, -dr, --docker-repo", "URL", NULL,
+            "heron downloads only from Hugging Face; give -hf a name or an address there"),
     REFUSED("--yarn-ext-factor", "N", "-1", YARN_FIXED),
     REFUSED("--yarn-attn-factor", "N", "-1,1", YARN_FIXED),
     REFUSED("--yarn-beta-slow", "N", "-1,1", YARN_FIXED),
     REFUSED("--yarn-beta-fast", "N", "-1,32", YARN_FIXED),
-    REFUSED("--samplers", "LIST", "penalties;dry;top_n_sigma;top_k;typ_p;top_p;min_p;xtc;temperature",
-            "the samplers' order is fixed"),
-    REFUSED("--sampler-seq, --sampling-seq", "LIST", "edskypmxt", "the samplers' order is fixed"),
     REFUSED("--typical, --typical-p", "P", "1", NO_SAMPLER),
     REFUSED("--top-nsigma, --top-n-sigma, --adaptive-target", "N", "-1", NO_SAMPLER),
     REFUSED("--xtc-probability, --dry-multiplier, --dynatemp-range, --mirostat", "N", "0", NO_SAMPLER),
@@ -99,6 +112,8 @@ const Flag LLAMA_FOREIGN_FLAGS[] = {
     REFUSED("--ignore-eos", NULL, NULL, "send ignore_eos with each request"),
     REFUSED("--grammar, --grammar-file, -j, --json-schema, -jf, --json-schema-file", "TEXT", "",
             "send response_format with each request"),
+    REFUSED("--reasoning-budget-message", "TEXT", "", "reasoning is closed with no words added"),
+    REFUSED("--embd-normalize", "N", "2", "embeddings always have length 1"),
     REFUSED("-sp, --special", NULL, NULL, "special tokens are never shown"),
     REFUSED("--skip-chat-parsing", NULL, NULL, "--reasoning-format none leaves reasoning in the answer"),
     REFUSED("-no-cnv, --no-conversation", NULL, NULL, "a model that has a chat template always chats"),
@@ -117,7 +132,7 @@ const Flag LLAMA_FOREIGN_FLAGS[] = {
     {0},
 };
 
-// The variables of ignored flags are not read.
+// The variables of flags that only tune llama.cpp are not read.
 #define ARG(suffix, ...) {.name = "LLAMA_ARG_" suffix, __VA_ARGS__}
 
 static const Variable VARIABLES[] = {
@@ -187,6 +202,11 @@ static const Variable VARIABLES[] = {
     ARG("MMPROJ_URL", "--mmproj-url"),
     ARG("CONTEXT_SHIFT", "--context-shift"),
     ARG("SLOT_SAVE_PATH", "--slot-save-path"),
+    ARG("THINK_BUDGET_MESSAGE", "--reasoning-budget-message"),
+    ARG("CACHE_PROMPT", "--cache-prompt", "--no-cache-prompt"),
+    ARG("NO_CACHE_PROMPT", "--no-cache-prompt"),
+    ARG("JINJA", "--jinja", "--no-jinja"),
+    ARG("NO_JINJA", "--no-jinja"),
     ARG("MODEL_URL", "--model-url"),
     ARG("DOCKER_REPO", "--docker-repo"),
     ARG("SHARD", "--shard"),

@@ -12,7 +12,11 @@
 #define LLAMA_SAMPLING_FLAGS(options)                                                                                  \
     {"--min-p", "P", "drop tokens under P times as likely as the best (default: the model's, or else 0.05)",           \
      FLAG_FLOAT, &(options).min_p, 0, 1, NULL},                                                                        \
-    {"--repeat-last-n", "N", "how many of the last tokens --repeat-penalty looks at; -1 for all (default: 64)",        \
+    {"--samplers", "LIST", "the stages that act, in order (default: penalties;top_k;top_p;min_p;temperature)",         \
+     FLAG_CUSTOM, &(options).order, .parse = model_options_parse_samplers},                                            \
+    {"--presence-penalty", "X", "subtract X from the logit of each token that has been seen (default: 0)",             \
+     FLAG_FLOAT, &(options).presence_penalty, -2, 2, NULL},                                                            \
+    {"--repeat-last-n", "N", "how many of the last tokens the penalties look at; -1 for all (default: 64)",            \
      FLAG_INT, &(options).repetition_window, -1, INT_MAX, NULL}
 // clang-format on
 
