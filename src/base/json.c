@@ -54,10 +54,12 @@ size_t json_length(json_object *array) {
 
 // A new key goes straight into the table, since json_object_object_add leaks its copy when that cannot grow.
 bool json_add(json_object *object, const char *key, json_object *value) {
-    if (json_object_object_get_ex(object, key, NULL))
+    struct lh_table *table = json_object_get_object(object);
+    const unsigned long hash = lh_get_hash(table, key);
+    if (lh_table_lookup_entry_w_hash(table, key, hash))
         return json_object_object_add(object, key, value) == 0;
     char *copy = strdup(key);
-    if (copy && lh_table_insert(json_object_get_object(object), copy, value) == 0)
+    if (copy && lh_table_insert_w_hash(table, copy, value, hash, 0) == 0)
         return true; // NOLINT(clang-analyzer-unix.Malloc): the table owns the copy
     free(copy);
     json_object_put(value);

@@ -6,18 +6,24 @@
 // Pings hold Claude Code for ten minutes at most, and deltas for as long as they come.
 enum { SECONDS_WITH_NO_BLOCK = 60 };
 
-static void write_block(const Answer *answer, size_t index, Slice text, Buffer *out) {
+// Nothing checks it. Some clients send thinking back as answer text unless it has a signature.
+#define SIGNATURE "\"aGVyb24=\""
+
+// One that is not `whole` is shown as it opens, with no text.
+static void write_block(const Answer *answer, size_t index, bool whole, Buffer *out) {
     const Part *part = answer_part(answer, index);
+    const Slice text = whole ? slice_of_buffer(&part->text) : slice_of("");
     if (part->kind == PART_CALL) {
         buffer_append_string(out, "{\"type\":\"tool_use\",\"id\":");
         answer_write_id(answer, "toolu", index, out);
         wire_member(",\"name\":", slice_of_buffer(&part->name), out);
         buffer_append_string(out, ",\"input\":");
         wire_arguments(text, out);
+    } else if (part->kind == PART_TEXT) {
+        wire_member("{\"type\":\"text\",\"text\":", text, out);
     } else {
-        wire_member(part->kind == PART_TEXT ? "{\"type\":\"text\",\"text\":"
-                                            : "{\"type\":\"thinking\",\"signature\":\"\",\"thinking\":",
-                    text, out);
+        wire_member("{\"type\":\"thinking\",\"thinking\":", text, out);
+        buffer_printf(out, ",\"signature\":%s", whole ? SIGNATURE : "\"\"");
     }
     buffer_append_string(out, "}");
 }
@@ -56,7 +62,7 @@ static void write_whole(const Answer *answer, const Event *end, Buffer *out) {
     open_message(answer, out);
     for (size_t i = 0; i < answer->choice.parts.count; i++) {
         buffer_append_string(out, i ? "," : "");
-        write_block(answer, i, slice_of_buffer(&answer_part(answer, i)->text), out);
+        write_block(answer, i, true, out);
     }
     buffer_append_string(out, "],");
     write_stop(answer, end, out);
@@ -71,7 +77,7 @@ static void open_event(const char *name, Buffer *out) {
 static void open_block(void *answer, size_t index, Buffer *out) {
     open_event("content_block_start", out);
     buffer_printf(out, ",\"index\":%zu,\"content_block\":", index);
-    write_block(answer, index, slice_of(""), out);
+    write_block(answer, index, false, out);
     buffer_append_string(out, EVENT_CLOSE);
 }
 
@@ -88,21 +94,26 @@ static void extend_block(void *answer, size_t index, Slice text, Buffer *out) {
 }
 
 static void close_block(void *answer, size_t index, Buffer *out) {
-    (void)answer;
+    if (answer_part(answer, index)->kind == PART_REASONING) {
+        open_event("content_block_delta", out);
+        buffer_printf(out,
+                      ",\"index\":%zu,\"delta\":{\"type\":\"signature_delta\",\"signature\":" SIGNATURE "}" EVENT_CLOSE,
+                      index);
+    }
     open_event("content_block_stop", out);
     buffer_printf(out, ",\"index\":%zu" EVENT_CLOSE, index);
 }
 
 static const PartWriter WRITER = {open_block, extend_block, close_block};
 
-// How much of the prompt is cached is not known at the start, and a later figure may only be higher.
+// How much of the prompt is cached is not known at the start, so all of it is input until message_delta divides it.
 static void write_event(Answer *answer, const Event *event, Buffer *out) {
     if (event->kind == EVENT_START) {
         open_event("message_start", out);
         buffer_append_string(out, ",\"message\":");
         open_message(answer, out);
         buffer_append_string(out, "],\"stop_reason\":null,\"stop_sequence\":null");
-        write_usage(&(JobResult){0}, out);
+        write_usage(&(JobResult){.prompt_tokens = event->prompt_tokens}, out);
         buffer_append_string(out, "}" EVENT_CLOSE);
     }
     parts_stream(&answer->choice.parts, &WRITER, answer, event->kind == EVENT_END, out);

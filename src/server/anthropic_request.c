@@ -1,6 +1,4 @@
 // Reads a Messages request. A user's message there also holds the results of tools.
-#include <limits.h>
-
 #include "server/answer_format.h"
 #include "server/anthropic.h"
 #include "server/content.h"
@@ -42,6 +40,8 @@ static bool read_assistant_block(Query *query, Field block, Message *message, Re
                                 refusal);
     if (field_is(type, "text") || !type.value)
         return content_read_part(query, block, GAP, &message->content, refusal);
+    if (field_is(type, "compaction") || field_is(type, "mcp_tool_result"))
+        return content_read(query, field_member(&block, "content"), GAP, &message->content, refusal);
     query_note_dropped(query, block); // redacted thinking, or the work of a hosted tool
     return true;
 }
@@ -113,18 +113,17 @@ static bool read_conversation(const Field *body, Query *query, Refusal *refusal)
         return false;
     const Message *last = &conversation->messages[conversation->count - 1];
     conversation->is_unfinished = last->role == ROLE_ASSISTANT && !last->call_count;
-    return tools_read_choice(body, query, refusal);
+    return content_check_seen(query, refusal) && tools_read_choice(body, query, refusal);
 }
 
+// With no `thinking`, Anthropic's models do not reason, while llama-server leaves that to the template.
 bool anthropic_read(const Field *body, Query *query, Refusal *refusal) {
     const Field output = field_member(body, "output_config");
     return read_conversation(body, query, refusal) &&
-           (field_member(body, "thinking").value || reasoning_switch(query, false, refusal)) &&
+           (field_member(body, "thinking").value || query->dialect == DIALECT_LLAMA_SERVER ||
+            reasoning_switch(query, false, refusal)) &&
            reasoning_read(body, query, refusal) &&
            answer_format_read(field_member(body, "output_format"), true, query, refusal) &&
            answer_format_read(field_member(&output, "format"), true, query, refusal) &&
-           openai_read_draw(body, query, refusal) &&
-           openai_read_stops(field_member(body, "stop_sequences"), query, refusal) &&
-           field_read_int(field_member(body, "max_tokens"), -1, INT_MAX, &query->max_tokens, refusal) &&
-           field_read_bool(field_member(body, "stream"), &query->stream, refusal);
+           openai_refuse_its_own(body, refusal) && openai_read_shared(body, query, refusal);
 }

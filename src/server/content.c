@@ -8,8 +8,8 @@ bool content_read_role(Field field, Role *role, Refusal *refusal) {
     for (*role = ROLE_SYSTEM; *role <= ROLE_TOOL; ++*role)
         if (field_is(field, role_name(*role)))
             return true;
-    *role = ROLE_SYSTEM;
-    return field_is(field, "developer") ||
+    *role = field_is(field, "function") ? ROLE_TOOL : ROLE_SYSTEM;
+    return field_is(field, "developer") || field_is(field, "function") ||
            REFUSE(field, refusal, ERROR_INVALID, "must be system, developer, user, assistant or tool");
 }
 
@@ -38,15 +38,49 @@ static bool append_text(Field text, const char *gap, Buffer *out, Refusal *refus
     return field_require(text, json_type_string, refusal) && field_append_text(text, out, refusal);
 }
 
+// NULL for a type of part that is not known to be an attachment.
+static const char *attachment_name(const char *type) {
+    return strstr(type, "image") || strstr(type, "screenshot") ? "An image"
+           : strstr(type, "audio")                             ? "A recording"
+           : strstr(type, "video")                             ? "A video"
+           : strstr(type, "file") || strstr(type, "document")  ? "An attachment"
+                                                               : NULL;
+}
+
 static void append_absence(Query *query, Field part, Slice type, const char *gap, Buffer *out) {
-    const char *what = strstr(type.data, "image") || strstr(type.data, "screenshot") ? "An image"
-                       : strstr(type.data, "audio")                                  ? "A recording"
-                       : strstr(type.data, "video")                                  ? "A video"
-                                                                                     : "An attachment";
+    const char *what = attachment_name(type.data);
     part_from(*gap ? gap : "\n", out);
-    buffer_printf(out, "[%s was here, but this model reads only text and cannot see it.]%s", what, *gap ? "" : "\n");
+    buffer_printf(out, "[%s was here, but this model reads only text and cannot see it.]%s", what ?: "An attachment",
+                  *gap ? "" : "\n");
+    const Conversation *conversation = &query->conversation;
+    if (what && conversation->messages[conversation->count - 1].role == ROLE_USER &&
+        query->unseen_message != conversation->count) {
+        query->unseen_message = conversation->count;
+        field_refuse(part, &query->unseen, ERROR_UNSUPPORTED,
+                     "is a%s, but this model reads only text and cannot see it; send the message without it", what + 1);
+    }
     part.value = NULL; // the log gets nothing that is in a message
     query_note_dropped(query, part);
+}
+
+// Chat Completions has no images in results, so agents send them in a user's message that follows the results.
+bool content_check_seen(const Query *query, Refusal *refusal) {
+    const Conversation *conversation = &query->conversation;
+    const Message *messages = conversation->messages;
+    size_t end = conversation->count - conversation->is_unfinished;
+    while (end && messages[end - 1].role == ROLE_SYSTEM)
+        end--;
+    if (!end || end != query->unseen_message || (end > 1 && messages[end - 2].role == ROLE_TOOL))
+        return true;
+    memcpy(refusal->field, query->unseen.field, sizeof refusal->field);
+    refusal->error = query->unseen.error;
+    return false;
+}
+
+// Without OpenAI's service, Codex puts plain text here. What that service has encrypted is a Fernet token.
+static bool is_readable(Field encrypted) {
+    const Slice text = json_slice(encrypted.value);
+    return text.length && !(slice_starts_with(text, "gAAAA") && !strpbrk(text.data, " \n"));
 }
 
 // Only once: a short request could otherwise stand for a vast prompt.
@@ -87,6 +121,10 @@ bool content_read_part(Query *query, Field part, const char *gap, Buffer *out, R
         return append_text(field_member(&source, "data"), gap, out, refusal);
     if (field_is(type, "document") && field_is(field_member(&source, "type"), "content"))
         return content_read(query, field_member(&source, "content"), gap, out, refusal);
+    if (is_readable(field_member(&part, "encrypted_content")))
+        return append_text(field_member(&part, "encrypted_content"), gap, out, refusal);
+    if (json_member_string(part.value, "text") && !attachment_name(json_slice(type.value).data))
+        return append_text(field_member(&part, "text"), gap, out, refusal);
     append_absence(query, part, json_slice(type.value), gap, out);
     return true;
 }
@@ -105,23 +143,25 @@ bool content_read(Query *query, Field field, const char *gap, Buffer *out, Refus
 // Templates expect an object, and would quote the wire's string a second time.
 static bool read_arguments(Query *query, CallFields fields, json_object **out, Refusal *refusal) {
     json_object *given = fields.arguments.value;
-    if (fields.is_raw)
-        return field_require(fields.arguments, json_type_string, refusal) &&
-               (json_set(out, CUSTOM_TOOL_INPUT, json_object_get(given)) || FAIL_MEMORY(&refusal->error));
     const bool is_object = json_object_is_type(given, json_type_object);
-    if (given && !is_object && !json_object_is_type(given, json_type_string))
-        return REFUSE(fields.arguments, refusal, ERROR_INVALID, "must be an object, or one as a JSON string");
+    if (given && !is_object && (fields.is_raw || !json_object_is_type(given, json_type_string)))
+        return json_set(out, fields.is_raw ? CUSTOM_TOOL_INPUT : UNPARSED_ARGUMENTS, json_object_get(given)) ||
+               FAIL_MEMORY(&refusal->error);
     if (!body_weigh(&query->load, json_slice(given), refusal))
         return false;
     *out = is_object ? json_object_get(given) : call_arguments_parse(json_slice(given));
     return *out || FAIL_MEMORY(&refusal->error);
 }
 
+// The name and the arguments were a model's words, and may be anything. A refusal would come again on every later turn.
 bool content_add_call(Query *query, Message *message, CallFields fields, Refusal *refusal) {
     ToolCall *call = message_add_call(message);
     if (!call)
         return FAIL_MEMORY(&refusal->error);
-    return field_append_text(fields.id, &call->id, refusal) && field_append_text(fields.group, &call->name, refusal) &&
-           append_text(fields.name, ".", &call->name, refusal) &&
-           read_arguments(query, fields, &call->arguments, refusal);
+    if (!field_append_text(fields.id, &call->id, refusal) || !field_append_text(fields.group, &call->name, refusal))
+        return false;
+    const Slice name = json_slice(fields.name.value);
+    part_from(name.length ? "." : "", &call->name);
+    buffer_append(&call->name, name.data, name.length);
+    return call->name.failed ? FAIL_MEMORY(&refusal->error) : read_arguments(query, fields, &call->arguments, refusal);
 }

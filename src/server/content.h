@@ -3,7 +3,7 @@
 
 #include "server/query.h"
 
-// "developer" is "system".
+// "developer" is "system", and the older "function" is "tool".
 bool content_read_role(Field field, Role *role, Refusal *refusal);
 
 // Appends a message that came from this item of the client's list, or from a field outside it. It is valid until the
@@ -17,6 +17,9 @@ Message *content_assistant(Query *query, Field source, Refusal *refusal);
 // image, becomes a line that says so: a refusal would come again on every later turn.
 bool content_read(Query *query, Field field, const char *gap, Buffer *out, Refusal *refusal);
 bool content_read_part(Query *query, Field part, const char *gap, Buffer *out, Refusal *refusal);
+
+// Refuses a conversation whose last question has such a part, as its user would get an answer about nothing.
+bool content_check_seen(const Query *query, Refusal *refusal);
 
 typedef struct {
     Field id, group, name; // the second may be absent

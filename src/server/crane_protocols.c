@@ -1,26 +1,20 @@
 // /generate, /health_generate and /flush_cache.
-#include <limits.h>
-
 #include "server/crane.h"
 #include "server/openai.h"
 #include "server/unsupported.h"
 #include "server/wire.h"
 
 static const Unsupported IN_BODY[] = {
-    {"image_url", NULL}, {"image_data", NULL}, {"lora_path", NULL}, {"return_logprob", "false"}, {0},
-};
-
-static const Unsupported IN_SAMPLING_PARAMS[] = {
-    {"n", "1"},
-    {"skip_special_tokens", "true"},
-    {"no_stop_trim", "false"},
-    {"min_new_tokens", "0"},
-    {"json_schema", NULL},
-    {"regex", NULL},
-    {"ebnf", NULL},
-    {"logprobs", "false"},
+    {"image_url", NULL},
+    {"image_data", NULL},
+    {"audio_data", NULL},
+    {"video_data", NULL},
+    {"input_embeds", NULL},
+    {"return_logprob", "false"},
     {0},
 };
+
+static const Unsupported IN_SAMPLING_PARAMS[] = {{"json_schema", NULL}, {0}};
 
 static bool read_prompt(const Field *body, Query *query, Refusal *refusal) {
     const Field ids = field_member(body, "input_ids"), text = field_member(body, "text");
@@ -43,8 +37,8 @@ static bool read_generate(const Field *body, Query *query, Refusal *refusal) {
            field_allow(id, json_type_string, refusal) &&
            field_read_bool(field_member(body, "stream"), &query->stream, refusal) &&
            field_allow(params, json_type_object, refusal) && unsupported_check(&params, IN_SAMPLING_PARAMS, refusal) &&
-           openai_read_sampling(&params, false, query, refusal) &&
-           field_read_int(field_member(&params, "max_new_tokens"), -1, INT_MAX, &query->max_tokens, refusal);
+           unsupported_check_common(body, &query->sampling.order, refusal) && openai_refuse_its_own(&params, refusal) &&
+           openai_read_sampling(&params, query, refusal);
 }
 
 // `result` is NULL while the reply goes on.

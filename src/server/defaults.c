@@ -4,6 +4,8 @@ RequestDefaults dialect_defaults(Dialect dialect, const SessionInfo *model) {
     RequestDefaults defaults = {.sampling = model->sampling, .max_tokens = -1, .reasoning_budget = -1};
     if (dialect == DIALECT_LLAMA_SERVER) {
         defaults.sampling.repetition_window = 64;
+        defaults.sampling.order = LLAMA_SAMPLER_ORDER;
+        defaults.sampling.penalises_window = true;
         if (model->recommended.min_p < 0)
             defaults.sampling.min_p = 0.05f;
     } else if (dialect == DIALECT_CRANE_SERVE) {

@@ -11,6 +11,7 @@
 #include "server/heartbeat.h"
 #include "server/http.h"
 #include "server/record.h"
+#include "server/truncation.h"
 
 // It lives until the session's last event, whether or not the client stays: the session borrows from it.
 typedef struct Exchange {
@@ -31,6 +32,7 @@ typedef struct Exchange {
     Heartbeat heartbeat;
     bool streaming; // the status 200 has gone out
     bool hung_up, aborted;
+    bool is_shortened; // its conversation was too long, and the same choice is to be tried again
     bool out_of_memory;
 } Exchange;
 
@@ -151,6 +153,11 @@ static void on_end(Exchange *exchange, const Event *end) {
         snprintf(refusal.field, sizeof refusal.field, "%.*s", (int)strcspn(result->error.message, " "),
                  result->error.message);
 
+    exchange->is_shortened =
+        refusal.error.code == ERROR_CONTEXT && exchange->query.truncates && !exchange->hung_up && !exchange->aborted &&
+        truncation_drop_oldest(&exchange->query.conversation, refusal.prompt_tokens, refusal.context);
+    if (exchange->is_shortened)
+        return;
     if (refusal.error.code != ERROR_NONE) {
         exchange->service->metrics.replies.failed += !exchange->protocol->run_errand;
         end_with_refusal(exchange, &refusal);
@@ -262,14 +269,14 @@ static bool submit(Exchange *exchange, Error *err) {
     if (!exchange->reply)
         return false;
     choice->progress = reply_progress(exchange->reply);
-    exchange->service->metrics.replies.begun += !protocol->run_errand;
+    exchange->service->metrics.replies.begun += !protocol->run_errand && !exchange->is_shortened;
     return true;
 }
 
 static bool submit_next(Exchange *exchange) {
     Choice *choice = &exchange->answer.choice;
     choice_free(choice);
-    *choice = (Choice){.index = choice->index + 1};
+    *choice = (Choice){.index = choice->index + !exchange->is_shortened};
     reply_free(exchange->reply);
     exchange->reply = NULL;
     inbox_free(&exchange->inbox);
@@ -308,6 +315,7 @@ static bool read_query(Exchange *exchange, Refusal *refusal) {
     Answer *answer = &exchange->answer;
     query->continues_messages = service->options->continues_messages;
     query->vocabulary = session_info(service->session)->vocabulary;
+    query->width = session_info(service->session)->config.width;
     if (!query_read(query, service->defaults, exchange->body, protocol->read_query, refusal))
         return false;
     if (!protocol->run_errand)

@@ -16,7 +16,7 @@ PageWriter llama_page_props, llama_page_slots, llama_page_slot_action;
 void llama_write_model_members(const Service *service, Buffer *out);
 void llama_write_second_list(const Service *service, Buffer *out);
 
-// The fields that it has beyond OpenAI's. Read them last.
+// What differs when a request is llama-server's. Read it last.
 bool llama_read_settings(const Field *body, Query *query, Refusal *refusal);
 
 // The settings as an object. Status pages are not told those that hold a client's text or tokens.

@@ -4,10 +4,13 @@
 #include "server/unsupported.h"
 #include "server/wire.h"
 
+static const Unsupported REFUSED[] = {
+    {"n", "1"}, {"include_stop_str_in_output", "false"}, {"no_stop_trim", "false"}, {0}};
+
 static bool read_completion(const Field *body, Query *query, Refusal *refusal) {
     return query_add_prompts(query, field_member(body, "prompt"), refusal) &&
-           unsupported_check(body, (const Unsupported[]){{"n", "1"}, {0}}, refusal) &&
-           openai_read_settings(body, false, query, refusal) && llama_read_settings(body, query, refusal);
+           unsupported_check(body, REFUSED, refusal) && openai_read_settings(body, false, query, refusal) &&
+           llama_read_settings(body, query, refusal);
 }
 
 // The members that a token's event shares with the last.

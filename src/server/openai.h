@@ -10,9 +10,13 @@ bool openai_read_chat(const Field *body, Query *query, Refusal *refusal);
 bool openai_read_completion(const Field *body, Query *query, Refusal *refusal);
 bool openai_read_conversation(const Field *body, Query *query, Refusal *refusal);
 bool openai_read_settings(const Field *body, bool chat, Query *query, Refusal *refusal);
-bool openai_read_draw(const Field *body, Query *query, Refusal *refusal); // filters, penalties, biases and the seed
-bool openai_read_stops(Field field, Query *query, Refusal *refusal);
-bool openai_read_sampling(const Field *body, bool chat, Query *query, Refusal *refusal);
+
+// What every API takes, in its own spelling or another's. Read the conversation first.
+bool openai_read_shared(const Field *body, Query *query, Refusal *refusal);
+bool openai_read_sampling(const Field *body, Query *query, Refusal *refusal); // of that, the draw and the ending
+
+// Refuses what only OpenAI's two protocols have room for in their replies.
+bool openai_refuse_its_own(const Field *body, Refusal *refusal);
 
 // A JSON value. `result` is NULL while the reply goes on.
 const char *openai_finish_reason(const JobResult *result);

@@ -8,19 +8,19 @@
 // A tool and a call share a shape: {"type": "function", "function": {"name": ...}}, or the same with "custom".
 static bool read_call(Query *query, Field field, Message *message, Refusal *refusal) {
     const bool is_custom = field_is(field_member(&field, "type"), "custom");
-    const Field inner = field_member(&field, is_custom ? "custom" : "function");
+    const Field nested = field_member(&field, is_custom ? "custom" : "function"), inner = nested.value ? nested : field;
     const CallFields fields = {.id = field_member(&field, "id"),
                                .name = field_member(&inner, "name"),
                                .arguments = field_member(&inner, is_custom ? "input" : "arguments"),
                                .is_raw = is_custom};
-    return field_require(field, json_type_object, refusal) && field_require(inner, json_type_object, refusal) &&
-           content_add_call(query, message, fields, refusal);
+    return !field.value ||
+           (field_allow(field, json_type_object, refusal) && content_add_call(query, message, fields, refusal));
 }
 
 static bool read_assistant(Query *query, const Field *field, Message *message, Refusal *refusal) {
     const Field calls = field_member(field, "tool_calls"), old_call = field_member(field, "function_call");
-    if (old_call.value)
-        return REFUSE(old_call, refusal, ERROR_UNSUPPORTED, "is not supported; use tool_calls");
+    if (!json_length(calls.value) && !read_call(query, old_call, message, refusal))
+        return false;
     static const char *const NAMES[] = {"reasoning_content", "reasoning"}; // some clients send the same text under both
     for (size_t i = 0; i < COUNT_OF(NAMES) && !message->reasoning.length; i++)
         if (!field_append_text(field_member(field, NAMES[i]), &message->reasoning, refusal))
@@ -92,6 +92,6 @@ bool openai_read_conversation(const Field *body, Query *query, Refusal *refusal)
     return field_require(messages, json_type_array, refusal) &&
            query_read_each(query, field_member(body, "tools"), read_tool, refusal) &&
            query_read_each(query, messages, read_message, refusal) && query_check_messages(query, messages, refusal) &&
-           read_ending(body, query, refusal) && tools_read_choice(body, query, refusal) &&
-           reasoning_read(body, query, refusal);
+           read_ending(body, query, refusal) && content_check_seen(query, refusal) &&
+           tools_read_choice(body, query, refusal) && reasoning_read(body, query, refusal);
 }

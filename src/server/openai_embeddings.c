@@ -8,8 +8,14 @@
 enum { MAX_INPUTS = 2048 }; // as OpenAI has it
 
 // llama.cpp's and vLLM's extensions.
-static const Unsupported REFUSED[] = {
-    {"embd_normalize", "2"}, {"normalize", "true"}, {"add_special_tokens", "true"}, {0}};
+static const Unsupported REFUSED[] = {{"embd_normalize", "2"},
+                                      {"normalize", "true"},
+                                      {"add_special_tokens", "true"},
+                                      {"truncate_prompt_tokens", NULL},
+                                      {"use_activation", "true"},
+                                      {"embed_dtype", "\"float32\""},
+                                      {"lora_path", NULL},
+                                      {0}};
 
 // An array with a token id in it is one input, and any other is a list of them.
 static bool is_list(json_object *value) {
@@ -39,13 +45,17 @@ static bool read_encoding(Field format, Query *query, Refusal *refusal) {
 
 static bool read_query(const Field *body, Query *query, Refusal *refusal) {
     const Field input = field_member(body, "input"), content = field_member(body, "content");
+    const Field size = field_member(body, "dimensions");
     int dimensions = 0;
     if (!unsupported_check(body, REFUSED, refusal) ||
         !field_allow(field_member(body, "model"), json_type_string, refusal) ||
         !read_inputs(content.value && !input.value ? content : input, query, refusal) ||
         !read_encoding(field_member(body, "encoding_format"), query, refusal) ||
-        !field_read_int(field_member(body, "dimensions"), 1, MAX_WIDTH, &dimensions, refusal))
+        !field_read_int(size, 1, MAX_WIDTH, &dimensions, refusal))
         return false;
+    if (dimensions > query->width)
+        return REFUSE(size, refusal, ERROR_INVALID, "is %d, but the model's vectors have only %d", dimensions,
+                      query->width);
     query->embeddings = embeddings_new(query->prompts.count, dimensions);
     if (!query->embeddings)
         return FAIL_MEMORY(&refusal->error);

@@ -88,6 +88,8 @@ static void close_whole(const Answer *answer, bool chat, const Event *end, Buffe
 static void close_chunk(const Answer *answer, bool chat, const Event *event, Buffer *out) {
     close_choice(answer, chat, event, out);
     buffer_append_string(out, "]");
+    if (answer->query->stream_usage)
+        buffer_append_string(out, ",\"usage\":null");
     if (!answer->choice.is_last) {
         buffer_append_string(out, "}\n\n");
         return;
@@ -101,6 +103,18 @@ static void close_chunk(const Answer *answer, bool chat, const Event *event, Buf
         write_usage(answer, out);
     close_with_timings(answer, out);
     buffer_append_string(out, "\n\ndata: [DONE]\n\n");
+}
+
+static Slice kept_stop(const Answer *answer, const Event *event) {
+    return answer->query->keeps_stop && event->kind == EVENT_END ? event->stop_string : slice_of("");
+}
+
+static void write_text(const char *before, Slice text, Slice stop, Buffer *out) {
+    buffer_append_string(out, before);
+    buffer_append_string(out, "\"");
+    json_write_escaped(text, out);
+    json_write_escaped(stop, out);
+    buffer_append_string(out, "\"");
 }
 
 // The members of a call, or with no name those of a piece of one.
@@ -135,8 +149,8 @@ static void write_chat_whole(const Answer *answer, const Event *end, Buffer *out
     if (choice->index == 0)
         open_object(answer, true, out);
     buffer_append_string(out, "{\"message\":{\"role\":\"assistant\",\"content\":");
-    if (choice->text.length || !choice->parts.call_count)
-        wire_string(slice_of_buffer(&choice->text), out);
+    if (choice->text.length || kept_stop(answer, end).length || !choice->parts.call_count)
+        write_text("", slice_of_buffer(&choice->text), kept_stop(answer, end), out);
     else
         buffer_append_string(out, "null");
     if (choice->reasoning.length)
@@ -164,8 +178,9 @@ static void write_chat_event(Answer *answer, const Event *event, Buffer *out) {
         buffer_append_string(out, "\"role\":\"assistant\",\"content\":\"\"");
     else if (event->kind == EVENT_CALL || event->kind == EVENT_ARGUMENTS)
         write_call_delta(answer, event->kind == EVENT_CALL, out);
-    else if (event->text.length)
-        wire_member(event->kind == EVENT_REASONING ? "\"reasoning_content\":" : "\"content\":", event->text, out);
+    else if (event->text.length || kept_stop(answer, event).length)
+        write_text(event->kind == EVENT_REASONING ? "\"reasoning_content\":" : "\"content\":", event->text,
+                   kept_stop(answer, event), out);
     buffer_append_string(out, "}");
     close_chunk(answer, true, event, out);
 }
@@ -177,7 +192,7 @@ static void write_chat_heartbeat(Answer *answer, Buffer *out) {
 static void write_completion_whole(const Answer *answer, const Event *end, Buffer *out) {
     if (answer->choice.index == 0)
         open_object(answer, false, out);
-    wire_member("{\"text\":", slice_of_buffer(&answer->choice.text), out);
+    write_text("{\"text\":", slice_of_buffer(&answer->choice.text), kept_stop(answer, end), out);
     close_whole(answer, false, end, out);
 }
 
@@ -185,7 +200,7 @@ static void write_completion_event(Answer *answer, const Event *event, Buffer *o
     if (event->kind == EVENT_START)
         return;
     open_object(answer, false, out);
-    wire_member("{\"text\":", event->text, out);
+    write_text("{\"text\":", event->text, kept_stop(answer, event), out);
     close_chunk(answer, false, event, out);
 }
 

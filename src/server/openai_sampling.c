@@ -1,4 +1,4 @@
-// Reads how an OpenAI request wants its tokens drawn, with llama.cpp's and vLLM's extensions.
+// Reads how a request wants its tokens drawn and its reply ended, in OpenAI's fields and other servers' extensions.
 #include <limits.h>
 #include <math.h>
 #include <stdlib.h>
@@ -6,6 +6,7 @@
 
 #include "base/sizes.h"
 #include "server/openai.h"
+#include "server/unsupported.h"
 
 enum { MAX_BIAS = 100 };
 
@@ -17,7 +18,7 @@ static bool read_seed(Field field, uint64_t *seed, Refusal *refusal) {
         json_object_is_type(field.value, json_type_int) ||
         (json_object_is_type(field.value, json_type_double) && fabs(number) <= 0x1p53 && number == floor(number));
     if (!whole)
-        return REFUSE(field, refusal, ERROR_INVALID, "must be a whole number");
+        return REFUSE(field, refusal, ERROR_INVALID, "must be a whole number of at most 64 bits");
     if (number == -1) // llama.cpp's clients ask for a random seed so
         *seed = random_seed();
     else
@@ -32,7 +33,26 @@ static bool read_filters(const Field *body, Sampling *sampling, Refusal *refusal
     return field_read_float(field_member(body, "temperature"), 0, MAX_TEMPERATURE, &sampling->temperature, refusal) &&
            field_read_float(field_member(body, "top_p"), 0, 1, &sampling->top_p, refusal) &&
            field_read_float(field_member(body, "min_p"), 0, 1, &sampling->min_p, refusal) &&
+           read_seed(field_member(body, "sampling_seed"), &sampling->seed, refusal) &&
            read_seed(field_member(body, "seed"), &sampling->seed, refusal);
+}
+
+// An array of names, or a string with a letter for each.
+static bool read_order(Field field, SamplerOrder *order, Refusal *refusal) {
+    if (!field.value)
+        return true;
+    const bool has_letters = json_object_is_type(field.value, json_type_string);
+    if (!has_letters && !field_allow(field, json_type_array, refusal))
+        return false;
+    Error err;
+    bool ok = sampler_order_from_letters(order, json_slice(field.value), &err);
+    for (size_t i = 0; ok && i < json_length(field.value); i++) {
+        const Field name = field_item(&field, i);
+        if (!field_require(name, json_type_string, refusal))
+            return false;
+        ok = sampler_order_add(order, json_slice(name.value), &err);
+    }
+    return ok || REFUSE(field, refusal, err.code, "%.200s", err.message);
 }
 
 static bool read_penalties(const Field *body, Sampling *sampling, Refusal *refusal) {
@@ -101,11 +121,12 @@ static bool add_stop(Field field, Query *query, Refusal *refusal) {
     return true;
 }
 
-bool openai_read_stops(Field field, Query *query, Refusal *refusal) {
-    if (!json_object_is_type(field.value, json_type_array))
-        return !field.value || add_stop(field, query, refusal);
-    if (json_length(field.value) > MAX_STOP_STRINGS)
+static bool read_stops(Field field, Query *query, Refusal *refusal) {
+    const bool is_list = json_object_is_type(field.value, json_type_array);
+    if (query->stop_count + (is_list ? json_length(field.value) : field.value != NULL) > MAX_STOP_STRINGS)
         return REFUSE(field, refusal, ERROR_LIMIT, "may hold at most %d strings", MAX_STOP_STRINGS);
+    if (!is_list)
+        return !field.value || add_stop(field, query, refusal);
     for (size_t i = 0; i < json_length(field.value); i++)
         if (!add_stop(field_item(&field, i), query, refusal))
             return false;
@@ -124,27 +145,37 @@ static bool read_stop_tokens(Field field, Query *query, Refusal *refusal) {
     return true;
 }
 
-// A completion gives the number of alternatives in `logprobs` itself.
-static bool read_logprobs(const Field *body, bool chat, Query *query, Refusal *refusal) {
-    const Field wanted = field_member(body, "logprobs"), top = field_member(body, "top_logprobs");
-    if (!chat && wanted.value && !json_object_is_type(wanted.value, json_type_boolean)) {
-        query->logprobs = true;
-        return field_read_int(wanted, 0, MAX_TOP_LOGPROBS, &query->top_logprobs, refusal);
-    }
-    if (!field_read_bool(wanted, &query->logprobs, refusal) ||
-        !field_read_int(top, 0, MAX_TOP_LOGPROBS, &query->top_logprobs, refusal))
+// A floor on the reply's length is met where nothing could end it early.
+static bool check_floor(Field field, const Query *query, Refusal *refusal) {
+    int least = 0;
+    const bool is_endless = query->ignore_eos && !query->stop_count && !query->stop_token_count &&
+                            !query->schema.path && !toolset_is_offered(&query->conversation.tools);
+    return field_read_int(field, 0, INT_MAX, &least, refusal) &&
+           (!least || is_endless ||
+            REFUSE(field, refusal, ERROR_UNSUPPORTED,
+                   "is supported only with ignore_eos, and no stops, schema or tools; leave it out, or send 0"));
+}
+
+static bool read_ending(const Field *body, Query *query, Refusal *refusal) {
+    static const char *const CEILINGS[] = {"max_new_tokens", "max_tokens", "max_completion_tokens",
+                                           "max_output_tokens"};
+    if (!field_read_int(field_member(body, "n_predict"), -2, INT_MAX, &query->max_tokens, refusal))
         return false;
-    return query->logprobs || !query->top_logprobs || REFUSE(top, refusal, ERROR_INVALID, "needs logprobs to be true");
-}
-
-bool openai_read_draw(const Field *body, Query *query, Refusal *refusal) {
-    return read_filters(body, &query->sampling, refusal) && read_penalties(body, &query->sampling, refusal) &&
-           read_biases(field_member(body, "logit_bias"), query, refusal);
-}
-
-bool openai_read_sampling(const Field *body, bool chat, Query *query, Refusal *refusal) {
-    return openai_read_draw(body, query, refusal) && openai_read_stops(field_member(body, "stop"), query, refusal) &&
+    for (size_t i = 0; i < COUNT_OF(CEILINGS); i++)
+        if (!field_read_int(field_member(body, CEILINGS[i]), -1, INT_MAX, &query->max_tokens, refusal))
+            return false;
+    return read_stops(field_member(body, "stop"), query, refusal) &&
+           read_stops(field_member(body, "stop_sequences"), query, refusal) &&
            read_stop_tokens(field_member(body, "stop_token_ids"), query, refusal) &&
            field_read_bool(field_member(body, "ignore_eos"), &query->ignore_eos, refusal) &&
-           read_logprobs(body, chat, query, refusal);
+           check_floor(field_member(body, "min_tokens"), query, refusal) &&
+           check_floor(field_member(body, "min_new_tokens"), query, refusal);
+}
+
+bool openai_read_sampling(const Field *body, Query *query, Refusal *refusal) {
+    Sampling *sampling = &query->sampling;
+    return read_order(field_member(body, "samplers"), &sampling->order, refusal) &&
+           unsupported_check_common(body, &sampling->order, refusal) && read_filters(body, sampling, refusal) &&
+           read_penalties(body, sampling, refusal) && read_biases(field_member(body, "logit_bias"), query, refusal) &&
+           read_ending(body, query, refusal);
 }

@@ -1,6 +1,7 @@
 #include "server/page.h"
 
 #include <stdlib.h>
+#include <time.h>
 
 #include "server/llama.h"
 #include "server/wire.h"
@@ -26,6 +27,15 @@ bool page_metrics(const PageRequest *page, Buffer *out, Refusal *refusal) {
     return true;
 }
 
+// Anthropic's clients list models at the same path.
+static void write_anthropic_members(const Service *service, Buffer *out) {
+    char date[32];
+    strftime(date, sizeof date, "%Y-%m-%dT%H:%M:%SZ", gmtime_r(&service->started, &(struct tm){0}));
+    wire_member(",\"type\":\"model\",\"display_name\":", slice_of(service->model_name), out);
+    buffer_printf(out, ",\"created_at\":\"%s\",\"lifecycle\":\"active\",\"max_input_tokens\":%d", date,
+                  session_info(service->session)->engine.context);
+}
+
 // Some clients choose their behaviour by the owner.
 static void write_model(const Service *service, Buffer *out) {
     static const char *const OWNERS[DIALECTS] = {
@@ -34,6 +44,7 @@ static void write_model(const Service *service, Buffer *out) {
     wire_member("{\"id\":", slice_of(service->model_name), out);
     buffer_printf(out, ",\"object\":\"model\",\"created\":%lld,\"owned_by\":\"%s\"", (long long)service->started,
                   OWNERS[dialect]);
+    write_anthropic_members(service, out);
     if (dialect == DIALECT_LLAMA_SERVER)
         llama_write_model_members(service, out);
     else
@@ -45,7 +56,8 @@ bool page_models(const PageRequest *page, Buffer *out, Refusal *refusal) {
     (void)refusal;
     buffer_append_string(out, "{\"object\":\"list\",\"data\":[");
     write_model(page->service, out);
-    buffer_append_string(out, "]");
+    wire_member("],\"has_more\":false,\"first_id\":", slice_of(page->service->model_name), out);
+    wire_member(",\"last_id\":", slice_of(page->service->model_name), out);
     if (page->service->options->dialect == DIALECT_LLAMA_SERVER)
         llama_write_second_list(page->service, out);
     buffer_append_string(out, "}");

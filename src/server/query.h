@@ -24,6 +24,7 @@ typedef struct {
     Dialect dialect;
     bool continues_messages; // the server's option
     int vocabulary;          // the model's, which token ids are checked against
+    int width;               // the model's, which is the most that an embedding has
     Slice id;                // the client's own name for the request, or no bytes
     Slice cache_salt;        // requests share cached prompts only if this is the same
 
@@ -46,6 +47,8 @@ typedef struct {
     int32_t stop_tokens[MAX_STOP_TOKENS];
     int stop_token_count;
     bool ignore_eos;
+    bool keeps_stop; // the stop string stays in the answer
+    bool truncates;  // a conversation that is too long loses its oldest turns
 
     bool logprobs, scores_last; // the second includes the token that ends the turn
     int top_logprobs;
@@ -55,6 +58,8 @@ typedef struct {
 
     json_object *body;      // for what a reply repeats
     BodyLoad load;          // the body's, with the arguments of its calls
+    Refusal unseen;         // for the first attachment in the last message that has one
+    size_t unseen_message;  // that message's index + 1, or 0
     bool lacks_tool_search; // it was a hosted tool
     Buffer dropped;         // the paths of what heron passed over, for the log
 } Query;
@@ -62,7 +67,7 @@ typedef struct {
 // `query` arrives holding the server's defaults.
 typedef bool QueryReader(const Field *body, Query *query, Refusal *refusal);
 
-// Fills a query whose first three members are set, and notes the body's members that `read`, if any, never looked at.
+// Fills a query whose first four members are set, and notes the body's members that `read`, if any, never looked at.
 bool query_read(Query *query, const RequestDefaults *defaults, json_object *body, QueryReader *read, Refusal *refusal);
 void query_free(Query *query);
 

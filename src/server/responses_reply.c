@@ -88,6 +88,7 @@ static void open_response(const Answer *answer, const char *status, Buffer *out)
     write_echo(answer->query, "tools", "[]", out);
     write_echo(answer->query, "tool_choice", "\"auto\"", out);
     write_echo(answer->query, "parallel_tool_calls", "true", out);
+    write_echo(answer->query, "truncation", "\"disabled\"", out);
     write_echo(answer->query, "metadata", "{}", out);
 }
 

@@ -1,5 +1,5 @@
 // Reads a Responses request. One turn of the assistant's comes as a run of items: reasoning, a message, calls.
-#include <limits.h>
+#include <string.h>
 
 #include "base/sizes.h"
 #include "server/answer_format.h"
@@ -101,6 +101,67 @@ static bool refuse_reference(Field item, Query *query, Refusal *refusal) {
                   "refers to an earlier item, but heron stores none; set store to false, and send the item itself");
 }
 
+// The first of these members that the item has, or else an absent one.
+static Field first_member(const Field *item, const char *const *keys) {
+    while (keys[1] && !json_member(item->value, *keys))
+        keys++;
+    return field_member(item, *keys);
+}
+
+// A result of any shape. What is neither text nor parts is shown as JSON.
+static bool read_other_result(Field item, Field id, Field output, Query *query, Refusal *refusal) {
+    Message *message = content_add_message(query, ROLE_TOOL, item, refusal);
+    if (!message || !field_append_text(id, &message->call_id, refusal))
+        return false;
+    const char *type =
+        json_member_string(json_length(output.value) ? field_item(&output, 0).value : output.value, "type");
+    const bool is_part = type && (strstr(type, "text") || strstr(type, "image") || strstr(type, "screenshot"));
+    if (is_part && !json_length(output.value))
+        return content_read_part(query, output, GAP, &message->content, refusal);
+    if (is_part || !output.value || json_object_is_type(output.value, json_type_string))
+        return content_read(query, output, GAP, &message->content, refusal);
+    json_write(output.value, &message->content);
+    return true;
+}
+
+// Of a built-in tool, such as shell_call, whose type gives its name.
+static bool read_other_call(Field item, Field id, Slice tool, Query *query, Refusal *refusal) {
+    static const char *const ARGUMENTS[] = {"arguments", "action", "actions", "operation", "queries", "code", NULL};
+    CallFields fields = {.id = id, .name = field_member(&item, "name"), .arguments = first_member(&item, ARGUMENTS)};
+    Message *message = content_assistant(query, item, refusal);
+    if (!message || !content_add_call(query, message, fields, refusal))
+        return false;
+    Buffer *name = &message->calls[message->call_count - 1].name;
+    buffer_append(name, tool.data, name->length ? 0 : tool.length);
+    return !name->failed || FAIL_MEMORY(&refusal->error);
+}
+
+// Another agent's message, a summary of earlier turns, or an item of a type that is yet to come.
+static bool read_other_text(Field item, Field text, Query *query, Refusal *refusal) {
+    const Role role = field_is(field_member(&item, "role"), "assistant") ? ROLE_ASSISTANT : ROLE_USER;
+    Message *message = content_add_message(query, role, item, refusal);
+    if (message && strcmp(text.key, "encrypted_content") == 0)
+        return content_read_part(query, item, GAP, &message->content, refusal);
+    return message && content_read(query, text, GAP, &message->content, refusal);
+}
+
+// OpenAI and Codex keep adding types, so these are known by their members.
+static bool read_other(Field item, Query *query, Refusal *refusal) {
+    const Slice type = json_slice(field_member(&item, "type").value);
+    const Field id = first_member(&item, (const char *[]){"call_id", "id", NULL});
+    const Field output = first_member(&item, (const char *[]){"output", "outputs", "results", "error", NULL});
+    const Field text = first_member(&item, (const char *[]){"content", "text", "summary", "encrypted_content", NULL});
+    if (slice_ends_with(type, "_call_output"))
+        return read_other_result(item, id, output, query, refusal);
+    if (slice_ends_with(type, "_call") && (output.value || json_member(item.value, "call_id")))
+        return read_other_call(item, id, (Slice){type.data, type.length - strlen("_call")}, query, refusal) &&
+               (!output.value || read_other_result(item, id, output, query, refusal));
+    if (json_slice(text.value).length || json_length(text.value))
+        return read_other_text(item, text, query, refusal);
+    query_note_dropped(query, item); // such as a hosted search, which leaves no text
+    return true;
+}
+
 static bool read_item(Field item, Query *query, Refusal *refusal) {
     static const struct {
         const char *type;
@@ -125,13 +186,24 @@ static bool read_item(Field item, Query *query, Refusal *refusal) {
     for (size_t i = 0; i < COUNT_OF(READERS); i++)
         if (field_is(type, READERS[i].type))
             return READERS[i].read(item, query, refusal);
-    query_note_dropped(query, item); // the work of a hosted tool
-    return true;
+    return read_other(item, query, refusal);
 }
 
 static bool read_text(Query *query, Role role, Field text, Refusal *refusal) {
     Message *message = content_add_message(query, role, text, refusal);
     return message && field_append_text(text, &message->content, refusal);
+}
+
+static bool check_included(Field item, Query *query, Refusal *refusal) {
+    (void)query;
+    return !field_is(item, "message.output_text.logprobs") ||
+           REFUSE(item, refusal, ERROR_UNSUPPORTED, "is not supported; Chat Completions gives log-probabilities");
+}
+
+static bool read_truncation(Field field, Query *query, Refusal *refusal) {
+    query->truncates = field_is(field, "auto");
+    return !field.value || query->truncates || field_is(field, "disabled") ||
+           REFUSE(field, refusal, ERROR_INVALID, "must be auto or disabled");
 }
 
 bool responses_read(const Field *body, Query *query, Refusal *refusal) {
@@ -141,10 +213,11 @@ bool responses_read(const Field *body, Query *query, Refusal *refusal) {
            (!instructions.value || read_text(query, ROLE_SYSTEM, instructions, refusal)) &&
            (json_object_is_type(input.value, json_type_string) ? read_text(query, ROLE_USER, input, refusal)
                                                                : query_read_each(query, input, read_item, refusal)) &&
-           query_check_messages(query, input, refusal) && tools_read_choice(body, query, refusal) &&
-           reasoning_read(body, query, refusal) && field_allow(text, json_type_object, refusal) &&
+           query_check_messages(query, input, refusal) && content_check_seen(query, refusal) &&
+           tools_read_choice(body, query, refusal) && reasoning_read(body, query, refusal) &&
+           field_allow(text, json_type_object, refusal) &&
            answer_format_read(field_member(&text, "format"), false, query, refusal) &&
-           openai_read_draw(body, query, refusal) &&
-           field_read_int(field_member(body, "max_output_tokens"), -1, INT_MAX, &query->max_tokens, refusal) &&
-           field_read_bool(field_member(body, "stream"), &query->stream, refusal);
+           query_read_each(query, field_member(body, "include"), check_included, refusal) &&
+           read_truncation(field_member(body, "truncation"), query, refusal) && openai_refuse_its_own(body, refusal) &&
+           openai_read_shared(body, query, refusal);
 }

@@ -38,7 +38,8 @@ bool truncation_drop_oldest(Conversation *conversation, int tokens, int context)
     const size_t wanted = bytes_to_drop(conversation, tokens, context);
     size_t cut = 0;
     for (size_t i = 0, passed = 0, dropped = 0; i < conversation->count && dropped < wanted; i++) {
-        const bool may_begin = question != SIZE_MAX && i <= question ? is_question(&messages[i]) : messages[i].role == ROLE_ASSISTANT;
+        const bool may_begin =
+            question != SIZE_MAX && i <= question ? is_question(&messages[i]) : messages[i].role == ROLE_ASSISTANT;
         if (passed && may_begin) {
             cut = i;
             dropped = passed;

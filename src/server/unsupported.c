@@ -2,12 +2,90 @@
 
 #include <string.h>
 
+#include "base/sizes.h"
+
+static const Unsupported COMMON[] = {
+    // OpenAI's and Anthropic's
+    {"best_of", "1"},
+    {"functions", NULL},
+    {"modalities", "[\"text\"]"},
+    {"echo", "false"},
+    {"suffix", NULL},
+    {"web_search_options", NULL},
+    {"mcp_servers", NULL},
+    // llama-server's
+    {"grammar", NULL},
+    {"dynatemp_range", "0 or less"},
+    {"mirostat", "0"},
+    {"min_keep", "1 or less"},
+    {"n_cmpl", "1"},
+    {"n_indent", "0 or less"},
+    {"t_max_predict_ms", "0 or less"},
+    {"post_sampling_probs", "false"},
+    {"response_fields", NULL},
+    {"preserved_tokens", NULL},
+    {"generation_prompt", NULL},
+    {"reasoning_budget_message", NULL},
+    {"lora", NULL},
+    // vLLM's
+    {"structured_outputs", NULL},
+    {"structural_tag", NULL},
+    {"guided_regex", NULL},
+    {"guided_choice", NULL},
+    {"guided_grammar", NULL},
+    {"guided_whitespace_pattern", NULL},
+    {"bad_words", NULL},
+    {"allowed_token_ids", NULL},
+    {"logits_processors", NULL},
+    {"repetition_detection", NULL},
+    {"use_beam_search", "false"},
+    {"skip_special_tokens", "true"},
+    {"truncate_prompt_tokens", NULL},
+    {"prompt_logprobs", NULL},
+    {"logprob_token_ids", NULL},
+    {"prompt_embeds", NULL},
+    {"return_token_ids", "false"},
+    {"return_tokens_as_token_ids", "false"},
+    {"chat_template", NULL},
+    {"documents", NULL},
+    // SGLang's
+    {"regex", NULL},
+    {"ebnf", NULL},
+    {"stop_regex", NULL},
+    {"lora_path", NULL},
+    {"custom_logit_processor", NULL},
+    {"session_params", NULL},
+    {"return_hidden_states", "false"},
+    {"return_routed_experts", "false"},
+    // Samplers that front ends send to any server
+    {"mirostat_mode", "0"},
+    {"top_a", "0 or less"},
+    {0},
+};
+
+// The settings that turn those stages on.
+static const Unsupported STAGE_SWITCHES[] = {
+    [LACKED_DRY] = {"dry_multiplier", "0"},
+    [LACKED_TOP_N_SIGMA] = {"top_n_sigma", "0 or less"},
+    [LACKED_TYPICAL] = {"typical_p", "1 or more"},
+    [LACKED_XTC] = {"xtc_probability", "0 or less"},
+    [LACKED_ADAPTIVE] = {"adaptive_target", "-0.01 or less"},
+    [LACKED_TAIL_FREE] = {"tfs_z", "1 or more"},
+};
+
+static bool is_empty(json_object *value) {
+    return !value || ((json_object_is_type(value, json_type_string) || json_object_is_type(value, json_type_array)) &&
+                      !json_slice(value).length && !json_length(value));
+}
+
 static bool is_number(json_object *value) {
     return json_object_is_type(value, json_type_int) || json_object_is_type(value, json_type_double);
 }
 
 static bool check_row(Field field, const Unsupported *row, Refusal *refusal) {
     json_object *value = field.value, *neutral = NULL;
+    if (is_empty(value))
+        return true;
     if (row->neutral && !json_parse(row->neutral, strcspn(row->neutral, " "), &neutral, &refusal->error))
         return false;
     bool same = json_object_equal(value, neutral);
@@ -21,10 +99,17 @@ static bool check_row(Field field, const Unsupported *row, Refusal *refusal) {
 }
 
 bool unsupported_check(const Field *object, const Unsupported *table, Refusal *refusal) {
-    for (const Unsupported *row = table; row->key; row++) {
-        const Field field = field_member(object, row->key);
-        if (field.value && !check_row(field, row, refusal))
+    for (const Unsupported *row = table; row->key; row++)
+        if (!check_row(field_member(object, row->key), row, refusal))
+            return false;
+    return true;
+}
+
+bool unsupported_check_common(const Field *object, const SamplerOrder *order, Refusal *refusal) {
+    for (size_t stage = 0; stage < COUNT_OF(STAGE_SWITCHES); stage++) {
+        const Unsupported *row = &STAGE_SWITCHES[stage];
+        if (!(order->omitted >> stage & 1) && !check_row(field_member(object, row->key), row, refusal))
             return false;
     }
-    return true;
+    return unsupported_check(object, COMMON, refusal);
 }

@@ -1,6 +1,7 @@
 // Fields that heron cannot honour, and without which the answer would be wrong.
 #pragma once
 
+#include "engine/sampler_order.h"
 #include "server/field.h"
 
 typedef struct {
@@ -9,5 +10,9 @@ typedef struct {
                          // followed by " or less" or " or more".
 } Unsupported;
 
-// Refuses by name the first that asks for something. The table ends with a zeroed row.
+// Refuses by name the first that asks for something, which an empty string or list never does. The table ends with a
+// zeroed row.
 bool unsupported_check(const Field *object, const Unsupported *table, Refusal *refusal);
+
+// Likewise, those of OpenAI, Anthropic, llama-server, vLLM and SGLang that no route honours.
+bool unsupported_check_common(const Field *object, const SamplerOrder *order, Refusal *refusal);

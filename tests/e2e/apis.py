@@ -97,6 +97,7 @@ class Chat(Api):
         *lines, end = events_of(body)
         *chunks, last = [ChatCompletionChunk.model_validate_json(line) for line in lines]
         assert end == "[DONE]" and last.choices == []
+        assert all(json.loads(line)["usage"] is None for line in lines[:-1])
         deltas, calls = [chunk.choices[0].delta for chunk in chunks], []
         for call in (call for delta in deltas for call in delta.tool_calls or []):
             if call.id:
@@ -188,6 +189,7 @@ class Messages(Api):
         usage, calls = message.usage, [block for block in message.content if block.type == "tool_use"]
         texts = [block.text for block in message.content if block.type == "text"]
         assert all(text.strip() for text in texts)
+        assert all(block.signature for block in message.content if block.type == "thinking")
         cut = message.stop_reason in ("max_tokens", "model_context_window_exceeded")
         assert cut or message.stop_reason in (["tool_use"] if calls else ["end_turn", "stop_sequence"])
         cached = usage.cache_read_input_tokens
@@ -204,7 +206,6 @@ class Messages(Api):
         start, *events, ending, _ = every = [event for event in named_events(body) if event["type"] != "ping"]
         order = "".join(MESSAGE_EVENT.validate_python(event).type.removeprefix("content_") + " " for event in every)
         assert re.fullmatch("message_start (block_start (block_delta )*block_stop )*message_delta message_stop ", order)
-        assert all(ending["usage"][key] >= count for key, count in start["message"]["usage"].items())
         blocks, pieces = [], []
         for event in events:
             if event["type"] == "content_block_start":
@@ -212,7 +213,9 @@ class Messages(Api):
                 pieces = []
             assert event["index"] == len(blocks) - 1
             key = {"tool_use": "partial_json"}.get(blocks[-1]["type"], blocks[-1]["type"])
-            if event["type"] == "content_block_delta":
+            if event.get("delta", {}).get("type") == "signature_delta":
+                blocks[-1]["signature"] += event["delta"]["signature"]
+            elif event["type"] == "content_block_delta":
                 pieces.append(event["delta"][key])
             elif key != "partial_json":
                 blocks[-1][key] = "".join(pieces)
@@ -220,6 +223,7 @@ class Messages(Api):
                 arguments = parsed("".join(pieces))
                 blocks[-1]["input"] = {"unparsed": arguments} if isinstance(arguments, str) else arguments
         reply = self.read_whole(start["message"] | ending["delta"] | {"content": blocks, "usage": ending["usage"]})
+        assert start["message"]["usage"]["input_tokens"] == reply.usage[0] > reply.usage[1]
         reply.pieces = pieces
         return reply
 

@@ -213,6 +213,10 @@ def test_refused_requests(server, body, cause):
     assert cause in error_of(server.request("POST", ROUTE, body), 400)["message"]
 
 
+def test_too_many_dimensions_are_named_as_the_parameter(server):
+    assert error_of(server.request("POST", ROUTE, {"input": "a", "dimensions": 65}), 400)["param"] == "dimensions"
+
+
 def test_a_long_request_is_overtaken_and_ends_when_its_client_leaves():
     with serve(GGUF, "--pooling", "mean", "-np", "2") as server:
         connection = server.send("POST", ROUTE, {"input": ["x" * (CONTEXT - 1)] * 2048})

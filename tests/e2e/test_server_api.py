@@ -230,22 +230,12 @@ def test_developer_is_system(server):
     assert prompt_tokens(developer) == prompt_tokens(system) > prompt_tokens()
 
 
-def test_tool_choice_none_hides_the_tools(server, cases):
-    reply = server.post(CHAT, {**HELLO, "tools": cases["add"]["tools"], "tool_choice": "none"})
-    assert_answers(reply, cases["greet"])
-
-
 @pytest.mark.parametrize("content", ["half an emoji \ud83d", "a\0b"])
 def test_odd_text_is_served(server, content):
     reply = server.post(CHAT, {**HELLO, "messages": [user(content)], "max_tokens": 1})
     assert reply["usage"]["completion_tokens"] == 1
 
 
-def past_call(**function):
-    return {"messages": [user("Hi"), {"role": "assistant", "tool_calls": [{"function": function}]}]}
-
-
-ARGUMENTS = "messages[1].tool_calls[0].function.arguments"
 INVALID = [
     ({"messages": None}, "messages"),
     ({"messages": []}, "messages"),
@@ -259,8 +249,6 @@ INVALID = [
     ({"messages": [{"role": "assistant", "reasoning": 1}]}, "messages[0].reasoning"),
     ({"messages": [{"role": "assistant", "tool_calls": {}}]}, "messages[0].tool_calls"),
     ({"messages": [{"role": "tool", "tool_call_id": 1}]}, "messages[0].tool_call_id"),
-    (past_call(arguments="{}"), "messages[1].tool_calls[0].function.name"),
-    (past_call(name="f", arguments=[1]), ARGUMENTS),
     ({"tools": {}}, "tools"),
     ({"tools": [{"type": "function"}]}, "tools[0].function"),
     ({"tools": [{"function": {"name": "a>b"}}]}, "tools[0].function.name"),

@@ -152,7 +152,7 @@ def test_every_name_has_the_routes_that_do_not_clash(programs, with_bos, mini_ca
 
 def test_heron_keeps_its_own_conventions(mini_gguf):
     with Server(mini_gguf, "-c", "256", "-t", "1") as server:
-        assert GREETING in server.request("POST", CHAT, HELLO | {"mirostat": 2}).body
+        assert error_of(server.request("POST", CHAT, HELLO | {"mirostat": 2}), 400)["param"] == "mirostat"
         assert (
             error_of(server.request("POST", "/completion", {"prompt": "a", "mirostat": 2}), 400)["param"] == "mirostat"
         )

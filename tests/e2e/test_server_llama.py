@@ -167,7 +167,7 @@ def test_its_defaults_and_its_own_fields(server, busy_server):
         {"top_n_sigma": 1},
         {"grammar": "root ::= [a]"},
         {"lora": [{"id": 0, "scale": 1}]},
-        {"samplers": ["temperature", "top_k"]},
+        {"samplers": ["temperature", "infill"]},
         {"n_cmpl": 2},
         {"prompt": {"prompt_string": "a"}},
     ],

@@ -1,4 +1,4 @@
-// Changes an input's JSON as values. Changed as bytes, nearly all of it would be refused by json-c, which is not ours.
+// Changes an input's JSON as values. Changed as bytes, nearly all of it would be refused by YAJL, which is not ours.
 #include <stdlib.h>
 #include <string.h>
 
