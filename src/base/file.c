@@ -9,6 +9,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/utf8.h"
+
 bool file_open(File *file, const char *path, Error *err) {
     *file = (File){0};
     // O_NONBLOCK, or opening a named pipe would hang before it could be refused.
@@ -60,6 +62,16 @@ bool file_read_all(const char *path, size_t limit, Buffer *out, Error *err) {
     const bool ok = file_open(&file, path, err) && append_contents(&file, limit, out, err);
     file_close(&file);
     return ok;
+}
+
+bool file_read_text(const char *path, size_t limit, Buffer *out, Error *err) {
+    const size_t start = out->length;
+    if (!file_read_all(path, limit, out, err))
+        return false;
+    const size_t mark = utf8_mark_length(out->data + start, out->length - start);
+    memmove(out->data + start, out->data + start + mark, out->length - start - mark);
+    buffer_truncate(out, out->length - mark);
+    return true;
 }
 
 bool path_exists(const char *path) {

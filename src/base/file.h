@@ -20,6 +20,8 @@ void file_close(File *file); // also takes a zeroed File
 
 // Appends the file's bytes to `out`; a file above `limit` bytes is refused.
 bool file_read_all(const char *path, size_t limit, Buffer *out, Error *err);
+// Likewise, without the byte order mark that some editors put first.
+bool file_read_text(const char *path, size_t limit, Buffer *out, Error *err);
 
 // Both follow links.
 bool path_exists(const char *path);

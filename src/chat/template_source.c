@@ -61,7 +61,7 @@ bool template_source_read(const Checkpoint *checkpoint, TemplateKind kind, Buffe
         !path_join(default_path, checkpoint->folder, PLACES[TEMPLATE_DEFAULT].file, err))
         return false;
     if (path_exists(path))
-        return file_read_all(path, JINJA_MAX_SOURCE_BYTES, out, err);
+        return file_read_text(path, JINJA_MAX_SOURCE_BYTES, out, err);
     // The place of the default template hides the later ones, whose templates of any kind may be stale.
     return path_exists(default_path) || read_configs(checkpoint->folder, kind, out, err);
 }

@@ -1,5 +1,8 @@
+#include <errno.h>
+#include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/sizes.h"
 #include "cli/commands.h"
@@ -58,15 +61,31 @@ static bool dispatch(int argc, char **argv, Error *err) {
     return true;
 }
 
+// A file or socket would take the number of a closed one, and get what is printed. Standard output stays unwritable,
+// so that a command whose result goes there can still tell.
+static bool occupy_standard_descriptors(Error *err) {
+    for (int descriptor = STDIN_FILENO; descriptor <= STDERR_FILENO; descriptor++)
+        if (fcntl(descriptor, F_GETFD) < 0 && open("/dev/null", descriptor == STDERR_FILENO ? O_WRONLY : O_RDONLY) < 0)
+            return FAIL(err, ERROR_IO, "cannot open /dev/null: %s", strerror(errno));
+    return true;
+}
+
+// A report that a full disk has lost is a failure. One that nobody is there to read is not.
+static bool flush_output(Error *err) {
+    return fflush(stdout) == 0 || errno == EBADF || errno == EPIPE ||
+           FAIL(err, ERROR_IO, "cannot write to standard output: %s", strerror(errno));
+}
+
 int main(int argc, char **argv) {
     const Program *linked = argc ? program_named(basename(argv[0])) : NULL;
     if (!linked && argc < 2) {
         print_usage(stderr);
         return 1;
     }
-    logging_start();
     Error err = {0};
-    if (linked ? linked->run(argc, argv, &err) : dispatch(argc - 1, argv + 1, &err))
+    const bool ready = occupy_standard_descriptors(&err);
+    logging_start();
+    if (ready && (linked ? linked->run(argc, argv, &err) : dispatch(argc - 1, argv + 1, &err)) && flush_output(&err))
         return 0;
     logging_report_failure(linked ? linked->name : "heron", &err);
     return 1;

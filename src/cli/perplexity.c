@@ -9,7 +9,6 @@
 
 #include "base/sizes.h"
 #include "base/system_cores.h"
-#include "base/utf8.h"
 #include "chat/raw_text.h"
 #include "cli/commands.h"
 #include "cli/engine_flags.h"
@@ -33,8 +32,6 @@ typedef struct {
 
 // As in llama-perplexity, the newline that ends the file is dropped, and a control token's text stays text.
 static bool tokenize(const Tokenizer *tokenizer, Slice text, TokenList *tokens, Error *err) {
-    const size_t mark = utf8_mark_length(text.data, text.length);
-    text = (Slice){text.data + mark, text.length - mark};
     text.length -= text.length && text.data[text.length - 1] == '\n';
     const RawText plain = {&(PromptPart){text, NO_TOKEN}, .count = 1, .control_is_plain = true};
     return raw_text_encode(tokenizer, plain, tokens, err);
@@ -43,7 +40,7 @@ static bool tokenize(const Tokenizer *tokenizer, Slice text, TokenList *tokens, 
 static bool read_text(const Request *request, const Reader *model, Corpus *corpus, Error *err) {
     Buffer text = {0};
     const bool ok =
-        file_read_all(request->text, MAX_TEXT_BYTES, &text, err) &&
+        file_read_text(request->text, MAX_TEXT_BYTES, &text, err) &&
         (tokenize(model->tokenizer, slice_of_buffer(&text), &corpus->tokens, err) || FAIL_IN(err, "%s", request->text));
     buffer_free(&text);
     if (!ok)

@@ -38,9 +38,14 @@ static bool read_to_end(int descriptor, const char *name, Buffer *input, Error *
     return FAIL_MEMORY(err);
 }
 
+static void drop_byte_order_mark(Buffer *text) {
+    buffer_drop_front(text, utf8_mark_length(text->data, text->length));
+}
+
 static bool read_text(int descriptor, const char *name, Buffer *text, Error *err) {
     if (!read_to_end(descriptor, name, text, err) || !input_check_text(name, slice_of_buffer(text), err))
         return false;
+    drop_byte_order_mark(text);
     while (text->length && (text->data[text->length - 1] == '\n' || text->data[text->length - 1] == '\r'))
         buffer_truncate(text, text->length - 1);
     return true;
@@ -79,6 +84,7 @@ bool input_read_line(Buffer *line, bool *ended, Error *err) {
     *ended = byte == EOF;
     if (ferror(stdin) && errno != EBADF)
         return FAIL(err, ERROR_IO, "cannot read standard input: %s", strerror(errno));
+    drop_byte_order_mark(line);
     return input_check_text("a line of standard input", slice_of_buffer(line), err);
 }
 

@@ -87,7 +87,7 @@ bool template_flags_parse_source(const char *text, void *value, Error *err) {
 
 bool template_flags_parse_file(const char *text, void *value, Error *err) {
     buffer_truncate(value, 0);
-    return file_read_all(text, JINJA_MAX_SOURCE_BYTES, value, err) &&
+    return file_read_text(text, JINJA_MAX_SOURCE_BYTES, value, err) &&
            (check_source(value, err) || FAIL_IN(err, "%s", text));
 }
 

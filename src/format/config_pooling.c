@@ -109,7 +109,7 @@ static bool read_module(const char *folder, json_object *module, Pooling *out, E
 static bool read_modules(const char *folder, const char *path, Pooling *out, Error *err) {
     Buffer text = {0};
     json_object *modules = NULL;
-    bool ok = file_read_all(path, MAX_MODULES_BYTES, &text, err) &&
+    bool ok = file_read_text(path, MAX_MODULES_BYTES, &text, err) &&
               (json_parse(text.data, text.length, &modules, err) || FAIL_IN(err, "%s", path)) &&
               (json_length(modules) || FAIL(err, ERROR_BAD_FILE, "%s does not hold a list of modules", path));
     for (size_t i = 0; ok && i < json_length(modules); i++)

@@ -31,11 +31,26 @@ def test_only_the_answer_goes_to_standard_output(mini_gguf, cases):
     assert summary.groups() == (str(len(case["tokens"])), str(len(case["prompt_tokens"])), "")
 
 
-@pytest.mark.parametrize("ending", ["", "\n", "\r\n"])
-def test_standard_input_is_the_prompt(mini_gguf, cases, ending):
+@pytest.mark.parametrize("spelling", ["{}", "{}\n", "{}\r\n", "\ufeff{}\r\n"])
+def test_standard_input_is_the_prompt(mini_gguf, cases, spelling):
     case = cases["rename"]
-    status, out, _ = heron("run", "-m", mini_gguf, *PLAIN, stdin=(case["messages"][0]["content"] + ending).encode())
+    prompt = spelling.format(case["messages"][0]["content"])
+    status, out, err = heron("run", "-m", mini_gguf, *PLAIN, stdin=prompt.encode())
     assert (status, out) == (0, case["content"] + "\n")
+    assert re.search(SUMMARY, err)[2] == str(len(case["prompt_tokens"]))
+
+
+@pytest.mark.parametrize("flags", [("-f", "FILE", "-st"), ("-sysf", "FILE", "-p", "Hello", "-st"), ()], ids=str)
+def test_llama_cli_drops_a_byte_order_mark(links, mini_gguf, tmp_path, flags):
+    def reply(mark):
+        (tmp_path / "text").write_text(mark + "Hello")
+        arguments = [tmp_path / "text" if flag == "FILE" else flag for flag in flags]
+        text = links.output(
+            "llama-cli", "-m", mini_gguf, *PLAIN, "--temp", "9", "-s", 1, "-n", 12, *arguments, stdin=mark + "Hello\n"
+        )
+        return re.sub(r"\[ Prompt.*", "", text)
+
+    assert reply("\ufeff") == reply("") != reply("\u200b")
 
 
 def test_standard_input_follows_the_prompt_however_late_it_comes():
