@@ -2,15 +2,22 @@
 
 import copy
 import json
+import shutil
+import subprocess
 
 import pytest
+from model_files import copy_folder
+from paths import DATA, HERON, TINY
 from tokenizer_files import (
     BAD_FILE,
     CONTROL,
     LIMIT,
     PADDING_ROWS,
+    SAMPLES,
     UNSUPPORTED,
+    encode,
     gguf_fields,
+    oracle,
     row_count,
     run_probe,
     token_ids,
@@ -49,6 +56,63 @@ def test_llama_adds_bos_from_either_file(tmp_path, llama):
     fields = gguf_fields(llama, "llama-bpe") | {"bos_token_id": ids[wanted[0]], "eos_token_id": ids[wanted[1]]}
     assert specials(write_gguf(tmp_path, fields), rows) == wanted
     assert specials(write_gguf(tmp_path, fields | {"add_bos_token": False}), rows)[2] is False
+
+
+@pytest.mark.parametrize(
+    ("family", "pre"),
+    [("llama-bpe", "smaug-bpe"), ("llama-bpe", "default"), ("llama-bpe", None), ("qwen2", None), ("qwen35", "default")],
+)
+def test_a_gguf_whose_converter_did_not_know_the_tokenizer(tmp_path, family, pre):
+    spec = train(family)
+    path = write_gguf(tmp_path, gguf_fields(spec, pre), family.removesuffix("-bpe"))
+    wanted = [encoding.ids for encoding in oracle(spec).encode_batch(SAMPLES, add_special_tokens=False)]
+    assert encode(path, row_count(spec), SAMPLES) == wanted
+
+
+VERSION_2 = DATA / "tokenizers-2.0"
+
+
+@pytest.mark.parametrize("name", ["llama", "qwen35", "embedding", "smollm"])
+def test_version_2_gives_the_ids_of_tokenizers_1(name):
+    recorded = json.loads((VERSION_2 / name / "ids.json").read_text())
+    assert encode(VERSION_2 / name, 320, recorded) == list(recorded.values())
+
+
+@pytest.mark.parametrize(("name", "older"), [("llama", TINY / "llama"), ("embedding", DATA / "embedding")])
+def test_version_2_makes_the_same_gguf(tmp_path, name, older):
+    """Which holds the BOS and the closing token too."""
+    folder = copy_folder(older / "model", tmp_path / "model")
+    shutil.copyfile(VERSION_2 / name / "tokenizer.json", folder / "tokenizer.json")
+    for source, output in (older / "model", "1.gguf"), (folder, "2.gguf"):
+        subprocess.run([HERON, "quantize", source, tmp_path / output, "F32"], check=True, capture_output=True)
+    assert (tmp_path / "1.gguf").read_bytes() == (tmp_path / "2.gguf").read_bytes()
+
+
+def test_what_only_version_2_can_say(tmp_path):
+    spec = json.loads((VERSION_2 / "qwen35/tokenizer.json").read_text())
+    spec["added_tokens"].append({"id": 319, "content": "[END]", "special": False, "control": True})
+    spec["role_to_token"] = {"eos_token": "[END]"}
+    [found] = run_probe(write_folder(tmp_path, spec), 320)
+    assert (found["eos"], found["tokens"][319][0]) == (319, CONTROL)
+    assert_refused(
+        write_folder(tmp_path, spec | {"piece_normalizer": {"type": "PrefixSpace"}}), 320, UNSUPPORTED, "PrefixSpace"
+    )
+
+    def ids(syntax):
+        split = {"type": "Split", "pattern": {"Regex": {"pattern": "e$", "syntax": syntax}}}
+        return encode(write_folder(tmp_path, spec | {"pre_tokenizer": split}), 320, ["he\nhe"])[0]
+
+    he, h, e, newline = (spec["model"]["vocab"][text] for text in ("he", "h", "e", "Ċ"))
+    assert (ids("fancy_regex"), ids("oniguruma")) == ([he, newline, h, e], [h, e, newline, h, e])
+
+
+def test_qwens_separators_end_a_reply(tmp_path, qwen):
+    separators = {"<|file_sep|>", "<|repo_name|>", "<|fim_pad|>"}
+    added = [
+        {"id": row_count(qwen) - 1 - index, "content": text, "special": False} for index, text in enumerate(separators)
+    ]
+    write_folder(tmp_path, qwen | {"added_tokens": qwen["added_tokens"] + added})
+    assert specials(tmp_path, row_count(qwen))[3] == separators | {"<|im_end|>", "<|endoftext|>"}
 
 
 def test_gguf_ids(tmp_path, qwen):
@@ -154,6 +218,7 @@ def test_bad_tokenizer_json(tmp_path, qwen, place, value, code, words):
         ({"model": "llama"}, UNSUPPORTED, "SentencePiece"),
         ({"model": "bert"}, UNSUPPORTED, "'bert'"),
         ({"pre": None}, BAD_FILE, "tokenizer.ggml.pre is missing"),
+        ({"pre": "default"}, UNSUPPORTED, "'default'"),
         ({"pre": "tekken"}, UNSUPPORTED, "'tekken'"),
         ({"normalizer.lowercase": True}, UNSUPPORTED, "lowercase"),
         ({"tokens": None}, BAD_FILE, "tokenizer.ggml.tokens is missing"),

@@ -122,9 +122,9 @@ def gguf_fields(spec, pre):
     }
 
 
-def write_gguf(folder, fields):
+def write_gguf(folder, fields, architecture="llama"):
     """A field that is None is left out."""
-    writer = gguf.GGUFWriter(folder / "vocabulary.gguf", "llama")
+    writer = gguf.GGUFWriter(folder / "vocabulary.gguf", architecture)
     for name, value in fields.items():
         if value is not None:
             writer.add_key_value(f"tokenizer.ggml.{name}", value, gguf.GGUFValueType.get_type(value))

@@ -8,7 +8,8 @@
 #include "base/sizes.h"
 
 // Files name one end of a reply where the model knows several.
-static const char *const STOP_TEXTS[] = {"<|im_end|>", "<|endoftext|>", "<|eot_id|>", "<|eom_id|>", "<|end_of_text|>"};
+static const char *const STOP_TEXTS[] = {"<|im_end|>",      "<|endoftext|>", "<|eot_id|>",    "<|eom_id|>",
+                                         "<|end_of_text|>", "<|file_sep|>",  "<|repo_name|>", "<|fim_pad|>"};
 
 // Qwen leaves <|fim_prefix|> and its like unflagged in tokenizer.json, while its GGUF files have them as control.
 static bool looks_like_control(Slice text) {

@@ -11,6 +11,7 @@
 // NULL for each that the folder lacks.
 typedef struct {
     json_object *tokenizer_config, *special_tokens_map, *generation_config, *config;
+    json_object *role_to_token; // from a tokenizer.json of version 2.0
 } Settings;
 
 static json_object *read_json(const char *path, Error *err) {
@@ -62,7 +63,7 @@ static bool read_added_token(Tokenizer *tokenizer, int64_t id, json_object *toke
     for (size_t i = 0; i < COUNT_OF(REFUSED); i++)
         if (is_set(token, REFUSED[i]))
             return FAIL(err, ERROR_UNSUPPORTED, "%s on added token '%.*s' is not supported", REFUSED[i], QUOTED(text));
-    return load_added_token(tokenizer, id, text, is_set(token, "special"), err);
+    return load_added_token(tokenizer, id, text, is_set(token, "special") || is_set(token, "control"), err);
 }
 
 static bool read_added_tokens(Tokenizer *tokenizer, json_object *list, Error *err) {
@@ -100,7 +101,7 @@ static bool read_text_tokens(Tokenizer *tokenizer, json_object *ids, Error *err)
 
 static bool read_merge(Tokenizer *tokenizer, json_object *merge, Error *err) {
     if (json_length(merge) != 2)
-        return load_merge_line(tokenizer, slice_of(merge ? json_object_get_string(merge) : "null"), err);
+        return load_merge_line(tokenizer, json_slice(merge), err);
     return load_merge(tokenizer, json_slice(json_object_array_get_idx(merge, 0)),
                       json_slice(json_object_array_get_idx(merge, 1)), err);
 }
@@ -116,9 +117,8 @@ static bool read_merges(Tokenizer *tokenizer, json_object *model, Error *err) {
 
 // The token that a setting such as eos_token names, as a string or as an object.
 static int32_t named_token(const Tokenizer *tokenizer, const Settings *settings, const char *key) {
-    json_object *value = json_member(settings->tokenizer_config, key);
-    if (!value)
-        value = json_member(settings->special_tokens_map, key);
+    json_object *value = json_member(settings->tokenizer_config, key) ?: json_member(settings->special_tokens_map, key);
+    value = value ?: json_member(settings->role_to_token, key);
     const Slice text = json_slice(json_object_is_type(value, json_type_object) ? json_member(value, "content") : value);
     const int32_t added = added_find(&tokenizer->added, text);
     return added != NO_TOKEN ? added : vocabulary_find_spelled(&tokenizer->vocabulary, text);
@@ -141,10 +141,11 @@ static void read_special_tokens(Tokenizer *tokenizer, const Settings *settings) 
     read_stops(tokenizer, json_member(settings->config, "text_config"));
 }
 
-static bool read_tokenizer(Tokenizer *tokenizer, const char *path, const Settings *settings, Error *err) {
+static bool read_tokenizer(Tokenizer *tokenizer, const char *path, Settings *settings, Error *err) {
     json_object *root = read_json(path, err), *model = json_member(root, "model");
     if (!root)
         return false;
+    settings->role_to_token = json_object_get(json_member(root, "role_to_token"));
     const bool ok =
         check_model(model, err) && read_added_tokens(tokenizer, json_member(root, "added_tokens"), err) &&
         read_further_added_tokens(tokenizer, json_member(settings->tokenizer_config, "added_tokens_decoder"), err) &&
@@ -180,5 +181,6 @@ bool load_from_folder(Tokenizer *tokenizer, const char *folder, Error *err) {
     json_object_put(settings.special_tokens_map);
     json_object_put(settings.generation_config);
     json_object_put(settings.config);
+    json_object_put(settings.role_to_token);
     return ok;
 }

@@ -31,9 +31,22 @@ static const Preset *find_preset(Slice name) {
     return NULL;
 }
 
+// Files from before the key, and those whose converter did not know the tokenizer. Each Qwen architecture has one
+// pre-tokenizer, but many models share Llama's, so Llama 3 is known by its BOS. NULL if neither tells.
+static const char *implied_preset(const Tokenizer *tokenizer, Slice architecture) {
+    if (slice_starts_with(architecture, "qwen"))
+        return slice_starts_with(architecture, "qwen35") ? "qwen35" : "qwen2";
+    return added_find(&tokenizer->added, slice_of("<|begin_of_text|>")) != NO_TOKEN ? "llama-bpe" : NULL;
+}
+
 static bool read_preset(Tokenizer *tokenizer, const Gguf *gguf, Error *err) {
-    Slice name = slice_of("");
-    if (!require(gguf, KEY("pre"), err) || !gguf_string(gguf, KEY("pre"), &name, err))
+    Slice name = slice_of("default"), architecture = slice_of("");
+    if (!gguf_string(gguf, KEY("pre"), &name, err) || !gguf_string(gguf, "general.architecture", &architecture, err))
+        return false;
+    const char *implied = slice_equals(name, "default") ? implied_preset(tokenizer, architecture) : NULL;
+    if (implied)
+        name = slice_of(implied);
+    else if (!require(gguf, KEY("pre"), err))
         return false;
     const Preset *preset = find_preset(name);
     if (!preset)
@@ -161,8 +174,8 @@ static bool read_special_ids(Tokenizer *tokenizer, const Gguf *gguf, Error *err)
 }
 
 bool load_from_gguf(Tokenizer *tokenizer, const Gguf *gguf, Error *err) {
-    return (check_model(gguf, err) && read_preset(tokenizer, gguf, err) && read_normalizer(tokenizer, gguf, err) &&
-            require(gguf, KEY("tokens"), err) && read_tokens(tokenizer, gguf, err) &&
+    return (check_model(gguf, err) && require(gguf, KEY("tokens"), err) && read_tokens(tokenizer, gguf, err) &&
+            read_preset(tokenizer, gguf, err) && read_normalizer(tokenizer, gguf, err) &&
             require(gguf, KEY("merges"), err) && read_merges(tokenizer, gguf, err) &&
             read_special_ids(tokenizer, gguf, err)) ||
            FAIL_IN(err, "the GGUF file's tokenizer");

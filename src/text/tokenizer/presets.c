@@ -10,7 +10,7 @@
 const Preset PRESETS[] = {
     {{"qwen2", "deepseek-r1-qwen"}, {WORD_PATTERN("\\p{L}", "\\p{N}")}, .normalizes = true},
     {{"qwen35"}, {WORD_PATTERN("\\p{L}\\p{M}", "\\p{N}")}, .normalizes = true},
-    {{"llama-bpe", "llama3", "llama-v3"},
+    {{"llama-bpe", "llama3", "llama-v3", "smaug-bpe"},
      {WORD_PATTERN("\\p{L}", "\\p{N}{1,3}")},
      .ignores_merges = true,
      .adds_bos = true},
@@ -20,7 +20,7 @@ const Preset PRESETS[] = {
 
 bool preset_fill_splitter(const Preset *preset, Splitter *splitter, Error *err) {
     for (size_t i = 0; i < COUNT_OF(preset->patterns) && preset->patterns[i]; i++)
-        if (!splitter_add_pass(splitter, slice_of(preset->patterns[i]), err))
+        if (!splitter_add_pass(splitter, slice_of(preset->patterns[i]), SYNTAX_ONIGURUMA, err))
             return false;
     return true;
 }

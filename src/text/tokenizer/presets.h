@@ -7,7 +7,7 @@ enum { TYPE_NORMAL = 1, TYPE_UNKNOWN, TYPE_CONTROL, TYPE_USER_DEFINED, TYPE_UNUS
 
 // A GGUF file only names its pre-tokenizer; the rest is implied.
 typedef struct {
-    const char *names[3];
+    const char *names[4];
     const char *patterns[2];
     bool normalizes, ignores_merges, adds_bos;
 } Preset;

@@ -25,7 +25,7 @@ static void translate_escape(char letter, bool in_class, Buffer *out) {
         buffer_append(out, (char[]){'\\', letter}, 2);
 }
 
-// From Oniguruma's syntax to PCRE2's.
+// From either syntax to PCRE2's.
 static bool translate(Slice pattern, Buffer *out, Error *err) {
     bool in_class = false;
     for (size_t i = 0; i < pattern.length; i++) {
@@ -50,12 +50,12 @@ static bool pattern_failed(ErrorCode code, const char *what, int status, Error *
     return FAIL(err, code, "the split pattern %s: %s", what, (const char *)reason);
 }
 
-static bool compile_pass(Splitter *splitter, const Buffer *pattern, Error *err) {
+static bool compile_pass(Splitter *splitter, const Buffer *pattern, PatternSyntax syntax, Error *err) {
     int status;
     PCRE2_SIZE offset;
-    pcre2_code *code =
-        pcre2_compile((PCRE2_SPTR)buffer_string(pattern), pattern->length,
-                      PCRE2_UTF | PCRE2_UCP | PCRE2_MULTILINE | PCRE2_NEVER_BACKSLASH_C, &status, &offset, NULL);
+    const uint32_t anchors = syntax == SYNTAX_ONIGURUMA ? PCRE2_MULTILINE : PCRE2_DOLLAR_ENDONLY;
+    pcre2_code *code = pcre2_compile((PCRE2_SPTR)buffer_string(pattern), pattern->length,
+                                     PCRE2_UTF | PCRE2_UCP | anchors | PCRE2_NEVER_BACKSLASH_C, &status, &offset, NULL);
     if (!code)
         return pattern_failed(ERROR_UNSUPPORTED, "does not compile", status, err);
     pcre2_jit_compile(code, PCRE2_JIT_COMPLETE); // where the system forbids it, pcre2_match interprets
@@ -63,11 +63,11 @@ static bool compile_pass(Splitter *splitter, const Buffer *pattern, Error *err) 
     return true;
 }
 
-bool splitter_add_pass(Splitter *splitter, Slice pattern, Error *err) {
+bool splitter_add_pass(Splitter *splitter, Slice pattern, PatternSyntax syntax, Error *err) {
     if (splitter->pass_count == MAX_SPLIT_PASSES)
         return FAIL(err, ERROR_LIMIT, "the pre-tokenizer has more than the limit of %d passes", MAX_SPLIT_PASSES);
     Buffer translated = {0};
-    const bool ok = translate(pattern, &translated, err) && compile_pass(splitter, &translated, err);
+    const bool ok = translate(pattern, &translated, err) && compile_pass(splitter, &translated, syntax, err);
     buffer_free(&translated);
     return ok;
 }

@@ -20,8 +20,10 @@ typedef struct {
     int pass_count;
 } Splitter;
 
-// `pattern` is in Oniguruma's syntax, as tokenizer.json has it.
-bool splitter_add_pass(Splitter *splitter, Slice pattern, Error *err);
+// tokenizer.json has patterns in two. In Oniguruma's, ^ and $ match at every line; in the other, at the text's ends.
+typedef enum { SYNTAX_ONIGURUMA, SYNTAX_FANCY_REGEX } PatternSyntax;
+
+bool splitter_add_pass(Splitter *splitter, Slice pattern, PatternSyntax syntax, Error *err);
 void splitter_free(Splitter *splitter);
 
 // A piece is never empty.
