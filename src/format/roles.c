@@ -2,8 +2,10 @@
 
 #include <fnmatch.h>
 #include <inttypes.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/sizes.h"
 #include "format/files.h"
@@ -13,9 +15,8 @@
 
 // Tensors that play no part in a text model's logits: vision, the MTP head, scales for an 8-bit KV cache, and
 // frequencies that old exports saved.
-static const char *const IGNORED[] = {"model.visual.*", "visual.*",  "v.*",
-                                      "mm.*",           "mtp.*",     "model.mtp.*",
-                                      "*.k_scale",      "*.v_scale", "*.rotary_emb.inv_freq"};
+static const char *const IGNORED[] = {
+    "*.visual.*", "visual.*", "v.*", "mm.*", "mtp.*", "*.mtp.*", "*.k_scale", "*.v_scale", "*.rotary_emb.inv_freq"};
 
 enum { LAYER_STACKS = 3 };
 
@@ -25,13 +26,41 @@ typedef struct {
 } Assignment;
 
 typedef struct {
-    char text[MAX_TENSOR_NAME];
+    char text[MAX_TENSOR_NAME + 1]; // a name that was cut to fit is longer than any in a table
 } Name;
 
-static Name join_name(const char *prefix, const char *rest) {
+static __attribute__((format(printf, 1, 2))) Name format_name(const char *format, ...) {
     Name name;
-    snprintf(name.text, sizeof name.text, "%.79s%.79s", prefix, rest);
+    va_list args;
+    va_start(args, format);
+    vsnprintf(name.text, sizeof name.text, format, args);
+    va_end(args);
     return name;
+}
+
+static Name join_name(const char *prefix, const char *rest) {
+    return format_name("%s%s", prefix, rest);
+}
+
+static bool plays_no_part(const char *name) {
+    for (size_t i = 0; i < COUNT_OF(IGNORED); i++)
+        if (fnmatch(IGNORED[i], name, 0) == 0)
+            return true;
+    return false;
+}
+
+// A folder's names start with whatever modules the model lay in when it was saved: "model.language_model.", a
+// trainer's "module." or "base_model.model.", or none. This finds those before `ending`; false leaves `prefix` alone.
+static bool find_prefix(const TensorTable *table, const char *ending, Name *prefix) {
+    for (const StoredTensor *stored = table->tensors; stored < table->tensors + table->count; stored++) {
+        const int length = (int)strlen(stored->name) - (int)strlen(ending);
+        if (length >= 0 && strcmp(stored->name + length, ending) == 0 && (!length || stored->name[length - 1] == '.') &&
+            plays_no_part(stored->name) == plays_no_part(ending)) {
+            *prefix = format_name("%.*s", length, stored->name);
+            return true;
+        }
+    }
+    return false;
 }
 
 static Name role_name(const Assignment *self, const char *prefix, const Role *role) {
@@ -40,16 +69,21 @@ static Name role_name(const Assignment *self, const char *prefix, const Role *ro
     return self->checkpoint->gguf && tensor_table_find(self->table, ollamas.text) ? ollamas : usual;
 }
 
+bool roles_check_type(const StoredTensor *stored, bool in_gguf, Error *err) {
+    return !*stored->foreign_type ||
+           FAIL(err, ERROR_UNSUPPORTED, "tensor %s has type %s, which is not supported; %s", stored->name,
+                stored->foreign_type,
+                in_gguf ? "use a Q4_K_M file, or any other K, IQ, Q4, Q5, Q8_0, MXFP4 or 16-bit one"
+                        : "a folder must hold F32, F16 or BF16");
+}
+
 // Points a described tensor at the stored one of this name.
 static bool locate(const Assignment *self, const char *name, Tensor *tensor, Error *err) {
     StoredTensor *stored = tensor_table_find(self->table, name);
     if (!stored)
         return FAIL(err, ERROR_BAD_FILE, "tensor %s is missing", name);
-    if (*stored->foreign_type)
-        return FAIL(err, ERROR_UNSUPPORTED, "tensor %s has type %s, which is not supported; %s", name,
-                    stored->foreign_type,
-                    self->checkpoint->gguf ? "use a Q4_K_M file, or any other K, IQ, Q4, Q5, Q8_0, MXFP4 or 16-bit one"
-                                           : "a folder must hold F32, F16 or BF16");
+    if (!roles_check_type(stored, self->checkpoint->gguf, err))
+        return false;
     if (stored->rows != (uint64_t)tensor->rows || stored->columns != (uint64_t)tensor->columns)
         return FAIL(err, ERROR_BAD_FILE,
                     "tensor %s has shape [%" PRIu64 ", %" PRIu64 "], but the configuration calls for [%d, %d]", name,
@@ -119,8 +153,7 @@ static bool locate_each_expert(const Assignment *self, const char *prefix, const
                                Location *starts, Error *err) {
     stack->stack.starts = starts;
     for (int expert = 0; expert < self->checkpoint->config.experts.count; expert++) {
-        Name name;
-        snprintf(name.text, sizeof name.text, "%.79smlp.experts.%d.%.39s", prefix, expert, role->folder_name);
+        const Name name = format_name("%smlp.experts.%d.%s", prefix, expert, role->folder_name);
         Tensor matrix = {.rows = stack->stack.rows, .columns = stack->columns};
         if (!locate_weights(self, name.text, &matrix, err))
             return false;
@@ -192,9 +225,7 @@ static bool assign_layer(const Assignment *self, const char *prefix, int index, 
 }
 
 static Name layer_prefix(const Checkpoint *checkpoint, const char *model_prefix, int index) {
-    Name prefix;
-    snprintf(prefix.text, sizeof prefix.text, "%.64s%s.%d.", model_prefix, checkpoint->gguf ? "blk" : "layers", index);
-    return prefix;
+    return format_name("%s%s.%d.", model_prefix, checkpoint->gguf ? "blk" : "layers", index);
 }
 
 static bool assign_layers(const Assignment *self, const char *model_prefix, Error *err) {
@@ -211,7 +242,10 @@ static bool assign_layers(const Assignment *self, const char *model_prefix, Erro
 static Name own_name(const Assignment *self, const char *prefix, const Role *role) {
     const bool is_head = role->place == IN_MODEL && role->field == offsetof(Checkpoint, head);
     const bool is_mtp_norm = role->place == IN_MTP && role->field == offsetof(Checkpoint, final_norm);
-    const Name usual = role_name(self, is_head ? "" : prefix, role);
+    Name head_prefix = {""};
+    if (is_head && !self->checkpoint->gguf)
+        find_prefix(self->table, role->folder_name, &head_prefix);
+    const Name usual = role_name(self, is_head ? head_prefix.text : prefix, role);
     const Name other = is_mtp_norm ? join_name("", "output_norm.weight") : join_name(usual.text, ".weight");
     return !tensor_table_find(self->table, usual.text) && tensor_table_find(self->table, other.text) ? other : usual;
 }
@@ -240,21 +274,17 @@ static bool apply_rope_divisors(const Assignment *self, Error *err) {
            (locate(self, NAME, &divisors, err) && rope_divide_frequencies(attention, &divisors, err));
 }
 
-// Multimodal folders, text-only ones, and those of a model saved without its head.
-static const char *find_model_prefix(const Assignment *self) {
-    static const char *const PREFIXES[] = {"model.language_model.", "model.", ""};
-    for (size_t i = 0; i < COUNT_OF(PREFIXES); i++) {
-        const Name name = join_name(PREFIXES[i], "embed_tokens.weight");
-        if (tensor_table_find(self->table, name.text))
-            return PREFIXES[i];
-    }
-    return self->checkpoint->gguf || tensor_table_find(self->table, "fc.weight") ? "" : "model.";
+// A DFlash drafter may have no embedding.
+static Name find_model_prefix(const Assignment *self) {
+    Name prefix = format_name("%s", self->checkpoint->gguf ? "" : "model.");
+    if (!self->checkpoint->gguf && !find_prefix(self->table, "embed_tokens.weight", &prefix))
+        find_prefix(self->table, "fc.weight", &prefix);
+    return prefix;
 }
 
 static bool is_ignored(const char *name, int layers, int mtp_blocks) {
-    for (size_t i = 0; i < COUNT_OF(IGNORED); i++)
-        if (fnmatch(IGNORED[i], name, 0) == 0)
-            return true;
+    if (plays_no_part(name))
+        return true;
     for (int block = layers; block < layers + mtp_blocks; block++) {
         char pattern[32];
         snprintf(pattern, sizeof pattern, "blk.%d.*", block);
@@ -273,8 +303,7 @@ static bool refuse_leftovers(const TensorTable *table, int layers, int mtp_block
     return true;
 }
 
-// Drafters of other designs that share DFlash's architecture name.
-static bool refuse_look_alikes(const TensorTable *table, Error *err) {
+bool roles_refuse_look_alikes(const TensorTable *table, Error *err) {
     static const struct {
         const char *pattern, *design;
     } SIGNS[] = {{"*markov*", "DSpark's design"},
@@ -292,8 +321,11 @@ static bool refuse_look_alikes(const TensorTable *table, Error *err) {
 
 // In a GGUF the head is the block after the model's last.
 static Name mtp_prefix(const Checkpoint *checkpoint, const TensorTable *table) {
-    return checkpoint->gguf ? layer_prefix(checkpoint, "", checkpoint->config.layers)
-                            : join_name(tensor_table_find(table, "mtp.fc.weight") ? "" : "model.", "mtp.");
+    if (checkpoint->gguf)
+        return layer_prefix(checkpoint, "", checkpoint->config.layers);
+    Name outer = {""};
+    find_prefix(table, "mtp.fc.weight", &outer);
+    return join_name(outer.text, "mtp.");
 }
 
 bool roles_find_mtp(const Checkpoint *checkpoint, const TensorTable *table) {
@@ -316,9 +348,9 @@ bool roles_assign(Checkpoint *checkpoint, const TensorTable *table, const Config
     const Assignment self = {checkpoint, table};
     if (checkpoint->kind == CHECKPOINT_MTP)
         return assign_mtp(&self, err);
-    const char *prefix = find_model_prefix(&self);
-    return (checkpoint->kind != CHECKPOINT_DFLASH || refuse_look_alikes(table, err)) &&
-           assign_own_roles(&self, prefix, reading->tied, err) && assign_layers(&self, prefix, err) &&
+    const Name prefix = find_model_prefix(&self);
+    return (checkpoint->kind != CHECKPOINT_DFLASH || roles_refuse_look_alikes(table, err)) &&
+           assign_own_roles(&self, prefix.text, reading->tied, err) && assign_layers(&self, prefix.text, err) &&
            apply_rope_divisors(&self, err) &&
            (reading->keeps_leftovers || refuse_leftovers(table, checkpoint->config.layers, reading->mtp_blocks, err));
 }

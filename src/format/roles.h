@@ -12,3 +12,9 @@ bool roles_find_mtp(const Checkpoint *checkpoint, const TensorTable *table);
 // of file it is. An MTP head's config becomes that of its one layer. Refuses a tensor that is missing, of the wrong
 // shape or type, or left over.
 bool roles_assign(Checkpoint *checkpoint, const TensorTable *table, const ConfigReading *reading, Error *err);
+
+// Refuses a tensor of a type that heron cannot read.
+bool roles_check_type(const StoredTensor *stored, bool in_gguf, Error *err);
+
+// Refuses drafters of other designs that share DFlash's architecture name.
+bool roles_refuse_look_alikes(const TensorTable *table, Error *err);

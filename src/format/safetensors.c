@@ -52,13 +52,32 @@ static bool read_tensor(json_object *entry, StoredTensor *tensor, Error *err) {
                 tensor->name, tensor->bytes, range[1] - range[0]);
 }
 
+// torch.compile, FSDP, activation checkpointing and PEFT wrap modules at any depth, and each wrapper adds its
+// attribute to the names below it.
+static void drop_wrappers(char *name) {
+    static const char *const WRAPPERS[] = {"._orig_mod.", "._fsdp_wrapped_module.", "._checkpoint_wrapped_module.",
+                                           ".module.", ".base_layer."};
+    for (size_t i = 0; i < COUNT_OF(WRAPPERS); i++)
+        for (char *found; (found = strstr(name, WRAPPERS[i]));) {
+            const char *rest = found + strlen(WRAPPERS[i]);
+            memmove(found + 1, rest, strlen(rest) + 1);
+        }
+}
+
+static bool set_name(StoredTensor *tensor, const char *name, Error *err) {
+    if (!stored_tensor_set_name(tensor, slice_of(name), err))
+        return false;
+    drop_wrappers(tensor->name);
+    return true;
+}
+
 static bool add_tensors(json_object *header, const File *file, uint64_t data_start, TensorTable *table, Error *err) {
     if (!json_object_is_type(header, json_type_object))
         return FAIL(err, ERROR_BAD_FILE, "the header is not a JSON object");
     json_object_object_foreach (header, name, entry) {
         StoredTensor tensor = {0};
         if (strcmp(name, "__metadata__") != 0 &&
-            !(stored_tensor_set_name(&tensor, slice_of(name), err) && read_tensor(entry, &tensor, err) &&
+            !(set_name(&tensor, name, err) && read_tensor(entry, &tensor, err) &&
               stored_tensor_place(&tensor, file, data_start, err) && tensor_table_add(table, &tensor, err)))
             return false;
     }

@@ -2,12 +2,13 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 
 import numpy as np
 import pytest
-from model_files import GgufCopy, Type, Value, copy_folder
+from model_files import GgufCopy, Type, Value, copy_folder, editing_safetensors
 from paths import DATA, DRAFTERS, HERON, TINY
 from safetensors.numpy import load_file
 from serving import COMPLETIONS, Server, user
@@ -216,3 +217,42 @@ def test_text_files_as_windows_saves_them(tmp_path, source):
             vectors = server.post("/v1/embeddings", {"input": prompt})
             seen.append((prompt, vectors, server.get("/props")["default_generation_settings"]["params"]["top_k"]))
     assert seen[0] == seen[1]
+
+
+def as_transformers_5_5(name):
+    """It saved the text model under three wrappers, and later only the vision model under one."""
+    return name.replace("model.language_model.", "model." + "language_model." * 3).replace(
+        "model.visual.", "model.language_model.visual."
+    )
+
+
+WRAPPINGS = {
+    "transformers 5.5": as_transformers_5_5,
+    "text model first": lambda name: name.replace("model.language_model.", "language_model.model."),
+    "compiled and parallel": lambda name: f"module._orig_mod.{name}",
+    "PEFT": lambda name: "base_model.model." + as_transformers_5_5(name).replace("_proj.w", "_proj.base_layer.w"),
+    "FSDP": lambda name: re.sub(r"layers\.\d+\.", r"\g<0>_fsdp_wrapped_module._checkpoint_wrapped_module.", name),
+}
+
+
+@pytest.mark.parametrize("wrapping", WRAPPINGS)
+@pytest.mark.parametrize("family", ["qwen35", "qwen35moe", "qwen2"])
+def test_wrappers_in_tensor_names(tmp_path, family, wrapping):
+    folder = copy_folder(TINY / family / "model", tmp_path / "model")
+    with editing_safetensors(folder / "model.safetensors") as tensors:
+        tensors["model.visual.blocks.0.mlp.fc.weight"] = np.ones((2, 2), np.float32)
+        if family == "qwen35":
+            tensors |= load_file(DRAFTERS / "mtp/mtp.safetensors")
+        for name in list(tensors):
+            tensors[WRAPPINGS[wrapping](name)] = tensors.pop(name)
+    assert np.array_equal(logits(folder, [1, 2, 3]), logits(TINY / family / "model", [1, 2, 3]))
+    if family == "qwen35":
+        assert "from MTP" in subprocess.check_output([HERON, "info", folder], text=True)
+
+
+@pytest.mark.parametrize("extra", ["layers.0.mlp.up_proj.lora_A.default.weight", "ema.embed_tokens.weight"])
+def test_a_trainers_own_tensors_are_not_passed_over(tmp_path, extra):
+    folder = copy_folder(TINY / "qwen2/model", tmp_path / "model")
+    with editing_safetensors(folder / "model.safetensors") as tensors:
+        tensors[f"model.other.{extra}"] = tensors["model.embed_tokens.weight"]
+    assert_refused(folder, f"{extra} has no place")
