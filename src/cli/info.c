@@ -6,7 +6,7 @@
 #include "chat/prompt.h"
 #include "cli/commands.h"
 #include "cli/engine_flags.h"
-#include "cli/locate.h"
+#include "cli/locate_drafter.h"
 #include "engine/runner.h"
 
 static void print_label(const char *label) {
@@ -114,11 +114,12 @@ static bool print_plan(const Checkpoint *checkpoint, const EngineOptions *option
         plan_describe(&runner.plan, &text);
         printf("\nThe memory plan of 'heron serve' on %s:\n%s", runner.hardware.name, buffer_string(&text));
     } else if (err->code == ERROR_MEMORY) {
-        printf("\nIt does not fit: %s\n", err->message);
+        fflush(stdout); // so that the error comes last where both go to one file
+        error_prefix(err, "it does not fit");
     }
     buffer_free(&text);
     runner_close(&runner);
-    return fits || err->code == ERROR_MEMORY;
+    return fits;
 }
 
 // Loads the tokenizer before it prints, so that a model which cannot run gives an error and no report.
@@ -157,7 +158,7 @@ bool command_info(int argc, char **argv, Error *err) {
         .operands = "MODEL",
         .description = "Shows what a model is, and the memory plan that 'heron serve' would make with these flags.\n"
                        "MODEL is a .gguf file, a Hugging Face folder, or the name of a model that has been pulled.\n"
-                       "No weights are loaded, and nothing is downloaded.",
+                       "No weights are loaded, and nothing is downloaded. The exit status is 1 if it would not run.",
         .examples = "  heron info Qwen3.5-4B-Q4_K_M.gguf -c 131072\n"
                     "  heron info HuggingFaceTB/SmolLM2-135M-Instruct",
         .flags = flags,
@@ -168,15 +169,13 @@ bool command_info(int argc, char **argv, Error *err) {
         return false;
     if (!operands[0])
         return FAIL(err, ERROR_INVALID, "no MODEL given; see 'heron info --help'");
-    Buffer path = {0}, draft_path = {0};
-    Checkpoint *checkpoint = locate_model(operands[0], false, &path, err)
-                                 ? checkpoint_open_with(buffer_string(&path), &overrides, err)
+    ModelPaths paths = {0};
+    Checkpoint *checkpoint = locate_with_drafter(operands[0], false, &options.speculation, &paths, err)
+                                 ? checkpoint_open_with(paths.model.data, &overrides, err)
                                  : NULL;
-    const bool ok = checkpoint && speculation_flags_locate(&options.speculation, false, &draft_path, err) &&
-                    speculation_open_drafter(checkpoint, buffer_string(&path), &options.speculation, err) &&
+    const bool ok = checkpoint && speculation_open_drafter(checkpoint, paths.model.data, &options.speculation, err) &&
                     report(checkpoint, &options, err);
     checkpoint_close(checkpoint);
-    buffer_free(&path);
-    buffer_free(&draft_path);
+    model_paths_free(&paths);
     return ok;
 }

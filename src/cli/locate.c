@@ -19,24 +19,37 @@ static bool is_meant_as_path(const char *model, const HubName *name) {
            fnmatch("*.safetensors", model, FNM_CASEFOLD) == 0;
 }
 
+bool locate_as_hub_name(const char *model, HubName *name) {
+    Error no_name;
+    if (path_exists(model) || !hub_name_parse(model, name, &no_name))
+        return false;
+    Buffer cached = {0};
+    const bool is_name = !is_meant_as_path(model, name) || hub_lookup(name, &cached);
+    buffer_free(&cached);
+    return is_name;
+}
+
+bool locate_on_hub(const HubName *name, bool download, Buffer *path, Error *err) {
+    if (hub_lookup(name, path))
+        return true;
+    return download ? pull_with_progress(name, path, err)
+                    : FAIL(err, ERROR_IO,
+                           "%s%s%s: no such file or folder, nor a whole model in the Hugging Face cache; "
+                           "'heron pull' downloads one",
+                           name->repository, *name->tag ? ":" : "", name->tag);
+}
+
 bool locate_model(const char *model, bool download, Buffer *path, Error *err) {
+    HubName name;
+    if (locate_as_hub_name(model, &name))
+        return locate_on_hub(&name, download, path, err);
     if (access(model, F_OK) == 0) {
         buffer_append_string(path, model);
         return !path->failed || FAIL_MEMORY(err);
     }
-    const int cause = errno;
-    HubName name;
+    if (errno != ENOENT && errno != ENOTDIR)
+        return FAIL(err, ERROR_IO, "cannot open %s: %s", model, strerror(errno));
     const bool is_name = hub_name_parse(model, &name, err);
-    if (is_name && hub_lookup(&name, path))
-        return true;
-    if (is_name && !is_meant_as_path(model, &name))
-        return download ? pull_with_progress(&name, path, err)
-                        : FAIL(err, ERROR_IO,
-                               "%s: no such file or folder, nor a whole model in the Hugging Face cache; "
-                               "'heron pull' downloads one",
-                               model);
-    if (cause != ENOENT && cause != ENOTDIR)
-        return FAIL(err, ERROR_IO, "cannot open %s: %s", model, strerror(cause));
     return FAIL(err, ERROR_IO, "%s: no such file or folder (%s)", model,
                 is_name ? "if it is a Hugging Face name, fetch it with 'heron pull'"
                         : "a Hugging Face name is OWNER/REPO");

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "cli/locate.h"
+#include "cli/locate_drafter.h"
 
 bool model_options_parse_seed(const char *text, void *value, Error *err) {
     char *end;
@@ -48,13 +48,11 @@ void model_options_free(ModelOptions *options) {
 Session *model_options_open(const ModelOptions *options, Error *err) {
     EngineOptions engine = options->engine;
     engine_options_from_environment(&engine);
-    Buffer path = {0}, draft_path = {0};
-    Session *session = locate_model(options->model, true, &path, err) &&
-                               speculation_flags_locate(&engine.speculation, true, &draft_path, err)
-                           ? session_open(buffer_string(&path), &options->overrides, &engine, err)
+    ModelPaths paths = {0};
+    Session *session = locate_with_drafter(options->model, true, &engine.speculation, &paths, err)
+                           ? session_open(paths.model.data, &options->overrides, &engine, err)
                            : NULL;
-    buffer_free(&path);
-    buffer_free(&draft_path);
+    model_paths_free(&paths);
     return session;
 }
 

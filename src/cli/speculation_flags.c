@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "cli/locate.h"
+#include "base/sizes.h"
 
 // llama.cpp's kinds of lookup are all one here.
 static const struct {
@@ -34,19 +34,20 @@ static bool add_type(Slice name, unsigned *types, Error *err) {
                 (int)name.length, name.data);
 }
 
+// As in llama.cpp, the flag adds to what it gave before. With auto or none it starts again.
 bool speculation_flags_parse_types(const char *text, void *value, Error *err) {
-    unsigned types = 0;
+    unsigned types = 0, *all = value;
     for (const char *name = text; *name || name == text;) {
         const size_t length = strcspn(name, ", ");
         if (!add_type((Slice){name, length}, &types, err))
             return false;
         name += length + strspn(name + length, ", ");
     }
-    *(unsigned *)value = types;
     if (types & SPECULATE_AUTO && types != SPECULATE_AUTO)
         return FAIL(err, ERROR_INVALID, "auto stands alone, as it chooses among the others");
-    return __builtin_popcount(types & SPECULATE_WITH_WEIGHTS) <= 1 ||
-           FAIL(err, ERROR_INVALID, "'%s' names two drafters; heron runs one, with or without ngram", text);
+    *all = types && types != SPECULATE_AUTO ? types | (*all & ~SPECULATE_AUTO) : types;
+    return __builtin_popcount(*all & SPECULATE_WITH_WEIGHTS) <= 1 ||
+           FAIL(err, ERROR_INVALID, "it names two drafters; heron runs one, with or without ngram");
 }
 
 bool speculation_flags_parse_length(const char *text, void *value, Error *err) {
@@ -55,14 +56,5 @@ bool speculation_flags_parse_length(const char *text, void *value, Error *err) {
     if (end == text || *end || length < 0)
         return FAIL(err, ERROR_INVALID, "expected a whole number from 0 up, not '%s'", text);
     *(int *)value = length ? (int)MIN(length, MAX_DRAFTS) : NO_DRAFTS;
-    return true;
-}
-
-bool speculation_flags_locate(SpeculationOptions *options, bool download, Buffer *path, Error *err) {
-    if (!options->draft_model)
-        return true;
-    if (!locate_model(options->draft_model, download, path, err))
-        return false;
-    options->draft_model = buffer_string(path);
     return true;
 }

@@ -1,7 +1,6 @@
 // The flags of speculative decoding, with llama.cpp's names.
 #pragma once
 
-#include "base/buffer.h"
 #include "cli/args.h"
 #include "engine/options.h"
 
@@ -12,8 +11,8 @@
      "draft-simple (default: auto)", FLAG_CUSTOM, &(speculation).types, .parse = speculation_flags_parse_types},       \
     {"-md, --model-draft, --spec-draft-model", "MODEL", "an MTP head, a DFlash drafter or a smaller model",            \
      FLAG_TEXT, .value = &(speculation).draft_model},                                                                  \
-    {"-hfd, -hfrd, --hf-repo-draft, --spec-draft-hf", "OWNER/REPO[:TAG]", "another way to give one from the hub",      \
-     FLAG_TEXT, .value = &(speculation).draft_model},                                                                  \
+    {"-hfd, -hfrd, --hf-repo-draft, --spec-draft-hf", "OWNER/REPO[:TAG]", "one on the hub; -md then names its file",   \
+     FLAG_TEXT, .value = &(speculation).draft_repository},                                                             \
     {"--spec-draft-n-max, --draft-max, --draft-n, --draft", "N", "the most tokens guessed at once, up to 31 "          \
      "(default: 3 for a named drafter, otherwise up to 15)",                                                           \
      FLAG_CUSTOM, &(speculation).max_drafts, .parse = speculation_flags_parse_length}
@@ -21,6 +20,3 @@
 
 bool speculation_flags_parse_types(const char *text, void *value, Error *err);
 bool speculation_flags_parse_length(const char *text, void *value, Error *err);
-
-// Turns the draft model, if there is one, into a path that `path` holds. It may be named as locate_model allows.
-bool speculation_flags_locate(SpeculationOptions *options, bool download, Buffer *path, Error *err);

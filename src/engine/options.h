@@ -22,6 +22,9 @@ typedef struct {
     unsigned types;          // of SpeculationType
     const char *draft_model; // a path, or NULL
     int max_drafts;          // 0 for the default, or NO_DRAFTS
+    const char
+        *spare_drafter; // likewise a path: one that fits the model but was not asked for, so the plan may drop it
+    const char *draft_repository; // -hfd, which the command line turns into `draft_model`
 } SpeculationOptions;
 
 typedef enum { SPLIT_BY_LAYER, SPLIT_BY_TENSOR, SPLIT_NONE } SplitMode;

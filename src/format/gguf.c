@@ -249,16 +249,22 @@ static bool parse_header(Gguf *gguf, Error *err) {
     return place_tensors(gguf, err);
 }
 
-Gguf *gguf_open(const char *path, Error *err) {
+Gguf *gguf_open_start(const char *path, uint64_t whole_size, Error *err) {
     Gguf *gguf = calloc(1, sizeof *gguf);
     if (!gguf) {
         error_out_of_memory(err);
         return NULL;
     }
-    if (lfs_open_content(&gguf->file, path, err) && (parse_header(gguf, err) || FAIL_IN(err, "%s", path)))
+    const bool opened = lfs_open_content(&gguf->file, path, err);
+    gguf->file.size = MAX(gguf->file.size, whole_size);
+    if (opened && (parse_header(gguf, err) || FAIL_IN(err, "%s", path)))
         return gguf;
     gguf_close(gguf);
     return NULL;
+}
+
+Gguf *gguf_open(const char *path, Error *err) {
+    return gguf_open_start(path, 0, err);
 }
 
 void gguf_close(Gguf *gguf) {

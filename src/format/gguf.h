@@ -10,6 +10,8 @@
 typedef struct Gguf Gguf;
 
 Gguf *gguf_open(const char *path, Error *err);
+// A file that will grow to `whole_size`. Until its header and a little more are there, it fails as a damaged one does.
+Gguf *gguf_open_start(const char *path, uint64_t whole_size, Error *err);
 void gguf_close(Gguf *gguf);
 
 const File *gguf_file(const Gguf *gguf);

@@ -8,7 +8,17 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { READ_BYTES = 128 << 10 };
+#include "base/file.h"
+#include "base/sizes.h"
+#include "hub/gguf_tags.h"
+#include "hub/vet.h"
+
+enum {
+    READ_BYTES = 128 << 10,
+    VETTING_STEP_BYTES = 256 << 10,
+    MAX_VETTED_BYTES = 256 << 20,
+    SLOW_CHECK_BYTES = 1 << 30
+};
 
 typedef struct {
     char whole[PATH_MAX], partial[PATH_MAX];
@@ -22,9 +32,11 @@ typedef struct {
     int descriptor;
     uint64_t length;
     Checksum checksum;
+    const HubName *name;
+    uint64_t next_vetting; // the length at which to look at a GGUF's header again; UINT64_MAX for never
 } Download;
 
-bool path_has_size(const char *path, uint64_t size) {
+static bool path_has_size(const char *path, uint64_t size) {
     struct stat status;
     return stat(path, &status) == 0 && S_ISREG(status.st_mode) && (uint64_t)status.st_size == size;
 }
@@ -71,6 +83,33 @@ static bool take_up_earlier_bytes(Download *download, Error *err) {
     return true;
 }
 
+bool file_is_intact(const char *path, const RemoteFile *file, const HubObserver *observer) {
+    Download reading = {file, .path = path, .descriptor = -1};
+    if (path_has_size(path, file->size))
+        reading.descriptor = open(path, O_RDONLY | O_CLOEXEC);
+    if (reading.descriptor < 0)
+        return false;
+    if (file->size >= SLOW_CHECK_BYTES)
+        hub_notify(observer, "checking %s", file->path);
+    Error unreadable;
+    const bool intact = take_up_earlier_bytes(&reading, &unreadable) && checksum_matches(&reading.checksum);
+    close(reading.descriptor);
+    return intact;
+}
+
+// Nothing says how long a header is, so it is tried as the file grows.
+static bool vet_so_far(Download *download, Error *err) {
+    const uint64_t length = download->length, size = download->file->size;
+    if (length < download->next_vetting)
+        return true;
+    bool settled;
+    if (!vet_gguf(download->name, download->path, size, &settled, err))
+        return false;
+    const uint64_t later = MIN(length + MAX(length / 4, VETTING_STEP_BYTES), size);
+    download->next_vetting = settled || length > MAX_VETTED_BYTES ? UINT64_MAX : later;
+    return true;
+}
+
 static bool receive(void *context, uint64_t offset, const char *data, size_t length, Error *err) {
     Download *download = context;
     if (offset != download->length && !start_again(download, err))
@@ -86,7 +125,7 @@ static bool receive(void *context, uint64_t offset, const char *data, size_t len
     checksum_add(&download->checksum, data, length);
     download->length += length;
     report(download);
-    return true;
+    return vet_so_far(download, err);
 }
 
 // A body that is ended by closing the connection can stop early and still look complete to HTTP.
@@ -94,7 +133,7 @@ static bool fetch_rest(Download *download, Remote *remote, Error *err) {
     while (download->length < download->file->size) {
         const uint64_t before = download->length;
         report(download);
-        if (!remote_fetch(remote, download->file->path, before, receive, download, err))
+        if (!remote_fetch(remote, download->file, before, receive, download, err))
             return false;
         if (download->length <= before)
             return FAIL(err, ERROR_IO, "the server sent only %" PRIu64 " of the file's %" PRIu64 " bytes",
@@ -107,18 +146,20 @@ static bool complete(Download *download, Remote *remote, Error *err) {
     if (!take_up_earlier_bytes(download, err))
         return false;
     if (download->length) {
-        if (!fetch_rest(download, remote, err))
+        if (!vet_so_far(download, err) || !fetch_rest(download, remote, err))
             return false;
         if (checksum_matches(&download->checksum))
             return true;
         hub_notify(download->observer, "the earlier part of %s was damaged; starting again", download->file->path);
     }
-    if (!start_again(download, err) || !fetch_rest(download, remote, err))
-        return false;
-    if (checksum_matches(&download->checksum))
+    const bool fetched = start_again(download, err) && fetch_rest(download, remote, err);
+    if (fetched && checksum_matches(&download->checksum))
         return true;
-    unlink(download->path);
-    return FAIL(err, ERROR_BAD_FILE, "the download does not match its checksum, and was discarded");
+    if (fetched)
+        error_set(err, ERROR_BAD_FILE, "the download does not match its checksum, and was discarded");
+    if (err->code != ERROR_IO && err->code != ERROR_MEMORY)
+        unlink(download->path);
+    return false;
 }
 
 static bool download_locked(const BlobPaths *paths, Remote *remote, Download *download, Error *err) {
@@ -135,19 +176,20 @@ static bool download_locked(const BlobPaths *paths, Remote *remote, Download *do
     return ok;
 }
 
-bool blob_download(const HubCache *cache, Remote *remote, const RemoteFile *file, const HubObserver *observer,
-                   Error *err) {
+bool blob_download(const HubCache *cache, Remote *remote, const RemoteFile *file, bool *is_new, Error *err) {
     BlobPaths paths;
     if (!find_paths(cache, file, &paths, err))
         return false;
-    if (path_has_size(paths.whole, file->size))
-        return true;
-    const int lock = hub_cache_lock(cache, file->checksum, observer, err);
+    const int lock = hub_cache_lock(cache, file->checksum, remote->observer, err);
     if (lock < 0)
         return false;
-    Download download = {.file = file, .observer = observer, .path = paths.partial};
-    // Whoever held the lock before may have finished it.
-    const bool ok = path_has_size(paths.whole, file->size) || download_locked(&paths, remote, &download, err);
+    Download download = {file, remote->observer, paths.partial, .name = remote->name,
+                         .next_vetting = gguf_tags_is_gguf(file->path) ? 1 : UINT64_MAX};
+    *is_new = !path_exists(paths.whole);
+    const bool is_intact = file_is_intact(paths.whole, file, remote->observer);
+    if (!is_intact && !*is_new)
+        hub_notify(remote->observer, "the cached copy of %s is damaged; fetching it again", file->path);
+    const bool ok = is_intact || download_locked(&paths, remote, &download, err);
     close(lock);
     return ok || FAIL_IN(err, "%s", file->path);
 }

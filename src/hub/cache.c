@@ -7,26 +7,27 @@
 #include <string.h>
 #include <sys/file.h>
 #include <sys/random.h>
+#include <sys/sendfile.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/file.h"
 #include "base/json.h"
-#include "hub/settings.h"
+#include "hub/checksum.h"
 
 // heron keeps its listing under a name of its own: with one under theirs, huggingface_hub refuses to use a snapshot
 // offline unless it holds every file of the repository.
 #define OWN_LISTING "trees/%s.heron.json"
 #define SHARED_LISTING "trees/%s.json"
 
-enum { MAX_REF_BYTES = 256 };
+enum { MAX_REF_BYTES = 256, COPY_BYTES = 1 << 30 };
 
-bool hub_cache_init(HubCache *cache, const char *repository, Error *err) {
+bool hub_cache_init(HubCache *cache, HubRoot which, const char *repository, Error *err) {
     char name[NAME_MAX + 1], locks[PATH_MAX];
     const int owner_length = (int)strcspn(repository, "/");
     snprintf(name, sizeof name, "models--%.*s--%s", owner_length, repository, repository + owner_length + 1);
     Buffer root = {0};
-    const bool ok = hub_cache_root(&root, err) && path_join(cache->folder, root.data, name, err) &&
+    const bool ok = hub_cache_root(which, &root, err) && path_join(cache->folder, root.data, name, err) &&
                     path_join(locks, root.data, ".locks", err) && path_join(cache->locks, locks, name, err);
     buffer_free(&root);
     return ok;
@@ -42,9 +43,10 @@ bool hub_cache_path(const HubCache *cache, char *out, Error *err, const char *fo
 }
 
 static bool fail_to_create(const char *path, Error *err) {
-    const bool forbidden = errno == EACCES || errno == EROFS;
-    return FAIL(err, ERROR_IO, "cannot create %s: %s%s", path, strerror(errno),
-                forbidden ? "; set HF_HUB_CACHE to a folder that you can write to" : "");
+    if (errno != EACCES && errno != EROFS)
+        return FAIL(err, ERROR_IO, "cannot create %s: %s", path, strerror(errno));
+    return FAIL(err, ERROR_IO, "cannot create %s: %s; set %s to a folder that you can write to", path, strerror(errno),
+                hub_variable("LLAMA_CACHE") ? "LLAMA_CACHE" : "HF_HUB_CACHE");
 }
 
 bool hub_cache_make_parents(const char *path, Error *err) {
@@ -101,8 +103,26 @@ static bool replace_file(const HubCache *cache, const char *path, const char *te
     return put_in_place(written && closed, temporary, path, err);
 }
 
-// On a file system with no links, such as exFAT or a Windows share, the blob itself moves, as in huggingface_hub.
-bool hub_cache_link(const HubCache *cache, const char *commit, const char *path, const char *checksum, Error *err) {
+bool hub_cache_copy(const HubCache *cache, const char *source, const char *path, Error *err) {
+    char temporary[PATH_MAX];
+    File from;
+    if (!hub_cache_make_parents(path, err) || !temporary_path(cache, temporary, err) || !file_open(&from, source, err))
+        return false;
+    const int to = open(temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    ssize_t count = to < 0 ? -1 : 1;
+    while (count > 0)
+        count = sendfile(to, from.descriptor, NULL, COPY_BYTES);
+    const bool ok = put_in_place(count == 0 && fsync(to) == 0, temporary, path, err);
+    if (to >= 0)
+        close(to);
+    file_close(&from);
+    return ok;
+}
+
+// File systems with no links, such as exFAT and Windows shares, refuse one in many ways. A new blob then moves, as in
+// huggingface_hub, but other snapshots may link to an older one.
+bool hub_cache_link(const HubCache *cache, const char *commit, const char *path, const char *checksum, bool is_new,
+                    Error *err) {
     char link[PATH_MAX], blob[PATH_MAX], temporary[PATH_MAX];
     if (!hub_cache_path(cache, link, err, "snapshots/%s/%s", commit, path) || !hub_cache_make_parents(link, err) ||
         !hub_cache_path(cache, blob, err, "blobs/%s", checksum) || !temporary_path(cache, temporary, err))
@@ -111,30 +131,34 @@ bool hub_cache_link(const HubCache *cache, const char *commit, const char *path,
     for (const char *slash = strchr(path, '/'); slash; slash = strchr(slash + 1, '/'))
         buffer_append_string(&target, "../");
     buffer_printf(&target, "../../blobs/%s", checksum);
-    const bool linked = !target.failed && symlink(target.data, temporary) == 0;
-    const bool lacks_links = !linked && (errno == EPERM || errno == EOPNOTSUPP || errno == ENOSYS);
-    const bool ok = target.failed ? FAIL_MEMORY(err)
-                    : lacks_links ? rename(blob, link) == 0 || fail_to_create(link, err)
-                                  : put_in_place(linked, temporary, link, err);
+    const bool ok = target.failed                          ? FAIL_MEMORY(err)
+                    : symlink(target.data, temporary) == 0 ? put_in_place(true, temporary, link, err)
+                    : is_new                               ? rename(blob, link) == 0 || fail_to_create(link, err)
+                                                           : hub_cache_copy(cache, blob, link, err);
     buffer_free(&target);
     return ok;
 }
 
-void hub_cache_read_main(const HubCache *cache, Buffer *commit) {
+void hub_cache_read_ref(const HubCache *cache, const char *revision, Buffer *commit) {
     char path[PATH_MAX];
     Error absent;
-    const bool ok =
-        hub_cache_path(cache, path, &absent, "refs/main") && file_read_all(path, MAX_REF_BYTES, commit, &absent);
+    if (checksum_has_digits(slice_of(revision), SHA1_DIGITS)) {
+        buffer_append_string(commit, revision);
+        return;
+    }
+    const bool ok = hub_cache_path(cache, path, &absent, "refs/%s", revision) &&
+                    file_read_all(path, MAX_REF_BYTES, commit, &absent);
     buffer_truncate(commit, ok ? strcspn(buffer_string(commit), " \r\n") : 0);
 }
 
-bool hub_cache_write_main(const HubCache *cache, const char *commit, Error *err) {
+bool hub_cache_write_ref(const HubCache *cache, const char *revision, const char *commit, Error *err) {
     Buffer current = {0};
-    hub_cache_read_main(cache, &current);
+    hub_cache_read_ref(cache, revision, &current);
     const bool unchanged = strcmp(buffer_string(&current), commit) == 0; // a read-only cache can be up to date
     buffer_free(&current);
     char path[PATH_MAX];
-    return unchanged || (hub_cache_path(cache, path, err, "refs/main") && replace_file(cache, path, commit, err));
+    return unchanged ||
+           (hub_cache_path(cache, path, err, "refs/%s", revision) && replace_file(cache, path, commit, err));
 }
 
 static bool add_keys(json_object *files, FileList *listing, Error *err) {

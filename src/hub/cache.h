@@ -2,7 +2,7 @@
 //
 //     models--OWNER--REPO/blobs/CHECKSUM           a file's bytes; only whole ones get this name
 //     models--OWNER--REPO/snapshots/COMMIT/PATH    a relative link to a blob
-//     models--OWNER--REPO/refs/main                the newest commit
+//     models--OWNER--REPO/refs/main                the newest commit, and likewise for other revisions
 //     models--OWNER--REPO/trees/COMMIT.json        every path of that commit, downloaded or not
 //     .locks/models--OWNER--REPO/CHECKSUM.lock     held while a blob is written
 #pragma once
@@ -11,13 +11,14 @@
 
 #include "hub/file_list.h"
 #include "hub/observer.h"
+#include "hub/settings.h"
 
 typedef struct {
     char folder[PATH_MAX], locks[PATH_MAX];
 } HubCache;
 
 // Touches no file.
-bool hub_cache_init(HubCache *cache, const char *repository, Error *err);
+bool hub_cache_init(HubCache *cache, HubRoot which, const char *repository, Error *err);
 
 // Writes "<folder>/<formatted>" to `out`, which holds PATH_MAX bytes.
 bool hub_cache_path(const HubCache *cache, char *out, Error *err, const char *format, ...)
@@ -29,11 +30,16 @@ bool hub_cache_make_parents(const char *path, Error *err);
 // Waits for the blob's lock. Returns a descriptor, to be closed to release it, or -1.
 int hub_cache_lock(const HubCache *cache, const char *checksum, const HubObserver *observer, Error *err);
 
-bool hub_cache_link(const HubCache *cache, const char *commit, const char *path, const char *checksum, Error *err);
+// Puts a blob in a snapshot. `is_new` says that the cache did not hold it before.
+bool hub_cache_link(const HubCache *cache, const char *commit, const char *path, const char *checksum, bool is_new,
+                    Error *err);
 
-// Appends the commit in refs/main; nothing if there is none.
-void hub_cache_read_main(const HubCache *cache, Buffer *commit);
-bool hub_cache_write_main(const HubCache *cache, const char *commit, Error *err);
+// Both paths are whole. The copy appears complete or not at all.
+bool hub_cache_copy(const HubCache *cache, const char *source, const char *path, Error *err);
+
+// Appends the commit that a revision stood for when it was last pulled; nothing if it never was.
+void hub_cache_read_ref(const HubCache *cache, const char *revision, Buffer *commit);
+bool hub_cache_write_ref(const HubCache *cache, const char *revision, const char *commit, Error *err);
 
 // False if no program recorded that commit's paths.
 bool hub_cache_read_listing(const HubCache *cache, const char *commit, FileList *listing);

@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 #include <fnmatch.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -57,8 +58,12 @@ static Slice weight_type(const char *path) {
     return found;
 }
 
+bool gguf_tags_is_gguf(const char *path) {
+    return matches("*.gguf", path);
+}
+
 static bool is_model(const char *path) {
-    return matches("*.gguf", path) && !is_companion(path, weight_type(path).length);
+    return gguf_tags_is_gguf(path) && !is_companion(path, weight_type(path).length);
 }
 
 // What an error lists the file under.
@@ -79,15 +84,18 @@ static bool has_word(const char *path, const char *word) {
     return false;
 }
 
-// The first model with exactly that tag. Else the first that has it as a word, if all that do share one tag.
+// The GGUF with that path, or the first model with exactly that tag. Else the first that has it as a word, if all that
+// do share one tag.
 static const char *find_tagged(const FileList *listing, const char *tag) {
     const char *loose = NULL;
     bool ambiguous = false;
     for (size_t i = 0; i < listing->count; i++) {
         const char *path = listing->paths[i];
+        if (gguf_tags_is_gguf(path) && strcasecmp(path, tag) == 0)
+            return path;
         if (!is_model(path))
             continue;
-        if (same_tag(own_tag(path), slice_of(tag)) || strcasecmp(path, tag) == 0)
+        if (same_tag(own_tag(path), slice_of(tag)))
             return path;
         if (has_word(path, tag)) {
             loose = loose ? loose : path;
@@ -156,9 +164,49 @@ static bool add_parts(const FileList *listing, const char *any_part, FileList *p
     return ok;
 }
 
-bool gguf_tags_select(const FileList *listing, const char *tag, FileList *parts, Error *err) {
-    const char *path = *tag ? find_tagged(listing, tag) : find_default(listing);
-    if (!path)
-        return list_tags(listing, tag, err);
+static bool add_file(const FileList *listing, const char *path, FileList *parts, Error *err) {
     return is_part(path) ? add_parts(listing, path, parts, err) : file_list_add(parts, slice_of(path), err);
+}
+
+static const char *find_model(const FileList *listing, const char *tag) {
+    return *tag ? find_tagged(listing, tag) : find_default(listing);
+}
+
+bool gguf_tags_select(const FileList *listing, const char *tag, FileList *parts, Error *err) {
+    const char *path = find_model(listing, tag);
+    return path ? add_file(listing, path, parts, err) : list_tags(listing, tag, err);
+}
+
+// 4 for Q4_K_M and MXFP4, and 16 for BF16; 0 if the name has no type.
+static long type_bits(const char *name) {
+    const Slice type = weight_type(name);
+    return type.length ? MIN(strtol(type.data + strcspn(type.data, "0123456789"), NULL, 10), 32) : 0;
+}
+
+// How well a drafter suits a model, in llama.cpp's order: the nearest folder that holds both, then the very tag that
+// was asked for, then the nearest number of bits. Negative for one in a folder that does not hold the model.
+static long rank_drafter(const char *path, const char *model, const char *tag) {
+    enum { EXACT_TAG = 64, EACH_LEVEL = 2 * EXACT_TAG };
+    const size_t folder = (size_t)(basename(path) - path);
+    if (model && strncmp(path, model, folder) != 0)
+        return -1;
+    const long wanted_bits = type_bits(tag) ?: type_bits(model ?: "Q4");
+    return (model ? (long)folder * EACH_LEVEL : 0) + (same_tag(own_tag(path), slice_of(tag)) ? EXACT_TAG : 0) +
+           EXACT_TAG - 1 - labs(type_bits(path) - wanted_bits);
+}
+
+bool gguf_tags_select_drafter(const FileList *listing, const char *tag, HubPart kind, FileList *parts, Error *err) {
+    const char *model = find_model(listing, tag), *best = NULL;
+    long best_rank = -1;
+    for (size_t i = 0; i < listing->count; i++) {
+        const char *path = listing->paths[i];
+        if (!gguf_tags_is_gguf(path) || !strstr(basename(path), kind == HUB_MTP ? "mtp-" : "dflash-"))
+            continue;
+        const long rank = path == model ? LONG_MAX : rank_drafter(path, model, tag);
+        if (rank > best_rank) {
+            best = path;
+            best_rank = rank;
+        }
+    }
+    return !best || add_file(listing, best, parts, err);
 }

@@ -23,6 +23,7 @@ struct HttpClient {
     CURL *handle; // keeps connections open between requests
     Buffer origin, authorization;
     const HubObserver *observer;
+    bool hides_token;
     bool was_answered; // until then a failure to connect means no network, which is not worth waiting for
     char detail[CURL_ERROR_SIZE];
 };
@@ -70,6 +71,10 @@ void http_client_close(HttpClient *client) {
     buffer_free(&client->origin);
     buffer_free(&client->authorization);
     free(client);
+}
+
+void http_client_hide_token(HttpClient *client, bool hidden) {
+    client->hides_token = hidden;
 }
 
 static bool starts_with(const char *text, const char *prefix) {
@@ -174,17 +179,18 @@ static CURLcode perform_hop(Transfer *transfer) {
     if (!starts_with(url, "https://") && !starts_with(url, "http://"))
         return CURLE_UNSUPPORTED_PROTOCOL;
 
-    char identity[] = "Accept-Encoding: identity", range[32]; // sizes and offsets are those of the plain bytes
+    char identity[] = "Accept-Encoding: identity", range[48]; // sizes and offsets are those of the plain bytes
     struct curl_slist authorization = {.data = client->authorization.data};
-    const bool trusted = authorization.data && starts_with(url, client->origin.data);
+    const bool trusted = authorization.data && !client->hides_token && starts_with(url, client->origin.data);
     struct curl_slist headers = {.data = identity, .next = trusted ? &authorization : NULL};
-    snprintf(range, sizeof range, "%" PRIu64 "-", transfer->position);
+    const uint64_t end = transfer->request->end;
+    snprintf(range, sizeof range, "%" PRIu64 "-%" PRIu64, transfer->position, MAX(end, transfer->position + 1) - 1);
 
     curl->easy_reset(handle);
     apply_environment(client, url);
     curl->easy_setopt(handle, CURLOPT_URL, url);
     curl->easy_setopt(handle, CURLOPT_NOBODY, (long)!transfer->request->sink);
-    curl->easy_setopt(handle, CURLOPT_RANGE, transfer->position ? range : NULL);
+    curl->easy_setopt(handle, CURLOPT_RANGE, end ? range : NULL);
     curl->easy_setopt(handle, CURLOPT_HTTPHEADER, &headers);
     curl->easy_setopt(handle, CURLOPT_USERAGENT, "heron/" HERON_VERSION);
     curl->easy_setopt(handle, CURLOPT_BUFFERSIZE, (long)RECEIVE_BYTES);
@@ -207,7 +213,7 @@ static CURLcode perform_attempt(Transfer *transfer) {
     const char *next = transfer->request->url;
     buffer_truncate(&transfer->response->headers, 0);
     transfer->in_body = false;
-    if (!transfer->request->resumable)
+    if (!transfer->request->end)
         transfer->position = 0;
     for (int hop = 0; hop <= MAX_REDIRECTS; hop++) {
         buffer_truncate(&transfer->url, 0);
@@ -287,7 +293,7 @@ bool http_perform(HttpClient *client, const HttpRequest *request, HttpResponse *
     uint64_t furthest = request->start;
     CURLcode code = perform_attempt(&transfer);
     for (int failures = 0; is_transient(&transfer, code); failures++) {
-        if (request->resumable && transfer.position > furthest) {
+        if (request->end && transfer.position > furthest) {
             furthest = transfer.position;
             failures = 0;
         }

@@ -16,8 +16,7 @@ typedef struct {
     const char *url;
     HttpSink *sink; // NULL makes it a HEAD request
     void *context;
-    bool resumable; // the body never changes, so a retry asks only for the rest
-    uint64_t start;
+    uint64_t start, end; // unless both are 0, a range of a body that never changes, so a retry asks only for the rest
 } HttpRequest;
 
 typedef struct {
@@ -28,6 +27,9 @@ typedef struct {
 // `token` may be empty. It goes to the scheme, host and port of `home` alone. Retries go to the observer's `notice`.
 HttpClient *http_client_open(const char *home, const char *token, const HubObserver *observer, Error *err);
 void http_client_close(HttpClient *client);
+
+// While it is hidden, requests are a stranger's.
+void http_client_hide_token(HttpClient *client, bool hidden);
 
 // True when a server answered, with any status. Only the body of a success reaches the sink. Free `headers` either way.
 bool http_perform(HttpClient *client, const HttpRequest *request, HttpResponse *response, Error *err);

@@ -8,6 +8,7 @@
 
 #include "base/file.h"
 #include "hub/cache.h"
+#include "hub/gguf_tags.h"
 #include "hub/select.h"
 
 // Links whose blobs are gone do not count.
@@ -24,21 +25,22 @@ static bool list_present(char *snapshot, FileList *present, Error *err) {
     return ok;
 }
 
-static bool select_present(const char *snapshot, const FileList *listing, const FileList *present, const char *tag,
+static bool select_present(const char *snapshot, const FileList *listing, const FileList *present, const HubName *name,
                            Selection *selection, Error *err) {
-    char index[PATH_MAX];
-    if (!select_model(listing, tag, selection, err))
+    if (!select_files(listing, name, selection, err) ||
+        (selection->is_folder && !select_weights(listing, snapshot, selection, err)))
         return false;
-    if (selection->is_sharded &&
-        !(path_join(index, snapshot, HUB_SHARD_INDEX, err) && select_shards(listing, index, selection, err)))
+    // Drafters stand for a repository that has no model, which only its full listing can show.
+    if (listing == present && name->part == HUB_MODEL && !selection->is_folder && !gguf_tags_any(present) &&
+        !gguf_tags_is_gguf(name->tag))
         return false;
     for (size_t i = 0; i < selection->files.count; i++)
         if (!file_list_has(present, selection->files.paths[i]))
             return false;
-    return true;
+    return selection->files.count;
 }
 
-static bool find_in_snapshot(const HubCache *cache, const char *commit, const char *tag, Buffer *path) {
+static bool find_in_snapshot(const HubCache *cache, const char *commit, const HubName *name, Buffer *path) {
     char snapshot[PATH_MAX];
     FileList present = {0}, recorded = {0};
     Selection selection = {0};
@@ -48,11 +50,11 @@ static bool find_in_snapshot(const HubCache *cache, const char *commit, const ch
         list_present(snapshot, &present, &not_here)) {
         // Only the full listing can tell that a template is missing, or that a tag means a file that is not here.
         const bool has_record = hub_cache_read_listing(cache, commit, &recorded);
-        found = select_present(snapshot, has_record ? &recorded : &present, &present, tag, &selection, &not_here);
-        if (!found && has_record && !*tag) { // a bare name is content with whichever GGUF is here
+        found = select_present(snapshot, has_record ? &recorded : &present, &present, name, &selection, &not_here);
+        if (!found && has_record && !*name->tag) { // a bare name is content with whichever GGUF is here
             file_list_free(&selection.files);
             selection = (Selection){0};
-            found = select_present(snapshot, &present, &present, tag, &selection, &not_here) && !selection.is_folder;
+            found = select_present(snapshot, &present, &present, name, &selection, &not_here) && !selection.is_folder;
         }
     }
     if (found && selection.is_folder)
@@ -66,7 +68,7 @@ static bool find_in_snapshot(const HubCache *cache, const char *commit, const ch
 }
 
 // A pull of another tag can move main on, and a download of a fixed revision writes no ref.
-static bool find_in_newest(const HubCache *cache, const char *tag, Buffer *path) {
+static bool find_in_newest(const HubCache *cache, const HubName *name, Buffer *path) {
     char folder[PATH_MAX];
     Error not_here;
     DIR *snapshots = hub_cache_path(cache, folder, &not_here, "snapshots") ? opendir(folder) : NULL;
@@ -79,7 +81,7 @@ static bool find_in_newest(const HubCache *cache, const char *tag, Buffer *path)
         Buffer candidate = {0};
         if (entry->d_name[0] != '.' && hub_cache_path(cache, folder, &not_here, "snapshots/%s", entry->d_name) &&
             stat(folder, &status) == 0 && (!best.length || status.st_mtime > best_time) &&
-            find_in_snapshot(cache, entry->d_name, tag, &candidate)) {
+            find_in_snapshot(cache, entry->d_name, name, &candidate)) {
             buffer_free(&best);
             best = candidate;
             best_time = status.st_mtime;
@@ -93,15 +95,37 @@ static bool find_in_newest(const HubCache *cache, const char *tag, Buffer *path)
     return found && !path->failed;
 }
 
+static bool find_in_cache(const HubCache *cache, const HubName *name, Buffer *path) {
+    Buffer commit = {0};
+    hub_cache_read_ref(cache, name->revision, &commit);
+    const bool found = (commit.length && find_in_snapshot(cache, commit.data, name, path)) ||
+                       (strcmp(name->revision, HUB_MAIN) == 0 && find_in_newest(cache, name, path));
+    buffer_free(&commit);
+    return found;
+}
+
 bool hub_lookup(const HubName *name, Buffer *path) {
     HubCache cache;
     Error no_cache;
-    if (!hub_cache_init(&cache, name->repository, &no_cache))
-        return false;
+    for (HubRoot root = 0; root < ROOT_COUNT; root++)
+        if (hub_cache_init(&cache, root, name->repository, &no_cache) && find_in_cache(&cache, name, path))
+            return true;
+    return false;
+}
+
+bool hub_is_listed(const HubName *name) {
+    HubCache cache;
     Buffer commit = {0};
-    hub_cache_read_main(&cache, &commit);
-    const bool found = (commit.length && find_in_snapshot(&cache, commit.data, name->tag, path)) ||
-                       find_in_newest(&cache, name->tag, path);
+    FileList listing = {0};
+    Selection selection = {0};
+    Error not_here;
+    for (HubRoot root = 0; root < ROOT_COUNT && !commit.length; root++)
+        if (hub_cache_init(&cache, root, name->repository, &not_here))
+            hub_cache_read_ref(&cache, name->revision, &commit);
+    const bool listed = commit.length && hub_cache_read_listing(&cache, commit.data, &listing) &&
+                        select_files(&listing, name, &selection, &not_here) && selection.files.count;
+    file_list_free(&selection.files);
+    file_list_free(&listing);
     buffer_free(&commit);
-    return found;
+    return listed;
 }

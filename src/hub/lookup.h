@@ -1,4 +1,4 @@
-// Finding a whole model in the cache, with no request and no write.
+// Finding a whole model or drafter in the cache, with no request and no write.
 #pragma once
 
 #include "base/buffer.h"
@@ -6,3 +6,6 @@
 
 // Appends the path of the model's folder or GGUF file. False, with nothing appended, unless every file is there.
 bool hub_lookup(const HubName *name, Buffer *path);
+
+// Whether the repository had it when it was last pulled, whether or not it was fetched.
+bool hub_is_listed(const HubName *name);

@@ -5,5 +5,6 @@
 #include "hub/name.h"
 #include "hub/observer.h"
 
-// Appends the path of the model's folder or GGUF file. If the hub cannot be asked, a cached copy will do.
+// Appends the path of the folder or GGUF file, or nothing for a drafter that the repository lacks. Files that are in
+// the cache are checked, and mended. If the hub cannot be asked, a cached copy will do.
 bool hub_pull(const HubName *name, const HubObserver *observer, Buffer *path, Error *err);

@@ -5,12 +5,16 @@
 #include <string.h>
 
 #include "base/json.h"
+#include "base/sizes.h"
 #include "hub/settings.h"
 
 enum { MAX_PAGES = 1000, MAX_PAGE_BYTES = 64 << 20, MAX_SIZE_DIGITS = 15 };
 
-bool remote_open(Remote *remote, const char *repository, const HubObserver *observer, Error *err) {
-    *remote = (Remote){.repository = repository};
+// The hub's storage refuses to send a very large file in one answer.
+static const uint64_t RANGE_BYTES = 8ULL << 30;
+
+bool remote_open(Remote *remote, const HubName *name, const HubObserver *observer, Error *err) {
+    *remote = (Remote){.name = name, .observer = observer};
     Buffer token = {0};
     if (hub_endpoint(&remote->endpoint, err) && hub_token(&token, err))
         remote->client = http_client_open(remote->endpoint.data, buffer_string(&token), observer, err);
@@ -27,15 +31,16 @@ void remote_close(Remote *remote) {
 static bool explain_refusal(const Remote *remote, const HttpResponse *response, Error *err) {
     const Slice code = http_header(response, "X-Error-Code"), message = http_header(response, "X-Error-Message");
     const long status = response->status;
+    if (status == 401 && (remote->token_is_refused || (remote->has_token && !slice_equals(code, "RepoNotFound"))))
+        return FAIL(err, ERROR_IO, "the hub refused the token; check HF_TOKEN or the token file");
     if (slice_equals(code, "GatedRepo"))
         return FAIL(err, ERROR_IO, "the repository is gated: ask for access at https://huggingface.co/%s, %s",
-                    remote->repository, remote->has_token ? "with the account of your token" : "then set HF_TOKEN");
+                    remote->name->repository,
+                    remote->has_token ? "with the account of your token" : "then set HF_TOKEN");
     if (slice_equals(code, "RevisionNotFound"))
-        return FAIL(err, ERROR_IO, "the repository has no main branch");
+        return FAIL(err, ERROR_IO, "the repository has no branch, tag or commit named %s", remote->name->revision);
     if (slice_equals(code, "EntryNotFound"))
         return FAIL(err, ERROR_IO, "the hub has no such file");
-    if (status == 401 && remote->has_token && !slice_equals(code, "RepoNotFound"))
-        return FAIL(err, ERROR_IO, "the hub refused the token; check HF_TOKEN or the token file");
     // The hub does not tell a stranger whether a private repository exists.
     if (status == 401 || (status == 404 && !remote->commit[0]))
         return FAIL(err, ERROR_IO, "no such repository on the hub; if it is private, %s",
@@ -44,11 +49,26 @@ static bool explain_refusal(const Remote *remote, const HttpResponse *response, 
                 (int)message.length, message.data ? message.data : "");
 }
 
+static bool is_granted(const HttpRequest *request, const HttpResponse *response) {
+    return response->status / 100 == 2 || (response->status / 100 == 3 && !request->sink);
+}
+
+// An expired token is refused even for what anyone may read. If a stranger is refused too, the first answer says why.
 static bool ask(Remote *remote, const HttpRequest *request, HttpResponse *response, Error *err) {
     if (!http_perform(remote->client, request, response, err))
         return false;
-    const long kind = response->status / 100;
-    return kind == 2 || (kind == 3 && !request->sink) || explain_refusal(remote, response, err);
+    if (is_granted(request, response))
+        return true;
+    const bool tries_without = response->status == 401 && remote->has_token && !remote->token_is_refused;
+    explain_refusal(remote, response, err);
+    if (!tries_without)
+        return false;
+    http_client_hide_token(remote->client, true);
+    remote->token_is_refused = http_perform(remote->client, request, response, err) && is_granted(request, response);
+    http_client_hide_token(remote->client, remote->token_is_refused);
+    if (remote->token_is_refused)
+        hub_notify(remote->observer, "the hub refused the token, which may have expired; going on without it");
+    return remote->token_is_refused;
 }
 
 static bool collect_page(void *context, uint64_t offset, const char *data, size_t length, Error *err) {
@@ -98,7 +118,9 @@ static bool list_page(Remote *remote, Buffer *url, FileList *files, Error *err) 
 
 bool remote_list(Remote *remote, FileList *files, Error *err) {
     Buffer url = {0};
-    buffer_printf(&url, "%s/api/models/%s/tree/main?recursive=true", remote->endpoint.data, remote->repository);
+    buffer_printf(&url, "%s/api/models/%s/tree/", remote->endpoint.data, remote->name->repository);
+    hub_name_append_revision(remote->name, &url);
+    buffer_append_string(&url, "?recursive=true");
     bool ok = true;
     for (int page = 0; ok && (url.length || url.failed); page++) {
         if (url.failed)
@@ -115,8 +137,10 @@ bool remote_list(Remote *remote, FileList *files, Error *err) {
 
 static bool ask_for_file(Remote *remote, const char *path, HttpRequest request, HttpResponse *response, Error *err) {
     Buffer url = {0};
-    buffer_printf(&url, "%s/%s/resolve/%s/", remote->endpoint.data, remote->repository,
-                  remote->commit[0] ? remote->commit : "main");
+    buffer_printf(&url, "%s/%s/resolve/%s", remote->endpoint.data, remote->name->repository, remote->commit);
+    if (!remote->commit[0])
+        hub_name_append_revision(remote->name, &url);
+    buffer_append_string(&url, "/");
     http_append_path(remote->client, &url, path);
     request.url = url.data;
     const bool ok = url.failed ? FAIL_MEMORY(err) : ask(remote, &request, response, err);
@@ -162,10 +186,11 @@ bool remote_describe(Remote *remote, const char *path, RemoteFile *file, Error *
     return ok || FAIL_IN(err, "%s", path);
 }
 
-bool remote_fetch(Remote *remote, const char *path, uint64_t start, HttpSink *sink, void *context, Error *err) {
+bool remote_fetch(Remote *remote, const RemoteFile *file, uint64_t start, HttpSink *sink, void *context, Error *err) {
     HttpResponse response = {0};
-    const HttpRequest request = {.sink = sink, .context = context, .resumable = true, .start = start};
-    const bool ok = ask_for_file(remote, path, request, &response, err);
+    const HttpRequest request = {
+        .sink = sink, .context = context, .start = start, .end = MIN(start + RANGE_BYTES, file->size)};
+    const bool ok = ask_for_file(remote, file->path, request, &response, err);
     buffer_free(&response.headers);
     return ok;
 }

@@ -1,17 +1,18 @@
-// Which of a repository's files make the model that a name means.
+// Which of a repository's files make what a name means.
 #pragma once
 
 #include "hub/file_list.h"
-
-#define HUB_SHARD_INDEX "model.safetensors.index.json"
+#include "hub/name.h"
 
 typedef struct {
     FileList files;
-    bool is_folder;  // else the first file is the GGUF to open
-    bool is_sharded; // the weights are missing from `files` until select_shards has read the index
+    bool
+        is_folder; // so the weights are missing until select_weights adds them; else the first file is the GGUF to open
 } Selection;
 
-// With no tag, safetensors come before GGUF. `selection` starts zeroed; free its files even if this fails.
-bool select_model(const FileList *listing, const char *tag, Selection *selection, Error *err);
+// With no tag, safetensors come before GGUF. A drafter that the repository lacks is an empty selection. `selection`
+// starts zeroed; free its files even if this fails.
+bool select_files(const FileList *listing, const HubName *name, Selection *selection, Error *err);
 
-bool select_shards(const FileList *listing, const char *index_path, Selection *selection, Error *err);
+// `snapshot` holds the files that are selected so far.
+bool select_weights(const FileList *listing, const char *snapshot, Selection *selection, Error *err);

@@ -80,27 +80,46 @@ static bool append_location(Buffer *out, const char *path, const char *name, Err
     return !out->failed || FAIL_MEMORY(err);
 }
 
-bool hub_cache_root(Buffer *out, Error *err) {
-    const char *root = hub_variable("HF_HUB_CACHE");
-    return append_location(out, root ? root : hub_variable("HUGGINGFACE_HUB_CACHE"), "hub", err);
+bool hub_cache_root(HubRoot which, Buffer *out, Error *err) {
+    const char *shared = hub_variable("HF_HUB_CACHE") ?: hub_variable("HUGGINGFACE_HUB_CACHE");
+    return append_location(out, which == ROOT_FOR_DOWNLOADS ? hub_variable("LLAMA_CACHE") ?: shared : shared, "hub",
+                           err);
+}
+
+static Slice without_last_slashes(const char *address) {
+    Slice trimmed = slice_of(address);
+    while (slice_ends_with(trimmed, "/"))
+        trimmed.length--;
+    return trimmed;
+}
+
+static Slice hugging_face_endpoint(void) {
+    return without_last_slashes(hub_variable("HF_ENDPOINT") ?: "https://huggingface.co");
+}
+
+static Slice chosen_endpoint(void) {
+    const char *other = hub_variable("MODEL_ENDPOINT");
+    return other ? without_last_slashes(other) : hugging_face_endpoint();
 }
 
 bool hub_endpoint(Buffer *out, Error *err) {
-    const char *endpoint = hub_variable("HF_ENDPOINT");
-    if (!endpoint)
-        endpoint = "https://huggingface.co";
-    if (!strstr(endpoint, "://"))
+    const Slice endpoint = chosen_endpoint();
+    if (!strstr(endpoint.data, "://"))
         buffer_append_string(out, "https://");
-    size_t length = strlen(endpoint);
-    while (length && endpoint[length - 1] == '/')
-        length--;
-    buffer_append(out, endpoint, length);
+    buffer_append(out, endpoint.data, endpoint.length);
     return !out->failed || FAIL_MEMORY(err);
+}
+
+// MODEL_ENDPOINT usually names another company's hub, which has no business with a login saved for Hugging Face.
+static bool may_send_login(void) {
+    const Slice chosen = chosen_endpoint(), own = hugging_face_endpoint();
+    return chosen.length == own.length && strncasecmp(chosen.data, own.data, own.length) == 0 &&
+           !is_true(hub_variable("HF_HUB_DISABLE_IMPLICIT_TOKEN"));
 }
 
 static bool read_token(Buffer *text, Error *err) {
     const char *variable = hub_variable("HF_TOKEN") ?: hub_variable("HUGGING_FACE_HUB_TOKEN");
-    if (variable || is_true(hub_variable("HF_HUB_DISABLE_IMPLICIT_TOKEN"))) {
+    if (variable || !may_send_login()) {
         buffer_append_string(text, variable ?: "");
         return !text->failed || FAIL_MEMORY(err);
     }
@@ -108,7 +127,7 @@ static bool read_token(Buffer *text, Error *err) {
     Error no_home; // and so no token file
     const bool readable =
         append_location(&path, hub_variable("HF_TOKEN_PATH"), "token", &no_home) && access(path.data, R_OK) == 0;
-    const bool ok = !readable || file_read_all(path.data, MAX_TOKEN_BYTES, text, err);
+    const bool ok = !readable || file_read_text(path.data, MAX_TOKEN_BYTES, text, err);
     buffer_free(&path);
     return ok;
 }

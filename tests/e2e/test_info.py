@@ -92,3 +92,10 @@ def test_model_without_a_template():
     assert (
         description["chat template"].startswith("not usable: ") and "no chat template" in description["chat template"]
     )
+
+
+def test_a_model_that_does_not_fit_is_described_and_fails():
+    result = subprocess.run([HERON, "info", MINI, "-c", "262144", "--memory", "100"], capture_output=True, text=True)
+    assert result.returncode == 1
+    assert result.stdout.startswith("model         mini-qwen35")
+    assert result.stderr.startswith("heron: it does not fit: ")

@@ -125,6 +125,8 @@ def test_on_the_gpu(mini_gguf, name, layout):
         (DRAFTERS["list"], "31 from MTP, or up to 31 from prompt lookup"),
         (DRAFTERS["ngram"], "up to 15 from prompt lookup"),
         (("--spec-type", "none"), "none"),
+        ((*DRAFTERS["mtp"], "--spec-type", "ngram-mod"), "3 from MTP, or up to 15 from prompt lookup"),
+        ((*DRAFTERS["mtp"], "--spec-type", "none", *DRAFTERS["ngram"]), "up to 15 from prompt lookup"),
         (("--spec-draft-n-max", "0"), "none"),
     ],
 )

@@ -35,7 +35,7 @@ bool speculation_open_drafter(Checkpoint *model, const char *path, const Specula
     const ConfigOverrides overrides = {model->config.attention.key_type,
                                        .value_type = model->config.attention.value_type};
     const unsigned named = options->types & SPECULATE_WITH_WEIGHTS;
-    const char *file = options->draft_model;
+    const char *file = options->draft_model ?: options->spare_drafter;
     if (!named && !(options->types & SPECULATE_AUTO)) {
         if (file)
             log_line(LOG_WARNING, "--spec-type names no drafter that has weights, so --model-draft is ignored");

@@ -77,6 +77,7 @@ class Hub(Server):
         self.commit = "a" * 40
         self.page_size = 1000
         self.token = None  # when set, the repository is gated
+        self.expired_token = None  # refused on every route
         self.overrides = defaultdict(dict)  # for a path, headers that replace the true ones
         self.faults = defaultdict(list)  # for a path, what takes the place of its next downloads
         self.downloads = []  # (path, first byte)
@@ -93,7 +94,9 @@ class Hub(Server):
     def route(self, handler):
         url = urlsplit(handler.path)
         path = unquote(url.path)
-        if path.startswith(f"/api/models/{REPO}/tree/"):
+        if self.expired_token and handler.headers["Authorization"] == f"Bearer {self.expired_token}":
+            handler.reply(401, headers={"X-Error-Message": "Invalid credentials in Authorization header"})
+        elif path.startswith(f"/api/models/{REPO}/tree/"):
             self.send_page(handler, int(parse_qs(url.query).get("cursor", [0])[0]))
         elif path.startswith(f"/api/models/{REPO}/revision/"):
             siblings = [{"rfilename": name} for name in self.files]
@@ -105,7 +108,7 @@ class Hub(Server):
         elif path.startswith("/api/resolve-cache/"):
             self.send_file(handler, path.split("/", 3)[3])
         else:
-            self.resolve(handler, path.split("/", 5)[5])
+            self.resolve(handler, unquote(url.path.split("/", 5)[5]))
 
     def entry(self, path):
         entry = {"type": "file", "path": path, "size": len(self.files[path]), "oid": git_sha1(self.files[path])}
@@ -136,16 +139,18 @@ class Hub(Server):
 
     def send_file(self, handler, path):
         data = self.files[path]
-        start = int(handler.headers.get("Range", "bytes=0-").removeprefix("bytes=").partition("-")[0])
+        asked = handler.headers["Range"]
+        first, _, last = (asked or "bytes=0-").removeprefix("bytes=").partition("-")
+        start, end = int(first), min(int(last or len(data)) + 1, len(data))
         headers = {"X-Repo-Commit": self.commit, "ETag": f'W/"{self.checksum(path)}"'} | self.overrides[path]
-        headers["Content-Length"] = len(data) - start
-        if start:
-            headers["Content-Range"] = f"bytes {start}-{len(data) - 1}/{len(data)}"
+        headers["Content-Length"] = end - start
+        if asked:
+            headers["Content-Range"] = f"bytes {start}-{end - 1}/{len(data)}"
         send = Handler.reply
         if handler.command == "GET":
             self.downloads.append((path, start))
             send = self.faults[path].pop(0) if self.faults[path] else send
-        send(handler, 206 if start else 200, data[start:], headers)
+        send(handler, 206 if asked else 200, data[start:end], headers)
 
 
 def drop_after(count, announce_length=True):

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -86,9 +85,7 @@ def test_the_older_variable_for_working_offline(hub, user):
 
 
 def test_cache_on_a_file_system_with_no_links(hub, user):
-    shim = user.home / "shim.so"
-    subprocess.run(["cc", "-shared", "-fPIC", Path(__file__).with_name("no_links.c"), "-o", shim], check=True)
-    variables = {"LD_PRELOAD": shim, "ASAN_OPTIONS": "verify_asan_link_order=0"}
+    variables = user.preload("no_links")
     hub.files = SHARDED_FOLDER | {"generation_config.json": SHARDED_FOLDER["config.json"]}  # two share a blob
     folder = user.pull(**variables)
     assert contents(folder) == hub.files
@@ -96,6 +93,28 @@ def test_cache_on_a_file_system_with_no_links(hub, user):
     hub.downloads.clear()
     assert str(user.pull(**variables)) == user.official(DOWNLOAD) == str(folder)
     assert not hub.downloads
+
+
+@pytest.mark.parametrize("refusal", ["EPERM", "EACCES"])
+@pytest.mark.parametrize("had_links", [True, False])
+def test_new_commit_with_the_same_weights_and_no_links(hub, user, had_links, refusal):
+    variables = user.preload("no_links", f"-DREFUSAL={refusal}")
+    older = user.pull(**{} if had_links else variables)
+    hub.commit = "b" * 40
+    newer = user.pull(**variables)
+    assert newer.parent.name == hub.commit and not newer.is_symlink()
+    assert older.read_bytes() == newer.read_bytes() == WEIGHTS
+    assert len(hub.downloads) == 1
+
+
+def test_llama_cache_takes_downloads_and_hides_none(hub, user):
+    hub.files["model-Q8_0.gguf"] = b"other"
+    earlier = user.pull()
+    variables = {"LLAMA_CACHE": "~/llama", "HF_HUB_CACHE": user.cache}
+    snapshot = user.home / "llama" / user.repository.name / "snapshots" / hub.commit
+    assert user.pull(f"{REPO}:Q8_0", **variables) == snapshot / "model-Q8_0.gguf"
+    assert user.pull(f"{REPO}:Q8_0", HF_HUB_OFFLINE=1, **variables).parent == snapshot
+    assert user.pull(f"{REPO}:Q4_K_M", HF_HUB_OFFLINE=1, **variables) == earlier
 
 
 def test_cache_that_cannot_be_created(user):
@@ -137,6 +156,19 @@ def test_cache_without_a_listing(hub, user, files):
 def test_truncated_blob_is_fetched_again(user):
     user.pull().write_bytes(WEIGHTS[:10])
     assert user.pull().read_bytes() == WEIGHTS
+
+
+@pytest.mark.parametrize("path", ["config.json", "model.safetensors"], ids=["sha1", "sha256"])
+@pytest.mark.parametrize("state", ["linked", "new commit", "no links"])
+def test_damaged_file_of_the_right_size_is_mended(hub, user, path, state):
+    hub.files = FOLDER
+    variables = user.preload("no_links") if state == "no links" else {}
+    older = user.pull(**variables)
+    (older / path).write_bytes(FOLDER[path][:-1] + b"?")
+    hub.commit = "b" * 40 if state == "new commit" else hub.commit
+    hub.downloads.clear()
+    assert contents(user.pull(**variables)) == contents(older) == FOLDER
+    assert hub.downloads == [(path, 0)]
 
 
 def test_cached_tag_does_not_stand_in_for_another(hub, user):

@@ -109,6 +109,28 @@ def test_expired_token(user):
         assert "refused the token" in user.refusal(HF_ENDPOINT=strict.url, HF_TOKEN=TOKEN)
 
 
+def test_expired_login_does_not_block_a_public_repository(hub, user):
+    (user.home / "token").write_text("\ufeff" + TOKEN)
+    hub.expired_token = TOKEN
+    result = user.run("pull", REPO, HF_TOKEN_PATH="token")
+    assert result.returncode == 0 and "going on without it" in result.stderr
+    assert [request.headers["Authorization"] for request in hub.requests] == [f"Bearer {TOKEN}", None, None, None]
+    hub.token, hub.commit = "hf_another", "b" * 40
+    assert "refused the token" in user.refusal(HF_TOKEN_PATH="token", HF_HUB_CACHE="empty")
+
+
+def test_model_endpoint_comes_first_and_never_sees_the_saved_login(hub, user):
+    (user.home / "token").write_text(TOKEN)
+    with Hub() as other:
+        other.files = {GGUF: b"other"}
+        assert user.pull(MODEL_ENDPOINT=other.url + "/", HF_TOKEN_PATH="token").read_bytes() == b"other"
+        assert (authorizations(other), hub.requests) == ({None}, [])
+        other.token = "its_own"
+        user.pull(MODEL_ENDPOINT=other.url, HF_TOKEN="its_own", HF_HUB_CACHE="empty")
+    hub.token = TOKEN
+    assert user.pull(MODEL_ENDPOINT=hub.url + "/", HF_TOKEN_PATH="token").read_bytes() == WEIGHTS
+
+
 def test_unreachable_hub(user):
     with socket.socket() as deaf:  # bound but not listening, so connections are refused
         deaf.bind(("127.0.0.1", 0))

@@ -1,5 +1,7 @@
 """Which files a name means."""
 
+from urllib.parse import quote
+
 import pytest
 
 from .mock_hub import REPO
@@ -81,7 +83,7 @@ def test_folder_gets_only_what_heron_reads(hub, user, needed):
     ("files", "tag", "cause"),
     [
         (FOLDER, ":Q4_K_M", "no GGUF files to choose among; leave out ':Q4_K_M'"),
-        (named_after_themselves(["config.json", "pytorch_model.bin", *COMPANIONS]), "", "neither a GGUF model nor"),
+        (named_after_themselves(["config.json", "pytorch_model.bin", *COMPANIONS[:2]]), "", "neither a GGUF model nor"),
         (named_after_themselves(["config.json", "model.safetensors"]), "", "has no tokenizer.json"),
         (named_after_themselves(SPLIT[::2]), "", f"lacks {SPLIT[1]}"),
         (SHARDED_FOLDER | {"model.safetensors.index.json": b"{}"}, "", "has no weight_map"),
@@ -96,6 +98,66 @@ def test_unusable_repository(hub, user, files, tag, cause):
 @pytest.mark.parametrize("name", ["hf.co/owner/model:Q4_K_M", "https://huggingface.co/owner/model", "owner/model/"])
 def test_other_spellings_of_a_name(user, name):
     assert user.pull(name).name == GGUF
+
+
+@pytest.mark.parametrize(
+    ("address", "expected"),
+    [
+        ("hf://owner/model", "m-Q4_K_M.gguf"),
+        ("hf://owner/model:F16", "m-F16.gguf"),
+        ("hf://owner/model/Q3_K_S/weights.gguf", "Q3_K_S/weights.gguf"),
+        ("hf://models/owner/model@main/m-F16.gguf", "m-F16.gguf"),
+        ("hf://owner/model/odd name #1 50%?/é+-Q5_0.gguf", "odd name #1 50%?/é+-Q5_0.gguf"),
+        ("https://huggingface.co/owner/model/resolve/main/m-F16.gguf?download=true", "m-F16.gguf"),
+        ("https://www.huggingface.co/owner/model/blob/main/m.q8_0.gguf#top", "m.q8_0.gguf"),
+        (f"https://hf.co/owner/model/resolve/main/{quote(MODELS[13])}", MODELS[13]),
+        (f"https://huggingface.co/owner/model/resolve/main/{SPLIT[1]}", SPLIT[0]),
+        ("https://huggingface.co/owner/model/tree/main", "m-Q4_K_M.gguf"),
+        ("https://huggingface.co/owner/model/tree/main/UD-Q8_K_XL/", SPLIT[0]),
+        ("https://huggingface.co/owner/model?show_file_info=m-BF16.gguf", "m-BF16.gguf"),
+        ("https://huggingface.co/owner/model/resolve/main/dflash-m-Q4_K_M.gguf", "dflash-m-Q4_K_M.gguf"),
+    ],
+)
+def test_addresses(hub, user, address, expected):
+    hub.files = named_after_themselves(COMPANIONS + MODELS)
+    path = user.repository / "snapshots" / hub.commit / expected
+    assert user.pull(address) == user.pull(address, HF_HUB_OFFLINE=1) == path
+
+
+def test_address_of_a_file_in_a_folder(hub, user):
+    hub.files = FOLDER
+    assert contents(user.pull(f"https://huggingface.co/{REPO}/resolve/main/model.safetensors")) == FOLDER
+
+
+@pytest.mark.parametrize(
+    ("address", "revision"),
+    [
+        (f"hf://{REPO}@v1.0/{GGUF}", "v1.0"),
+        (f"{REPO}@{'b' * 40}:Q4_K_M", "b" * 40),
+        (f"hf://{REPO}@refs/pr/3", "refs/pr/3"),
+        (f"https://huggingface.co/{REPO}/resolve/refs%2Fpr%2F3/{GGUF}", "refs/pr/3"),
+    ],
+)
+def test_another_revision_does_not_mix_with_main(hub, user, address, revision):
+    main = user.pull()
+    assert "is not in the cache" in user.refusal("pull", address, HF_HUB_OFFLINE=1)
+    hub.commit, hub.files = "b" * 40, {GGUF: b"other"}
+    hub.requests.clear()
+    other = user.pull(address)
+    assert [request.path for request in hub.requests[:2]] == [
+        f"/api/models/{REPO}/tree/{revision}?recursive=true",
+        f"/{REPO}/resolve/{revision}/{GGUF}",
+    ]
+    assert user.pull(HF_HUB_OFFLINE=1) == main
+    assert user.pull(address, HF_HUB_OFFLINE=1) == other
+    assert user.official(f"hf.try_to_load_from_cache('{REPO}', '{GGUF}', revision='{revision}')") == str(other)
+    assert str(other) in user.refusal("run", "-hf", address, "Hello", HF_HUB_OFFLINE=1)
+
+
+@pytest.mark.parametrize("name", ["a/b@", "a/b@..", "a/b@x%2F..%2F..", "a/b@%2Fx", "a/b@x%20", "hf.co/a/b/discussions"])
+def test_bad_address_is_refused_without_a_request(hub, user, name):
+    assert "is not a Hugging Face name" in user.refusal("pull", name)
+    assert not hub.requests
 
 
 @pytest.mark.parametrize(

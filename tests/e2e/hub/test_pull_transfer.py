@@ -12,7 +12,7 @@ import pytest
 from filelock import FileLock
 from paths import HERON
 
-from .mock_hub import PATIENCE, REPO, Server, answer_with, drop_after, stall_after
+from .mock_hub import PATIENCE, REPO, Handler, Server, answer_with, drop_after, stall_after
 from .user import FOLDER, GGUF, WEIGHTS
 
 
@@ -123,6 +123,14 @@ def test_model_larger_than_the_disk_is_refused_at_once(hub, user):
     hub.overrides[GGUF]["X-Linked-Size"] = 10**15 - 1
     assert "not enough disk space: the download needs 1000000.00 GB" in user.refusal()
     assert not hub.downloads
+
+
+def test_a_huge_file_is_asked_for_in_ranges(hub, user):
+    hub.overrides[GGUF]["X-Linked-Size"] = 250 * 10**9
+    hub.faults[GGUF] = [Handler.reply, answer_with(400)]  # the first range ends early, as the mock's file does
+    assert "HTTP 400" in user.refusal(**user.preload("endless_disk"))
+    ranges = [request.headers["Range"] for request in hub.storage.requests]
+    assert ranges == [f"bytes={start}-{start + (8 << 30) - 1}" for start in (0, len(WEIGHTS))]
 
 
 def test_failed_write_keeps_what_arrived(hub, user):

@@ -68,6 +68,13 @@ class User:
         assert message.startswith("heron: "), result.stderr
         return message
 
+    def preload(self, name, *flags):
+        """The variables that load a C file of this folder into a program."""
+        library = self.home / f"{name}.so"
+        source = Path(__file__).with_name(f"{name}.c")
+        subprocess.run(["cc", "-shared", "-fPIC", *flags, source, "-o", library], check=True)
+        return {"LD_PRELOAD": library, "ASAN_OPTIONS": "verify_asan_link_order=0"}
+
     def official(self, expression, **variables):
         """The value of `expression`, with huggingface_hub as `hf`."""
         script = f"import huggingface_hub as hf; print({expression})"

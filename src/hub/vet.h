@@ -1,0 +1,13 @@
+// Refusing a model that heron cannot run before its weights are fetched. Damage is not judged here: it is for the
+// checksum and the loader to find.
+#pragma once
+
+#include <stdint.h>
+
+#include "hub/name.h"
+
+// `path` holds the start of a GGUF of `size` bytes. `*settled` is false while its header cannot be read.
+bool vet_gguf(const HubName *name, const char *path, uint64_t size, bool *settled, Error *err);
+
+// `folder` holds all but the weights.
+bool vet_folder(const char *folder, Error *err);
