@@ -5,6 +5,7 @@
 #include <stdint.h>
 
 #include "base/error.h"
+#include "engine/cache/scope.h"
 #include "engine/sampler.h"
 #include "format/config.h"
 
@@ -42,6 +43,7 @@ typedef struct {
     Candidate best[MAX_TOP_LOGPROBS];
     int best_count;
     const float *logits; // the model's own, if the job asks for them; valid while the hook runs
+    bool is_forced;      // the hook's token took the place of a draw
     bool fills_reply;    // no token may follow it
 } Draw;
 
@@ -73,6 +75,7 @@ struct Job {
     int prompt_length;
     const int *turns; // where in the prompt each message opens, rising; the last is the reply's own. May be empty.
     int turn_count;
+    CacheScope scope;
 
     int max_tokens;  // negative for no limit but the context
     int token_limit; // ids from here up are padding, and are never chosen; the same for all of an engine's jobs

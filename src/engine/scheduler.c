@@ -77,7 +77,7 @@ static bool awaits_another(Scheduler *scheduler, Sequence *sequence) {
     int fork = 0;
     TAILQ_FOREACH (other, &scheduler->running, link) {
         const Trail *theirs = &other->lease.trail;
-        if (other->result.reply_tokens)
+        if (other->result.reply_tokens || !key_equals(trail_scope(trail), trail_scope(theirs)))
             continue;
         const int shared = tokens_shared(trail->tokens, theirs->tokens, MIN(trail->length - 1, theirs->length));
         if (shared > MAX(fork, other->lease.cursor.position)) {
@@ -361,6 +361,8 @@ void scheduler_commit(Scheduler *scheduler, const Step *step, Outputs *outputs, 
     scheduler->stats.steps++;
     scheduler->stats.spans += (uint64_t)step->span_count;
     scheduler->stats.device_failed = !outputs;
+    if (!outputs)
+        scheduler->stats.device_error = *err;
     snapshots_commit(&scheduler->cache->snapshots);
     for (int span = 0; span < step->span_count; span++)
         cache_commit(scheduler->cache, &scheduler->spans[span]->lease, step->spans[span].read_slot);
