@@ -114,8 +114,9 @@ static bool print_plan(const Checkpoint *checkpoint, const EngineOptions *option
         plan_describe(&runner.plan, &text);
         printf("\nThe memory plan of 'heron serve' on %s:\n%s", runner.hardware.name, buffer_string(&text));
     } else if (err->code == ERROR_MEMORY) {
+        printf("\nIt does not fit: %s\n", err->message);
         fflush(stdout); // so that the error comes last where both go to one file
-        error_prefix(err, "it does not fit");
+        error_set(err, ERROR_MEMORY, "the model does not fit in memory");
     }
     buffer_free(&text);
     runner_close(&runner);

@@ -196,10 +196,11 @@ bool hub_cache_write_listing(const HubCache *cache, const char *commit, const Fi
     json_object *files = json_object_new_object();
     bool ok = files;
     for (size_t i = 0; ok && i < listing->count; i++)
-        ok = json_object_object_add(files, listing->paths[i], NULL) == 0;
-    const char *members = ok ? json_object_to_json_string(files) : NULL;
-    Buffer text = {.failed = !members};
-    buffer_printf(&text, "{\"files\": %s}\n", members ? members : "");
+        ok = json_add(files, listing->paths[i], NULL);
+    Buffer text = {.failed = !ok};
+    buffer_append_string(&text, "{\"files\": ");
+    json_write(files, &text);
+    buffer_append_string(&text, "}\n");
     ok = text.failed ? FAIL_MEMORY(err) : replace_file(cache, path, text.data, err);
     buffer_free(&text);
     json_object_put(files);

@@ -98,4 +98,5 @@ def test_a_model_that_does_not_fit_is_described_and_fails():
     result = subprocess.run([HERON, "info", MINI, "-c", "262144", "--memory", "100"], capture_output=True, text=True)
     assert result.returncode == 1
     assert result.stdout.startswith("model         mini-qwen35")
-    assert result.stderr.startswith("heron: it does not fit: ")
+    assert "\nIt does not fit: " in result.stdout
+    assert result.stderr == "heron: the model does not fit in memory\n"

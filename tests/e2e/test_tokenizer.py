@@ -1,6 +1,7 @@
 """Encoding, against the tokenizers library, from both kinds of file."""
 
 import json
+import random
 import unicodedata
 from dataclasses import dataclass
 from pathlib import Path
@@ -80,6 +81,14 @@ def test_ids_equal_the_oracles(model):
     texts = SAMPLES + [unicodedata.normalize("NFD", text) for text in SAMPLES] + random_texts(1, 3000)
     for text, ids, wanted in zip(texts, model.encode(texts), expected(model.spec, texts), strict=True):
         assert ids == wanted, ascii(text)
+
+
+def test_long_pieces_equal_the_oracles(model):
+    """They are merged a window at a time."""
+    rng = random.Random(6)
+    alphabets = [" ", "a", "ab", "etaoinshr", "=-*", " \n\t", "é中a", "!\x04", "\x04" * 5000 + "!"]
+    texts = ["".join(rng.choices(alphabet, k=length)) for alphabet in alphabets for length in (8192, 8193, 40_001)]
+    assert model.encode(texts) == expected(model.spec, texts)
 
 
 def test_tokens_give_the_text_back(model):
