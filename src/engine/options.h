@@ -22,6 +22,9 @@ typedef struct {
     unsigned types;          // of SpeculationType
     const char *draft_model; // a path, or NULL
     int max_drafts;          // 0 for the default, or NO_DRAFTS
+    const char
+        *spare_drafter; // likewise a path: one that fits the model but was not asked for, so the plan may drop it
+    const char *draft_repository; // -hfd, which the command line turns into `draft_model`
 } SpeculationOptions;
 
 typedef enum { SPLIT_BY_LAYER, SPLIT_BY_TENSOR, SPLIT_NONE } SplitMode;
@@ -58,4 +61,6 @@ typedef struct {
     int host_cache_mib;       // for what leaves the device; negative for a share of what is left
     const char *cache_folder; // or NULL for no disk cache
     int disk_cache_mib;       // 0 for the default
+
+    bool holds_requests; // plans memory for a server's requests and replies too
 } EngineOptions;
