@@ -6,7 +6,7 @@
 
 typedef struct {
     json_object *root; // NULL allows any object
-    bool is_strict;    // a keyword that cannot be enforced is then refused, where otherwise it is passed over
+    bool is_strict;    // a keyword that cannot be enforced is then refused, where otherwise it is listed in the grammar
     const char *path;  // where the request holds it, such as "tools[2].function.parameters", for refusals
 } Schema;
 

@@ -125,7 +125,10 @@ static size_t step_in_text(CallReader *reader, Lookahead *look) {
 }
 
 static MemberTypes types_of(const CallReader *reader, Slice key) {
-    return schema_member_types(reader->tool ? tool_parameters(reader->tool) : NULL, name_of("", key).text);
+    SchemaReferences references = {.root = reader->tool ? tool_parameters(reader->tool) : NULL};
+    const MemberTypes types = schema_member_types(&references, &(PathStep){.key = name_of("", key).text}, 1);
+    schema_references_free(&references);
+    return types;
 }
 
 static void add_to_value(CallReader *reader, Slice text) {

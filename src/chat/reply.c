@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "base/log.h"
 #include "base/sizes.h"
 #include "chat/embeddings.h"
 #include "chat/guide.h"
@@ -164,7 +165,11 @@ static bool prepare(Reply *reply, Error *err) {
 // An answer that holds its reasoning shows where that opens, even if the prompt opened it.
 static void announce(const Reply *reply) {
     const Request *request = &reply->request;
-    request->on_event(request->user, &(Event){.kind = EVENT_START, .prompt_tokens = reply->job.prompt_length});
+    const Slice unenforced = reply->guide.grammar ? slice_of_buffer(&reply->guide.grammar->unenforced) : slice_of("");
+    if (unenforced.length)
+        log_line(LOG_WARNING, "a schema that is not strict is not enforced in full: %s", unenforced.data);
+    request->on_event(request->user,
+                      &(Event){.kind = EVENT_START, .text = unenforced, .prompt_tokens = reply->job.prompt_length});
     if (request->inline_reasoning && reply->prompt.prefill.is_reasoning && !reply->prompt.prefill.is_resumed)
         request->on_event(request->user, &(Event){.kind = EVENT_TEXT, .text = slice_of(THINK_OPEN "\n")});
 }

@@ -53,7 +53,7 @@ static bool define(Tool *tool, const Buffer *name, const Buffer *description, js
     const bool ok =
         set_text(&function, "name", name) && (!description->data || set_text(&function, "description", description)) &&
         (!(is_custom || parameters) ||
-         json_set(&function, "parameters", is_custom ? json_tokener_parse(RAW_INPUT) : json_object_get(parameters))) &&
+         json_set(&function, "parameters", is_custom ? json_literal(RAW_INPUT) : json_object_get(parameters))) &&
         json_set(&tool->definition, "type", json_object_new_string("function")) &&
         json_set(&tool->definition, "function", json_object_get(function));
     json_object_put(function);

@@ -196,7 +196,7 @@ def test_formats(small):
 def test_json_itself(small):
     good = ['\n\n{"a": [1, -0.5e+10, true, null, {}]}', r'"\ud83d\ude00\u00E9\/"', "[" * 9000 + "]" * 9000]
     bad = ["", "{", "[1,]", '{"a" 1}', "01", "1.", r'"\ud83d"', r'"\ude00"', r'"\x"', '"\n"', "1 2", '"<|im_end|>"']
-    runs = ["[" + " " * 50 + "]", "[\n\n\n]", "\n" * 9 + "1", "1" * 50, "0." + "1" * 50, "1\n"]
+    runs = ["[" + " " * 50 + "]", "[\n\n\n]", "\n" * 9 + "1", "1" * 90, "0." + "1" * 90, "1\n"]
     small.check(good, bad + runs, schema={})
     small.check(["{}", '{"a": 1}'], ["[]", "1"], schema=None)
 
@@ -294,7 +294,7 @@ REFUSED = [
     *(({"pattern": pattern}, LIMIT, ".pattern") for pattern in ("a.{40}$", "((a{999}){999}){999}", "(" * 9999)),
     ({"pattern": "^(ab)+$", "minLength": 10**8}, LIMIT, ".minLength"),
     ({"multipleOf": 1234567}, LIMIT, ".multipleOf"),
-    ({"minimum": 10**30}, LIMIT, ".minimum"),
+    ({"minimum": 10**400}, LIMIT, ".minimum"),
     ({"allOf": [{"anyOf": [{"minLength": i}, {"maxLength": i}]} for i in range(40)]}, LIMIT, ""),
     (chain(5000, lambda reference: reference), LIMIT, ""),
     (chain(5000, lambda reference: record(a=reference)), LIMIT, ""),
@@ -313,6 +313,66 @@ def test_lenient_schemas_are_never_refused(small):
         assert [json.loads(text) for text in texts]
     schema = record(a={"type": "array", "uniqueItems": True, "items": {"type": "string", "pattern": r"\bx"}})
     small.check(['{"a": ["y", "y"]}'], ['{"a": [1]}', "{}"], schema=schema, strict=False)
+
+
+def unenforced(vocabulary, schemas):
+    return [reply["unenforced"] for reply in vocabulary.ask({"schema": schema, "strict": False} for schema in schemas)]
+
+
+def test_a_lenient_schema_lists_just_what_a_strict_one_is_refused_for(small):
+    assert unenforced(small, [case[0] for case in REFUSED]) == ["schema" + case[2] for case in REFUSED]
+    assert set(unenforced(small, varied_schemas())) == {""}
+    odd = record(**{"é, \r\nb": {"not": {"const": 1}, "format": "x"}})
+    many = record(**{f"p{index}": {"uniqueItems": True} for index in range(500)})
+    wide = {"oneOf": [{"const": index} for index in range(1000)]}
+    escaped, cut, unchecked = unenforced(small, [odd, many, wide])
+    assert escaped == "schema.properties.%C3%A9%2C%20%0D%0Ab.not, schema.properties.%C3%A9%2C%20%0D%0Ab.format"
+    assert cut.startswith("schema.properties.p0.uniqueItems, ") and cut.endswith(", ...") and len(cut) < 1000
+    assert unchecked == "schema.oneOf"
+    small.check(["999"], ["1000"], schema=wide, strict=False)
+
+
+YES, NUMBER = {"const": "yes"}, {"type": "integer"}
+REFERRING = [
+    {"$ref": "#a", "$defs": {"x": {"$anchor": "b", **NUMBER}, "enum": {"$anchor": "a", **YES}}},
+    {"$ref": "#a", "default": {"$anchor": "a"}, "$defs": {"x": {"$dynamicAnchor": "a", **YES}}},
+    {"$schema": "http://json-schema.org/draft-07/schema#", "$ref": "#a", "definitions": {"x": {"$id": "#a", **YES}}},
+    {"$id": "https://example.org/a/root", "$ref": "x", "$defs": {"x": {"$id": "https://example.org/a/x", **YES}}},
+    {"$id": "https://example.org/a/root", "$ref": "/b#c", "$defs": {"x": {"$id": "/b", "$anchor": "c", **YES}}},
+    {"$id": "urn:a", "$ref": "urn:a#/$defs/x/anyOf/1", "$defs": {"x": {"anyOf": [NUMBER, YES]}}},
+    {"$ref": "in", "$defs": {"y": NUMBER, "x": {"$id": "in", "$ref": "#/$defs/y", "$defs": {"y": YES}}}},
+    {"$ref": "#/$defs/~01%00", "$defs": {"~1\0": YES}},
+]
+
+
+@pytest.mark.parametrize("strict", [True, False])
+def test_references_by_anchor_and_id(small, strict):
+    texts = ['"yes"', '"no"', "1"]
+    replies = small.ask({"schema": schema, "texts": texts, "strict": strict} for schema in REFERRING)
+    for schema, reply in zip(REFERRING, replies, strict=True):
+        assert [validator(schema).is_valid(json.loads(text)) for text in texts] == [True, False, False], schema
+        assert [reading["accepted"] for reading in reply["texts"]] == [True, False, False], schema
+
+
+def test_big_integers_are_exact(small):
+    edges = [25 * 10**18 + 1, 2**64 - 1, 2**64, -(2**63), -(2**63) - 1, 2**255 + 1, -(10**300) - 1]
+    schemas = [{"const": 10**500 + 1}, {"type": "integer", "minimum": 0, "maximum": 2**256}]
+    for edge in edges:
+        schemas += [{"const": edge}, {"enum": [edge, edge + 1], "exclusiveMinimum": edge}]
+        schemas += [{"allOf": [{"enum": [edge, edge + 1]}, {"enum": [edge - 1, edge]}]}]
+        schemas += [{"type": "integer", "minimum": edge - 1, "maximum": edge + 1, "exclusiveMaximum": edge + 1}]
+        schemas += [{"type": "integer", "maximum": edge + 1, "allOf": [{"minimum": edge + step} for step in (0, -1)]}]
+    values = [edge + step for edge in [*edges, 10**500 + 1] for step in (-2, -1, 0, 1, 2)]
+    replies = small.ask({"schema": schema, "texts": list(map(str, values))} for schema in schemas)
+    for schema, reply in zip(schemas, replies, strict=True):
+        assert [bool(r["accepted"]) for r in reply["texts"]] == list(map(validator(schema).is_valid, values)), schema
+
+
+def test_a_nul_in_a_key_is_kept(small):
+    value = {"a\0b": 2**70 + 1, "a": None}
+    good, bad = [json.dumps(value)], [json.dumps(value).replace("\\u0000b", end) for end in ("", "b", "\\u0000")]
+    for schema in {"const": value}, {"enum": [value]}, record(**{key: {"const": item} for key, item in value.items()}):
+        small.check(good, [*bad, json.dumps(value | {"a\0b": 2**70})], schema=schema)
 
 
 @pytest.mark.parametrize("form", [JSON, TAGGED, BARE])

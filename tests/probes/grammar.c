@@ -208,7 +208,10 @@ static void answer(Probe *probe, json_object *request) {
     probe->grammar = grammar;
     probe->hints = json_member(request, "hints");
     memcpy(probe->random, (unsigned short[]){1, (unsigned short)number(request, "seed"), 2}, sizeof probe->random);
-    printf("\"texts\": [");
+    Buffer unenforced = {0};
+    json_write_escaped(slice_of_buffer(&grammar->unenforced), &unenforced);
+    printf("\"unenforced\": \"%s\", \"texts\": [", buffer_string(&unenforced));
+    buffer_free(&unenforced);
     for (size_t i = 0; i < json_length(json_member(request, "texts")); i++) {
         printf("%s", i ? ", " : "");
         print_reading(probe, json_slice(json_object_array_get_idx(json_member(request, "texts"), i)));

@@ -83,6 +83,7 @@ void grammar_free(Grammar *grammar) {
     free(grammar->dfas);
     interner_free(&grammar->dfa_names);
     arena_free(&grammar->arena);
+    buffer_free(&grammar->unenforced);
     free(grammar->nodes);
     free(grammar);
 }
@@ -193,11 +194,18 @@ const Dfa *grammar_combine(Grammar *grammar, const Dfa *a, DfaOperator how, cons
     return dfa ? *dfa : NULL;
 }
 
+static size_t name_bound(Bound bound, char *out, size_t size) {
+    const Slice digits = bound.number.digits;
+    return (size_t)snprintf(out, size, "%La %.*s %d ", bound.number.value, (int)digits.length, digits.data ?: "",
+                            bound.is_exclusive);
+}
+
 const Dfa *grammar_numbers(Grammar *grammar, const NumberRange *range, Error *err) {
-    char name[160];
-    const int length = snprintf(name, sizeof name, "%La %d %La %d %d %d %d", range->low.value, range->low.is_exclusive,
-                                range->high.value, range->high.is_exclusive, (int)range->multiple.units,
-                                range->multiple.places, range->is_integer);
+    char name[2 * NUMBER_TEXT_SIZE + 160];
+    size_t length = name_bound(range->low, name, sizeof name);
+    length += name_bound(range->high, name + length, sizeof name - length);
+    length += (size_t)snprintf(name + length, sizeof name - length, "%d %d %d", (int)range->multiple.units,
+                               range->multiple.places, range->is_integer);
     Dfa **dfa = find_dfa(grammar, '#', name, length, err);
     if (dfa && !*dfa)
         *dfa = number_dfa(range, &grammar->work, err);

@@ -75,8 +75,9 @@ typedef struct Grammar {
     Interner dfa_names; // so that each automaton is made once
     Dfa **dfas;
     size_t dfa_capacity;
-    size_t work; // spent on automata
-    bool failed; // memory ran out. Building goes on with NODE_NOTHING, so one check at the end is enough.
+    Buffer unenforced; // the paths of what lenient schemas ask for in vain, as a short line of printable ASCII
+    size_t work;       // spent on automata
+    bool failed;       // memory ran out. Building goes on with NODE_NOTHING, so one check at the end is enough.
 } Grammar;
 
 Grammar *grammar_new(Error *err);

@@ -38,6 +38,16 @@ Slice number_spell(long double value, char out[NUMBER_TEXT_SIZE]) {
     return (Slice){out, length};
 }
 
+int number_compare(Number a, Number b) {
+    if (a.value != b.value || !(a.digits.length || b.digits.length))
+        return (a.value > b.value) - (a.value < b.value);
+    char room[NUMBER_TEXT_SIZE];
+    const Slice x = a.digits.length ? a.digits : number_spell(a.value, room);
+    const Slice y = b.digits.length ? b.digits : number_spell(b.value, room);
+    const int size = x.length == y.length ? memcmp(x.data, y.data, x.length) : x.length > y.length ? 1 : -1;
+    return a.value < 0 ? -size : size;
+}
+
 bool multiple_include(Multiple *multiple, long double factor) {
     char text[NUMBER_TEXT_SIZE];
     const Slice spelled = number_spell(factor, text);
@@ -88,16 +98,20 @@ typedef struct {
 } Reading;
 
 static void spell_bound(Digits *digits, Bound bound, bool is_integer, double inwards) {
-    *digits = (Digits){.is_set = isfinite(bound.value), .is_exclusive = bound.is_exclusive};
+    long double value = bound.number.value;
+    *digits = (Digits){.is_set = isfinite(value), .is_exclusive = bound.is_exclusive};
     if (!digits->is_set)
         return;
     // A decimal just inside an exclusive bound would be read as the bound itself, so the next double takes its place.
-    if (bound.is_exclusive && !is_integer && bound.value != 0 && fabsl(bound.value) < 1e15) {
-        bound.value = nextafter((double)bound.value, inwards);
+    if (bound.is_exclusive && !is_integer && value != 0 && fabsl(value) < 1e15) {
+        value = nextafter((double)value, inwards);
         digits->is_exclusive = false;
     }
-    number_spell(bound.value, digits->text);
-    digits->is_negative = bound.value < 0;
+    if (bound.number.digits.length)
+        memcpy(digits->text, bound.number.digits.data, bound.number.digits.length);
+    else
+        number_spell(value, digits->text);
+    digits->is_negative = value < 0;
     digits->whole = digits->text + digits->is_negative;
     digits->whole_length = (int)strcspn(digits->whole, ".");
     digits->fraction = digits->whole + digits->whole_length + (digits->whole[digits->whole_length] == '.');

@@ -148,6 +148,8 @@ static void add_branches(SchemaCompiler *compiler, Options *options, Branching f
         }
         if (keyword == KEY_ONE_OF && from.checks_overlaps)
             add_overlaps(compiler, owner, from);
+        else if (keyword == KEY_ONE_OF && !compiler->checks_overlaps)
+            list_unenforced(compiler, compiler->clauses[owner].schema, keyword_name(keyword));
         return;
     }
     add_branch(compiler, options, from.types);
@@ -164,19 +166,16 @@ static NodeId compile_goals(SchemaCompiler *compiler, const Goal *first) {
             add_clause(compiler, goal->schemas[i], -1);
         Options options = {.types = goal->read_as};
         add_branches(compiler, &options,
-                     (Branching){.types = goal->types, .checks_overlaps = compiler->source.is_strict});
+                     (Branching){.types = goal->types, .checks_overlaps = compiler->checks_overlaps});
         define_choice(compiler, compiler->goal_nodes[id], &options);
     }
     interner_free(&compiler->goals);
     return root;
 }
 
-static NodeId compile_source(SchemaCompiler *compiler, SchemaSource source, size_t step_limit) {
+static NodeId compile_root(SchemaCompiler *compiler) {
     Grammar *grammar = compiler->grammar;
-    compiler->source = source;
-    compiler->step_limit = step_limit;
-    compiler->failed = false;
-    compiler->overlap_count = 0;
+    const SchemaSource source = compiler->source;
     // Whoever lists properties and names no type means an object.
     const bool is_object = source.is_arguments || !source.root ||
                            (json_member(source.root, "properties") && !json_member(source.root, "type"));
@@ -196,13 +195,46 @@ static NodeId compile_source(SchemaCompiler *compiler, SchemaSource source, size
     return root;
 }
 
+// An attempt that fails leaves nothing in the list of what is not enforced.
+static bool attempt(SchemaCompiler *compiler, SchemaSource source, size_t step_limit, NodeId *out) {
+    const size_t listed_length = compiler->grammar->unenforced.length;
+    compiler->source = source;
+    compiler->references.root = source.root;
+    compiler->step_limit = step_limit;
+    compiler->failed = false;
+    compiler->overlap_count = 0;
+    *out = compile_root(compiler);
+    compiler->grammar->failed |= compiler->references.failed;
+    schema_references_free(&compiler->references);
+    interner_free(&compiler->listed);
+    if (compiler->failed)
+        buffer_truncate(&compiler->grammar->unenforced, listed_length);
+    return !compiler->failed;
+}
+
+static size_t limit_after(const SchemaCompiler *compiler, size_t steps) {
+    return MIN(compiler->steps + steps, (size_t)MAX_STEPS_IN_ALL);
+}
+
+// Comparing a oneOf's options takes steps by the square, so a lenient schema is also tried without that.
+static void compile_leniently(SchemaCompiler *compiler, SchemaSource source, NodeId *out) {
+    if (attempt(compiler, source, limit_after(compiler, MAX_STEPS / 8), out))
+        return;
+    compiler->checks_overlaps = false;
+    if (attempt(compiler, source, limit_after(compiler, MAX_STEPS), out))
+        return;
+    list_unenforced(compiler, source.root, NULL);
+    source.root = compiler->any_value;
+    attempt(compiler, source, SIZE_MAX, out);
+}
+
 bool schema_compile(SchemaCompiler *compiler, SchemaSource source, NodeId *out, Error *err) {
     compiler->err = err;
-    *out = compile_source(compiler, source, MIN(compiler->steps + MAX_STEPS, (size_t)MAX_STEPS_IN_ALL));
-    if (compiler->failed && !source.is_strict) {
-        source.root = compiler->any_value;
-        *out = compile_source(compiler, source, SIZE_MAX);
-    }
+    compiler->checks_overlaps = true;
+    if (source.is_strict)
+        attempt(compiler, source, limit_after(compiler, MAX_STEPS), out);
+    else
+        compile_leniently(compiler, source, out);
     return compiler->grammar->failed ? FAIL_MEMORY(err) : !compiler->failed;
 }
 

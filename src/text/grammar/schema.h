@@ -16,7 +16,7 @@ typedef struct {
 typedef struct {
     json_object *root;     // NULL allows any object
     const char *path;      // starts each refusal
-    bool is_strict;        // otherwise what cannot be enforced is passed over, and only a lack of memory fails
+    bool is_strict;        // otherwise what cannot be enforced goes in the grammar's `unenforced`
     bool is_arguments;     // of a call, and so an object whatever else the schema allows
     bool is_ordered;       // an object's listed keys come in the order of their listing
     const TagSyntax *tags; // for the outermost object; NULL for JSON

@@ -1,4 +1,5 @@
-// Reads schemas into clauses, and words the refusals.
+// Reads schemas into clauses.
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/sizes.h"
@@ -56,58 +57,18 @@ static const char *const UNENFORCED[] = {
     "uniqueItems",
 };
 
-long double json_number(json_object *number) {
+Number json_number(json_object *number) {
+    const Slice digits = json_big_integer(number);
+    if (digits.length)
+        return (Number){strtold(digits.data, NULL), digits};
     if (!json_object_is_type(number, json_type_int))
-        return json_object_get_double(number);
+        return (Number){.value = json_object_get_double(number)};
     const int64_t value = json_object_get_int64(number);
-    return value < 0 ? (long double)value : (long double)json_object_get_uint64(number);
+    return (Number){.value = value < 0 ? (long double)value : (long double)json_object_get_uint64(number)};
 }
 
-// Appends the way from `from` to `target`, if there is one. It holds no space, since a space ends it in a message.
-static bool append_path(Buffer *path, json_object *from, json_object *target) {
-    if (from == target)
-        return true;
-    const size_t length = path->length;
-    for (size_t i = 0; i < json_length(from); i++) {
-        buffer_printf(path, "[%zu]", i);
-        if (append_path(path, json_object_array_get_idx(from, i), target))
-            return true;
-        buffer_truncate(path, length);
-    }
-    if (!json_object_is_type(from, json_type_object))
-        return false;
-    json_object_object_foreach (from, key, value) {
-        buffer_append_string(path, ".");
-        for (const char *c = key; *c; c++)
-            buffer_append(path, *c == ' ' ? "%20" : c, *c == ' ' ? 3 : 1);
-        if (append_path(path, value, target))
-            return true;
-        buffer_truncate(path, length);
-    }
-    return false;
-}
-
-static void fail_at(SchemaCompiler *compiler, json_object *schema, const char *name, ErrorCode code,
-                    const char *reason) {
-    if (compiler->failed)
-        return;
-    compiler->failed = true;
-    Buffer path = {0};
-    buffer_append_string(&path, compiler->source.path);
-    if (append_path(&path, compiler->source.root, schema) && name)
-        buffer_printf(&path, ".%s", name);
-    error_set(compiler->err, code, "%.800s %s", buffer_string(&path), reason);
-    buffer_free(&path);
-}
-
-void refuse(SchemaCompiler *compiler, json_object *schema, Keyword keyword, ErrorCode code, const char *reason) {
-    compiler->grammar->failed |= code == ERROR_MEMORY;
-    if (compiler->source.is_strict)
-        fail_at(compiler, schema, keyword == KEY_NONE ? NULL : KEYWORDS[keyword].name, code, reason);
-}
-
-void give_up(SchemaCompiler *compiler, ErrorCode code, const char *reason) {
-    fail_at(compiler, compiler->source.root, NULL, code, reason);
+const char *keyword_name(Keyword keyword) {
+    return keyword == KEY_NONE ? NULL : KEYWORDS[keyword].name;
 }
 
 bool spend(SchemaCompiler *compiler, size_t steps) {
@@ -136,12 +97,12 @@ static void read_other_keyword(SchemaCompiler *compiler, Clause *clause, const c
         at++;
     if (at == COUNT_OF(UNENFORCED) || (strcmp(name, "uniqueItems") == 0 && !json_object_get_boolean(value)))
         return;
-    if (strcmp(name, "not") == 0 && json_type_of(value) == TYPE_OBJECT && !json_object_object_length(value))
+    if (strcmp(name, "not") == 0 && json_type_of(value) == TYPE_OBJECT && !json_object_object_length(value)) {
         clause->types = 0; // how some generators write `false`
-    else if (compiler->source.is_strict)
-        fail_at(compiler, clause->schema, name, ERROR_UNSUPPORTED, "cannot be enforced");
-    else
-        clause->is_loose = true;
+        return;
+    }
+    refuse_named(compiler, clause->schema, UNENFORCED[at], ERROR_UNSUPPORTED, "cannot be enforced");
+    clause->is_loose = true;
 }
 
 static void read_keywords(SchemaCompiler *compiler, Clause *clause) {
@@ -165,15 +126,14 @@ static void read_keywords(SchemaCompiler *compiler, Clause *clause) {
 
 // NULL if it leads nowhere.
 static json_object *resolve(SchemaCompiler *compiler, const Clause *clause) {
-    const char *reference = json_object_get_string(clause->values[KEY_REF]);
-    if (reference[0] != '#' || (reference[1] && reference[1] != '/')) {
+    spend(compiler, json_slice(clause->values[KEY_REF]).length / 64);
+    json_object *target = schema_references_follow(&compiler->references, clause->schema);
+    compiler->grammar->failed |= compiler->references.failed;
+    if (!target && slice_starts_with(json_slice(clause->values[KEY_REF]), "#"))
+        refuse(compiler, clause->schema, KEY_REF, ERROR_INVALID, "points to nothing");
+    else if (!target)
         refuse(compiler, clause->schema, KEY_REF, ERROR_UNSUPPORTED,
                "must point into the schema, as #/$defs/name does");
-        return NULL;
-    }
-    json_object *target = schema_resolve(compiler->source.root, reference, &compiler->grammar->failed);
-    if (!target)
-        refuse(compiler, clause->schema, KEY_REF, ERROR_INVALID, "points to nothing");
     return target;
 }
 
@@ -220,7 +180,7 @@ void count_bounds(SchemaCompiler *compiler, Keyword lower, int32_t *least, int32
         for (Keyword key = lower; key <= lower + 1; key++) {
             if (!clause->values[key])
                 continue;
-            const long double count = json_number(clause->values[key]);
+            const long double count = json_number(clause->values[key]).value;
             if (count < 0)
                 refuse(compiler, clause->schema, key, ERROR_INVALID, "is negative");
             else if (key == lower && count > *least)

@@ -90,6 +90,9 @@ struct SchemaCompiler {
 
     // Of the schema being compiled.
     SchemaSource source;
+    SchemaReferences references;
+    Interner listed; // the places that are in the grammar's `unenforced`
+    bool checks_overlaps;
     size_t step_limit;
     Interner goals; // each is a Goal
     NodeId *goal_nodes;
@@ -118,14 +121,18 @@ void goal_add(Goal *goal, json_object *schema);               // passes over NUL
 NodeId goal_node(SchemaCompiler *compiler, const Goal *goal); // a choice, which is defined later
 
 // schema_clauses.c
-long double json_number(json_object *number);
+Number json_number(json_object *number);
+const char *keyword_name(Keyword keyword); // NULL for KEY_NONE
 // Adds the schema, and all that it reaches by $ref and allOf, to the branch.
 void add_clause(SchemaCompiler *compiler, json_object *schema, int parent);
 // The tightest of the branch's bounds on a count; the keyword of the upper one follows that of the lower.
 void count_bounds(SchemaCompiler *compiler, Keyword lower, int32_t *least, int32_t *most);
 // Counts work. False once compiling has failed.
 bool spend(SchemaCompiler *compiler, size_t steps);
-// These name the keyword's path. `refuse` does nothing unless the schema is strict.
+
+// schema_refusals.c. These name the keyword's path. Unless the schema is strict, to refuse is only to list it.
+void list_unenforced(SchemaCompiler *compiler, json_object *schema, const char *name);
+void refuse_named(SchemaCompiler *compiler, json_object *schema, const char *name, ErrorCode code, const char *reason);
 void refuse(SchemaCompiler *compiler, json_object *schema, Keyword keyword, ErrorCode code, const char *reason);
 void give_up(SchemaCompiler *compiler, ErrorCode code, const char *reason);
 

@@ -7,7 +7,7 @@ static bool are_equal(json_object *a, json_object *b) {
     if (type != json_type_of(b))
         return false;
     if (type & TYPE_NUMBER)
-        return json_number(a) == json_number(b);
+        return number_compare(json_number(a), json_number(b)) == 0;
     if (type == TYPE_ARRAY) {
         size_t same = 0;
         while (same < json_length(a) &&
@@ -43,9 +43,10 @@ static bool all_clauses_list(SchemaCompiler *compiler, json_object *value, json_
 
 // These two take `value`, and return it, or NULL when out of memory.
 static json_object *put(SchemaCompiler *compiler, json_object *object, const char *key, json_object *value) {
-    if (object && value && json_object_object_add(object, key, value) == 0)
+    if (!object)
+        json_object_put(value);
+    else if (value && json_add(object, key, value))
         return value;
-    json_object_put(value);
     compiler->grammar->failed = true;
     return NULL;
 }
@@ -60,12 +61,18 @@ static json_object *push(SchemaCompiler *compiler, json_object *array, json_obje
 
 static json_object *const_schema(json_object *value) {
     json_object *schema = json_object_new_object();
-    if (schema && json_object_object_add(schema, "const", value) == 0) {
-        json_object_get(value);
+    if (schema && json_add(schema, "const", json_object_get(value)))
         return schema;
-    }
     json_object_put(schema);
     return NULL;
+}
+
+static json_object *name_of_key(const char *key) {
+    Buffer name = {0};
+    json_key_decode(key, &name);
+    json_object *string = name.failed ? NULL : json_object_new_string_len(buffer_string(&name), (int)name.length);
+    buffer_free(&name);
+    return string;
 }
 
 // A schema that only this array or object satisfies. The branch's other keywords then merge with it as with any.
@@ -85,7 +92,7 @@ static json_object *schema_of(SchemaCompiler *compiler, json_object *value) {
         if (!spend(compiler, 4))
             break;
         put(compiler, properties, key, const_schema(member));
-        push(compiler, required, json_object_new_string(key));
+        push(compiler, required, name_of_key(key));
     }
     put(compiler, schema, "additionalProperties", json_object_new_boolean(false));
     return schema;
@@ -109,13 +116,14 @@ static void add_as_written(SchemaCompiler *compiler, Options *options, json_obje
 
 static void add_number(SchemaCompiler *compiler, Options *options, json_object *value, unsigned types) {
     char digits[NUMBER_TEXT_SIZE];
-    const Slice plain = number_spell(json_number(value), digits);
+    const Number number = json_number(value);
+    const Slice plain = number.digits.length ? number.digits : number_spell(number.value, digits);
     const Dfa *range = number_rule(compiler, json_type_of(value) == TYPE_INTEGER).dfa;
     if (!range || dfa_match(range, plain) < 0)
         return;
     options_add_text(compiler, options, plain);
-    if (types & TYPE_FRACTION && json_object_is_type(value, json_type_double)) // as written, such as 1.0 or 1e-7
-        add_as_written(compiler, options, value);
+    if (types & TYPE_FRACTION && json_object_is_type(value, json_type_double) && !number.digits.length)
+        add_as_written(compiler, options, value); // such as 1.0 or 1e-7
 }
 
 void add_constants(SchemaCompiler *compiler, Options *options, const Clause *listing, unsigned types) {

@@ -53,17 +53,25 @@ static void add_name(SchemaCompiler *compiler, Interner *names, Slice name) {
     compiler->grammar->failed |= intern(names, name.data, name.length + 1) < 0;
 }
 
+static void add_name_of_key(SchemaCompiler *compiler, Interner *names, const char *key) {
+    Buffer name = {0};
+    json_key_decode(key, &name);
+    compiler->grammar->failed |= name.failed;
+    add_name(compiler, names, slice_of_buffer(&name));
+    buffer_free(&name);
+}
+
 // Adds the names that the branch lists, in their order, and then any others that it requires.
 static void gather_names(SchemaCompiler *compiler, Interner *names, Interner *required) {
     const Clause *end = compiler->clauses + compiler->clause_count;
     for (const Clause *clause = compiler->clauses; clause < end; clause++) {
         if (!clause->values[KEY_PROPERTIES])
             continue;
-        json_object_object_foreach (clause->values[KEY_PROPERTIES], name, schema) {
+        json_object_object_foreach (clause->values[KEY_PROPERTIES], key, schema) {
             if (!schema)
                 refuse(compiler, clause->schema, KEY_PROPERTIES, ERROR_INVALID, "holds a null in place of a schema");
             if (spend(compiler, 1))
-                add_name(compiler, names, slice_of(name));
+                add_name_of_key(compiler, names, key);
         }
     }
     for (const Clause *clause = compiler->clauses; clause < end; clause++)
@@ -84,8 +92,8 @@ static Slice name_at(const Interner *names, int32_t index) {
 
 // The reader of a bare value knows its key, but not which branch it is in.
 static void hold_to_reader(SchemaCompiler *compiler, const char *name, Goal *goal) {
-    const MemberTypes member =
-        name ? schema_member_types(compiler->source.root, name) : (MemberTypes){.types = TYPE_ANY};
+    const MemberTypes member = name ? schema_member_types(&compiler->references, &(PathStep){.key = name}, 1)
+                                    : (MemberTypes){.types = TYPE_ANY};
     spend(compiler, member.steps / 8);
     goal->read_as = member.types;
     goal->types &= member.types | (member.types & TYPE_NUMBER ? TYPE_NUMBER : 0);
@@ -96,11 +104,12 @@ static bool can_spell(SchemaCompiler *compiler, Slice name) {
         (name.length && name.length <= MAX_TAG_KEY_BYTES && strcspn(name.data, ">\n") == name.length))
         return true;
     refuse(compiler, compiler->clauses->schema, KEY_PROPERTIES, ERROR_UNSUPPORTED,
-           "has a name that this model's calls cannot hold: one that is empty or very long, or has a > or a newline");
+           "has a name that this model's calls cannot hold: one that is empty or very long, or has a >, a newline or a "
+           "NUL");
     return false;
 }
 
-// What follows a key. `name` is NULL for any that the branch does not list.
+// What follows a key. `name` is as json-c holds it, or NULL for any that the branch does not list.
 static NodeId value_node(SchemaCompiler *compiler, const char *name) {
     Goal goal;
     start_goal(&goal, compiler->form == FORM_TAGS ? FORM_BARE : FORM_JSON);
@@ -115,6 +124,15 @@ static NodeId value_node(SchemaCompiler *compiler, const char *name) {
     if (compiler->form == FORM_TAGS)
         return SEQUENCE(grammar, value, grammar_literal(grammar, compiler->source.tags->after_value));
     return SEQUENCE(grammar, compiler->space, value);
+}
+
+static NodeId listed_value_node(SchemaCompiler *compiler, Slice name) {
+    Buffer key = {0};
+    json_key_encode(name, &key);
+    compiler->grammar->failed |= key.failed;
+    const NodeId value = value_node(compiler, buffer_string(&key));
+    buffer_free(&key);
+    return value;
 }
 
 // A schema that lists properties and is silent on others allows them, but whoever wrote it does not want them. An
@@ -209,7 +227,8 @@ static void add_key(SchemaCompiler *compiler, Options *keys, Slice name, Word wo
 // Keys that are not listed may repeat, so they cannot be counted on to reach a minimum.
 static void refuse_count_of_other_keys(SchemaCompiler *compiler, int32_t required) {
     for (const Clause *clause = compiler->clauses; clause < compiler->clauses + compiler->clause_count; clause++)
-        if (clause->values[KEY_MIN_PROPERTIES] && json_number(clause->values[KEY_MIN_PROPERTIES]) > MAX(required, 1))
+        if (clause->values[KEY_MIN_PROPERTIES] &&
+            json_number(clause->values[KEY_MIN_PROPERTIES]).value > MAX(required, 1))
             refuse(compiler, clause->schema, KEY_MIN_PROPERTIES, ERROR_UNSUPPORTED,
                    "cannot be enforced where it takes several properties that are not listed");
 }
@@ -230,7 +249,7 @@ NodeId object_node(SchemaCompiler *compiler) {
     for (int32_t i = 0; i < names.count && spend(compiler, 1); i++) {
         const Slice name = name_at(&names, i);
         const NodeId value = rule_matches(allowed_keys, name) && can_spell(compiler, name)
-                                 ? value_node(compiler, name.data)
+                                 ? listed_value_node(compiler, name)
                                  : NODE_NOTHING;
         const bool is_required = interner_find(&required, name.data, name.length + 1) >= 0;
         add_key(

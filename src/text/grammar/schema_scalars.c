@@ -6,7 +6,7 @@
 #include "text/grammar/schema_compiler.h"
 
 enum {
-    SPARE_DIGITS = 32,           // how much longer a number may be than the shortest in its range
+    SPARE_DIGITS = 80,           // how much longer a number may be than its range needs; enough for 256 bits
     MAX_WORK = 60 * 1000 * 1000, // on the automata of one grammar
 };
 
@@ -70,11 +70,13 @@ static void tighten(SchemaCompiler *compiler, const Clause *clause, Keyword key,
     json_object *number = clause->values[key];
     if (!(json_type_of(number) & TYPE_NUMBER))
         return;
-    const long double value = json_number(number);
-    // The parser gives these for any integer beyond them.
-    if (json_object_is_type(number, json_type_int) && value == (direction > 0 ? (long double)UINT64_MAX : INT64_MIN))
-        refuse(compiler, clause->schema, key, ERROR_LIMIT, "is an integer of more than 64 bits");
-    else if (value * direction > bound->value * direction || (value == bound->value && is_exclusive))
+    const Number value = json_number(number);
+    if (value.digits.length >= NUMBER_TEXT_SIZE) {
+        refuse(compiler, clause->schema, key, ERROR_LIMIT, "has too many digits to enforce");
+        return;
+    }
+    const int order = number_compare(value, bound->number);
+    if (order ? (order > 0) == (direction > 0) : is_exclusive)
         *bound = (Bound){value, is_exclusive};
 }
 
@@ -84,7 +86,8 @@ static bool is_true(json_object *value) {
 }
 
 TextRule number_rule(SchemaCompiler *compiler, bool is_integer) {
-    const NumberRange unbounded = {.low.value = -INFINITY, .high.value = INFINITY, .is_integer = is_integer};
+    const NumberRange unbounded = {
+        .low.number.value = -INFINITY, .high.number.value = INFINITY, .is_integer = is_integer};
     NumberRange range = unbounded;
     json_object *stepped = NULL; // the last schema with a multipleOf
     for (const Clause *clause = compiler->clauses; clause < compiler->clauses + compiler->clause_count; clause++) {
@@ -95,7 +98,7 @@ TextRule number_rule(SchemaCompiler *compiler, bool is_integer) {
         if (!clause->values[KEY_MULTIPLE_OF])
             continue;
         stepped = clause->schema;
-        const long double factor = json_number(clause->values[KEY_MULTIPLE_OF]);
+        const long double factor = json_number(clause->values[KEY_MULTIPLE_OF]).value;
         if (factor <= 0)
             refuse(compiler, stepped, KEY_MULTIPLE_OF, ERROR_INVALID, "is not above 0");
         else if (!multiple_include(&range.multiple, factor))
@@ -110,7 +113,9 @@ TextRule number_rule(SchemaCompiler *compiler, bool is_integer) {
         dfa = grammar_numbers(compiler->grammar, can_afford_automata(compiler, &err) ? &range : &unbounded, &err);
         compiler->grammar->failed |= !dfa;
     }
-    return (TextRule){.dfa = dfa, .most = dfa ? MIN(dfa->states[0].shortest, NUMBER_TEXT_SIZE) + SPARE_DIGITS : 0};
+    const int32_t shortest = dfa ? MIN(dfa->states[0].shortest, NUMBER_TEXT_SIZE) : 0;
+    const int32_t in_bounds = (int32_t)MAX(range.low.number.digits.length, range.high.number.digits.length);
+    return (TextRule){.dfa = dfa, .most = MAX(shortest, in_bounds) + SPARE_DIGITS};
 }
 
 NodeId text_node(SchemaCompiler *compiler, TextRule rule) {

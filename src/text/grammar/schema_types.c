@@ -1,8 +1,6 @@
 #include "text/grammar/schema_types.h"
 
 #include <math.h>
-#include <stdlib.h>
-#include <string.h>
 
 #include "base/sizes.h"
 
@@ -22,6 +20,8 @@ unsigned json_type_of(json_object *value) {
                                      [json_type_array] = TYPE_ARRAY, [json_type_string] = TYPE_STRING};
     if (!json_object_is_type(value, json_type_double))
         return TYPES[json_object_get_type(value)];
+    if (json_big_integer(value).length)
+        return TYPE_INTEGER;
     const double number = json_object_get_double(value);
     return !isfinite(number) ? 0 : number == floor(number) ? TYPE_INTEGER : TYPE_FRACTION;
 }
@@ -33,58 +33,38 @@ unsigned json_type_named(Slice name) {
     return 0;
 }
 
-// The pointer is in a URI's fragment.
-json_object *schema_resolve(json_object *root, const char *reference, bool *failed) {
-    if (*reference != '#')
-        return NULL;
-    Buffer pointer = {0};
-    for (const char *c = reference + 1; *c; c++) {
-        char byte = *c;
-        if (byte == '%' && strspn(c + 1, "0123456789abcdefABCDEF") >= 2) {
-            byte = (char)strtol((char[]){c[1], c[2], '\0'}, NULL, 16);
-            c += 2;
-        }
-        buffer_append(&pointer, &byte, 1);
-    }
-    json_object *target = NULL;
-    if (json_pointer_get(root, buffer_string(&pointer), &target) != 0)
-        target = NULL;
-    *failed |= pointer.failed;
-    buffer_free(&pointer);
-    return target;
-}
-
 // In a walk, no types at all mean that a schema is silent.
 typedef struct {
-    json_object *root;
-    const char *key;
+    SchemaReferences *references;
+    const PathStep *end;
     MemberTypes found;
     int depth;
 } Walk;
 
-// What a schema's own keywords say.
-typedef unsigned OwnTypes(Walk *walk, json_object *schema);
+// What a schema's own keywords say of the value at the rest of the path.
+static unsigned own_types(Walk *walk, json_object *schema, const PathStep *rest);
 
 static unsigned both(unsigned a, unsigned b) {
     return a && b ? a & b : a | b;
 }
 
-static unsigned walk_schema(Walk *walk, json_object *schema, OwnTypes *own) {
+static unsigned walk_schema(Walk *walk, json_object *schema, const PathStep *rest) {
     if (!schema)
         return 0;
     if (++walk->found.steps > MAX_STEPS || walk->depth == MAX_DEPTH)
         return TYPE_ANY;
     walk->depth++;
-    json_object *target = schema_resolve(walk->root, json_slice(json_member(schema, "$ref")).data, &(bool){false});
-    unsigned types = both(own(walk, schema), walk_schema(walk, target, own));
+    walk->found.steps += json_slice(json_member(schema, "$ref")).length / 64;
+    json_object *target = schema_references_follow(walk->references, schema);
+    unsigned types = both(own_types(walk, schema, rest), walk_schema(walk, target, rest));
     json_object *all = json_member(schema, "allOf");
     for (size_t i = 0; i < json_length(all); i++)
-        types = both(types, walk_schema(walk, json_object_array_get_idx(all, i), own));
+        types = both(types, walk_schema(walk, json_object_array_get_idx(all, i), rest));
     json_object *const lists[] = {json_member(schema, "anyOf"), json_member(schema, "oneOf")};
     for (size_t list = 0; list < COUNT_OF(lists); list++) {
         unsigned any = 0;
         for (size_t i = 0; i < json_length(lists[list]); i++)
-            any |= walk_schema(walk, json_object_array_get_idx(lists[list], i), own);
+            any |= walk_schema(walk, json_object_array_get_idx(lists[list], i), rest);
         types = both(types, any);
     }
     walk->depth--;
@@ -106,16 +86,30 @@ static unsigned types_of_value(Walk *walk, json_object *schema) {
     return both(named, given) ?: TYPE_ANY;
 }
 
-static unsigned types_of_member(Walk *walk, json_object *schema) {
-    json_object *listed = json_member(json_member(schema, "properties"), walk->key);
-    json_object *others = json_member(schema, "additionalProperties");
-    walk->found.is_listed |= listed != NULL;
-    return walk_schema(walk, listed ?: json_type_of(others) == TYPE_OBJECT ? others : NULL, types_of_value);
+static json_object *item_schema(json_object *schema, size_t index) {
+    json_object *items = json_member(schema, "items");
+    const bool is_tuple = json_type_of(items) == TYPE_ARRAY;
+    json_object *tuple = is_tuple ? items : json_member(schema, "prefixItems");
+    return index < json_length(tuple) ? json_object_array_get_idx(tuple, index)
+           : is_tuple                 ? json_member(schema, "additionalItems")
+                                      : items;
 }
 
-MemberTypes schema_member_types(json_object *root, const char *key) {
-    Walk walk = {root, key, .depth = 0};
-    const unsigned types = walk_schema(&walk, root, types_of_member);
+static unsigned own_types(Walk *walk, json_object *schema, const PathStep *rest) {
+    if (rest == walk->end)
+        return types_of_value(walk, schema);
+    json_object *inner =
+        rest->key ? json_member(json_member(schema, "properties"), rest->key) : item_schema(schema, rest->index);
+    walk->found.is_listed |= inner != NULL;
+    json_object *others = json_member(schema, "additionalProperties");
+    if (!inner && rest->key && json_type_of(others) == TYPE_OBJECT && !json_member(schema, "patternProperties"))
+        inner = others;
+    return walk_schema(walk, inner, rest + 1);
+}
+
+MemberTypes schema_member_types(SchemaReferences *references, const PathStep *path, size_t length) {
+    Walk walk = {references, path + length, .depth = 0};
+    const unsigned types = walk_schema(&walk, references->root, path);
     walk.found.types = types ?: TYPE_ANY;
     return walk.found;
 }

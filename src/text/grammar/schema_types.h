@@ -1,7 +1,7 @@
 // Which types a JSON schema allows. A tagged call's values are bare text, so only that can tell 500 from "500".
 #pragma once
 
-#include "base/json.h"
+#include "text/grammar/schema_references.h"
 
 // Sets of them are bits.
 typedef enum {
@@ -20,8 +20,11 @@ typedef enum {
 unsigned json_type_of(json_object *value); // 0 for a number that is not finite
 unsigned json_type_named(Slice name);      // 0 if there is none
 
-// What a reference of the form "#/pointer" leads to, or NULL. Sets `*failed` when out of memory.
-json_object *schema_resolve(json_object *root, const char *reference, bool *failed);
+// From an object or array to a value in it.
+typedef struct {
+    const char *key; // as json-c holds it; NULL for an item
+    size_t index;
+} PathStep;
 
 typedef struct {
     unsigned types; // that any of the schema's alternatives allows it; TYPE_ANY where the schema is silent or too large
@@ -29,5 +32,5 @@ typedef struct {
     size_t steps; // of work, which is bounded
 } MemberTypes;
 
-// Of one member of the object that `root` describes.
-MemberTypes schema_member_types(json_object *root, const char *key);
+// Of the value that the path leads to, from the one that the references' root describes.
+MemberTypes schema_member_types(SchemaReferences *references, const PathStep *path, size_t length);
