@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "cli/locate.h"
+#include "cli/locate_drafter.h"
 
 bool model_options_parse_seed(const char *text, void *value, Error *err) {
     char *end;
@@ -20,6 +20,20 @@ bool model_options_parse_seed(const char *text, void *value, Error *err) {
 bool model_options_parse_top_k(const char *text, void *value, Error *err) {
     return flag_set(&(Flag){.kind = FLAG_INT, .value = value, .maximum = INT_MAX}, strcmp(text, "-1") ? text : "0",
                     err);
+}
+
+bool model_options_parse_samplers(const char *text, void *value, Error *err) {
+    static const char GAPS[] = ";, ";
+    SamplerOrder *order = value;
+    *order = NO_SAMPLERS;
+    for (const char *name = text; *(name += strspn(name, GAPS)); name += strcspn(name, GAPS))
+        if (!sampler_order_add(order, (Slice){name, strcspn(name, GAPS)}, err))
+            return false;
+    return true;
+}
+
+bool model_options_parse_sampler_letters(const char *text, void *value, Error *err) {
+    return sampler_order_from_letters(value, slice_of(text), err);
 }
 
 bool model_options_parse(ModelOptions *options, const Command *command, int argc, char **argv, const char **rest,
@@ -48,13 +62,11 @@ void model_options_free(ModelOptions *options) {
 Session *model_options_open(const ModelOptions *options, Error *err) {
     EngineOptions engine = options->engine;
     engine_options_from_environment(&engine);
-    Buffer path = {0}, draft_path = {0};
-    Session *session = locate_model(options->model, true, &path, err) &&
-                               speculation_flags_locate(&engine.speculation, true, &draft_path, err)
-                           ? session_open(buffer_string(&path), &options->overrides, &engine, err)
+    ModelPaths paths = {0};
+    Session *session = locate_with_drafter(options->model, true, &engine.speculation, &paths, err)
+                           ? session_open(paths.model.data, &options->overrides, &engine, err)
                            : NULL;
-    buffer_free(&path);
-    buffer_free(&draft_path);
+    model_paths_free(&paths);
     return session;
 }
 
@@ -73,6 +85,8 @@ RequestDefaults model_options_defaults(const ModelOptions *options, Dialect dial
         .top_p = options->top_p >= 0 ? options->top_p : recommended->top_p,
         .min_p = options->min_p >= 0 ? options->min_p : recommended->min_p,
         .seed = (uint64_t)options->seed,
+        .order = options->order.is_set ? options->order : recommended->order,
+        .penalises_window = recommended->penalises_window,
     };
     return (RequestDefaults){.sampling = sampling,
                              .seeded = options->seed >= 0,

@@ -11,6 +11,7 @@
 #include "server/heartbeat.h"
 #include "server/http.h"
 #include "server/record.h"
+#include "server/truncation.h"
 
 // It lives until the session's last event, whether or not the client stays: the session borrows from it.
 typedef struct Exchange {
@@ -31,6 +32,7 @@ typedef struct Exchange {
     Heartbeat heartbeat;
     bool streaming; // the status 200 has gone out
     bool hung_up, aborted;
+    bool is_shortened; // its conversation was too long, and the same choice is to be tried again
     bool out_of_memory;
 } Exchange;
 
@@ -151,6 +153,11 @@ static void on_end(Exchange *exchange, const Event *end) {
         snprintf(refusal.field, sizeof refusal.field, "%.*s", (int)strcspn(result->error.message, " "),
                  result->error.message);
 
+    exchange->is_shortened =
+        refusal.error.code == ERROR_CONTEXT && exchange->query.truncates && !exchange->hung_up && !exchange->aborted &&
+        truncation_drop_oldest(&exchange->query.conversation, refusal.prompt_tokens, refusal.context);
+    if (exchange->is_shortened)
+        return;
     if (refusal.error.code != ERROR_NONE) {
         exchange->service->metrics.replies.failed += !exchange->protocol->run_errand;
         end_with_refusal(exchange, &refusal);
@@ -176,7 +183,15 @@ static bool is_streamed(const Exchange *exchange, EventKind kind) {
            (kind == EVENT_START || (exchange->protocol->streams_draws ? kind == EVENT_DRAW : is_text));
 }
 
+static void report_unenforced(Exchange *exchange, Slice paths) {
+    char line[1024];
+    snprintf(line, sizeof line, "%.*s", (int)paths.length, paths.data);
+    evhttp_add_header(evhttp_request_get_output_headers(exchange->request), "Heron-Not-Enforced", line);
+}
+
 static void continue_reply(Exchange *exchange, const Event *event) {
+    if (event->kind == EVENT_START && event->text.length && exchange->answer.choice.index == 0)
+        report_unenforced(exchange, event->text);
     exchange->out_of_memory = !choice_add(&exchange->answer.choice, event, &exchange->query.conversation.tools);
     if (!exchange->out_of_memory && is_streamed(exchange, event->kind)) {
         stream_event(exchange, event);
@@ -240,6 +255,7 @@ static bool submit(Exchange *exchange, Error *err) {
     Choice *choice = &exchange->answer.choice;
     Session *session = exchange->service->session;
     Request request = query_request(query, choice->index);
+    request.scope = (CacheScope){exchange->answer.owner, {0}};
     request.reports_draws = protocol->streams_draws;
     request.errand = protocol->run_errand ? run_errand : NULL;
     request.errand_user = exchange;
@@ -253,14 +269,14 @@ static bool submit(Exchange *exchange, Error *err) {
     if (!exchange->reply)
         return false;
     choice->progress = reply_progress(exchange->reply);
-    exchange->service->metrics.replies.begun += !protocol->run_errand;
+    exchange->service->metrics.replies.begun += !protocol->run_errand && !exchange->is_shortened;
     return true;
 }
 
 static bool submit_next(Exchange *exchange) {
     Choice *choice = &exchange->answer.choice;
     choice_free(choice);
-    *choice = (Choice){.index = choice->index + 1};
+    *choice = (Choice){.index = choice->index + !exchange->is_shortened};
     reply_free(exchange->reply);
     exchange->reply = NULL;
     inbox_free(&exchange->inbox);
@@ -299,6 +315,7 @@ static bool read_query(Exchange *exchange, Refusal *refusal) {
     Answer *answer = &exchange->answer;
     query->continues_messages = service->options->continues_messages;
     query->vocabulary = session_info(service->session)->vocabulary;
+    query->width = session_info(service->session)->config.width;
     if (!query_read(query, service->defaults, exchange->body, protocol->read_query, refusal))
         return false;
     if (!protocol->run_errand)
@@ -330,13 +347,14 @@ static Exchange *admit(Service *service, const Protocol *protocol, struct evhttp
         error_out_of_memory(&refusal->error);
         return NULL;
     }
-    *exchange = (Exchange){.service = service,
-                           .protocol = protocol,
-                           .request = request,
-                           .arrived = clock_seconds(),
-                           .query.dialect = service->options->dialect,
-                           .answer = {&exchange->query, service->session, service->model_name, service->admitted++,
-                                      .created = time(NULL)}};
+    *exchange =
+        (Exchange){.service = service,
+                   .protocol = protocol,
+                   .request = request,
+                   .arrived = clock_seconds(),
+                   .query.dialect = service->options->dialect,
+                   .answer = {&exchange->query, service->session, service->model_name, service->admitted++,
+                              .created = time(NULL), .owner = access_owner(&service->options->access, request)}};
     inbox_init(&exchange->inbox, wake_loop, exchange);
     LIST_INSERT_HEAD(&service->exchanges, exchange, link);
     service->exchange_count++;
@@ -366,13 +384,13 @@ void exchanges_cancel_all(Service *service) {
         cut_short(exchange, &(JobResult){.reason = FINISH_CANCELLED});
 }
 
-int exchanges_abort(Service *service, Slice id) {
+int exchanges_abort(Service *service, const Owner *owner, Slice id) {
     int count = 0;
     Exchange *exchange;
     LIST_FOREACH (exchange, &service->exchanges, link) {
         const Slice own = exchange->answer.id;
-        if (exchange->request && exchange->protocol->id_prefix && own.length == id.length &&
-            memcmp(own.data, id.data, id.length) == 0) {
+        if (exchange->request && exchange->protocol->id_prefix && owner_equals(owner, &exchange->answer.owner) &&
+            own.length == id.length && memcmp(own.data, id.data, id.length) == 0) {
             exchange->aborted = true;
             reply_cancel(exchange->reply);
             count++;

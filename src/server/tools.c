@@ -53,7 +53,7 @@ static bool define(Tool *tool, const Buffer *name, const Buffer *description, js
     const bool ok =
         set_text(&function, "name", name) && (!description->data || set_text(&function, "description", description)) &&
         (!(is_custom || parameters) ||
-         json_set(&function, "parameters", is_custom ? json_tokener_parse(RAW_INPUT) : json_object_get(parameters))) &&
+         json_set(&function, "parameters", is_custom ? json_literal(RAW_INPUT) : json_object_get(parameters))) &&
         json_set(&tool->definition, "type", json_object_new_string("function")) &&
         json_set(&tool->definition, "function", json_object_get(function));
     json_object_put(function);
@@ -151,7 +151,7 @@ bool tools_read_choice(const Field *body, Query *query, Refusal *refusal) {
         any_callable |= !tools->items[i].is_barred;
     if (!any_callable && tools->choice == CHOICE_NARROWED)
         tools->choice = CHOICE_NONE;
-    if (tools->choice == CHOICE_REQUIRED && query->conversation.is_unfinished)
+    if (tools->choice == CHOICE_REQUIRED && conversation_has_begun_answer(&query->conversation))
         return REFUSE(choice, refusal, ERROR_UNSUPPORTED, "cannot be enforced on a message that has already begun");
     return any_callable || tools->choice != CHOICE_REQUIRED ||
            REFUSE(choice, refusal, ERROR_INVALID, "requires a call, but there is no tool to call");

@@ -48,29 +48,42 @@ NodeId array_node(SchemaCompiler *compiler) {
     return SEQUENCE(compiler->grammar, compiler->open_array, items, compiler->close_array);
 }
 
-// Adds the required names, and then the others that the branch lists. Returns how many are required.
-static int32_t gather_names(SchemaCompiler *compiler, Interner *names) {
+// Interned with their terminators.
+static void add_name(SchemaCompiler *compiler, Interner *names, Slice name) {
+    compiler->grammar->failed |= intern(names, name.data, name.length + 1) < 0;
+}
+
+static void add_name_of_key(SchemaCompiler *compiler, Interner *names, const char *key) {
+    Buffer name = {0};
+    json_key_decode(key, &name);
+    compiler->grammar->failed |= name.failed;
+    add_name(compiler, names, slice_of_buffer(&name));
+    buffer_free(&name);
+}
+
+// Adds the names that the branch lists, in their order, and then any others that it requires.
+static void gather_names(SchemaCompiler *compiler, Interner *names, Interner *required) {
     const Clause *end = compiler->clauses + compiler->clause_count;
-    for (const Clause *clause = compiler->clauses; clause < end; clause++)
-        for (size_t i = 0; i < json_length(clause->values[KEY_REQUIRED]) && spend(compiler, 1); i++) {
-            json_object *name = json_object_array_get_idx(clause->values[KEY_REQUIRED], i);
-            if (json_type_of(name) != TYPE_STRING)
-                refuse(compiler, clause->schema, KEY_REQUIRED, ERROR_INVALID, "holds something other than a string");
-            else
-                compiler->grammar->failed |= intern(names, json_slice(name).data, json_slice(name).length + 1) < 0;
-        }
-    const int32_t required = names->count;
     for (const Clause *clause = compiler->clauses; clause < end; clause++) {
         if (!clause->values[KEY_PROPERTIES])
             continue;
-        json_object_object_foreach (clause->values[KEY_PROPERTIES], name, schema) {
+        json_object_object_foreach (clause->values[KEY_PROPERTIES], key, schema) {
             if (!schema)
                 refuse(compiler, clause->schema, KEY_PROPERTIES, ERROR_INVALID, "holds a null in place of a schema");
             if (spend(compiler, 1))
-                compiler->grammar->failed |= intern(names, name, strlen(name) + 1) < 0;
+                add_name_of_key(compiler, names, key);
         }
     }
-    return required;
+    for (const Clause *clause = compiler->clauses; clause < end; clause++)
+        for (size_t i = 0; i < json_length(clause->values[KEY_REQUIRED]) && spend(compiler, 1); i++) {
+            json_object *name = json_object_array_get_idx(clause->values[KEY_REQUIRED], i);
+            if (json_type_of(name) != TYPE_STRING) {
+                refuse(compiler, clause->schema, KEY_REQUIRED, ERROR_INVALID, "holds something other than a string");
+                continue;
+            }
+            add_name(compiler, names, json_slice(name));
+            add_name(compiler, required, json_slice(name));
+        }
 }
 
 static Slice name_at(const Interner *names, int32_t index) {
@@ -79,8 +92,8 @@ static Slice name_at(const Interner *names, int32_t index) {
 
 // The reader of a bare value knows its key, but not which branch it is in.
 static void hold_to_reader(SchemaCompiler *compiler, const char *name, Goal *goal) {
-    const MemberTypes member =
-        name ? schema_member_types(compiler->source.root, name) : (MemberTypes){.types = TYPE_ANY};
+    const MemberTypes member = name ? schema_member_types(&compiler->references, &(PathStep){.key = name}, 1)
+                                    : (MemberTypes){.types = TYPE_ANY};
     spend(compiler, member.steps / 8);
     goal->read_as = member.types;
     goal->types &= member.types | (member.types & TYPE_NUMBER ? TYPE_NUMBER : 0);
@@ -91,11 +104,12 @@ static bool can_spell(SchemaCompiler *compiler, Slice name) {
         (name.length && name.length <= MAX_TAG_KEY_BYTES && strcspn(name.data, ">\n") == name.length))
         return true;
     refuse(compiler, compiler->clauses->schema, KEY_PROPERTIES, ERROR_UNSUPPORTED,
-           "has a name that this model's calls cannot hold: one that is empty or very long, or has a > or a newline");
+           "has a name that this model's calls cannot hold: one that is empty or very long, or has a >, a newline or a "
+           "NUL");
     return false;
 }
 
-// What follows a key. `name` is NULL for any that the branch does not list.
+// What follows a key. `name` is as json-c holds it, or NULL for any that the branch does not list.
 static NodeId value_node(SchemaCompiler *compiler, const char *name) {
     Goal goal;
     start_goal(&goal, compiler->form == FORM_TAGS ? FORM_BARE : FORM_JSON);
@@ -112,14 +126,26 @@ static NodeId value_node(SchemaCompiler *compiler, const char *name) {
     return SEQUENCE(grammar, compiler->space, value);
 }
 
-// A schema that lists properties and is silent on others allows them, but whoever wrote it does not want them.
+static NodeId listed_value_node(SchemaCompiler *compiler, Slice name) {
+    Buffer key = {0};
+    json_key_encode(name, &key);
+    compiler->grammar->failed |= key.failed;
+    const NodeId value = value_node(compiler, buffer_string(&key));
+    buffer_free(&key);
+    return value;
+}
+
+// A schema that lists properties and is silent on others allows them, but whoever wrote it does not want them. An
+// empty list says that a tool takes no arguments, and of any other object that its keys are free.
 static bool wants_other_keys(const SchemaCompiler *compiler) {
+    const bool is_arguments = compiler->source.is_arguments && compiler->clauses->schema == compiler->source.root;
     bool lists = false, invites = false;
     for (const Clause *clause = compiler->clauses; clause < compiler->clauses + compiler->clause_count; clause++) {
         json_object *others = clause->values[KEY_ADDITIONAL_PROPERTIES];
         if (json_type_of(others) == TYPE_BOOLEAN && !json_object_get_boolean(others))
             return false;
-        lists |= clause->values[KEY_PROPERTIES] != NULL;
+        json_object *listed = clause->values[KEY_PROPERTIES];
+        lists |= listed && (is_arguments || json_object_object_length(listed));
         invites |= others || clause->is_loose || clause->values[KEY_PROPERTY_NAMES];
     }
     return invites || !lists;
@@ -201,29 +227,35 @@ static void add_key(SchemaCompiler *compiler, Options *keys, Slice name, Word wo
 // Keys that are not listed may repeat, so they cannot be counted on to reach a minimum.
 static void refuse_count_of_other_keys(SchemaCompiler *compiler, int32_t required) {
     for (const Clause *clause = compiler->clauses; clause < compiler->clauses + compiler->clause_count; clause++)
-        if (clause->values[KEY_MIN_PROPERTIES] && json_number(clause->values[KEY_MIN_PROPERTIES]) > MAX(required, 1))
+        if (clause->values[KEY_MIN_PROPERTIES] &&
+            json_number(clause->values[KEY_MIN_PROPERTIES]).value > MAX(required, 1))
             refuse(compiler, clause->schema, KEY_MIN_PROPERTIES, ERROR_UNSUPPORTED,
                    "cannot be enforced where it takes several properties that are not listed");
 }
 
 NodeId object_node(SchemaCompiler *compiler) {
     Grammar *grammar = compiler->grammar;
-    Interner names = {0};
-    Record record = {.series = {.before_first = compiler->space, .before_others = compiler->comma}};
+    Interner names = {0}, required = {0};
+    Record record = {.series = {.before_first = compiler->space, .before_others = compiler->comma},
+                     .is_ordered = compiler->source.is_ordered};
     if (compiler->form == FORM_TAGS)
         record.series.before_first = record.series.before_others =
             grammar_literal(grammar, compiler->source.tags->before_member);
     count_bounds(compiler, KEY_MIN_PROPERTIES, &record.series.least, &record.series.most);
-    record.required_count = gather_names(compiler, &names);
+    gather_names(compiler, &names, &required);
     record.member_count = names.count;
     const TextRule allowed_keys = key_rule(compiler);
     Options keys = {0};
     for (int32_t i = 0; i < names.count && spend(compiler, 1); i++) {
         const Slice name = name_at(&names, i);
         const NodeId value = rule_matches(allowed_keys, name) && can_spell(compiler, name)
-                                 ? value_node(compiler, name.data)
+                                 ? listed_value_node(compiler, name)
                                  : NODE_NOTHING;
-        add_key(compiler, &keys, name, (Word){.next = value, .member = i});
+        const bool is_required = interner_find(&required, name.data, name.length + 1) >= 0;
+        add_key(
+            compiler, &keys, name,
+            (Word){.next = value, .member = i, .required_before = record.required_count, .is_required = is_required});
+        record.required_count += is_required;
     }
     if (wants_other_keys(compiler)) {
         refuse_count_of_other_keys(compiler, record.required_count);
@@ -233,6 +265,7 @@ NodeId object_node(SchemaCompiler *compiler) {
     const NodeId members = grammar_record(grammar, record);
     free(keys.words);
     interner_free(&names);
+    interner_free(&required);
     return compiler->form == FORM_TAGS ? members
                                        : SEQUENCE(grammar, compiler->open_object, members, compiler->close_object);
 }
