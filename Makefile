@@ -12,13 +12,14 @@ FUZZ_SECONDS ?= 600
 
 MAKEFLAGS += --no-print-directory
 VENV := .venv/bin
+HIP_PACKAGES := hip-runtime-amd==6.3.3 rocr-runtime==6.3.3 rocm-comgr==6.3.3
 DENO := DENO_NO_UPDATE_CHECK=1 $(VENV)/deno --quiet
 C_FILES = $(shell find src include examples tests -name '*.[ch]')
-# The GPU kernels are checked as the tests' stand-in includes them, in each layout.
-TIDY_FILES = $(filter-out src/device/gpu/kernels/%,$(filter %.c,$(C_FILES)))
+# The GPU kernels are checked as the tests' stand-in includes them. The simulated card is a project of its own.
+TIDY_FILES = $(filter-out src/device/gpu/kernels/% tests/simcard/%,$(filter %.c,$(C_FILES)))
 WEB_FILES = $(wildcard src/server/web/*.html src/server/web/*.css src/server/web/*.js)
 SHELL_FILES = .ci/run $(shell find scripts packaging docker tests -name '*.sh' -o -name '*.bash')
-TYPED_PYTHON = $(shell find $(wildcard scripts bench tests/oracle) -name '*.py')
+TYPED_PYTHON = $(shell find $(wildcard scripts bench tests/oracle tests/simcard) -name '*.py')
 
 # Each set of options has its own folder, so that no target undoes another's work.
 build_OPTIONS := -DHERON_WERROR=OFF
@@ -42,7 +43,7 @@ ctest = cd $1 && ctest --output-on-failure --no-tests=error -j $(JOBS)
 .PHONY: build build-test build-asan build-tsan chat test test-sanitize test-threads test-go test-full
 .PHONY: test-containers test-bundle lint format install bundle clean setup-build setup-bundle setup-test setup-lint
 .PHONY: test-browser test-router test-agents test-soak test-memory setup-browser build-fuzz fuzz setup-fuzz
-.PHONY: build-arm64 test-arm64 setup-arm64
+.PHONY: build-arm64 test-arm64 setup-arm64 build-simcard test-amd test-amd-full
 .NOTPARALLEL:
 
 build build-test build-asan build-tsan build-arm64:
@@ -58,6 +59,19 @@ test: build-test .venv/test.installed
 	$(call ctest,build-test)
 	$(VENV)/python scripts/kernel_report.py --check build-test
 	HERON_BUILD=build-test $(VENV)/pytest
+
+build-simcard: build-simcard/Makefile
+	@MAKEFLAGS=--no-print-directory cmake --build $@ -j $(JOBS) </dev/null >&2
+
+# Named targets make a missing clang a failure. The card has one thread, so the tests run side by side.
+ifeq ($(GPU_TARGETS),auto)
+test-amd: GPU_TARGETS := gfx1151 gfx1201 ptx
+endif
+test-amd: build-test build-simcard
+	HERON_BUILD=build-test $(VENV)/pytest -n $(JOBS) -m amd
+
+test-amd-full: build-test build-simcard
+	HERON_BUILD=build-test $(VENV)/pytest -n $(JOBS) -m amd_full
 
 test-sanitize: build-asan .venv/test.installed
 	$(call ctest,build-asan) $(addprefix -E ,$(WITHOUT))
@@ -118,12 +132,12 @@ test-bundle: setup-test .venv/test.installed
 	GPU_CACHE="$(GPU_CACHE)" JOBS=$(JOBS) $(VENV)/pytest -m bundle
 
 ifeq ($(GPU_TARGETS),auto)
-test-full bundle: GPU_TARGETS := all
+test-full test-amd-full bundle: GPU_TARGETS := all
 endif
-test-full: lint test test-go test-containers test-sanitize test-threads test-bundle
+test-full: lint test test-amd test-amd-full test-go test-containers test-sanitize test-threads test-bundle
 test-full: test-browser test-router test-agents test-soak test-memory test-arm64 fuzz
 
-lint: setup-lint .venv/lint.installed build-go/bin/go
+lint: setup-lint .venv/lint.installed build-go/bin/go build-simcard/Makefile
 	@$(call configure,build-test)
 	@echo clang-format && $(VENV)/clang-format --dry-run --Werror $(C_FILES)
 	$(VENV)/python scripts/check_layers.py
@@ -137,6 +151,7 @@ lint: setup-lint .venv/lint.installed build-go/bin/go
 	shellcheck --external-sources $(SHELL_FILES)
 	$(VENV)/hadolint docker/Dockerfile docker/rocm/Dockerfile
 	@echo clang-tidy && echo $(TIDY_FILES) | xargs -n 1 -P $(JOBS) $(VENV)/clang-tidy --quiet -p build-test
+	@echo tests/simcard/*.c | xargs -n 1 -P $(JOBS) $(VENV)/clang-tidy --quiet -p build-simcard
 
 format: setup-test .venv/lint.installed build-go/bin/go
 	@$(VENV)/clang-format -i $(C_FILES)
@@ -160,7 +175,7 @@ bundle: setup-bundle
 
 clean:
 	rm -rf build build-test build-asan build-tsan build-fuzz build-arm64 build-bundle build-gpu
-	rm -rf build-go build-compose build-router build-agents
+	rm -rf build-go build-compose build-router build-agents build-simcard
 
 setup-build setup-bundle setup-test setup-lint setup-browser setup-fuzz setup-arm64:
 	@PYTHON="$(PYTHON)" GPU_TARGETS="$(GPU_TARGETS)" scripts/setup.sh $(@:setup-%=%)
@@ -173,6 +188,11 @@ build-compose/docker-compose:
 
 build-arm64/sysroot: scripts/setup_arm64.sh
 	@$<
+
+build-simcard/Makefile: tests/simcard/conda.py .venv/simcard.installed
+	$(VENV)/python $< build-simcard/rocm $(HIP_PACKAGES)
+	cmake -S tests/simcard -B build-simcard -DCMAKE_TARGET_MESSAGES=OFF -DROCM="$(CURDIR)/build-simcard/rocm" \
+		-DPYTHON="$(CURDIR)/$(VENV)/python" >/dev/null
 
 build-router/installed: requirements/router.txt
 	$(PYTHON) -m venv --clear build-router
@@ -189,6 +209,6 @@ build-agents/installed: requirements/agents.txt .venv/test.installed
 	$(VENV)/pip install --quiet --disable-pip-version-check --no-deps $(addprefix -r ,$^)
 	@touch $@
 
-.venv/lint.installed .venv/browser.installed: .venv/%.installed: requirements/%.txt .venv/test.installed
+.venv/lint.installed .venv/browser.installed .venv/simcard.installed: .venv/%.installed: requirements/%.txt .venv/test.installed
 	$(VENV)/pip install --quiet --disable-pip-version-check --no-deps -r $<
 	@touch $@

@@ -5,12 +5,16 @@ set(HERON_GPU_CACHE ${PROJECT_BINARY_DIR}/gpu/cache CACHE PATH "Where compiled k
 
 set(KNOWN_TARGETS gfx1100 gfx1101 gfx1102 gfx1103 gfx1150 gfx1151 gfx1152 gfx1153 gfx1200 gfx1201 ptx)
 set(TESTED_TARGETS gfx1151 gfx1201 ptx)
+# Best first. `make test-amd-full` runs what each of them compiles, and no other is accepted, since compilers have
+# miscompiled these kernels. Before version 20, clang omits waits that RDNA4 needs.
+set(TESTED_CLANGS 22 23 21 20)
 set(IMAGE_FOLDER ${PROJECT_BINARY_DIR}/gpu)
 
-# Sets GPU_CLANG and GPU_LINKER, or leaves them empty. Before version 20, clang omits waits that RDNA4 needs.
-# Nothing is cached, so that a clang which is installed later is found.
+# Sets GPU_CLANG and GPU_LINKER, or leaves them empty. Nothing is cached, so that a clang which is installed later is
+# found.
 function(find_gpu_compiler)
-  set(candidates clang-22 clang-23 clang-21 clang-20 clang)
+  list(TRANSFORM TESTED_CLANGS PREPEND clang- OUTPUT_VARIABLE candidates)
+  list(APPEND candidates clang)
   if(HERON_GPU_CLANG)
     set(candidates ${HERON_GPU_CLANG})
   endif()
@@ -19,7 +23,8 @@ function(find_gpu_compiler)
     execute_process(COMMAND ${clang} -print-targets OUTPUT_VARIABLE backends ERROR_QUIET)
     execute_process(COMMAND ${clang} -print-prog-name=ld.lld OUTPUT_VARIABLE linker OUTPUT_STRIP_TRAILING_WHITESPACE
                     ERROR_QUIET)
-    if(version VERSION_GREATER_EQUAL 20 AND backends MATCHES "amdgcn.*nvptx64" AND EXISTS "${linker}")
+    string(REGEX MATCH "^[0-9]+" major "${version}")
+    if(major IN_LIST TESTED_CLANGS AND backends MATCHES "amdgcn.*nvptx64" AND EXISTS "${linker}")
       set(GPU_CLANG ${clang} PARENT_SCOPE)
       set(GPU_LINKER ${linker} PARENT_SCOPE)
       return()
@@ -52,7 +57,7 @@ endforeach()
 if(targets)
   find_gpu_compiler()
   if(NOT GPU_CLANG)
-    set(need "GPU kernels need clang 20 or later with its lld (clang-22 and lld-22 are best), and none was found")
+    set(need "GPU kernels need clang 20 to 23 with its lld (clang-22 and lld-22 are best), and none was found")
     if(NOT wanted STREQUAL "auto")
       message(FATAL_ERROR "${need}.")
     endif()

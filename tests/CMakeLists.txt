@@ -44,6 +44,11 @@ target_compile_definitions(scripted_heron PRIVATE HERON_COMMIT="scripted")
 target_link_libraries(scripted_heron PRIVATE heron_program)
 target_link_options(scripted_heron PRIVATE -Wl,--wrap=engine_submit,--wrap=model_submit,--wrap=event_add)
 
+# The program with kernels from a file.
+add_executable(heron_with_other_kernels ${PROJECT_SOURCE_DIR}/src/cli/main.c other_kernels/images.c)
+target_compile_definitions(heron_with_other_kernels PRIVATE HERON_COMMIT="other kernels")
+target_link_libraries(heron_with_other_kernels PRIVATE heron_program)
+
 # A cross build has a folder that looks like it, in which each program starts the emulator.
 if(CMAKE_CROSSCOMPILING_EMULATOR)
   list(TRANSFORM CMAKE_CROSSCOMPILING_EMULATOR REPLACE ".+" "\"\\0\"" OUTPUT_VARIABLE words)

@@ -1,14 +1,12 @@
-"""Installs conda-forge's HIP and HSA runtimes, with their headers, under a prefix.
+"""Installs packages of conda-forge under a prefix, on a machine that need not have conda.
 
-    install_runtime.py PREFIX
+    conda.py PREFIX PACKAGE...
 """
 
 import asyncio
 import sys
 
 import rattler
-
-PACKAGES = ["hip-runtime-amd ==6.3.3", "rocr-runtime ==6.3.3", "rocm-comgr ==6.3.3"]
 
 
 async def install(prefix: str, packages: list[str]) -> None:
@@ -17,4 +15,4 @@ async def install(prefix: str, packages: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    asyncio.run(install(sys.argv[1], PACKAGES))
+    asyncio.run(install(sys.argv[1], sys.argv[2:]))
