@@ -24,7 +24,9 @@ INLINE float integer_weight(Scheme scheme, Lookup lookup, const uint8_t *group, 
     return scaled - half_of_word(factors, 1) * (float)(uint8_t)(sub_minimums(scheme, header, h) >> 8 * strip);
 }
 
-INLINE float weight_at(Layout layout, Lookup lookup, const uint8_t *group, int output, int column) {
+INLINE float weight_at(Layout layout, Lookup lookup, const uint8_t *weights, size_t group_index, int output,
+                       int column) {
+    const uint8_t *group = weights + group_index * (size_t)group_bytes(scheme_of(layout));
     if (layout == LAYOUT_F32)
         return ((const float *)group)[(column / 4 * PANEL_OUTPUTS + output) * 4 + column % 4];
     if (layout >= LAYOUT_F16) {
@@ -38,15 +40,19 @@ INLINE float weight_at(Layout layout, Lookup lookup, const uint8_t *group, int o
     return weight;
 }
 
-// Blocks: [groups, rows].
+// Blocks: [groups, rows]. Each layout has code of its own: given one that is known only at run time, clang 23 inverts a
+// branch in integer_weight.
 KERNEL(GROUP_COLUMNS) void embed_tokens(EmbedArguments a) {
     const int row = block_index(1), token = a.step->rows[row].token;
     const int column = block_index(0) * GROUP_COLUMNS + thread_index();
     const size_t group = (size_t)(token / PANEL_OUTPUTS) * (size_t)a.groups + (size_t)block_index(0);
-    if (column < a.columns)
-        a.output[(size_t)row * (size_t)a.columns + (size_t)column] =
-            weight_at(a.layout, lookup_of(a.palette), a.weights + group * (size_t)group_bytes(scheme_of(a.layout)),
-                      token % PANEL_OUTPUTS, thread_index());
+    if (column >= a.columns)
+        return;
+    float *out = a.output + (size_t)row * (size_t)a.columns + column;
+#define EMBED(name) \
+    if (a.layout == LAYOUT_##name) \
+        *out = weight_at(LAYOUT_##name, lookup_of(a.palette), a.weights, group, token % PANEL_OUTPUTS, thread_index());
+    EACH_LAYOUT(EMBED)
 }
 
 // Blocks: [runs of 256 columns, picks].
