@@ -15,7 +15,8 @@ static uint64_t register_pair(const Registers *registers, int first) {
 }
 
 // Gives the lanes that take part. A scalar load is lane 0's.
-static uint32_t find_addresses(const Registers *registers, const Instruction *in, uint64_t addresses[LANES]) {
+static uint32_t find_addresses(const Wave *wave, int world, const Instruction *in, uint64_t addresses[LANES]) {
+    const Registers *registers = &wave->registers[world];
     const int32_t *fields = in->fields;
     const int64_t offset = in->opcode->stride ? 0 : fields[FIELD_OFFSET];
     if (in->encoding == ENCODING_SMEM) {
@@ -28,6 +29,11 @@ static uint32_t find_addresses(const Registers *registers, const Instruction *in
     if (in->encoding == ENCODING_DS) {
         for (int lane = 0; lane < LANES; lane++)
             addresses[lane] = (uint32_t)(low[lane] + offset);
+    } else if (in->encoding == ENCODING_SCRATCH) { // each lane has its own
+        const uint32_t base = offset + (fields[FIELD_BASE] == NULL_OPERAND ? 0 : registers->s[fields[FIELD_BASE]]);
+        for (int lane = 0; lane < LANES; lane++)
+            addresses[lane] = (wave->index * LANES + lane) * wave->launch->lane_scratch_bytes + base +
+                              (fields[FIELD_HAS_ADDRESS] ? low[lane] : 0);
     } else if (fields[FIELD_BASE] == NULL_OPERAND) {
         for (int lane = 0; lane < LANES; lane++)
             addresses[lane] = (low[lane] | (uint64_t)high[lane] << 32) + offset;
@@ -84,7 +90,8 @@ static inline uint32_t record(uint32_t *restrict writes, uint32_t *restrict read
 static inline __attribute__((always_inline)) bool inspect(const Wave *wave, Region *region, Access access,
                                                           uint32_t lanes, const uint64_t *addresses, uint64_t extra,
                                                           int bytes) {
-    const bool in_lds = region == wave->launch->lds, is_recorded = region->was_stored_to && region->last_write;
+    const bool in_lds = region == wave->launch->lds;
+    const bool is_recorded = region->was_stored_to && region->last_write && region != wave->launch->scratch;
     const Unordered unordered = unordered_for(wave, in_lds);
     bool differs = false;
     EACH_LANE (lane, lanes) {
@@ -151,7 +158,7 @@ static void check_store_to_host(Wave *wave, const Instruction *in, uintptr_t ori
 static void access_region(Wave *wave, Region *region, const Instruction *in, uint32_t lanes,
                           const uint64_t *addresses) {
     const Access access = in->opcode->access;
-    if (access != ACCESS_LOAD && wave->launch->stores_nothing && region != wave->launch->lds)
+    if (access != ACCESS_LOAD && wave->launch->stores_nothing && in->encoding == ENCODING_GLOBAL)
         return;
     region->was_stored_to |= access != ACCESS_LOAD;
     const bool differs = inspect_all(wave, region, in, lanes, addresses);
@@ -189,7 +196,7 @@ static void count(Wave *wave, const Instruction *in, uint32_t lanes) {
 
 static void compare_addresses(const Wave *wave, const Instruction *in, uint32_t lanes, const uint64_t *addresses) {
     uint64_t twins[LANES];
-    bool differs = find_addresses(&wave->registers[TWIN], in, twins) != lanes;
+    bool differs = find_addresses(wave, TWIN, in, twins) != lanes;
     EACH_LANE (lane, lanes)
         differs |= twins[lane] != addresses[lane];
     if (differs)
@@ -198,12 +205,12 @@ static void compare_addresses(const Wave *wave, const Instruction *in, uint32_t 
 
 void wave_access_memory(Wave *wave, const Instruction *in) {
     uint64_t addresses[LANES] = {0};
-    uint32_t lanes = find_addresses(&wave->registers[REAL], in, addresses);
+    uint32_t lanes = find_addresses(wave, REAL, in, addresses);
     if (wave->worlds == WORLDS)
         compare_addresses(wave, in, lanes, addresses);
     count(wave, in, lanes);
-    if (in->encoding == ENCODING_DS) {
-        access_region(wave, wave->launch->lds, in, lanes, addresses);
+    if (in->encoding == ENCODING_DS || in->encoding == ENCODING_SCRATCH) {
+        access_region(wave, in->encoding == ENCODING_DS ? wave->launch->lds : wave->launch->scratch, in, lanes, addresses);
         return;
     }
     while (lanes) { // they seldom lie in more than one allocation

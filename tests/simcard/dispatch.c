@@ -115,7 +115,8 @@ static void run_workgroup(Launch *launch, const hsa_kernel_dispatch_packet_t *pa
     const Descriptor *descriptor = descriptor_of(launch->card, packet);
     const int count = DIVIDE_UP(packet->workgroup_size_x * packet->workgroup_size_y * packet->workgroup_size_z, LANES);
     memcpy(whereabouts.workgroup, workgroup, sizeof whereabouts.workgroup);
-    launch->lds = memory_fresh_lds(packet->group_segment_size);
+    launch->lds = memory_fresh_local(LOCAL_LDS, packet->group_segment_size);
+    launch->scratch = memory_fresh_local(LOCAL_SCRATCH, count * LANES * launch->lane_scratch_bytes);
     for (Wave *wave = waves; wave < waves + count; wave++) {
         memset(&wave->worlds, 0, sizeof *wave - offsetof(Wave, worlds)); // the registers are many, and few are used
         wave->worlds = 1;
@@ -155,9 +156,9 @@ static bool is_sampled(const char *name) {
     return memory_is_sampling() && !strstr(settings()->whole_kernels, entry);
 }
 
-static void check_descriptor(const Descriptor *descriptor, const hsa_kernel_dispatch_packet_t *packet) {
-    if (descriptor->properties & 0x7f & ~(WANTS_PACKET | WANTS_ARGUMENTS) || packet->private_segment_size)
-        report("scratch memory and the queue's registers are not simulated");
+static void check_descriptor(const Descriptor *descriptor) {
+    if (descriptor->properties & 0x7f & ~(WANTS_PACKET | WANTS_ARGUMENTS))
+        report("a kernel asks for registers that are not simulated, such as the queue's address");
     if ((descriptor->resources_1 >> 12 & 0xff) != IEEE_FLOATS)
         report("other float modes than IEEE's are not simulated");
 }
@@ -174,7 +175,7 @@ void dispatch(int card, const hsa_kernel_dispatch_packet_t *packet, bool is_orde
     char name[128] = "";
     find_name(code, packet->kernel_object, name, sizeof name);
     whereabouts = (Whereabouts){.kernel = name, .instruction = "the start"};
-    check_descriptor(descriptor, packet);
+    check_descriptor(descriptor);
     if (descriptor->argument_bytes)
         memory_accept_from_host(card, (uintptr_t)packet->kernarg_address, descriptor->argument_bytes);
     launch_time = is_ordered ? next_stretch() : launch_time;
@@ -182,6 +183,7 @@ void dispatch(int card, const hsa_kernel_dispatch_packet_t *packet, bool is_orde
         .card = card,
         .formats = settings()->cards[card].is_rdna4 ? RDNA4_FORMATS : RDNA3_FORMATS,
         .code = code,
+        .lane_scratch_bytes = packet->private_segment_size,
         .vgprs = MIN((int)(descriptor->resources_1 % 64 + 1) * 8, VGPRS),
         .stores_nothing = !dispatch_is_copy(card, packet) && is_sampled(name),
         .times.launch = launch_time,

@@ -41,7 +41,7 @@ RESPELLINGS = [
     (r"WAVE_MODE\.IEEE", "IEEE"),
     (r"s_ff1_i32_b(32|64)\((\w+)\)", r"s_ctz_i32_b32(\2.u32)"),
     (r"return in\[sel\]", "return data[sel * 8 + 7 : sel * 8]"),
-    (r"(addr = )?Calc(Global|Ds)Addr\(.*\);", ""),
+    (r"(addr = )?Calc(Global|Ds|Scratch)Addr\(.*\);", ""),
 ]
 
 # Our name for each field, and the names that it has in one encoding or another.
@@ -70,6 +70,7 @@ FIELDS = {
     "DATA": "data data0 vsrc",
     "DATA1": "data1",
     "RETURNS": "glc th",
+    "HAS_ADDRESS": "sve",
 }
 
 # The encodings, by the package's names and ours. One whose fixed bits include another's comes before it.

@@ -13,6 +13,7 @@
 enum {
     MOST_REGIONS = 1 << 16,
     LDS_BYTES = 64 << 10,
+    SCRATCH_BYTES = 16 << 20,
     PATTERN_BYTES = 16 << 20,
     SAMPLED_COPY_BYTES = 1 << 20, // larger copies are weights, which a count does not need
 };
@@ -170,14 +171,15 @@ void memory_accept_from_host(int card, uint64_t address, uint64_t size) {
     memmove(region->bytes[TWIN] + (address - region->start), region->bytes[REAL] + (address - region->start), size);
 }
 
-Region *memory_fresh_lds(uint32_t size) {
-    static Region lds = {.reserved = LDS_BYTES, .was_stored_to = true};
-    if (size > LDS_BYTES)
-        report("a workgroup asks for %u bytes of LDS", size);
-    if (!lds.last_write)
-        give_own_memory(&lds);
+Region *memory_fresh_local(Local kind, uint32_t size) {
+    static Region locals[LOCAL_KINDS] = {{.reserved = LDS_BYTES, .was_stored_to = true}, {.reserved = SCRATCH_BYTES}};
+    Region *local = &locals[kind];
+    if (size > local->reserved)
+        report("a workgroup asks for %u bytes of %s", size, kind == LOCAL_LDS ? "LDS" : "scratch");
+    if (!local->last_write)
+        give_own_memory(local);
     for (int world = 0; world < WORLDS; world++)
-        memset(lds.bytes[world], FRESH[settings()->sample ? TWIN : world], size);
-    lds.size = size;
-    return &lds;
+        memset(local->bytes[world], FRESH[settings()->sample ? TWIN : world], size);
+    local->size = size;
+    return local;
 }

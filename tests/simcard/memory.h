@@ -13,7 +13,7 @@
 
 enum { REAL, TWIN, WORLDS };
 
-// An allocation, or a workgroup's LDS.
+// An allocation, or a workgroup's LDS or scratch.
 typedef struct {
     uint64_t start, size;
     uint8_t *bytes[WORLDS];            // the same twice for the host's memory
@@ -47,8 +47,9 @@ void memory_fill(int card, uint64_t to, uint32_t word, uint64_t size);
 // For bytes that the host has stored straight into a card's memory, as HIP does with a graph's arguments.
 void memory_accept_from_host(int card, uint64_t address, uint64_t size);
 
-// The one LDS, as a workgroup finds it.
-Region *memory_fresh_lds(uint32_t size);
+// The memory that lasts as long as a workgroup, as that finds it. Its addresses start at 0.
+typedef enum { LOCAL_LDS, LOCAL_SCRATCH, LOCAL_KINDS } Local;
+Region *memory_fresh_local(Local kind, uint32_t size);
 
 // Bytes on their way to the host may be fresh, as the end of a page of keys is, but not computed from fresh ones.
 void memory_check_result(const uint8_t *real, const uint8_t *twin, size_t size);

@@ -28,7 +28,8 @@ typedef struct {
 typedef struct {
     int card;
     const Format *formats;
-    Region *code, *lds;
+    Region *code, *lds, *scratch;
+    uint32_t lane_scratch_bytes;
     int vgprs;
     bool stores_nothing; // to global memory
     Times times;
