@@ -28,7 +28,7 @@ x-server: &server
     - --port
     - "8080"
   ports:
-    - ${HERON_PORT:-${CRANE_PORT:-8080}}:8080
+    - ${HERON_HOST:-127.0.0.1}:${HERON_PORT:-${CRANE_PORT:-8080}}:8080
   volumes:
     - ${MODEL_DIR:?set MODEL_DIR to the folder that holds your models}:/models:ro
   user: ${HERON_USER:-10001:10001}

@@ -6,9 +6,18 @@
 #include "base/utf8.h"
 
 static LogSink *_Atomic current_sink;
+static _Atomic uint64_t dropped;
 
 void log_set_sink(LogSink *sink) {
     current_sink = sink;
+}
+
+void log_note_dropped(void) {
+    dropped++;
+}
+
+uint64_t log_dropped_count(void) {
+    return dropped;
 }
 
 void log_line(LogLevel level, const char *format, ...) {

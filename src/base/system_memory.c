@@ -1,5 +1,7 @@
 #include "base/system_memory.h"
 
+#include <sys/resource.h>
+
 #include "base/sizes.h"
 #include "base/system_files.h"
 
@@ -22,6 +24,8 @@ static const Names V2 = {.limit = "memory.max",
 // Version 1 writes "no limit" as a number near 2^63.
 static const uint64_t NO_LIMIT = 1ULL << 62;
 
+enum { LATER_STACK_BYTES = 64 << 20 };
+
 static uint64_t room_in_group(const char *folder, int version) {
     const Names *names = version == 1 ? &V1 : &V2;
     const uint64_t hard = system_file_number(folder, names->limit, "", NO_LIMIT);
@@ -36,10 +40,29 @@ static uint64_t room_in_group(const char *folder, int version) {
     return limit - MIN(limit, held);
 }
 
+// These limits count what is mapped, whether or not it is used, and threads that start later will map their stacks.
+static uint64_t room_under_rlimit(const char *root, int resource, const char *usage_key) {
+    struct rlimit limit;
+    if (getrlimit(resource, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY)
+        return UINT64_MAX;
+    const uint64_t mapped = system_file_number(root, "proc/self/status", usage_key, 0) * 1024 + LATER_STACK_BYTES;
+    return limit.rlim_cur - MIN(limit.rlim_cur, mapped);
+}
+
 uint64_t system_memory_available(const char *root, const char **limited_by) {
     const uint64_t kibibytes = system_file_number(root, "proc/meminfo", "MemAvailable:", UINT64_MAX);
-    const uint64_t free_bytes = kibibytes == UINT64_MAX ? UINT64_MAX : kibibytes * 1024;
-    const uint64_t cgroup_bytes = cgroup_least(root, "memory", room_in_group);
-    *limited_by = cgroup_bytes < free_bytes ? "the cgroup limit" : "free memory";
-    return MIN(cgroup_bytes, free_bytes);
+    const struct {
+        uint64_t bytes;
+        const char *name;
+    } rooms[] = {
+        {kibibytes == UINT64_MAX ? UINT64_MAX : kibibytes * 1024, "free memory"},
+        {cgroup_least(root, "memory", room_in_group), "the cgroup limit"},
+        {room_under_rlimit(root, RLIMIT_AS, "VmSize:"), "ulimit -v"},
+        {room_under_rlimit(root, RLIMIT_DATA, "VmData:"), "ulimit -d"},
+    };
+    size_t least = 0;
+    for (size_t i = 1; i < COUNT_OF(rooms); i++)
+        least = rooms[i].bytes < rooms[least].bytes ? i : least;
+    *limited_by = rooms[least].name;
+    return rooms[least].bytes;
 }

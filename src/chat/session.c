@@ -1,62 +1,26 @@
-// Loads a model, and runs the thread that prepares requests for its engine.
+// Loads a model, and passes requests to those who prepare them for its engine.
 #include "chat/session.h"
 
-#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/queue.h>
 #include <sys/random.h>
 
 #include "base/clock.h"
 #include "base/sizes.h"
-#include "base/thread.h"
 #include "chat/draft_vocabulary.h"
 #include "chat/embeddings.h"
-#include "chat/reply.h"
+#include "chat/preparers.h"
 #include "text/grammar/token_index.h"
 
 static const Sampling DEFAULT_SAMPLING = {.temperature = 0.8f, .top_k = 40, .top_p = 0.95f, .min_p = 0};
-
-typedef struct Waiting {
-    Reply *reply;
-    STAILQ_ENTRY(Waiting) link;
-} Waiting;
 
 struct Session {
     LoadedModel model;
     SessionInfo info;
     char *name;
     TokenIndex *token_index;
-    pthread_t preparer;
-
-    pthread_mutex_t lock; // guards the rest
-    pthread_cond_t changed;
-    STAILQ_HEAD(, Waiting) queue;
-    bool closing;
+    Preparers *preparers;
 };
-
-// Waits for a reply to prepare. NULL once the session is closing and none is left.
-static Reply *next_reply(Session *session) {
-    pthread_mutex_lock(&session->lock);
-    while (STAILQ_EMPTY(&session->queue) && !session->closing)
-        pthread_cond_wait(&session->changed, &session->lock);
-    Waiting *waiting = STAILQ_FIRST(&session->queue);
-    Reply *reply = waiting ? waiting->reply : NULL;
-    if (waiting)
-        STAILQ_REMOVE_HEAD(&session->queue, link);
-    if (reply && session->closing)
-        reply_cancel(reply);
-    pthread_mutex_unlock(&session->lock);
-    free(waiting);
-    return reply;
-}
-
-static void *run_preparer(void *session) {
-    use_plain_locale();
-    for (Reply *reply = next_reply(session); reply; reply = next_reply(session))
-        reply_start(reply);
-    return NULL;
-}
 
 static Sampling choose_sampling(const RecommendedSampling *recommended) {
     return (Sampling){
@@ -107,47 +71,36 @@ static bool load(Session *session, const Checkpoint *checkpoint, const char *tem
     return session->name || FAIL_MEMORY(err);
 }
 
-// With no preparer running. The engine goes first, since ending its jobs reads the tokenizer.
-static void session_free(Session *session) {
+// The engine goes before the tokenizer, which ending its jobs reads.
+void session_close(Session *session) {
+    if (!session)
+        return;
+    preparers_stop(session->preparers);
     engine_close(session->model.engine);
     token_index_free(session->token_index);
     chat_template_free(session->model.template);
     tokenizer_free(session->model.tokenizer);
     free(session->model.endless);
-    pthread_cond_destroy(&session->changed);
-    pthread_mutex_destroy(&session->lock);
     free(session->name);
     free(session);
 }
 
 Session *session_open(const char *model_path, const ConfigOverrides *overrides, const EngineOptions *options,
                       Error *err) {
-    Session *session = malloc(sizeof *session);
+    Session *session = calloc(1, sizeof *session);
     if (!session) {
         error_out_of_memory(err);
         return NULL;
     }
-    *session = (Session){.lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
-    STAILQ_INIT(&session->queue);
     Checkpoint *checkpoint = checkpoint_open_with(model_path, overrides, err);
     const bool loaded = checkpoint && speculation_open_drafter(checkpoint, model_path, &options->speculation, err) &&
                         load(session, checkpoint, overrides ? overrides->chat_template : NULL, options, err);
     checkpoint_close(checkpoint);
-    if (loaded && thread_start(&session->preparer, run_preparer, session, err))
+    session->preparers = loaded ? preparers_start(err) : NULL;
+    if (session->preparers)
         return session;
-    session_free(session);
+    session_close(session);
     return NULL;
-}
-
-void session_close(Session *session) {
-    if (!session)
-        return;
-    pthread_mutex_lock(&session->lock);
-    session->closing = true;
-    pthread_cond_signal(&session->changed);
-    pthread_mutex_unlock(&session->lock);
-    pthread_join(session->preparer, NULL);
-    session_free(session);
 }
 
 const SessionInfo *session_info(const Session *session) {
@@ -179,19 +132,11 @@ Reply *session_submit(Session *session, const Request *request, Error *err) {
     if (request->embeddings)
         embeddings_set_scope(request->embeddings, request->scope);
     Reply *reply = reply_new(&session->model, request);
-    Waiting *waiting = malloc(sizeof *waiting);
-    if (!reply || !waiting) {
-        reply_free(reply);
-        free(waiting);
-        error_out_of_memory(err);
-        return NULL;
-    }
-    waiting->reply = reply;
-    pthread_mutex_lock(&session->lock);
-    STAILQ_INSERT_TAIL(&session->queue, waiting, link);
-    pthread_cond_signal(&session->changed);
-    pthread_mutex_unlock(&session->lock);
-    return reply;
+    if (reply && preparers_add(session->preparers, reply, request->weight))
+        return reply;
+    reply_free(reply);
+    error_out_of_memory(err);
+    return NULL;
 }
 
 uint64_t random_seed(void) {

@@ -82,6 +82,7 @@ typedef struct {
     Slice raw_prompt;
     RawText raw_parts; // in place of raw_prompt, if it has any
 
+    size_t weight; // roughly its size in memory, if known; large requests are prepared one at a time
     CacheScope scope;
     Sampling sampling;  // its biases are borrowed likewise, as are the stops
     int max_tokens;     // negative for no limit but the context
@@ -102,8 +103,8 @@ typedef struct {
     bool ensures_answer;         // it is also closed in time to leave room, and in place of an end of turn inside it
     const Schema *answer_schema; // borrowed, or NULL
 
-    // Runs on the session's own thread in place of all the above, for work that is too long for the caller's. The only
-    // event is then EVENT_END, with FINISH_STOP if it went well.
+    // Runs on one of the session's threads in place of all the above, for work that is too long for the caller's. The
+    // only event is then EVENT_END, with FINISH_STOP if it went well.
     bool (*errand)(void *errand_user, Error *err);
     void *errand_user;
 
@@ -135,7 +136,7 @@ EngineStats session_stats(Session *session);
 bool session_can_generate(const Session *session, Error *err);
 bool session_can_chat(const Session *session, Error *err);
 
-// Never waits: rendering and tokenising happen on the session's own thread. Fails only for want of memory, or if the
+// Never waits: rendering and tokenising happen on the session's own threads. Fails only for want of memory, or if the
 // model is not of the kind that the request needs.
 Reply *session_submit(Session *session, const Request *request, Error *err);
 

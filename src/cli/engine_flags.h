@@ -7,7 +7,8 @@
 #include "cli/override_flags.h"
 #include "cli/speculation_flags.h"
 
-#define SERVER_ENGINE_DEFAULTS ((EngineOptions){.speculation.types = SPECULATE_AUTO, .host_cache_mib = -1})
+#define SERVER_ENGINE_DEFAULTS \
+    ((EngineOptions){.speculation.types = SPECULATE_AUTO, .host_cache_mib = -1, .holds_requests = true})
 
 #define THREADS_HELP "threads to compute with (default: one for each physical core, within the cgroup's CPU quota)"
 

@@ -12,6 +12,9 @@
 
 void logging_start(void);
 
+// From now on a line never waits for whoever reads it. Those that find no room are dropped, and counted.
+bool logging_stop_waiting(Error *err);
+
 // The error that ends the program, after the name that it was called by.
 void logging_report_failure(const char *program, const Error *err);
 

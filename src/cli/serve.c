@@ -2,12 +2,15 @@
 #include "cli/serve.h"
 
 #include <fnmatch.h>
+#include <malloc.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "base/log.h"
+#include "base/sizes.h"
 #include "cli/commands.h"
 #include "cli/compat/llama_flags.h"
 
@@ -19,7 +22,8 @@ static const char DESCRIPTION[] =
     "\n"
     "By default only this machine can connect, no key is needed, and web pages are refused. The\n"
     "flags from --temp to --reasoning-format are defaults, which a request may override.\n"
-    "Ctrl-C or SIGTERM gives requests 2 s to finish, and stops it within 5 s.\n"
+    "Ctrl-C or SIGTERM gives requests 2 s to finish, and stops it within 5 s. If the GPU is lost,\n"
+    "it exits with status 1.\n"
     "\n" LLAMA_FOREIGN_HELP;
 
 static const char EXAMPLES[] =
@@ -44,10 +48,22 @@ static void tell_what_works(const Session *session, const ServeOptions *options)
         log_line(LOG_WARNING, "the model names no pooling, so /v1/embeddings needs --pooling last or mean");
 }
 
+// glibc would reserve 64 MiB of it for each thread that allocates, which the memory plan does not know.
+static void economise_address_space(void) {
+#ifdef M_ARENA_MAX
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_AS, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY)
+        mallopt(M_ARENA_MAX, 1);
+#endif
+}
+
 bool serve(const ServeOptions *options, Error *err) {
     signal(SIGPIPE, SIG_IGN);
     signal(SIGINT, exit_at_once);
     signal(SIGTERM, exit_at_once);
+    if (!logging_stop_waiting(err))
+        return false;
+    economise_address_space();
     Server *server = server_open(&options->server, err); // first, so that a busy port does not cost a load
     Session *session = server ? model_options_open(&options->model, err) : NULL;
     bool ok = session != NULL;
@@ -84,10 +100,20 @@ bool serve_parse_hosts(const char *text, void *access, Error *err) {
     return access_allow_hosts(access, text, err);
 }
 
-// An empty variable is an error, since it is usually a secret that failed to arrive.
-static bool read_key_variable(Keys *keys, Error *err) {
-    const char *list = getenv("HERON_API_KEY");
-    return keys->count || !list || keys_add_list(keys, list, err) || FAIL_IN(err, "HERON_API_KEY");
+// Whoever has set another server's variable means this one to be guarded too. An empty variable is an error, since it
+// is usually a secret that failed to arrive.
+static bool read_key_variables(Keys *keys, Error *err) {
+    static const char *const NAMES[] = {"HERON_API_KEY", "LLAMA_API_KEY", "LLAMA_ARG_API_KEY_FILE", "CRANE_API_KEY",
+                                        "CRANE_API_KEY_FILE"};
+    for (size_t i = 0; i < COUNT_OF(NAMES) && !keys->count; i++) {
+        const char *value = getenv(NAMES[i]);
+        const bool is_file = slice_ends_with(slice_of(NAMES[i]), "_FILE");
+        if (value && !(is_file ? keys_add_file(keys, value, err) : keys_add_list(keys, value, err)))
+            return FAIL_IN(err, "%s", NAMES[i]);
+        if (value)
+            log_line(LOG_INFO, "clients need a key from %s", NAMES[i]);
+    }
+    return true;
 }
 
 bool serve_parse(ServeOptions *options, const Command *command, int argc, char **argv, Error *err) {
@@ -95,7 +121,7 @@ bool serve_parse(ServeOptions *options, const Command *command, int argc, char *
     if (!model_options_parse(&options->model, command, argc, argv, &rest, err))
         return false;
     options->server.model_path = options->model.model;
-    return read_key_variable(&options->server.access.keys, err);
+    return read_key_variables(&options->server.access.keys, err);
 }
 
 void serve_options_free(ServeOptions *options) {

@@ -20,7 +20,8 @@ typedef struct {
      FLAG_CUSTOM, &(options).server.host, .parse = serve_parse_host},                                                  \
     {"--port", "N", "the port to listen on; 0 takes any free one (default: 8080)",                                     \
      FLAG_INT, &(options).server.port, 0, 65535, NULL},                                                                \
-    {"--api-key", "KEYS", "keys, with commas between, that guard all but /health (default: $HERON_API_KEY)",           \
+    {"--api-key", "KEYS", "keys, with commas between, that guard all but /health (default: $HERON_API_KEY, else "     \
+     "$LLAMA_API_KEY or $CRANE_API_KEY); each has its own cache",                                                      \
      FLAG_CUSTOM, &(options).server.access.keys, .parse = serve_parse_keys},                                           \
     {"--api-key-file", "FILE", "a file of such keys, one on each line",                                                \
      FLAG_CUSTOM, &(options).server.access.keys, .parse = serve_parse_key_file},                                       \

@@ -58,4 +58,6 @@ typedef struct {
     int host_cache_mib;       // for what leaves the device; negative for a share of what is left
     const char *cache_folder; // or NULL for no disk cache
     int disk_cache_mib;       // 0 for the default
+
+    bool holds_requests; // plans memory for a server's requests and replies too
 } EngineOptions;

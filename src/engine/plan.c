@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/log.h"
 #include "base/system_memory.h"
 #include "base/units.h"
 #include "engine/cache/cache.h"
@@ -10,7 +11,7 @@
 
 enum {
     MIB = 1 << 20,
-    PROGRAM_BYTES = 96 * MIB,      // code, libraries, stacks, the tokenizer and ordinary requests
+    PROGRAM_BYTES = 32 * MIB,      // code, libraries, stacks and the tokenizer
     GPU_RUNTIME_BYTES = 512 * MIB, // on the host, for each card: the vendor's libraries, and pinned buffers
     GPU_PAGE_BYTES = 2 * MIB,      // that a driver rounds each layer's blocks and the activations up to
     MAX_HOST_CACHE_MIB = 8192,     // unless more is asked for
@@ -21,21 +22,31 @@ enum {
     MIN_SLOTS_WANTED = 8,
 };
 
+static void grant(MemoryBudget *budget, int memory, uint64_t asked, uint64_t available) {
+    budget->bytes[memory] = MIN(asked, available);
+    if (asked <= available)
+        budget->limited_by[memory] = "--memory";
+    else
+        log_line(LOG_WARNING, "--memory asks for %s, but is capped at the %s that %s allows", size_text(asked).text,
+                 size_text(available).text, budget->limited_by[memory]);
+}
+
 MemoryBudget memory_budget(const EngineOptions *options, Driver *const *cards, int card_count) {
-    MemoryBudget budget = {.shared = true};
-    const uint64_t available = MIN(system_memory_available("", &budget.limited_by[MEMORY_HOST]), INT64_MAX / 4);
     const uint64_t asked = (uint64_t)options->memory_mib * MIB;
+    MemoryBudget budget = {.shared = card_count || !asked};
+    const uint64_t available = MIN(system_memory_available("", &budget.limited_by[MEMORY_HOST]), INT64_MAX / 4);
     budget.bytes[MEMORY_HOST] = available - available / 16; // the kernel and the page cache need some
-    if (!card_count && asked && asked <= available)
-        return (MemoryBudget){{asked}, {"--memory"}, .shared = false};
+    if (!budget.shared)
+        grant(&budget, MEMORY_HOST, asked, available);
     for (int memory = MEMORY_FIRST_CARD; memory <= card_count; memory++) {
         const GpuInfo *gpu = &cards[memory - MEMORY_FIRST_CARD]->info;
-        const bool as_asked = asked && asked <= gpu->usable_bytes;
-        budget.bytes[memory] = as_asked ? asked : gpu->usable_bytes;
-        budget.limited_by[memory] = as_asked ? "--memory" : gpu->limited_by;
+        budget.bytes[memory] = gpu->usable_bytes;
+        budget.limited_by[memory] = gpu->limited_by;
         budget.labels[memory] = card_count > 1 ? gpu->label : NULL;
         budget.own_bytes[memory] = gpu->own_bytes;
-        budget.shared &= !as_asked || asked <= gpu->own_bytes;
+        if (asked)
+            grant(&budget, memory, asked, gpu->usable_bytes);
+        budget.shared &= !asked || budget.bytes[memory] <= gpu->own_bytes;
     }
     return budget;
 }
@@ -66,7 +77,7 @@ uint64_t plan_host_cache_bytes(const MemoryPlan *plan) {
 }
 
 uint64_t plan_overhead_bytes(const MemoryPlan *plan) {
-    uint64_t bytes = PROGRAM_BYTES + (uint64_t)plan->cards * GPU_RUNTIME_BYTES +
+    uint64_t bytes = PROGRAM_BYTES + plan->request_bytes + (uint64_t)plan->cards * GPU_RUNTIME_BYTES +
                      sizeof(Page) * plan->device_blocks[BLOCK_PAGE] +
                      (uint64_t)plan->parallel * plan->context * 2 * sizeof(int32_t);
     for (BlockKind kind = 0; kind < BLOCK_KINDS; kind++)
@@ -158,6 +169,7 @@ typedef struct {
     Placement placement;
     EngineOptions options;
     MemoryBudget budget;
+    uint64_t request_bytes;
 } Problem;
 
 // The least that runs: one window of pages, and one more to copy into.
@@ -172,6 +184,7 @@ static MemoryPlan least_plan(const Problem *problem, int context) {
                        .cards = has_gpu ? problem->placement.count : 0,
                        .placement = problem->placement,
                        .has_disk = options->cache_folder,
+                       .request_bytes = problem->request_bytes,
                        .budget = problem->budget};
     if (has_gpu && problem->checkpoint->config.experts.count)
         plan.host_expert_layers = MAX(0, problem->placement.front_expert_layers - problem->placement.front_layers);
@@ -317,13 +330,24 @@ static void choose_shares(Problem *problem) {
     }
 }
 
+// With a share of what the plan leaves of the host's budget.
+static uint64_t more_request_bytes(const Problem *problem, const MemoryPlan *plan, int divisor) {
+    const uint64_t budget = problem->budget.bytes[MEMORY_HOST],
+                   spare = budget - MIN(budget, plan_total(plan, MEMORY_HOST));
+    return MIN(MAX_REQUEST_MEMORY, plan->request_bytes + (problem->options.holds_requests ? spare / divisor : 0));
+}
+
 static bool plan_as_asked(const Checkpoint *checkpoint, Placement placement, const EngineOptions *options,
                           MemoryBudget budget, MemoryPlan *plan, Error *err) {
-    Problem problem = {checkpoint, placement, *options, budget};
+    Problem problem = {checkpoint, placement, *options, budget, MIN_REQUEST_MEMORY};
     if (placement.count > 1 && placement.shares[0] == 0)
         choose_shares(&problem);
     if (!placement_check(&problem.placement, checkpoint, err))
         return false;
+    if (!options->context) { // or it would take all
+        *plan = least_plan(&problem, MIN_CONTEXT);
+        problem.request_bytes = more_request_bytes(&problem, plan, 16);
+    }
     const int context = options->context ? options->context : default_context(&problem);
     if (context < 2 || context > MAX_CONTEXT)
         return FAIL(err, ERROR_INVALID, "a context must have from 2 to %d tokens, for a prompt and a reply",
@@ -333,11 +357,13 @@ static bool plan_as_asked(const Checkpoint *checkpoint, Placement placement, con
     if (!fits(plan, ceiling))
         return refuse(&problem, plan, err);
 
-    // What is left goes to snapshots, then to windows for the other sequences, then to the host cache.
+    // What is left goes to snapshots, then to requests, then to windows for the other sequences, then to the host
+    // cache.
     grow(plan, plan->device_blocks, BLOCK_SLOT, slots_lacking(plan),
          share_of(plan, ceiling, options->context ? 0.5 : 1));
     if (options->parallel <= 0 && plan->device_blocks[BLOCK_SLOT])
         plan->parallel = MIN(plan->parallel, plan->device_blocks[BLOCK_SLOT] / 2);
+    plan->request_bytes = more_request_bytes(&problem, plan, 4);
     if (budget.shared)
         ceiling.bytes[MEMORY_HOST] = share_of(plan, ceiling, 0.5).bytes[MEMORY_HOST];
     Ceiling for_pages = ceiling;

@@ -9,6 +9,9 @@
 // The host's, and then each card's.
 enum { MEMORY_HOST, MEMORY_FIRST_CARD, MEMORIES = MEMORY_FIRST_CARD + MAX_CARDS };
 
+// For requests and replies, as text. The least is part of what the program is always allowed.
+enum { MIN_REQUEST_MEMORY = 64 << 20, MAX_REQUEST_MEMORY = 1 << 30 };
+
 typedef struct {
     uint64_t bytes[MEMORIES];         // that heron may plan for
     const char *limited_by[MEMORIES]; // "free memory"
@@ -24,13 +27,14 @@ typedef struct {
     int host_expert_layers; // of the GPUs' layers, those whose routed experts are on the host
     Placement placement;
     bool has_disk;
+    uint64_t request_bytes;
     SpeculationSettings speculation;
     const char *drafter; // its kind, for people; or NULL
     ModelSizes sizes[MEMORIES];
     MemoryBudget budget;
 } MemoryPlan;
 
-// It borrows from the cards.
+// It borrows from the cards. Logs a warning if --memory asks for more than there is.
 MemoryBudget memory_budget(const EngineOptions *options, Driver *const *cards, int card_count);
 
 // Refuses what does not fit, and says what would. With GPUs, the placement has a front. If it has no shares, the plan's
@@ -44,7 +48,7 @@ ModelSizes plan_sizes(const MemoryPlan *plan); // over all the memories
 uint64_t plan_total(const MemoryPlan *plan, int memory);
 uint64_t plan_gpu_total(const MemoryPlan *plan);
 uint64_t plan_host_cache_bytes(const MemoryPlan *plan);
-uint64_t plan_overhead_bytes(const MemoryPlan *plan); // the program itself, and the cache's indexes
+uint64_t plan_overhead_bytes(const MemoryPlan *plan); // the program itself, requests, and the cache's indexes
 
 // Appends a few lines, for people.
 void plan_describe(const MemoryPlan *plan, Buffer *out);

@@ -49,7 +49,8 @@ void plan_describe(const MemoryPlan *plan, Buffer *out) {
                       host[BLOCK_PAGE] * PAGE_TOKENS);
         buffer_printf(out, slot ? " and %d snapshots\n" : "\n", host[BLOCK_SLOT]);
     }
-    buffer_printf(out, "%-14s%s\n", "working", size_text(plan_overhead_bytes(plan) + sizes.scratch).text);
+    buffer_printf(out, "%-14s%s, of which %s for requests\n", "working",
+                  size_text(plan_overhead_bytes(plan) + sizes.scratch).text, size_text(plan->request_bytes).text);
     for (int memory = MEMORY_FIRST_CARD; memory <= plan->cards; memory++)
         describe_total(plan, memory, plan->budget.labels[memory] ?: "GPU", out);
     describe_total(plan, MEMORY_HOST, plan->cards ? "host" : "", out);

@@ -84,3 +84,7 @@ Selection *model_draft(Model *model, Step *step, int pass, Error *err) {
     run_head(drafter);
     return collect(drafter, step->pick_count, err) ? drafter->candidates : NULL;
 }
+
+void model_reset_drafter(Model *model, bool learns) {
+    shortlist_reset(&model->drafter->shortlist, !learns);
+}

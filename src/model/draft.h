@@ -14,3 +14,6 @@ Selection *model_draft(Model *model, Step *step, int pass, Error *err);
 
 // Scores a DFlash pick's candidates as its authors do, given the token before, and sorts them again.
 void model_rescore_drafts(const Model *model, int pick, int32_t previous, Selection *candidates);
+
+// Makes the drafter forget which tokens have come up lately. Unless it `learns`, it notes no more until the next call.
+void model_reset_drafter(Model *model, bool learns);

@@ -11,15 +11,22 @@ int shortlist_length(int vocabulary) {
 
 bool shortlist_init(Shortlist *shortlist, int vocabulary) {
     const int length = shortlist_length(vocabulary), all_runs = length ? vocabulary / SHORTLIST_RUN : 0;
-    *shortlist = (Shortlist){length,   calloc((size_t)length + 1, sizeof(int32_t)),   length > 0,
-                             all_runs, calloc((size_t)all_runs + 1, sizeof(int64_t)), length};
+    *shortlist = (Shortlist){length, calloc((size_t)length + 1, sizeof(int32_t)), .all_runs = all_runs,
+                             calloc((size_t)all_runs + 1, sizeof(int64_t))};
     if (!shortlist->runs || !shortlist->noted)
         return false;
-    for (int run = 0; run < length; run++) {
-        shortlist->runs[run] = run;
-        shortlist->noted[run] = length - run;
-    }
+    shortlist_reset(shortlist, false);
     return true;
+}
+
+void shortlist_reset(Shortlist *shortlist, bool is_fixed) {
+    for (int run = 0; run < shortlist->all_runs; run++)
+        shortlist->noted[run] = MAX(0, shortlist->length - run);
+    for (int run = 0; run < shortlist->length; run++)
+        shortlist->runs[run] = run;
+    shortlist->now = shortlist->length;
+    shortlist->changed = shortlist->length > 0;
+    shortlist->is_fixed = is_fixed;
 }
 
 void shortlist_free(Shortlist *shortlist) {
@@ -29,7 +36,7 @@ void shortlist_free(Shortlist *shortlist) {
 
 void shortlist_note(Shortlist *shortlist, int32_t token) {
     const int run = token / SHORTLIST_RUN;
-    if (run >= shortlist->all_runs)
+    if (run >= shortlist->all_runs || shortlist->is_fixed)
         return;
     if (!shortlist->noted[run]) {
         int32_t *stalest = shortlist->runs;

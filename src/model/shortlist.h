@@ -13,6 +13,7 @@ typedef struct {
     int all_runs;
     int64_t *noted; // for each of all the runs: when it last came up, or 0 if it is not listed
     int64_t now;
+    bool is_fixed; // it notes nothing
 } Shortlist;
 
 int shortlist_length(int vocabulary);
@@ -20,6 +21,9 @@ int shortlist_length(int vocabulary);
 // Free it whatever the result.
 bool shortlist_init(Shortlist *shortlist, int vocabulary);
 void shortlist_free(Shortlist *shortlist);
+
+// Forgets all that it has noted.
+void shortlist_reset(Shortlist *shortlist, bool is_fixed);
 
 void shortlist_note(Shortlist *shortlist, int32_t token);
 

@@ -1,6 +1,7 @@
 #include "server/access.h"
 
 #include <arpa/inet.h>
+#include <ctype.h>
 #include <stdio.h>
 #include <string.h>
 #include <strings.h>
@@ -66,6 +67,9 @@ static Slice read_origin(const char *entry) {
     const char *authority = authority_of(entry);
     if (!authority)
         return slice_of(!strcmp(entry, "*") || !strcmp(entry, "localhost") || !strcmp(entry, "null") ? entry : "");
+    if (isalpha((unsigned char)*entry) && strchr(entry, '*') == authority &&
+        !authority[1]) // a whole scheme, kept as "scheme://"
+        return (Slice){entry, (size_t)(authority - entry)};
     const char *end = authority + strcspn(authority, "/*");
     if (end == authority || (*end && strcmp(end, "/") != 0))
         return slice_of("");
@@ -98,8 +102,8 @@ static bool add_entries(Buffer *entries, const char *list, ReadEntry *read_entry
 }
 
 bool access_allow_origins(Access *access, const char *list, Error *err) {
-    return add_entries(&access->origins, list, read_origin, "an origin such as https://example.com, localhost or *",
-                       err);
+    return add_entries(&access->origins, list, read_origin,
+                       "an origin such as https://example.com, moz-extension://*, localhost or *", err);
 }
 
 bool access_allow_hosts(Access *access, const char *list, Error *err) {
@@ -112,34 +116,57 @@ void access_free(Access *access) {
     buffer_free(&access->hosts);
 }
 
-bool access_check_host(const Access *access, const char *bound_name, bool on_loopback, struct evhttp_request *request,
-                       Refusal *refusal) {
-    const char *host = header(request, "Host");
-    if (!host || (!on_loopback && !access->hosts.length)) // browsers always send one
+// A page's own GET has no Origin. Sec-Fetch-Mode would not tell, since Node's fetch sends it too.
+static bool is_from_browser(const struct evkeyvalq *headers) {
+    const char *agent = evhttp_find_header(headers, "User-Agent") ?: "";
+    return evhttp_find_header(headers, "Origin") || evhttp_find_header(headers, "Sec-Fetch-Site") ||
+           evhttp_find_header(headers, "Referer") ||
+           (slice_starts_with(slice_of(agent), "Mozilla/") && !strstr(agent, "PowerShell"));
+}
+
+// Beyond loopback the server has names that it cannot know. Only a page needs stopping, and only if no key stops it.
+static bool allows_host(const Access *access, const Site *site, const struct evkeyvalq *headers) {
+    const char *host = evhttp_find_header(headers, "Host"); // browsers always send one
+    if (!host || (!site->on_loopback && !access->hosts.length && (access->keys.count || !is_from_browser(headers))))
         return true;
     const Slice name = name_of(host);
     const NameKind kind = kind_of(name);
-    if (kind == NAME_LOOPBACK || (kind == NAME_ADDRESS && !on_loopback) || (bound_name && is_named(name, bound_name)) ||
-        is_listed(&access->hosts, name) || is_listed(&access->hosts, slice_of("*")))
+    return kind == NAME_LOOPBACK || (kind == NAME_ADDRESS && !site->on_loopback) ||
+           (site->name && is_named(name, site->name)) || is_listed(&access->hosts, name) ||
+           is_listed(&access->hosts, slice_of("*"));
+}
+
+bool access_check_host(const Access *access, const Site *site, struct evhttp_request *request, Refusal *refusal) {
+    if (allows_host(access, site, evhttp_request_get_input_headers(request)))
         return true;
     refusal->status = HTTP_FORBIDDEN;
-    return FAIL(&refusal->error, ERROR_INVALID, "the host '%.100s' is not allowed; name it in --allowed-hosts", host);
+    return FAIL(&refusal->error, ERROR_INVALID, "the host '%.100s' is not allowed; name it in --allowed-hosts",
+                header(request, "Host"));
+}
+
+static bool lists_origin(const Access *access, const char *origin) {
+    const Buffer *list = &access->origins;
+    const char *authority = authority_of(origin);
+    return is_listed(list, slice_of(origin)) || is_listed(list, slice_of("*")) ||
+           (authority && is_listed(list, (Slice){origin, (size_t)(authority - origin)})) ||
+           (authority && kind_of(name_of(authority)) == NAME_LOOPBACK && is_listed(list, slice_of("localhost")));
+}
+
+// The server's own may have either scheme, as a proxy may have added TLS.
+static bool allows_origin(const Access *access, const struct evkeyvalq *headers) {
+    const char *origin = evhttp_find_header(headers, "Origin"), *host = evhttp_find_header(headers, "Host");
+    const char *authority = origin ? authority_of(origin) : NULL;
+    return !origin || lists_origin(access, origin) || (authority && host && strcasecmp(authority, host) == 0);
 }
 
 bool access_check_origin(const Access *access, struct evhttp_request *request, Refusal *refusal) {
     add_header(request, "Vary", "Origin");
-    const char *origin = header(request, "Origin"), *host = header(request, "Host");
-    if (!origin)
-        return true;
-    const char *authority = authority_of(origin);
-    const bool is_local = authority && kind_of(name_of(authority)) == NAME_LOOPBACK;
-    if (is_listed(&access->origins, slice_of(origin)) || is_listed(&access->origins, slice_of("*")) ||
-        (is_local && is_listed(&access->origins, slice_of("localhost")))) {
+    const char *origin = header(request, "Origin");
+    if (origin && lists_origin(access, origin)) {
         add_header(request, "Access-Control-Allow-Origin", origin);
-        add_header(request, "Access-Control-Expose-Headers", "Retry-After, WWW-Authenticate");
-        return true;
+        add_header(request, "Access-Control-Expose-Headers", "Retry-After, WWW-Authenticate, Heron-Not-Enforced");
     }
-    if (authority && host && strcasecmp(authority, host) == 0) // either scheme, as a proxy may have added TLS
+    if (allows_origin(access, evhttp_request_get_input_headers(request)))
         return true;
     refusal->status = HTTP_FORBIDDEN;
     return FAIL(&refusal->error, ERROR_INVALID, "the origin '%.100s' is not allowed; name it in --cors-origins",
@@ -192,4 +219,9 @@ Owner access_owner(const Access *access, struct evhttp_request *request) {
     Owner owner;
     find_owner(access, evhttp_request_get_input_headers(request), &owner);
     return owner;
+}
+
+bool access_admits(const Access *access, const Site *site, const struct evkeyvalq *headers) {
+    return allows_host(access, site, headers) && allows_origin(access, headers) &&
+           find_owner(access, headers, &(Owner){0});
 }

@@ -18,9 +18,17 @@ bool access_allow_origins(Access *access, const char *list, Error *err);
 bool access_allow_hosts(Access *access, const char *list, Error *err);
 void access_free(Access *access);
 
-// Stops a web page that has pointed its own name at this machine. `bound_name` is --host's value, or NULL.
-bool access_check_host(const Access *access, const char *bound_name, bool on_loopback, struct evhttp_request *request,
-                       Refusal *refusal);
+// Where the server listens.
+typedef struct {
+    const char *name; // --host's value, or NULL
+    bool on_loopback;
+} Site;
+
+// Whether a request with these headers passes the three checks below.
+bool access_admits(const Access *access, const Site *site, const struct evkeyvalq *headers);
+
+// Stops a web page that has pointed its own name at this machine.
+bool access_check_host(const Access *access, const Site *site, struct evhttp_request *request, Refusal *refusal);
 
 // Also gives the reply the CORS headers that an allowed origin needs.
 bool access_check_origin(const Access *access, struct evhttp_request *request, Refusal *refusal);

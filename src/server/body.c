@@ -39,10 +39,12 @@ bool body_weigh(BodyLoad *load, Slice text, Refusal *refusal) {
         refusal->status = HTTP_ENTITYTOOLARGE;
         return FAIL(&refusal->error, ERROR_LIMIT, "the request body holds more than %d JSON values", MAX_VALUES);
     }
-    if (load->weight + weight > MAX_HELD_BYTES) { // no wait would make room for it
+    if (load->weight + weight > load->room + load->others) { // no wait would make room for it
         refusal->status = HTTP_ENTITYTOOLARGE;
-        return FAIL(&refusal->error, ERROR_LIMIT, "the request body would take more than %d MiB once parsed",
-                    MAX_HELD_BYTES >> 20);
+        return FAIL(
+            &refusal->error, ERROR_LIMIT,
+            "the request body would take more than %zu MiB once parsed, which is all that the memory plan allows",
+            (load->room + load->others) >> 20);
     }
     if (load->weight + weight > load->room) {
         refusal->status = HTTP_SERVUNAVAIL;
@@ -57,10 +59,6 @@ bool body_weigh(BodyLoad *load, Slice text, Refusal *refusal) {
 static bool parse(struct evbuffer *input, BodyLoad *load, json_object **body, Refusal *refusal) {
     Error *err = &refusal->error;
     const size_t length = evbuffer_get_length(input);
-    if (length > MAX_BODY_BYTES) {
-        refusal->status = HTTP_ENTITYTOOLARGE;
-        return FAIL(err, ERROR_LIMIT, "the request body is larger than %d MiB", MAX_BODY_BYTES >> 20);
-    }
     if (!length)
         return FAIL(err, ERROR_INVALID, "the request body is empty; it must be a JSON object");
     const char *text = (const char *)evbuffer_pullup(input, -1);

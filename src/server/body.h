@@ -6,14 +6,10 @@
 #include "base/json.h"
 #include "server/refusal.h"
 
-enum {
-    MAX_BODY_BYTES = 32 << 20,
-    MAX_HELD_BYTES = 512 << 20, // the weight of all the bodies in the queue
-};
-
 // What a request's JSON costs once it is parsed.
 typedef struct {
     size_t weight, room; // roughly the memory that it takes, and the most that it may
+    size_t others;       // how much more room there would be if it were alone
     size_t values;
 } BodyLoad;
 

@@ -4,18 +4,19 @@
 #include <event2/bufferevent.h>
 #include <event2/event.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 
 #include "base/log.h"
 #include "base/sizes.h"
+#include "server/framing.h"
 #include "server/http.h"
 
 enum {
     MAX_CONNECTIONS = 4096,
-    MAX_ARRIVING_BYTES = 256 << 20,
     MAX_UNSENT_BYTES = 4 << 20,
-    SMALL_REQUEST_BYTES = 64 << 10, // is always taken in, and is how far a busy connection is read ahead
+    MAX_DISCARDED_BYTES = 128 << 20,
     MIN_BYTES_PER_SECOND = 4 << 10,
     LINGER_SECONDS = 2,
     HTTP_REQUEST_TIMEOUT = 408,
@@ -25,7 +26,9 @@ typedef enum {
     PHASE_NEW, // evhttp has yet to make its connection
     PHASE_IDLE,
     PHASE_RECEIVING,
+    PHASE_HANDING_OVER, // evhttp has yet to read the head
     PHASE_ANSWERING,
+    PHASE_LINGERING,
     PHASE_CLOSING,
 } Phase;
 
@@ -35,9 +38,18 @@ struct Connection {
     struct bufferevent *socket;
     struct event *timer;
     Phase phase;
-    size_t received; // of the request that is arriving
-    size_t moved;    // bytes received, or sent while answering, since the timer was set
-    size_t opening;  // of a stream, which may echo megabytes of the request before the client can read any
+    Frame frame;
+    Refusal *fault;             // for which the frame's body is missing, or NULL
+    Buffer head;                // while it is handed over
+    struct evbuffer *unread;    // what has come after the frame
+    bool is_admitted;           // its latest head has passed the checks of access
+    bool was_admitted;          // any has
+    bool is_last;               // its request is the last to be answered, and all input is discarded
+    bool moves_input;           // so that on_input does not hear of its own work
+    size_t arriving[2], unsent; // its parts of the totals
+    size_t discarded;
+    size_t moved;   // bytes received, or sent while answering, since the timer was set
+    size_t opening; // of a stream, which may echo megabytes of the request before the client can read any
     void (*on_hang_up)(void *user);
     void *user;
 };
@@ -52,63 +64,186 @@ static void set_phase(Connection *connection, Phase phase) {
     connection->phase = phase;
 }
 
-static void set_received(Connection *connection, size_t bytes) {
-    connection->all->arriving_bytes += bytes - connection->received;
-    connection->received = bytes;
+static void set_part(size_t *total, size_t *part, size_t bytes) {
+    *total += bytes - *part;
+    *part = bytes;
+}
+
+// Counts what it holds. A small request always has room, so that large ones cannot shut out the rest.
+static bool count_arriving(Connection *connection) {
+    Connections *all = connection->all;
+    const size_t bytes = frame_weight(&connection->frame) + evbuffer_get_length(connection->unread);
+    for (int admitted = 0; admitted < 2; admitted++)
+        set_part(&all->arriving_bytes[admitted], &connection->arriving[admitted],
+                 admitted == connection->is_admitted ? bytes : 0);
+    const size_t limit = all->limits->arriving / (connection->is_admitted ? 1 : 4);
+    return all->arriving_bytes[connection->is_admitted] <= limit || bytes <= all->limits->arriving / MAX_CONNECTIONS;
 }
 
 static size_t unsent_bytes(const Connection *connection) {
     return evbuffer_get_length(bufferevent_get_output(connection->socket));
 }
 
-static void set_reader(Connection *connection, bufferevent_data_cb on_read) {
-    bufferevent_data_cb on_write;
-    bufferevent_event_cb on_event;
-    void *argument;
-    bufferevent_getcb(connection->socket, NULL, &on_write, &on_event, &argument);
-    bufferevent_setcb(connection->socket, on_read, on_write, on_event, argument);
+static void stop_receiving(Connection *connection) {
+    connection->is_last = true;
+    evbuffer_drain(connection->unread, SIZE_MAX);
 }
 
-static void discard_input(struct bufferevent *socket, void *argument) {
-    (void)argument;
-    struct evbuffer *input = bufferevent_get_input(socket);
-    evbuffer_drain(input, evbuffer_get_length(input));
-}
-
-// evhttp has no request to answer yet, so this goes around it. What the client still sends is read for a moment, as
-// closing on it would reset the connection before the refusal was seen.
-static void refuse(Connection *connection, const Refusal *refusal) {
-    log_line(LOG_INFO, "connection %d: %s", refusal->status, refusal->error.message);
-    connection->all->metrics->requests[refusal->status]++;
-    if (!unsent_bytes(connection))
-        http_send_raw_refusal(bufferevent_getfd(connection->socket), connection->all->dialect, refusal);
-    set_reader(connection, discard_input);
-    set_phase(connection, PHASE_CLOSING);
+// What the client still sends is read for a while, as closing on it would reset the connection before the last reply
+// was seen.
+static void linger(Connection *connection) {
+    shutdown(bufferevent_getfd(connection->socket), SHUT_WR);
+    stop_receiving(connection);
+    frame_free(&connection->frame);
+    count_arriving(connection);
+    set_phase(connection, PHASE_LINGERING);
     set_timer(connection, LINGER_SECONDS);
 }
 
-static void on_input(struct evbuffer *input, const struct evbuffer_cb_info *change, void *user) {
-    (void)input;
-    Connection *connection = user;
-    if (!change->n_added || (connection->phase != PHASE_IDLE && connection->phase != PHASE_RECEIVING))
+static void close_soon(Connection *connection) {
+    stop_receiving(connection);
+    set_phase(connection, PHASE_CLOSING);
+    set_timer(connection, 0);
+}
+
+// evhttp has no request to answer, so this goes around it.
+static void refuse(Connection *connection, const Refusal *refusal) {
+    log_line(LOG_INFO, "connection %d: %s", refusal_status(refusal), refusal->error.message);
+    connection->all->metrics->requests[refusal_status(refusal)]++;
+    if (!unsent_bytes(connection))
+        http_send_raw_refusal(bufferevent_getfd(connection->socket), connection->all->dialect, refusal);
+    linger(connection);
+}
+
+static void refuse_for_memory(Connection *connection) {
+    Refusal refusal = {0};
+    error_out_of_memory(&refusal.error);
+    refuse(connection, &refusal);
+}
+
+// Leaves the head alone in the socket's input, where evhttp looks. Only the socket may otherwise add to that.
+static void offer_head(Connection *connection) {
+    struct evbuffer *input = bufferevent_get_input(connection->socket);
+    connection->moves_input = true;
+    evbuffer_unfreeze(input, 0);
+    const bool ok =
+        !connection->head.failed && evbuffer_add(input, connection->head.data, connection->head.length) == 0;
+    evbuffer_freeze(input, 0);
+    connection->moves_input = false;
+    if (!ok)
+        refuse_for_memory(connection);
+}
+
+static void hand_over(Connection *connection) {
+    frame_write_head(&connection->frame, &connection->head);
+    set_phase(connection, PHASE_HANDING_OVER);
+    offer_head(connection);
+}
+
+// A request that has a head is refused like any other, after the checks of access and in its route's own shape.
+static void cut_off(Connection *connection, const Refusal *refusal) {
+    connection->fault = frame_has_head(&connection->frame) ? malloc(sizeof *refusal) : NULL;
+    if (!connection->fault) {
+        refuse(connection, refusal);
         return;
-    if (connection->phase == PHASE_IDLE) {
+    }
+    *connection->fault = *refusal;
+    buffer_free(&connection->frame.body);
+    stop_receiving(connection);
+    hand_over(connection);
+}
+
+static void take_framed(Connection *connection, Framed framed, const Refusal *refusal) {
+    static const char GO_ON[] = "HTTP/1.1 100 Continue\r\n\r\n";
+    const Connections *all = connection->all;
+    Frame *frame = &connection->frame;
+    if (framed == FRAMED_HEAD || framed == FRAMED_REQUEST)
+        connection->was_admitted |= connection->is_admitted = access_admits(all->access, all->site, &frame->headers);
+    if (framed == FRAMED_FAULT) {
+        cut_off(connection, refusal);
+    } else if (framed == FRAMED_REQUEST) {
+        hand_over(connection);
+    } else if (framed == FRAMED_HEAD && !connection->is_admitted) { // no route that is open to it reads a body
+        stop_receiving(connection);
+        hand_over(connection);
+    } else if (framed == FRAMED_HEAD && frame_expects_continue(frame) &&
+               send(bufferevent_getfd(connection->socket), GO_ON, strlen(GO_ON), MSG_DONTWAIT | MSG_NOSIGNAL) !=
+                   (ssize_t)strlen(GO_ON)) {
+        close_soon(connection);
+    }
+}
+
+static void read_request(Connection *connection) {
+    struct evbuffer *unread = connection->unread;
+    Refusal refusal = {0};
+    if (connection->phase == PHASE_IDLE && evbuffer_get_length(unread)) {
         set_phase(connection, PHASE_RECEIVING);
         set_timer(connection, connection->all->timeout);
     }
-    connection->moved += change->n_added;
-    set_received(connection, connection->received + change->n_added);
-    if (connection->all->arriving_bytes > MAX_ARRIVING_BYTES && connection->received > SMALL_REQUEST_BYTES) {
-        Refusal refusal = {.status = HTTP_SERVUNAVAIL};
-        error_set(&refusal.error, ERROR_LIMIT, "more than %d MiB of requests are arriving at once",
-                  MAX_ARRIVING_BYTES >> 20);
-        refuse(connection, &refusal);
+    for (struct evbuffer_iovec first; connection->phase == PHASE_RECEIVING && evbuffer_get_length(unread);) {
+        evbuffer_peek(unread, -1, NULL, &first, 1);
+        Slice bytes = {first.iov_base, first.iov_len};
+        const Framed framed = frame_take(&connection->frame, &bytes, connection->all->limits->body, &refusal);
+        evbuffer_drain(unread, first.iov_len - bytes.length);
+        take_framed(connection, framed, &refusal);
+    }
+    if (!count_arriving(connection) && connection->phase == PHASE_RECEIVING) {
+        refusal.status = HTTP_SERVUNAVAIL;
+        error_set(&refusal.error, ERROR_LIMIT, "more than %zu MiB of requests are arriving at once",
+                  connection->all->limits->arriving >> 20);
+        cut_off(connection, &refusal);
+        count_arriving(connection);
+    }
+}
+
+// Reading never pauses, since a hang-up comes behind all that the client has sent. If it has sent more than can be
+// kept, the connection ends after the reply, which tells it to send the rest again.
+static void read_ahead(Connection *connection) {
+    const size_t most = MAX_HEAD_BYTES + (connection->is_admitted ? connection->all->limits->body : 0);
+    if (evbuffer_get_length(connection->unread) > most || !count_arriving(connection)) {
+        stop_receiving(connection);
+        count_arriving(connection);
+    }
+}
+
+// By copying, since each read has a block of its own, however few bytes it brings.
+static bool keep_input(Connection *connection, struct evbuffer *input) {
+    const size_t length = evbuffer_get_length(input);
+    const void *bytes = evbuffer_pullup(input, -1);
+    return bytes && evbuffer_add(connection->unread, bytes, length) == 0;
+}
+
+static void on_input(struct evbuffer *input, const struct evbuffer_cb_info *change, void *user) {
+    Connection *connection = user;
+    if (!change->n_added || connection->moves_input)
+        return;
+    const size_t added = change->n_added;
+    evbuffer_drain(input, change->orig_size); // a head that is being handed over
+    const bool lost = !connection->is_last && !keep_input(connection, input);
+    evbuffer_drain(input, SIZE_MAX);
+    if (connection->phase == PHASE_HANDING_OVER)
+        offer_head(connection);
+    if (connection->phase == PHASE_HANDING_OVER || connection->phase == PHASE_ANSWERING) {
+        if (lost)
+            stop_receiving(connection);
+        read_ahead(connection);
+    } else if (connection->phase == PHASE_LINGERING) {
+        connection->moved += added;
+        if ((connection->discarded += added) > MAX_DISCARDED_BYTES)
+            close_soon(connection);
+    } else if (lost) {
+        refuse_for_memory(connection);
+    } else if (connection->phase != PHASE_CLOSING) {
+        read_request(connection);
+        connection->moved += added;
     }
 }
 
 // While answering, the clock runs only when the client has left something unread.
 static void on_output(struct evbuffer *output, const struct evbuffer_cb_info *change, void *user) {
     Connection *connection = user;
+    set_part(&connection->all->unsent_bytes, &connection->unsent,
+             connection->is_admitted ? evbuffer_get_length(output) : 0);
     if (connection->phase != PHASE_ANSWERING)
         return;
     connection->moved += change->n_deleted;
@@ -119,14 +254,21 @@ static void on_output(struct evbuffer *output, const struct evbuffer_cb_info *ch
 }
 
 static void connection_free(Connection *connection) {
+    Connections *all = connection->all;
     evbuffer_remove_cb(bufferevent_get_input(connection->socket), on_input, connection);
     evbuffer_remove_cb(bufferevent_get_output(connection->socket), on_output, connection);
     set_phase(connection, PHASE_CLOSING);
-    set_received(connection, 0);
-    connection->all->count--;
+    stop_receiving(connection);
+    frame_free(&connection->frame);
+    count_arriving(connection);
+    all->unsent_bytes -= connection->unsent;
+    all->count--;
     LIST_REMOVE(connection, link);
     bufferevent_decref(connection->socket);
     event_free(connection->timer);
+    evbuffer_free(connection->unread);
+    buffer_free(&connection->head);
+    free(connection->fault);
     free(connection);
 }
 
@@ -136,6 +278,17 @@ static void on_close(struct evhttp_connection *http_connection, void *user) {
     if (connection->on_hang_up)
         connection->on_hang_up(connection->user);
     connection_free(connection);
+}
+
+// Where a key is needed, connections that have never shown one must not use up the limit.
+static bool drop_oldest_stranger(const Connection *newcomer) {
+    Connection *oldest = NULL;
+    for (Connection *other = LIST_NEXT(newcomer, link); other; other = LIST_NEXT(other, link))
+        if (!other->was_admitted && other->phase != PHASE_NEW && other->phase != PHASE_CLOSING)
+            oldest = other;
+    if (oldest)
+        close_soon(oldest);
+    return oldest;
 }
 
 // evhttp shows a connection only with its first whole request, but it is also the argument of the socket's callbacks.
@@ -149,7 +302,8 @@ static void adopt(Connection *connection) {
     evhttp_connection_set_closecb(http_connection, on_close, connection);
     set_phase(connection, PHASE_IDLE);
     set_timer(connection, connection->all->timeout);
-    if (connection->all->count > connection->all->limit) {
+    if (connection->all->count > connection->all->limit &&
+        !(connection->all->access->keys.count && drop_oldest_stranger(connection))) {
         Refusal refusal = {.status = HTTP_SERVUNAVAIL};
         error_set(&refusal.error, ERROR_LIMIT, "the limit of %d connections is reached", connection->all->limit);
         refuse(connection, &refusal);
@@ -159,10 +313,10 @@ static void adopt(Connection *connection) {
 static void on_timer(evutil_socket_t descriptor, short what, void *user) {
     (void)descriptor, (void)what;
     Connection *connection = user;
-    const int timeout = connection->all->timeout;
+    const int timeout = connection->phase == PHASE_LINGERING ? LINGER_SECONDS : connection->all->timeout;
     if (connection->phase == PHASE_NEW) {
         adopt(connection);
-    } else if (connection->moved >= (size_t)timeout * MIN_BYTES_PER_SECOND) {
+    } else if (connection->phase != PHASE_CLOSING && connection->moved >= (size_t)timeout * MIN_BYTES_PER_SECOND) {
         set_timer(connection, timeout);
     } else if (connection->phase == PHASE_RECEIVING) {
         Refusal refusal = {.status = HTTP_REQUEST_TIMEOUT};
@@ -181,11 +335,15 @@ static struct bufferevent *on_accept(struct event_base *loop, void *user) {
     struct bufferevent *socket = bufferevent_socket_new(loop, -1, 0);
     Connection *connection = socket ? malloc(sizeof *connection) : NULL;
     struct event *timer = connection ? evtimer_new(loop, on_timer, connection) : NULL;
-    if (!timer) {
+    struct evbuffer *unread = timer ? evbuffer_new() : NULL;
+    if (!unread) {
+        if (timer)
+            event_free(timer);
         free(connection);
         return socket;
     }
-    *connection = (Connection){.all = all, .socket = socket, .timer = timer};
+    *connection = (Connection){.all = all, .socket = socket, .timer = timer, .unread = unread};
+    frame_init(&connection->frame);
     bufferevent_incref(socket);
     LIST_INSERT_HEAD(&all->open, connection, link);
     all->count++;
@@ -211,9 +369,10 @@ static int fit_descriptors(void) {
     return connections;
 }
 
-void connections_init(Connections *connections, struct evhttp *http, int timeout, Dialect dialect, Metrics *metrics) {
-    *connections =
-        (Connections){.limit = fit_descriptors(), .timeout = timeout, .dialect = dialect, .metrics = metrics};
+void connections_init(Connections *connections, struct evhttp *http) {
+    connections->limit = fit_descriptors();
+    evhttp_set_max_headers_size(http, (ev_ssize_t)2 * MAX_HEAD_BYTES);
+    evhttp_set_max_body_size(http, 0); // for a connection that could not be followed
     evhttp_set_bevcb(http, on_accept, connections);
 }
 
@@ -225,12 +384,41 @@ void connections_free(Connections *connections) {
 }
 
 static void on_reply_sent(struct evhttp_request *request, void *user) {
-    (void)request;
     Connection *connection = user;
-    bufferevent_setwatermark(connection->socket, EV_READ, 0, 0);
-    set_received(connection, evbuffer_get_length(bufferevent_get_input(connection->socket)));
-    set_phase(connection, connection->received ? PHASE_RECEIVING : PHASE_IDLE);
+    if (connection->phase == PHASE_CLOSING)
+        return;
+    if (connection->is_last) {
+        http_keep_open(request);
+        linger(connection);
+        return;
+    }
+    set_phase(connection, PHASE_IDLE);
     set_timer(connection, connection->all->timeout);
+    read_request(connection);
+}
+
+static void free_body(const void *data, size_t length, void *user) {
+    (void)length, (void)user;
+    free((void *)data);
+}
+
+static bool give_body(Buffer *body, struct evhttp_request *request) {
+    if (body->length && evbuffer_add_reference(evhttp_request_get_input_buffer(request), body->data, body->length,
+                                               free_body, NULL) != 0)
+        return false;
+    if (body->length)
+        *body = (Buffer){0};
+    return true;
+}
+
+// evhttp's read callback exits the process if it is called during a reply. It restores that by itself.
+static void keep_reading(Connection *connection) {
+    bufferevent_data_cb on_write;
+    bufferevent_event_cb on_event;
+    void *argument;
+    bufferevent_getcb(connection->socket, NULL, &on_write, &on_event, &argument);
+    bufferevent_setcb(connection->socket, NULL, on_write, on_event, argument);
+    bufferevent_enable(connection->socket, EV_READ);
 }
 
 Connection *connection_begin_reply(Connections *connections, struct evhttp_request *request) {
@@ -240,20 +428,24 @@ Connection *connection_begin_reply(Connections *connections, struct evhttp_reque
         connection = LIST_NEXT(connection, link);
     if (!connection)
         return NULL;
+    const bool has_body = give_body(&connection->frame.body, request);
+    frame_free(&connection->frame);
+    buffer_free(&connection->head);
+    count_arriving(connection);
     set_phase(connection, PHASE_ANSWERING);
-    set_received(connection, 0);
     connection->opening = 0;
     evtimer_del(connection->timer);
-    if (unsent_bytes(connection))
-        set_timer(connection, connections->timeout);
+    if (connection->is_last)
+        evhttp_add_header(evhttp_request_get_output_headers(request), "Connection", "close");
     evhttp_request_set_on_complete_cb(request, on_reply_sent, connection);
+    keep_reading(connection);
+    return has_body ? connection : NULL;
+}
 
-    // evhttp stops reading until it has something to write, and so would miss a hang-up. Reading goes on without its
-    // read callback, which exits the process if a pipelined request arrives now; it restores that by itself.
-    set_reader(connection, NULL);
-    bufferevent_setwatermark(connection->socket, EV_READ, 0, SMALL_REQUEST_BYTES);
-    bufferevent_enable(connection->socket, EV_READ);
-    return connection;
+bool connection_check_body(const Connection *connection, Refusal *refusal) {
+    if (connection->fault)
+        *refusal = *connection->fault;
+    return !connection->fault;
 }
 
 void connection_watch(Connection *connection, void (*on_hang_up)(void *user), void *user) {
@@ -266,8 +458,7 @@ bool connection_keeps_up(Connection *connection) {
         connection->opening = unsent_bytes(connection);
     if (connection->phase == PHASE_ANSWERING && unsent_bytes(connection) > connection->opening + MAX_UNSENT_BYTES) {
         log_line(LOG_INFO, "connection dropped: more than %d MiB of its stream is unread", MAX_UNSENT_BYTES >> 20);
-        set_phase(connection, PHASE_CLOSING);
-        set_timer(connection, 0);
+        close_soon(connection);
     }
     return connection->phase == PHASE_ANSWERING;
 }

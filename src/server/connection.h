@@ -1,33 +1,48 @@
-// The limits on connections and slow clients, which evhttp lacks. Loop thread only.
+// Connections, with the limits that evhttp lacks. It is given only the heads of requests that are whole. Loop thread
+// only.
 #pragma once
 
 #include <event2/http.h>
 #include <sys/queue.h>
 
+#include "server/access.h"
 #include "server/dialect.h"
 #include "server/metrics.h"
+#include "server/request_limits.h"
 
 typedef struct Connection Connection;
 
 typedef struct {
-    LIST_HEAD(, Connection) open;
-    int count, limit;
-    int answering;         // have a request whose reply is not yet all in the socket
-    size_t arriving_bytes; // of requests that are not yet whole
-    int timeout;           // seconds
+    const Access *access;
+    const Site *site;
+    const RequestLimits *limits;
+    int timeout; // seconds
     Dialect dialect;
     Metrics *metrics;
+
+    LIST_HEAD(, Connection) open; // the newest first
+    int count, limit;
+    int answering; // have a request whose reply is not yet all in the socket
+
+    // Of requests that are not yet whole, by whether they have passed the checks of access, so that strangers take no
+    // room from clients.
+    size_t arriving_bytes[2];
+    size_t unsent_bytes; // of replies to those that have
 } Connections;
 
-// Follows every connection that `http` accepts, and raises the process's limit on descriptors to fit them.
-void connections_init(Connections *connections, struct evhttp *http, int timeout, Dialect dialect, Metrics *metrics);
+// Fill in the first fields before. Follows every connection that `http` accepts, and raises the process's limit on
+// descriptors to fit them.
+void connections_init(Connections *connections, struct evhttp *http);
 
 // After evhttp_free.
 void connections_free(Connections *connections);
 
-// Call it as each request arrives. No clock then runs until there is something to send. NULL if memory ran out when
-// the connection was accepted.
+// Call it as each request arrives, to give it its body. No clock then runs until there is something to send. NULL if
+// memory has run out.
 Connection *connection_begin_reply(Connections *connections, struct evhttp_request *request);
+
+// Fills `refusal` if that request was cut off at its head, as too large or malformed.
+bool connection_check_body(const Connection *connection, Refusal *refusal);
 
 // Calls `on_hang_up`, after which the connection is gone, if the client leaves or is dropped. NULL stops watching, and
 // must come before the end of the reply.

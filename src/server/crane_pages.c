@@ -78,7 +78,8 @@ bool crane_page_server_info(const PageRequest *page, Buffer *out, Refusal *refus
 // The body is not held, so this works when the queue is full.
 bool crane_page_abort(const PageRequest *page, Buffer *out, Refusal *refusal) {
     Field body = {0};
-    const bool parsed = body_parse(page->request, &(BodyLoad){.room = MAX_HELD_BYTES}, &body.value, refusal);
+    const bool parsed =
+        body_parse(page->request, &(BodyLoad){.room = page->service->limits.held}, &body.value, refusal);
     const Field id = field_member(&body, "rid");
     const bool ok = parsed && field_require(id, json_type_string, refusal);
     if (ok) {

@@ -12,6 +12,13 @@
 #include "server/http.h"
 #include "server/record.h"
 
+// What a reply that is not streamed takes, once it is written out.
+enum {
+    BYTES_PER_SCORE = 128,
+    BYTES_PER_DIMENSION = 20,
+    SMALL_REPLY_BYTES = 1 << 20, // is finished however full the server is
+};
+
 // It lives until the session's last event, whether or not the client stays: the session borrows from it.
 typedef struct Exchange {
     LIST_ENTRY(Exchange) link;
@@ -31,13 +38,15 @@ typedef struct Exchange {
     Heartbeat heartbeat;
     bool streaming; // the status 200 has gone out
     bool hung_up, aborted;
-    bool out_of_memory;
+    size_t reply_weight;
+    Refusal failure; // of the server's own, which ends the reply; it has no error's code until then
 } Exchange;
 
 static void exchange_free(Exchange *exchange) {
     LIST_REMOVE(exchange, link);
     exchange->service->exchange_count--;
     exchange->service->body_bytes -= exchange->query.load.weight;
+    exchange->service->reply_bytes -= exchange->reply_weight;
     reply_free(exchange->reply);
     if (exchange->wake)
         event_free(exchange->wake);
@@ -62,11 +71,35 @@ static struct evhttp_request *let_go(Exchange *exchange) {
     return request;
 }
 
+static bool has_failed(const Exchange *exchange) {
+    return exchange->failure.error.code != ERROR_NONE;
+}
+
+// Counts a reply that is being gathered, or fails the exchange. One that is `expected` to outgrow the limit fails now.
+static bool weigh_reply(Exchange *exchange, size_t weight, size_t expected) {
+    Service *service = exchange->service;
+    Refusal *failure = &exchange->failure;
+    service->reply_bytes += weight - exchange->reply_weight;
+    exchange->reply_weight = weight;
+    if (exchange->query.load.weight + MAX(weight, expected) > service->limits.held)
+        return FAIL(&failure->error, ERROR_LIMIT,
+                    "the reply would take more than the %zu MiB that the memory plan allows; %s",
+                    service->limits.held >> 20,
+                    exchange->query.embeddings ? "send fewer inputs at a time"
+                                               : "stream it, or ask for fewer choices, tokens or logprobs");
+    if (service_room(service) || weight <= SMALL_REPLY_BYTES)
+        return true;
+    failure->status = HTTP_SERVUNAVAIL;
+    return FAIL(&failure->error, ERROR_LIMIT,
+                "the queue is full: the requests in it leave no room for a reply of this size");
+}
+
 // Frees `events`.
 static void send_events(Exchange *exchange, Buffer *events) {
     if (events->length)
         heartbeat_note_sent(&exchange->heartbeat);
-    exchange->out_of_memory = !http_send_events(exchange->request, events);
+    if (!http_send_events(exchange->request, events))
+        error_out_of_memory(&exchange->failure.error);
     choice_drop_sent(&exchange->answer.choice);
     buffer_free(events);
 }
@@ -96,11 +129,22 @@ static void stream_event(Exchange *exchange, const Event *event) {
 
 static void on_silence(void *user) {
     Exchange *exchange = user;
-    if (!exchange->streaming || !exchange->connection || exchange->out_of_memory)
+    if (!exchange->streaming || !exchange->connection || has_failed(exchange))
         return;
     Buffer out = {0};
     exchange->protocol->write_heartbeat(&exchange->answer, &out);
     send_events(exchange, &out);
+}
+
+// Samples of one prompt are alike, so those that have ended foretell the rest, within a factor of two.
+static void gather_choice(Exchange *exchange, const Event *end) {
+    const Query *query = &exchange->query;
+    exchange->protocol->write_whole(&exchange->answer, end, &exchange->whole);
+    const size_t length = exchange->whole.length, ended = exchange->answer.choice.index + 1;
+    if (exchange->whole.failed)
+        error_out_of_memory(&exchange->failure.error);
+    else
+        weigh_reply(exchange, length, query->prompts.count > 1 ? 0 : length / ended * (size_t)query->samples / 2);
 }
 
 static void end_choice(Exchange *exchange, const Event *end) {
@@ -111,12 +155,9 @@ static void end_choice(Exchange *exchange, const Event *end) {
     if (!exchange->hung_up && exchange->query.stream)
         stream_event(exchange, end);
     else if (!exchange->hung_up)
-        exchange->protocol->write_whole(answer, end, &exchange->whole);
-    if (exchange->out_of_memory) { // the stream has lost its closing events
-        Refusal refusal = {0};
-        error_out_of_memory(&refusal.error);
-        end_with_refusal(exchange, &refusal);
-    }
+        gather_choice(exchange, end);
+    if (has_failed(exchange))
+        end_with_refusal(exchange, &exchange->failure);
     if (!exchange->request || !answer->choice.is_last)
         return;
     if (exchange->streaming)
@@ -141,8 +182,8 @@ static void on_end(Exchange *exchange, const Event *end) {
     Refusal refusal = {.status = exchange->protocol->probe_seconds ? HTTP_SERVUNAVAIL : 0,
                        .prompt_tokens = result->prompt_tokens,
                        .context = session_info(exchange->answer.session)->engine.context};
-    if (exchange->out_of_memory)
-        error_out_of_memory(&refusal.error);
+    if (has_failed(exchange))
+        refusal = exchange->failure;
     else if (result->reason == FINISH_ERROR)
         refusal.error = result->error;
     else if (result->reason == FINISH_CANCELLED && !exchange->hung_up && !exchange->aborted)
@@ -172,8 +213,7 @@ static void on_hang_up(void *user) {
 
 static bool is_streamed(const Exchange *exchange, EventKind kind) {
     const bool is_text = kind >= EVENT_REASONING && kind <= EVENT_ARGUMENTS;
-    return exchange->query.stream &&
-           (kind == EVENT_START || (exchange->protocol->streams_draws ? kind == EVENT_DRAW : is_text));
+    return kind == EVENT_START || (exchange->protocol->streams_draws ? kind == EVENT_DRAW : is_text);
 }
 
 static void report_unenforced(Exchange *exchange, Slice paths) {
@@ -185,15 +225,22 @@ static void report_unenforced(Exchange *exchange, Slice paths) {
 static void continue_reply(Exchange *exchange, const Event *event) {
     if (event->kind == EVENT_START && event->text.length && exchange->answer.choice.index == 0)
         report_unenforced(exchange, event->text);
-    exchange->out_of_memory = !choice_add(&exchange->answer.choice, event, &exchange->query.conversation.tools);
-    if (!exchange->out_of_memory && is_streamed(exchange, event->kind)) {
+    Choice *choice = &exchange->answer.choice;
+    if (!choice_add(choice, event, &exchange->query.conversation.tools)) {
+        error_out_of_memory(&exchange->failure.error);
+    } else if (!exchange->query.stream) {
+        const size_t text = choice->text.length + choice->reasoning.length; // is also kept in parts, and then written
+        weigh_reply(exchange,
+                    exchange->whole.length + 3 * text + choice->scores.count * choice->scores.width * BYTES_PER_SCORE,
+                    0);
+    } else if (is_streamed(exchange, event->kind)) {
         stream_event(exchange, event);
         if (!connection_keeps_up(exchange->connection)) {
             connection_watch(exchange->connection, NULL, NULL);
             on_hang_up(exchange);
         }
     }
-    if (exchange->out_of_memory)
+    if (has_failed(exchange))
         reply_cancel(exchange->reply);
 }
 
@@ -203,7 +250,7 @@ static void on_event(void *user, const Event *event) {
         return;
     if (event->kind == EVENT_END)
         on_end(exchange, event);
-    else if (!exchange->out_of_memory && !exchange->hung_up)
+    else if (!has_failed(exchange) && !exchange->hung_up)
         continue_reply(exchange, event);
 }
 
@@ -248,7 +295,8 @@ static bool submit(Exchange *exchange, Error *err) {
     Choice *choice = &exchange->answer.choice;
     Session *session = exchange->service->session;
     Request request = query_request(query, choice->index);
-    request.scope = (CacheScope){exchange->answer.owner, {0}};
+    request.scope = (CacheScope){exchange->answer.owner, query->cache_salt};
+    request.weight = query->load.weight;
     request.reports_draws = protocol->streams_draws;
     request.errand = protocol->run_errand ? run_errand : NULL;
     request.errand_user = exchange;
@@ -318,14 +366,28 @@ static bool read_query(Exchange *exchange, Refusal *refusal) {
     return true;
 }
 
+static bool weigh_vectors(Exchange *exchange, Refusal *refusal) {
+    const Embeddings *embeddings = exchange->query.embeddings;
+    const int width = session_info(exchange->answer.session)->config.width;
+    if (!embeddings || weigh_reply(exchange,
+                                   embeddings_count(embeddings) * BYTES_PER_DIMENSION *
+                                       MIN(embeddings_dimensions(embeddings) ?: width, width),
+                                   0))
+        return true;
+    refusal->status = exchange->failure.status;
+    refusal->error = exchange->failure.error;
+    return false;
+}
+
 static bool read_request(Exchange *exchange, Refusal *refusal) {
     BodyLoad *load = &exchange->query.load;
-    load->room = MAX_HELD_BYTES - exchange->service->body_bytes;
+    load->room = service_room(exchange->service);
+    load->others = exchange->service->limits.held - load->room;
     const bool ok =
         (exchange->protocol->has_no_body || body_parse(exchange->request, load, &exchange->body, refusal)) &&
         read_query(exchange, refusal);
     exchange->service->body_bytes += load->weight;
-    return ok;
+    return ok && weigh_vectors(exchange, refusal);
 }
 
 static Exchange *admit(Service *service, const Protocol *protocol, struct evhttp_request *request, Refusal *refusal) {

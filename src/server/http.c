@@ -15,7 +15,7 @@ const char *http_path(struct evhttp_request *request) {
 }
 
 // evhttp takes "//v1/models", which comes of a base address that ends in a slash, for the host v1 and the path /models.
-static void reread_path(struct evhttp_request *request) {
+void http_mend_request(struct evhttp_request *request) {
     const char *target = evhttp_request_get_uri(request);
     const size_t slashes = strspn(target, "/");
     struct evhttp_uri *meant =
@@ -26,18 +26,12 @@ static void reread_path(struct evhttp_request *request) {
     evhttp_uri_free(meant);
 }
 
-// With HEAD, TRACE and methods that it does not know, evhttp leaves a body unread, and takes it for the next request.
-static void close_after_unread_body(struct evhttp_request *request) {
+void http_keep_open(struct evhttp_request *request) {
     struct evkeyvalq *received = evhttp_request_get_input_headers(request);
-    const char *length = evhttp_find_header(received, "Content-Length");
-    const bool announced = evhttp_find_header(received, "Transfer-Encoding") || (length && length[strspn(length, "0")]);
-    if (announced && !evbuffer_get_length(evhttp_request_get_input_buffer(request)))
-        evhttp_add_header(evhttp_request_get_output_headers(request), "Connection", "close");
-}
-
-void http_mend_request(struct evhttp_request *request) {
-    reread_path(request);
-    close_after_unread_body(request);
+    while (evhttp_remove_header(evhttp_request_get_output_headers(request), "Connection") == 0 ||
+           evhttp_remove_header(received, "Connection") == 0) {
+    }
+    evhttp_add_header(received, "Connection", "keep-alive"); // for HTTP/1.0
 }
 
 void http_drop_body(struct evhttp_request *request) {
@@ -79,7 +73,6 @@ void http_send_raw_refusal(int descriptor, Dialect dialect, const Refusal *refus
     buffer_printf(&reply, "Connection: close\r\n\r\n%s", buffer_string(&body));
     if (!body.failed && !reply.failed)
         send(descriptor, reply.data, reply.length, MSG_DONTWAIT | MSG_NOSIGNAL);
-    shutdown(descriptor, SHUT_WR);
     buffer_free(&body);
     buffer_free(&reply);
 }

@@ -9,6 +9,9 @@
 // Undoes what evhttp misreads. Call it before anything else looks at the request.
 void http_mend_request(struct evhttp_request *request);
 
+// Once the reply has been sent: stops evhttp from closing the connection, whatever the headers said.
+void http_keep_open(struct evhttp_request *request);
+
 // Without the query string; never NULL.
 const char *http_path(struct evhttp_request *request);
 
@@ -22,7 +25,7 @@ void http_send(struct evhttp_request *request, int status, const char *content_t
 void http_send_refusal(struct evhttp_request *request, Dialect dialect, const Refusal *refusal);
 void http_end_stream(struct evhttp_request *request);
 
-// For a socket with no whole request on it and nothing unsent. Ends its sending half.
+// For a socket with no whole request on it and nothing unsent.
 void http_send_raw_refusal(int descriptor, Dialect dialect, const Refusal *refusal);
 
 // Server-sent events, with the status 200.

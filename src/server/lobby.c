@@ -3,7 +3,6 @@
 #include <event2/buffer.h>
 #include <stdlib.h>
 
-#include "server/body.h"
 #include "server/http.h"
 #include "server/service.h"
 
@@ -42,10 +41,10 @@ static void drop_departed(Lobby *lobby) {
     }
 }
 
-bool lobby_enter(Lobby *lobby, struct evhttp_request *request, Connection *connection, Refusal *refusal) {
+bool lobby_enter(Lobby *lobby, size_t room, struct evhttp_request *request, Connection *connection, Refusal *refusal) {
     drop_departed(lobby);
     const size_t body_bytes = evbuffer_get_length(evhttp_request_get_input_buffer(request));
-    if (lobby->count == MAX_HELD_REQUESTS || lobby->body_bytes + body_bytes > MAX_HELD_BYTES) {
+    if (lobby->count == MAX_HELD_REQUESTS || lobby->body_bytes + body_bytes > room) {
         refusal->status = HTTP_SERVUNAVAIL;
         return FAIL(&refusal->error, ERROR_LIMIT, "the queue is full, with %d requests that wait for the model to load",
                     lobby->count);

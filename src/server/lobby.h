@@ -12,8 +12,8 @@ typedef struct {
 
 void lobby_init(Lobby *lobby);
 
-// Takes over `request`, unless there is no room.
-bool lobby_enter(Lobby *lobby, struct evhttp_request *request, Connection *connection, Refusal *refusal);
+// Takes over `request`, unless there are too many, or their bodies would take more than `room`.
+bool lobby_enter(Lobby *lobby, size_t room, struct evhttp_request *request, Connection *connection, Refusal *refusal);
 
 // Hands over, in order of arrival, each request whose client is still there.
 void lobby_empty(Lobby *lobby, void (*answer)(void *user, struct evhttp_request *request, Connection *connection),

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "base/log.h"
 #include "base/sizes.h"
 
 static const double BOUNDS[HISTOGRAM_BOUNDS] = {0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1,
@@ -97,6 +98,7 @@ void metrics_write(const Metrics *metrics, Load load, EngineStats engine, Buffer
         {"steps_total", "counter", engine.steps, "Forward passes."},
         {"preemptions_total", "counter", engine.preemptions, "Times that a running request gave up its memory."},
         {"busy_seconds_total", "counter", engine.busy_seconds, "Time that the engine has spent working."},
+        {"log_lines_dropped_total", "counter", log_dropped_count(), "Lines that the log's reader had no room for."},
     };
     write_figures("heron_", figures, COUNT_OF(figures), out);
 

@@ -6,8 +6,8 @@
 #include "server/routes.h"
 #include "server/web.h"
 
-void reception_init(Reception *reception, Service *service, bool on_loopback) {
-    *reception = (Reception){.service = service, .on_loopback = on_loopback};
+void reception_init(Reception *reception, Service *service) {
+    *reception = (Reception){.service = service};
     lobby_init(&reception->lobby);
 }
 
@@ -67,7 +67,7 @@ static bool dispatch(Reception *reception, struct evhttp_request *request, Refus
     Connection *connection = connection_begin_reply(&service->connections, request);
     if (!connection)
         return FAIL_MEMORY(&refusal->error);
-    if (!access_check_host(&options->access, options->host, reception->on_loopback, request, refusal) ||
+    if (!access_check_host(&options->access, &service->site, request, refusal) ||
         !access_check_origin(&options->access, request, refusal))
         return false;
     if (access_answer_preflight(request))
@@ -81,10 +81,10 @@ static bool dispatch(Reception *reception, struct evhttp_request *request, Refus
         return true;
     }
     if ((route_needs_key(route, options->dialect) && !access_check_key(&options->access, request, refusal)) ||
-        !check_route(route, request, refusal))
+        !connection_check_body(connection, refusal) || !check_route(route, request, refusal))
         return false;
     if (loading)
-        return lobby_enter(&reception->lobby, request, connection, refusal);
+        return lobby_enter(&reception->lobby, service->limits.held, request, connection, refusal);
     serve(service, request, connection);
     return true;
 }

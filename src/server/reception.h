@@ -6,12 +6,11 @@
 
 typedef struct {
     Service *service;
-    bool on_loopback;
     Lobby lobby;
 } Reception;
 
 // It must not move afterwards.
-void reception_init(Reception *reception, Service *service, bool on_loopback);
+void reception_init(Reception *reception, Service *service);
 
 // For evhttp_set_gencb.
 void reception_take(struct evhttp_request *request, void *reception);

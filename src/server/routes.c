@@ -57,16 +57,22 @@ static const Route ROUTES[] = {
     {"/embedding", POST, .protocol = &LLAMA_EMBEDDINGS},
 };
 
-static bool leads_to(const char *path, const char *start) {
-    const size_t length = strlen(start);
-    return strncmp(path, start, length) == 0 && (!path[length] || start[length - 1] == '/');
+// What is left of a path that leads to the route, or NULL. Slashes that are doubled or come last do not count, as
+// clients join a base address and a path in many ways.
+static const char *follow(const char *path, const char *route) {
+    for (; *route; route++) {
+        if (*path != *route)
+            return NULL;
+        path += *route == '/' && route[1] ? strspn(path, "/") : 1;
+    }
+    return route[-1] == '/' || !path[strspn(path, "/")] ? path : NULL;
 }
 
 // Among the routes that start with `prefix`, without it.
 static const Route *find(Dialect dialect, const char *path, const char *prefix) {
     const size_t skipped = strlen(prefix);
     for (const Route *route = ROUTES; route < ROUTES + COUNT_OF(ROUTES); route++)
-        if (strncmp(route->path, prefix, skipped) == 0 && leads_to(path, route->path + skipped) &&
+        if (strncmp(route->path, prefix, skipped) == 0 && follow(path, route->path + skipped) &&
             (route->only_in ?: ALL) >> dialect & 1)
             return route;
     return NULL;
@@ -77,7 +83,7 @@ const Route *route_find(Dialect dialect, const char *path) {
 }
 
 const char *route_rest(const Route *route, const char *path) {
-    return path + strlen(route->path) - (leads_to(path, route->path) ? 0 : strlen(VERSION_PREFIX));
+    return follow(path, route->path) ?: follow(path, route->path + strlen(VERSION_PREFIX));
 }
 
 bool route_needs_key(const Route *route, Dialect dialect) {

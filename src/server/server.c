@@ -9,14 +9,13 @@
 #include "base/log.h"
 #include "base/thread.h"
 #include "base/utf8.h"
-#include "server/body.h"
 #include "server/exchange.h"
 #include "server/listen.h"
 #include "server/llama.h"
 #include "server/reception.h"
 #include "server/shutdown.h"
 
-enum { MAX_HEADER_BYTES = 64 << 10, DRAIN_SECONDS = 2 };
+enum { DRAIN_SECONDS = 2 };
 
 struct Server {
     Service service;
@@ -39,17 +38,17 @@ static bool start_listening(Server *server, Error *err) {
         return FAIL(err, ERROR_IO, "cannot create the event loop");
     evhttp_set_gencb(server->http, reception_take, &server->reception);
     evhttp_set_allowed_methods(server->http, UINT16_MAX); // so that a wrong one gets our 405, not evhttp's page
-    evhttp_set_max_headers_size(server->http, MAX_HEADER_BYTES);
-    // evhttp refuses by closing the connection, which a client that is still sending sees only as a reset. So a body
-    // that is somewhat too large is read, and refused in words.
-    evhttp_set_max_body_size(server->http, (ev_ssize_t)2 * MAX_BODY_BYTES);
-    const ServerOptions *options = server->service.options;
-    connections_init(&server->service.connections, server->http, options->timeout, options->dialect,
-                     &server->service.metrics);
+    Service *service = &server->service;
+    const ServerOptions *options = service->options;
+    service->limits = request_limits(MAX_REQUEST_MEMORY);
+    service->connections = (Connections){&options->access, &service->site,   &service->limits,
+                                         options->timeout, options->dialect, .metrics = &service->metrics};
+    connections_init(&service->connections, server->http);
     if (!listen_on(server->service.loop, server->http, options->host, options->port, &server->listening, err))
         return false;
-    server->service.port = server->listening.port;
-    reception_init(&server->reception, &server->service, server->listening.on_loopback);
+    service->port = server->listening.port;
+    service->site = (Site){options->host, server->listening.on_loopback};
+    reception_init(&server->reception, service);
     if (!server->listening.on_loopback && !options->access.keys.count)
         log_line(LOG_WARNING,
                  "anyone who can reach %s may use the model, as there is no API key; set one with --api-key",
@@ -177,6 +176,7 @@ bool server_run(Server *server, Session *session, const char *model_name, const 
     service->session = session;
     service->model_name = server->model_name;
     service->defaults = defaults;
+    service->limits = request_limits(session_info(session)->engine.plan.request_bytes);
 
     log_engine(server->model_name, &session_info(session)->engine);
     log_line(LOG_INFO, "listening on %s", server->listening.url);

@@ -15,6 +15,8 @@ typedef struct {
     struct event_base *loop;
     const ServerOptions *options;
     int port;
+    Site site;
+    RequestLimits limits; // the greatest, until the model has loaded
     Connections connections;
 
     Session *session; // NULL while the model loads, like the next three
@@ -25,7 +27,7 @@ typedef struct {
     LIST_HEAD(, Exchange) exchanges; // running or queued
     int exchange_count;
     int64_t admitted;
-    size_t body_bytes; // the weight of their bodies
+    size_t body_bytes, reply_bytes; // the weight of their bodies, and of the replies that are being gathered
     Metrics metrics;
     uint64_t last_dropped; // a hash of the last line in the log about what a request had dropped
     bool stopping;         // new requests are refused
@@ -39,6 +41,12 @@ static inline bool service_check_open(const Service *service, Refusal *refusal) 
     refusal->status = HTTP_SERVUNAVAIL;
     return FAIL(&refusal->error, ERROR_LIMIT, "the server is shutting down%s%s", service->failure.code ? ": " : "",
                 service->failure.message);
+}
+
+// What is left of the limit on what is held.
+static inline size_t service_room(const Service *service) {
+    const size_t held = service->body_bytes + service->reply_bytes + service->connections.unsent_bytes;
+    return service->limits.held - MIN(held, service->limits.held);
 }
 
 static inline const char *service_model_path(const Service *service) {

@@ -115,15 +115,14 @@ bool crane_serve(int argc, char **argv, Error *err) {
     ServeOptions options = SERVE_DEFAULTS;
     ServerOptions *server = &options.server;
     EngineOptions *engine = &options.model.engine;
-    server->host = "0.0.0.0";
     server->dialect = DIALECT_CRANE_SERVE;
     server->hides_web_page = true;
     const Flag flags[] = {
         {"-m, --model-path, --model", "MODEL", "the model to serve", FLAG_TEXT, .value = &options.model.model},
         {"--model-name", "NAME", "its name in replies (default: the last part of MODEL)", FLAG_TEXT,
          .value = &options.alias},
-        {"--host", "HOST", "the address to listen on; [::] is all of IPv4 and IPv6 (default: 0.0.0.0)", FLAG_CUSTOM,
-         &server->host, .parse = serve_parse_host},
+        {"--host", "HOST", "the address to listen on; [::] is all of IPv4 and IPv6 (default: 127.0.0.1 and ::1)",
+         FLAG_CUSTOM, &server->host, .parse = serve_parse_host},
         {"-p, --port", "N", "the port to listen on (default: 8080)", FLAG_INT, &server->port, 0, 65535, NULL},
         {"-c, --max-concurrent", "N", "requests that run at once; the rest wait (default: 16, if their state fits)",
          FLAG_INT, &engine->parallel, 1, INT_MAX, NULL},

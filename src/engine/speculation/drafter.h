@@ -17,4 +17,7 @@ typedef struct {
 typedef struct Drafter {
     // The proposals that want most come first. If the device fails, the target's step says so.
     void (*draft)(struct Drafter *drafter, Proposal *proposals, int count);
+
+    // Forgets what it has learnt from other sequences, and unless it `learns`, keeps nothing more. May be NULL.
+    void (*reset)(struct Drafter *drafter, bool learns);
 } Drafter;

@@ -65,8 +65,12 @@ static void draft_in_blocks(Drafter *drafter, Proposal *proposals, int count) {
         }
 }
 
+static void reset(Drafter *drafter, bool learns) {
+    model_reset_drafter(((ModelDrafter *)drafter)->model, learns);
+}
+
 ModelDrafter model_drafter(Model *model, const Checkpoint *own, Step *step, Sampler *sampler) {
-    return (ModelDrafter){{own->kind == CHECKPOINT_DFLASH ? draft_in_blocks : draft_in_turn},
+    return (ModelDrafter){{own->kind == CHECKPOINT_DFLASH ? draft_in_blocks : draft_in_turn, reset},
                           model,
                           step,
                           sampler,
