@@ -40,13 +40,20 @@ static uint64_t room_in_group(const char *folder, int version) {
     return limit - MIN(limit, held);
 }
 
+static uint64_t rlimit_of(int resource) {
+    struct rlimit limit;
+    return getrlimit(resource, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY ? UINT64_MAX : limit.rlim_cur;
+}
+
+bool system_limits_mappings(void) {
+    return rlimit_of(RLIMIT_AS) != UINT64_MAX || rlimit_of(RLIMIT_DATA) != UINT64_MAX;
+}
+
 // These limits count what is mapped, whether or not it is used, and threads that start later will map their stacks.
 static uint64_t room_under_rlimit(const char *root, int resource, const char *usage_key) {
-    struct rlimit limit;
-    if (getrlimit(resource, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY)
-        return UINT64_MAX;
+    const uint64_t limit = rlimit_of(resource);
     const uint64_t mapped = system_file_number(root, "proc/self/status", usage_key, 0) * 1024 + LATER_STACK_BYTES;
-    return limit.rlim_cur - MIN(limit.rlim_cur, mapped);
+    return limit == UINT64_MAX ? limit : limit - MIN(limit, mapped);
 }
 
 uint64_t system_memory_available(const char *root, const char **limited_by) {

@@ -6,11 +6,11 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include "base/log.h"
 #include "base/sizes.h"
+#include "base/system_memory.h"
 #include "cli/commands.h"
 #include "cli/compat/llama_flags.h"
 
@@ -51,8 +51,7 @@ static void tell_what_works(const Session *session, const ServeOptions *options)
 // glibc would reserve 64 MiB of it for each thread that allocates, which the memory plan does not know.
 static void economise_address_space(void) {
 #ifdef M_ARENA_MAX
-    struct rlimit limit;
-    if (getrlimit(RLIMIT_AS, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY)
+    if (system_limits_mappings())
         mallopt(M_ARENA_MAX, 1);
 #endif
 }

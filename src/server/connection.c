@@ -397,20 +397,6 @@ static void on_reply_sent(struct evhttp_request *request, void *user) {
     read_request(connection);
 }
 
-static void free_body(const void *data, size_t length, void *user) {
-    (void)length, (void)user;
-    free((void *)data);
-}
-
-static bool give_body(Buffer *body, struct evhttp_request *request) {
-    if (body->length && evbuffer_add_reference(evhttp_request_get_input_buffer(request), body->data, body->length,
-                                               free_body, NULL) != 0)
-        return false;
-    if (body->length)
-        *body = (Buffer){0};
-    return true;
-}
-
 // evhttp's read callback exits the process if it is called during a reply. It restores that by itself.
 static void keep_reading(Connection *connection) {
     bufferevent_data_cb on_write;
@@ -428,7 +414,7 @@ Connection *connection_begin_reply(Connections *connections, struct evhttp_reque
         connection = LIST_NEXT(connection, link);
     if (!connection)
         return NULL;
-    const bool has_body = give_body(&connection->frame.body, request);
+    const bool has_body = http_move_bytes(&connection->frame.body, evhttp_request_get_input_buffer(request));
     frame_free(&connection->frame);
     buffer_free(&connection->head);
     count_arriving(connection);

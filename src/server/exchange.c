@@ -12,8 +12,9 @@
 #include "server/http.h"
 #include "server/record.h"
 
-// What a reply that is not streamed takes, once it is written out.
+// What a prompt takes while it waits, and a reply that is not streamed once it is written out.
 enum {
+    BYTES_PER_PROMPT_TOKEN = 12,
     BYTES_PER_SCORE = 128,
     BYTES_PER_DIMENSION = 20,
     SMALL_REPLY_BYTES = 1 << 20, // is finished however full the server is
@@ -216,15 +217,19 @@ static bool is_streamed(const Exchange *exchange, EventKind kind) {
     return kind == EVENT_START || (exchange->protocol->streams_draws ? kind == EVENT_DRAW : is_text);
 }
 
-static void report_unenforced(Exchange *exchange, Slice paths) {
-    char line[1024];
-    snprintf(line, sizeof line, "%.*s", (int)paths.length, paths.data);
-    evhttp_add_header(evhttp_request_get_output_headers(exchange->request), "Heron-Not-Enforced", line);
+static void note_start(Exchange *exchange, const Event *start) {
+    const size_t weight = (size_t)start->prompt_tokens * BYTES_PER_PROMPT_TOKEN;
+    exchange->query.load.weight += weight;
+    exchange->service->body_bytes += weight;
+    char paths[1024];
+    snprintf(paths, sizeof paths, "%.*s", (int)start->text.length, start->text.data ?: "");
+    if (*paths)
+        evhttp_add_header(evhttp_request_get_output_headers(exchange->request), "Heron-Not-Enforced", paths);
 }
 
 static void continue_reply(Exchange *exchange, const Event *event) {
-    if (event->kind == EVENT_START && event->text.length && exchange->answer.choice.index == 0)
-        report_unenforced(exchange, event->text);
+    if (event->kind == EVENT_START && exchange->answer.choice.index == 0)
+        note_start(exchange, event);
     Choice *choice = &exchange->answer.choice;
     if (!choice_add(choice, event, &exchange->query.conversation.tools)) {
         error_out_of_memory(&exchange->failure.error);

@@ -2,6 +2,7 @@
 
 #include <event2/buffer.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 #include <sys/socket.h>
@@ -39,14 +40,29 @@ void http_drop_body(struct evhttp_request *request) {
     evbuffer_drain(unread, evbuffer_get_length(unread));
 }
 
-void http_send(struct evhttp_request *request, int status, const char *content_type, const Buffer *body) {
+static void free_bytes(const void *data, size_t length, void *user) {
+    (void)length, (void)user;
+    free((void *)data);
+}
+
+bool http_move_bytes(Buffer *from, struct evbuffer *to) {
+    if (!from->length)
+        return true;
+    if (evbuffer_add_reference(to, from->data, from->length, free_bytes, NULL) != 0)
+        return false;
+    *from = (Buffer){0};
+    return true;
+}
+
+void http_send(struct evhttp_request *request, int status, const char *content_type, Buffer *body) {
     struct evkeyvalq *headers = evhttp_request_get_output_headers(request);
-    const size_t sent = evhttp_request_get_command(request) == EVHTTP_REQ_HEAD ? 0 : body->length;
+    const bool is_head = evhttp_request_get_command(request) == EVHTTP_REQ_HEAD;
+    const size_t size = body->length;
     char length[24] = "0"; // evhttp gives none for HEAD, nor for CONNECT, whose refusal would then have no end
-    if (body->failed || evbuffer_add(evhttp_request_get_output_buffer(request), buffer_string(body), sent) != 0)
+    if (body->failed || !(is_head || http_move_bytes(body, evhttp_request_get_output_buffer(request))))
         status = HTTP_INTERNAL;
     else
-        snprintf(length, sizeof length, "%zu", body->length);
+        snprintf(length, sizeof length, "%zu", size);
     evhttp_add_header(headers, "Content-Length", length);
     evhttp_add_header(headers, "Content-Type", content_type);
     if (status == HTTP_SERVUNAVAIL)

@@ -18,10 +18,13 @@ const char *http_path(struct evhttp_request *request);
 // Frees what is unread of the request's body, which a client that never reads its reply would otherwise pin.
 void http_drop_body(struct evhttp_request *request);
 
+// Without copying them. False, with `from` as it was, when out of memory.
+bool http_move_bytes(Buffer *from, struct evbuffer *to);
+
 #define JSON_TYPE "application/json"
 
-// Each of these finishes the reply.
-void http_send(struct evhttp_request *request, int status, const char *content_type, const Buffer *body);
+// Each of these finishes the reply. The first may leave `body` empty.
+void http_send(struct evhttp_request *request, int status, const char *content_type, Buffer *body);
 void http_send_refusal(struct evhttp_request *request, Dialect dialect, const Refusal *refusal);
 void http_end_stream(struct evhttp_request *request);
 
