@@ -275,6 +275,7 @@ static void add_span(Scheduler *scheduler, Sequence *sequence, Step *step) {
 // A client sees how many of its drafts were right, and so could tell which words a drafter has learnt from another's
 // text. It therefore learns from one scope at a time, while that runs alone.
 static void keep_drafter_to_scope(Scheduler *scheduler) {
+    static const PrefixKey SEVERAL_SCOPES = {{1}};
     const Sequence *sequence = TAILQ_FIRST(&scheduler->running);
     Drafter *drafter = scheduler->speculator.drafter;
     if (!sequence || !drafter || !drafter->reset)
@@ -282,7 +283,7 @@ static void keep_drafter_to_scope(Scheduler *scheduler) {
     const PrefixKey *scope = trail_scope(&sequence->lease.trail);
     while (sequence && key_equals(scope, trail_scope(&sequence->lease.trail)))
         sequence = TAILQ_NEXT(sequence, link);
-    const PrefixKey wanted = sequence ? (PrefixKey){0} : *scope;
+    const PrefixKey wanted = sequence ? SEVERAL_SCOPES : *scope;
     if (!key_equals(&wanted, &scheduler->drafted_scope))
         drafter->reset(drafter, !sequence);
     scheduler->drafted_scope = wanted;

@@ -20,7 +20,7 @@ typedef struct {
 
     Sequences waiting, running; // both in order of arrival
     int64_t arrivals;
-    PrefixKey drafted_scope;         // that the drafter learns from; zeroed for none
+    PrefixKey drafted_scope;         // for which the drafter was last reset
     uint64_t seats;                  // a bit for each that is taken
     Sequence *spans[MAX_STEP_SPANS]; // of the step that was planned
     EngineStats stats;

@@ -144,7 +144,7 @@ def request(folder):
 
 
 def cache(_):
-    page = struct.pack("<32s2i32id24s", b"key", 32, 3, *[7, 8, 9] + [0] * 29, 1.5, b"keys and values")
+    page = struct.pack("<32sQ2i32id24s", b"key", 5, 32, 3, *[7, 8, 9] + [0] * 29, 1.5, b"keys and values")
     return [page, page + b"\1", page + bytes(200) + b"\1"]
 
 
@@ -153,9 +153,16 @@ def json_texts(_):
     return [odd, *(json.dumps(body).encode() for _, body in histories())]
 
 
+def framing(_):
+    plain = b"POST /a HTTP/1.1\r\nHost: b\r\nExpect: 100-continue\r\nContent-Length: 2\r\n\r\n{}"
+    chunked = b"POST /a HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n1;a=b\r\n{\r\n01\r\n}\r\n0\r\nc: d\r\n\r\n"
+    return [b"\0" + plain, b"\2" + chunked + plain, b"\5GET / HTTP/1.0\n\n\r\n" + chunked]
+
+
 # Each target's seeds, and the sources whose string literals make its dictionary.
 TARGETS = {
     "request": (request, ["server/*.c", "chat/call_*"]),
+    "framing": (framing, ["server/framing.c"]),
     "reply": (reply, ["chat/call_*", "chat/parameter.c", "chat/reply_reader.h"]),
     "schema": (schema, ["text/grammar/*.c"]),
     "jinja": (jinja, ["text/jinja/*.c"]),

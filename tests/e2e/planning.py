@@ -7,7 +7,9 @@ from paths import HERON
 
 
 def plan_of(*arguments):
-    text = subprocess.check_output([HERON, "info", *arguments], text=True).split("\n\n")[1]
+    result = subprocess.run([HERON, "info", *arguments], capture_output=True, text=True)
+    assert result.returncode == ("It does not fit" in result.stdout), result.stderr
+    text = result.stdout.split("\n\n")[1]
     return {line[:14].strip(): line[14:] for line in text.splitlines()[1:]} or text
 
 

@@ -112,6 +112,13 @@ def test_the_port_moves(service, variables, port):
     ]
 
 
+@pytest.mark.parametrize("profile", SERVERS)
+def test_the_port_is_on_loopback_unless_an_address_is_named(service, profile):
+    settings = [{}, {"HERON_PORT": "82"}, {"HERON_HOST": "0.0.0.0"}, {"HERON_HOST": "[::]"}]
+    addresses = [service(profile, **variables)["ports"][0]["host_ip"] for variables in settings]
+    assert addresses == ["127.0.0.1", "127.0.0.1", "0.0.0.0", "::"]
+
+
 @pytest.mark.parametrize("profile", ["rocm", "rocm-bench"])
 def test_rocm_services_reach_the_gpu(service, profile):
     plain = service(profile, HSA_OVERRIDE_GFX_VERSION="11.0.0")

@@ -104,8 +104,9 @@ def test_slots_that_are_asked_for_divide_the_context(links, line, expected):
 
 
 def test_heron_takes_the_same_flags_but_neither_divides_nor_reads_llamas_variables():
-    with Server("-fa", NO_TEMPLATE, "-c", "600", "-np", "2", "-b", "1", env=environment(LLAMA_API_KEY="k")) as server:
+    with Server("-fa", NO_TEMPLATE, "-c", "600", "-np", "2", "-b", "1", env=environment(LLAMA_ARG_ALIAS="a")) as server:
         assert slots(server) == (2, 600)
+        assert server.get("/v1/models")["data"][0]["id"] != "a"
 
 
 def test_variables_stand_for_flags_and_the_command_line_wins(links, mini_gguf, tmp_path):

@@ -269,3 +269,20 @@ def test_memory_stays_inside_the_plan_and_idling_is_free(mini_gguf):
         assert full > sum(mebibytes(plan[name]) for name in ("weights", "KV pool", "GDN state", "host cache"))
         assert later < min(full + 4, mebibytes(plan["total"]))
         wait_until(stays_asleep)
+
+
+def test_more_memory_than_is_free_is_capped(mini_gguf):
+    result = subprocess.run([HERON, "info", mini_gguf, "--memory", str(1 << 30)], capture_output=True, text=True)
+    capped = re.fullmatch(r"warning: --memory asks for .*, but is capped at the (.*) that .* allows\n", result.stderr)[
+        1
+    ]
+    total = re.search(r"^total +(.*) at most", result.stdout, re.M)[1]
+    assert mebibytes(total) >= mebibytes(plan_of(mini_gguf, "--memory", str(int(mebibytes(capped) * 0.9)))["total"])
+
+
+@pytest.mark.parametrize(("kind", "name"), [(resource.RLIMIT_AS, "ulimit -v"), (resource.RLIMIT_DATA, "ulimit -d")])
+def test_the_plan_keeps_to_a_resource_limit(mini_gguf, kind, name):
+    with Server(mini_gguf, "-t", "2", preexec_fn=lambda: resource.setrlimit(kind, (300 << 20, 300 << 20))) as server:
+        assert any(f"that {name} allows" in line for line in server.log)
+        assert ask(server, FIRST)[2] > 2000
+        assert b"context length" in server.request("POST", CHAT, {"messages": [user("1" * 4_000_000)]}).body

@@ -26,7 +26,12 @@ def guarded(mini_gguf, tmp_path_factory):
     file = tmp_path_factory.mktemp("keys") / "keys.txt"
     file.write_bytes(b"\xef\xbb\xbfsecret-d # alice, bob\r\n\r\n# the team\r\n secret#e\t#carol ")
     keys = ["--api-key", "secret-a, secret-b", "--api-key=secret-c", "--api-key-file", file]
-    origins = ["--cors-origins", "https://App.example:443/,localhost", "--cors-origins", "http://b.example:81"]
+    origins = [
+        "--cors-origins",
+        "https://App.example:443/,localhost",
+        "--cors-origins",
+        "http://b.example:81,moz-extension://*",
+    ]
     with Server(mini_gguf, *SMALL, *keys, *origins, "--allowed-hosts", "proxy.example:443,heron") as running:
         yield running
     assert "secret" not in "".join(running.log)
@@ -100,7 +105,9 @@ def test_the_client_understands_a_wrong_key(guarded):
         guarded.client.models.list()
 
 
-@pytest.mark.parametrize("origin", ["https://app.example", "http://b.example:81", "http://localhost:5173"])
+@pytest.mark.parametrize(
+    "origin", ["https://app.example", "http://b.example:81", "http://localhost:5173", "moz-extension://1f-2e"]
+)
 def test_an_allowed_origin_gets_cors(guarded, origin):
     preflight = guarded.request("OPTIONS", CHAT, headers={"Origin": origin, **PREFLIGHT})
     assert preflight.status == 204
@@ -115,7 +122,10 @@ def test_an_allowed_origin_gets_cors(guarded, origin):
         assert (reply.headers["Access-Control-Allow-Origin"], reply.headers["Vary"]) == (origin, "Origin")
 
 
-@pytest.mark.parametrize("origin", ["http://app.example", "https://app.example.org", "http://b.example", "null"])
+@pytest.mark.parametrize(
+    "origin",
+    ["http://app.example", "https://app.example.org", "http://b.example", "null", "https://moz-extension", "moz://a"],
+)
 def test_a_near_miss_of_an_allowed_origin_is_refused(guarded, origin):
     assert status_of(guarded, Origin=origin) == 403
 
@@ -151,7 +161,7 @@ def test_a_source_of_keys_that_gives_none_or_is_unclear_is_an_error(tmp_path):
 
 
 def test_bad_names_in_flags():
-    for origin in "example.com", "https://example.com/app", "https://*.example.com", "":
+    for origin in "example.com", "https://example.com/app", "https://*.example.com", "*://*", "://*", "":
         assert "--cors-origins: expected an origin" in failure_of("--cors-origins", origin)
     assert "--allowed-hosts: expected a host name" in failure_of("--allowed-hosts", "https://example.com")
     assert "--host: cannot resolve" in failure_of("--host", "")
@@ -175,6 +185,43 @@ def test_host(mini_gguf, host, reached, is_wide):
             assert status_of(server, host=address) == 200
             assert status_of(server, host=address, Host="box.example") == (200 if is_wide else 403)
             assert status_of(server, host=address, Origin="https://other.example") == 403
+
+
+BROWSERS = [
+    {"Origin": "http://nas:8080"},
+    {"Referer": "http://nas:8080/"},
+    {"Sec-Fetch-Site": "same-origin"},
+    {"User-Agent": "Mozilla/5.0 (X11; Linux x86_64; rv:140.0) Gecko/20100101 Firefox/140.0"},
+]
+PROGRAMS = [
+    {"User-Agent": "curl/8.5.0"},
+    {"User-Agent": "node", "Sec-Fetch-Mode": "cors", "Accept-Language": "*"},
+    {"User-Agent": "Mozilla/5.0 (Windows NT; Windows NT 10.0; en-US) WindowsPowerShell/5.1"},
+]
+
+
+@pytest.mark.parametrize("name", ["heron", "llama-server", "crane-serve"])
+def test_with_no_key_a_browser_needs_an_allowed_name_on_any_address(programs, mini_gguf, name):
+    with Server("-m", mini_gguf, "--ctx-size", "256", "-t", "1", "--host", "0.0.0.0", program=programs[name]) as server:
+        assert {status_of(server, "/v1/models", Host="nas:8080", **headers) for headers in BROWSERS} == {403}
+        assert {status_of(server, "/v1/models", Host="nas:8080", **headers) for headers in PROGRAMS} == {200}
+        for host in "192.0.2.1:8080", "localhost":
+            assert status_of(server, Host=host, Origin=f"http://{host}", **BROWSERS[-1]) == 200
+
+
+def test_crane_serve_listens_on_loopback(programs, mini_gguf):
+    with Server("-m", mini_gguf, "--ctx-size", "256", "-t", "1", program=programs["crane-serve"]) as server:
+        assert f"listening on http://127.0.0.1:{server.port}\n" in server.log
+        assert status_of(server, Host="nas:8080") == 403
+
+
+@pytest.mark.parametrize("name", ["LLAMA_API_KEY", "LLAMA_ARG_API_KEY_FILE", "CRANE_API_KEY", "CRANE_API_KEY_FILE"])
+def test_another_servers_variable_sets_the_key(mini_gguf, tmp_path, name):
+    (tmp_path / "keys").write_text("secret\n")
+    variable = {name: str(tmp_path / "keys") if name.endswith("FILE") else "secret"}
+    with Server(mini_gguf, *SMALL, "--host", "0.0.0.0", env=os.environ | variable) as server:
+        assert status_of(server, "/v1/models") == 401
+        assert status_of(server, "/v1/models", Host="nas:8080", **BROWSERS[0], Authorization="Bearer secret") == 200
 
 
 def test_a_wide_bind_with_a_key_and_a_list_of_names(mini_gguf):

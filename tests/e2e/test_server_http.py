@@ -72,7 +72,7 @@ def test_unknown_routes_and_methods(server):
 
 
 def test_one_connection_carries_pipelined_requests(server):
-    padded = {**HELLO, "padding": "x" * 200_000}  # more than is read ahead during a reply
+    padded = {**HELLO, "padding": "x" * 200_000}
     with server.connect() as connection:
         connection.sendall(raw_post(HELLO))
         connection.sendall(b"HEAD /health HTTP/1.1\r\nHost: localhost\r\n\r\n" + raw_post({**HELLO, "stream": True}))
@@ -93,7 +93,10 @@ def test_an_http_1_0_stream_ends_with_its_connection(server, wish):
 
 def test_a_base_address_that_ends_in_a_slash(server):
     assert server.get("//health?verbose") == {"status": "ok"}
-    for path in "//v1/chat/completions", "//chat/completions":
+    for path in "/v1//models", "//v1///models//", "/v1/models/":
+        (model,) = server.get(path)["data"]
+    assert server.get(f"/v1//models/{model['id']}") == model
+    for path in "//v1/chat/completions", "//chat/completions", "/v1//chat//completions/":
         assert GREETING in server.request("POST", path, HELLO).body
 
 

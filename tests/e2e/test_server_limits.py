@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import re
 import resource
 import select
 import signal
@@ -207,19 +208,28 @@ def test_a_second_signal_cancels_requests(smollm):
         connection.close()
 
 
-def test_a_server_that_is_stuck_on_its_log_still_exits(mini_gguf):
-    command = [HERON, "serve", mini_gguf, "-c", "256", "-t", "1", "--port", "0"]
+def test_a_log_that_is_not_read_loses_lines_and_counts_them(mini_gguf, tmp_path):
+    command = [HERON, "serve", mini_gguf, "-c", "256", "-t", "1", "--port", "0", "--log-file", tmp_path / "log"]
+    requests = 2000
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, pipesize=4096) as process:
         try:
             port = int(next(line for line in process.stderr if "listening on" in line).split(":")[-1])
-            with (
-                closing(http.client.HTTPConnection("127.0.0.1", port, timeout=0.5)) as connection,
-                pytest.raises(TimeoutError),
-            ):
-                for _ in range(10_000):
-                    connection.request("GET", "/" + "x" * 100)
-                    connection.getresponse().read()
+            with closing(http.client.HTTPConnection("127.0.0.1", port, timeout=PATIENCE)) as connection:
+
+                def flood():
+                    for path in ["/" + "x" * 100] * requests + ["/metrics"]:
+                        connection.request("GET", path)
+                        body = connection.getresponse().read()
+                    return int(re.search(rb"^heron_log_lines_dropped_total (\d+)", body, re.M)[1])
+
+                dropped = flood()
+                lines = [next(process.stderr) for _ in range(requests - dropped + 1)]
+                assert lines[-1].startswith(f"warning: {dropped} lines") and all(
+                    " 404: " in line for line in lines[:-1]
+                )
+                assert flood() > dropped
             process.terminate()
             assert process.wait(PATIENCE) == 0
         finally:
             process.kill()
+    assert (tmp_path / "log").read_text().count(" 404: ") == 2 * requests

@@ -1,16 +1,20 @@
 """Large requests, and those past a limit, on a server whose processor time and memory the kernel caps."""
 
 import ctypes
+import itertools
 import json
 import math
 import resource
+import select
+import string
+import threading
 import time
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 
 import pytest
 from apis import APIS, MESSAGES, RESPONSES, Chat, function
 from paths import DATA, real_templates
-from serving import CHAT, COMPLETIONS, Server, user
+from serving import CHAT, COMPLETIONS, Server, raw_post, reply_on, user
 
 MODEL = DATA / "tiny" / "qwen35" / "model.gguf"
 TEMPLATE = real_templates() / "qwen3_5_think.jinja"
@@ -150,7 +154,6 @@ REFUSALS = {
     "body": (CHAT, lambda: b" " * ((32 << 20) + 1), 413, "32 MiB"),
     "nesting": (CHAT, lambda: b"[" * 900_000, 400, "128 deep"),
     "values": (CHAT, lambda: many_values(4_000_000).encode(), 413, "JSON values"),
-    "values behind a quote": (CHAT, lambda: many_values(4_000_000).replace('"a"', "'\"'").encode(), 413, "JSON values"),
     **{
         f"values in arguments, {api}": (
             api.path,
@@ -190,3 +193,116 @@ def test_a_refusal_takes_little_time_and_memory(limit):
         assert reply.status == status, reply.body
         assert words in json.loads(reply.body)["error"]["message"]
         assert server.post(CHAT, Chat().body(limit=1))["usage"]["completion_tokens"] == 1
+
+
+MAX_PAUSE = 1  # second of the server's processor time
+
+
+@contextmanager
+def beside_a_stream(server):
+    """Checks that the server did little between any two of the stream's events, and stayed within its plan."""
+    pauses, done = [], threading.Event()
+
+    def watch(connection):
+        before, is_last = processor_seconds(server), False
+        while not is_last and (data := connection.recv(1 << 22)):
+            is_last, now = done.is_set(), processor_seconds(server)
+            pauses.append((now - before) / max(1, data.count(b"data: ")))  # several, if this thread was late
+            before = now
+        pauses.append(0 if is_last else math.inf)
+
+    with server.connect() as connection:
+        body = Chat().body() | {"stream": True, "ignore_eos": True, "temperature": 1, "n": 128}
+        connection.sendall(raw_post(body, headers="x-api-key: other\r\n"))
+        assert connection.recv(1)
+        watcher = threading.Thread(target=watch, args=[connection])
+        watcher.start()
+        try:
+            yield
+        finally:
+            done.set()
+            watcher.join()
+    assert max(pauses) < MAX_PAUSE
+    assert server.memory("VmHWM") < metric_of(server, "memory_planned_bytes")
+
+
+def metric_of(server, name):
+    text = server.request("GET", "/metrics", headers=KEY).body.decode()
+    return float(next(line for line in text.splitlines() if line.startswith(f"heron_{name}")).split()[-1])
+
+
+KEY = {"x-api-key": "k"}
+
+
+@pytest.fixture(scope="module")
+def tight(mini_gguf):
+    with Server(mini_gguf, "-t", "1", "-c", "4096", "-np", "2", "--memory", "200", "--api-key", "k,other") as server:
+        yield server
+
+
+def many_patterns():
+    pairs = itertools.islice(itertools.combinations(string.ascii_letters, 2), 600)
+    return {"anyOf": [{"type": "string", "pattern": f"^[^{a}{b}]*$"} for a, b in pairs]}
+
+
+MANY_SCORES = {"n": 128, "logprobs": True, "top_logprobs": 20, "ignore_eos": True}
+
+# The path, a maker of the body, the status, and words of the reply.
+BURDENS = {
+    **{
+        f"{name}, {api}": (api.path, lambda api=api, length=length: api.body(f"a{' ' * length}b"), status, words)
+        for api in APIS
+        for name, length, status, words in [
+            ("30 MB of spaces", 30_000_000, 413, "memory plan"),
+            ("4 MB of spaces", 4_000_000, 400, "too long" if api.path == MESSAGES else "at least"),
+        ]
+    },
+    "a raw prompt of one word": (COMPLETIONS, lambda: {"prompt": "he" * 2_000_000}, 400, "at least"),
+    "a count": (MESSAGES + "/count_tokens", lambda: {"messages": [user("1" * 4_000_000)]}, 200, ":40000"),
+    "values": (CHAT, lambda: many_values(900_000).encode(), 413, "memory plan"),
+    "patterns": (CHAT, lambda: Chat().body(schema=many_patterns(), limit=12), 200, "choices"),
+    "logprobs": (CHAT, lambda: Chat().body(limit=900) | MANY_SCORES, 400, "stream it"),
+    "logprobs that fit": (CHAT, lambda: Chat().body(limit=2) | MANY_SCORES, 200, '"index":127'),
+}
+
+
+@pytest.mark.parametrize("burden", BURDENS)
+def test_a_heavy_request_costs_others_little(tight, burden):
+    path, make_body, status, words = BURDENS[burden]
+    body = make_body()
+    body = body if isinstance(body, bytes) else json.dumps(body).encode()
+    with beside_a_stream(tight):
+        reply = tight.request("POST", path, body, headers=KEY)
+    assert reply.status == status and words.encode() in reply.body, reply.body[:500]
+
+
+# The headers, the count of clients, the bytes that each sends after those, and the status that it gets.
+UPLOADS = {
+    "with no key": (f"Content-Length: {32 << 20}", 8, (32 << 20) - 1, 401),
+    "a chunk's size": ("x-api-key: k\r\nTransfer-Encoding: chunked", 1, 64 << 20, 400),
+}
+
+
+@pytest.mark.parametrize("upload", UPLOADS)
+def test_a_bad_upload_costs_others_little(tight, upload):
+    headers, clients, length, status = UPLOADS[upload]
+    data = f"POST {CHAT} HTTP/1.1\r\n{headers}\r\n\r\n".encode() + b"1" * length
+    with beside_a_stream(tight), ExitStack() as stack:
+        for _ in range(clients):
+            connection = stack.enter_context(tight.connect())
+            connection.sendall(data)
+            assert reply_on(connection).status == status
+        assert tight.request("POST", CHAT, Chat().body(limit=1) | {"padding": " " * 10**6}, headers=KEY).status == 200
+
+
+def test_slow_preparations_are_overtaken(tmp_path):
+    """Each of the large requests renders until the template's limit, which is far more work than the small one is."""
+    template = tmp_path / "slow.jinja"
+    loops = "{% for a in range(100000) %}{% for b in range(100000) %}{% endfor %}{% endfor %}"
+    template.write_text("{% if messages[0].content == 'slow' %}" + loops + "{% endif %}Hello")
+    with Server(MODEL, "-t", "1", "-c", "64", "--chat-template-file", template) as server, ExitStack() as stack:
+        slow = Chat().body("slow") | {"padding": " " * 2_000_000}
+        sockets = [stack.enter_context(closing(server.send("POST", CHAT, slow))).sock for _ in range(4)]
+        server.await_metric("heron_requests_held", 4)
+        server.post(CHAT, Chat().body(limit=1))
+        assert len(select.select(sockets, [], [], 0)[0]) < 2

@@ -317,12 +317,47 @@ static void a_long_prompt_evicts_in_few_of_its_steps(UNUSED void **state) {
 
 #define TEST(name) cmocka_unit_test_teardown(name, stop)
 
+static int drafter_resets;
+static bool drafter_learns;
+
+static void note_reset(UNUSED Drafter *drafter, bool learns) {
+    drafter_resets++;
+    drafter_learns = learns;
+}
+
+static Client *salted(const Client *original, const char *salt, int max_tokens) {
+    Client *client = client_new(&world, original, original->length);
+    client->job.scope.salt = slice_of(salt);
+    return ask(client, max_tokens);
+}
+
+static void scopes_share_neither_a_prefix_nor_what_the_drafter_learns(UNUSED void **state) {
+    static Drafter drafter = {.reset = note_reset};
+    start(3, (CacheOptions){.device_blocks = {PAGES, 16}});
+    world.scheduler.speculator.drafter = &drafter;
+    const Client *prompt = fresh(200);
+    const Client *first = salted(prompt, "a", 50), *second = salted(prompt, "b", 5);
+    run_step(MAX_STEP_ROWS);
+    assert_int_equal(step->span_count, 2); // neither waits for the other
+    assert_int_equal(drafter_resets, 1);
+    assert_false(drafter_learns);
+    run_all();
+    assert_int_equal(first->result.cached_tokens + second->result.cached_tokens, 0);
+    const Client *again = salted(prompt, "a", 5);
+    run_all();
+    assert_true(again->result.cached_tokens >= 200 && drafter_resets == 2 && drafter_learns);
+    salted(prompt, "b", 5);
+    run_all();
+    assert_int_equal(drafter_resets, 3);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(a_turn_resumes_where_the_last_reply_opened_or_ended),
         TEST(a_rewritten_call_resumes_where_it_opens),
         TEST(a_change_inside_a_message_costs_an_interval_once),
         TEST(a_prefix_that_arrives_together_is_read_once),
+        TEST(scopes_share_neither_a_prefix_nor_what_the_drafter_learns),
         TEST(a_long_prompt_holds_up_neither_streams_nor_short_prompts),
         TEST(a_long_prompt_evicts_in_few_of_its_steps),
         TEST(a_prompt_that_waits_for_room_is_not_overtaken),

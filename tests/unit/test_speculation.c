@@ -218,6 +218,9 @@ static void the_shortlist_follows_the_text(UNUSED void **state) {
     for (int32_t token = LISTED; token < 2 * LISTED; token++)
         shortlist_note(&shortlist, token);
     assert_true(is_listed(&shortlist, LISTED) && !is_listed(&shortlist, 0));
+    shortlist_reset(&shortlist, true);
+    shortlist_note(&shortlist, QWEN - 1);
+    assert_true(is_listed(&shortlist, 0) && !is_listed(&shortlist, LISTED) && !is_listed(&shortlist, QWEN - 1));
     shortlist_free(&shortlist);
 }
 
