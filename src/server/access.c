@@ -173,6 +173,13 @@ bool access_check_origin(const Access *access, struct evhttp_request *request, R
                 origin);
 }
 
+bool access_check_sender(struct evhttp_request *request, Refusal *refusal) {
+    if (header(request, "Origin") || !is_from_browser(evhttp_request_get_input_headers(request)))
+        return true;
+    refusal->status = HTTP_FORBIDDEN;
+    return FAIL(&refusal->error, ERROR_INVALID, "this route has effects, so a browser's request must have an Origin");
+}
+
 bool access_answer_preflight(struct evhttp_request *request) {
     if (evhttp_request_get_command(request) != EVHTTP_REQ_OPTIONS || !header(request, "Origin") ||
         !header(request, "Access-Control-Request-Method"))

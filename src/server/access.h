@@ -24,7 +24,7 @@ typedef struct {
     bool on_loopback;
 } Site;
 
-// Whether a request with these headers passes the three checks below.
+// Whether a request with these headers passes the checks of its host, origin and key.
 bool access_admits(const Access *access, const Site *site, const struct evkeyvalq *headers);
 
 // Stops a web page that has pointed its own name at this machine.
@@ -32,6 +32,9 @@ bool access_check_host(const Access *access, const Site *site, struct evhttp_req
 
 // Also gives the reply the CORS headers that an allowed origin needs.
 bool access_check_origin(const Access *access, struct evhttp_request *request, Refusal *refusal);
+
+// For a GET that has effects, which any page can send with no Origin to check.
+bool access_check_sender(struct evhttp_request *request, Refusal *refusal);
 
 // Answers a CORS preflight whose origin has passed. False for any other request.
 bool access_answer_preflight(struct evhttp_request *request);

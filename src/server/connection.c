@@ -142,13 +142,13 @@ static void hand_over(Connection *connection) {
 
 // A request that has a head is refused like any other, after the checks of access and in its route's own shape.
 static void cut_off(Connection *connection, const Refusal *refusal) {
+    buffer_free(&connection->frame.body);
     connection->fault = frame_has_head(&connection->frame) ? malloc(sizeof *refusal) : NULL;
     if (!connection->fault) {
         refuse(connection, refusal);
         return;
     }
     *connection->fault = *refusal;
-    buffer_free(&connection->frame.body);
     stop_receiving(connection);
     hand_over(connection);
 }

@@ -83,6 +83,9 @@ static bool dispatch(Reception *reception, struct evhttp_request *request, Refus
     if ((route_needs_key(route, options->dialect) && !access_check_key(&options->access, request, refusal)) ||
         !connection_check_body(connection, refusal) || !check_route(route, request, refusal))
         return false;
+    if (route->protocol && evhttp_request_get_command(request) != EVHTTP_REQ_POST &&
+        !access_check_sender(request, refusal))
+        return false;
     if (loading)
         return lobby_enter(&reception->lobby, service->limits.held, request, connection, refusal);
     serve(service, request, connection);

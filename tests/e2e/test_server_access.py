@@ -209,10 +209,13 @@ def test_with_no_key_a_browser_needs_an_allowed_name_on_any_address(programs, mi
             assert status_of(server, Host=host, Origin=f"http://{host}", **BROWSERS[-1]) == 200
 
 
-def test_crane_serve_listens_on_loopback(programs, mini_gguf):
+def test_crane_serve_listens_on_loopback_and_no_page_can_flush_it(programs, mini_gguf):
     with Server("-m", mini_gguf, "--ctx-size", "256", "-t", "1", program=programs["crane-serve"]) as server:
         assert f"listening on http://127.0.0.1:{server.port}\n" in server.log
         assert status_of(server, Host="nas:8080") == 403
+        for path in "/flush_cache", "/health_generate":
+            assert {status_of(server, path, **headers) for headers in BROWSERS} == {403}
+            assert {status_of(server, path, **headers) for headers in PROGRAMS} == {200}
 
 
 @pytest.mark.parametrize("name", ["LLAMA_API_KEY", "LLAMA_ARG_API_KEY_FILE", "CRANE_API_KEY", "CRANE_API_KEY_FILE"])

@@ -299,7 +299,7 @@ def test_slow_preparations_are_overtaken(tmp_path):
     """Each of the large requests renders until the template's limit, which is far more work than the small one is."""
     template = tmp_path / "slow.jinja"
     loops = "{% for a in range(100000) %}{% for b in range(100000) %}{% endfor %}{% endfor %}"
-    template.write_text("{% if messages[0].content == 'slow' %}" + loops + "{% endif %}Hello")
+    template.write_text("{% if messages[0].content == 'slow' %}" + loops + "{% endif %}{{ messages[0].content }}")
     with Server(MODEL, "-t", "1", "-c", "64", "--chat-template-file", template) as server, ExitStack() as stack:
         slow = Chat().body("slow") | {"padding": " " * 2_000_000}
         sockets = [stack.enter_context(closing(server.send("POST", CHAT, slow))).sock for _ in range(4)]

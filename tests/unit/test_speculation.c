@@ -38,7 +38,7 @@ static void copy_nothing(UNUSED Storage *storage, UNUSED int from, UNUSED int to
 
 static void start(Setup chosen, SpeculationSettings settings) {
     static Storage storage = {{1, 1}, .copy_page = copy_nothing};
-    static Drafter drafter = {draft};
+    static Drafter drafter = {.draft = draft};
     setup = chosen;
     seed = 1;
     now = 0;

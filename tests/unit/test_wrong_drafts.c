@@ -44,7 +44,7 @@ static void finish(Job *job, const JobResult *result) {
 
 static void answer(Runner *runner, const Sampling *sampling, bool drafts, Reply *reply) {
     static const JobHook HOOK = {steer, take, finish};
-    static Drafter drafter = {draft};
+    static Drafter drafter = {.draft = draft};
     const int *blocks = runner->plan.device_blocks;
     World world = {&runner->storage,
                    {.device_blocks = {blocks[BLOCK_PAGE], blocks[BLOCK_SLOT]}},
