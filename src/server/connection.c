@@ -372,7 +372,7 @@ static int fit_descriptors(void) {
 void connections_init(Connections *connections, struct evhttp *http) {
     connections->limit = fit_descriptors();
     evhttp_set_max_headers_size(http, (ev_ssize_t)2 * MAX_HEAD_BYTES);
-    evhttp_set_max_body_size(http, 0); // for a connection that could not be followed
+    evhttp_set_max_body_size(http, MAX_BODY_BYTES); // for a connection that there was no memory to follow
     evhttp_set_bevcb(http, on_accept, connections);
 }
 
