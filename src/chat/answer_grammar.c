@@ -81,7 +81,7 @@ static bool compile_answer(Grammar *grammar, SchemaCompiler *compiler, const Ans
     const NodeId calls = calls_of(grammar, shape, call);
     grammar->root = SEQUENCE(grammar, grammar_pattern(grammar, LEADING_SPACE), CHOICE(grammar, calls, value));
     if (!shape->schema && !shape->must_call) {
-        const NodeId text = grammar_pattern(grammar, shape->tool_count ? SPELLINGS[shape->format].free_text : "");
+        const NodeId text = grammar_pattern(grammar, SPELLINGS[shape->format].free_text);
         grammar->root = shape->format == CALLS_BARE ? CHOICE(grammar, text, grammar->root)
                                                     : SEQUENCE(grammar, text, CHOICE(grammar, NODE_EMPTY, calls));
     }

@@ -1,338 +1,192 @@
-// Each state has a step, which takes some of the input and may change the state. The tagged form only resembles XML:
-// nothing in a value is escaped, so a tag there ends it only if what follows fits.
 #include "chat/call_reader.h"
 
-#include <stdio.h>
 #include <string.h>
 
 #include "base/sizes.h"
-#include "chat/conversation.h"
-#include "chat/lookahead.h"
-#include "chat/parameter.h"
 
-#define JSON_HEAD(key) "{ \"name\" : \"*\" , \"" key "\" : |{"
-
-typedef struct {
-    char text[MAX_LOOKAHEAD + 3];
-} Name;
-
-static Name name_of(const char *border, Slice name) {
-    Name copy;
-    snprintf(copy.text, sizeof copy.text, "%s%.*s%s", border, (int)name.length, name.data, border);
-    return copy;
+void call_reader_init(CallReader *reader, CallReading reading) {
+    const CallSyntax *syntax = &reading.syntax;
+    *reader = (CallReader){.reading = reading,
+                           .may_be_untagged = reading.is_whole_answer && syntax->format != CALLS_TAGGED &&
+                                              !syntax->only_at_start && toolset_is_offered(syntax->tools),
+                           .parser.syntax = *syntax};
+    quotes_feed(&reader->quotes, reading.before);
 }
 
-static const Tool *find_tool(const CallReader *reader, Slice name) {
-    return toolset_find(reader->reading.tools, name_of("", name).text);
-}
-
-static void give_arguments(CallReader *reader) {
-    if (reader->arguments.length && !reader->arguments.failed)
-        reader->reading.give(reader->reading.user, PIECE_ARGUMENTS, slice_of_buffer(&reader->arguments));
-    buffer_truncate(&reader->arguments, 0);
-}
-
-static void give_text(CallReader *reader, Slice text) {
-    give_arguments(reader);
-    reader->reading.give(reader->reading.user, PIECE_TEXT, text);
-    reader->has_text = true;
-    reader->is_whole = false;
-    reader->claimed = 0;
-}
-
-static void open_call(CallReader *reader, Slice name, CallState state) {
-    give_arguments(reader);
-    reader->is_over = reader->calls && reader->reading.one_call;
-    if (reader->is_over)
-        return;
-    reader->tool = find_tool(reader, name);
-    reader->reading.give(reader->reading.user, PIECE_NAME, reader->tool ? tool_name(reader->tool) : name);
-    reader->calls++;
-    reader->is_whole = false;
-    reader->state = state;
-    buffer_truncate(&reader->keys, 0);
-}
-
-static void close_call(CallReader *reader, bool by_model, CallState state) {
-    reader->is_whole = by_model && reader->tool;
-    reader->state = state;
-}
-
-// The bytes that this and the steps below take are returned, and counted as the call's.
-static size_t claim(CallReader *reader, size_t length) {
-    reader->claimed += length;
-    return length;
-}
-
-static size_t begin(CallReader *reader, const Lookahead *look, CallState state) {
-    if (state == IN_JSON_UNKNOWN) {
-        buffer_append(&reader->value, look->text.data, look->length);
-        reader->state = state;
-    } else {
-        open_call(reader, look->name, state);
+static void give_pieces(CallReader *reader) {
+    Buffer *pieces = &reader->parser.pieces;
+    const size_t length = reader->is_undecided ? reader->decided : pieces->length;
+    for (size_t at = 0, end; at < length && !call_reader_failed(reader); at = end) {
+        if (pieces->data[at] == PIECE_MARK) {
+            reader->given = (PieceKind)pieces->data[at + 1];
+            reader->is_over |= reader->given == PIECE_NAME && reader->calls++ && reader->reading.syntax.tools->one_call;
+            at += 2;
+        }
+        const char *next = memchr(pieces->data + at, PIECE_MARK, length - at);
+        end = next ? (size_t)(next - pieces->data) : length;
+        if (end > at && !reader->is_over)
+            reader->reading.give(reader->reading.user, reader->given, (Slice){pieces->data + at, end - at});
     }
-    reader->claimed = 0;
-    return claim(reader, look->length);
+    if (length)
+        buffer_drop_front(pieces, length);
+    reader->decided = 0;
 }
 
-// The state that a call at the front of the text leads to, or IN_TEXT if there is none. With no tags around it, only
-// the name of a tool makes a call.
-static CallState find_opening(const CallReader *reader, Lookahead *look) {
+static bool is_allowed(const CallReader *reader, Slice calls) {
     const CallReading *reading = &reader->reading;
-    if (reading->format == CALLS_BARE) {
-        if (lookahead_sees(look, " " JSON_HEAD("parameters")) && find_tool(reader, look->name))
-            return IN_JSON_ARGUMENTS;
-        return !reading->is_checked && lookahead_sees(look, " |{") ? IN_JSON_UNKNOWN : IN_TEXT;
-    }
-    if (lookahead_sees(look, " " CALL_OPEN " <function=*>") ||
-        (reading->format == CALLS_TAGGED && !reading->is_checked && lookahead_sees(look, " <function=*>") &&
-         find_tool(reader, look->name)))
-        return IN_PARAMETERS;
-    if (lookahead_sees(look, " " CALL_OPEN " " JSON_HEAD("arguments")))
-        return IN_JSON_ARGUMENTS;
-    return lookahead_sees(look, " " CALL_OPEN " |{") ? IN_JSON_UNKNOWN : IN_TEXT;
+    return !reading->syntax.is_checked || reading->check.allows(reading->check.user, slice_trim(calls));
 }
 
-// Up to the next byte at which a tag, or the white space before one, could start.
-static size_t plain_length(Slice text, size_t length) {
-    while (length < text.length && text.data[length] != '<' && !is_white_space(text.data[length]))
-        length++;
-    return length;
+static void decide(CallReader *reader, Quoting verdict) {
+    const Slice text = slice_of_buffer(&reader->undecided);
+    if (verdict == QUOTED || !is_allowed(reader, text))
+        call_parser_retract(&reader->parser, reader->decided, text);
+    reader->is_undecided = false;
+    buffer_truncate(&reader->undecided, 0);
 }
 
-static size_t step_in_text(CallReader *reader, Lookahead *look) {
-    const CallReading *reading = &reader->reading;
-    if (reader->has_text && (reading->only_at_start || reading->format == CALLS_BARE)) {
-        give_text(reader, look->text);
-        return look->text.length;
+static void decide_if_known(CallReader *reader) {
+    if (reader->is_undecided && reader->quotes.watched != PERHAPS_QUOTED)
+        decide(reader, reader->quotes.watched);
+}
+
+static bool argument_holds_end_of_quote(const CallReader *reader) {
+    return reader->is_undecided && reader->literal.watched == QUOTED;
+}
+
+// An example that breaks off inside an argument would otherwise take in all that follows it.
+static void end_broken_example(CallReader *reader) {
+    reader->quotes = reader->literal;
+    decide(reader, QUOTED);
+}
+
+// A call's opening takes the white space before it, which may be what ends a quote.
+static void show_quotes_next_word(CallReader *reader, Slice text) {
+    size_t *ahead = &reader->quotes_ahead;
+    while (*ahead < text.length && (!*ahead || is_white_space(text.data[*ahead - 1])))
+        quotes_feed(&reader->quotes, (Slice){text.data + (*ahead)++, 1});
+    decide_if_known(reader);
+}
+
+static void watch_opening(CallReader *reader, size_t pieces_before) {
+    if (!reader->is_undecided && quotes_watch(&reader->quotes) != UNQUOTED) {
+        reader->is_undecided = true;
+        reader->decided = pieces_before;
+        if (!toolset_is_offered(reader->reading.syntax.tools))
+            reader->quotes.watched = QUOTED;
     }
-    if (reader->claimed && (lookahead_sees(look, " " CALL_CLOSE) || lookahead_sees(look, " </function>") ||
-                            lookahead_sees(look, " ;") || lookahead_sees(look, " $")))
-        return claim(reader, look->length);
-    const CallState state = find_opening(reader, look);
+    reader->literal = reader->quotes;
+}
+
+static void show_quotes(CallReader *reader, Slice taken, bool is_argument) {
+    const size_t known = MIN(reader->quotes_ahead, taken.length);
+    const Slice fresh = {taken.data + known, taken.length - known};
+    reader->quotes_ahead -= known;
+    if (reader->is_undecided) {
+        buffer_append(&reader->undecided, taken.data, taken.length);
+        quotes_feed(&reader->literal, fresh);
+    }
+    quotes_feed(&reader->quotes, is_argument ? slice_of("a") : fresh);
+}
+
+static size_t step(CallReader *reader, Lookahead *look) {
+    CallParser *parser = &reader->parser;
+    if (parser->state != IN_TEXT && argument_holds_end_of_quote(reader) && lookahead_sees(look, " " CALL_OPEN))
+        end_broken_example(reader);
     if (look->waits)
         return 0;
-    if (state != IN_TEXT)
-        return begin(reader, look, state);
-    size_t blank = 0;
-    while (blank < look->text.length && is_white_space(look->text.data[blank]))
-        blank++;
-    if (blank && reader->calls && !reader->has_text)
-        return claim(reader, blank);
-    const size_t length = blank == look->text.length ? blank : plain_length(look->text, blank + 1);
-    give_text(reader, (Slice){look->text.data, length});
+    if (parser->state == IN_TEXT)
+        show_quotes_next_word(reader, look->text);
+    const bool was_in_text = parser->state == IN_TEXT, was_in_argument = call_parser_is_in_argument(parser);
+    const size_t pieces_before = parser->pieces.length, length = call_parser_step(parser, look);
+    const bool is_in_text = parser->state == IN_TEXT;
+    if (was_in_text && !is_in_text)
+        watch_opening(reader, pieces_before);
+    show_quotes(reader, (Slice){look->text.data, length},
+                reader->is_undecided ? was_in_argument : !was_in_text || !is_in_text);
+    if (!was_in_text && is_in_text && !parser->is_whole && argument_holds_end_of_quote(reader))
+        end_broken_example(reader);
+    decide_if_known(reader);
     return length;
 }
 
-static MemberTypes types_of(const CallReader *reader, Slice key) {
-    SchemaReferences references = {.root = reader->tool ? tool_parameters(reader->tool) : NULL};
-    const MemberTypes types = schema_member_types(&references, &(PathStep){.key = name_of("", key).text}, 1);
-    schema_references_free(&references);
-    return types;
-}
-
-static void add_to_value(CallReader *reader, Slice text) {
-    if (!reader->streams) {
-        buffer_append(&reader->value, text.data, text.length);
-        text = slice_of_buffer(&reader->value);
-        reader->streams = parameter_is_string(text, reader->types);
-        buffer_append_string(&reader->arguments, reader->streams ? "\"" : "");
-    }
-    if (reader->streams)
-        json_write_escaped(text, &reader->arguments);
-}
-
-static void open_value(CallReader *reader, Slice key) {
-    buffer_append_string(&reader->arguments, reader->keys.length ? ",\"" : "{\"");
-    json_write_escaped(key, &reader->arguments);
-    buffer_append_string(&reader->arguments, "\":");
-    buffer_append_string(&reader->keys, name_of("\n", key).text);
-    reader->types = types_of(reader, key).types;
-    reader->streams = false;
-    reader->state = IN_VALUE;
-    add_to_value(reader, slice_of(""));
-}
-
-static void close_value(CallReader *reader) {
-    if (reader->streams)
-        buffer_append_string(&reader->arguments, "\"");
-    else
-        parameter_write(slice_of_buffer(&reader->value), reader->types, reader->reading.is_checked, &reader->arguments);
-    buffer_truncate(&reader->value, 0);
-    reader->state = IN_PARAMETERS;
-}
-
-static void close_parameters(CallReader *reader, bool by_model) {
-    buffer_append_string(&reader->arguments, reader->keys.length ? "}" : "{}");
-    close_call(reader, by_model, IN_TEXT);
-}
-
-static size_t step_in_parameters(CallReader *reader, Lookahead *look) {
-    if (lookahead_sees(look, " <parameter=*>?"))
-        open_value(reader, look->name);
-    else if (lookahead_sees(look, " </function>") || lookahead_sees(look, " " CALL_CLOSE))
-        close_parameters(reader, true);
-    else if (!reader->keys.length && lookahead_sees(look, " |{"))
-        reader->state = IN_JSON_ARGUMENTS;
-    else if (lookahead_sees(look, "|"))
-        close_parameters(reader, false);
-    return look->waits ? 0 : claim(reader, look->length);
-}
-
-static bool is_missing_parameter(const CallReader *reader, Slice key) {
-    return (!reader->tool || types_of(reader, key).is_listed) &&
-           !strstr(buffer_string(&reader->keys), name_of("\n", key).text);
-}
-
-// The format has one newline on each side of a value, and all others are the value's own.
-static bool sees_end_of_value(const CallReader *reader, Lookahead *look) {
-    static const char *const ENDS[] = {
-        "\n</parameter>| <parameter=",
-        "?</parameter>| </function>",
-        "?</parameter>| " CALL_CLOSE,
-        "?</parameter>| $",
-        "?|</function> " CALL_CLOSE " $",
-        "?|</function> " CALL_CLOSE " " CALL_OPEN,
-        "?|</function> $",
-        "\n|" CALL_CLOSE " $",
-        "\n|" CALL_CLOSE " " CALL_OPEN,
-        "\n|$",
-    };
-    if (reader->reading.is_checked)
-        return lookahead_sees(look, "\n</parameter>");
-    for (size_t i = 0; i < COUNT_OF(ENDS); i++)
-        if (lookahead_sees(look, ENDS[i]))
-            return true;
-    return (lookahead_sees(look, "</parameter>| <parameter=*>") || lookahead_sees(look, "\n|<parameter=*>")) &&
-           is_missing_parameter(reader, look->name);
-}
-
-static size_t step_in_value(CallReader *reader, Lookahead *look) {
-    if (sees_end_of_value(reader, look)) {
-        close_value(reader);
-        return claim(reader, look->length);
-    }
-    if (look->waits)
-        return 0;
-    const size_t length = plain_length(look->text, 1);
-    add_to_value(reader, (Slice){look->text.data, length});
-    return claim(reader, length);
-}
-
-static size_t step_in_json_arguments(CallReader *reader, Lookahead *look) {
-    const size_t length = json_mender_feed(&reader->mender, look->text, &reader->arguments);
-    const bool is_open = json_mender_is_open(&reader->mender);
-    if (!is_open || length < look->text.length) {
-        json_mender_close(&reader->mender, &reader->arguments);
-        close_call(reader, !is_open, IN_JSON_TAIL);
-    }
-    return claim(reader, length);
-}
-
-static size_t step_in_json_tail(CallReader *reader, Lookahead *look) {
-    const char byte = look->text.data[0];
-    if (byte == '}' || byte == '<')
-        reader->state = IN_TEXT;
-    return claim(reader, byte != '<');
-}
-
-static bool read_whole_call(CallReader *reader, json_object *call, bool by_model) {
-    const Slice name = json_slice(json_member(call, "name"));
-    json_object *given = json_member(call, "arguments") ?: json_member(call, "parameters");
-    if (!name.length || name.length > MAX_LOOKAHEAD ||
-        (reader->reading.format == CALLS_BARE && !(given && find_tool(reader, name))))
-        return false;
-    open_call(reader, name, IN_TEXT);
-    if (reader->is_over)
-        return true;
-    json_object *arguments =
-        json_object_is_type(given, json_type_object) ? json_object_get(given) : call_arguments_parse(json_slice(given));
-    reader->arguments.failed |= !arguments;
-    json_write(arguments, &reader->arguments);
-    json_object_put(arguments);
-    close_call(reader, by_model, IN_TEXT);
-    return true;
-}
-
-static void close_unknown(CallReader *reader, bool may_be_call) {
-    const bool by_model = !json_mender_is_open(&reader->mender);
-    json_mender_close(&reader->mender, &reader->mended);
-    json_object *call = NULL;
-    Error err = {0};
-    reader->state = IN_TEXT;
-    if (!may_be_call || !json_parse(reader->mended.data, reader->mended.length, &call, &err) ||
-        !read_whole_call(reader, call, by_model))
-        give_text(reader, slice_of_buffer(&reader->value));
-    reader->mended.failed |= err.code == ERROR_MEMORY;
-    json_object_put(call);
-    buffer_truncate(&reader->mended, 0);
-    buffer_truncate(&reader->value, 0);
-}
-
-static size_t step_in_json_unknown(CallReader *reader, Lookahead *look) {
-    const size_t length = claim(reader, json_mender_feed(&reader->mender, look->text, &reader->mended));
-    buffer_append(&reader->value, look->text.data, length);
-    if (!json_mender_is_open(&reader->mender) || length < look->text.length)
-        close_unknown(reader, true);
-    return length;
-}
-
-static void read_held(CallReader *reader, bool has_ended) {
-    static size_t (*const STEPS[])(CallReader *reader, Lookahead *look) = {
-        [IN_TEXT] = step_in_text,           [IN_PARAMETERS] = step_in_parameters,
-        [IN_VALUE] = step_in_value,         [IN_JSON_ARGUMENTS] = step_in_json_arguments,
-        [IN_JSON_TAIL] = step_in_json_tail, [IN_JSON_UNKNOWN] = step_in_json_unknown,
-    };
+static void read_text(CallReader *reader, Slice more, bool has_ended) {
+    buffer_append(&reader->held, more.data, more.length);
     size_t at = 0;
     Lookahead look = {0};
-    while (at < reader->held.length && !look.waits && !reader->is_over) {
-        look = (Lookahead){{reader->held.data + at, reader->held.length - at},
-                           .has_ended = has_ended,
-                           .is_verbatim = reader->reading.is_checked && reader->state == IN_PARAMETERS};
-        at += STEPS[reader->state](reader, &look);
+    while (at < reader->held.length && !look.waits && !call_reader_failed(reader)) {
+        look = (Lookahead){{reader->held.data + at, reader->held.length - at}, .has_ended = has_ended};
+        at += step(reader, &look);
     }
-    buffer_drop_front(&reader->held, reader->is_over ? reader->held.length : at);
+    buffer_drop_front(&reader->held, at);
 }
 
 void call_reader_feed(CallReader *reader, Slice text) {
-    buffer_append(&reader->held, text.data, text.length);
-    read_held(reader, false);
-    give_arguments(reader);
+    if (reader->may_be_untagged) {
+        reader->may_be_untagged = untagged_calls_feed(&reader->untagged, &reader->reading.syntax, text);
+        text = reader->may_be_untagged ? slice_of("") : slice_of_buffer(&reader->untagged.answer);
+    }
+    read_text(reader, text, false);
+    give_pieces(reader);
+}
+
+static void finish_untagged(CallReader *reader, bool was_cut) {
+    UntaggedCalls *untagged = &reader->untagged;
+    const bool is_calls = !was_cut && untagged_calls_finish(untagged, &reader->reading.syntax) &&
+                          is_allowed(reader, slice_of_buffer(&untagged->calls));
+    reader->may_be_untagged = false;
+    read_text(reader, slice_of_buffer(is_calls ? &untagged->calls : &untagged->answer), false);
 }
 
 // What is held after a cut is half a tag, unless it is in the text.
 void call_reader_finish(CallReader *reader, bool was_cut) {
-    if (!was_cut || (reader->state == IN_TEXT && !reader->claimed))
-        read_held(reader, true);
-    if (reader->state == IN_JSON_UNKNOWN)
-        close_unknown(reader, !was_cut);
-    if (!was_cut && reader->state == IN_VALUE)
-        close_value(reader);
-    if (!was_cut && reader->state == IN_PARAMETERS)
-        close_parameters(reader, false);
-    if (!was_cut)
-        json_mender_close(&reader->mender, &reader->arguments);
-    give_arguments(reader);
+    CallParser *parser = &reader->parser;
+    if (reader->may_be_untagged)
+        finish_untagged(reader, was_cut);
+    if (!was_cut || reader->is_undecided || (parser->state == IN_TEXT && !parser->claimed))
+        read_text(reader, slice_of(""), true);
+    quotes_feed(&reader->quotes, slice_of("\n"));
+    quotes_feed(&reader->literal, slice_of("\n"));
+    const bool is_broken_example = parser->state != IN_TEXT && argument_holds_end_of_quote(reader);
+    call_parser_finish(parser, was_cut);
+    if (reader->is_undecided)
+        decide(reader, was_cut || is_broken_example ? QUOTED : reader->quotes.watched);
+    give_pieces(reader);
+}
+
+static bool holds_only_white_space(const CallReader *reader) {
+    return !slice_trim(slice_of_buffer(&reader->held)).length;
 }
 
 bool call_reader_ends_in_call(const CallReader *reader) {
-    return reader->is_whole && reader->state == IN_TEXT && !slice_trim(slice_of_buffer(&reader->held)).length;
+    return reader->parser.is_whole && reader->parser.state == IN_TEXT && holds_only_white_space(reader);
 }
 
 bool call_reader_is_in_value(const CallReader *reader) {
-    return reader->state == IN_VALUE && !slice_trim(slice_of_buffer(&reader->held)).length;
+    Quotes literal = reader->literal;
+    quotes_feed(&literal, slice_of("\n"));
+    return reader->parser.state == IN_VALUE && holds_only_white_space(reader) &&
+           !(reader->is_undecided && literal.watched == QUOTED);
+}
+
+bool call_reader_is_quoting(const CallReader *reader) {
+    if (reader->may_be_untagged)
+        return reader->untagged.fence || slice_ends_with(slice_of_buffer(&reader->untagged.answer), "`");
+    if (reader->is_undecided || reader->parser.state != IN_TEXT)
+        return reader->is_undecided;
+    Quotes quotes = reader->quotes;
+    quotes_feed(&quotes, slice_of("<"));
+    return quotes_watch(&quotes) != UNQUOTED;
 }
 
 bool call_reader_failed(const CallReader *reader) {
-    return reader->held.failed || reader->keys.failed || reader->value.failed || reader->mended.failed ||
-           reader->arguments.failed;
+    return reader->held.failed || reader->undecided.failed || call_parser_failed(&reader->parser) ||
+           untagged_calls_failed(&reader->untagged);
 }
 
 void call_reader_free(CallReader *reader) {
     buffer_free(&reader->held);
-    buffer_free(&reader->keys);
-    buffer_free(&reader->value);
-    buffer_free(&reader->mended);
-    buffer_free(&reader->arguments);
-    json_mender_free(&reader->mender);
+    buffer_free(&reader->undecided);
+    call_parser_free(&reader->parser);
+    untagged_calls_free(&reader->untagged);
 }

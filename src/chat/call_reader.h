@@ -1,69 +1,65 @@
-// Finds the tool calls in a model's text as it arrives, in any format, and gives their arguments as JSON. How the text
-// was cut into pieces changes nothing. It needs no model.
+// Finds the tool calls that a model means in its text, as that arrives. A call that it only quotes stays text. How the
+// text was cut into pieces changes nothing. It needs no model.
 #pragma once
 
-#include "chat/call_format.h"
-#include "chat/json_mender.h"
-#include "chat/toolset.h"
+#include "chat/call_parser.h"
+#include "chat/quotes.h"
+#include "chat/untagged_calls.h"
 
-typedef enum {
-    PIECE_TEXT,      // outside any call, without the white space around calls
-    PIECE_NAME,      // opens a call
-    PIECE_ARGUMENTS, // more of its JSON object
-} PieceKind;
+// The grammar does not hold text in a quote, nor a call with no tags. It is asked about those that turn out to be
+// calls.
+typedef struct {
+    bool (*allows)(void *user, Slice calls);
+    void *user;
+} CallCheck;
 
 typedef struct {
-    const Toolset *tools;
-    CallFormat format;
-    bool is_checked;    // a grammar allows only well-formed calls, so no slip is looked for
-    bool only_at_start; // no call follows text
-    bool one_call;
+    CallSyntax syntax;
+    CallCheck check;                                       // needed if the syntax is checked
+    bool is_whole_answer;                                  // so that it may be nothing but untagged calls
+    Slice before;                                          // text that it goes on from, which may have opened a quote
     void (*give)(void *user, PieceKind kind, Slice piece); // whole characters, never none
     void *user;
 } CallReading;
 
-typedef enum {
-    IN_TEXT,
-    IN_PARAMETERS,     // of a tagged call, between two
-    IN_VALUE,          // of one of them
-    IN_JSON_ARGUMENTS, // which stream, as the name came first
-    IN_JSON_TAIL,      // what is left of that call's object
-    IN_JSON_UNKNOWN,   // an object that will be a call or text once it is whole
-} CallState;
-
-// Set `reading` and zero the rest.
+// A zeroed one is idle.
 typedef struct {
     CallReading reading;
-    CallState state;
-    Buffer held;      // input that could yet be read in two ways
-    size_t claimed;   // input before that, back to the start of the last call; 0 if text has come since
-    bool has_text;    // any so far
-    size_t calls;     // likewise
-    bool is_whole;    // the model closed the last call itself, and it is to a tool that was offered
-    bool is_over;     // a second call began where one is allowed, and nothing more is read
-    const Tool *tool; // of the last call, or NULL
-    Buffer keys;      // of its parameters so far, each between newlines
-    unsigned types;   // that the value may have
-    bool streams;     // the value is known to be a string, and its opening quote is out
-    Buffer value;     // otherwise, its text so far; or that of an unknown object
-    Buffer mended;    // that object's JSON
-    JsonMender mender;
-    Buffer arguments; // for the next piece
+    bool may_be_untagged; // all input is in `untagged` so far
+    UntaggedCalls untagged;
+    Buffer held; // input that could yet be parsed in two ways
+    CallParser parser;
+
+    Quotes quotes;       // which skip the arguments of calls
+    size_t quotes_ahead; // how many of the held bytes they have had
+    bool is_undecided;   // a call began in a quote that is still open, and the parser's pieces wait
+    Buffer undecided;    // the input since then
+    size_t decided;      // the length of the pieces before it
+    Quotes literal;      // those that also read the arguments of a call, in case the model never closes it
+
+    PieceKind given; // last
+    size_t calls;    // so far
+    bool is_over;    // a second call began where one is allowed, and nothing more is given
 } CallReader;
+
+void call_reader_init(CallReader *reader, CallReading reading);
 
 // Takes whole characters.
 void call_reader_feed(CallReader *reader, Slice text);
 
-// Gives what was held. A call that the model left open is closed, unless the reply `was_cut`: half a file must not look
-// like a whole one.
+// Gives what was held. If the reply `was_cut`, no call is closed, and one in a quote that might have closed is text.
 void call_reader_finish(CallReader *reader, bool was_cut);
 
 bool call_reader_failed(const CallReader *reader); // for want of memory
 void call_reader_free(CallReader *reader);
 
+static inline bool call_reader_is_active(const CallReader *reader) {
+    return reader->reading.give != NULL;
+}
+
 // How many of the latest bytes are, or may become, a call with nothing after it.
 static inline size_t call_reader_pending(const CallReader *reader) {
-    return reader->claimed + reader->held.length;
+    return reader->parser.claimed + reader->held.length;
 }
 
 // Whether a whole call is the last thing that was read.
@@ -71,3 +67,6 @@ bool call_reader_ends_in_call(const CallReader *reader);
 
 // Whether it is inside a tagged value, with no sign of its end.
 bool call_reader_is_in_value(const CallReader *reader);
+
+// Whether a call that is under way, or that began now, might be only quoted.
+bool call_reader_is_quoting(const CallReader *reader);

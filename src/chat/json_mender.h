@@ -1,5 +1,6 @@
-// Copies a JSON object as a model writes it, and mends the slips that have one meaning: a raw newline or a stray
-// backslash in a string, and brackets that were never closed. All else goes through as it is.
+// Copies a JSON object or array as a model writes it, and mends the slips that have one meaning: a raw newline or a
+// stray backslash in a string, a bracket that is missing, a comma too many, and Python's or JavaScript's spelling. All
+// else goes through as it is.
 #pragma once
 
 #include "base/buffer.h"
@@ -7,21 +8,32 @@
 // A zeroed JsonMender is ready for an opening bracket.
 typedef struct {
     Buffer closers; // of the brackets that are open, outermost first
-    bool in_string;
+    char quote;     // that opened the string; 0 outside one
+    char last;      // outside strings, other than white space
     char escape[6]; // held until it is known to be one
     size_t escape_length;
+    Buffer word;        // without quotes, held until it is whole
+    Buffer doubtful;    // a comma or a wrong bracket, and the white space after it, held until what follows explains it
+    bool has_respelled; // it has changed more than the inside of a string in double quotes
 } JsonMender;
 
-// Returns how many bytes it took. It stops after the object's end, or before a '<' outside a string.
+// Returns how many bytes it took. It stops after the value's end, or before a '<' outside a string.
 size_t json_mender_feed(JsonMender *mender, Slice text, Buffer *out);
 
 static inline bool json_mender_is_open(const JsonMender *mender) {
     return mender->closers.length > 0;
 }
 
-// Closes what is open, and is then ready again.
-void json_mender_close(JsonMender *mender, Buffer *out);
-void json_mender_free(JsonMender *mender);
+// Whether it is in a string or after a comma, where more than brackets is missing.
+static inline bool json_mender_is_midway(const JsonMender *mender) {
+    return mender->quote || mender->last == ',';
+}
 
-// Whether every client will parse the text. json-c alone also takes NaN, "1.", single quotes and raw newlines.
+// Both give out what was held, and leave it zeroed. The first also closes what is open.
+void json_mender_close(JsonMender *mender, Buffer *out);
+void json_mender_cut(JsonMender *mender, Buffer *out);
+
+void json_mender_free(JsonMender *mender); // which also zeroes it
+
+// Whether every client will parse the text. json_parse also takes NaN and Infinity.
 bool json_is_standard(Slice text, bool *out_of_memory);

@@ -1,5 +1,9 @@
 #include "chat/parameter.h"
 
+#include <ctype.h>
+#include <string.h>
+#include <strings.h>
+
 #include "base/sizes.h"
 #include "chat/json_mender.h"
 
@@ -32,18 +36,26 @@ static unsigned type_by_start(Slice text) {
     return text.length && (*text.data == '-' || (*text.data >= '0' && *text.data <= '9')) ? TYPE_NUMBER : 0;
 }
 
-// The text is copied, since parsing and writing it would change how numbers are spelled.
+// Keeps what has been appended from `start` on if it is JSON.
+static bool keep_if_json(Buffer *out, size_t start) {
+    if (!out->failed && json_is_standard((Slice){buffer_string(out) + start, out->length - start}, &out->failed))
+        return true;
+    buffer_truncate(out, start);
+    return false;
+}
+
+// The text is copied, since parsing and writing it would change how it is spaced.
 static bool write_json(Slice text, unsigned types, Buffer *out) {
     const unsigned type = type_by_start(text) & types;
     const size_t start = out->length;
     JsonMender mender = {0};
     const size_t taken = type & (TYPE_OBJECT | TYPE_ARRAY) ? json_mender_feed(&mender, text, out) : 0;
+    const bool is_json = type && !mender.has_respelled;
     json_mender_free(&mender);
     buffer_append(out, text.data + taken, text.length - taken);
-    if (type && !out->failed && json_is_standard((Slice){out->data + start, out->length - start}, &out->failed))
-        return true;
-    buffer_truncate(out, start);
-    return false;
+    if (!is_json)
+        buffer_truncate(out, start);
+    return is_json && keep_if_json(out, start);
 }
 
 void parameter_write(Slice text, unsigned types, bool is_checked, Buffer *out) {
@@ -58,4 +70,87 @@ void parameter_write(Slice text, unsigned types, bool is_checked, Buffer *out) {
         json_write_escaped(text, out);
         buffer_append_string(out, "\"");
     }
+}
+
+static bool convert_constant(Slice text, unsigned types, Buffer *out) {
+    static const struct {
+        const char *word, *json;
+        unsigned type;
+    } WORDS[] = {{"true", "true", TYPE_BOOLEAN}, {"false", "false", TYPE_BOOLEAN}, {"yes", "true", TYPE_BOOLEAN},
+                 {"no", "false", TYPE_BOOLEAN},  {"null", "null", TYPE_NULL},      {"none", "null", TYPE_NULL}};
+    for (size_t i = 0; i < COUNT_OF(WORDS); i++)
+        if (types & WORDS[i].type && text.length == strlen(WORDS[i].word) &&
+            strncasecmp(text.data, WORDS[i].word, text.length) == 0) {
+            buffer_append_string(out, WORDS[i].json);
+            return true;
+        }
+    return false;
+}
+
+// Beyond JSON, "+1", ".5" and "1." are taken. A leading zero may mean octal, and a comma a fraction or thousands, so
+// neither is.
+static bool convert_number(Slice text, Buffer *out) {
+    const size_t start = out->length, sign = *text.data == '+' || *text.data == '-';
+    const Slice digits = {text.data + sign, text.length - sign};
+    if (!digits.length || *digits.data == '-' || slice_equals(digits, "."))
+        return false;
+    buffer_printf(out, "%s%s", *text.data == '-' ? "-" : "", *digits.data == '.' ? "0" : "");
+    buffer_append(out, digits.data, digits.length);
+    buffer_append_string(out, slice_ends_with(digits, ".") ? "0" : "");
+    const bool is_number = json_is_number((Slice){buffer_string(out) + start, out->length - start});
+    if (!is_number)
+        buffer_truncate(out, start);
+    return is_number;
+}
+
+// Closing brackets may be missing at the end, or be too many.
+static bool convert_container(Slice text, Buffer *out) {
+    const size_t start = out->length;
+    JsonMender mender = {0};
+    size_t taken = json_mender_feed(&mender, text, out);
+    const bool is_midway = json_mender_is_midway(&mender);
+    json_mender_close(&mender, out);
+    while (taken < text.length &&
+           (is_white_space(text.data[taken]) || text.data[taken] == '}' || text.data[taken] == ']'))
+        taken++;
+    if (taken == text.length && !is_midway)
+        return keep_if_json(out, start);
+    buffer_truncate(out, start);
+    return false;
+}
+
+// Without quotes, a code span or a code fence around it.
+static Slice unwrapped(Slice text) {
+    const char mark = *text.data;
+    size_t marks = 0;
+    while ((mark == '`' || (!marks && (mark == '"' || mark == '\''))) && 2 * marks + 1 < text.length &&
+           text.data[marks] == mark && text.data[text.length - 1 - marks] == mark)
+        marks++;
+    const Slice inner = {text.data + marks, text.length - 2 * marks};
+    size_t language = 0;
+    while (marks >= 3 && language < inner.length && isalnum((unsigned char)inner.data[language]))
+        language++;
+    const size_t skipped = language < inner.length && inner.data[language] == '\n' ? language : 0;
+    return slice_trim((Slice){inner.data + skipped, inner.length - skipped});
+}
+
+static bool convert_unwrapped(Slice text, unsigned types, Buffer *out) {
+    if (!text.length)
+        return false;
+    if (*text.data == '{' || *text.data == '[' || *text.data == '(')
+        return types & (*text.data == '{' ? TYPE_OBJECT : TYPE_ARRAY) && convert_container(text, out);
+    return convert_constant(text, types, out) || (types & TYPE_NUMBER && convert_number(text, out));
+}
+
+bool parameter_convert(Slice text, unsigned types, Buffer *out) {
+    text = slice_trim(text);
+    if (!text.length)
+        return false;
+    json_object *encoded = NULL; // twice over, as a JSON string that holds JSON
+    Error err = {0};
+    const bool is_encoded = *text.data == '"' && json_parse(text.data, text.length, &encoded, &err);
+    out->failed |= err.code == ERROR_MEMORY;
+    const bool ok = convert_unwrapped(is_encoded ? slice_trim(json_slice(encoded)) : unwrapped(text), types, out);
+    json_object_put(encoded);
+    return ok;
 }

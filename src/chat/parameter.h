@@ -1,4 +1,4 @@
-// Gives the bare text of a tagged call's value its type.
+// Gives a value that a model wrote as text its type.
 #pragma once
 
 #include "text/grammar/schema_types.h"
@@ -9,3 +9,7 @@ bool parameter_is_string(Slice start, unsigned types);
 // Appends a whole value as JSON: as another type if it reads as one that is allowed, and else as a string. `is_checked`
 // says that a grammar has passed it.
 void parameter_write(Slice text, unsigned types, bool is_checked, Buffer *out);
+
+// For a value that may not be a string. Appends it as one of the types, if that is plainly what the text means, however
+// it is spelled. False, and nothing is appended, otherwise.
+bool parameter_convert(Slice text, unsigned types, Buffer *out);

@@ -24,7 +24,7 @@ static void end(Reply *reply, const JobResult *result) {
         .kind = EVENT_END,
         .result = result,
         .diverged_message = result->diverged_at ? prompt_message_at(&reply->prompt, result->diverged_at) : -1,
-        .stop_string = reply->reader.stops.found ? reply->reader.stops.held : (Slice){0},
+        .stop_string = reply_reader_stop_string(&reply->reader),
         .reasoning_tokens = reply->guide.reasoning_tokens,
         .blames_field = reply->blames_field,
     };
@@ -71,14 +71,13 @@ static Verdict take(Job *job, const Draw *draw) {
     const ReplyToken token = {tokenizer_kind(tokenizer, id), tokenizer_bytes(tokenizer, id), ends_reply(reply, id)};
     if (job->logprobs && (!token.ends_reply || reply->request.scores_last))
         report_logprobs(reply, draw, token.ends_reply);
-    const int thought = reply->guide.reasoning_tokens;
-    if (!token.ends_reply)
-        guide_take(&reply->guide, id);
-    reply->reader.in_inline_reasoning = reply->request.inline_reasoning && reply->guide.reasoning_tokens > thought;
     const bool was_reasoning = reply->reader.phase == PHASE_REASONING;
     const bool goes_on = reply_reader_take(&reply->reader, token);
+    if (!token.ends_reply)
+        guide_take(&reply->guide, &reply->reader, draw);
     if (reply->request.reports_draws) {
-        const DrawnToken drawn = {id, was_reasoning || reply->reader.phase == PHASE_REASONING, token.ends_reply,
+        const bool is_reasoning = was_reasoning || reply->reader.phase == PHASE_REASONING;
+        const DrawnToken drawn = {id, is_reasoning && !reply->request.inline_reasoning, token.ends_reply,
                                   !goes_on || draw->fills_reply, draw->logits};
         reply->request.on_event(reply->request.user, &(Event){.kind = EVENT_DRAW, .drawn = &drawn});
     }
@@ -137,11 +136,13 @@ static bool prepare_reading(Reply *reply, Error *err) {
     const int left = engine_info(model->engine)->context - reply->job.prompt_length;
     const int room = request->max_tokens < 0 ? left : MIN(request->max_tokens, left);
     if (!guide_init(&reply->guide, model, request, &reply->prompt, room, &reply->blames_field, err) ||
-        !reply_reader_init(&reply->reader, request, request->inline_reasoning ? PHASE_ANSWER : reply->guide.phase, err))
+        !reply_reader_init(&reply->reader, request, reply->guide.start, err))
         return false;
-    if (request->conversation && toolset_is_offered(&request->conversation->tools))
+    // Where no call is allowed, the guide still needs to know what is quoted.
+    const Toolset *tools = request->conversation ? &request->conversation->tools : NULL;
+    if (tools && tools->count && (toolset_is_offered(tools) || reply->guide.has_free_text))
         reply_reader_expect_calls(&reply->reader, chat_template_traits(model->template, true)->call_format,
-                                  reply->guide.matcher != NULL);
+                                  guide_call_check(&reply->guide), reply->prompt.prefill.answer);
     return true;
 }
 

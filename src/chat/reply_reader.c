@@ -9,8 +9,11 @@
 
 #define REPLACEMENT_CHARACTER "\xef\xbf\xbd"
 
-bool reply_reader_init(ReplyReader *reader, const Request *request, ReplyPhase phase, Error *err) {
-    *reader = (ReplyReader){.request = request, .phase = phase, .after_marker = phase == PHASE_REASONING};
+bool reply_reader_init(ReplyReader *reader, const Request *request, ReplyStart start, Error *err) {
+    *reader = (ReplyReader){.request = request,
+                            .phase = start.phase,
+                            .after_marker = start.phase == PHASE_REASONING && !start.is_resumed,
+                            .spells_markers = start.spells_markers};
     if (request->stop_count > MAX_STOP_STRINGS)
         return FAIL(err, ERROR_LIMIT, "%d stop strings are more than the limit of %d", request->stop_count,
                     MAX_STOP_STRINGS);
@@ -57,12 +60,14 @@ static void ignore_piece(void *user, PieceKind kind, Slice piece) {
 }
 
 // A call in the reasoning has passed no grammar, so it is not looked for where there is one.
-void reply_reader_expect_calls(ReplyReader *reader, CallFormat format, bool is_checked) {
+void reply_reader_expect_calls(ReplyReader *reader, CallFormat format, CallCheck check, Slice before) {
     const Toolset *tools = &reader->request->conversation->tools;
-    const bool has_schema = reader->request->answer_schema != NULL;
-    reader->calls.reading = (CallReading){tools, format, is_checked, has_schema, tools->one_call, take_piece, reader};
-    if (!is_checked)
-        reader->calls_in_reasoning.reading = (CallReading){tools, format, .give = ignore_piece};
+    const CallSyntax syntax = {tools, format, check.allows != NULL, reader->request->answer_schema != NULL};
+    call_reader_init(&reader->calls,
+                     (CallReading){syntax, check, !slice_trim(before).length, before, take_piece, reader});
+    if (!syntax.is_checked)
+        call_reader_init(&reader->calls_in_reasoning,
+                         (CallReading){.syntax = {.tools = tools, .format = format}, .give = ignore_piece});
 }
 
 bool reply_reader_holds_call(const ReplyReader *reader) {
@@ -78,14 +83,19 @@ static void release_reasoning(ReplyReader *reader, size_t kept) {
 }
 
 static void pass_reasoning(ReplyReader *reader, Slice text) {
+    if (reader->request->inline_reasoning) {
+        take_piece(reader, PIECE_TEXT, text);
+        send_answer(reader);
+        return;
+    }
     buffer_append(&reader->withheld, text.data, text.length);
-    if (reader->calls_in_reasoning.reading.tools)
+    if (call_reader_is_active(&reader->calls_in_reasoning))
         call_reader_feed(&reader->calls_in_reasoning, text);
     release_reasoning(reader, call_reader_pending(&reader->calls_in_reasoning));
 }
 
 static void pass_answer(ReplyReader *reader, Slice text) {
-    if (reader->calls.reading.tools && !reader->in_inline_reasoning)
+    if (call_reader_is_active(&reader->calls))
         call_reader_feed(&reader->calls, text);
     else
         take_piece(reader, PIECE_TEXT, text);
@@ -115,17 +125,70 @@ static void release_newlines(ReplyReader *reader) {
         put(reader, slice_of("\n"));
 }
 
-static void take_character(ReplyReader *reader, Slice character) {
+static void put_character(ReplyReader *reader, Slice character) {
     const bool is_newline = character.data[0] == '\n';
-    if (is_newline && reader->after_marker)
-        return;
-    if (is_newline && reader->phase != PHASE_ANSWER) {
+    if (is_newline && reader->after_marker) {
+        put(reader, reader->request->inline_reasoning ? character : slice_of(""));
+    } else if (is_newline && reader->phase != PHASE_ANSWER) {
         reader->held_newlines++;
-        return;
+    } else {
+        reader->after_marker = false;
+        release_newlines(reader);
+        put(reader, character);
     }
-    reader->after_marker = false;
-    release_newlines(reader);
-    put(reader, character);
+}
+
+// One that would mark something here, or NULL. Some models repeat the marker that the prompt ended with.
+static const char *marker_starting_with(const ReplyReader *reader, Slice start) {
+    const bool is_reasoning = reader->phase == PHASE_REASONING;
+    const bool may_open = reader->phase == PHASE_UNDECIDED || (is_reasoning && reader->after_marker);
+    if (may_open && start.length <= strlen(THINK_OPEN) && memcmp(start.data, THINK_OPEN, start.length) == 0)
+        return THINK_OPEN;
+    if (is_reasoning && start.length <= strlen(THINK_CLOSE) && memcmp(start.data, THINK_CLOSE, start.length) == 0)
+        return THINK_CLOSE;
+    return NULL;
+}
+
+static void cross_marker(ReplyReader *reader, const char *marker) {
+    if (reader->request->inline_reasoning) {
+        reader->phase = PHASE_REASONING;
+        release_newlines(reader);
+        put(reader, slice_of(marker));
+    }
+    send_ready(reader);
+    if (!reply_reader_holds_call(reader))
+        release_reasoning(reader, 0);
+    reader->phase = strcmp(marker, THINK_OPEN) == 0 ? PHASE_REASONING : PHASE_ANSWER;
+    reader->after_marker = true;
+    reader->held_newlines = 0;
+}
+
+// What looked like the start of one was text.
+static void release_marker(ReplyReader *reader) {
+    if (*reader->marker)
+        put_character(reader, slice_of(reader->marker));
+    memset(reader->marker, 0, sizeof reader->marker);
+}
+
+static bool extend_marker(ReplyReader *reader, char byte) {
+    const size_t length = strlen(reader->marker);
+    reader->marker[length] = byte;
+    const char *marker = marker_starting_with(reader, (Slice){reader->marker, length + 1});
+    if (!marker) {
+        reader->marker[length] = '\0';
+    } else if (strcmp(reader->marker, marker) == 0) {
+        memset(reader->marker, 0, sizeof reader->marker);
+        cross_marker(reader, marker);
+    }
+    return marker != NULL;
+}
+
+static void take_character(ReplyReader *reader, Slice character) {
+    if (*reader->marker && extend_marker(reader, *character.data))
+        return;
+    release_marker(reader);
+    if (!reader->spells_markers || !extend_marker(reader, *character.data))
+        put_character(reader, character);
 }
 
 // Whether more bytes could make a character of these. Every lead byte accepts one end of the continuation range.
@@ -156,36 +219,29 @@ static void take_byte(ReplyReader *reader, char byte) {
     }
 }
 
-static void enter_phase(ReplyReader *reader, ReplyPhase phase) {
-    send_ready(reader);
-    if (!reply_reader_holds_call(reader))
-        release_reasoning(reader, 0);
-    reader->phase = phase;
-    reader->after_marker = true;
-    reader->held_newlines = 0;
-}
-
-// False where the token marks nothing, and so is read like any other.
-static bool take_marker(ReplyReader *reader, Slice text) {
-    const bool opens = slice_equals(text, THINK_OPEN), closes = slice_equals(text, THINK_CLOSE);
-    if (opens || closes)
-        abandon_partial(reader);
-    const bool reasoning = reader->phase == PHASE_REASONING;
-    // Some models repeat the marker that the prompt ended with.
-    if (opens && (reader->phase == PHASE_UNDECIDED || (reasoning && reader->after_marker)))
-        enter_phase(reader, PHASE_REASONING);
-    else if (closes && reasoning)
-        enter_phase(reader, PHASE_ANSWER);
-    else
-        return false;
-    return true;
+// A control token is never shown, but a stop string may spell it: alone, or with text around it.
+static bool find_stop_string(const ReplyReader *reader, Slice token, bool is_all, Slice *out) {
+    for (const Slice *stop = reader->request->stops; stop < reader->request->stops + reader->request->stop_count;
+         stop++)
+        if (token.length && stop->length >= token.length && (!is_all || stop->length == token.length) &&
+            memmem(stop->data, stop->length, token.data, token.length)) {
+            *out = *stop;
+            return true;
+        }
+    return false;
 }
 
 bool reply_reader_take(ReplyReader *reader, ReplyToken token) {
-    if (token.ends_reply)
+    const bool is_hidden = token.ends_reply || token.kind == TOKEN_CONTROL;
+    const bool may_stop = is_hidden && reader->phase != PHASE_REASONING && reader->calls.parser.state == IN_TEXT;
+    if ((may_stop && find_stop_string(reader, token.bytes, true, &reader->stop_token)) || token.ends_reply)
         return false;
-    const bool is_marker = token.kind != TOKEN_TEXT && take_marker(reader, token.bytes);
-    if (!is_marker && token.kind != TOKEN_CONTROL)
+    if (token.kind != TOKEN_TEXT && (slice_equals(token.bytes, THINK_OPEN) || slice_equals(token.bytes, THINK_CLOSE)))
+        abandon_partial(reader);
+    const char *marker = token.kind == TOKEN_TEXT ? NULL : marker_starting_with(reader, token.bytes);
+    if (marker && slice_equals(token.bytes, marker))
+        cross_marker(reader, marker);
+    else if (!is_hidden || (may_stop && find_stop_string(reader, token.bytes, false, &(Slice){0})))
         for (size_t i = 0; i < token.bytes.length; i++)
             take_byte(reader, token.bytes.data[i]);
     send_ready(reader);
@@ -195,13 +251,14 @@ bool reply_reader_take(ReplyReader *reader, ReplyToken token) {
 void reply_reader_finish(ReplyReader *reader, JobResult *result) {
     const bool was_cut = result->reason != FINISH_STOP;
     abandon_partial(reader);
+    release_marker(reader);
     release_newlines(reader);
     send_ready(reader);
     if (!was_cut && reply_reader_holds_call(reader))
         pass_answer(reader, slice_of_buffer(&reader->withheld));
     else
         release_reasoning(reader, 0);
-    if (reader->calls.reading.tools)
+    if (call_reader_is_active(&reader->calls))
         call_reader_finish(&reader->calls, was_cut);
     stop_strings_finish(&reader->stops, &reader->answer);
     send_answer(reader);

@@ -26,6 +26,23 @@ REPLIES = [
     f'</think><tool_call>\n{{"name": "write", "arguments": {ARGUMENTS}}}\n</tool_call>',
     f'<tool_call>\n{{"arguments": {json.dumps(ARGUMENTS)}, "name": "write"}}\n</tool_call> Done.',
     f'{{"name": "write", "parameters": {ARGUMENTS}}}',
+    "So:\n\n````xml\n" + tagged("write", text="```\n~~~") + "\n````\n`<function=write>`\n```\n" + tagged("write"),
+    "```\n<tool_call>\n<function=write>\n<parameter=text>\nx\n```\n\n> "
+    + tagged("write")
+    + "\n\n    "
+    + tagged("write"),
+    f'```json\n{{"name": "write", "arguments": {ARGUMENTS}}}\n```',
+    tagged("write", **{'"lines"': "['1', (2,), +.5]", "mode": "{append: 'True', 'k': [{'\\x41': None]"}),
+    """<tool_call>{"name": "write", "arguments": {"lines": "[1]", "mode": {"append": "yes",]}</tool_call>""",
+    '[{"a": [1, true]}, "\\u00e9\'", {}]',
+]
+ODD_SCHEMAS = [
+    {"const": {"a\0b": [25 * 10**18 + 1, -(2**63) - 1]}},
+    {"type": "integer", "minimum": 2**70, "exclusiveMaximum": 2**70 + 9},
+    record(["a"], z={"type": "object", "properties": {}}, a={"$ref": "#n"}) | {"$defs": {"x": {"$anchor": "n"}}},
+    {"$id": "http://a/b", "$ref": "c#/$defs/~0%20", "$defs": {"c": {"$id": "/c", "$defs": {"~ ": {"type": "null"}}}}},
+    record(**{"é,": {"not": {"const": 1}, "oneOf": [{}, {"type": "null"}]}}),
+    {"anyOf": [{"type": "string", "pattern": f"^[^{a}{b}]*$"} for a, b in itertools.combinations("abcdefghijkl", 2)]},
 ]
 
 
@@ -78,12 +95,15 @@ def jinja(_):
 
 def schema(folder):
     (folder / "model.gguf").symlink_to(MINI)
-    return (parts((index % 5 > 0, index % 2, index % 3, 0), root) for index, root in enumerate(varied_schemas()[:120]))
+    for index, root in enumerate(varied_schemas()[:120]):
+        yield parts((index % 5 > 0, index % 2, index % 3, 0), root)
+    for root, is_call in itertools.product(ODD_SCHEMAS, range(2)):
+        yield parts((1, is_call, 1, 0), root)
 
 
 def reply(_):
     for written, phase, call_format in itertools.product(REPLIES, range(3), range(3)):
-        yield parts((0, phase, call_format, 0, 0, 5), TOOLS[1], "Done", written)
+        yield parts((0, phase, call_format, 0, 0, 5, call_format == 2, 0, phase), TOOLS[1], "Done", written)
 
 
 def histories():

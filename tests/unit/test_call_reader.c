@@ -23,7 +23,8 @@ static const char TOOL[] =
     "\"integer\"}, \"all\": {\"properties\": {\"s\": {\"type\": \"string\"}, \"t\": {\"enum\": [\"1\", \"true\"]},"
     "\"n\": {\"$ref\": \"#/$defs/count\"}, \"b\": {\"type\": \"boolean\"}, \"list\": {\"type\": \"array\"},"
     "\"maybe\": {\"anyOf\": [{\"type\": \"string\"}, {\"type\": \"null\"}]}, \"loop\": {\"$ref\": \"#/$defs/loop\"},"
-    "\"either\": {\"type\": [\"string\", \"number\"]}}}}}}}";
+    "\"rows\": {\"type\": \"array\", \"items\": {\"properties\": {\"n\": {\"type\": \"integer\"}}}},"
+    "\"map\": {\"type\": \"object\"}, \"either\": {\"type\": [\"string\", \"number\"]}}}}}}}";
 
 static Toolset tools;
 
@@ -45,13 +46,17 @@ static void record_piece(void *user, PieceKind kind, Slice piece) {
     record->last = kind;
 }
 
+static bool allows_all_but_g(UNUSED void *user, Slice calls) {
+    return !memmem(calls.data, calls.length, "=g>", 3);
+}
+
 // The first piece has about `first` bytes, and each other about `step`.
-static Buffer read_in_pieces(CallReading reading, const char *text, size_t first, size_t step, bool was_cut) {
+static Buffer read_in_pieces(CallSyntax syntax, const char *text, size_t first, size_t step, bool was_cut) {
     Record record = {0};
-    reading.tools = &tools;
-    reading.give = record_piece;
-    reading.user = &record;
-    CallReader reader = {.reading = reading};
+    syntax.tools = &tools;
+    CallReader reader;
+    call_reader_init(&reader,
+                     (CallReading){syntax, {.allows = allows_all_but_g}, true, .give = record_piece, .user = &record});
     const size_t length = strlen(text);
     for (size_t start = 0, end = first; start < length; start = end, end = MIN(length, end + step)) {
         while ((text[end] & 0xc0) == 0x80)
@@ -64,10 +69,10 @@ static Buffer read_in_pieces(CallReading reading, const char *text, size_t first
     return record.read;
 }
 
-static void check_all(CallReading reading, bool was_cut, const Case *cases, size_t count) {
+static void check_all(CallSyntax syntax, bool was_cut, const Case *cases, size_t count) {
     for (const Case *test = cases; test < cases + count; test++)
         for (size_t first = 0; first <= strlen(test->text); first++) {
-            Buffer read = read_in_pieces(reading, test->text, first, first ? SIZE_MAX / 2 : 1, was_cut);
+            Buffer read = read_in_pieces(syntax, test->text, first, first ? SIZE_MAX / 2 : 1, was_cut);
             assert_string_equal(buffer_string(&read), test->read);
             buffer_free(&read);
         }
@@ -87,7 +92,7 @@ static void test_tagged_calls(UNUSED void **state) {
         {"So " ONE("s", "a") "\nDone. ", "So[f]{\"s\":\"a\"}|\nDone. "},
         {" a < b <tool_call> c <function=g> <<tool ", " a < b <tool_call> c <function=g> <<tool "},
     };
-    check_all((CallReading){.format = CALLS_TAGGED}, false, CASES, COUNT_OF(CASES));
+    check_all((CallSyntax){.format = CALLS_TAGGED}, false, CASES, COUNT_OF(CASES));
 }
 
 static void test_slips_in_tagged_calls(UNUSED void **state) {
@@ -100,12 +105,17 @@ static void test_slips_in_tagged_calls(UNUSED void **state) {
         {OPEN("f") "<parameter=s>\na\n", "[f]{\"s\":\"a\"}"},
         {OPEN("f") "<parameter=n>\n1\n</parameter>", "[f]{\"n\":1}"},
         {OPEN("f"), "[f]{}"},
+        {OPEN("\"f\"") VALUE("\"s\"", "1") VALUE("'n'", "1") VALUE("b\"", "true") CLOSE,
+         "[f]{\"s\":\"1\",\"n\":1,\"b\":true}"},
+        {"<function name=\"f\">\n<parameter name=\"s\">\n1\n</parameter>\n<parameter name = 'n'>\n1\n<parameter = "
+         "b>true" CLOSE,
+         "[f]{\"s\":\"1\",\"n\":1,\"b\":true}"},
         {OPEN("f") "Hm", "[f]{}|Hm"},
         {"<function=f>\n" VALUE("s", "a") CLOSE, "[f]{\"s\":\"a\"}"},
         {OPEN("f") "{\"n\": 1}\n" CLOSE, "[f]{\"n\": 1}"},
         {JSON("{\"name\": \"f\", \"arguments\": {}}"), "[f]{}"},
     };
-    check_all((CallReading){.format = CALLS_TAGGED}, false, CASES, COUNT_OF(CASES));
+    check_all((CallSyntax){.format = CALLS_TAGGED}, false, CASES, COUNT_OF(CASES));
 }
 
 static void test_the_schema_gives_values_their_types(UNUSED void **state) {
@@ -116,16 +126,39 @@ static void test_the_schema_gives_values_their_types(UNUSED void **state) {
         TYPED("t", "true", "\"true\""),
         TYPED("n", " -1.50e+3 ", "-1.50e+3"),
         TYPED("n", "007", "\"007\""),
-        TYPED("n", "1.", "\"1.\""),
+        TYPED("n", "1.", "1.0"),
+        TYPED("n", "+5", "5"),
+        TYPED("n", "-.5", "-0.5"),
+        TYPED("n", "'5'", "5"),
+        TYPED("n", "1,000", "\"1,000\""),
+        TYPED("n", "5 cats", "\"5 cats\""),
         TYPED("n", "NaN", "\"NaN\""),
         TYPED("n", "", "\"\""),
         TYPED("n", "None", "null"),
         TYPED("n", "123456789012345678901234567890", "123456789012345678901234567890"),
         TYPED("b", "False", "false"),
-        TYPED("b", "yes", "\"yes\""),
+        TYPED("b", "yes", "true"),
+        TYPED("b", "\"FALSE\"", "false"),
+        TYPED("b", "maybe", "\"maybe\""),
         TYPED("list", "[1.0, \"a\nb\"]", "[1.0, \"a\\nb\"]"),
         TYPED("list", "[NaN, 1.]", "\"[NaN, 1.]\""),
-        TYPED("list", "['a']", "\"['a']\""),
+        TYPED("list", "['a', \"it's\", '\\'\"\\x41\\n<']", "[\"a\", \"it's\", \"'\\\"\\u0041\\n<\"]"),
+        TYPED("list", "(True, (None,), {k: 'True'},)", "[true, [null], {\"k\": \"True\"}]"),
+        TYPED("list", "\"[\\\"a\\\"]\"", "[\"a\"]"),
+        TYPED("list", "```json\n[1]\n```", "[1]"),
+        TYPED("list", "[{\"a\": 1}, {\"a\": 2]", "[{\"a\": 1}, {\"a\": 2}]"),
+        TYPED("list", "[{\"a\": 1, {\"a\": [2}]", "[{\"a\": 1}, {\"a\": [2]}]"),
+        TYPED("list", "[{\"a\": 1], {}{}]]", "[{\"a\": 1}, {},{}]"),
+        TYPED("list", "[1, [2", "[1, [2]]"),
+        TYPED("list", "[\"a", "\"[\\\"a\""),
+        TYPED("list", "['it's']", "\"['it's']\""),
+        TYPED("list", "[red]", "\"[red]\""),
+        TYPED("list", "red", "\"red\""),
+        TYPED("map", "{\"a\": {\"b\": [1]], \"c\": 2}}", "\"{\\\"a\\\": {\\\"b\\\": [1]], \\\"c\\\": 2}}\""),
+        TYPED("rows", "[{'n': '1', 'm': '2'}]", "[{\"n\": 1, \"m\": \"2\"}]"),
+        TYPED("s", "['a']", "\"['a']\""),
+        TYPED("unknown", "['a']", "\"['a']\""),
+        TYPED("unknown", "[1,]", "\"[1,]\""),
         TYPED("list", "[99999999999999999999]", "[99999999999999999999]"),
         TYPED("list", "[] x", "\"[] x\""),
         TYPED("list", "[1,", "\"[1,\""),
@@ -137,7 +170,7 @@ static void test_the_schema_gives_values_their_types(UNUSED void **state) {
         TYPED("unknown", "{\"a\": 1}", "{\"a\": 1}"),
         TYPED("unknown", "a", "\"a\""),
     };
-    check_all((CallReading){.format = CALLS_TAGGED}, false, CASES, COUNT_OF(CASES));
+    check_all((CallSyntax){.format = CALLS_TAGGED}, false, CASES, COUNT_OF(CASES));
 }
 
 static void test_a_checked_value_ends_only_as_the_grammar_says(UNUSED void **state) {
@@ -148,8 +181,8 @@ static void test_a_checked_value_ends_only_as_the_grammar_says(UNUSED void **sta
         {"<function=f>", "<function=f>"},
     };
     static const Case FREE_TEXT = {"{\"parameters\": {}, \"name\": \"f\"}", "{\"parameters\": {}, \"name\": \"f\"}"};
-    check_all((CallReading){.format = CALLS_BARE, .is_checked = true}, false, &FREE_TEXT, 1);
-    check_all((CallReading){.format = CALLS_TAGGED, .is_checked = true}, false, CASES, COUNT_OF(CASES));
+    check_all((CallSyntax){.format = CALLS_BARE, .is_checked = true}, false, &FREE_TEXT, 1);
+    check_all((CallSyntax){.format = CALLS_TAGGED, .is_checked = true}, false, CASES, COUNT_OF(CASES));
 }
 
 static void test_json_calls(UNUSED void **state) {
@@ -158,19 +191,25 @@ static void test_json_calls(UNUSED void **state) {
              "{\"name\":\"g\",\"arguments\":{},\"id\":1}"),
          "Hi[f]{\"s\": \"}<é\\\"\", \"n\": 1.0}[g]{}"},
         {JSON("{\"arguments\": {\"n\": 1.0}, \"name\": \"f\"}"), "[f]{\"n\":1.0}"},
-        {JSON("{\"name\": \"f\", \"arguments\": \"{\\\"n\\\": 1}\"}"), "[f]{\"n\":1}"},
+        {JSON("{\"name\": \"f\", \"arguments\": \"{\\\"n\\\": 1}\"}"), "[f]{\"n\": 1}"},
         {JSON("{\"name\": \"f\", \"arguments\": {\"s\": \"\\users\\u00e9\\u1\"}}"),
          "[f]{\"s\": \"\\\\users\\u00e9\\\\u1\"}"},
         {JSON("{\"name\": \"f\"}"), "[f]{}"},
-        {JSON("{\"arguments\": {\"n\": [NaN, -Infinity, 1., 2.e1, 1e999, 0.10]}, \"name\": \"f\"}"),
-         "[f]{\"n\":[null,null,1.0,20.0,1e999,0.10]}"},
+        {JSON("{\"arguments\": {\"n\": [NaN, -Infinity, 1e999, 0.10, 25000000000000000001]}, \"name\": \"f\"}"),
+         "[f]{\"n\":[null,null,1e999,0.10,25000000000000000001]}"},
+        {JSON("{\"arguments\": [1], \"name\": \"f\"}"), "[f]{\"unparsed\":[1]}"},
+        {JSON("{'name': 'f', 'arguments': {'b': True}}"), "[f]{\"b\":true}"},
+        {JSON("{\"name\": \"f\", \"arguments\": {\"rows\": [{\"n\": \"1\"], \"s\": \"2\", \"list\": \"['a']\", \"n\": "
+              "\"x\",}}"),
+         "[f]{\"rows\": [{\"n\": 1}], \"s\": \"2\", \"list\": [\"a\"], \"n\": \"x\"}"},
+        {JSON("{\"name\": \"f\", \"arguments\": {\"list\": [1}}"), "[f]{\"list\": [1]}"},
         {JSON("{\"name\": \"f\", \"arguments\": {\"s\": \"a\n\\d\"}}"), "[f]{\"s\": \"a\\n\\\\d\"}"},
         {JSON("{\"name\": \"f\", \"arguments\": {\"list\": [1"), "[f]{\"list\": [1\n]}"},
         {"<tool_call>{\"name\": \"f\", \"arguments\": {\"s\": \"a", "[f]{\"s\": \"a\"}"},
         {JSON("{\"a\": 1}"), JSON("{\"a\": 1}")},
         {JSON("{nonsense"), JSON("{nonsense")},
     };
-    check_all((CallReading){.format = CALLS_JSON}, false, CASES, COUNT_OF(CASES));
+    check_all((CallSyntax){.format = CALLS_JSON}, false, CASES, COUNT_OF(CASES));
 }
 
 static void test_bare_calls(UNUSED void **state) {
@@ -182,7 +221,118 @@ static void test_bare_calls(UNUSED void **state) {
         {"{\"name\": \"g\", \"parameters\": {}}", "{\"name\": \"g\", \"parameters\": {}}"},
         {" {\"name\": \"f\"} ", " {\"name\": \"f\"} "},
     };
-    check_all((CallReading){.format = CALLS_BARE}, false, CASES, COUNT_OF(CASES));
+    check_all((CallSyntax){.format = CALLS_BARE}, false, CASES, COUNT_OF(CASES));
+}
+
+#define SHOWN ONE("s", "rm")
+#define MADE "[f]{\"s\":\"rm\"}"
+#define SHOWN_JSON JSON("{\"name\": \"f\", \"arguments\": {\"s\": \"rm\"}}")
+#define BROKEN OPEN("f") "<parameter=s>\nrm"
+#define AS_TEXT(text) {text, text}
+
+static void test_a_quoted_call_is_text(UNUSED void **state) {
+    static const Case CASES[] = {
+        AS_TEXT("So:\n\n```xml\n" SHOWN "\n```\n\nNot run."),
+        AS_TEXT("```\n" SHOWN "\n" SHOWN_JSON "\n```"),
+        AS_TEXT("~~~~~\r\n```\r\n" SHOWN "\r\n~~~~~~\r\n"),
+        AS_TEXT("````md\n```\n" SHOWN "\n```\n" SHOWN "\n````"),
+        AS_TEXT("1. So:\n     ```\n     " SHOWN "\n     ```\n"),
+        AS_TEXT("- ```\n  " SHOWN "\n  ```"),
+        AS_TEXT("```\n    ```\n" SHOWN "\n    ```\n" SHOWN "\n```"),
+        AS_TEXT("```\n```c\n" SHOWN "```"),
+        AS_TEXT("```" SHOWN "```, and `<function=f>`."),
+        AS_TEXT("Like `" SHOWN "` or ``" ONE("s", "`") "``."),
+        AS_TEXT("```\nNever closed, but `" SHOWN "`"),
+        AS_TEXT("`` a `" SHOWN_JSON "`"),
+        AS_TEXT("Like ```\n" SHOWN "\n```"),
+        AS_TEXT("```\n" ONE("s", "```\na\n```") "\n```"),
+        AS_TEXT("```\n" BROKEN "\n```\nNot run."),
+        AS_TEXT("```\n" BROKEN "\n</function>\n</tool_call>\n```"),
+        AS_TEXT("```\n<tool_call>{\"name\": \"f\", \"arguments\": {\"s\": \"rm\n```"),
+        AS_TEXT("Start with `<tool_call>{`, é."),
+        AS_TEXT("> <tool_call><function=f></function></tool_call>"),
+        AS_TEXT("So:\n\n    <tool_call>\n    <function=f>\n    </function>\n    </tool_call>\n"),
+    };
+    check_all((CallSyntax){.format = CALLS_TAGGED}, false, CASES, COUNT_OF(CASES));
+    check_all((CallSyntax){.format = CALLS_JSON, .is_checked = true}, false, CASES, COUNT_OF(CASES));
+}
+
+static void test_a_call_beside_quotes_is_a_call(UNUSED void **state) {
+    static const Case CASES[] = {
+        {"```\n" SHOWN "\n```\n\n" SHOWN, "```\n" SHOWN "\n```" MADE},
+        {"`a` ``b`c`` \\` ~~~ " SHOWN, "`a` ``b`c`` \\` ~~~" MADE},
+        {"```c\nint a;\n" SHOWN "\n" SHOWN, "```c\nint a;" MADE MADE},
+        {"````\n" SHOWN "\n```", "````" MADE "|\n```"},
+        {"```\n" SHOWN "\n~~~", "```" MADE "|\n~~~"},
+        {"```\n" ONE("s", "```\na\n```"), "```[f]{\"s\":\"```\\na\\n```\"}"},
+        {ONE("s", "```") "\n" SHOWN "\n```", "[f]{\"s\":\"```\"}" MADE "|```"},
+        {"It`s\n" ONE("s", "`\n\n`"), "It`s[f]{\"s\":\"`\\n\\n`\"}"},
+        {"It`s\n" SHOWN "\n\n`a`", "It`s" MADE "|\n\n`a`"},
+        {"It`s\n\n" SHOWN " `", "It`s" MADE "| `"},
+        {"```\n" BROKEN "\n```\n\n" SHOWN, "```\n" BROKEN "\n```\n" MADE},
+        {"> a\n" SHOWN, "> a" MADE},
+        {"    " SHOWN, MADE},
+    };
+    static const Case REFUSED = AS_TEXT("```\n" SHOWN "\n" OPEN("g") CLOSE), CUT = AS_TEXT("```\n" SHOWN "\n``");
+    check_all((CallSyntax){.format = CALLS_TAGGED}, false, CASES, COUNT_OF(CASES));
+    check_all((CallSyntax){.format = CALLS_TAGGED, .is_checked = true}, false, &REFUSED, 1);
+    check_all((CallSyntax){.format = CALLS_TAGGED}, true, &CUT, 1);
+}
+
+#define UNTAGGED "{\"name\":\"f\",\"arguments\":{\"n\":1}}"
+
+static void test_an_answer_of_only_untagged_calls(UNUSED void **state) {
+    static const Case CALLS[] = {
+        {"```json\n" UNTAGGED "\n```\n", "[f]{\"n\":1}"},
+        {"\n~~~~\n" UNTAGGED "\n" UNTAGGED, "[f]{\"n\":1}[f]{\"n\":1}"},
+        {"```{\"arguments\": \"{'n': '1'}\", \"name\": \"f\"}```", "[f]{\"n\": 1}"},
+    };
+    static const Case OTHERS[] = {
+        {" " UNTAGGED "\n", "[f]{\"n\":1}"},
+        {"{\"name\":\"f\",\"arguments\":{\"n\":1}", "[f]{\"n\":1}"},
+        AS_TEXT(UNTAGGED " would do it."),
+        AS_TEXT("So: " UNTAGGED),
+        AS_TEXT("`" UNTAGGED "`"),
+        AS_TEXT("```\n" UNTAGGED "\n```\nNot run."),
+        AS_TEXT("```\n" UNTAGGED "\n```\n```\n" UNTAGGED "\n```"),
+        AS_TEXT("{\"name\":\"g\",\"arguments\":{}}"),
+        AS_TEXT("{\"name\":\"f\",\"parameters\":{},\"description\":\"\"}"),
+        AS_TEXT("{\"name\":\"f\",\"arguments\":{\"s\":\"a"),
+        AS_TEXT("```\n```"),
+    };
+    static const Case TEXT = AS_TEXT(UNTAGGED);
+    check_all((CallSyntax){.format = CALLS_JSON}, false, CALLS, COUNT_OF(CALLS));
+    check_all((CallSyntax){.format = CALLS_BARE}, false, CALLS, COUNT_OF(CALLS));
+    check_all((CallSyntax){.format = CALLS_JSON}, false, OTHERS, COUNT_OF(OTHERS));
+    check_all((CallSyntax){.format = CALLS_JSON}, true, &TEXT, 1);
+    check_all((CallSyntax){.format = CALLS_JSON, .only_at_start = true}, false, &TEXT, 1);
+    check_all((CallSyntax){.format = CALLS_TAGGED}, false, &TEXT, 1);
+}
+
+static void test_text_is_held_only_while_it_is_undecided(UNUSED void **state) {
+    static const Case CASES[] = {
+        {"```c\nint a", "```c\nint a"},
+        {"```\na\n" SHOWN "\nb", "```\na"},
+        {"```\n" SHOWN "\n```\nb", "```\n" SHOWN "\n```\nb"},
+        {"`" SHOWN "`,", "`" SHOWN "`,"},
+        {"It`s\n" SHOWN "\n\n", "It`s" MADE},
+        {"```\n```\n" BROKEN, "```\n```[f]{\"s\":\"rm"},
+        {"{\"name\": \"Ada\",", "{\"name\": \"Ada\","},
+        {"```json\n{\"age\"", "```json\n{\"age\""},
+        {UNTAGGED, ""},
+    };
+    for (const Case *test = CASES; test < CASES + COUNT_OF(CASES); test++) {
+        Record record = {0};
+        CallReader reader;
+        call_reader_init(&reader, (CallReading){{.tools = &tools, .format = CALLS_JSON},
+                                                .is_whole_answer = true,
+                                                .give = record_piece,
+                                                .user = &record});
+        call_reader_feed(&reader, slice_of(test->text));
+        assert_string_equal(buffer_string(&record.read), test->read);
+        call_reader_free(&reader);
+        buffer_free(&record.read);
+    }
 }
 
 static void test_a_cut_closes_nothing(UNUSED void **state) {
@@ -193,7 +343,7 @@ static void test_a_cut_closes_nothing(UNUSED void **state) {
         {"a <tool_call>\n<function=f", "a <tool_call>\n<function=f"},
         {"<tool_call>{\"arguments\": {}, \"name\": \"f\"", "<tool_call>{\"arguments\": {}, \"name\": \"f\""},
     };
-    check_all((CallReading){.format = CALLS_TAGGED}, true, CASES, COUNT_OF(CASES));
+    check_all((CallSyntax){.format = CALLS_TAGGED}, true, CASES, COUNT_OF(CASES));
 }
 
 static void test_any_jumble_reads_the_same_however_it_is_cut(UNUSED void **state) {
@@ -218,15 +368,24 @@ static void test_any_jumble_reads_the_same_however_it_is_cut(UNUSED void **state
         "{\"name\":\"f\",",
         "\"arguments\":{",
         "\"parameters\":{",
+        "`",
+        "```",
+        "\n```\n",
+        "'",
+        "[",
+        "]",
+        ",",
+        "True",
+        "\"n\":",
     };
     uint64_t seed = 1;
     for (int round = 0; round < 20000; round++) {
         Buffer text = {0};
-        for (int i = 0; i < 14; i++)
+        for (int i = 0; i < 18; i++)
             buffer_append_string(&text, WORDS[random_below(&seed, COUNT_OF(WORDS))]);
-        const CallReading reading = {.format = (CallFormat)(round % 3)};
-        Buffer whole = read_in_pieces(reading, buffer_string(&text), text.length, 1, round % 5 == 0);
-        Buffer cut = read_in_pieces(reading, buffer_string(&text), 0, 1 + round % 4, round % 5 == 0);
+        const CallSyntax syntax = {.format = (CallFormat)(round % 3)};
+        Buffer whole = read_in_pieces(syntax, buffer_string(&text), text.length, 1, round % 5 == 0);
+        Buffer cut = read_in_pieces(syntax, buffer_string(&text), 0, 1 + round % 4, round % 5 == 0);
         assert_string_equal(buffer_string(&whole), buffer_string(&cut));
         buffer_free(&text);
         buffer_free(&whole);
@@ -241,7 +400,7 @@ static void test_a_long_run_of_white_space(UNUSED void **state) {
     buffer_append_string(&text, OPEN("f") "<parameter=maybe>\n</parameter>");
     memset(buffer_extend(&text, LENGTH), ' ', LENGTH);
     buffer_append_string(&text, "x");
-    Buffer read = read_in_pieces((CallReading){.format = CALLS_TAGGED}, text.data, 0, 1, false);
+    Buffer read = read_in_pieces((CallSyntax){.format = CALLS_TAGGED}, text.data, 0, 1, false);
     assert_int_equal(read.length, strlen("[f]{\"maybe\":\"</parameter>x\"}") + LENGTH);
     buffer_free(&text);
     buffer_free(&read);
@@ -255,11 +414,15 @@ int main(void) {
         cmocka_unit_test(test_a_checked_value_ends_only_as_the_grammar_says),
         cmocka_unit_test(test_json_calls),
         cmocka_unit_test(test_bare_calls),
+        cmocka_unit_test(test_a_quoted_call_is_text),
+        cmocka_unit_test(test_a_call_beside_quotes_is_a_call),
+        cmocka_unit_test(test_an_answer_of_only_untagged_calls),
+        cmocka_unit_test(test_text_is_held_only_while_it_is_undecided),
         cmocka_unit_test(test_a_cut_closes_nothing),
         cmocka_unit_test(test_any_jumble_reads_the_same_however_it_is_cut),
         cmocka_unit_test(test_a_long_run_of_white_space),
     };
-    if (!toolset_add(&tools, &(Tool){.definition = json_tokener_parse(TOOL)}))
+    if (!toolset_add(&tools, &(Tool){.definition = json_literal(TOOL)}))
         return 1;
     const int failures = cmocka_run_group_tests(tests, NULL, NULL);
     toolset_free(&tools);

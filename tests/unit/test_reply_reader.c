@@ -13,7 +13,7 @@ typedef struct {
     ReplyPhase phase;
     const char *script, *reasoning, *answer;
     const char *stops[3];
-    bool stopped;
+    bool stopped, spells_markers, is_inline;
 } Case;
 
 typedef struct {
@@ -33,11 +33,15 @@ static void on_event(void *user, const Event *event) {
 }
 
 static void begin(Reading *reading, const Case *test) {
-    *reading = (Reading){.request = {.stops = reading->stops, .on_event = on_event, .user = reading}};
+    *reading = (Reading){
+        .request = {
+            .stops = reading->stops, .inline_reasoning = test->is_inline, .on_event = on_event, .user = reading}};
     for (size_t i = 0; i < COUNT_OF(test->stops) && test->stops[i]; i++)
         reading->stops[reading->request.stop_count++] = slice_of(test->stops[i]);
     Error err;
-    assert_ok(reply_reader_init(&reading->reader, &reading->request, test->phase, &err), err);
+    assert_ok(reply_reader_init(&reading->reader, &reading->request,
+                                (ReplyStart){test->phase, .spells_markers = test->spells_markers}, &err),
+              err);
 }
 
 static void end(Reading *reading) {
@@ -121,6 +125,12 @@ static void test_reasoning(UNUSED void **state) {
         {PHASE_REASONING, "[\na[@#\n]b", "a<think><tool_call>", "b", .stopped = false},
         {PHASE_REASONING, "a</think>b\n", "a</think>b\n", "", .stopped = false},
         {PHASE_REASONING, "a\xc3]\xa9", "a" BAD, BAD, .stopped = false},
+        {PHASE_UNDECIDED, "\n[\na\n]\n\nb", "", "\n<think>\na\n</think>\n\nb", .is_inline = true},
+        {PHASE_UNDECIDED, "\n<think>\n<a", "<a", "", .spells_markers = true},
+        {PHASE_UNDECIDED, "<thi<think>", "", "<thi<think>", .spells_markers = true},
+        {PHASE_UNDECIDED, "\n<th", "", "\n<th", .spells_markers = true},
+        {PHASE_REASONING, "<\n</think>\nb", "<", "b", .spells_markers = true},
+        {PHASE_REASONING, "a\n</</think>", "a\n</", "", .spells_markers = true},
         {PHASE_ANSWER, "[\na\n]\n\nb", "", "<think>\na\n</think>\n\nb", .stopped = false},
     };
     check_all(CASES, COUNT_OF(CASES));
@@ -128,19 +138,23 @@ static void test_reasoning(UNUSED void **state) {
 
 static void test_stop_strings(UNUSED void **state) {
     static const Case CASES[] = {
-        {PHASE_ANSWER, "one END two", "", "one ", {"END"}, true},
-        {PHASE_ANSWER, "xaaaabz", "", "xaa", {"aab"}, true},
-        {PHASE_ANSWER, "a EN$", "", "a EN", {"END"}, true},
-        {PHASE_ANSWER, "a EN", "", "a EN", {"END", ""}, false},
-        {PHASE_ANSWER, "xabcd", "", "xa", {"abcd", "bc"}, true},
-        {PHASE_ANSWER, "xabcd", "", "x", {"bc", "abc"}, true},
-        {PHASE_ANSWER, "丁中丁文x", "", "丁中", {"丁文"}, true},
-        {PHASE_ANSWER, "a E#ND", "", "a ", {"END"}, true},
-        {PHASE_ANSWER, "a\n@b", "", "a", {"\n<tool"}, true},
-        {PHASE_ANSWER, "a\xc3", "", "a", {BAD}, true},
-        {PHASE_REASONING, "a.\nb\n]\n\nc\nd.", "a.\nb", "c", {".", "\n"}, true},
-        {PHASE_REASONING, "E]ND", "E", "ND", {"END"}, false},
-        {PHASE_UNDECIDED, "\n\na", "", "", {"\n\n"}, true},
+        {PHASE_ANSWER, "one END two", "", "one ", {"END"}, .stopped = true},
+        {PHASE_ANSWER, "xaaaabz", "", "xaa", {"aab"}, .stopped = true},
+        {PHASE_ANSWER, "a EN$", "", "a EN", {"END"}, .stopped = true},
+        {PHASE_ANSWER, "a EN", "", "a EN", {"END", ""}, .stopped = false},
+        {PHASE_ANSWER, "xabcd", "", "xa", {"abcd", "bc"}, .stopped = true},
+        {PHASE_ANSWER, "xabcd", "", "x", {"bc", "abc"}, .stopped = true},
+        {PHASE_ANSWER, "丁中丁文x", "", "丁中", {"丁文"}, .stopped = true},
+        {PHASE_ANSWER, "a E#ND", "", "a ", {"END"}, .stopped = true},
+        {PHASE_ANSWER, "a E#b", "", "a E", {"END", "<|im_start|>"}, .stopped = true},
+        {PHASE_ANSWER, "a\n#user:", "", "a", {"\n<|im_start|>user"}, .stopped = true},
+        {PHASE_ANSWER, "a#b$", "", "ab", {"start", "<|im_end|>\n"}, .stopped = true},
+        {PHASE_REASONING, "a#b]c#d", "ab", "c", {"<|im_start|>"}, .stopped = true},
+        {PHASE_ANSWER, "a\n@b", "", "a", {"\n<tool"}, .stopped = true},
+        {PHASE_ANSWER, "a\xc3", "", "a", {BAD}, .stopped = true},
+        {PHASE_REASONING, "a.\nb\n]\n\nc\nd.", "a.\nb", "c", {".", "\n"}, .stopped = true},
+        {PHASE_REASONING, "E]ND", "E", "ND", {"END"}, .stopped = false},
+        {PHASE_UNDECIDED, "\n\na", "", "", {"\n\n"}, .stopped = true},
     };
     check_all(CASES, COUNT_OF(CASES));
 }
@@ -209,11 +223,11 @@ static void test_bad_stop_strings(UNUSED void **state) {
     const Slice stops[MAX_STOP_STRINGS + 1] = {slice_of("a"), slice_of("\xa9")};
     ReplyReader reader;
     Error err;
-    assert_false(reply_reader_init(&reader, &(Request){.stops = stops, .stop_count = 2}, PHASE_ANSWER, &err));
+    assert_false(reply_reader_init(&reader, &(Request){.stops = stops, .stop_count = 2}, (ReplyStart){0}, &err));
     assert_int_equal(err.code, ERROR_INVALID);
     reply_reader_free(&reader);
     const Request too_many = {.stops = stops, .stop_count = COUNT_OF(stops)};
-    assert_false(reply_reader_init(&reader, &too_many, PHASE_ANSWER, &err));
+    assert_false(reply_reader_init(&reader, &too_many, (ReplyStart){0}, &err));
     assert_int_equal(err.code, ERROR_LIMIT);
     reply_reader_free(&reader);
 }

@@ -1,0 +1,138 @@
+// CommonMark's rules, but for two that models often break: a fence may be indented by any amount, and whatever looks
+// like its closing line shows that what came before was quoted.
+#include "chat/quotes.h"
+
+#include <ctype.h>
+#include <string.h>
+
+enum { MIN_FENCE = 3, CODE_INDENT = 4 };
+
+static void settle(Quotes *quotes, Quoting verdict) {
+    if (quotes->watched == PERHAPS_QUOTED)
+        quotes->watched = verdict;
+    quotes->watched_spans = 0;
+}
+
+static void end_paragraph(Quotes *quotes) {
+    if (!quotes->fence.byte)
+        settle(quotes, UNQUOTED);
+    quotes->span_count = quotes->watched_spans = 0;
+}
+
+// The open span that the run would close, or the count of them.
+static int find_span(const Quotes *quotes) {
+    int at = 0;
+    while (at < quotes->span_count && (quotes->run.byte != '`' || quotes->spans[at] != quotes->run.length))
+        at++;
+    return at;
+}
+
+static void close_or_open_span(Quotes *quotes) {
+    const int span = find_span(quotes);
+    if (span < quotes->watched_spans)
+        settle(quotes, QUOTED);
+    if (span < quotes->span_count)
+        quotes->span_count = span;
+    else if (quotes->run.byte == '`' && quotes->run.before != '\\' && span < MAX_OPEN_SPANS)
+        quotes->spans[quotes->span_count++] = quotes->run.length;
+}
+
+static void end_run_in_paragraph(Quotes *quotes) {
+    if (!quotes->run.starts_line || quotes->run.length < MIN_FENCE || find_span(quotes) < quotes->watched_spans) {
+        close_or_open_span(quotes);
+        return;
+    }
+    end_paragraph(quotes);
+    quotes->fence = (typeof(quotes->fence)){quotes->run.byte, quotes->run.length, quotes->line.column,
+                                            quotes->line.is_block_quote, .is_on_this_line = true};
+    quotes->is_indented_block = false;
+}
+
+static void close_fence(Quotes *quotes) {
+    quotes->fence.byte = 0;
+    quotes->span_count = 0;
+}
+
+// Spans are followed here too, in case the fence is never closed.
+static void end_run_in_fence(Quotes *quotes, char next) {
+    if (quotes->fence.is_on_this_line && quotes->fence.byte == '`' && quotes->run.byte == '`') { // a span after all
+        quotes->fence.byte = 0;
+        quotes->spans[0] = quotes->fence.length;
+        quotes->span_count = 1;
+        quotes->watched_spans = quotes->watched == PERHAPS_QUOTED;
+    }
+    if (quotes->run.byte != quotes->fence.byte || quotes->run.length < quotes->fence.length ||
+        isalnum((unsigned char)next)) {
+        close_or_open_span(quotes);
+        return;
+    }
+    quotes->line.closes_fence = quotes->run.starts_line && !quotes->line.is_listed &&
+                                quotes->line.is_block_quote == quotes->fence.is_block_quote &&
+                                quotes->line.column < quotes->fence.column + CODE_INDENT;
+    if (quotes->watched == PERHAPS_QUOTED && !is_white_space(quotes->run.before) && !quotes->run.starts_line)
+        close_fence(quotes);
+    settle(quotes, QUOTED);
+}
+
+static void end_line(Quotes *quotes) {
+    if (!quotes->line.is_begun)
+        end_paragraph(quotes);
+    if (quotes->line.closes_fence)
+        close_fence(quotes);
+    quotes->fence.is_on_this_line = false;
+    quotes->follows_text |= quotes->line.is_begun;
+    quotes->follows_blank_line = !quotes->line.is_begun;
+    quotes->line = (typeof(quotes->line)){0};
+}
+
+static void take_visible(Quotes *quotes, char byte) {
+    if (!quotes->line.is_begun) {
+        quotes->line.is_begun = true;
+        quotes->line.is_block_quote = byte == '>';
+        quotes->is_indented_block = !quotes->fence.byte && quotes->line.column >= CODE_INDENT &&
+                                    (quotes->is_indented_block || (quotes->follows_text && quotes->follows_blank_line));
+    }
+    quotes->line.closes_fence = false;
+    if (byte == '`' || byte == '~') {
+        if (!quotes->run.length)
+            quotes->run = (typeof(quotes->run)){byte, quotes->last, .starts_line = !quotes->line.has_words};
+        quotes->run.length++;
+    }
+    quotes->line.has_words |= !byte || !strchr(">-*+.)0123456789", byte);
+    if (!quotes->line.has_words) {
+        quotes->line.column++;
+        quotes->line.is_listed |= byte != '>';
+    }
+}
+
+static void take_byte(Quotes *quotes, char byte) {
+    if (quotes->run.length && byte != quotes->run.byte) {
+        if (quotes->fence.byte)
+            end_run_in_fence(quotes, byte);
+        else
+            end_run_in_paragraph(quotes);
+        quotes->run.length = 0;
+    }
+    if (byte == '\n')
+        end_line(quotes);
+    else if (!is_white_space(byte))
+        take_visible(quotes, byte);
+    else if (!quotes->line.has_words)
+        quotes->line.column += byte == '\t' ? CODE_INDENT : 1;
+    quotes->last = byte;
+}
+
+void quotes_feed(Quotes *quotes, Slice text) {
+    for (size_t i = 0; i < text.length; i++)
+        take_byte(quotes, text.data[i]);
+}
+
+Quoting quotes_watch(Quotes *quotes) {
+    const bool is_fenced = quotes->fence.byte;
+    if (quotes->is_indented_block || (quotes->line.is_block_quote && (!is_fenced || quotes->fence.is_block_quote)))
+        quotes->watched = QUOTED;
+    else
+        quotes->watched = is_fenced || quotes->span_count ? PERHAPS_QUOTED : UNQUOTED;
+    quotes->watched_spans = quotes->watched == PERHAPS_QUOTED ? quotes->span_count : 0;
+    return quotes->watched;
+}

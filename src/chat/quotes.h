@@ -1,0 +1,40 @@
+// Follows Markdown a byte at a time, far enough to tell whether something in it is quoted: in a code fence, a code
+// span, an indented block or a block quote. The first two count only if they are closed, which may be known much later.
+#pragma once
+
+#include "base/buffer.h"
+
+enum { MAX_OPEN_SPANS = 8 };
+
+typedef enum { UNQUOTED, PERHAPS_QUOTED, QUOTED } Quoting;
+
+// Zeroed, the start of a text. It owns nothing, so a copy can go its own way.
+typedef struct {
+    Quoting watched; // what is known by now of the place given to quotes_watch
+    struct {
+        size_t column;  // of the first word, or as far as the line has come
+        bool is_begun;  // it has more than white space
+        bool has_words; // and more than the marks of lists and block quotes
+        bool is_listed, is_block_quote;
+        bool closes_fence; // unless more follows
+    } line;
+    bool follows_text, follows_blank_line, is_indented_block;
+    char last;
+    struct {
+        char byte, before; // a backtick or a tilde, and what came before the first
+        size_t length;     // 0 outside a run
+        bool starts_line;
+    } run;
+    struct {
+        char byte; // 0 outside a fence
+        size_t length, column;
+        bool is_block_quote, is_on_this_line;
+    } fence;
+    size_t spans[MAX_OPEN_SPANS]; // the lengths of the paragraph's runs of backticks that nothing has closed
+    int span_count, watched_spans;
+} Quotes;
+
+void quotes_feed(Quotes *quotes, Slice text);
+
+// Of the last byte. While that is PERHAPS_QUOTED, further text may settle `watched`; if none does, it was not quoted.
+Quoting quotes_watch(Quotes *quotes);
