@@ -100,7 +100,7 @@ static bool find_together(HubName name, Reach reach, SpeculationOptions *options
         if (!paths->drafter.length && kind == HUB_DFLASH && reach != REACH_CACHE)
             return FAIL(err, ERROR_INVALID, "%s has no dflash-*.gguf; give a drafter with --model-draft",
                         name.repository);
-        name.needs_mtp = kind == HUB_MTP && !paths->drafter.length;
+        name.must_hold = paths->drafter.length ? HUB_MODEL : kind;
         options->draft_model = paths->drafter.length ? paths->drafter.data : NULL;
     }
     if (!is_cached && !get_model(&name, reach, &paths->model, err))
@@ -134,7 +134,9 @@ static bool find_in_draft_repository(const HubName *name, unsigned types, Reach 
     const int drafters_width = path->length && is_auto ? outline_of(path).width : 0;
     if (drafters_width && drafters_width < width)
         buffer_truncate(path, 0);
-    return path->length || get_model(name, reach, path, err);
+    HubName model = *name;
+    model.must_hold = part_named(types);
+    return path->length || get_model(&model, reach, path, err);
 }
 
 static bool parse_draft_repository(const SpeculationOptions *options, HubName *name, Error *err) {

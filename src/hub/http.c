@@ -304,6 +304,7 @@ bool http_perform(HttpClient *client, const HttpRequest *request, HttpResponse *
     }
     if (code != CURLE_OK && !transfer.sink_failed)
         describe_failure(&transfer, code, err);
+    response->reached = transfer.position;
     buffer_free(&transfer.url);
     return code == CURLE_OK;
 }

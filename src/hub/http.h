@@ -21,7 +21,8 @@ typedef struct {
 
 typedef struct {
     long status;
-    Buffer headers; // lines; the X- headers of redirects come first, since the hub describes a file there
+    uint64_t reached; // the offset after the last byte that the sink was given
+    Buffer headers;   // lines; the X- headers of redirects come first, since the hub describes a file there
 } HttpResponse;
 
 // `token` may be empty. It goes to the scheme, host and port of `home` alone. Retries go to the observer's `notice`.

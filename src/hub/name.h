@@ -16,7 +16,7 @@ typedef struct {
     char revision[HUB_MAX_REVISION + 1];        // a branch, a git tag or a commit; likewise, but it may hold slashes
     char tag[HUB_MAX_TAG + 1];                  // chooses among GGUF files; may be empty
     HubPart part;
-    bool needs_mtp; // a GGUF model without that head is not worth fetching
+    HubPart must_hold; // for a model that stands in for a drafter which the repository lacks: that drafter's kind
 } HubName;
 
 // OWNER/REPO[@REVISION][:TAG], also behind "hf.co/"; or the hf:// or web address of a repository or of a file in it.

@@ -123,7 +123,7 @@ static bool download_wanted(Pull *pull, Error *err) {
 
 static bool download_weights(Pull *pull, const char *snapshot, Error *err) {
     const size_t first = pull->selection.files.count;
-    return vet_folder(snapshot, err) && select_weights(&pull->listing, snapshot, &pull->selection, err) &&
+    return vet_folder(pull->name, snapshot, err) && select_weights(&pull->listing, snapshot, &pull->selection, err) &&
            describe(pull, first, err) && download_wanted(pull, err);
 }
 

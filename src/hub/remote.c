@@ -63,8 +63,10 @@ static bool ask(Remote *remote, const HttpRequest *request, HttpResponse *respon
     explain_refusal(remote, response, err);
     if (!tries_without)
         return false;
+    HttpRequest rest = *request;
+    rest.start = request->end ? response->reached : 0;
     http_client_hide_token(remote->client, true);
-    remote->token_is_refused = http_perform(remote->client, request, response, err) && is_granted(request, response);
+    remote->token_is_refused = http_perform(remote->client, &rest, response, err) && is_granted(request, response);
     http_client_hide_token(remote->client, remote->token_is_refused);
     if (remote->token_is_refused)
         hub_notify(remote->observer, "the hub refused the token, which may have expired; going on without it");

@@ -28,6 +28,13 @@ static bool check_tokenizer(const Checkpoint *outline, Error *err) {
     return loaded;
 }
 
+static bool check_stands_in(const HubName *name, const Checkpoint *outline, bool may_have_mtp, Error *err) {
+    if (name->must_hold == HUB_MTP && !may_have_mtp)
+        return FAIL(err, ERROR_UNSUPPORTED, "holds no MTP head, and the repository has no mtp-*.gguf");
+    return name->must_hold != HUB_DFLASH || outline->dflash.block_size ||
+           FAIL(err, ERROR_UNSUPPORTED, "holds no DFlash drafter, and the repository has no dflash-*.gguf");
+}
+
 static bool check_tensors(const HubName *name, const TensorTable *table, Error *err) {
     for (const StoredTensor *stored = table->tensors; stored < table->tensors + table->count; stored++) {
         if (role_names_matrix(stored->name) && !roles_check_type(stored, true, err))
@@ -45,9 +52,8 @@ static bool check_header(const HubName *name, const Gguf *gguf, Error *err) {
     ConfigReading reading = reading_into(&outline);
     if (!gguf_integer(gguf, "split.no", &part, err) || (!part && !config_from_gguf(gguf, &reading, err)))
         return false;
-    if (!part && name->needs_mtp && !reading.mtp_blocks)
-        return FAIL(err, ERROR_UNSUPPORTED, "holds no MTP head, and the repository has no mtp-*.gguf");
-    return check_tensors(name, gguf_tensors(gguf), err) &&
+    return (part || check_stands_in(name, &outline, reading.mtp_blocks, err)) &&
+           check_tensors(name, gguf_tensors(gguf), err) &&
            (!outline.dflash.block_size || roles_refuse_look_alikes(gguf_tensors(gguf), err)) &&
            (part || check_tokenizer(&outline, err));
 }
@@ -57,13 +63,14 @@ bool vet_gguf(const HubName *name, const char *path, uint64_t size, bool *settle
     const bool ok = gguf && check_header(name, gguf, err);
     *settled = gguf;
     gguf_close(gguf);
-    return ok || !is_refusal(err);
+    return ok || !(is_refusal(err) || (*settled && err->code == ERROR_BAD_FILE));
 }
 
-bool vet_folder(const char *folder, Error *err) {
+bool vet_folder(const HubName *name, const char *folder, Error *err) {
     Checkpoint outline = {.folder = folder};
     ConfigReading reading = reading_into(&outline);
     return (files_check_folder(folder, err) && config_from_folder(folder, &reading, err) &&
+            check_stands_in(name, &outline, outline.config.family == FAMILY_QWEN35, err) &&
             check_tokenizer(&outline, err)) ||
            !is_refusal(err);
 }

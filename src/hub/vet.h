@@ -1,5 +1,5 @@
-// Refusing a model that heron cannot run before its weights are fetched. Damage is not judged here: it is for the
-// checksum and the loader to find.
+// Refusing a model that heron cannot run before its weights are fetched. A file that cannot be parsed is left for the
+// checksum and the loader to judge.
 #pragma once
 
 #include <stdint.h>
@@ -10,4 +10,4 @@
 bool vet_gguf(const HubName *name, const char *path, uint64_t size, bool *settled, Error *err);
 
 // `folder` holds all but the weights.
-bool vet_folder(const char *folder, Error *err);
+bool vet_folder(const HubName *name, const char *folder, Error *err);

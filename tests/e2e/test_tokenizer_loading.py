@@ -167,7 +167,7 @@ SPLIT, BYTE_LEVEL = "pre_tokenizer/pretokenizers/0", "pre_tokenizer/pretokenizer
         ("model/byte_fallback", True, UNSUPPORTED, "SentencePiece"),
         ("model/end_of_word_suffix", "</w>", UNSUPPORTED, "end_of_word_suffix"),
         ("model/vocab/a", 1 << 40, BAD_FILE, "'a' has id 1099511627776, outside the model's vocabulary"),
-        ("model/vocab/a", "7", BAD_FILE, "token 'a'"),
+        ("model/vocab/a", "7", BAD_FILE, "token 'a' has no whole number"),
         ("model/vocab/a", 0, BAD_FILE, "another token has too"),
         ("model/merges", {}, BAD_FILE, "model.merges"),
         ("model/merges/0", ["zq", "a"], BAD_FILE, "needs the token 'zq'"),

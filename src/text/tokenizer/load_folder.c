@@ -52,9 +52,13 @@ static bool check_model(json_object *model, Error *err) {
            FAIL(err, ERROR_BAD_FILE, "model.merges is missing or not an array");
 }
 
-// What is not an integer becomes an id that the vocabulary refuses.
 static int64_t id_of(json_object *value) {
     return json_object_is_type(value, json_type_int) ? json_object_get_int64(value) : NO_TOKEN;
+}
+
+static bool check_id(int64_t id, Slice text, Error *err) {
+    return id != NO_TOKEN ||
+           FAIL(err, ERROR_BAD_FILE, "token '%.*s' has no whole number from 0 up as its id", QUOTED(text));
 }
 
 static bool read_added_token(Tokenizer *tokenizer, int64_t id, json_object *token, Error *err) {
@@ -63,7 +67,8 @@ static bool read_added_token(Tokenizer *tokenizer, int64_t id, json_object *toke
     for (size_t i = 0; i < COUNT_OF(REFUSED); i++)
         if (is_set(token, REFUSED[i]))
             return FAIL(err, ERROR_UNSUPPORTED, "%s on added token '%.*s' is not supported", REFUSED[i], QUOTED(text));
-    return load_added_token(tokenizer, id, text, is_set(token, "special") || is_set(token, "control"), err);
+    return check_id(id, text, err) &&
+           load_added_token(tokenizer, id, text, is_set(token, "special") || is_set(token, "control"), err);
 }
 
 static bool read_added_tokens(Tokenizer *tokenizer, json_object *list, Error *err) {
@@ -92,7 +97,9 @@ static bool read_text_tokens(Tokenizer *tokenizer, json_object *ids, Error *err)
     json_object_object_foreach (ids, key, value) {
         const Slice spelling = slice_of(key);
         const int64_t id = id_of(value);
-        const bool is_added = id != NO_TOKEN && added_find(&tokenizer->added, spelling) == id;
+        if (!check_id(id, spelling, err))
+            return false;
+        const bool is_added = added_find(&tokenizer->added, spelling) == id;
         if (!is_added && !vocabulary_add(&tokenizer->vocabulary, id, TOKEN_TEXT, spelling, err))
             return false;
     }

@@ -119,6 +119,16 @@ def test_expired_login_does_not_block_a_public_repository(hub, user):
     assert "refused the token" in user.refusal(HF_TOKEN_PATH="token", HF_HUB_CACHE="empty")
 
 
+def test_a_login_that_expires_during_a_download(hub, user):
+    def expire(*reply):
+        hub.expired_token = TOKEN
+        drop_after(1000)(*reply)
+
+    hub.faults[GGUF] = [expire]
+    assert user.pull(HF_TOKEN=TOKEN).read_bytes() == WEIGHTS
+    assert hub.downloads == [(GGUF, 0), (GGUF, 1000)]
+
+
 def test_model_endpoint_comes_first_and_never_sees_the_saved_login(hub, user):
     (user.home / "token").write_text(TOKEN)
     with Hub() as other:

@@ -111,6 +111,14 @@ def test_a_missing_drafter_is_noticed_before_the_weights(hub, user, kind, cause)
     assert not list(user.cache.rglob("*.gguf"))
 
 
+@pytest.mark.parametrize("files", [{GGUF: FILES[GGUF]}, contents(TINY / "qwen2/model")], ids=["gguf", "folder"])
+@pytest.mark.parametrize(("kind", "cause"), [("dflash", "holds no DFlash drafter"), ("mtp", "holds no MTP head")])
+def test_a_model_is_not_fetched_in_a_drafters_place(hub, user, files, kind, cause):
+    hub.files = files
+    assert cause in user.refusal("run", HYBRID, "-hfd", REPO, "--spec-type", f"draft-{kind}")
+    assert not [*user.cache.rglob("*.gguf"), *user.cache.rglob("*.safetensors")]
+
+
 def test_a_models_own_head_needs_no_download(hub, user):
     hub.files = {GGUF: MINI.read_bytes(), MTP: FILES[MTP]}
     run(user, REPO)

@@ -31,6 +31,7 @@ def written(tmp_path, keys=None, tensors=None, **splitting):
         ({"general.architecture": "gemma3", "general.notes": "x" * 1_000_000}, {}, "architecture 'gemma3'"),
         ({"tokenizer.ggml.model": "llama"}, {}, "SentencePiece"),
         ({"tokenizer.ggml.pre": "tekken"}, {}, "'tekken' is not supported"),
+        ({"llama.block_count": "two"}, {}, "llama.block_count"),
         ({}, TERNARY, "has type TQ2_0"),
     ],
 )
