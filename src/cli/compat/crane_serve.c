@@ -21,8 +21,10 @@ static const char DESCRIPTION[] =
 static const char EXAMPLES[] = "  crane-serve --model-path /models/Qwen3-4B --host [::] --port 8080";
 
 static const Flag FOREIGN_FLAGS[] = {
-    IGNORED("--model-type, --format, --dtype, --decode-tokens-per-seq, --log-level, --voice-dir", "VALUE"),
+    IGNORED("--model-type, --format, --dtype, --decode-tokens-per-seq", "VALUE"),
     IGNORED("--text-only", NULL),
+    NOTED("--log-level", "LEVEL", "heron's log has one level"),
+    NOTED("--voice-dir", "FOLDER", "heron runs no speech models"),
     REFUSED("--llm-gguf", "FILE", NULL, "give the GGUF itself as --model-path"),
     REFUSED("--unix-socket", "PATH", NULL, "heron listens on TCP"),
     {0},
