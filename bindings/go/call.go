@@ -127,7 +127,10 @@ func (c *call) finish() {
 		C.heron_get_summary(stream, &summaries[i], nil)
 		C.heron_stream_free(stream)
 	}
-	outcome := &Outcome{measure(summaries), c.err}
+	cutOff := !c.classifies && slices.ContainsFunc(summaries, func(summary C.heron_summary) bool {
+		return summary.finish == C.HERON_FINISH_LENGTH
+	})
+	outcome := &Outcome{measure(summaries), c.err, cutOff}
 	outcome.Metrics.GeneratedTokens = c.delivered
 	outcome.Metrics.TotalDuration = time.Since(c.began)
 	c.model.last.Store(outcome)

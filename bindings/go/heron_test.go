@@ -168,7 +168,11 @@ func TestGenerateOptions(t *testing.T) {
 	}
 	whole := generate(greeting, WithLogits())
 	equal(t, text(whole, false), "Hello! How can I help?")
-	equal(t, len(generate(endless)), 256)
+	var outcome Outcome
+	equal(t, len(generate(endless, WithOutcome(&outcome))), 256)
+	equal(t, outcome.CutOff, true)
+	generate(greeting, WithOutcome(&outcome))
+	equal(t, outcome.CutOff, false)
 	equal(t, generate(greeting, WithMaxTokens(2)), whole[:2])
 	equal(t, generate(greeting, WithStopTokens(whole[3].ID)), whole[:3])
 	equal(t, text(generate(greeting, WithStopStrings("can")), false), "Hello! How ")

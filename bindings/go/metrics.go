@@ -12,6 +12,7 @@ import (
 type Outcome struct {
 	Metrics Metrics
 	Err     error
+	CutOff  bool // a reply ran into its limit of tokens, or the end of the context
 }
 
 // Metrics are one call's counts and timings. For a batch, the counts are sums.

@@ -19,11 +19,10 @@ enum { SPECULATE_WITH_WEIGHTS = SPECULATE_MTP | SPECULATE_DFLASH | SPECULATE_DFL
 enum { NO_DRAFTS = -1 };
 
 typedef struct {
-    unsigned types;          // of SpeculationType
-    const char *draft_model; // a path, or NULL
-    int max_drafts;          // 0 for the default, or NO_DRAFTS
-    const char
-        *spare_drafter; // likewise a path: one that fits the model but was not asked for, so the plan may drop it
+    unsigned types;               // of SpeculationType
+    const char *draft_model;      // a path, or NULL
+    int max_drafts;               // 0 for the default, or NO_DRAFTS
+    const char *spare_drafter;    // the path of one that fits the model but was not asked for, so the plan may drop it
     const char *draft_repository; // -hfd, which the command line turns into `draft_model`
 } SpeculationOptions;
 
