@@ -1,10 +1,10 @@
 // Reads a Messages request. A user's message there also holds the results of tools.
-#include "server/answer_format.h"
 #include "server/anthropic.h"
 #include "server/content.h"
 #include "server/openai.h"
 #include "server/reasoning.h"
 #include "server/tools.h"
+#include "server/unsupported.h"
 
 #define GAP "\n\n"
 
@@ -118,12 +118,10 @@ static bool read_conversation(const Field *body, Query *query, Refusal *refusal)
 
 // With no `thinking`, Anthropic's models do not reason, while llama-server leaves that to the template.
 bool anthropic_read(const Field *body, Query *query, Refusal *refusal) {
-    const Field output = field_member(body, "output_config");
-    return read_conversation(body, query, refusal) &&
+    return unsupported_check(body, (const Unsupported[]){{"instructions", NULL}, {0}}, refusal) &&
+           read_conversation(body, query, refusal) &&
            (field_member(body, "thinking").value || query->dialect == DIALECT_LLAMA_SERVER ||
             reasoning_switch(query, false, refusal)) &&
-           reasoning_read(body, query, refusal) &&
-           answer_format_read(field_member(body, "output_format"), true, query, refusal) &&
-           answer_format_read(field_member(&output, "format"), true, query, refusal) &&
-           openai_refuse_its_own(body, refusal) && openai_read_shared(body, query, refusal);
+           reasoning_read(body, query, refusal) && openai_refuse_its_own(body, refusal) &&
+           openai_read_shared(body, query, refusal);
 }

@@ -63,6 +63,10 @@ static void append_absence(Query *query, Field part, Slice type, const char *gap
     query_note_dropped(query, part);
 }
 
+void content_omit_image(Query *query, Field image, Buffer *out) {
+    append_absence(query, image, slice_of("image"), "", out);
+}
+
 // Chat Completions has no images in results, so agents send them in a user's message that follows the results.
 bool content_check_seen(const Query *query, Refusal *refusal) {
     const Conversation *conversation = &query->conversation;
@@ -103,6 +107,16 @@ static bool read_reference(Query *query, Field name, const char *gap, Buffer *ou
     return true;
 }
 
+// What a document or a search result says about itself. A document's `source` is an object, and is no label.
+static bool read_labels(const Field *part, const char *gap, Buffer *out, Refusal *refusal) {
+    static const char *const KEYS[] = {"title", "source", "context"};
+    for (size_t i = 0; i < COUNT_OF(KEYS); i++)
+        if (json_member_string(part->value, KEYS[i]) &&
+            !append_text(field_member(part, KEYS[i]), *gap ? gap : "\n", out, refusal))
+            return false;
+    return true;
+}
+
 bool content_read_part(Query *query, Field part, const char *gap, Buffer *out, Refusal *refusal) {
     static const char *const TEXT_TYPES[] = {"text", "input_text", "output_text", "reasoning_text", "summary_text"};
     const Field type = field_member(&part, "type"), source = field_member(&part, "source");
@@ -115,6 +129,8 @@ bool content_read_part(Query *query, Field part, const char *gap, Buffer *out, R
         return append_text(field_member(&part, "refusal"), gap, out, refusal);
     if (field_is(type, "tool_reference"))
         return read_reference(query, field_member(&part, "tool_name"), gap, out, refusal);
+    if ((field_is(type, "search_result") || field_is(type, "document")) && !read_labels(&part, gap, out, refusal))
+        return false;
     if (field_is(type, "search_result"))
         return content_read(query, field_member(&part, "content"), gap, out, refusal);
     if (field_is(type, "document") && field_is(field_member(&source, "type"), "text"))

@@ -18,6 +18,9 @@ Message *content_assistant(Query *query, Field source, Refusal *refusal);
 bool content_read(Query *query, Field field, const char *gap, Buffer *out, Refusal *refusal);
 bool content_read_part(Query *query, Field part, const char *gap, Buffer *out, Refusal *refusal);
 
+// Likewise for an image that is sent beside the content.
+void content_omit_image(Query *query, Field image, Buffer *out);
+
 // Refuses a conversation whose last question has such a part, as its user would get an answer about nothing.
 bool content_check_seen(const Query *query, Refusal *refusal);
 

@@ -4,6 +4,9 @@
 #include "server/openai.h"
 #include "server/reasoning.h"
 #include "server/tools.h"
+#include "server/unsupported.h"
+
+static const Unsupported OTHERS_SYSTEM_TEXT[] = {{"system", NULL}, {"instructions", NULL}, {0}};
 
 // A tool and a call share a shape: {"type": "function", "function": {"name": ...}}, or the same with "custom".
 static bool read_call(Query *query, Field field, Message *message, Refusal *refusal) {
@@ -25,7 +28,8 @@ static bool read_assistant(Query *query, const Field *field, Message *message, R
     for (size_t i = 0; i < COUNT_OF(NAMES) && !message->reasoning.length; i++)
         if (!field_append_text(field_member(field, NAMES[i]), &message->reasoning, refusal))
             return false;
-    if (!field_allow(calls, json_type_array, refusal))
+    if (!field_append_text(field_member(field, "refusal"), &message->content, refusal) ||
+        !field_allow(calls, json_type_array, refusal))
         return false;
     for (size_t i = 0; i < json_length(calls.value); i++)
         if (!read_call(query, field_item(&calls, i), message, refusal))
@@ -54,6 +58,9 @@ static bool read_message(Field field, Query *query, Refusal *refusal) {
     if (!message || !read_content(query, field_member(&field, "content"), message, refusal) ||
         !field_append_text(field_member(&field, "name"), &message->name, refusal))
         return false;
+    const Field images = field_member(&field, "images"); // Ollama's
+    if (json_length(images.value))
+        content_omit_image(query, field_item(&images, 0), &message->content);
     if (role == ROLE_TOOL)
         return field_append_text(field_member(&field, "tool_call_id"), &message->call_id, refusal);
     return role != ROLE_ASSISTANT || read_assistant(query, &field, message, refusal);
@@ -89,7 +96,7 @@ static bool read_ending(const Field *body, Query *query, Refusal *refusal) {
 
 bool openai_read_conversation(const Field *body, Query *query, Refusal *refusal) {
     const Field messages = field_member(body, "messages");
-    return field_require(messages, json_type_array, refusal) &&
+    return field_require(messages, json_type_array, refusal) && unsupported_check(body, OTHERS_SYSTEM_TEXT, refusal) &&
            query_read_each(query, field_member(body, "tools"), read_tool, refusal) &&
            query_read_each(query, messages, read_message, refusal) && query_check_messages(query, messages, refusal) &&
            read_ending(body, query, refusal) && content_check_seen(query, refusal) &&

@@ -23,11 +23,20 @@ static bool read_special_tokens(const Field *body, Query *query, Refusal *refusa
     return field_read_negated(field_member(body, "add_special_tokens"), true, &query->prompts.omits_bos, refusal);
 }
 
-bool openai_read_shared(const Field *body, Query *query, Refusal *refusal) {
+// Anthropic's schemas are always strict.
+static bool read_format(const Field *body, Query *query, Refusal *refusal) {
+    const Field text = field_member(body, "text"), output = field_member(body, "output_config");
     return answer_format_read(field_member(body, "response_format"), false, query, refusal) &&
+           answer_format_read(field_member(&text, "format"), false, query, refusal) &&
+           answer_format_read(field_member(body, "output_format"), true, query, refusal) &&
+           answer_format_read(field_member(&output, "format"), true, query, refusal) &&
            answer_format_read_schema(field_member(body, "json_schema"), query, refusal) &&
-           answer_format_read_schema(field_member(body, "guided_json"), query, refusal) &&
-           openai_read_sampling(body, query, refusal) && read_special_tokens(body, query, refusal) &&
+           answer_format_read_schema(field_member(body, "guided_json"), query, refusal);
+}
+
+bool openai_read_shared(const Field *body, Query *query, Refusal *refusal) {
+    return read_format(body, query, refusal) && openai_read_sampling(body, query, refusal) &&
+           read_special_tokens(body, query, refusal) &&
            field_read_negated(field_member(body, "cache_prompt"), true, &query->recomputes, refusal) &&
            field_read_bool(field_member(body, "stream"), &query->stream, refusal) &&
            read_reasoning_format(body, query, refusal);

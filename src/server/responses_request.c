@@ -2,7 +2,6 @@
 #include <string.h>
 
 #include "base/sizes.h"
-#include "server/answer_format.h"
 #include "server/content.h"
 #include "server/openai.h"
 #include "server/reasoning.h"
@@ -12,8 +11,15 @@
 
 #define GAP "\n\n"
 
-static const Unsupported NEEDS_STORAGE[] = {
-    {"previous_response_id", NULL}, {"conversation", NULL}, {"prompt", NULL}, {"background", "false"}, {0},
+// The first four need storage.
+static const Unsupported REFUSED[] = {
+    {"previous_response_id", NULL},
+    {"conversation", NULL},
+    {"prompt", NULL},
+    {"background", "false"},
+    {"system", NULL},
+    {"continue_final_message", "false"},
+    {0},
 };
 
 // With `result`, the tools are those that a search found, and are written there.
@@ -208,15 +214,13 @@ static bool read_truncation(Field field, Query *query, Refusal *refusal) {
 
 bool responses_read(const Field *body, Query *query, Refusal *refusal) {
     const Field instructions = field_member(body, "instructions"), input = field_member(body, "input");
-    const Field text = field_member(body, "text");
-    return unsupported_check(body, NEEDS_STORAGE, refusal) && read_more_tools(*body, query, refusal) &&
+    return unsupported_check(body, REFUSED, refusal) && read_more_tools(*body, query, refusal) &&
            (!instructions.value || read_text(query, ROLE_SYSTEM, instructions, refusal)) &&
            (json_object_is_type(input.value, json_type_string) ? read_text(query, ROLE_USER, input, refusal)
                                                                : query_read_each(query, input, read_item, refusal)) &&
            query_check_messages(query, input, refusal) && content_check_seen(query, refusal) &&
            tools_read_choice(body, query, refusal) && reasoning_read(body, query, refusal) &&
-           field_allow(text, json_type_object, refusal) &&
-           answer_format_read(field_member(&text, "format"), false, query, refusal) &&
+           field_allow(field_member(body, "text"), json_type_object, refusal) &&
            query_read_each(query, field_member(body, "include"), check_included, refusal) &&
            read_truncation(field_member(body, "truncation"), query, refusal) && openai_refuse_its_own(body, refusal) &&
            openai_read_shared(body, query, refusal);

@@ -136,3 +136,14 @@ def test_the_models_own_arguments_arrive(server, api, stream):
     server.script(tagged("pay", nested=json.dumps(AWKWARD), wei=AWKWARD["wei"]) + END)
     reply = api.ask(server, api.body(tools=[function("pay", nested="object", wei="integer")]), stream)
     assert reply.calls == [("pay", {"nested": AWKWARD, "wei": AWKWARD["wei"]})]
+
+
+@pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
+@pytest.mark.parametrize("api", APIS, ids=repr)
+def test_strict_constants_are_written_as_sent(server, api, stream):
+    for schema in {"const": AWKWARD}, {"enum": [AWKWARD], "type": "object"}:
+        assert json.loads(api.ask(server, api.body(schema=schema), stream).text) == AWKWARD
+    pay = function("pay", ["wei"], wei={"type": "integer", "enum": [AWKWARD["wei"]]}) | {"strict": True}
+    pay["parameters"]["additionalProperties"] = False
+    reply = api.ask(server, api.body(tools=[pay], choice="pay", one_call=True), stream)
+    assert reply.calls == [("pay", {"wei": AWKWARD["wei"]})]

@@ -22,10 +22,12 @@ SAMPLES = 0 if os.environ.get("STARVE_EVERY") else 16
 TEMPLATE = real_templates() / "qwen3_5_think.jinja"
 TINY = DATA / "tiny" / "qwen35"
 WEATHER = function("get_weather", ["city"], city={"enum": ["Oslo", "Rome"]}, days={"type": "integer", "maximum": 9})
+REFERRING = record(a={"type": "string", "pattern": "^[ab]{2}$"}, b={"$ref": "#/$defs/b"})
+REFERRING |= {"$defs": {"b": {"const": {"\0": 2**64}}}}
 ASKS = {
     "tools": {"question": "What is the weather in Oslo?", "tools": [WEATHER], "choice": "get_weather", "limit": 40},
     "history": {"limit": 3},
-    "schema": {"schema": record(a={"type": "string", "pattern": "^[ab]{2}$"}, b={"type": "boolean"}), "limit": 12},
+    "schema": {"schema": REFERRING, "limit": 48},
 }
 
 

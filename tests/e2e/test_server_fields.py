@@ -110,6 +110,7 @@ ONLY_IN_CHAT = {"n": (2, 1), "top_logprobs": (3, 0), "n_probs": (3, 0), "include
 @pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
 def test_a_field_is_refused_unless_it_asks_for_nothing(server, api, stream):
     fields = REFUSED | ({} if api.path == CHAT else ONLY_IN_CHAT)
+    fields |= {"instructions" if api.path == MESSAGES else "system": ("Be brief", "")}
     for name, (value, _) in fields.items():
         assert refusal(server, api.path, api.body() | {name: value, "stream": stream}).startswith(name + " ")
     harmless = {name: value for name, (_, value) in fields.items()}
@@ -123,6 +124,14 @@ def test_every_api_takes_the_others_endings(server, api):
     for name in "stop", "stop_sequences":
         assert api.ask(server, api.body() | {name: [" can"]}).text == "Hello! How"
     assert api.ask(server, api.body(limit=30) | {"ignore_eos": True, "min_tokens": 30}).usage[2] == 30
+
+
+@every_api
+def test_every_api_takes_the_others_formats(server, api):
+    for other in APIS:
+        asked = other.body(schema={"const": 7})
+        formats = {key: asked[key] for key in ("response_format", "text", "output_config") if key in asked}
+        assert api.ask(server, api.body() | formats).text.strip() == "7"
 
 
 @pytest.mark.parametrize("name", ["include_stop_str_in_output", "no_stop_trim"])
@@ -153,6 +162,8 @@ def test_only_the_last_questions_image_is_refused(server, prompts, path):  # noq
         for after in [], [say("system", "Be brief")]:
             cause = refusal(server, path, conversation(path, question, *after))
             assert "[0].content[1] is a" in cause and "reads only text" in cause
+    if path == CHAT:
+        assert "images[0] is an image" in refusal(server, path, conversation(path, say("user", "See", images=["AA"])))
     question = user(MEDIA[path][:1])
     later = [[user("Never mind")], [say("assistant", "Hm"), user("Go on")]]
     later += [[say("assistant", "Hm"), say("tool", "Attached"), question]]
@@ -208,6 +219,20 @@ def test_no_item_with_text_is_dropped(prompts):  # noqa: F811
         "kappa",
     ]
     assert sorted(words, key=prompt.index) == words and "secret" not in prompt
+
+
+def test_no_text_beside_the_content_is_dropped(prompts):  # noqa: F811
+    found = {
+        "type": "search_result",
+        "title": "alpha",
+        "source": "beta",
+        "content": [{"type": "text", "text": "gamma"}],
+    }
+    paper = {"type": "document", "title": "delta", "context": "zeta", "source": {"type": "text", "data": "eta"}}
+    (prompt,) = prompts(MESSAGES, conversation(MESSAGES, user([found, paper])))
+    assert "\n\n".join(["alpha", "beta", "gamma", "delta", "zeta", "eta"]) in text_of(prompt)
+    (prompt,) = prompts(CHAT, conversation(CHAT, user("Hi"), say("assistant", None, refusal="No way"), user("Why?")))
+    assert "No way" in text_of(prompt)
 
 
 @pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])

@@ -17,12 +17,13 @@ static const char EXAMPLES[] = "  llama-bench -m model.gguf -p 512 -n 128 -d 0,8
                                "  llama-bench -m model.gguf -sm layer,tensor -ts 1/1 -o json";
 
 static const Flag FOREIGN_FLAGS[] = {
-    IGNORED("-b, --batch-size, -ub, --ubatch-size, -fa, --flash-attn, -C, --cpu-mask, --cpu-strict, --poll, --prio, "
-            "--numa, --delay, -nkvo, --no-kv-offload, -lm, --load-mode, -lzm, --lazy-mode, -mmp, --mmap, -dio, "
-            "--direct-io, -ot, --override-tensor, -nopo, --no-op-offload, --no-host, --repack, -fitt, --fit-target, "
-            "-fitc, --fit-ctx",
+    IGNORED("-b, --batch-size, -ub, --ubatch-size, -fa, --flash-attn, --cpu-strict, --poll, -nkvo, --no-kv-offload, "
+            "-lm, --load-mode, -lzm, --lazy-mode, -mmp, --mmap, -dio, --direct-io, -ot, --override-tensor, -nopo, "
+            "--no-op-offload, --no-host, --repack, -fitt, --fit-target, -fitc, --fit-ctx",
             "N"),
     IGNORED("-v, --verbose, --progress, --no-warmup", NULL),
+    NOTED("-C, --cpu-mask, --numa, --prio", "N", "choose heron's cores and priority with taskset, numactl and nice"),
+    NOTED("--delay", "N", "each test follows the last at once"),
     REFUSED("-embd, --embeddings", "N", "0", "heron times prompts and replies, not embeddings"),
     REFUSED("-rpc, --rpc", "SERVERS", NULL, "heron runs on this machine alone"),
     {0},

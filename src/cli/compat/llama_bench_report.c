@@ -88,8 +88,8 @@ static json_object *make_row(const LlamaReport *report, const Measurement *test)
     for (size_t i = 0; row && i < COUNT_OF(FIELDS); i++) {
         json_object *value = own_value(report, test, FIELDS[i].name);
         if (!value)
-            value = FIELDS[i].fixed ? json_tokener_parse(FIELDS[i].fixed)
-                                    : json_object_get(json_member(herons, FIELDS[i].name));
+            value =
+                FIELDS[i].fixed ? json_literal(FIELDS[i].fixed) : json_object_get(json_member(herons, FIELDS[i].name));
         if (!value || json_object_object_add(row, FIELDS[i].name, value) != 0) {
             json_object_put(value);
             json_object_put(row);
