@@ -75,7 +75,7 @@ gpu_compiler() {
         packages+=("clang-$version,lld-$version")
         ! is_for_tests || packages[-1]+=",llvm-$version" # to disassemble
     done
-    need "clang 20 or later with its lld, for GPU kernels" "${packages[*]}" has_gpu_compiler
+    need "clang 20 to 23 with its lld, for GPU kernels" "${packages[*]}" has_gpu_compiler
 }
 
 is_for_tests() {
@@ -92,7 +92,7 @@ has_gpu_compiler() {
     local clang version
     for clang in clang-22 clang-23 clang-21 clang-20 clang; do
         version=$("$clang" -dumpversion) || continue
-        if ((${version%%.*} >= 20)) && [[ -x $("$clang" -print-prog-name=ld.lld) ]]; then
+        if ((${version%%.*} >= 20 && ${version%%.*} <= 23)) && [[ -x $("$clang" -print-prog-name=ld.lld) ]]; then
             ! is_for_tests || [[ -x $("$clang" -print-prog-name=llvm-objdump) ]]
             return
         fi
