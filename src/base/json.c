@@ -77,7 +77,10 @@ bool json_set(json_object **object, const char *key, json_object *value) {
 
 static void append_replacing(Slice text, Slice old, Slice new, Buffer *out) {
     const char *at = text.data, *end = at + text.length;
-    for (const char *found; at < end && (found = memmem(at, (size_t)(end - at), old.data, old.length));) {
+    while (at < end) {
+        const char *found = memmem(at, (size_t)(end - at), old.data, old.length);
+        if (!found)
+            break;
         buffer_append(out, at, (size_t)(found - at));
         buffer_append(out, new.data, new.length);
         at = found + old.length;

@@ -150,7 +150,7 @@ static bool has_effect(const Sampling *sampling, SamplerStage stage) {
 // The stages that have an effect, and what may be done to a whole row before they run.
 typedef struct {
     bool penalises_first; // which is then not among the stages
-    uint8_t stages[MAX_STAGES];
+    SamplerStage stages[MAX_STAGES];
     int count;
     bool is_greedy; // no stage can change which token is taken
     int limit;      // only so many of the best tokens matter, or 0
@@ -176,11 +176,12 @@ static Chain make_chain(const Sampling *sampling) {
         } else if (stage == STAGE_TOP_K && !weighs_tail) {
             chain.limit = sampling->top_k;
         } else if (stage == STAGE_TOP_P || stage == STAGE_PENALTIES) {
+            // Penalties can put any token first.
             chain.reach = fmaxf(chain.reach, stage == STAGE_TOP_P ? UNREACHABLE * scale : INFINITY);
             weighs_tail = true;
         }
     }
-    chain.is_greedy = scale <= 0 && !memchr(chain.stages, STAGE_PENALTIES, (size_t)chain.count);
+    chain.is_greedy = scale <= 0 && !isinf(chain.reach);
     chain.reach = fmaxf(chain.reach, UNREACHABLE * scale);
     return chain;
 }

@@ -89,7 +89,7 @@ static bool check_row(Field field, const Unsupported *row, Refusal *refusal) {
     if (row->neutral && !json_parse(row->neutral, strcspn(row->neutral, " "), &neutral, &refusal->error))
         return false;
     bool same = json_object_equal(value, neutral);
-    if (is_number(value) && is_number(neutral)) {
+    if (row->neutral && is_number(value) && is_number(neutral)) {
         const double excess = json_object_get_double(value) - json_object_get_double(neutral);
         same = excess == 0 || strstr(row->neutral, excess < 0 ? " or less" : " or more");
     }
