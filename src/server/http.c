@@ -2,6 +2,7 @@
 
 #include <event2/buffer.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 #include <sys/socket.h>
@@ -15,7 +16,7 @@ const char *http_path(struct evhttp_request *request) {
 }
 
 // evhttp takes "//v1/models", which comes of a base address that ends in a slash, for the host v1 and the path /models.
-static void reread_path(struct evhttp_request *request) {
+void http_mend_request(struct evhttp_request *request) {
     const char *target = evhttp_request_get_uri(request);
     const size_t slashes = strspn(target, "/");
     struct evhttp_uri *meant =
@@ -26,18 +27,12 @@ static void reread_path(struct evhttp_request *request) {
     evhttp_uri_free(meant);
 }
 
-// With HEAD, TRACE and methods that it does not know, evhttp leaves a body unread, and takes it for the next request.
-static void close_after_unread_body(struct evhttp_request *request) {
+void http_keep_open(struct evhttp_request *request) {
     struct evkeyvalq *received = evhttp_request_get_input_headers(request);
-    const char *length = evhttp_find_header(received, "Content-Length");
-    const bool announced = evhttp_find_header(received, "Transfer-Encoding") || (length && length[strspn(length, "0")]);
-    if (announced && !evbuffer_get_length(evhttp_request_get_input_buffer(request)))
-        evhttp_add_header(evhttp_request_get_output_headers(request), "Connection", "close");
-}
-
-void http_mend_request(struct evhttp_request *request) {
-    reread_path(request);
-    close_after_unread_body(request);
+    while (evhttp_remove_header(evhttp_request_get_output_headers(request), "Connection") == 0 ||
+           evhttp_remove_header(received, "Connection") == 0) {
+    }
+    evhttp_add_header(received, "Connection", "keep-alive"); // for HTTP/1.0
 }
 
 void http_drop_body(struct evhttp_request *request) {
@@ -45,14 +40,29 @@ void http_drop_body(struct evhttp_request *request) {
     evbuffer_drain(unread, evbuffer_get_length(unread));
 }
 
-void http_send(struct evhttp_request *request, int status, const char *content_type, const Buffer *body) {
+static void free_bytes(const void *data, size_t length, void *user) {
+    (void)length, (void)user;
+    free((void *)data);
+}
+
+bool http_move_bytes(Buffer *from, struct evbuffer *to) {
+    if (!from->length)
+        return true;
+    if (evbuffer_add_reference(to, from->data, from->length, free_bytes, NULL) != 0)
+        return false;
+    *from = (Buffer){0};
+    return true;
+}
+
+void http_send(struct evhttp_request *request, int status, const char *content_type, Buffer *body) {
     struct evkeyvalq *headers = evhttp_request_get_output_headers(request);
-    const size_t sent = evhttp_request_get_command(request) == EVHTTP_REQ_HEAD ? 0 : body->length;
+    const bool is_head = evhttp_request_get_command(request) == EVHTTP_REQ_HEAD;
+    const size_t size = body->length;
     char length[24] = "0"; // evhttp gives none for HEAD, nor for CONNECT, whose refusal would then have no end
-    if (body->failed || evbuffer_add(evhttp_request_get_output_buffer(request), buffer_string(body), sent) != 0)
+    if (body->failed || !(is_head || http_move_bytes(body, evhttp_request_get_output_buffer(request))))
         status = HTTP_INTERNAL;
     else
-        snprintf(length, sizeof length, "%zu", body->length);
+        snprintf(length, sizeof length, "%zu", size);
     evhttp_add_header(headers, "Content-Length", length);
     evhttp_add_header(headers, "Content-Type", content_type);
     if (status == HTTP_SERVUNAVAIL)
@@ -79,7 +89,6 @@ void http_send_raw_refusal(int descriptor, Dialect dialect, const Refusal *refus
     buffer_printf(&reply, "Connection: close\r\n\r\n%s", buffer_string(&body));
     if (!body.failed && !reply.failed)
         send(descriptor, reply.data, reply.length, MSG_DONTWAIT | MSG_NOSIGNAL);
-    shutdown(descriptor, SHUT_WR);
     buffer_free(&body);
     buffer_free(&reply);
 }
