@@ -20,7 +20,7 @@ static const struct {
     {"s_endpgm", KIND_END},
     {"s_@(waitcnt?(_vscnt)|wait_@(loadcnt|storecnt)?(_dscnt)|wait_kmcnt)", KIND_WAIT},
     {"s_@(nop|clause|delay_alu|wait_alu|wait_dscnt|waitcnt_depctr|set_inst_prefetch_distance|setprio)", KIND_NOTHING},
-    {"@(v_nop|s_sendmsg|s_prefetch_*|global_inv|global_wb)", KIND_NOTHING},
+    {"@(v_nop|s_sendmsg|s_prefetch_*|buffer_gl?_inv|global_inv|global_wb)", KIND_NOTHING},
 };
 
 static const Format *find_format(const Format *format, uint32_t word) {

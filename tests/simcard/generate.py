@@ -15,8 +15,8 @@ from typing import Any
 
 from pseudocode import Translator, Untranslatable, Value
 
-# Where the guides' pseudocode differs from their prose, or from the division that compilers build on it:
-# (instructions, pattern, replacement). tests/e2e/test_simcard.py compares that division with IEEE's.
+# Where the guides' pseudocode differs from their prose, or from the IEEE operations that compilers build on it:
+# (instructions, pattern, replacement). tests/e2e/test_simcard.py compares those operations with the host's.
 ERRATA = [
     ("V_DIV_SCALE_F32", r"^", "D0.f32 = S0.f32;"),
     ("V_DIV_SCALE_F32", r"(1\.0 / 64'F\(S1\.f32\)) == DENORM\.f64", r"isDenormal(\1)"),
@@ -28,6 +28,7 @@ ERRATA = [
         r"2\.0F \*\* 32 \* fma\(S0\.f32,",
         "2.0F ** (exponent(S2.f32) > 127 ? 64 : -64) * fma(64'F(S0.f32) * 1.0,",
     ),
+    ("[SV]_RNDNE_F(16|32|64)", r"(?s)D0(\.f\d+) = floor.*", r"D0\1 = rint(S0\1)"),  # which keeps the sign of 0
     ("V_DIV_FIXUP_F32", r"exponent\(S1\.f32\) == 255", "exponent(S0.f32) == 255"),
     ("V_(S_)?(EXP|LOG|RCP|RCP_IFLAG|RSQ|SQRT)_F32", r"D0\.f32 = (.*)S0\.f32([^;\n]*)", r"D0.f32 = flush(\1flush(S0.f32)\2)"),
 ]
@@ -76,7 +77,7 @@ FIELDS = {
 # The encodings, by the package's names and ours. One whose fixed bits include another's comes before it.
 ENCODINGS = {name: name for name in ["SOPP", "SOPC", "SOP1", "SOPK", "SOP2", "SMEM", "VOPC", "VOP1", "VOP2", "VOP3P"]}
 ENCODINGS |= {"VOP3SD": "VOP3", "VOP3": "VOP3", "DS": "DS", "GLOBAL": "GLOBAL", "VGLOBAL": "GLOBAL", "FLAT": "GLOBAL"}
-ENCODINGS |= {"VFLAT": "GLOBAL", "SCRATCH": "SCRATCH", "VSCRATCH": "SCRATCH"}
+ENCODINGS |= {"VFLAT": "GLOBAL", "SCRATCH": "SCRATCH", "VSCRATCH": "SCRATCH", "MUBUF": "BUFFER"}
 
 COMMON = {
     "SIMM16": Value("(u32)in->fields[FIELD_SIMM16]", bits=16),
@@ -172,10 +173,10 @@ def vector_function(text: str, widths: list[int], calls: dict[str, str]) -> str:
     return VECTOR_FUNCTION.replace("{name}", "NAME").format(body=body)
 
 
-def memory_function(text: str, is_scalar: bool) -> tuple[str, str]:
+def memory_function(name: str, text: str) -> tuple[str, str]:
     """Its code, and the properties that tell the card which bytes it touches."""
     accesses = re.findall(r"MEM\[[^]]*?(?:\+ (\d+)U)?\]\.[bfiu](\d+)", text)
-    if not accesses or any(bits not in ("8", "16", "32") for _, bits in accesses):
+    if name.startswith(("BUFFER_", "S_BUFFER_")) or not accesses or any(bits not in ("8", "16", "32") for _, bits in accesses):
         raise Untranslatable("not a plain access")
     span = max(int(offset or 0) + int(bits) // 8 for offset, bits in accesses)
     stride = re.search(r"OFFSET0\.u32 \* (\d+)U", text)
@@ -189,14 +190,14 @@ def memory_function(text: str, is_scalar: bool) -> tuple[str, str]:
 
     text = re.sub(r"\b(RETURN_DATA|[VS]?DATA2?)\b(?:\[(\d+) : (\d+)\])?", register, text)
     text = re.sub(r"MEM\[([^]]*)\](\.[bfiu](\d+))", r"MEM\3[\1]\2", text)
-    step = "" if is_scalar else " * LANES + lane"
+    step = "" if name.startswith("S_") else " * LANES + lane"
     names = {"addr": Value("0"), "ADDR": Value("0"), "OFFSET": Value("0")}  # `at` has the whole address
     names |= {"OFFSET0": Value("offset0"), "OFFSET1": Value("offset1")}
 
     def array(pattern: str, bits: int = 32) -> Value:
         return Value("", element=lambda index: Value(pattern.format(index), bits=bits))
 
-    names |= {name: array(f"o.{name.lower()}[{{}}{step}]") for name in ("FIRST", "SECOND", "RESULT")}
+    names |= {data: array(f"o.{data.lower()}[{{}}{step}]") for data in ("FIRST", "SECOND", "RESULT")}
     names |= {f"MEM{bits}": array(f"*(Memory{bits} *)(at + {{}})", bits) for bits in (8, 16, 32)}
     code = MEMORY_FUNCTION.format(name="NAME", body=Translator(names, {}).translate(text))
     return code, f".access = ACCESS_{access}, .bytes = {span}, .stride = {stride[1] if stride else 0}"
@@ -222,7 +223,7 @@ class Generator:
     def semantics(self, name: str, text: str, types: list[tuple[str, int]], calls: dict[str, str]) -> str:
         original, text = text, respelled(text)
         if "MEM[" in text:
-            kind, (code, properties) = "memory", memory_function(text, name.startswith("S_"))
+            kind, (code, properties) = "memory", memory_function(name, text)
         elif name.startswith(("S_", "V_S_")) or "VGPR[" in text:
             kind, properties = "scalar", f".jumps = {int(bool(re.search(r'PC =', text)))}"
             code = SCALAR_FUNCTION.format(name="NAME", body=Translator(SCALAR_NAMES, calls).translate(text))

@@ -99,7 +99,6 @@ static inline double clamped(double x, double least, double most) {
 #define isQuietNAN(x) (isNAN(x) & (float_bits(x) & QUIET_BIT) != 0)
 #define isSignalNAN(x) (isNAN(x) & (float_bits(x) & QUIET_BIT) == 0)
 #define isDenormal(x) ((x) != 0 & fabs(x) < FLT_MIN) // as an f32, whatever the type
-#define isEven(x) (floor((x) / 2) * 2 == (x))
 #define sign(x) (float_bits(x) >> 31)
 #define exponent(x) ((i32)(float_bits(x) >> 23 & 0xff))
 
@@ -110,6 +109,7 @@ static inline float flush_(float x) {
 #define cvtToQuietNAN_(x) ((x) + (x))
 #define abs_ fabs
 #define floor_ floor
+#define rint_ rint
 #define trunc_ trunc
 #define sqrt_ sqrt
 #define log2_ log2

@@ -186,8 +186,8 @@ def common_type(*values: Value) -> Value:
 
 HARDWARE_STATE = re.compile(r"M0|[A-Z_]{2,}\d?")  # which is no local variable, even where the caller lacks it
 CONSTANTS = {"INF": "INFINITY", "NAN": "NAN", "OVERFLOW_F32": "INFINITY", "UNDERFLOW_F32": "0.0f"}
-PREDICATES = {"isNAN", "isSignalNAN", "isQuietNAN", "isDenormal", "isEven", "sign"}
-FLOAT_FUNCTIONS = {"abs", "cvtToQuietNAN", "floor", "flush", "fma", "fract", "ldexp", "log2", "pow", "sqrt", "trunc"}
+PREDICATES = {"isNAN", "isSignalNAN", "isQuietNAN", "isDenormal", "sign"}
+FLOAT_FUNCTIONS = {"abs", "cvtToQuietNAN", "floor", "flush", "fma", "fract", "ldexp", "log2", "pow", "rint", "sqrt", "trunc"}
 CONVERSION = re.compile(r"(bf16|f16|f32|f64|[iu]16|[iu]32)_to_(f16|f32|f64|[iu]16|[iu]32)")
 
 
