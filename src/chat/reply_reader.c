@@ -219,7 +219,7 @@ static void take_byte(ReplyReader *reader, char byte) {
     }
 }
 
-// A control token is never shown, but a stop string may spell it: alone, or with text around it.
+// Outside an argument a control token is not shown, but a stop string may spell it: alone, or with text around it.
 static bool find_stop_string(const ReplyReader *reader, Slice token, bool is_all, Slice *out) {
     for (const Slice *stop = reader->request->stops; stop < reader->request->stops + reader->request->stop_count;
          stop++)
@@ -241,7 +241,8 @@ bool reply_reader_take(ReplyReader *reader, ReplyToken token) {
     const char *marker = token.kind == TOKEN_TEXT ? NULL : marker_starting_with(reader, token.bytes);
     if (marker && slice_equals(token.bytes, marker))
         cross_marker(reader, marker);
-    else if (!is_hidden || (may_stop && find_stop_string(reader, token.bytes, false, &(Slice){0})))
+    else if (!is_hidden || call_parser_is_in_argument(&reader->calls.parser) ||
+             (may_stop && find_stop_string(reader, token.bytes, false, &(Slice){0})))
         for (size_t i = 0; i < token.bytes.length; i++)
             take_byte(reader, token.bytes.data[i]);
     send_ready(reader);

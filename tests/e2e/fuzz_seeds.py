@@ -9,7 +9,7 @@ import struct
 import jinja_cases
 from apis import APIS
 from gguf import GGUFReader
-from model_files import GgufCopy
+from model_files import GgufCopy, Value
 from paths import DATA, MINI, ROOT, real_templates
 from schemas import record, varied_schemas
 from scripting import tagged
@@ -68,7 +68,9 @@ def folder(_):
     for model in DATA.glob("**/model"):
         files = [read(model / f"{name}.safetensors") for name in shards]
         headers = [file[8 : 8 + int.from_bytes(file[:8], "little")] for file in files]
-        yield parts(*(read(model / f"{name}.json") for name in texts), *headers)
+        wrapped = [re.sub(rb'"(model|lm_head)\.', rb'"module.\1._orig_mod.', header) for header in headers]
+        for names in headers, wrapped:
+            yield parts(*(read(model / f"{name}.json") for name in texts), *names)
 
 
 def tokenizer(folder):
@@ -79,6 +81,11 @@ def tokenizer(folder):
         copy = GgufCopy(model.with_suffix(".gguf"))
         copy.keys, copy.tensors = {key: value for key, value in copy.keys.items() if "tokenizer" in key}, {}
         yield parts(text, copy.write(folder / "seed.gguf").read_bytes())
+        copy.keys["general.architecture"] = (model.parent.name, Value.STRING)
+        del copy.keys["tokenizer.ggml.pre"]
+        yield parts(text, copy.write(folder / "seed.gguf").read_bytes())
+    for path in DATA.glob("tokenizers-2.0/*/tokenizer.json"):
+        yield parts(text, json.loads(read(path)) | {"role_to_token": {"eos_token": "<|endoftext|>"}}, {}, {}, {})
 
 
 def text(folder):

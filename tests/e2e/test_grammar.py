@@ -151,6 +151,13 @@ def test_number_bounds_at_their_edges(small, kind):
         assert [bool(r["accepted"]) for r in reply["texts"]] == [oracle.is_valid(json.loads(t)) for t in texts], schema
 
 
+def test_an_exponent_is_allowed_where_none_of_its_sign_could_leave_the_range(small):
+    small.check(["1e-5", "0.5E-12"], ["1e1", "1e+1", "-1e-5"], schema={"type": "number", "minimum": 0, "maximum": 1})
+    small.check(["1e6", "2.5e+3"], ["1e-1"], schema={"type": "number", "minimum": 1})
+    small.check(["-1e-3", "3e-3", "3e3"], ["-1e3"], schema={"type": "number", "minimum": -2})
+    small.check(["-3e3"], ["-3e-3"], schema={"type": "number", "maximum": -2})
+
+
 def test_patterns_agree_with_pythons(small):
     chance = random.Random(2)
 

@@ -48,6 +48,7 @@ CALLS = {
         Reply(calls=[("sh", {"cmd": "500", "timeout": 500, "quiet": True, "env": {"é": [1.5]}})]),
     ),
     "an end of turn in a value": (tagged("sh", cmd=f"a{END}b"), Reply(calls=[("sh", {"cmd": "ab"})])),
+    "a control token in a value": (tagged("sh", cmd=f"a{SILENCE}b"), Reply(calls=[("sh", {"cmd": f"a{SILENCE}b"})])),
     "a tool that was not offered": (tagged("fly", to="3"), Reply(calls=[("fly", {"to": 3})])),
     "only talk of one": ("Write <tool_call> and <function=x>.", Reply(text="Write <tool_call> and <function=x>.")),
 }

@@ -86,7 +86,6 @@ typedef struct {
     const NumberRange *range;
     Digits bounds[2];            // low, high
     int most_whole, most_places; // counts of digits stop here, since more would change nothing
-    bool only_sign_matters;      // so that an exponent cannot take a number out of range
 } Rules;
 
 typedef enum { START, SIGN, ZERO, WHOLE, POINT, FRACTION, MARK, EXPONENT_SIGN, EXPONENT, LAST_EXPONENT } Part;
@@ -94,7 +93,8 @@ typedef enum { START, SIGN, ZERO, WHOLE, POINT, FRACTION, MARK, EXPONENT_SIGN, E
 // All that matters of the digits so far.
 typedef struct {
     int32_t part, is_negative, is_nonzero, whole_length, places, remainder;
-    int32_t order[2]; // of the digits against each bound's, at the first that differs: -1, 0 or 1
+    int32_t may_shrink, may_grow; // after an exponent's mark: whether every exponent of that sign stays in range
+    int32_t order[2];             // of the digits against each bound's, at the first that differs: -1, 0 or 1
 } Reading;
 
 static void spell_bound(Digits *digits, Bound bound, bool is_integer, double inwards) {
@@ -183,8 +183,9 @@ static bool read_mark(const Rules *rules, Reading *reading, char c) {
         return true;
     }
     if (c == '-' || c == '+') {
-        reading->part = EXPONENT_SIGN;
-        return part == MARK;
+        const bool may_scale = c == '-' ? reading->may_shrink : reading->may_grow;
+        *reading = (Reading){.part = EXPONENT_SIGN};
+        return part == MARK && may_scale;
     }
     if (rules->range->is_integer || (part != ZERO && part != WHOLE && part != FRACTION))
         return false;
@@ -195,8 +196,11 @@ static bool read_mark(const Rules *rules, Reading *reading, char c) {
         reading->part = POINT;
         return part != FRACTION && is_exact;
     }
-    const bool may_scale = rules->only_sign_matters && is_in_range(rules, *reading);
-    *reading = (Reading){.part = MARK};
+    const bool may_scale = !rules->range->multiple.units && is_in_range(rules, *reading);
+    const Digits *near = &rules->bounds[reading->is_negative], *far = &rules->bounds[!reading->is_negative];
+    const bool reaches_zero =
+        !near->is_set || near->is_negative != reading->is_negative || strcmp(near->text, "0") == 0;
+    *reading = (Reading){.part = MARK, .may_shrink = reaches_zero, .may_grow = !far->is_set};
     return may_scale;
 }
 
@@ -207,8 +211,9 @@ static bool read_character(const Rules *rules, Reading *reading, char c) {
     if (part == ZERO || part == LAST_EXPONENT)
         return false;
     if (part >= MARK) {
-        reading->part = part == EXPONENT ? LAST_EXPONENT : EXPONENT;
-        return true;
+        const bool may_scale = part != MARK || reading->may_grow;
+        *reading = (Reading){.part = part == EXPONENT ? LAST_EXPONENT : EXPONENT};
+        return may_scale;
     }
     const Multiple multiple = rules->range->multiple;
     if (part >= POINT && multiple.units && reading->places >= multiple.places && c != '0')
@@ -219,13 +224,12 @@ static bool read_character(const Rules *rules, Reading *reading, char c) {
 }
 
 Dfa *number_dfa(const NumberRange *range, size_t *work, Error *err) {
-    Rules rules = {range, .most_places = range->multiple.places, .only_sign_matters = !range->multiple.units};
+    Rules rules = {range, .most_places = range->multiple.places};
     spell_bound(&rules.bounds[0], range->low, range->is_integer, INFINITY);
     spell_bound(&rules.bounds[1], range->high, range->is_integer, -INFINITY);
     for (const Digits *bound = rules.bounds; bound < rules.bounds + 2; bound++) {
         rules.most_whole = MAX(rules.most_whole, bound->whole_length);
         rules.most_places = MAX(rules.most_places, bound->fraction_length);
-        rules.only_sign_matters &= !bound->is_set || strcmp(bound->text, "0") == 0;
     }
     DfaDraft draft = {0};
     dfa_draft_state(&draft, &(Reading){.part = START}, sizeof(Reading));
