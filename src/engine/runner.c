@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "device/gpu/graph_check.h"
+
 static Runner *owner_of(void *member, size_t offset) {
     return (Runner *)((char *)member - offset);
 }
@@ -76,7 +78,8 @@ static bool check_cards(const Hardware *hardware, const Checkpoint *checkpoint, 
     for (int i = 0; i < hardware->card_count; i++) {
         one.driver = hardware->cards[i];
         const CheckTarget target = hardware_check_target(&one);
-        if (!device_check_model(&target, checkpoint, err))
+        LaunchCosts costs;
+        if (!gpu_check_graphs(one.driver, &costs, err) || !device_check_model(&target, checkpoint, err))
             return hardware->card_count > 1 && FAIL_IN(err, "on %s", one.driver->info.label);
     }
     return hardware_check_exchange(hardware, err);

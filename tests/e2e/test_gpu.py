@@ -13,6 +13,7 @@ from test_logits import F16_ERROR, FAMILIES, GROWTH, logits, recorded, relative_
 
 HYBRID, PLAIN = TINY / "qwen35" / "model.gguf", TINY / "qwen3" / "model.gguf"
 SMALL = ("-t", "1", "-c", "2048")
+CHECKED_REPLAYS = 3  # of a graph, at each load
 SAMPLED = {"temperature": 1, "top_k": 20, "seed": 1, "logprobs": 2, "ignore_eos": True, "max_tokens": 12}
 
 
@@ -98,15 +99,34 @@ def test_a_decode_step_is_one_graph_one_wait_and_a_small_copy(model, layers, tmp
     assert step["bytes_to_host"] < 2100
 
 
-def test_graphs_can_be_turned_off(tmp_path):
-    def run(setting):
-        with Server(PLAIN, *SMALL, env=with_gpu(counts=tmp_path / "counts") | {"HERON_GPU_GRAPHS": setting}) as server:
-            reply = complete(server, "Hello")
-        return reply, json.loads((tmp_path / "counts").read_text())["graph_launches"]
+@pytest.fixture(scope="module")
+def usual_reply():
+    with Server(PLAIN, *SMALL, env=with_gpu()) as server:
+        return complete(server, "Hello")
 
-    (usual, with_graphs), (reply, without) = run("1"), run("0")
-    assert reply == usual
-    assert with_graphs > without == 0
+
+@pytest.mark.parametrize(
+    ("variables", "faults", "replays", "warning"),
+    [
+        ({"HERON_GPU_GRAPHS": "0"}, "", 0, None),
+        ({}, "version=70226015", 0, "HIP 7.2.26015 may replay graphs with stale data"),
+        ({}, "stale=1", 1, "a replayed graph failed its check: row 1 "),
+        ({}, "stale=3", 3, "a replayed graph failed its check: row 1 "),
+        ({}, "launch=641", 1, "launching a graph failed"),
+        ({}, "capture=1", 0, "capturing a graph failed"),
+        ({}, "capture=2", CHECKED_REPLAYS, "capturing a graph failed"),
+        ({}, "instantiate=2", CHECKED_REPLAYS, "instantiating a graph failed"),
+    ],
+)
+def test_plain_launches_take_over_from_graphs_and_give_the_same_reply(
+    variables, faults, replays, warning, usual_reply, tmp_path
+):
+    env = with_gpu(faults=faults, counts=tmp_path / "counts") | variables
+    with Server(PLAIN, *SMALL, env=env) as server:
+        assert complete(server, "Hello") == usual_reply
+    warnings = [line for line in server.log if "one by one" in line]
+    assert [warning in line for line in warnings] == [True] * bool(warning)
+    assert json.loads((tmp_path / "counts").read_text())["graph_launches"] == replays
 
 
 @pytest.mark.parametrize("kernel", ["matmul_few", "matmul_many_F32", "attention_merge", "gdn_recur_8", "select_best"])

@@ -437,7 +437,7 @@ int call_begin_capture(void *stream, int mode) {
     if (code)
         return code;
     self->capture = zeroed(sizeof *self->capture);
-    self->capture_spoilt = false;
+    self->capture_spoilt = ++counts.captures - counts_at_init.captures == settings.faults.capture;
     return SUCCESS;
 }
 
@@ -459,6 +459,8 @@ int call_instantiate(void **out, void *recording, unsigned long long flags) {
     const int code = check_card("instantiating a graph") ?: flags ? INVALID_VALUE : SUCCESS;
     if (code)
         return code;
+    if (counts.captures - counts_at_init.captures == settings.faults.instantiate)
+        return OUT_OF_MEMORY;
     Queue *from = recording, *graph = zeroed(sizeof *graph);
     *graph = *from;
     *from = (Queue){0};
@@ -482,7 +484,10 @@ int call_launch_graph(void *graph, void *stream) {
     if (launch_is_refused())
         return OUT_OF_RESOURCES;
     counts.graph_kernels += ((const Queue *)graph)->kernels;
-    queue_graph(&self->queue, graph);
+    Queue ahead = {0};
+    const uint64_t number = counts.graph_launches - counts_at_init.graph_launches;
+    queue_graph(settings.faults.stale && number >= settings.faults.stale ? &ahead : &self->queue, graph);
+    queue_drain(&ahead, self->card);
     return SUCCESS;
 }
 

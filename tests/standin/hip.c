@@ -25,7 +25,7 @@ EXPORT_CALL(hipMemcpyPeerAsync, copy_between,
             (to, to_card, from, from_card, bytes, stream))
 
 EXPORT(int hipRuntimeGetVersion(int *version)) {
-    *version = reported_version(70200000);
+    *version = reported_version(71500000);
     return SUCCESS;
 }
 

@@ -6,6 +6,8 @@
 // STANDIN_FAULTS  With spaces between them, and counted from 1:
 //                 allocation=N  the Nth allocation of device memory and all later ones find no room
 //                 launch=N      the Nth launch of a kernel or a graph is refused
+//                 capture=N, instantiate=N  the Nth capture is invalidated, or finds no memory to become a graph
+//                 stale=N       from the Nth on, a graph's launch overtakes the work that was queued before it
 //                 wait=N        the device is lost at the Nth wait
 //                 wrong=KERNEL  that kernel leaves out its first block; "peer_copy" leaves out its last word
 //                 init=CODE, load=CODE  initialising, or loading kernels, returns that code
@@ -25,7 +27,7 @@ typedef struct {
 } PretendCard;
 
 typedef struct {
-    uint64_t allocation, launch, wait, init, load, version; // 0 for none
+    uint64_t allocation, launch, capture, instantiate, stale, wait, init, load, version; // 0 for none
     char wrong[64];
 } Faults;
 
@@ -33,7 +35,7 @@ typedef struct {
     uint64_t launches; // made one by one, outside captures
     uint64_t graph_launches;
     uint64_t graph_kernels; // that those ran
-    uint64_t graphs, waits, allocations, bytes_to_host, bytes_to_device;
+    uint64_t captures, graphs, waits, allocations, bytes_to_host, bytes_to_device;
     uint64_t overlaps; // kernels that a card was given while a later one had work of its own to do
 } Counts;
 

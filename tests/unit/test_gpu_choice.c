@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/log.h"
 #include "base/sizes.h"
 #include "check.h"
 #include "device/gpu/choose.h"
@@ -19,14 +20,14 @@
 #define HIP "libamdhip64.so.7"
 #define CUDA "libcuda.so.1"
 
-enum { RYZEN = 100306, RX_6800 = 100300, STRIX_POINT = 110500, STRIX_HALO = 110501, RX_9060 = 120000, R9700 = 120001 };
+enum { RYZEN = 100306, RX_6800 = 100300, PHOENIX = 110003, KRACKAN = 110502, RADEON_820M = 110503 };
+enum { STRIX_POINT = 110500, STRIX_HALO = 110501, RX_9060 = 120000, R9700 = 120001 };
 
 // This takes the place of the build's own list.
-static GpuImage images[] = {{"gfx1150", "placeholder for gfx1150"},
-                            {"gfx1151", "placeholder for gfx1151"},
-                            {"gfx1201", "placeholder for gfx1201"},
-                            {"ptx", "placeholder for ptx"},
-                            {0}};
+static GpuImage images[] = {{"gfx1150", "placeholder for gfx1150"}, {"gfx1151", "placeholder for gfx1151"},
+                            {"gfx1201", "placeholder for gfx1201"}, {"ptx", "placeholder for ptx"},
+                            {"gfx1103", "placeholder for gfx1103"}, {"gfx1152", "placeholder for gfx1152"},
+                            {"gfx1153", "placeholder for gfx1153"}, {0}};
 
 const GpuImage *gpu_images(void) {
     return images;
@@ -34,8 +35,13 @@ const GpuImage *gpu_images(void) {
 
 static char root[PATH_MAX];
 static int node_count;
-static GpuInfo info; // of the last GPU chosen
-static Buffer said;
+static GpuInfo info; // of the last GPU chosen, like the next
+static bool uses_graphs;
+static Buffer said, warned;
+
+static void note_warning(UNUSED LogLevel level, const char *line) {
+    buffer_printf(&warned, "%s\n", line);
+}
 
 static const char *place(const char *name) {
     static char path[PATH_MAX];
@@ -65,14 +71,26 @@ static void put_memory(int node, const char *kind, unsigned long long bytes) {
     put(name, "%llu\n", bytes);
 }
 
+static void put_pool(int node, unsigned long long bytes) {
+    char name[128];
+    snprintf(name, sizeof name, "sys/devices/virtual/kfd/kfd/topology/nodes/%d/mem_banks/0/properties", node);
+    put(name, "heap_type 1\nsize_in_bytes %llu\nflags 0\nwidth 256\n", bytes);
+}
+
+static void put_properties(int node, int version, const char *more) {
+    char name[128];
+    snprintf(name, sizeof name, "sys/devices/virtual/kfd/kfd/topology/nodes/%d/properties", node);
+    put(name,
+        "cpu_cores_count 0\nsimd_count 80\nsimd_per_cu 2\ngfx_target_version %d\nlocation_id %d\ndomain 0\n"
+        "drm_render_minor %d\n%smax_engine_clk_fcompute 2900\n",
+        version, node << 8, 127 + node, more);
+}
+
 // Node 0 is the CPU. The nth GPU is on bus n, as the stand-in's nth card is.
 static void add_node(int version, uint64_t vram, uint64_t gtt) {
     char name[128];
     const int node = ++node_count;
-    snprintf(name, sizeof name, "sys/devices/virtual/kfd/kfd/topology/nodes/%d/properties", node);
-    put(name,
-        "cpu_cores_count 0\nsimd_count 80\ngfx_target_version %d\nlocation_id %d\ndomain 0\ndrm_render_minor %d\n",
-        version, node << 8, 127 + node);
+    put_properties(node, version, "cwsr_size 19185664\n");
     put("sys/devices/virtual/kfd/kfd/topology/nodes/0/properties", "cpu_cores_count 32\nsimd_count 0\n");
     put_memory(node, "vram_total", vram);
     put_memory(node, "gtt_total", gtt);
@@ -95,11 +113,12 @@ static int make_root(UNUSED void **state) {
     static const char *const VARIABLES[] = {
         "HERON_GPU_LIBRARY", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES",     "ROCM_PATH",
         "HIP_PATH",          "VIRTUAL_ENV",         "GPU_MAX_HW_QUEUES",    "HSA_OVERRIDE_GFX_VERSION", "STANDIN_CARDS",
-        "STANDIN_FAULTS",
+        "STANDIN_FAULTS",    "HERON_GPU_GRAPHS",    "LD_LIBRARY_PATH",
     };
     for (size_t i = 0; i < COUNT_OF(VARIABLES); i++)
         unsetenv(VARIABLES[i]);
     node_count = 0;
+    log_set_sink(note_warning);
     umask(022);
     scratch_create(root);
     return chmod(root, 0755) == 0 ? setenv("HERON_SYSTEM_ROOT", root, 1) : -1;
@@ -107,6 +126,7 @@ static int make_root(UNUSED void **state) {
 
 static int remove_root(UNUSED void **state) {
     buffer_free(&said);
+    buffer_free(&warned);
     assert_int_equal(seteuid(getuid()), 0);
     scratch_remove(root);
     return 0;
@@ -122,10 +142,12 @@ static void expect_choice(const char *wanted, const char *chip, const char *word
     Driver *driver;
     Error err;
     buffer_free(&said);
+    buffer_free(&warned);
     assert_ok(gpu_choose(wanted, &driver, &said, &err), err);
     assert_string_equal(driver ? driver->info.chip : "CPU", chip ?: "CPU");
     if (driver) {
         info = driver->info;
+        uses_graphs = driver_uses_graphs(driver);
         driver->close(driver);
     }
     expect_words(words);
@@ -184,7 +206,7 @@ static void small_gpu_first(UNUSED void **state) {
     expect_choice(NULL, "gfx1201", "ROCm1 (Stand-in Radeon, gfx1201, 32.00 GiB); not ROCm0");
     expect_words("small integrated GPU");
     assert_string_equal(info.name, "Stand-in Radeon (gfx1201)");
-    assert_string_equal(info.runtime, "HIP 7.2.0");
+    assert_string_equal(info.runtime, "HIP 7.15.0");
     assert_true(info.usable_bytes == 32 * GIB - GIB / 2 && info.own_bytes == info.usable_bytes);
     assert_string_equal(getenv("GPU_MAX_HW_QUEUES"), "1");
     expect_choice("rocm1", "gfx1201", "as asked");
@@ -275,7 +297,7 @@ static void denial_names_the_group(UNUSED void **state) {
     install_hip("");
     expect_denial("dev/kfd");
     expect_denial("dev/dri/renderD129");
-    expect_refusal(NULL, "HIP 7.2.0 does not list it");
+    expect_refusal(NULL, "HIP 7.15.0 does not list it");
     assert_int_equal(unlink(place("dev/kfd")), 0);
     expect_refusal(NULL, "--device /dev/kfd");
     expect_refusal("ROCm0", "--device /dev/kfd");
@@ -299,30 +321,38 @@ static void runtimes_that_are_missing_or_unfit(UNUSED void **state) {
     expect_refusal(NULL, "has no hipInit");
 }
 
-// Each place has a file that cannot be loaded, so that all are tried.
+// Each place has a file that cannot be loaded, so that all are tried: those that were named, and then by version.
 static void places_are_tried_in_order(UNUSED void **state) {
-    static const char *const PLACES[] = {
-        "a/lib/libamdhip64.so.7",
-        "a/lib/libamdhip64.so.6",
-        "b/lib/libamdhip64.so.7",
-        "usr/lib/libamdhip64.so.7",
-        "opt/rocm/lib/libamdhip64.so.6",
-        "opt/rocm/core/lib/libamdhip64.so.7",
-        "opt/rocm/core-10.0/lib/libamdhip64.so.7",
-        "opt/rocm/core-7.14/lib/libamdhip64.so.7",
-        "opt/rocm-7.2.0/lib/libamdhip64.so.7",
-        "c/lib/python3.12/site-packages/_rocm_sdk_core/lib/libamdhip64.so.7",
+    static const char *const PLACES[][2] = {
+        {"a/lib/libamdhip64.so.7", ".0.1"},
+        {"a/lib/libamdhip64.so.6", ".0.1"},
+        {"b/lib/libamdhip64.so.6", ".1.1"},
+        {"d/libamdhip64.so.6", ".2.1"},
+        {"opt/rocm/core-10.0/lib/libamdhip64.so.7", ".15.26300-a1b2c3"},
+        {"opt/rocm/core/lib/libamdhip64.so.7", ".14.26200"},
+        {"c/lib/python3.12/site-packages/_rocm_sdk_core/lib/libamdhip64.so.7", NULL},
+        {"opt/rocm-7.2.0/lib/libamdhip64.so.7", ".2.70200"},
+        {"usr/lib64/libamdhip64.so.7", ".1.52802"},
+        {"opt/rocm/lib/libamdhip64.so.6", ".4.60403"},
+        {"usr/lib/x86_64-linux-gnu/libamdhip64.so.6", ".1.40093"},
+        {"usr/lib/libamdhip64.so.7", NULL}, // which only the loader would find
     };
     add_node(R9700, 32 * GIB, 30 * GIB);
     setenv("ROCM_PATH", place("a"), 1);
     setenv("HIP_PATH", place("b"), 1);
     setenv("VIRTUAL_ENV", place("c"), 1);
-    for (size_t i = 0; i < COUNT_OF(PLACES); i++)
-        put(PLACES[i], "\n");
+    setenv("LD_LIBRARY_PATH", place("d"), 1);
+    put("etc/ld.so.cache", "glibc%c/usr/lib/x86_64-linux-gnu/libamdhip64.so.6%c/usr/lib64/libamdhip64.so.7%c", 0, 0, 0);
+    for (size_t i = 0; i < COUNT_OF(PLACES); i++) {
+        char file[128];
+        snprintf(file, sizeof file, "%s%s", PLACES[i][0], PLACES[i][1] ?: "");
+        put(file, "\n");
+        assert_true(!PLACES[i][1] || symlink(strrchr(file, '/') + 1, place(PLACES[i][0])) == 0);
+    }
     expect_report(gpu_diagnose, "ROCm runtime: ");
     const char *at = buffer_string(&said);
     for (size_t i = 0; i < COUNT_OF(PLACES) && at; i++)
-        at = strstr(at, place(PLACES[i]));
+        at = strstr(at, place(PLACES[i][0]));
     if (!at)
         fail_msg("not in order: %s", buffer_string(&said));
 }
@@ -380,6 +410,113 @@ static void unified_memory(UNUSED void **state) {
     expect_budget(96 * GIB, true, "the memory that the BIOS gives the GPU");
 }
 
+static void the_kernel_s_pool_shows_where_an_integrated_gpu_allocates(UNUSED void **state) {
+    add_node(STRIX_HALO, 96 * GIB, 8 * GIB);
+    install_hip("gfx1151,integrated,memory=98304");
+    put("proc/meminfo", "MemAvailable: %llu kB\n", 28 * GIB >> 10);
+    put_pool(1, 96 * GIB);
+    expect_budget(96 * GIB, true, "the memory that the BIOS gives the GPU");
+    put_pool(1, 8 * GIB); // Linux 6.10 to 6.15
+    expect_budget(8 * GIB, false, "ttm.pages_limit (this kernel leaves the BIOS's carve-out unused)");
+    uint64_t total, available;
+    Error err;
+    assert_ok(gpu_memory("ROCm0", &total, &available, &err), err);
+    assert_int_equal(total, 8 * GIB);
+    put_memory(1, "gtt_total", 120 * GIB); // later ones, with amdgpu.gttsize above ttm.pages_limit
+    put("sys/module/ttm/parameters/pages_limit", "%llu\n", 16 * GIB / getpagesize());
+    put_pool(1, 16 * GIB);
+    expect_budget(16 * GIB, false, "ttm.pages_limit (this kernel leaves the BIOS's carve-out unused)");
+    put_memory(1, "vram_total", 8 * GIB); // earlier ones, which never use GTT
+    put_pool(1, 8 * GIB);
+    expect_budget(8 * GIB, true, "the memory that the BIOS gives the GPU");
+}
+
+static void what_the_desktop_holds_is_not_free(UNUSED void **state) {
+    add_node(R9700, 8 * GIB, 30 * GIB);
+    put_pool(1, 8 * GIB);
+    put_memory(1, "vram_used", 3 * GIB);
+    install_hip("gfx1201,memory=8192");
+    expect_choice(NULL, "gfx1201", "the only GPU");
+    assert_true(info.usable_bytes == 5 * GIB - GIB / 2 && info.own_bytes == info.usable_bytes);
+    setenv("STANDIN_CARDS", "gfx1201,memory=4096", 1); // the runtime knows of less
+    expect_choice(NULL, "gfx1201", "the only GPU");
+    assert_int_equal(info.usable_bytes, 4 * GIB - GIB / 2);
+}
+
+static void a_laptop_s_gpu_runs_unless_there_is_a_larger_one(UNUSED void **state) {
+    static const struct {
+        int version;
+        const char *chip;
+    } CHIPS[] = {{PHOENIX, "gfx1103"}, {KRACKAN, "gfx1152"}, {RADEON_820M, "gfx1153"}};
+    install_hip("");
+    add_node(PHOENIX, GIB / 2, 16 * GIB);
+    for (size_t i = 0; i < COUNT_OF(CHIPS); i++) {
+        put_properties(1, CHIPS[i].version, "");
+        setenv("STANDIN_CARDS", CHIPS[i].chip, 1); // a runtime that does not call it integrated
+        expect_choice(NULL, CHIPS[i].chip, "integrated), the only GPU");
+        assert_true(info.own_bytes == 0 && warned.length == 0);
+    }
+    add_node(R9700, 8 * GIB, 16 * GIB);
+    setenv("STANDIN_CARDS", "gfx1153 gfx1201,memory=8192", 1);
+    expect_choice(NULL, "gfx1201", "it is a small integrated GPU");
+}
+
+// Both when the card is opened and in the doctor's report. NULL expects none.
+static void expect_warning(const char *chip, const char *words) {
+    expect_choice(NULL, chip, "the only GPU");
+    expect_report(gpu_diagnose, words ?: "");
+    if (words)
+        assert_non_null(strstr(buffer_string(&warned), words));
+    else
+        assert_true(warned.length == 0 && !strstr(buffer_string(&said), "warning"));
+}
+
+static void parts_that_are_known_to_fail_are_named(UNUSED void **state) {
+    static const char MES[] = "sys/class/drm/renderD128/device/fw_version/mes_fw_version";
+    add_node(STRIX_HALO, GIB, 100 * GIB);
+    install_hip("gfx1151,integrated");
+    put(MES, "0x00000086\n");
+    put("sys/class/drm/renderD128/device/fw_version/smc_fw_version", "0x0a640700\n");
+    expect_warning("gfx1151", NULL);
+    expect_words("40 compute units, up to 2900 MHz\n  firmware: mes 0x86 smc 0xa640700\n");
+    setenv("STANDIN_FAULTS", "version=70152802", 1);
+    expect_warning("gfx1151", "HIP 7.1.52802 miscounts gfx1151's registers, which can crash or hang it; install ROCm");
+    setenv("STANDIN_FAULTS", "version=60443484", 1);
+    expect_warning("gfx1151", "HIP 6.4.43484 miscounts");
+    unsetenv("STANDIN_FAULTS");
+    put_properties(1, STRIX_HALO, "");
+    expect_warning("gfx1151", "install Linux 6.18.4 or later");
+    put(MES, "0x00000083\n");
+    expect_warning("gfx1151", "MES firmware 0x83");
+
+    put_properties(1, R9700, ""); // none of it concerns another chip
+    setenv("STANDIN_CARDS", "gfx1201", 1);
+    setenv("STANDIN_FAULTS", "version=60443484", 1);
+    expect_warning("gfx1201", NULL);
+}
+
+static void rocm_7_2_gets_graphs_only_on_request(UNUSED void **state) {
+    add_node(R9700, 32 * GIB, 30 * GIB);
+    install_hip("gfx1201");
+    static const struct {
+        const char *version, *variable, *warning;
+        bool graphs;
+    } CASES[] = {
+        {"version=70152802", "", NULL, true},
+        {"version=70226015", "", "HIP 7.2.26015 may replay graphs with stale data, so kernels are launched one", false},
+        {"version=70226015", "1", "HERON_GPU_GRAPHS=1 uses them anyway", true},
+        {"version=70226015", "0", NULL, false},
+        {"version=71300000", "", NULL, true},
+        {"version=71300000", "0", NULL, false},
+    };
+    for (size_t i = 0; i < COUNT_OF(CASES); i++) {
+        setenv("STANDIN_FAULTS", CASES[i].version, 1);
+        setenv("HERON_GPU_GRAPHS", CASES[i].variable, 1);
+        expect_warning("gfx1201", CASES[i].warning);
+        assert_int_equal(uses_graphs, CASES[i].graphs);
+    }
+}
+
 // The list of targets is read once, so this runs in a process of its own.
 static void a_build_without_kernels(UNUSED void **state) {
     images[0].target = NULL;
@@ -409,6 +546,11 @@ int main(void) {
         ON_A_NEW_MACHINE(an_overridden_chip_is_refused),
         ON_A_NEW_MACHINE(nvidia),
         ON_A_NEW_MACHINE(unified_memory),
+        ON_A_NEW_MACHINE(the_kernel_s_pool_shows_where_an_integrated_gpu_allocates),
+        ON_A_NEW_MACHINE(what_the_desktop_holds_is_not_free),
+        ON_A_NEW_MACHINE(a_laptop_s_gpu_runs_unless_there_is_a_larger_one),
+        ON_A_NEW_MACHINE(parts_that_are_known_to_fail_are_named),
+        ON_A_NEW_MACHINE(rocm_7_2_gets_graphs_only_on_request),
     };
     const pid_t child = fork();
     if (child == 0)

@@ -1,4 +1,5 @@
 // NVIDIA's driver library, which needs no toolkit.
+#include <dlfcn.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -11,6 +12,14 @@ enum { OPTION_ERROR_LOG = 5, OPTION_ERROR_LOG_SIZE = 6 };
 static void list_places(Buffer *paths) {
     buffer_printf(paths, "%s%slibcuda.so.1", system_root(), loader_folder());
     buffer_append(paths, "", 1);
+}
+
+static void *open_library(const char *path, Buffer *cause) {
+    // NOLINTNEXTLINE(clang-analyzer-optin.taint.GenericTaint): the user may choose the library
+    void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    if (!library)
+        buffer_append_string(cause, dlerror());
+    return library;
 }
 
 // The kernels are PTX 8.0, which came with CUDA 12.
@@ -89,6 +98,7 @@ const Vendor CUDA_VENDOR = {
     .symbols = SYMBOLS,
     .visibility_variables = VISIBILITY,
     .list_places = list_places,
+    .open_library = open_library,
     .accept_version = accept_version,
     .code_name = code_name,
     .describe = describe,

@@ -2,9 +2,28 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/sizes.h"
 #include "base/units.h"
 #include "device/gpu/budget.h"
 #include "device/gpu/choose.h"
+#include "device/gpu/errata.h"
+
+static void report_lines(const char *lead, const Buffer *lines, Buffer *out) {
+    for (const char *line = buffer_string(lines), *end; (end = strchr(line, '\n')); line = end + 1)
+        buffer_printf(out, "%s%.*s\n", lead, (int)(end - line), line);
+}
+
+static void report_drivers(Buffer *out) {
+    static const char *const FILES[][2] = {
+        {"amdgpu module", "/sys/module/amdgpu/version"}, // only AMD's own build has one
+        {"amdgpu.cwsr_enable", "/sys/module/amdgpu/parameters/cwsr_enable"},
+        {"nvidia module", "/sys/module/nvidia/version"},
+    };
+    char text[64];
+    for (size_t i = 0; i < COUNT_OF(FILES); i++)
+        if (topology_read_line(FILES[i][1], text, sizeof text))
+            buffer_printf(out, "%s: %s\n", FILES[i][0], text);
+}
 
 static void report_runtime(const Vendor *vendor, const RuntimeSearch *search, Buffer *out) {
     buffer_printf(out, "%s runtime: ", vendor->label);
@@ -15,8 +34,7 @@ static void report_runtime(const Vendor *vendor, const RuntimeSearch *search, Bu
     if (search->problem.code == ERROR_NONE)
         return;
     buffer_printf(out, "%s%s\n", search->loaded ? "  " : "", search->problem.message);
-    for (const char *line = buffer_string(&search->attempts), *end; (end = strchr(line, '\n')); line = end + 1)
-        buffer_printf(out, "  %.*s\n", (int)(end - line), line);
+    report_lines("  ", &search->attempts, out);
 }
 
 static void report_permission(const char *device, Buffer *out) {
@@ -24,25 +42,40 @@ static void report_permission(const char *device, Buffer *out) {
     buffer_printf(out, "%s: %s\n", device, topology_may_open(device, &err) ? "may be opened" : err.message);
 }
 
+static void report_memory(const Card *card, Buffer *out) {
+    const AmdNode *node = card->node;
+    buffer_printf(out, "  VRAM: %s, of which %s is used\n", size_text(node->vram).text,
+                  size_text(node->vram_used).text);
+    if (card->facts.integrated)
+        buffer_printf(out, "  GTT: %s, of which %s is used; ttm.pages_limit is %s\n", size_text(node->gtt).text,
+                      size_text(node->gtt_used).text, node->ttm_limit ? size_text(node->ttm_limit).text : "unknown");
+    if (node->pool)
+        buffer_printf(out, "  the kernel's pool for compute: %s\n", size_text(node->pool).text);
+    GpuInfo info;
+    budget_memory(card, UINT64_MAX, &info);
+    buffer_printf(out, "  heron may use %s, limited by %s\n", size_text(info.usable_bytes).text, info.limited_by);
+}
+
 static void report_card(const Card *card, Buffer *out) {
+    const AmdNode *node = card->node;
     buffer_append_string(out, "GPU: ");
     card_describe(card, out);
-    const char *pci = card->node ? card->node->pci : card->facts.pci;
+    const char *pci = node ? node->pci : card->facts.pci;
     buffer_printf(out, "%s%s\n", *pci ? " at " : "", pci);
     if (card->problem.code != ERROR_NONE)
         buffer_printf(out, "  not usable: %s\n", card->problem.message);
-    const AmdNode *node = card->node;
-    if (!node || !node->gtt)
-        return;
-    buffer_printf(out, "  VRAM: %s, of which %s is used\n", size_text(node->vram).text,
-                  size_text(node->vram_used).text);
-    if (card->facts.integrated) {
-        GpuInfo info;
-        budget_memory(card, 0, &info);
-        buffer_printf(out, "  GTT (ttm.pages_limit): %s, of which %s is used\n", size_text(node->gtt).text,
-                      size_text(node->gtt_used).text);
-        buffer_printf(out, "  heron may use %s, limited by %s\n", size_text(info.usable_bytes).text, info.limited_by);
+    Buffer firmware = {0}, errata = {0};
+    if (node) {
+        topology_list_firmware(node, &firmware);
+        buffer_printf(out, "  %u compute units, up to %u MHz\n  firmware:%s\n", node->compute_units, node->megahertz,
+                      firmware.length ? buffer_string(&firmware) : " unknown");
     }
+    if (node && node->gtt)
+        report_memory(card, out);
+    errata_list(card, &errata);
+    report_lines("  warning: ", &errata, out);
+    buffer_free(&firmware);
+    buffer_free(&errata);
 }
 
 static void report_variables(Buffer *out) {
@@ -64,6 +97,7 @@ void gpu_diagnose(Buffer *out) {
         return;
     }
     buffer_printf(out, "GPU kernels: %s\n", *gpu_targets() ? gpu_targets() : "none in this build");
+    report_drivers(out);
     report_runtime(&HIP_VENDOR, &survey->hip, out);
     report_runtime(&CUDA_VENDOR, &survey->cuda, out);
     if (survey->node_count || topology_has("/dev/kfd"))

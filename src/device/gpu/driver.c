@@ -1,11 +1,13 @@
 // A Driver over either runtime.
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
+#include "base/log.h"
 #include "base/sizes.h"
 #include "base/units.h"
 #include "device/gpu/budget.h"
-#include "device/gpu/survey.h"
+#include "device/gpu/errata.h"
 
 enum { NON_BLOCKING_STREAM = 1, CAPTURE_ON_ANY_THREAD = 2, UNTIMED_EVENT = 2, PORTABLE_AND_MAPPED = 3 };
 
@@ -214,7 +216,23 @@ static bool load_kernels(OpenCard *card, const Card *from, Error *err) {
     return loaded;
 }
 
+void driver_give_up_graphs(Driver *driver, const Error *cause) {
+    driver->no_graphs = *cause;
+    log_line(LOG_WARNING, "%s launches kernels one by one from now on, which is slower, because %s", driver->info.label,
+             cause->message);
+}
+
+// Before the card is touched, since that may be what crashes.
+static void warn_of_errata(const Card *card) {
+    Buffer lines = {0};
+    errata_list(card, &lines);
+    for (const char *line = buffer_string(&lines), *end; (end = strchr(line, '\n')); line = end + 1)
+        log_line(LOG_WARNING, "%s: %.*s", card->label, (int)(end - line), line);
+    buffer_free(&lines);
+}
+
 Driver *card_open(const Card *from, Error *err) {
+    warn_of_errata(from);
     OpenCard *card = malloc(sizeof *card);
     if (!card) {
         error_out_of_memory(err);
@@ -239,15 +257,17 @@ Driver *card_open(const Card *from, Error *err) {
     snprintf(info->chip, sizeof info->chip, "%s", from->facts.chip);
     snprintf(info->runtime, sizeof info->runtime, "%s", runtime->version);
     budget_memory(from, available, info);
+    const char *objection = errata_against_graphs(runtime);
+    if (objection)
+        error_set(&card->base.no_graphs, ERROR_UNSUPPORTED, "%s", objection);
     return &card->base;
 }
 
 bool card_memory(const Card *from, uint64_t *total, uint64_t *available, Error *err) {
-    const AmdNode *node = from->node;
-    if (node && node->vram) {
-        const bool from_gtt = from->facts.integrated && node->gtt > node->vram; // as in budget_memory
-        *total = from_gtt ? node->gtt : node->vram;
-        *available = *total - MIN(*total, from_gtt ? node->gtt_used : node->vram_used);
+    KernelPool pool;
+    if (budget_kernel_pool(from, &pool)) {
+        *total = pool.total;
+        *available = pool.available;
         return true;
     }
     OpenCard card = {.runtime = *from->runtime, .handle = from->facts.handle};

@@ -25,6 +25,7 @@ typedef struct Driver Driver;
 struct Driver {
     GpuInfo info;
     bool has_peers;
+    Error no_graphs; // why kernels are launched one by one; ERROR_NONE while graphs may be used
     void (*close)(Driver *driver);
 
     // NULL with ERROR_MEMORY when there is none. Aligned to 256 bytes, and undefined.
@@ -60,3 +61,10 @@ struct Driver {
     // Blocks, without spinning, until the queue is empty.
     bool (*wait)(Driver *driver, Error *err);
 };
+
+static inline bool driver_uses_graphs(const Driver *driver) {
+    return driver->no_graphs.code == ERROR_NONE;
+}
+
+// For good, with a warning in the log.
+void driver_give_up_graphs(Driver *driver, const Error *cause);

@@ -1,13 +1,11 @@
 // AMD's runtime, in ROCm 6, 7 and 10.
-#include <glob.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "base/sizes.h"
+#include "device/gpu/hip_library.h"
 #include "device/gpu/runtime.h"
-#include "device/gpu/topology.h"
 
 // The parts that heron reads of hipDeviceProp_tR0600.
 typedef struct {
@@ -22,52 +20,6 @@ _Static_assert(offsetof(Properties, memory) == 288 && offsetof(Properties, integ
                    offsetof(Properties, chip) == 1160 && sizeof(Properties) == 1472,
                "HIP's layout");
 
-// ROCm 10 still has version 7.
-static void add_folder(Buffer *paths, const char *folder, const char *below) {
-    for (int version = 7; version >= 6 && folder; version--) {
-        buffer_printf(paths, "%s%slibamdhip64.so.%d", folder, below, version);
-        buffer_append(paths, "", 1);
-    }
-}
-
-static int newest_first(const void *a, const void *b) {
-    return strverscmp(*(char *const *)b, *(char *const *)a);
-}
-
-static void add_matches(Buffer *paths, const char *folder, const char *pattern) {
-    char whole[PATH_MAX];
-    glob_t found;
-    if (!folder || snprintf(whole, sizeof whole, "%s%s", folder, pattern) >= PATH_MAX || glob(whole, 0, NULL, &found))
-        return;
-    qsort(found.gl_pathv, found.gl_pathc, sizeof *found.gl_pathv, newest_first);
-    for (size_t i = 0; i < found.gl_pathc; i++)
-        add_folder(paths, found.gl_pathv[i], "/");
-    globfree(&found);
-}
-
-// A bundle has `lib` beside the program, or beside its `bin`.
-static void add_bundle(Buffer *paths) {
-    char program[PATH_MAX] = {0};
-    char *slash = readlink("/proc/self/exe", program, sizeof program - 1) > 0 ? strrchr(program, '/') : NULL;
-    if (!slash)
-        return;
-    *slash = '\0';
-    add_folder(paths, program, "/lib/");
-    add_folder(paths, program, "/../lib/");
-}
-
-static void list_places(Buffer *paths) {
-    add_bundle(paths);
-    add_folder(paths, getenv("ROCM_PATH"), "/lib/");
-    add_folder(paths, getenv("HIP_PATH"), "/lib/");
-    add_folder(paths, system_root(), loader_folder());
-    add_folder(paths, system_root(), "/opt/rocm/lib/");
-    add_folder(paths, system_root(), "/opt/rocm/core/lib/");
-    add_matches(paths, system_root(), "/opt/rocm/core-*/lib");
-    add_matches(paths, system_root(), "/opt/rocm-*/lib");
-    add_matches(paths, getenv("VIRTUAL_ENV"), "/lib/python*/site-packages/_rocm_sdk_core/lib");
-}
-
 // With more queues, some cards stay at full power while idle.
 static void before_loading(void) {
     setenv("GPU_MAX_HW_QUEUES", "1", 0);
@@ -77,6 +29,7 @@ static bool accept_version(Runtime *runtime, int version) {
     const int major = version / 10000000;
     snprintf(runtime->version, sizeof runtime->version, "HIP %d.%d.%d", major, version / 100000 % 100,
              version % 100000);
+    runtime->release_number = version / 100000;
     return major == 6 || major == 7;
 }
 
@@ -128,10 +81,11 @@ const Vendor HIP_VENDOR = {
     .label = "ROCm",
     .library = "AMD's HIP runtime (libamdhip64)",
     .install = "install it from ROCm 6, 7 or 10, or name its folder in ROCM_PATH or its file in HERON_GPU_LIBRARY",
-    .upgrade = "the runtime may be too old for this chip, so try a newer ROCm (6.4 for gfx12, 7.2 for gfx1151)",
+    .upgrade = "the runtime may be too old for this chip, so try a newer ROCm, such as 7.13 or later",
     .symbols = SYMBOLS,
     .visibility_variables = VISIBILITY,
-    .list_places = list_places,
+    .list_places = hip_list_places,
+    .open_library = hip_open_library,
     .before_loading = before_loading,
     .accept_version = accept_version,
     .code_name = code_name,

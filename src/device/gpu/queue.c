@@ -45,7 +45,6 @@ struct Queue {
     uint8_t *staging; // pinned; in use up to `staged` until the next wait
     size_t staged;
 
-    bool uses_graphs;
     Known known[GRAPHS];
     uint64_t submissions;
     int launch_count;
@@ -59,8 +58,6 @@ Queue *queue_new(Driver *driver, Error *err) {
         return NULL;
     }
     queue->driver = driver;
-    const char *graphs = getenv("HERON_GPU_GRAPHS"); // some releases of ROCm are reported to replay them wrongly
-    queue->uses_graphs = !graphs || strcmp(graphs, "0") != 0;
     bool ok = true;
     for (Kernel kernel = 0; ok && kernel < KERNEL_COUNT; kernel++) {
         queue->kernels[kernel] = driver->find_kernel(driver, KERNELS[kernel].name, err);
@@ -123,17 +120,28 @@ static void *capture(Queue *queue, Error *err) {
     return launched ? graph : NULL;
 }
 
+// A capture that fails has run nothing, so the launches can still be made plainly.
+static bool replay(Queue *queue, Known *known, Error *err) {
+    Error cause;
+    if (!known->graph)
+        known->graph = capture(queue, &cause);
+    if (known->graph)
+        return queue->driver->launch_graph(queue->driver, known->graph, err);
+    if (!launch_each(queue, err))
+        return false;
+    driver_give_up_graphs(queue->driver, &cause);
+    return true;
+}
+
 static bool run_launches(Queue *queue, Error *err) {
-    if (!queue->uses_graphs || queue->launch_count < MIN_GRAPH_LAUNCHES)
+    if (!driver_uses_graphs(queue->driver) || queue->launch_count < MIN_GRAPH_LAUNCHES)
         return launch_each(queue, err);
     const XXH128_hash_t hash = XXH3_128bits(queue->launches, sizeof(Launch) * queue->launch_count);
     Known *oldest = queue->known;
     for (Known *known = queue->known; known < queue->known + GRAPHS; known++) {
         if (XXH128_isEqual(known->hash, hash)) {
             known->used = ++queue->submissions;
-            if (!known->graph)
-                known->graph = capture(queue, err);
-            return known->graph && queue->driver->launch_graph(queue->driver, known->graph, err);
+            return replay(queue, known, err);
         }
         oldest = known->used < oldest->used ? known : oldest;
     }

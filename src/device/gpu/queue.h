@@ -1,5 +1,5 @@
 // Work on its way to the GPU. Launches are first only recorded: a run of them that has been seen before, as a decode
-// step's has, then goes to the driver as one graph.
+// step's has, then goes to the driver as one graph, if the driver can make one.
 //
 // The first failure is kept, and after it nothing runs: what the GPU holds can no longer be trusted.
 #pragma once

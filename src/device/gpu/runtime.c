@@ -26,16 +26,22 @@ static bool bind_symbols(void *library, Runtime *runtime, Error *err) {
 }
 
 // A library that is not there fails with ERROR_IO.
+static bool open_library(const char *path, Runtime *runtime, Error *err) {
+    Buffer cause = {0};
+    runtime->library = runtime->vendor->open_library(path, &cause);
+    if (slice_starts_with(slice_of_buffer(&cause), path))
+        error_set(err, path_exists(path) ? ERROR_UNSUPPORTED : ERROR_IO, "%s", buffer_string(&cause));
+    else if (!runtime->library) // one of its own libraries is the cause
+        error_set(err, ERROR_UNSUPPORTED, "%s: %s", path, buffer_string(&cause));
+    buffer_free(&cause);
+    return runtime->library != NULL;
+}
+
 static bool load_from(const char *path, Runtime *runtime, Error *err) {
+    if (!open_library(path, runtime, err))
+        return false;
     const Vendor *vendor = runtime->vendor;
-    // NOLINTNEXTLINE(clang-analyzer-optin.taint.GenericTaint): the user may choose the library
-    void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
-    if (!library) {
-        const char *cause = dlerror();
-        if (strncmp(cause, path, strlen(path)) == 0)
-            return FAIL(err, path_exists(path) ? ERROR_UNSUPPORTED : ERROR_IO, "%s", cause);
-        return FAIL(err, ERROR_UNSUPPORTED, "%s: %s", path, cause); // one of its own libraries is the cause
-    }
+    void *library = runtime->library;
     const Vendor *other = vendor == &HIP_VENDOR ? &CUDA_VENDOR : &HIP_VENDOR;
     if (!dlsym(library, vendor->symbols[0].name) && dlsym(library, other->symbols[0].name))
         return FAIL(err, ERROR_NONE, "%s is %s", path, other->library);
@@ -63,14 +69,14 @@ bool runtime_load(const Vendor *vendor, Runtime *out, Buffer *attempts, Error *e
 
     Buffer places = {0};
     vendor->list_places(&places);
-    Error telling = {.code = ERROR_IO}; // the first failure of a library that is there
+    Error telling = {.code = ERROR_IO}; // the failure of the library that was opened, or of the first that is there
     bool loaded = false;
-    for (size_t at = 0; at < places.length && !loaded; at += strlen(places.data + at) + 1) {
+    for (size_t at = 0; at < places.length && !out->library; at += strlen(places.data + at) + 1) {
         Error failure;
         loaded = load_from(places.data + at, out, &failure);
         if (!loaded) {
             buffer_printf(attempts, "%s\n", failure.message);
-            if (telling.code == ERROR_IO)
+            if (telling.code == ERROR_IO || out->library)
                 telling = failure;
         }
     }

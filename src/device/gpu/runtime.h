@@ -99,8 +99,10 @@ typedef struct Vendor Vendor;
 // It may be copied, since its library is never closed: runtimes leave threads and exit handlers behind.
 typedef struct {
     const Vendor *vendor;
+    void *library;
     char path[PATH_MAX];
-    char version[32]; // "HIP 7.2.26015"
+    char version[32];   // "HIP 7.2.26015"
+    int release_number; // HIP's alone: 702 for that
     RUNTIME_CALLS(COMMON_FIELD)
     HIP_CALLS(VENDOR_FIELD)
     CUDA_CALLS(VENDOR_FIELD)
@@ -138,6 +140,7 @@ struct Vendor {
 
     void (*list_places)(Buffer *paths); // best first, each ending with NUL
     void (*before_loading)(void);       // or NULL
+    void *(*open_library)(const char *path, Buffer *cause);
     bool (*accept_version)(Runtime *runtime, int version);
     const char *(*code_name)(const Runtime *runtime, int code);
     int (*describe)(const Runtime *runtime, int ordinal, DeviceFacts *out);
@@ -155,8 +158,9 @@ extern const Vendor HIP_VENDOR, CUDA_VENDOR;
 // HERON_GPU_LIBRARY, or NULL.
 const char *runtime_override(void);
 
-// Loads the override, or else the first of the vendor's places that works, and notes each failure as a line in
-// `attempts`. An override that is another vendor's library fails with ERROR_NONE.
+// Loads the override, or else the first of the vendor's places that can be opened, and notes each failure as a line in
+// `attempts`. No second library is opened after one that is unfit, since the two would share their own libraries.
+// An override that is another vendor's library fails with ERROR_NONE.
 bool runtime_load(const Vendor *vendor, Runtime *out, Buffer *attempts, Error *err);
 
 // True for a code of 0. Otherwise the error is "<what> failed: <code>", and its remedy if there is one.

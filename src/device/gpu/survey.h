@@ -34,7 +34,7 @@ typedef struct {
 Survey *survey_take(void);
 void survey_free(Survey *survey);
 
-// An integrated GPU that is there to drive a desktop.
+// An integrated GPU of a laptop or a desktop, which any other GPU would outrun.
 bool card_is_small(const Card *card);
 
 // Appends "ROCm0 (AMD Radeon AI PRO R9700, gfx1201, 32.0 GiB)", or as much of that as is known.

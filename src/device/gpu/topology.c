@@ -42,33 +42,94 @@ static bool is_integrated(uint64_t version) {
     return version / 100 == 1105;
 }
 
-static void read_memory(AmdNode *node, unsigned render_minor) {
+static bool read_line(const char *path, char *out, int size) {
+    FILE *file = fopen(path, "re");
+    const bool read = file && fgets(out, size, file);
+    if (file)
+        fclose(file);
+    out[read ? strcspn(out, "\n") : 0] = '\0';
+    return read;
+}
+
+bool topology_read_line(const char *file, char *out, int size) {
+    char path[PATH_MAX];
+    return read_line(rooted(path, file), out, size);
+}
+
+static const char *firmware_path(char out[PATH_MAX], const AmdNode *node, const char *name) {
+    char file[96];
+    snprintf(file, sizeof file, "/sys/class/drm/renderD%u/device/fw_version/%s_fw_version", node->render_minor, name);
+    return rooted(out, file);
+}
+
+static unsigned read_firmware(const char *path) {
+    char text[32];
+    return read_line(path, text, sizeof text) ? (unsigned)strtoul(text, NULL, 16) : 0;
+}
+
+void topology_list_firmware(const AmdNode *node, Buffer *out) {
+    char pattern[PATH_MAX];
+    glob_t found;
+    if (glob(firmware_path(pattern, node, "*"), 0, NULL, &found) != 0)
+        return;
+    for (size_t i = 0; i < found.gl_pathc; i++) {
+        const char *name = strrchr(found.gl_pathv[i], '/') + 1;
+        const unsigned version = read_firmware(found.gl_pathv[i]);
+        if (version)
+            buffer_printf(out, " %.*s %#x", (int)(strlen(name) - strlen("_fw_version")), name, version);
+    }
+    globfree(&found);
+}
+
+static uint64_t read_pool(const char *folder) {
+    enum { PUBLIC_FRAME_BUFFER = 1, PRIVATE_FRAME_BUFFER = 2 };
+    uint64_t bytes = 0;
+    for (int bank = 0;; bank++) {
+        char name[48];
+        snprintf(name, sizeof name, "mem_banks/%d/properties", bank);
+        const uint64_t size = read_number(folder, name, "size_in_bytes "),
+                       type = read_number(folder, name, "heap_type ");
+        if (!size)
+            return bytes;
+        bytes += type == PUBLIC_FRAME_BUFFER || type == PRIVATE_FRAME_BUFFER ? size : 0;
+    }
+}
+
+static void read_memory(AmdNode *node) {
     char folder[64];
-    snprintf(folder, sizeof folder, "/sys/class/drm/renderD%u/device", render_minor);
+    snprintf(folder, sizeof folder, "/sys/class/drm/renderD%u/device", node->render_minor);
     node->vram = read_number(folder, "mem_info_vram_total", "");
     node->vram_used = read_number(folder, "mem_info_vram_used", "");
     node->gtt = read_number(folder, "mem_info_gtt_total", "");
     node->gtt_used = read_number(folder, "mem_info_gtt_used", "");
-    // amdgpu.gttsize can promise more than this allows. AMD's own build of the driver renames the module.
+    // AMD's own build of the driver renames the module.
     const uint64_t pages = read_number("/sys/module/amdttm/parameters", "pages_limit", "")
                                ?: read_number("/sys/module/ttm/parameters", "pages_limit", "");
-    if (pages && pages < node->gtt / getpagesize())
-        node->gtt = pages * getpagesize();
+    node->ttm_limit = MIN(pages, UINT64_MAX / getpagesize()) * getpagesize();
 }
 
 static bool read_node(const char *folder, AmdNode *node) {
-    if (!read_number(folder, "properties", "simd_count "))
+    const uint64_t simds = read_number(folder, "properties", "simd_count ");
+    if (!simds)
         return false; // a CPU, or hidden
     const uint64_t version = read_number(folder, "properties", "gfx_target_version ");
     const uint16_t domain = (uint16_t)read_number(folder, "properties", "domain ");
     const uint16_t location = (uint16_t)read_number(folder, "properties", "location_id ");
-    const unsigned render_minor = (unsigned)read_number(folder, "properties", "drm_render_minor ");
-    *node = (AmdNode){.integrated = is_integrated(version)};
+    *node = (AmdNode){
+        .integrated = is_integrated(version),
+        .pool = read_pool(folder),
+        .compute_units = (unsigned)(simds / (read_number(folder, "properties", "simd_per_cu ") ?: 2)),
+        .megahertz = (unsigned)read_number(folder, "properties", "max_engine_clk_fcompute "),
+        .render_minor = (unsigned)read_number(folder, "properties", "drm_render_minor "),
+        .reports_save_area = read_number(folder, "properties", "cwsr_size ") != 0,
+    };
+    char path[PATH_MAX];
+    node->mes_firmware = read_firmware(firmware_path(path, node, "mes"));
     snprintf(node->chip, sizeof node->chip, "gfx%u%x%x", (unsigned)(version / 10000 % 100),
              (unsigned)(version / 100 % 100), (unsigned)(version % 100));
     snprintf(node->pci, sizeof node->pci, "%04x:%02x:%02x.%x", domain, location >> 8, location >> 3 & 31, location & 7);
-    snprintf(node->render_node, sizeof node->render_node, "/dev/dri/renderD%u", render_minor);
-    read_memory(node, render_minor);
+    snprintf(node->render_node, sizeof node->render_node, "/dev/dri/renderD%u", node->render_minor);
+    read_memory(node);
     return true;
 }
 
