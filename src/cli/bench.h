@@ -69,6 +69,12 @@ typedef struct {
     double seconds[MAX_REPETITIONS];
 } Measurement;
 
+typedef struct {
+    char text[256]; // empty where Linux gives none
+} ProcessorName;
+
+ProcessorName processor_name(void);
+
 // With heron's own field names and llama-bench's. NULL when out of memory.
 json_object *measurement_json(const Measurement *test);
 

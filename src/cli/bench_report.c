@@ -108,14 +108,15 @@ bool report_add_row(Report *report, const Measurement *test, Error *err) {
     return true;
 }
 
-static json_object *processor_name(void) {
-    char line[256], name[256] = "";
+ProcessorName processor_name(void) {
+    ProcessorName name = {""};
+    char line[256];
     FILE *file = fopen("/proc/cpuinfo", "re");
-    while (file && fgets(line, sizeof line, file) && sscanf(line, "model name : %255[^\n]", name) != 1) {
+    while (file && fgets(line, sizeof line, file) && sscanf(line, "model name : %255[^\n]", name.text) != 1) {
     }
     if (file)
         fclose(file);
-    return json_object_new_string(name);
+    return name;
 }
 
 static json_object *time_now(void) {
@@ -140,7 +141,7 @@ json_object *measurement_json(const Measurement *test) {
         json_object *value;
     } fields[] = {
         {"build_commit", json_object_new_string(HERON_COMMIT)},
-        {"cpu_info", processor_name()},
+        {"cpu_info", json_object_new_string(processor_name().text)},
         {"gpu_info", json_object_new_string(gpu ? gpu->info.name : "")},
         {"backends", json_object_new_string(gpu ? "GPU" : "CPU")},
         {"kernels", json_object_new_string(gpu ? gpu->info.chip : test->hardware->kernels.name)},

@@ -50,23 +50,35 @@ static bool check_logits(const Subject *subject, const Measurement *test, Error 
     return true;
 }
 
-// The first run warms the caches and is not counted. A generation's is cut to the two steps that a GPU needs to make
-// its graph.
-static bool measure(Subject *subject, Measurement *test, Error *err) {
+static bool run_test(Subject *subject, const Measurement *test, int generated, Error *err) {
     const int count = test->generated ? MIN(subject->sequences, test->rows) : 1, prompted = test->depth + test->prompt;
-    for (int run = -1; run < test->repetitions; run++) {
-        Cursor cursors[MAX_PARALLEL];
-        for (int i = 0; i < count; i++) {
-            cursors[i] = subject->at_depth[i];
-            cursors[i].write_slot = i * SEQUENCE_SLOTS + RUN_SLOT;
-        }
-        const int generated = run < 0 ? MIN(2 * test->rows, test->generated) : test->generated;
+    Cursor cursors[MAX_PARALLEL];
+    for (int i = 0; i < count; i++) {
+        cursors[i] = subject->at_depth[i];
+        cursors[i].write_slot = i * SEQUENCE_SLOTS + RUN_SLOT;
+    }
+    return run_to(subject, cursors, 1, prompted, MAX_STEP_ROWS, false, err) &&
+           run_to(subject, cursors, count, prompted + generated / count, test->rows / count, true, err);
+}
+
+// The first run warms the caches and is not counted. A generation's is cut to the two steps that a GPU needs to make
+// its graph. Timing ops slows a step, so that has a run of its own.
+static bool measure(Subject *subject, Measurement *test, Error *err) {
+    if (!run_test(subject, test, MIN(2 * test->rows, test->generated), err))
+        return false;
+    for (int run = 0; run < test->repetitions; run++) {
         const double start = clock_seconds();
-        if (!run_to(subject, cursors, 1, prompted, MAX_STEP_ROWS, false, err) ||
-            !run_to(subject, cursors, count, prompted + generated / count, test->rows / count, true, err))
+        if (!run_test(subject, test, test->generated, err))
             return false;
-        if (run >= 0)
-            test->seconds[run] = clock_seconds() - start;
+        test->seconds[run] = clock_seconds() - start;
+    }
+    OpTimes *op_times = test->hardware->profile.op_times;
+    if (op_times) {
+        *op_times = (OpTimes){.recording = true};
+        const bool ran = run_test(subject, test, test->generated, err);
+        op_times->recording = false;
+        if (!ran)
+            return false;
     }
     return check_logits(subject, test, err);
 }

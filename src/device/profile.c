@@ -1,5 +1,6 @@
 #include "device/profile.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -192,16 +193,23 @@ static void begin(Device *device, const Step *step) {
     profile->inner->begin(profile->inner, step);
 }
 
+static bool is_recording(const Profile *profile) {
+    return profile->settings.op_times && profile->settings.op_times->recording;
+}
+
+static bool waits_for_ops(const Profile *profile) {
+    return profile->settings.times_ops || is_recording(profile);
+}
+
 // If ops are timed, runs the one that has just been queued. Returns the seconds since `start`.
-static double finish_op(Device *device, OpKind kind, double start) {
-    Profile *profile = (Profile *)device;
+static double run_op(Profile *profile, OpKind kind, double start) {
     Error err;
-    if (profile->settings.times_ops)
+    if (waits_for_ops(profile))
         profile->inner->submit(profile->inner);
     const double submitted = profile->submitted = clock_seconds();
     if (profile->window)
         profile->window->ops[kind] += submitted - start;
-    if (!profile->settings.times_ops)
+    if (!waits_for_ops(profile))
         return submitted - start;
     if (!profile->inner->wait(profile->inner, NULL, 0, &err) && !profile->failure.code)
         profile->failure = err;
@@ -210,6 +218,18 @@ static double finish_op(Device *device, OpKind kind, double start) {
     profile->costs[kind].submitting += submitted - start;
     profile->costs[kind].waiting += end - submitted;
     return end - start;
+}
+
+static void finish_work(Device *device, OpKind kind, double start, Work work) {
+    Profile *profile = (Profile *)device;
+    const double seconds = run_op(profile, kind, start);
+    if (is_recording(profile))
+        op_times_add(profile->settings.op_times, OP_NAMES[kind], seconds, work);
+}
+
+// For an op with too little work to have a ceiling.
+static void finish_op(Device *device, OpKind kind, double start) {
+    finish_work(device, kind, start, (Work){0});
 }
 
 static void embed(Device *device, const DeviceMatrix *embedding, DeviceBuffer *output) {
@@ -248,6 +268,23 @@ static double multiply_adds(const Shape *shape) {
     return outputs * shape->rows * shape->columns;
 }
 
+static void describe_outputs(const Shape *shape, Buffer *out) {
+    for (int i = 0; i < MAX_PRODUCTS && shape->outputs[i]; i++)
+        buffer_printf(out, "%s%d %s", i ? " + " : "", shape->outputs[i],
+                      weight_type_info((uint32_t)shape->types[i])->name);
+}
+
+static void record_matmul(OpTimes *times, const Shape *shape, double seconds) {
+    Buffer label = {0};
+    Work work = {0};
+    buffer_printf(&label, "matmul %d x %d to ", shape->rows, shape->columns);
+    describe_outputs(shape, &label);
+    for (int i = 0; i < MAX_PRODUCTS && shape->outputs[i]; i++)
+        work = work_plus(work, matrix_work(shape->types[i], shape->outputs[i], shape->columns, shape->rows, 1, 1));
+    op_times_add(times, buffer_string(&label), seconds, work);
+    buffer_free(&label);
+}
+
 static void matmul(Device *device, const MatmulOp *op) {
     Profile *profile = (Profile *)device;
     MatmulOp unwrapped = *op;
@@ -261,33 +298,57 @@ static void matmul(Device *device, const MatmulOp *op) {
     }
     const double start = clock_seconds();
     profile->inner->matmul(profile->inner, &unwrapped);
-    const double seconds = finish_op(device, OP_MATMUL, start);
+    const double seconds = run_op(profile, OP_MATMUL, start);
+    if (shape.rows && is_recording(profile))
+        record_matmul(profile->settings.op_times, &shape, seconds);
     if (shape.rows && (profile->settings.times_ops || profile->settings.counts_shapes))
         count_shape(profile, &shape, profile->settings.times_ops ? seconds : multiply_adds(&shape));
 }
 
+static void record_experts(const Profile *profile, const ExpertsOp *op, double seconds) {
+    const int rows = op->picked ? profile->step->pick_count : profile->step->row_count;
+    Work work = {0};
+    for (BankKind kind = 0; kind < BANKS; kind++) {
+        const ExpertBank *bank = &op->banks[kind];
+        const DeviceMatrix *stacks[] = {bank->gate, bank->up, bank->down};
+        const int count = kind == BANK_ROUTED ? op->config->count : 1,
+                  used = kind == BANK_ROUTED ? op->config->used : 1;
+        for (size_t i = 0; bank->scores && i < COUNT_OF(stacks); i++) {
+            const Matrix *stack = (const Matrix *)stacks[i];
+            work = work_plus(work, matrix_work(stack->type, stack->outputs, stack->columns, rows, count, used));
+        }
+    }
+    char label[64];
+    snprintf(label, sizeof label, "experts, %d x %d of %d", rows, op->config->used, op->config->count);
+    if (rows)
+        op_times_add(profile->settings.op_times, label, seconds, work);
+}
+
 static void experts(Device *device, const ExpertsOp *op) {
+    Profile *profile = (Profile *)device;
     ExpertsOp unwrapped = *op;
     for (ExpertBank *bank = unwrapped.banks; bank < unwrapped.banks + BANKS; bank++)
         if (bank->scores)
             *bank = (ExpertBank){bank->scores, ((const Matrix *)bank->gate)->inner, ((const Matrix *)bank->up)->inner,
                                  ((const Matrix *)bank->down)->inner};
     const double start = clock_seconds();
-    inner_of(device)->experts(inner_of(device), &unwrapped);
-    finish_op(device, OP_EXPERTS, start);
+    profile->inner->experts(profile->inner, &unwrapped);
+    const double seconds = run_op(profile, OP_EXPERTS, start);
+    if (is_recording(profile))
+        record_experts(profile, op, seconds);
 }
 
 static void attention(Device *device, const AttentionOp *op) {
     const double start = clock_seconds();
     inner_of(device)->attention(inner_of(device), op);
-    finish_op(device, OP_ATTENTION, start);
+    finish_work(device, OP_ATTENTION, start, attention_work(op->config, ((Profile *)device)->step));
 }
 
 static void gdn(Device *device, const GdnOp *op) {
     const double start = clock_seconds();
     inner_of(device)->unfused_gdn = device->unfused_gdn;
     inner_of(device)->gdn(inner_of(device), op);
-    finish_op(device, OP_GDN, start);
+    finish_work(device, OP_GDN, start, gdn_work(op->config, ((Profile *)device)->step));
 }
 
 static void place(Device *device, const PlaceOp *op) {
@@ -340,7 +401,7 @@ static void select_best(Device *device, const SelectOp *op) {
 
 static void submit(Device *device) {
     Profile *profile = (Profile *)device;
-    if (profile->settings.times_ops) // every op has run already
+    if (waits_for_ops(profile)) // every op has run already
         return;
     profile->inner->submit(profile->inner);
     profile->submitted = clock_seconds();
@@ -369,9 +430,7 @@ static int costliest_first(const void *a, const void *b) {
 static void log_shape(const ShapeCost *cost, bool timed) {
     const Shape *shape = &cost->shape;
     Buffer outputs = {0};
-    for (int i = 0; i < MAX_PRODUCTS && shape->outputs[i]; i++)
-        buffer_printf(&outputs, "%s%d %s", i ? " + " : "", shape->outputs[i],
-                      weight_type_info((uint32_t)shape->types[i])->name);
+    describe_outputs(shape, &outputs);
     buffer_printf(&outputs, ": %lld calls", (long long)cost->count);
     if (timed)
         buffer_printf(&outputs, ", %.3f ms, %.1f us each", 1e3 * cost->total, 1e6 * cost->total / (double)cost->count);
@@ -396,7 +455,7 @@ static void close_device(Device *device) {
 }
 
 Device *profile_wrap(Device *inner, ProfileSettings settings) {
-    const bool watches = settings.times_ops || settings.counts_shapes || settings.crane_window;
+    const bool watches = settings.times_ops || settings.counts_shapes || settings.crane_window || settings.op_times;
     Profile *profile = inner && watches ? calloc(1, sizeof *profile) : NULL;
     if (!profile)
         return inner;

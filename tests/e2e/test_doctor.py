@@ -4,7 +4,8 @@ import os
 import re
 import subprocess
 
-from gpu import with_gpu
+import pytest
+from gpu import STANDIN, with_gpu
 from paths import HERON, ROOT
 
 
@@ -60,3 +61,87 @@ def test_a_packed_trial_runs_after_a_move_and_reports_each_step(tmp_path):
     assert result.returncode == 1 and "ran doctor" in report
     for line in ("doctor .* ok", "test_row_independence .* status 3", "test_schedules .* stopped", "gdn .* skipped"):
         assert re.search(line, report)
+
+
+def test_graphs_that_replay_wrongly_or_are_off_are_in_the_report():
+    def line(faults):
+        # Memory runs out once the graphs are checked, which cuts the other checks short.
+        result = heron("doctor", **with_gpu(faults=f"{faults} allocation=2"))
+        return re.search(r"^  graph replay +(.*\n.*)", result.stdout, re.MULTILINE)[1]
+
+    assert re.match(r"ok .*\n    a launch costs [\d.]+ us alone, and [\d.]+ in a graph", line(""))
+    assert re.match(r"FAILED\n    a replayed graph failed its check: .*one by one", line("stale=2"))
+    assert line("version=70226015").startswith("off, since HIP 7.2 may replay them with stale data")
+
+
+def test_the_report_file_has_the_checks_and_each_op_beside_its_ceiling(tmp_path):
+    report = tmp_path / "report.txt"
+    report.write_text("heron doctor report, format 1\nan earlier one\n")
+    result = heron("doctor", "--cpu", "-t", "1", "--report", report, "--shape", "tiny-moe:Q8_0", "-d", "64")
+    assert (result.returncode, result.stderr) == (0, "")
+    text = report.read_text()
+    assert text.startswith("heron doctor report, format 1\nheron ") and text.endswith("\nend of the report\n")
+    assert f"\nsystem: Linux {os.uname().release}," in text and "checks passed" in text
+    speeds = text.partition("checks passed")[2]
+    assert speeds == result.stdout.partition("checks passed")[2]
+
+    ceilings = re.search(r"ceilings: reads ([\d.]+) GB/s; ([\d.]+) G int8", speeds)
+    bytes_per_us, multiply_adds_per_us = (1e3 * float(figure) for figure in ceilings.groups())
+    tables = dict(re.findall(r"^  (\w+, \d+ rows? at depth \d+): [\d.]+ ms a step\n((?:    .*\n)+)", speeds, re.M))
+    steps = ("prefill, 512 rows", "decode, 1 row", "decode, 8 rows")
+    assert list(tables) == [f"{step} at depth {depth}" for depth in (0, 64) for step in steps]
+
+    def row(table, op):
+        calls, each, ceiling = re.search(rf"^    {op} +(\d+) +([\d.]+) +([\d.]+) +\d+% ", tables[table], re.M).groups()
+        assert float(each) > 0
+        return int(calls), float(ceiling)
+
+    def least(weights_read, multiply_adds):
+        """Within the rounding of the printed figures."""
+        time = max(weights_read * 34 / 32 / bytes_per_us, multiply_adds / multiply_adds_per_us)
+        return pytest.approx(time, rel=6 / min(bytes_per_us, multiply_adds_per_us), abs=0.06)
+
+    # The shape is 256 wide, has 1024 tokens, and takes 2 of 6 experts and a shared one, each 256 wide.
+    head, expert = 256 * 1024, 3 * 256 * 256
+    assert row("decode, 1 row at depth 0", "matmul 1 x 256 to 1024 Q8_0") == (8, least(head, head))
+    assert row("decode, 1 row at depth 0", "experts, 1 x 2 of 6") == (8 * 4, least(3 * expert, 3 * expert))
+    assert row("prefill, 512 rows at depth 0", "experts, 512 x 2 of 6") == (3, least(7 * expert, 512 * 3 * expert))
+    assert row("decode, 1 row at depth 64", "gdn")[0] == 8 * 3
+    assert row("prefill, 512 rows at depth 64", "attention")[1] > row("prefill, 512 rows at depth 0", "attention")[1]
+
+
+def test_the_report_file_holds_nothing_personal(tmp_path):
+    home = tmp_path / "Ada Lovelace"
+    (home / "rocm/lib").mkdir(parents=True)
+    (home / "rocm/lib/libamdhip64.so.7").write_text("not a library")
+    (home / "libamdhip64.so.7").symlink_to(STANDIN / "libamdhip64.so.7")
+    (home / "dev").mkdir()
+    (home / "dev/dxg").touch()
+    searching = {"HERON_SYSTEM_ROOT": str(home), "ROCM_PATH": str(home / "rocm"), "HERON_KERNELS": "none"}
+    for variables, kept in [
+        (searching, ".../libamdhip64.so.7: file too short"),
+        (with_gpu(faults="load=209") | {"HERON_GPU_LIBRARY": str(home / "libamdhip64.so.7")}, "from .../libamdhip64"),
+        ({"HERON_GPU_LIBRARY": str(home)}, "HERON_GPU_LIBRARY: .../: cannot read"),
+    ]:
+        hidden = {"CUDA_VISIBLE_DEVICES": "0,GPU-8932f937"}
+        result = heron("doctor", "--report", tmp_path / "report.txt", **variables, **hidden)
+        text = (tmp_path / "report.txt").read_text()
+        assert result.returncode == 1 and str(home) in result.stdout and kept in text
+        for secret in ("Ada", "Lovelace", tmp_path.name, str(HERON.parent), "8932f937", f" {os.uname().nodename} "):
+            assert secret not in text
+
+
+def test_a_crash_leaves_what_was_learned(tmp_path):
+    command = [HERON, "doctor", "--report", tmp_path / "report.txt"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=with_gpu()) as doctor:
+        next(line for line in doctor.stdout if "matmul and embed, F32" in line)
+        doctor.kill()
+    assert re.search(r"(?s)HIP 7\.15.*graph replay +ok.*matmul and embed, F32", (tmp_path / "report.txt").read_text())
+
+
+def test_a_report_replaces_no_other_file_and_says_when_it_cannot_be_written(tmp_path):
+    (tmp_path / "model.gguf").write_text("GGUF")
+    for path, words in [("model.gguf", "is not a report"), ("no/report", "No such file"), ("/dev/full", "No space")]:
+        result = heron("doctor", "--cpu", "--report", tmp_path / path)
+        assert (result.returncode, result.stdout) == (1, "") and words in result.stderr
+    assert (tmp_path / "model.gguf").read_text() == "GGUF"
