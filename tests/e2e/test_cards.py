@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from gpu import with_gpu, without_gpu
 from paths import DATA, MINI, MINI_FOLDER, TINY
-from serving import CHAT, Server, error_of, user
-from test_gpu import HYBRID, PLAIN, SMALL, complete, heron, plan_of
+from serving import CHAT, Server
+from test_gpu import HYBRID, PLAIN, SMALL, complete, failure_that_ends, heron, plan_of
 from test_logits import F16_ERROR, FAMILIES, GROWTH, logits, recorded, relative_error
 
 TWO, THREE = "gfx1201 gfx1201", "gfx1201 gfx1201 gfx1201"
@@ -133,10 +133,8 @@ def test_either_card_being_lost_fails_the_request_with_its_name(mode, tmp_path):
         pass
     waits, named = json.loads((tmp_path / "counts").read_text())["waits"], set()
     for wait in (waits + 20, waits + 21):
-        with Server(HYBRID, *flags, "--cache-dir", tmp_path, env=with_gpu(TWO, faults=f"wait={wait}")) as server:
-            reply = server.request("POST", CHAT, {"messages": [user("Hi")], "max_tokens": 50, "ignore_eos": True})
-            named.add(re.search(r"(ROCm\d): .*the GPU is lost.*restart", error_of(reply, 500)["message"])[1])
-            error_of(server.request("GET", "/health"), 503)
+        server = Server(HYBRID, *flags, "--cache-dir", tmp_path, env=with_gpu(TWO, faults=f"wait={wait}"))
+        named.add(re.search(r"(ROCm\d): .*the GPU is lost.*restart", failure_that_ends(server))[1])
     assert named == {"ROCm0", "ROCm1"}
     assert not list(tmp_path.rglob("*.page")) and not list(tmp_path.rglob("*.state"))
 

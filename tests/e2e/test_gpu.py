@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from gpu import LAYOUTS, with_gpu, without_gpu
 from paths import HERON, MINI, TINY
-from serving import CHAT, COMPLETIONS, Server, error_of, user
+from serving import CHAT, COMPLETIONS, PATIENCE, Server, error_of, user
 from test_logits import F16_ERROR, FAMILIES, GROWTH, logits, recorded, relative_error
 
 HYBRID, PLAIN = TINY / "qwen35" / "model.gguf", TINY / "qwen3" / "model.gguf"
@@ -152,22 +152,30 @@ def test_a_failure_while_loading_is_one_line(cards, faults, words):
     assert re.search(words, result.stderr)
 
 
-def test_a_lost_gpu_fails_requests_and_the_health_check_and_saves_nothing(tmp_path):
+def failure_that_ends(server):
+    """The error of a long request, which the server must give before it exits by itself."""
+    try:
+        reply = server.request("POST", CHAT, {"messages": [user("Hi")], "max_tokens": 50, "ignore_eos": True})
+        assert server.process.wait(PATIENCE) == 1
+    finally:
+        server.process.kill()
+        server.client.close()
+    return error_of(reply, 500)["message"]
+
+
+def test_a_lost_gpu_fails_the_request_ends_the_server_and_saves_nothing(tmp_path):
     with Server(HYBRID, *SMALL, env=with_gpu(counts=tmp_path / "counts")):
         pass
     waits = json.loads((tmp_path / "counts").read_text())["waits"]
-    with Server(HYBRID, *SMALL, "--cache-dir", tmp_path, env=with_gpu(faults=f"wait={waits + 20}")) as server:
-        complete(server, "1" * 70, max_tokens=2)
-        for _ in range(2):
-            reply = server.request("POST", CHAT, {"messages": [user("Hi")], "max_tokens": 50, "ignore_eos": True})
-            assert "restart" in error_of(reply, 500)["message"]
-        error_of(server.request("GET", "/health"), 503)
+    server = Server(HYBRID, *SMALL, "--cache-dir", tmp_path, env=with_gpu(faults=f"wait={waits + 20}"))
+    complete(server, "1" * 70, max_tokens=2)
+    assert "the GPU is lost" in failure_that_ends(server)
     assert not list(tmp_path.rglob("*.page")) and not list(tmp_path.rglob("*.state"))
 
 
 def plan_of(*arguments, env):
     result = heron("info", *arguments, env=env)
-    assert result.returncode == 0, result.stderr
+    assert result.returncode == ("It does not fit" in result.stdout), result.stderr
     return result.stdout.split("\n\n")[1]
 
 
