@@ -3,23 +3,24 @@
 
 import argparse
 import hashlib
-import json
 import re
 import shutil
 import subprocess
 import sys
 from collections import Counter
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
-BOUNDS = Path(__file__).with_name("kernel_bounds.json")
 LOOP_KERNELS = ("matmul", "attend")
-PTX_CHIP = "sm_90"
-SMALL_REGISTER_FILES = ("gfx1102", "gfx1150")
+PTX_CHIPS = ("sm_80", "sm_90", "sm_120")
+SMALL_REGISTER_FILES = ("gfx1102", "gfx1103", "gfx1150", "gfx1152", "gfx1153")
 
-# Target, then kernel, then measure. A measure of the loops has a value for each.
-Bounds = dict[str, dict[str, dict[str, list[float]]]]
+# Waves for each SIMD, with the usual register file and with a small one, by the start of a kernel's name. Decoding
+# waits on memory, so its kernels need many waves in flight; the rest need only enough to overlap a few.
+LEAST_OCCUPANCY = {"matmul_few": (8, 5), "experts_multiply": (8, 5), "": (5, 4)}
 
 
 @dataclass
@@ -57,14 +58,6 @@ class Kernel:
     flat: int = 0
     occupancy: int = 0  # waves for each SIMD
     loops: list[Loop] = field(default_factory=list)
-
-    def measures(self) -> dict[str, list[float]]:
-        """Less is better in each."""
-        found: dict[str, list[float]] = {"registers": [self.registers], "shared": [self.shared], "flat": [self.flat]}
-        if self.loops:
-            found["instructions"] = sorted(loop.per_matrix(len(loop.instructions)) for loop in self.loops)
-            found["loads"] = sorted(loop.per_matrix(loop.loads().total()) for loop in self.loops)
-        return found
 
 
 @dataclass
@@ -178,17 +171,17 @@ def read_amd(path: Path, clang: str) -> Target:
     return Target(path.stem, f"clang {version}", kernels)
 
 
-def assemble(path: Path, ptxas: str) -> str:
+def assemble(path: Path, ptxas: str, chip: str) -> str:
     """ptxas's report, which is kept because it takes half a minute."""
-    kept = path.with_suffix(".log")
-    key = hashlib.sha256((run(ptxas, "--version") + PTX_CHIP + path.read_text()).encode()).hexdigest()
+    kept = path.with_name(f"{chip}.log")
+    key = hashlib.sha256((run(ptxas, "--version") + path.read_text()).encode()).hexdigest()
     if not kept.exists() or not kept.read_text().startswith(key):
-        kept.write_text(f"{key}\n" + run(ptxas, f"-arch={PTX_CHIP}", "-v", path, "-o", path.with_suffix(".cubin")))
+        kept.write_text(f"{key}\n" + run(ptxas, f"-arch={chip}", "-v", path, "-o", kept.with_suffix(".cubin")))
     return kept.read_text()
 
 
-def read_ptx(path: Path, clang: str, ptxas: str) -> Target:
-    log = assemble(path, ptxas)
+def read_ptx(path: Path, clang: str, ptxas: str, chip: str) -> Target:
+    log = assemble(path, ptxas, chip)
     code = {entry.partition("(")[0]: entry for entry in path.read_text().split(".entry ")[1:]}
     kernels = []
     for entry in log.split("Compiling entry function '")[1:]:
@@ -205,7 +198,7 @@ def read_ptx(path: Path, clang: str, ptxas: str) -> Target:
         )
     clang_version = run(clang, "-dumpversion").partition(".")[0]
     ptxas_version = number(r"release (\d+)", run(ptxas, "--version"))
-    return Target("ptx", f"clang {clang_version}, ptxas {ptxas_version} for {PTX_CHIP}", kernels)
+    return Target(chip, f"clang {clang_version}, ptxas {ptxas_version}", kernels)
 
 
 def read_targets(folder: Path, wanted: list[str]) -> Iterator[Target]:
@@ -215,7 +208,8 @@ def read_targets(folder: Path, wanted: list[str]) -> Iterator[Target]:
             yield read_amd(path, clang)
     for path in folder.glob("*.ptx") if not wanted or "ptx" in wanted else []:
         if ptxas := shutil.which("ptxas") or shutil.which("/usr/local/cuda/bin/ptxas"):
-            yield read_ptx(path, clang, ptxas)
+            with ThreadPoolExecutor() as pool:
+                yield from pool.map(partial(read_ptx, path, clang, ptxas), PTX_CHIPS)
         else:
             print("ptx: not checked, since there is no ptxas")
 
@@ -237,52 +231,32 @@ def print_target(target: Target) -> None:
             )
 
 
-def faults(kernel: Kernel) -> Iterator[str]:
+def faults(chip: str, kernel: Kernel) -> Iterator[str]:
     for what, amount in {"spills": kernel.spills, "scratch": kernel.scratch, "hidden arguments": kernel.hidden}.items():
         if amount:
             yield f"has {what} ({amount})"
+    floors = next(floors for start, floors in LEAST_OCCUPANCY.items() if kernel.name.startswith(start))
+    least = floors[chip in SMALL_REGISTER_FILES]
+    if chip not in PTX_CHIPS and kernel.occupancy < least:
+        yield f"has an occupancy of {kernel.occupancy}, and needs {least}"
 
 
-def excesses(kernel: Kernel, bounds: dict[str, list[float]]) -> Iterator[str]:
-    measures = kernel.measures()
-    for name in sorted(measures.keys() | bounds.keys()):
-        values, limits = measures.get(name, []), bounds.get(name, [])
-        if len(values) != len(limits) or any(value > limit for value, limit in zip(values, limits, strict=True)):
-            yield f"has {name} {values}, against bounds of {limits}"
-
-
-def bounds_key(target: Target) -> str:
-    return f"{target.name}, {target.compiler}"
-
-
-def check(target: Target, bounds: Bounds) -> list[str]:
-    """Another compiler gives other counts, so bounds hold only for the one that they were taken with."""
-    table = bounds.get(bounds_key(target))
-    print(f"{bounds_key(target)}: {len(target.kernels)} kernels{', with no bounds' if table is None else ''}")
-    found = [] if target.kernels else [f"{target.name}: no kernel could be read"]
-    for kernel in target.kernels:
-        problems = [*faults(kernel), *([] if table is None else excesses(kernel, table.get(kernel.name, {})))]
-        found += [f"{target.name}: {kernel.name} {problem}" for problem in problems]
-    return found
-
-
-def write_bounds(path: Path, bounds: Bounds) -> None:
-    """With a line for each kernel, so that a change reads well."""
-    tables = []
-    for key, table in sorted(bounds.items()):
-        lines = ",\n".join(f'    "{name}": {json.dumps(measures)}' for name, measures in sorted(table.items()))
-        tables.append(f'  "{key}": {{\n{lines}\n  }}')
-    path.write_text("{\n" + ",\n".join(tables) + "\n}\n")
+def check(target: Target) -> list[str]:
+    print(f"{target.name}, {target.compiler}: {len(target.kernels)} kernels")
+    if not target.kernels:
+        return [f"{target.name}: no kernel could be read"]
+    return [
+        f"{target.name}: {kernel.name} {fault}" for kernel in target.kernels for fault in faults(target.name, kernel)
+    ]
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("build", type=Path, help="a build folder")
     parser.add_argument("targets", nargs="*", help="such as gfx1151 or ptx; by default all that it has")
-    parser.add_argument("--bounds", type=Path, default=BOUNDS, help="the table of bounds")
-    action = parser.add_mutually_exclusive_group()
-    action.add_argument("--check", action="store_true", help="fail on spills, scratch, hidden arguments or a bound")
-    action.add_argument("--write-bounds", action="store_true", help="make these targets' figures their bounds")
+    parser.add_argument(
+        "--check", action="store_true", help="fail on spills, scratch, hidden arguments or low occupancy"
+    )
     arguments = parser.parse_args()
     folder = arguments.build / "gpu"
     if not (folder / "compiler").exists():
@@ -291,17 +265,13 @@ def main() -> int:
     targets = list(read_targets(folder, arguments.targets))
     if not targets:
         print(f"{arguments.build} has no compiled GPU kernels to report on")
-    bounds: Bounds = json.loads(arguments.bounds.read_text()) if arguments.bounds.exists() else {}
     if arguments.check:
-        found = [problem for target in targets for problem in check(target, bounds)]
+        found = [problem for target in targets for problem in check(target)]
         for problem in found:
             print(problem, file=sys.stderr)
         return 1 if found else 0
     for target in targets:
         print_target(target)
-        bounds[bounds_key(target)] = {kernel.name: kernel.measures() for kernel in target.kernels}
-    if arguments.write_bounds:
-        write_bounds(arguments.bounds, bounds)
     return 0
 
 

@@ -86,6 +86,11 @@ INLINE void weigh_page(const Queries *queries, FloatTile scores[PAGE_TILES], Sof
     }
 }
 
+// Whether MIN(keys, TILE_SIDE) is `visible`. Written that way, it makes sm_120's widest kernel spill.
+INLINE bool sees_just(int keys, int visible) {
+    return (unsigned)(keys - visible) <= (visible == TILE_SIDE ? (unsigned)MAX_CONTEXT : 0);
+}
+
 // Adds a tile of keys' values to the sums. With `visible` below 16 the rest are cleared, and with `selective` only the
 // queries that see just that many take the result.
 INLINE void add_values(const Queries *queries, KvPlane values, int tile, int first_key, Operand weights, bool selective,
@@ -100,7 +105,7 @@ INLINE void add_values(const Queries *queries, KvPlane values, int tile, int fir
         }
         const FloatTile result = tile_f16(rows, weights, sums[sum]);
         UNROLLED (i, 8)
-            if (!selective || MIN(queries->keys[element_item(i)] - first_key, TILE_SIDE) == visible)
+            if (!selective || sees_just(queries->keys[element_item(i)] - first_key, visible))
                 sums[sum][i] = result[i];
         if (sum % (4 * PARTS) == 4 * PARTS - 1)
             schedule_fence();

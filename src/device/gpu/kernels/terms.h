@@ -51,7 +51,8 @@ INLINE void settle_terms(Patch patch, FloatTile *terms) {
 }
 
 INLINE void end_tile(Patch patch, int step, int tile, int stage) {
-    if ((step * patch.tiles + tile + 1) % (stage * PARTS) == 0)
+    const int parts = patch.tiles > 1 ? MIN(PARTS, 2) : PARTS;
+    if ((step * patch.tiles + tile + 1) % (stage * parts) == 0)
         schedule_fence();
 }
 
