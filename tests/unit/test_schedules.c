@@ -294,12 +294,12 @@ static void check_model(const Subject *subject, int first_seed, int end_seed) {
 static Subject subjects[] = {
     {HYBRID, {0}},
     {PLAIN, {0}},
-    {HYBRID, {SPECULATE_MTP, DRAFTERS "/mtp/mtp-model.gguf", DRAFTS}},
-    {HYBRID, {SPECULATE_DFLASH, DRAFTERS "/dflash2/model.gguf", DRAFTS}},
-    {PLAIN, {SPECULATE_DFLASH, DRAFTERS "/dflash-qwen3/model.gguf", DRAFTS}},
-    {PLAIN, {SPECULATE_SMALL_MODEL, HYBRID, 2}},
-    {HYBRID, {SPECULATE_LOOKUP, NULL, MAX_DRAFTS}},
-    {TINY("qwen35moe/model.gguf"), {SPECULATE_MTP, DRAFTERS "/mtp-moe/mtp-model.gguf", DRAFTS}},
+    {HYBRID, {SPECULATE_MTP, DRAFTERS "/mtp/mtp-model.gguf", .max_drafts = DRAFTS}},
+    {HYBRID, {SPECULATE_DFLASH, DRAFTERS "/dflash2/model.gguf", .max_drafts = DRAFTS}},
+    {PLAIN, {SPECULATE_DFLASH, DRAFTERS "/dflash-qwen3/model.gguf", .max_drafts = DRAFTS}},
+    {PLAIN, {SPECULATE_SMALL_MODEL, HYBRID, .max_drafts = 2}},
+    {HYBRID, {SPECULATE_LOOKUP, NULL, .max_drafts = MAX_DRAFTS}},
+    {TINY("qwen35moe/model.gguf"), {SPECULATE_MTP, DRAFTERS "/mtp-moe/mtp-model.gguf", .max_drafts = DRAFTS}},
 };
 
 static void on_this_machine(void **state) {

@@ -38,7 +38,7 @@ static void copy_nothing(UNUSED Storage *storage, UNUSED int from, UNUSED int to
 
 static void start(Setup chosen, SpeculationSettings settings) {
     static Storage storage = {{1, 1}, .copy_page = copy_nothing};
-    static Drafter drafter = {draft};
+    static Drafter drafter = {.draft = draft};
     setup = chosen;
     seed = 1;
     now = 0;
@@ -218,6 +218,9 @@ static void the_shortlist_follows_the_text(UNUSED void **state) {
     for (int32_t token = LISTED; token < 2 * LISTED; token++)
         shortlist_note(&shortlist, token);
     assert_true(is_listed(&shortlist, LISTED) && !is_listed(&shortlist, 0));
+    shortlist_reset(&shortlist, true);
+    shortlist_note(&shortlist, QWEN - 1);
+    assert_true(is_listed(&shortlist, 0) && !is_listed(&shortlist, LISTED) && !is_listed(&shortlist, QWEN - 1));
     shortlist_free(&shortlist);
 }
 
