@@ -42,15 +42,13 @@ def test_standard_input_is_the_prompt(mini_gguf, cases, spelling):
 
 @pytest.mark.parametrize("flags", [("-f", "FILE", "-st"), ("-sysf", "FILE", "-p", "Hello", "-st"), ()], ids=str)
 def test_llama_cli_drops_a_byte_order_mark(links, mini_gguf, tmp_path, flags):
-    def reply(mark):
-        (tmp_path / "text").write_text(mark + "Hello")
+    def prompt_length(mark):
+        """As the refusal of a prompt that is too long gives it."""
+        (tmp_path / "text").write_text(text := mark + "Hello " * 300)
         arguments = [tmp_path / "text" if flag == "FILE" else flag for flag in flags]
-        text = links.output(
-            "llama-cli", "-m", mini_gguf, *PLAIN, "--temp", "9", "-s", 1, "-n", 12, *arguments, stdin=mark + "Hello\n"
-        )
-        return re.sub(r"\[ Prompt.*", "", text)
+        return re.findall(r"\d+", links.refusal("llama-cli", "-m", mini_gguf, "-c", 256, *arguments, stdin=text))
 
-    assert reply("\ufeff") == reply("") != reply("\u200b")
+    assert prompt_length("\ufeff") == prompt_length("") != prompt_length("\u200b")
 
 
 def test_standard_input_follows_the_prompt_however_late_it_comes():
