@@ -5,8 +5,9 @@
 
 #include "base/buffer.h"
 #include "base/sizes.h"
+#include "base/system_memory.h"
 
-enum { HUGE_PAGE = 2 << 20, WEIGHTS_REGION = 64 << 20 };
+enum { HUGE_PAGE = 2 << 20, LARGEST_PAGE = 64 << 10, WEIGHTS_REGION = 64 << 20 };
 
 // calloc leaves large blocks untouched, which aligned_alloc with memset would not.
 static uint8_t *allocate_aligned(Memory *memory, size_t bytes, size_t alignment, Error *err) {
@@ -20,9 +21,10 @@ static uint8_t *allocate_aligned(Memory *memory, size_t bytes, size_t alignment,
     return start + alignment - (uintptr_t)start % alignment;
 }
 
-// A page is only taken when it is first touched, so a buffer wastes at most part of one.
+// A page is only taken when it is first touched, so a buffer wastes at most part of one. Where a limit counts
+// untouched memory too, the plan has no room for that, nor for the ends of regions of weights.
 static uint8_t *allocate_huge(Memory *memory, size_t bytes, Error *err) {
-    uint8_t *start = allocate_aligned(memory, bytes, HUGE_PAGE, err);
+    uint8_t *start = allocate_aligned(memory, bytes, system_limits_mappings() ? LARGEST_PAGE : HUGE_PAGE, err);
     if (start)
         madvise(start, bytes / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE); // only a hint
     return start;
@@ -34,6 +36,8 @@ void *memory_allocate(Memory *memory, size_t bytes, Error *err) {
 }
 
 void *memory_allocate_weights(Memory *memory, size_t bytes, Error *err) {
+    if (system_limits_mappings())
+        return memory_allocate(memory, bytes, err);
     bytes = ROUND_UP(bytes, CACHE_LINE_BYTES);
     if (bytes > memory->weights_left) {
         // Room for several like it, so that the part-used huge page at each region's end stays a small share.
