@@ -65,6 +65,10 @@ static void close_context(const Runtime *runtime, int handle) {
     runtime->cuDevicePrimaryCtxRelease_v2(handle);
 }
 
+static int wait_for_stream(const Runtime *runtime, void *stream) {
+    return runtime->wait(stream);
+}
+
 // The driver compiles the PTX here, or finds it in its cache.
 static int load_module(const Runtime *runtime, const char *image, void **module, Buffer *log) {
     char text[400] = {0};
@@ -105,6 +109,7 @@ const Vendor CUDA_VENDOR = {
     .open_context = open_context,
     .make_current = make_current,
     .close_context = close_context,
+    .wait = wait_for_stream,
     .load_module = load_module,
     .enable_peer = enable_peer,
     .copy_between = copy_between,

@@ -164,13 +164,15 @@ static void free_graph(Driver *driver, void *graph) {
 
 static bool wait_for_queue(Driver *driver, Error *err) {
     const OpenCard *card = card_of(driver);
-    return check(card, CALL(card, wait, card->stream), "waiting for the GPU", err);
+    const int code = enter(card) ?: card->runtime.vendor->wait(&card->runtime, card->stream);
+    return check(card, code, "waiting for the GPU", err);
 }
 
 static void close_card(Driver *driver) {
     OpenCard *card = card_of(driver);
     if (card->stream) {
-        (void)CALL(card, wait, card->stream); // queued kernels need their module
+        Error ignored;
+        wait_for_queue(driver, &ignored); // queued kernels need their module
         (void)CALL(card, destroy_stream, card->stream);
     }
     if (card->module)

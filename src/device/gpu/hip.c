@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "base/sizes.h"
+#include "device/gpu/hip_faults.h"
 #include "device/gpu/hip_library.h"
-#include "device/gpu/runtime.h"
 
 // The parts that heron reads of hipDeviceProp_tR0600.
 typedef struct {
@@ -49,12 +49,13 @@ static int describe(const Runtime *runtime, int ordinal, DeviceFacts *out) {
 
 static int open_context(const Runtime *runtime, int handle, void **context) {
     *context = NULL;
-    return runtime->hipSetDevice(handle) ?: runtime->hipSetDeviceFlags(BLOCKING_WAITS);
+    hip_watch_for_faults(runtime);
+    return hip_fault() ?: runtime->hipSetDevice(handle) ?: runtime->hipSetDeviceFlags(BLOCKING_WAITS);
 }
 
 static int make_current(const Runtime *runtime, int handle, void *context) {
     (void)context;
-    return runtime->hipSetDevice(handle);
+    return hip_fault() ?: runtime->hipSetDevice(handle);
 }
 
 static int load_module(const Runtime *runtime, const char *image, void **module, Buffer *log) {
@@ -92,6 +93,7 @@ const Vendor HIP_VENDOR = {
     .describe = describe,
     .open_context = open_context,
     .make_current = make_current,
+    .wait = hip_wait,
     .load_module = load_module,
     .enable_peer = enable_peer,
     .copy_between = copy_between,
