@@ -18,7 +18,7 @@ for name, source in SOURCES.items():
     if name == "smollm":
         spec["pre_tokenizer"]["pretokenizers"] = SMOLLM_SPLIT
     tokenizer = Tokenizer.from_str(json.dumps(spec))
-    compiled = tokenizer.compile()
+    compiled = tokenizer.compile()  # type: ignore[attr-defined]  # the tests install 0.23, which lacks it
     folder = DATA / "tokenizers-2.0" / name
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "tokenizer.json").write_text(tokenizer.to_str())
