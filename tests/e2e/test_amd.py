@@ -41,12 +41,18 @@ def test_doctor_passes_and_has_run_every_kernel(chip, tmp_path):
     image = (BUILD / "gpu" / f"{chip}.hsaco").read_bytes()
     kernels = {name.decode() for name in re.findall(rb"\0(\w+)\.kd(?=\0)", image)}
     run = {launch["kernel"] for launch in launches_in(tmp_path / "counts")}
-    assert kernels - run == {"rate_read", "rate_multiply", "add_rows"}  # for benchmarks, and for several cards
+    assert kernels - run == {"rate_read", "rate_multiply"}  # which are only timed
 
 
-@pytest.mark.amd
 @on_each_chip
-@pytest.mark.parametrize("model", ["tiny/qwen35/model", "tiny/qwen3moe/model with q8_0"])
+@pytest.mark.parametrize(
+    "model",
+    [
+        pytest.param("tiny/qwen35/model", marks=pytest.mark.amd),
+        pytest.param("tiny/qwen3moe/model with q8_0", marks=pytest.mark.amd_full),
+        pytest.param("tiny/qwen35moe/model.gguf", marks=pytest.mark.amd_full),
+    ],
+)
 def test_rows_are_independent(model, chip, tmp_path):
     env = on_cards(tmp_path, chip) | {"HERON_TEST_GPU": "1"}
     result = subprocess.run([probe("test_row_independence"), model], capture_output=True, text=True, env=env)
@@ -90,7 +96,11 @@ def test_two_cards_with_slow_copies(chip, tmp_path):
         return result, {launch["card"] for launch in launches_in(counts) if launch["kernel"].startswith("matmul")}
 
     one, _ = split("-sm", "none")
-    by_layer, by_tensor, by_peers = split("-sm", "layer"), split("-sm", "tensor"), split("-sm", "tensor", "--peer-copies")
+    by_layer, by_tensor, by_peers = (
+        split("-sm", "layer"),
+        split("-sm", "tensor"),
+        split("-sm", "tensor", "--peer-copies"),
+    )
     assert by_layer[1] == by_tensor[1] == {0, 1}
     assert np.array_equal(by_layer[0], one) and np.array_equal(by_peers[0], by_tensor[0])
     assert not np.array_equal(by_tensor[0], one)
@@ -146,7 +156,11 @@ def test_a_removed_barrier_is_caught(chip, tmp_path):
 @pytest.mark.amd
 def test_a_wrong_fragment_layout_is_caught(mini_gguf, tmp_path):
     """RDNA3 gets RDNA4's order of rows."""
-    edit = ("tile.h", "PARTS == 2 ? lane_column(item) : (lane_index() & 1) * 8 + (lane_index() >> 1 & 7)", "lane_column(item)")
+    edit = (
+        "tile.h",
+        "PARTS == 2 ? lane_column(item) : (lane_index() & 1) * 8 + (lane_index() >> 1 & 7)",
+        "lane_column(item)",
+    )
     env = on_cards(tmp_path, "gfx1151") | {"OTHER_KERNELS": str(compile_heron_kernels(tmp_path, "gfx1151", edit=edit))}
     command = [WITH_OTHER_KERNELS, "run", mini_gguf, "Hello", *SMALL]
     result = subprocess.run(command, input="", capture_output=True, text=True, env=env)

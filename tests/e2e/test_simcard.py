@@ -118,7 +118,10 @@ class Card:
 
     def attempt(self, kernel, output=bytes(512), given=bytes(512), blocks=1, threads=64, **options):
         job = ((self.folder / "kernels").read_bytes(), kernel, blocks, threads, [output, given])
-        command, env = [sys.executable, Path(__file__).with_name("hip_launch.py")], on_cards(self.folder, self.chip, **options)
+        command, env = (
+            [sys.executable, Path(__file__).with_name("hip_launch.py")],
+            on_cards(self.folder, self.chip, **options),
+        )
         result = subprocess.run(command, input=pickle.dumps(job), capture_output=True, env=env)
         result.stderr = result.stderr.decode()
         return result
@@ -156,13 +159,18 @@ def test_arithmetic_equals_the_hosts(card, kernel, per_block):
     card.compile(ARITHMETIC + on_host, "-march=native", "-shared", "-o", card.folder / "host.so")
     ctypes.CDLL(card.folder / "host.so").all(wanted.ctypes, given.ctypes)
     got = card.run(kernel, wanted.nbytes, given.tobytes(), len(given) // per_block, 32).reshape(wanted.shape)
-    wrong = {EXPRESSIONS[j]: [hex(word) for word in (*given[i], got[i, j], wanted[i, j])] for i, j in np.argwhere(got != wanted)}
+    wrong = {
+        EXPRESSIONS[j]: [hex(word) for word in (*given[i], got[i, j], wanted[i, j])]
+        for i, j in np.argwhere(got != wanted)
+    }
     assert not wrong
 
 
 def test_dpp_reads_its_sources_before_it_writes(card):
     got = card.run("dpp", 128 * len(DPP), threads=32).reshape(-1, 32) - np.arange(100, 132)
-    assert got.tolist() == [[0 if read(lane) is None else read(lane) + 100 for lane in range(32)] for read in DPP.values()]
+    assert got.tolist() == [
+        [0 if read(lane) is None else read(lane) + 100 for lane in range(32)] for read in DPP.values()
+    ]
 
 
 def test_each_lane_has_its_own_scratch(card):
@@ -217,7 +225,9 @@ def test_loads_that_wait_for_each_other_are_counted_as_trips(card):
 
 
 def test_one_workgroup_is_scaled_by_the_grid(card):
-    whole, sampled = (card.counts("lds_ordered", blocks=blocks, sample=1 % blocks, sample_from_mib=0) for blocks in (1, 1000))
+    whole, sampled = (
+        card.counts("lds_ordered", blocks=blocks, sample=1 % blocks, sample_from_mib=0) for blocks in (1, 1000)
+    )
     assert whole["lds_bytes"] == 512 and whole["vector_instructions"] > 0
     same = {name: whole[name] for name in ("kernel", "card", "workgroups_run")}
     assert sampled == {name: 1000 * count for name, count in whole.items()} | same

@@ -94,7 +94,7 @@ static inline __attribute__((always_inline)) bool inspect(const Wave *wave, Regi
     const bool is_recorded = region->was_stored_to && region->last_write && region != wave->launch->scratch;
     const Unordered unordered = unordered_for(wave, in_lds);
     bool differs = false;
-    EACH_LANE (lane, lanes) {
+    EACH_LANE(lane, lanes) {
         const uint64_t at = addresses[lane] + extra - region->start;
         if (at + bytes > region->size)
             report("out of range: %d bytes at offset %" PRIu64 " of %s of %" PRIu64, bytes, at,
@@ -148,7 +148,7 @@ static void transfer(Registers *registers, const Instruction *in, uintptr_t orig
 static void check_store_to_host(Wave *wave, const Instruction *in, uintptr_t origin, uint32_t lanes,
                                 const uint64_t *addresses) {
     uint8_t twin[16];
-    EACH_LANE (lane, lanes) {
+    EACH_LANE(lane, lanes) {
         transfer(&wave->registers[TWIN], in, (uintptr_t)twin - addresses[lane], 1U << lane, addresses);
         // NOLINTNEXTLINE(performance-no-int-to-ptr): as the memory functions find it
         memory_check_result((const uint8_t *)(origin + addresses[lane]), twin, in->opcode->bytes);
@@ -197,8 +197,8 @@ static void count(Wave *wave, const Instruction *in, uint32_t lanes) {
 static void compare_addresses(const Wave *wave, const Instruction *in, uint32_t lanes, const uint64_t *addresses) {
     uint64_t twins[LANES];
     bool differs = find_addresses(wave, TWIN, in, twins) != lanes;
-    EACH_LANE (lane, lanes)
-        differs |= twins[lane] != addresses[lane];
+    EACH_LANE(lane, lanes)
+    differs |= twins[lane] != addresses[lane];
     if (differs)
         report("uninitialised memory: an address depends on it");
 }
@@ -210,7 +210,8 @@ void wave_access_memory(Wave *wave, const Instruction *in) {
         compare_addresses(wave, in, lanes, addresses);
     count(wave, in, lanes);
     if (in->encoding == ENCODING_DS || in->encoding == ENCODING_SCRATCH) {
-        access_region(wave, in->encoding == ENCODING_DS ? wave->launch->lds : wave->launch->scratch, in, lanes, addresses);
+        access_region(wave, in->encoding == ENCODING_DS ? wave->launch->lds : wave->launch->scratch, in, lanes,
+                      addresses);
         return;
     }
     while (lanes) { // they seldom lie in more than one allocation

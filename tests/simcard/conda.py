@@ -1,6 +1,6 @@
 """Installs packages of conda-forge under a prefix, on a machine that need not have conda.
 
-    conda.py PREFIX PACKAGE...
+conda.py PREFIX PACKAGE...
 """
 
 import asyncio

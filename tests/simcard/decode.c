@@ -67,9 +67,9 @@ static uint64_t constant_for(const Instruction *in, int number, OperandType type
     const double value = FLOATS[number - FIRST_FLOAT];
     uint64_t bits;
     memcpy(&bits, &value, sizeof bits);
-    return type >= TYPE_B64                            ? bits
+    return type >= TYPE_B64                           ? bits
            : type == TYPE_F16 || type == TYPE_TWO_F16 ? float_to_f16((float)value)
-                                                       : float_bits((float)value);
+                                                      : float_bits((float)value);
 }
 
 // Sets which halves are read and what happens to their signs. Gives the type that a constant has there.
@@ -148,7 +148,9 @@ static void read_operands(Instruction *in, const uint32_t *code) {
     if (makes_scalar && fields[FIELD_RESULT] >= FIRST_VGPR)
         fields[FIELD_RESULT] -= FIRST_VGPR;
     const bool sets_mask = opcode->types[3] == TYPE_MASK;
-    const int mask = opcode->mask == MASK_TO_EXEC ? EXEC : !is_long ? VCC : fields[sets_mask ? FIELD_RESULT : FIELD_MASK];
+    const int mask = opcode->mask == MASK_TO_EXEC ? EXEC
+                     : !is_long                   ? VCC
+                                                  : fields[sets_mask ? FIELD_RESULT : FIELD_MASK];
     in->mask = !opcode->mask || mask == NULL_OPERAND ? DISCARDED : mask;
     in->condition = is_long && opcode->types[2] == TYPE_MASK ? fields[FIELD_SOURCE2] : VCC;
     if (in->condition >= FIRST_INTEGER || in->condition == NULL_OPERAND)
@@ -159,8 +161,8 @@ static void read_operands(Instruction *in, const uint32_t *code) {
     }
     if (fields[FIELD_OMOD] || (fields[FIELD_CLAMP] && opcode->types[3] != TYPE_F32))
         report("this output modifier is not simulated");
-    in->writes_whole_registers = opcode->has_result && opcode->types[3] > TYPE_F16 && !fields[FIELD_CLAMP] &&
-                                 in->encoding != ENCODING_VOPD_X;
+    in->writes_whole_registers =
+        opcode->has_result && opcode->types[3] > TYPE_F16 && !fields[FIELD_CLAMP] && in->encoding != ENCODING_VOPD_X;
 }
 
 static void read_wait(Instruction *in) {

@@ -73,7 +73,8 @@ int event_wait(struct kfd_ioctl_wait_events_args *request) {
     struct timespec deadline;
     clock_gettime(CLOCK_MONOTONIC, &deadline);
     const uint64_t nanoseconds = deadline.tv_nsec + request->timeout * 1000000ULL;
-    deadline = (struct timespec){deadline.tv_sec + (time_t)(nanoseconds / 1000000000), (long)(nanoseconds % 1000000000)};
+    deadline =
+        (struct timespec){deadline.tv_sec + (time_t)(nanoseconds / 1000000000), (long)(nanoseconds % 1000000000)};
     pthread_mutex_lock(&lock);
     bool is_done;
     do {

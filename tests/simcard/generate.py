@@ -30,7 +30,11 @@ ERRATA = [
     ),
     ("[SV]_RNDNE_F(16|32|64)", r"(?s)D0(\.f\d+) = floor.*", r"D0\1 = rint(S0\1)"),  # which keeps the sign of 0
     ("V_DIV_FIXUP_F32", r"exponent\(S1\.f32\) == 255", "exponent(S0.f32) == 255"),
-    ("V_(S_)?(EXP|LOG|RCP|RCP_IFLAG|RSQ|SQRT)_F32", r"D0\.f32 = (.*)S0\.f32([^;\n]*)", r"D0.f32 = flush(\1flush(S0.f32)\2)"),
+    (
+        "V_(S_)?(EXP|LOG|RCP|RCP_IFLAG|RSQ|SQRT)_F32",
+        r"D0\.f32 = (.*)S0\.f32([^;\n]*)",
+        r"D0.f32 = flush(\1flush(S0.f32)\2)",
+    ),
 ]
 
 # The same meaning, spelled with the variables below, or in a way that a compiler can vectorise.
@@ -127,7 +131,13 @@ SCALAR_NAMES = COMMON | {
 }
 SCALAR_NAMES |= {
     name: Value(f"(in->fields[FIELD_{field}] - FIRST_VGPR)")
-    for name, field in {"SRC0": "SOURCE0", "SRC1": "SOURCE1", "VDST": "RESULT", "ADDR": "ADDRESS", "DATA0": "DATA"}.items()
+    for name, field in {
+        "SRC0": "SOURCE0",
+        "SRC1": "SOURCE1",
+        "VDST": "RESULT",
+        "ADDR": "ADDRESS",
+        "DATA0": "DATA",
+    }.items()
 }
 SCALAR_FUNCTION = "static void {name}(const Instruction *in, Registers *r, ScalarOperands *o) {{\n{body}}}\n"
 
@@ -176,7 +186,11 @@ def vector_function(text: str, widths: list[int], calls: dict[str, str]) -> str:
 def memory_function(name: str, text: str) -> tuple[str, str]:
     """Its code, and the properties that tell the card which bytes it touches."""
     accesses = re.findall(r"MEM\[[^]]*?(?:\+ (\d+)U)?\]\.[bfiu](\d+)", text)
-    if name.startswith(("BUFFER_", "S_BUFFER_")) or not accesses or any(bits not in ("8", "16", "32") for _, bits in accesses):
+    if (
+        name.startswith(("BUFFER_", "S_BUFFER_"))
+        or not accesses
+        or any(bits not in ("8", "16", "32") for _, bits in accesses)
+    ):
         raise Untranslatable("not a plain access")
     span = max(int(offset or 0) + int(bits) // 8 for offset, bits in accesses)
     stride = re.search(r"OFFSET0\.u32 \* (\d+)U", text)

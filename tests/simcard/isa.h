@@ -8,7 +8,16 @@
 enum { LANES = 32, VGPRS = 256 };
 
 // Operands as instructions number them. SCC and DISCARDED are places of our own among the scalar registers.
-enum { VCC = 106, TTMP = 108, NULL_OPERAND = 124, EXEC = 126, SCC = 128, DISCARDED = 130, SGPRS = 146, FIRST_VGPR = 256 };
+enum {
+    VCC = 106,
+    TTMP = 108,
+    NULL_OPERAND = 124,
+    EXEC = 126,
+    SCC = 128,
+    DISCARDED = 130,
+    SGPRS = 146,
+    FIRST_VGPR = 256
+};
 
 typedef struct {
     uint32_t s[SGPRS];
@@ -116,8 +125,8 @@ struct Instruction {
     Kind kind;
     Encoding encoding;
     const Opcode *opcode;
-    Operand operands[4]; // three sources and the result
-    int mask, condition; // scalar registers
+    Operand operands[4];         // three sources and the result
+    int mask, condition;         // scalar registers
     bool writes_whole_registers; // and nothing is done to the result first, so it can be computed in place
     int32_t fields[FIELD_COUNT];
     uint32_t literal;

@@ -130,7 +130,8 @@ EXPORTED int amdgpu_query_gpu_info(amdgpu_device_handle handle, struct amdgpu_gp
 }
 
 // The driver hears only of whole pages. This notes the size that was asked for, so that a byte past it is caught.
-EXPORTED hsa_status_t hsa_amd_memory_pool_allocate(hsa_amd_memory_pool_t pool, size_t size, uint32_t flags, void **out) {
+EXPORTED hsa_status_t hsa_amd_memory_pool_allocate(hsa_amd_memory_pool_t pool, size_t size, uint32_t flags,
+                                                   void **out) {
     __typeof__(&hsa_amd_memory_pool_allocate) allocate =
         dlsym(dlopen("libhsa-runtime64.so.1", RTLD_NOW | RTLD_NOLOAD), "hsa_amd_memory_pool_allocate");
     const hsa_status_t status = allocate(pool, size, flags, out);
@@ -164,7 +165,8 @@ static int allocate_memory(struct kfd_ioctl_alloc_memory_of_gpu_args *request) {
     const bool is_users = request->flags & KFD_IOC_ALLOC_MEM_FLAGS_USERPTR;
     const bool is_own = request->flags & KFD_IOC_ALLOC_MEM_FLAGS_VRAM;
     void *bytes = (void *)(is_users ? request->mmap_offset : request->va_addr);
-    request->handle = (uintptr_t)memory_add(request->va_addr, request->size, bytes, is_own ? card_with_id(request->gpu_id) : -1);
+    request->handle =
+        (uintptr_t)memory_add(request->va_addr, request->size, bytes, is_own ? card_with_id(request->gpu_id) : -1);
     request->mmap_offset = next_offset;
     next_offset += is_own || is_users ? 0 : request->size;
     return request->handle ? 0 : ENOMEM;
@@ -216,6 +218,7 @@ static int answer_with_lock(unsigned number, void *request) {
 }
 
 static int answer(unsigned number, void *request) {
+    enum { DEBUGGER_REQUEST = 0x26 }; // which older headers lack
     switch (number) {
     case _IOC_NR(AMDKFD_IOC_GET_VERSION):
         *(struct kfd_ioctl_get_version_args *)request = (struct kfd_ioctl_get_version_args){1, 16};
@@ -237,6 +240,9 @@ static int answer(unsigned number, void *request) {
     case _IOC_NR(AMDKFD_IOC_SET_XNACK_MODE):
         *(int32_t *)request = 0;
         return 0;
+    case _IOC_NR(AMDKFD_IOC_SVM): // the runtime tries these two after a page fault
+    case DEBUGGER_REQUEST:
+        return EINVAL;
     case _IOC_NR(AMDKFD_IOC_ACQUIRE_VM):
     case _IOC_NR(AMDKFD_IOC_GET_TILE_CONFIG):
     case _IOC_NR(AMDKFD_IOC_SET_MEMORY_POLICY):

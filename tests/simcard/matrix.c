@@ -1,5 +1,5 @@
-// WMMA: D = A × B + C, over 16 × 16 × 16. The layouts are those of AMD's guides and of its matrix instruction calculator,
-// and owe nothing to the kernels' tile.h, which they check.
+// WMMA: D = A × B + C, over 16 × 16 × 16. The layouts are those of AMD's guides and of its matrix instruction
+// calculator, and owe nothing to the kernels' tile.h, which they check.
 #include <string.h>
 
 #include "base/half.h"
@@ -47,7 +47,7 @@ static inline __attribute__((always_inline)) void unpack_as(Element element, con
 }
 
 static void unpack(const Registers *registers, const Instruction *in, int source, bool is_rdna4, Matrix *out) {
-    const uint32_t(*first)[LANES] = &registers->v[in->operands[source].number - FIRST_VGPR];
+    const uint32_t (*first)[LANES] = &registers->v[in->operands[source].number - FIRST_VGPR];
     if (strstr(in->opcode->name, "_f32_"))
         strstr(in->opcode->name, "bf16") ? unpack_as(BF16, first, is_rdna4, out) : unpack_as(F16, first, is_rdna4, out);
     else if (in->fields[FIELD_NEG] >> source & 1)
@@ -94,9 +94,9 @@ void multiply_matrices(Registers *registers, const Instruction *in, bool is_rdna
             for (int column = 0; column < SIDE; column++) {
                 const uint32_t addend = addends[SIDE * h + column];
                 const uint32_t total = float_bits(float_from_bits(addend) + sum[column]);
-                d[i][SIDE * h + column] =
-                    !is_float ? addend + (uint32_t)(int32_t)sum[column]
-                              : with_rdna3_error(total, is_rdna4 ? 0 : a.signs[row] ^ b.signs[column]);
+                d[i][SIDE * h + column] = !is_float
+                                              ? addend + (uint32_t)(int32_t)sum[column]
+                                              : with_rdna3_error(total, is_rdna4 ? 0 : a.signs[row] ^ b.signs[column]);
             }
         }
     }

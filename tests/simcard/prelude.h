@@ -21,16 +21,16 @@ typedef uint16_t __attribute__((aligned(1))) Memory16;
 typedef uint32_t __attribute__((aligned(1))) Memory32;
 
 // Bits that are shifted past the width are gone, where C leaves that undefined.
-#define DEFINE_BIT_FUNCTIONS(Type) \
-    static inline Type shift_left_##Type(Type x, u32 by) { \
-        return by < 8 * sizeof x ? x << by : 0; \
-    } \
-    static inline Type shift_right_##Type(Type x, u32 by) { \
-        return by < 8 * sizeof x ? x >> by : x >> (8 * sizeof x - 1) >> 1; \
-    } \
+#define DEFINE_BIT_FUNCTIONS(Type)                                                   \
+    static inline Type shift_left_##Type(Type x, u32 by) {                           \
+        return by < 8 * sizeof x ? x << by : 0;                                      \
+    }                                                                                \
+    static inline Type shift_right_##Type(Type x, u32 by) {                          \
+        return by < 8 * sizeof x ? x >> by : x >> (8 * sizeof x - 1) >> 1;           \
+    }                                                                                \
     static inline Type insert_bits_##Type(Type x, Type field, u32 first, u32 bits) { \
-        const Type ones = shift_left_##Type(1, bits) - 1; \
-        return (x & ~(ones << first)) | (field & ones) << first; \
+        const Type ones = shift_left_##Type(1, bits) - 1;                            \
+        return (x & ~(ones << first)) | (field & ones) << first;                     \
     }
 DEFINE_BIT_FUNCTIONS(u32)
 DEFINE_BIT_FUNCTIONS(i32)

@@ -187,7 +187,20 @@ def common_type(*values: Value) -> Value:
 HARDWARE_STATE = re.compile(r"M0|[A-Z_]{2,}\d?")  # which is no local variable, even where the caller lacks it
 CONSTANTS = {"INF": "INFINITY", "NAN": "NAN", "OVERFLOW_F32": "INFINITY", "UNDERFLOW_F32": "0.0f"}
 PREDICATES = {"isNAN", "isSignalNAN", "isQuietNAN", "isDenormal", "sign"}
-FLOAT_FUNCTIONS = {"abs", "cvtToQuietNAN", "floor", "flush", "fma", "fract", "ldexp", "log2", "pow", "rint", "sqrt", "trunc"}
+FLOAT_FUNCTIONS = {
+    "abs",
+    "cvtToQuietNAN",
+    "floor",
+    "flush",
+    "fma",
+    "fract",
+    "ldexp",
+    "log2",
+    "pow",
+    "rint",
+    "sqrt",
+    "trunc",
+}
 CONVERSION = re.compile(r"(bf16|f16|f32|f64|[iu]16|[iu]32)_to_(f16|f32|f64|[iu]16|[iu]32)")
 
 
@@ -220,7 +233,9 @@ class Translator:
     def statement(self, node: Node) -> str:
         match node:
             case ("if", condition, body, otherwise):
-                return f"if ({self.value(condition).code}) {{\n{self.block(body)}}} else {{\n{self.block(otherwise)}}}\n"
+                return (
+                    f"if ({self.value(condition).code}) {{\n{self.block(body)}}} else {{\n{self.block(otherwise)}}}\n"
+                )
             case ("for", name, first, last, body):
                 i, start, end = self.declare(name, Value("", "i")).code, self.value(first).code, self.value(last).code
                 return f"for ({i} = {start}; {i} <= {end}; {i}++) {{\n{self.block(body)}}}\n"

@@ -82,14 +82,15 @@ def write_system(root: Path, cards: Sequence[Card]) -> None:
             "num_sdma_engines": 2,
             "num_sdma_queues_per_engine": 6,
             "num_cp_queues": 8,
+            "cwsr_size": 20 * MIB,
             "max_engine_clk_fcompute": 2900,
         }
         write_node(topology / "nodes", node, properties, {"heap_type": 1, "size_in_bytes": card.pool_mib * MIB}, [0])
         cache = {"level": 2, "size": 2048, "cache_line_size": 128, "type": 9}
         write(topology / f"nodes/{node}/caches/0/properties", cache)
         write(root / f"dev/dri/renderD{render_node}", "")
-        sizes = {"vram_total": card.sysfs_mib or card.pool_mib, "vram_used": card.desktop_mib, "gtt_total": 512}
-        for name, mib in (sizes | {"gtt_used": 0}).items():
+        sizes = {"vram_total": card.sysfs_mib or card.pool_mib, "vram_used": card.desktop_mib}
+        for name, mib in (sizes | {"gtt_total": card.pool_mib, "gtt_used": 0}).items():
             write(root / f"sys/class/drm/renderD{render_node}/device/mem_info_{name}", mib * MIB)
 
 

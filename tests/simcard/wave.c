@@ -1,4 +1,5 @@
-// The interpreter's loop, and the arithmetic instructions: it brings each function its operands, and stores its results.
+// The interpreter's loop, and the arithmetic instructions: it brings each function its operands, and stores its
+// results.
 #include "wave.h"
 
 #include <stdlib.h>

@@ -16,7 +16,8 @@ typedef struct {
     EACH_COUNT(COUNT_FIELD)
 } Counts;
 
-// For the race check, each stretch between barriers has a span of times: two for each wave, the odd one for its atomics.
+// For the race check, each stretch between barriers has a span of times: two for each wave, the odd one for its
+// atomics.
 enum { MOST_WAVES = 32, STRETCH_TIMES = 2 * MOST_WAVES };
 
 // When each of these began. An access is ordered after another only by a launch's start, a barrier, or its own wave.

@@ -49,7 +49,7 @@ KERNEL(GROUP_COLUMNS) void embed_tokens(EmbedArguments a) {
     if (column >= a.columns)
         return;
     float *out = a.output + (size_t)row * (size_t)a.columns + column;
-#define EMBED(name) \
+#define EMBED(name)                \
     if (a.layout == LAYOUT_##name) \
         *out = weight_at(LAYOUT_##name, lookup_of(a.palette), a.weights, group, token % PANEL_OUTPUTS, thread_index());
     EACH_LAYOUT(EMBED)
