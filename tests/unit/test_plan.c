@@ -52,6 +52,7 @@ static void every_plan_fits_and_can_run_and_every_refusal_says_what_would(UNUSED
             .parallel = random_below(&seed, 2) ? random_below(&seed, MAX_PARALLEL + 1) : 0,
             .host_cache_mib = random_below(&seed, 2) ? random_below(&seed, 300) : -1,
             .cache_folder = random_below(&seed, 2) ? "somewhere" : NULL,
+            .holds_requests = i % 5,
         };
         MemoryPlan plan;
         Error err;
@@ -69,6 +70,8 @@ static void every_plan_fits_and_can_run_and_every_refusal_says_what_would(UNUSED
         assert_true(plan_total(&plan, MEMORY_HOST) <= bytes);
         assert_true(options.context ? plan.context == options.context
                                     : plan.context <= checkpoint->config.trained_context);
+        assert_in_range(plan.request_bytes, MIN_REQUEST_MEMORY,
+                        options.holds_requests ? MAX_REQUEST_MEMORY : MIN_REQUEST_MEMORY);
         assert_true(options.parallel ? plan.parallel == options.parallel : plan.parallel >= 1);
         assert_true(plan.device_blocks[BLOCK_PAGE] > DIVIDE_UP(plan.context, PAGE_TOKENS));
         assert_true(plan.device_blocks[BLOCK_SLOT] >= plan.parallel + 2);
@@ -94,9 +97,20 @@ static void the_default_window_is_the_largest_that_leaves_room_for_snapshots(UNU
     assert_true(plan_total(&plan, MEMORY_HOST) < MIB(140));
 }
 
+static void a_window_that_would_take_everything_leaves_room_for_requests(UNUSED void **state) {
+    MemoryPlan plan;
+    Error err;
+    assert_ok(make((EngineOptions){.holds_requests = true}, MIB(500), false, &plan, &err), err);
+    assert_true(plan.context < checkpoint->config.trained_context);
+    assert_in_range(plan.request_bytes, MIB(85), MIB(95));
+    assert_ok(make((EngineOptions){.holds_requests = true}, MIB(5000), true, &plan, &err), err);
+    assert_int_equal(plan.request_bytes, MAX_REQUEST_MEMORY);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_plan_fits_and_can_run_and_every_refusal_says_what_would),
+        cmocka_unit_test(a_window_that_would_take_everything_leaves_room_for_requests),
         cmocka_unit_test(the_default_window_is_the_largest_that_leaves_room_for_snapshots),
     };
     return cmocka_run_group_tests(tests, open_model, close_model);
