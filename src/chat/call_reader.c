@@ -68,8 +68,9 @@ static void show_quotes_next_word(CallReader *reader, Slice text) {
     decide_if_known(reader);
 }
 
+// Calls that wait together share one verdict, so if any is quoted, all are text.
 static void watch_opening(CallReader *reader, size_t pieces_before) {
-    if (!reader->is_undecided && quotes_watch(&reader->quotes) != UNQUOTED) {
+    if (quotes_watch(&reader->quotes) != UNQUOTED && !reader->is_undecided) {
         reader->is_undecided = true;
         reader->decided = pieces_before;
         if (!toolset_is_offered(reader->reading.syntax.tools))

@@ -243,6 +243,7 @@ static void test_a_quoted_call_is_text(UNUSED void **state) {
         AS_TEXT("```" SHOWN "```, and `<function=f>`."),
         AS_TEXT("Like `" SHOWN "` or ``" ONE("s", "`") "``."),
         AS_TEXT("```\nNever closed, but `" SHOWN "`"),
+        AS_TEXT("``\n" SHOWN "\n`" SHOWN "`"),
         AS_TEXT("`` a `" SHOWN_JSON "`"),
         AS_TEXT("Like ```\n" SHOWN "\n```"),
         AS_TEXT("```\n" ONE("s", "```\na\n```") "\n```"),
