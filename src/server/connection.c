@@ -229,7 +229,8 @@ static void on_input(struct evbuffer *input, const struct evbuffer_cb_info *chan
         read_ahead(connection);
     } else if (connection->phase == PHASE_LINGERING) {
         connection->moved += added;
-        if ((connection->discarded += added) > MAX_DISCARDED_BYTES)
+        connection->discarded += added;
+        if (connection->discarded > MAX_DISCARDED_BYTES)
             close_soon(connection);
     } else if (lost) {
         refuse_for_memory(connection);
