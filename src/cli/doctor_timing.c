@@ -16,7 +16,7 @@ enum {
 static void say_op(const OpTime *op, DeviceRates ceilings) {
     const double least = work_seconds(op->work, ceilings);
     const bool by_memory = op->work.bytes / ceilings.bytes_per_second >= least;
-    doctor_say("    %-60s %6d %12.1f", op->label, op->calls, 1e6 * op->seconds / op->calls);
+    doctor_say("    %-66s %6d %12.1f", op->label, op->calls, 1e6 * op->seconds / op->calls);
     if (least > 0)
         doctor_say(" %12.1f %5.0f%%  %s", 1e6 * least / op->calls, 100 * least / op->seconds,
                    by_memory ? "memory" : "int8");
@@ -48,7 +48,7 @@ static bool say_test(Report *report, const Measurement *test, Error *err) {
     for (int i = 0; i < test->repetitions; i++)
         best = MIN(best, test->seconds[i]);
     const int steps = DIVIDE_UP(test->prompt + test->generated, test->rows);
-    doctor_say("\n  %s, %d row%s at depth %d: %.3f ms a step\n    %-60s %6s %12s %12s %6s  %s\n",
+    doctor_say("\n  %s, %d row%s at depth %d: %.3f ms a step\n    %-66s %6s %12s %12s %6s  %s\n",
                test->prompt ? "prefill" : "decode", test->rows, test->rows > 1 ? "s" : "", test->depth,
                1e3 * best / steps, "op", "calls", "us each", "ceiling", "share", "of");
     const OpTimes *times = test->hardware->profile.op_times;

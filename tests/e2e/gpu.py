@@ -5,7 +5,7 @@ import os
 from paths import BUILD
 
 STANDIN = BUILD / "tests" / "standin"
-LAYOUTS = {"rdna3": "gfx1151", "rdna4": "gfx1201", "nvidia": "sm_90"}
+VENDORS = {"amd": "gfx1201", "nvidia": "sm_90"}
 GPU_VARIABLES = ("HERON_GPU_LIBRARY", "HERON_GPU_GRAPHS", "HSA_OVERRIDE_GFX_VERSION", "_VISIBLE_DEVICES")
 
 
@@ -15,12 +15,12 @@ def without_gpu():
     return kept | {"HERON_SYSTEM_ROOT": str(STANDIN)}  # which has no /sys
 
 
-def with_gpu(cards="rdna4", faults="", counts=None):
-    """The environment, with a layout's card or with one vendor's cards, such as "gfx1036,integrated gfx1201".
+def with_gpu(cards="amd", faults="", counts=None):
+    """The environment, with a vendor's usual card or with some of one vendor's, such as "gfx1036,integrated gfx1201".
 
     `counts` is a file that gets a JSON object when heron exits.
     """
-    cards = LAYOUTS.get(cards, cards)
+    cards = VENDORS.get(cards, cards)
     library = STANDIN / ("libcuda.so.1" if cards.startswith("sm_") else "libamdhip64.so.7")
     settings = {"HERON_GPU_LIBRARY": str(library), "STANDIN_CARDS": cards, "STANDIN_FAULTS": faults}
     return without_gpu() | settings | ({"STANDIN_COUNTS": str(counts)} if counts else {})

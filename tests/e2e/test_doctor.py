@@ -31,7 +31,7 @@ def test_a_device_that_cannot_be_opened_is_in_the_report():
 
 
 def test_a_gpu_that_fails_is_named_with_each_check_that_it_failed():
-    result = heron("doctor", **with_gpu("rdna4", faults="wait=1"), HSA_OVERRIDE_GFX_VERSION="12.0.1")
+    result = heron("doctor", **with_gpu("amd", faults="wait=1"), HSA_OVERRIDE_GFX_VERSION="12.0.1")
     assert result.returncode == 1 and "checks failed" in result.stderr
     assert "HSA_OVERRIDE_GFX_VERSION" in result.stdout and re.search(r"^device: .*gfx1201", result.stdout, re.MULTILINE)
     assert re.search(r"matmul and embed, F32 +FAILED\n    \S", result.stdout)

@@ -93,7 +93,7 @@ def test_vectors_are_those_of_transformers(tmp_path, model, flags, pooling):
 
 @pytest.mark.parametrize(
     ("cards", "flags", "pooling"),
-    [("rdna4", "", "last"), ("nvidia", "-ngl 1", "mean"), ("gfx1201 gfx1201", "-ts 1,1", "last")],
+    [("amd", "", "last"), ("nvidia", "-ngl 1", "mean"), ("gfx1201 gfx1201", "-ts 1,1", "last")],
 )
 def test_on_gpus(cards, flags, pooling):
     with serve(GGUF, "--pooling", pooling, *flags.split(), env=with_gpu(cards)) as server:

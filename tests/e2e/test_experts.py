@@ -7,7 +7,7 @@ import subprocess
 import gguf
 import numpy as np
 import pytest
-from gpu import LAYOUTS, with_gpu, without_gpu
+from gpu import with_gpu, without_gpu
 from model_files import GgufCopy, Type, Value, copy_folder, editing_json, editing_safetensors
 from paths import DRAFTERS, TINY, probe
 from safetensors.numpy import load_file
@@ -123,11 +123,11 @@ def test_the_mtp_head_has_experts_too(tmp_path):
 @pytest.mark.parametrize(
     ("family", "cards", "flags"),
     [
-        *[("qwen35moe", layout, "") for layout in LAYOUTS],
-        ("qwen3moe", "rdna3", ""),
-        ("qwen35moe", "rdna4", "--cpu-moe"),
+        ("qwen35moe", "nvidia", ""),
+        ("qwen3moe", "amd", ""),
+        ("qwen35moe", "amd", "--cpu-moe"),
         ("qwen3moe", "nvidia", "-ncmoe 1"),
-        ("qwen35moe", "rdna3", "-ngl 1 -cmoe"),
+        ("qwen35moe", "amd", "-ngl 1 -cmoe"),
         ("qwen35moe", TWO, "-sm tensor -ncmoe 1"),
         ("qwen3moe", TWO, "-sm tensor -ncmoe 1"),
     ],

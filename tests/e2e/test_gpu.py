@@ -6,7 +6,7 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from gpu import LAYOUTS, with_gpu, without_gpu
+from gpu import VENDORS, with_gpu, without_gpu
 from paths import HERON, MINI, TINY
 from serving import CHAT, COMPLETIONS, PATIENCE, Server, error_of, user
 from test_logits import F16_ERROR, FAMILIES, GROWTH, logits, recorded, relative_error
@@ -26,21 +26,20 @@ def complete(server, prompt, **settings):
     return reply["choices"][0], reply["usage"]["prompt_tokens_details"]["cached_tokens"]
 
 
-@pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("family", FAMILIES)
-def test_logits_match_transformers(family, layout):
+def test_logits_match_transformers(family):
     record = recorded(family)
-    actual = logits(TINY / family / "model.gguf", record["tokens"], env=with_gpu(layout))[record["positions"]]
+    actual = logits(TINY / family / "model.gguf", record["tokens"], env=with_gpu())[record["positions"]]
     assert 0 < relative_error(actual, record["plain"]) < GROWTH * F16_ERROR
     assert relative_error(actual, logits(TINY / family / "model.gguf", record["tokens"])[record["positions"]]) > 0
 
 
-@pytest.mark.parametrize("layout", LAYOUTS)
-def test_the_miniature_answers(layout, mini_gguf, mini_cases):
+@pytest.mark.parametrize("vendor", VENDORS)
+def test_the_miniature_answers(vendor, mini_gguf, mini_cases):
     case = next(case for case in mini_cases if case["name"] == "capital-thinking")
-    with Server(mini_gguf, *SMALL, env=with_gpu(layout)) as server:
+    with Server(mini_gguf, *SMALL, env=with_gpu(vendor)) as server:
         message = server.post(CHAT, {"messages": case["messages"], "temperature": 0})["choices"][0]["message"]
-        assert any(LAYOUTS[layout] in line for line in server.log)
+        assert any(VENDORS[vendor] in line for line in server.log)
     assert (message["reasoning_content"], message["content"]) == (case["reasoning"], case["content"])
 
 
@@ -49,23 +48,23 @@ def test_prompts_around_the_size_of_a_step_match_the_cpu():
     flags = (*SMALL, "--cache-ram", "0")
     settings = {"temperature": 0, "max_tokens": 1, "logprobs": 1}
     scores = []
-    for env in (with_gpu("rdna3"), without_gpu()):
+    for env in (with_gpu("amd"), without_gpu()):
         with Server(HYBRID, *flags, env=env) as server:
             replies = [complete(server, f"{index}{prompt[1:]}", **settings)[0] for index, prompt in enumerate(prompts)]
         scores.append([reply["logprobs"]["token_logprobs"][0] for reply in replies])
     assert scores[0] == pytest.approx(scores[1], abs=0.02)
 
 
-@pytest.mark.parametrize(("layout", "flags"), [("rdna3", ()), ("rdna4", ("-ngl", "1")), ("nvidia", ("-ctv", "q8_0"))])
-def test_replies_are_the_same_alone_together_cached_and_after_a_restart(layout, flags, tmp_path):
+@pytest.mark.parametrize(("vendor", "flags"), [("amd", ()), ("amd", ("-ngl", "1")), ("nvidia", ("-ctv", "q8_0"))])
+def test_replies_are_the_same_alone_together_cached_and_after_a_restart(vendor, flags, tmp_path):
     prompts = ["31415926" * 9 + str(seed) * (20 * seed + 1) for seed in range(3)]
-    with Server(HYBRID, *SMALL, *flags, "-np", "1", "--cache-dir", tmp_path, env=with_gpu(layout)) as server:
+    with Server(HYBRID, *SMALL, *flags, "-np", "1", "--cache-dir", tmp_path, env=with_gpu(vendor)) as server:
         alone = [complete(server, prompt)[0] for prompt in prompts]
-    with Server(HYBRID, *SMALL, *flags, env=with_gpu(layout)) as server, ThreadPoolExecutor(3) as clients:
+    with Server(HYBRID, *SMALL, *flags, env=with_gpu(vendor)) as server, ThreadPoolExecutor(3) as clients:
         assert [choice for choice, _ in clients.map(lambda prompt: complete(server, prompt), prompts)] == alone
-    with Server(HYBRID, *SMALL, *flags, "--cache-dir", tmp_path, env=with_gpu(layout)) as server:
+    with Server(HYBRID, *SMALL, *flags, "--cache-dir", tmp_path, env=with_gpu(vendor)) as server:
         assert complete(server, prompts[2]) == (alone[2], len(prompts[2]) - 1)
-    with Server(HYBRID, *SMALL, *flags, "--cpu", "--cache-dir", tmp_path, env=with_gpu(layout)) as server:
+    with Server(HYBRID, *SMALL, *flags, "--cpu", "--cache-dir", tmp_path, env=with_gpu(vendor)) as server:
         assert complete(server, prompts[2])[1] == 0
 
 
@@ -139,9 +138,9 @@ def test_a_kernel_that_miscomputes_stops_the_load(kernel):
 @pytest.mark.parametrize(
     ("cards", "faults", "words"),
     [
-        ("rdna4", "allocation=40", "out of memory"),
+        ("amd", "allocation=40", "out of memory"),
         ("nvidia", "allocation=1", "out of memory"),
-        ("rdna3", "launch=7", "the kernel"),
+        ("amd", "launch=7", "the kernel"),
         ("nvidia", "wait=3", "restart"),
         ("gfx1030", "", "gfx1030.*gfx1151"),
     ],

@@ -151,9 +151,9 @@ def test_templates_ignore_the_programs_locale(tmp_path):
 # GPUs.
 
 
-@pytest.mark.parametrize(("layout", "backend", "other"), [("rdna4", "rocm", "cuda"), ("nvidia", "cuda", "rocm")])
-def test_gpu_backends(layout, backend, other, mini_gguf, mini_cases):
-    env = with_gpu(layout)
+@pytest.mark.parametrize(("vendor", "backend", "other"), [("amd", "rocm", "cuda"), ("nvidia", "cuda", "rocm")])
+def test_gpu_backends(vendor, backend, other, mini_gguf, mini_cases):
+    env = with_gpu(vendor)
     assert drive("backend", backend, env=env).split() == [b"%d" % (16384 * MIB)] * 2
     assert refusal("backend", other, env=env)[0] == UNAVAILABLE
     assert refusal("chat", TINY, f"backend={other}", env=env)[0] == UNAVAILABLE

@@ -70,7 +70,7 @@ def test_info_names_the_mix_and_says_what_widening_costs(models):
     assert "disk" not in info(MINI)[1]["weights"]
 
 
-@pytest.mark.parametrize("cards", [None, "rdna4"])
+@pytest.mark.parametrize("cards", [None, "amd"])
 def test_a_mixture_whose_experts_have_such_types(tmp_path, cards):
     """Gate and up are joined. The tiny model's rows are too short for the types with larger blocks."""
     mixed, plain, rng = GgufCopy(MIXTURE), GgufCopy(MIXTURE), np.random.default_rng(2)

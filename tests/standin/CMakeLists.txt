@@ -15,27 +15,22 @@ if(HOST_HAS_AVX2)
   target_compile_options(standin_machine PUBLIC -mavx2 -mfma)
 endif()
 
-foreach(layout rdna3 rdna4 nvidia)
-  string(TOUPPER ${layout} LAYOUT)
-  add_library(standin_${layout} OBJECT kernels.c)
-  target_link_libraries(standin_${layout} PUBLIC standin_machine)
-  target_compile_definitions(standin_${layout} PRIVATE TILES_${LAYOUT} KERNEL_LIST=${layout}_kernels)
-  target_compile_options(standin_${layout} PRIVATE -fno-sanitize=thread -Wframe-larger-than=24576) # see STACK_BYTES
-  if(NOT HERON_SANITIZE)
-    target_compile_options(standin_${layout} PRIVATE -O3) # which unrolls the kernels' short loops
-  elseif(HERON_SANITIZE MATCHES address AND CMAKE_C_COMPILER_ID STREQUAL GNU)
-    # The access itself catches what these three checks would, and they are slow.
-    target_compile_options(standin_${layout} PRIVATE -fno-sanitize=null,object-size,pointer-overflow
-                                                     -fno-sanitize-address-use-after-scope)
-    target_compile_options(standin_${layout} PRIVATE -fsanitize-sections=standin_shared_${layout}
-                                                     --param=asan-use-after-return=0)
-  endif()
-endforeach()
+add_library(standin_kernels OBJECT kernels.c)
+target_link_libraries(standin_kernels PUBLIC standin_machine)
+target_compile_options(standin_kernels PRIVATE -fno-sanitize=thread -Wframe-larger-than=24576) # see STACK_BYTES
+if(NOT HERON_SANITIZE)
+  target_compile_options(standin_kernels PRIVATE -O3) # which unrolls the kernels' short loops
+elseif(HERON_SANITIZE MATCHES address AND CMAKE_C_COMPILER_ID STREQUAL GNU)
+  # The access itself catches what these three checks would, and they are slow.
+  target_compile_options(standin_kernels PRIVATE -fno-sanitize=null,object-size,pointer-overflow
+                                                 -fno-sanitize-address-use-after-scope)
+  target_compile_options(standin_kernels PRIVATE -fsanitize-sections=standin_shared --param=asan-use-after-return=0)
+endif()
 
 add_library(standin_hip SHARED hip.c)
-target_link_libraries(standin_hip PRIVATE standin_rdna3 standin_rdna4)
+target_link_libraries(standin_hip PRIVATE standin_kernels)
 set_target_properties(standin_hip PROPERTIES OUTPUT_NAME amdhip64 SOVERSION 7)
 
 add_library(standin_cuda SHARED cuda.c)
-target_link_libraries(standin_cuda PRIVATE standin_nvidia)
+target_link_libraries(standin_cuda PRIVATE standin_kernels)
 set_target_properties(standin_cuda PROPERTIES OUTPUT_NAME cuda SOVERSION 1)

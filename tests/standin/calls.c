@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "image.h"
+#include "kernels.h"
 #include "queue.h"
 #include "regions.h"
 
@@ -22,7 +23,6 @@ typedef struct Stream {
 
 typedef struct {
     const char *image;
-    HostKernel *kernels;
 } Module;
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
@@ -375,7 +375,7 @@ int call_load_module(void **out, const void *image) {
     if (!image_suits(image, chip))
         return REFUSE(NO_BINARY, "the image is not for %s", chip);
     Module *module = zeroed(sizeof *module);
-    *module = (Module){image, vendor_kernels(chip)};
+    *module = (Module){image};
     *out = module;
     return SUCCESS;
 }
@@ -387,7 +387,7 @@ int call_unload_module(void *module) {
 
 int call_find_kernel(void **out, void *module, const char *name) {
     const Module *self = module;
-    for (HostKernel *kernel = self->kernels; kernel->name; kernel++) {
+    for (HostKernel *kernel = host_kernels; kernel->name; kernel++) {
         if (strcmp(kernel->name, name) == 0) {
             *out = kernel;
             return image_has_kernel(self->image, kernel)

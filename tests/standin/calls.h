@@ -23,9 +23,8 @@ enum {
     CAPTURE_INVALIDATED = 901,
 };
 
-// Each library defines these.
+// Each library defines this.
 void vendor_settings(Settings *settings);
-HostKernel *vendor_kernels(const char *chip);
 
 // For the calls that differ.
 const PretendCard *card_at(int ordinal); // NULL if there is none

@@ -3,16 +3,10 @@
 #include <stdlib.h>
 
 #include "calls.h"
-#include "kernels.h"
 
 void vendor_settings(Settings *settings) {
     settings_read(settings, "sm_");
     settings_keep_visible(settings, getenv("CUDA_VISIBLE_DEVICES"));
-}
-
-HostKernel *vendor_kernels(const char *chip) {
-    (void)chip;
-    return nvidia_kernels;
 }
 
 #define EXPORT_FOR_CUDA(name, parameters, arguments, hip, cuda) EXPORT_CALL(cuda, name, parameters, arguments)

@@ -1,4 +1,4 @@
-// What kernels know of a GPU, on the host. The build defines TILES_RDNA3, TILES_RDNA4 or TILES_NVIDIA.
+// What kernels know of a GPU, on the host.
 #pragma once
 
 #include <math.h>
@@ -9,15 +9,10 @@
 
 #define KERNEL(threads) static
 #define UNROLL
+#define TILES_NVIDIA
 
-// A layout's shared arrays lie together, so that they can be spoilt between blocks.
-#if defined(TILES_RDNA3)
-#define SHARED_SECTION "standin_shared_rdna3"
-#elif defined(TILES_RDNA4)
-#define SHARED_SECTION "standin_shared_rdna4"
-#else
-#define SHARED_SECTION "standin_shared_nvidia"
-#endif
+// Shared arrays lie together, so that they can be spoilt between blocks.
+#define SHARED_SECTION "standin_shared"
 #define SHARED static __attribute__((section(SHARED_SECTION)))
 
 INLINE int thread_index(void) {
@@ -85,60 +80,18 @@ INLINE uint32_t look_up_bytes(Words2 table, uint32_t indices) {
 INLINE void schedule_fence(void) {
 }
 
-#define TWO_REGISTERS(x) ((Registers){(x)[0], (x)[1]})
-#define FOUR_REGISTERS(x) ((Registers){(x)[0], (x)[1], (x)[2], (x)[3]})
-
-#if defined(TILES_RDNA3)
-typedef Words4 ByteFragment;
-typedef Words8 HalfFragment;
-
-INLINE Ints8 wmma_i8(ByteFragment a, ByteFragment b, Ints8 c) {
-    return (Ints8)run_tile(RDNA3_I8, FOUR_REGISTERS(a), FOUR_REGISTERS(b), (Registers)c);
-}
-
-INLINE Floats8 wmma_f16(HalfFragment a, HalfFragment b, Floats8 c) {
-    return (Floats8)run_tile(RDNA3_F16, a, b, (Registers)c);
-}
-
-INLINE Floats8 wmma_bf16(HalfFragment a, HalfFragment b, Floats8 c) {
-    return (Floats8)run_tile(RDNA3_BF16, a, b, (Registers)c);
-}
-
-#elif defined(TILES_RDNA4)
-typedef Words2 ByteFragment;
-typedef Words4 HalfFragment;
-
-INLINE Ints8 wmma_i8(ByteFragment a, ByteFragment b, Ints8 c) {
-    return (Ints8)run_tile(RDNA4_I8, TWO_REGISTERS(a), TWO_REGISTERS(b), (Registers)c);
-}
-
-INLINE Floats8 wmma_f16(HalfFragment a, HalfFragment b, Floats8 c) {
-    return (Floats8)run_tile(RDNA4_F16, FOUR_REGISTERS(a), FOUR_REGISTERS(b), (Registers)c);
-}
-
-INLINE Floats8 wmma_bf16(HalfFragment a, HalfFragment b, Floats8 c) {
-    return (Floats8)run_tile(RDNA4_BF16, FOUR_REGISTERS(a), FOUR_REGISTERS(b), (Registers)c);
-}
-
-#else
-INLINE Words4 run_mma(TileInstruction instruction, Words4 a, Words2 b, Words4 c) {
-    const Registers d = run_tile(instruction, FOUR_REGISTERS(a), TWO_REGISTERS(b), FOUR_REGISTERS(c));
-    return (Words4){d[0], d[1], d[2], d[3]};
-}
-
 INLINE Ints4 mma_i8_k32(Words4 a, Words2 b, Ints4 c) {
-    return (Ints4)run_mma(NVIDIA_I8_K32, a, b, (Words4)c);
+    return (Ints4)run_tile(TILE_I8_K32, a, (Words4){b[0], b[1]}, (Words4)c);
 }
 
 INLINE Ints4 mma_i8_k16(Words2 a, uint32_t b, Ints4 c) {
-    return (Ints4)run_mma(NVIDIA_I8_K16, (Words4){a[0], a[1]}, (Words2){b}, (Words4)c);
+    return (Ints4)run_tile(TILE_I8_K16, (Words4){a[0], a[1]}, (Words4){b}, (Words4)c);
 }
 
 INLINE Floats4 mma_f16(Words4 a, Words2 b, Floats4 c) {
-    return (Floats4)run_mma(NVIDIA_F16, a, b, (Words4)c);
+    return (Floats4)run_tile(TILE_F16, a, (Words4){b[0], b[1]}, (Words4)c);
 }
 
 INLINE Floats4 mma_bf16(Words4 a, Words2 b, Floats4 c) {
-    return (Floats4)run_mma(NVIDIA_BF16, a, b, (Words4)c);
+    return (Floats4)run_tile(TILE_BF16, a, (Words4){b[0], b[1]}, (Words4)c);
 }
-#endif

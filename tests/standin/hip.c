@@ -4,16 +4,11 @@
 #include <string.h>
 
 #include "calls.h"
-#include "kernels.h"
 
 void vendor_settings(Settings *settings) {
     settings_read(settings, "gfx");
     settings_keep_visible(settings, getenv("ROCR_VISIBLE_DEVICES"));
     settings_keep_visible(settings, getenv("HIP_VISIBLE_DEVICES") ?: getenv("CUDA_VISIBLE_DEVICES"));
-}
-
-HostKernel *vendor_kernels(const char *chip) {
-    return strncmp(chip, "gfx12", 5) == 0 ? rdna4_kernels : rdna3_kernels;
 }
 
 #define EXPORT_FOR_HIP(name, parameters, arguments, hip, cuda) EXPORT_CALL(hip, name, parameters, arguments)

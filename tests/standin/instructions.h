@@ -3,21 +3,11 @@
 
 #include <stdint.h>
 
-// A lane's part of an operand. Most use fewer than eight.
-typedef uint32_t Registers __attribute__((vector_size(32)));
+// A lane's part of an operand. Some use fewer than four.
+typedef uint32_t Registers __attribute__((vector_size(16)));
 
-typedef enum {
-    RDNA3_I8,
-    RDNA3_F16,
-    RDNA3_BF16,
-    RDNA4_I8,
-    RDNA4_F16,
-    RDNA4_BF16,
-    NVIDIA_I8_K16,
-    NVIDIA_I8_K32,
-    NVIDIA_F16,
-    NVIDIA_BF16,
-} TileInstruction;
+// NVIDIA's mma, with A of 16 rows and B of 8 columns.
+typedef enum { TILE_I8_K16, TILE_I8_K32, TILE_F16, TILE_BF16 } TileInstruction;
 
 uint32_t run_shuffle(uint32_t value, int mask);
 

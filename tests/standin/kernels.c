@@ -1,4 +1,3 @@
-// Compiled once for each layout, with KERNEL_LIST naming its list.
 #include "kernels.h"
 
 // gcc gives false alarms about vectors that are written an element at a time. clang checks the same code.
@@ -18,4 +17,4 @@ GPU_KERNELS(DEFINE_ENTRY)
 
 #define LIST_KERNEL(name, Arguments, threads) \
     {#name, enter_##name, sizeof(Arguments), threads, shared_start, shared_stop, 0},
-HostKernel KERNEL_LIST[] = {GPU_KERNELS(LIST_KERNEL){0}};
+HostKernel host_kernels[] = {GPU_KERNELS(LIST_KERNEL){0}};

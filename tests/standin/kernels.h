@@ -1,6 +1,6 @@
-// heron's kernels, compiled for the host in each fragment layout. A list ends with a NULL name.
+// heron's kernels, compiled for the host in NVIDIA's fragment layout, whichever card the stand-in pretends to be.
 #pragma once
 
 #include "fibers.h"
 
-extern HostKernel rdna3_kernels[], rdna4_kernels[], nvidia_kernels[];
+extern HostKernel host_kernels[]; // ends with a NULL name

@@ -42,7 +42,7 @@ static inline void open_real_gpu(TestDevice *out) {
     out->name = out->driver ? out->driver->info.name : NULL;
 }
 
-// Every kernel set, and then the stand-in GPU in each layout; false past the last. `out` starts zeroed, and each call
+// Every kernel set, and then the stand-in GPU; false past the last. `out` starts zeroed, and each call
 // closes the device before.
 static inline bool test_device(int index, TestDevice *out) {
     if (out->driver)
@@ -56,7 +56,7 @@ static inline bool test_device(int index, TestDevice *out) {
     while (sets <= index && kernel_set(sets, &out->kernels))
         sets++;
     if (sets <= index)
-        return standin_open(index - sets, &out->driver, &out->name);
+        return index == sets && standin_open(0, &out->driver, &out->name);
     out->name = out->kernels.name;
     out->emulated = !cpu_kernels_name(index);
     out->target.half_attention = false;

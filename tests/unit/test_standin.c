@@ -8,7 +8,6 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#define TILES_RDNA3
 #include "base/sizes.h"
 #include "check.h"
 #include "device/gpu/kernels/abi.h"
@@ -77,17 +76,14 @@ static void misbehave(const void *arguments) {
     if (mistake == 2 && thread < 32)
         block_barrier();
     if (mistake == 3 && thread % 2)
-        wmma_i8((Words4){0}, (Words4){0}, (Ints8){0});
+        mma_i8_k32((Words4){0}, (Words2){0}, (Ints4){0});
     if (mistake == 4)
-        wmma_i8((Words4){0}, (Words4){0, 0, 0, thread == 20}, (Ints8){0});
-    if (mistake == 5)
         shuffle_xor(0, 32);
 }
 
 static void lanes_that_disagree_are_reported(UNUSED void **state) {
     static const char *const WORDS[] = {
-        "thread 40: reached the end", "a shuffle (2)", "a barrier",
-        "a matrix instruction",       "do not repeat", "mask of 32",
+        "thread 40: reached the end", "a shuffle (2)", "a barrier", "a matrix instruction", "mask of 32",
     };
     for (int mistake = 0; mistake < (int)COUNT_OF(WORDS); mistake++) {
         HostKernel kernel = kernel_of(misbehave, 64);
@@ -112,42 +108,27 @@ static void run_one_tile(void) {
 }
 
 static bool is_int8(TileInstruction instruction) {
-    return instruction == RDNA3_I8 || instruction == RDNA4_I8 || instruction == NVIDIA_I8_K16 ||
-           instruction == NVIDIA_I8_K32;
+    return instruction == TILE_I8_K16 || instruction == TILE_I8_K32;
 }
 
-// The layouts again, the other way round: from an element of a matrix to its lane and its place there.
+// The layout again, the other way round: from an element of a matrix to its lane and its place there.
 static void put_element(Registers *lanes, int item, int k, int value) {
-    const TileInstruction instruction = tile.instruction;
-    const int per_word = is_int8(instruction) ? 4 : 2;
-    int lane = item, place = k;
-    if (instruction >= NVIDIA_I8_K16) {
-        const int later = k / (4 * per_word);
-        lane = item % 8 * 4 + k / per_word % 4;
-        place = (lanes == tile.a ? 2 * later + item / 8 : later) * per_word + k % per_word;
-    } else if (instruction >= RDNA4_I8) {
-        lane = item + 16 * (per_word == 4 ? k / 8 : k / 4 % 2);
-        place = per_word == 4 ? k % 8 : k / 8 * 4 + k % 4;
-    }
-    const bool half = instruction == RDNA3_F16 || instruction == RDNA4_F16 || instruction == NVIDIA_F16;
-    const uint32_t bits = per_word == 4 ? (uint8_t)value : half ? float_to_f16(value) : float_to_bf16(value);
-    lanes[lane][place / per_word] |= bits << place % per_word * (32 / per_word);
-    if (instruction < RDNA4_I8)
-        lanes[lane + 16] = lanes[lane];
+    const int per_word = is_int8(tile.instruction) ? 4 : 2, later = k / (4 * per_word);
+    const int lane = item % 8 * 4 + k / per_word % 4, word = lanes == tile.a ? 2 * later + item / 8 : later;
+    const uint32_t bits = per_word == 4                  ? (uint8_t)value
+                          : tile.instruction == TILE_F16 ? float_to_f16(value)
+                                                         : float_to_bf16(value);
+    lanes[lane][word] |= bits << k % per_word * (32 / per_word);
 }
 
 static uint32_t *result_in(Registers *lanes, int row, int column) {
-    if (tile.instruction >= NVIDIA_I8_K16)
-        return (uint32_t *)&lanes[row % 8 * 4 + column / 2] + row / 8 * 2 + column % 2;
-    if (tile.instruction >= RDNA4_I8)
-        return (uint32_t *)&lanes[column + row / 8 * 16] + row % 8;
-    return (uint32_t *)&lanes[column + row % 2 * 16] + row / 2;
+    return (uint32_t *)&lanes[row % 8 * 4 + column / 2] + row / 8 * 2 + column % 2;
 }
 
 static void tiles_multiply_matrices(UNUSED void **state) {
     uint64_t seed = 1;
-    for (TileInstruction instruction = RDNA3_I8; instruction <= NVIDIA_BF16; instruction++) {
-        const int depth = instruction == NVIDIA_I8_K32 ? 32 : 16, columns = instruction >= NVIDIA_I8_K16 ? 8 : 16;
+    for (TileInstruction instruction = TILE_I8_K16; instruction <= TILE_BF16; instruction++) {
+        const int depth = instruction == TILE_I8_K32 ? 32 : 16, columns = 8;
         memset(&tile, 0, sizeof tile);
         tile.instruction = instruction;
         int a[16][32], b[16][32];
@@ -167,27 +148,13 @@ static void tiles_multiply_matrices(UNUSED void **state) {
                 for (int k = 0; k < depth; k++)
                     sum += a[row][k] * b[column][k];
                 const uint32_t expected = is_int8(instruction) ? (uint32_t)sum : float_bits(sum);
-                const uint32_t slack = instruction == RDNA3_F16 || instruction == RDNA3_BF16 ? 3 : 0;
-                assert_in_range(expected - *result_in(tile.d, row, column), 0, slack);
+                assert_int_equal(*result_in(tile.d, row, column), expected);
             }
         }
     }
 }
 
-// 3 × 5 + 0 × `masked`.
-static float sum_with_masked(TileInstruction instruction, int masked) {
-    memset(&tile, 0, sizeof tile);
-    tile.instruction = instruction;
-    put_element(tile.a, 0, 0, 3);
-    put_element(tile.b, 0, 0, 5);
-    put_element(tile.b, 0, 1, masked);
-    run_one_tile();
-    return float_from_bits(*result_in(tile.d, 0, 0));
-}
-
 static void arithmetic_has_the_hardware_s_faults(UNUSED void **state) {
-    assert_true(sum_with_masked(RDNA3_F16, 7) == 15 && sum_with_masked(RDNA4_F16, -7) == 15);
-    assert_true(sum_with_masked(RDNA3_F16, -7) != 15 && sum_with_masked(RDNA3_BF16, -7) != 15);
     assert_true(multiply_add_24(0x1000003, -5, 1) == -14 && multiply_add_24(0x800000, 1, 0) == -0x800000);
     assert_true(fast_exp2(0) == 1 && fast_exp2(-130) == 0);
 }
@@ -244,10 +211,10 @@ typedef struct {
     Error err;
 } Rig;
 
-static bool rig_open(Rig *rig, int layout, const char *faults) {
+static bool rig_open(Rig *rig, int vendor, const char *faults) {
     const char *name;
     setenv("STANDIN_FAULTS", faults, 1);
-    if (!standin_open(layout, &rig->gpu, &name))
+    if (!standin_open(vendor, &rig->gpu, &name))
         return false;
     Driver *gpu = rig->gpu;
     Error *err = &rig->err;
@@ -297,10 +264,10 @@ static void *round_trip_thread(void *rig) {
 }
 
 static void work_waits_and_graphs_replay(UNUSED void **state) {
-    Rig rigs[3];
-    for (int layout = 0; layout < 3; layout++)
-        assert_true(rig_open(&rigs[layout], layout, ""));
-    for (Rig *rig = rigs; rig < rigs + 3; rig++) {
+    Rig rigs[2];
+    for (int vendor = 0; vendor < 2; vendor++)
+        assert_true(rig_open(&rigs[vendor], vendor, ""));
+    for (Rig *rig = rigs; rig < rigs + 2; rig++) {
         Driver *gpu = rig->gpu;
         assert_true(round_trip(rig, NULL, 1) == 1);
         assert_ok(gpu->begin_capture(gpu, &rig->err) && launch(rig, 1, 256), rig->err);
@@ -313,7 +280,7 @@ static void work_waits_and_graphs_replay(UNUSED void **state) {
         assert_true(!pthread_create(&thread, NULL, round_trip_thread, rig) && !pthread_join(thread, &result) && result);
         rig_close(rig);
     }
-    assert_false(rig_open(rigs, 3, ""));
+    assert_false(rig_open(rigs, 2, ""));
 }
 
 static void fresh_memory_is_nan_and_cheap(UNUSED void **state) {
@@ -338,7 +305,7 @@ static void fresh_memory_is_nan_and_cheap(UNUSED void **state) {
 
 static void misuse_is_refused(UNUSED void **state) {
     Rig rig;
-    for (int layout = 0; rig_open(&rig, layout, ""); layout++) {
+    for (int vendor = 0; rig_open(&rig, vendor, ""); vendor++) {
         Driver *gpu = rig.gpu;
         float unpinned;
         assert_false(launch(&rig, 0, 256) || launch(&rig, 1, 128));
@@ -358,7 +325,7 @@ static void misuse_is_refused(UNUSED void **state) {
 
 static void faults_come_when_asked(UNUSED void **state) {
     Rig rig;
-    for (int layout = 0; rig_open(&rig, layout, "allocation=4 launch=2 wait=3 wrong=gather_picks"); layout++) {
+    for (int vendor = 0; rig_open(&rig, vendor, "allocation=4 launch=2 wait=3 wrong=gather_picks"); vendor++) {
         Driver *gpu = rig.gpu;
         assert_null(gpu->allocate(gpu, 1, &rig.err));
         assert_int_equal(rig.err.code, ERROR_MEMORY);
