@@ -113,18 +113,18 @@ def test_a_smaller_model_drafts_its_own_logits(target, drafter):
 
 
 @pytest.mark.parametrize(
-    ("name", "layout", "flags"),
+    ("name", "vendor", "flags"),
     [
-        ("mtp", "rdna3", ()),
+        ("mtp", "amd", ()),
         ("mtp", "nvidia", ("-ngl", "1")),
-        ("dflash", "rdna4", ("-ngl", "2")),
-        ("dflash-qwen3", "rdna3", ()),
+        ("dflash", "amd", ("-ngl", "2")),
+        ("dflash-qwen3", "amd", ()),
         ("dflash2", "nvidia", ()),
     ],
 )
-def test_on_the_gpu(name, layout, flags):
+def test_on_the_gpu(name, vendor, flags):
     arguments = (TINY / TARGETS[name] / "model.gguf", "-md", file_of(name), "-t", "1", *flags)
-    assert_as_recorded(name, *arguments, env=with_gpu(layout), bound=GROWTH * F16_ERROR)
+    assert_as_recorded(name, *arguments, env=with_gpu(vendor), bound=GROWTH * F16_ERROR)
 
 
 # Drafters that must be refused.

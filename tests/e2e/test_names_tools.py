@@ -234,7 +234,7 @@ def test_cranes_profiles_cost_a_gpu_no_further_call(links, tmp_path):
     counts = []
     for variables in {}, {"ROCBLAS_LAYER": 4, "CRANE_PROF": 1}:
         line = ["-m", HYBRID, "-p", 0, "-n", 3, "-r", 1]
-        table = links.output("llama-bench", *line, **with_gpu("rdna3", counts=tmp_path / "counts"), **variables)
+        table = links.output("llama-bench", *line, **with_gpu("amd", counts=tmp_path / "counts"), **variables)
         assert "| backend    | ngl |" in table and "| ROCm       |  -1 |" in table
         counts.append(json.loads((tmp_path / "counts").read_text()))
     assert counts[0] == counts[1]

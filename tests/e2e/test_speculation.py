@@ -105,12 +105,12 @@ def test_drafts_are_as_good_from_the_disk_cache_and_another_drafter_ignores_it(m
     assert results[0][1:] == results[1][1:]
 
 
-@pytest.mark.parametrize(("name", "layout"), [("mtp", "rdna3"), ("dflash2", "nvidia")])
-def test_on_the_gpu(mini_gguf, name, layout):
+@pytest.mark.parametrize(("name", "vendor"), [("mtp", "amd"), ("dflash2", "nvidia")])
+def test_on_the_gpu(mini_gguf, name, vendor):
     request = {"messages": [user("Name a colour.")], "temperature": 1, "max_tokens": 9}
-    with Server(mini_gguf, *SMALL, "--spec-type", "none", env=with_gpu(layout)) as server:
+    with Server(mini_gguf, *SMALL, "--spec-type", "none", env=with_gpu(vendor)) as server:
         plain = answer(server, request)
-    with Server(mini_gguf, *SMALL, *DRAFTERS[name], env=with_gpu(layout)) as server:
+    with Server(mini_gguf, *SMALL, *DRAFTERS[name], env=with_gpu(vendor)) as server:
         assert answer(server, request) == plain
         assert server.metrics()["heron_draft_tokens_accepted_total"] > 0
 
