@@ -235,5 +235,5 @@ def test_a_model_split_between_a_gpu_and_the_cpu_is_profiled_and_has_no_share():
     flags = ["-ngl", "2", "-p", "3", "-n", "0", "-r", "1", "-o", "json"]
     result = bench(HYBRID, *flags, **with_gpu("amd"), HERON_PROF="1")
     [row] = json.loads(result.stdout)
-    assert (row["kernels"], row["n_gpu_layers"], row["share"]) == ("gfx1151", 2, 0)
+    assert (row["kernels"], row["n_gpu_layers"], row["share"]) == ("gfx1201", 2, 0)
     assert result.stderr.count("profile: pass 2, 3 rows") == 2

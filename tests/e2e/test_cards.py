@@ -204,7 +204,8 @@ def test_a_line_for_two_cards_runs_where_there_is_none():
         (THREE, "", ("-sm", "tensor"), "4 attention heads cannot be divided among 3 cards"),
         ("gfx1151,integrated gfx1201", "", ("-dev", "ROCm0,ROCm1", "--peer-copies"), "cannot reach"),
         (TWO, "wrong=peer_copy", ("--peer-copies",), "try without --peer-copies"),
-        (TWO, "wrong=add_rows", (), "from ROCm0 to ROCm1 failed its check"),
+        # On HIP 7.2 the check of graphs, which would find this first, does not run.
+        (TWO, "wrong=add_rows version=70226015", (), "from ROCm0 to ROCm1 failed its check"),
     ],
 )
 def test_refusals_name_the_cause(cards, faults, flags, words):

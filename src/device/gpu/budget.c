@@ -19,7 +19,7 @@ static bool allocates_from_gtt(const Card *card) {
 
 bool budget_kernel_pool(const Card *card, KernelPool *out) {
     const AmdNode *node = card->node;
-    if (!node || !node->gtt)
+    if (!node || !(card->facts.integrated ? node->gtt : node->vram))
         return false;
     const bool is_gtt = allocates_from_gtt(card);
     uint64_t total = is_gtt ? MIN(node->gtt, node->ttm_limit ?: UINT64_MAX) : node->vram;

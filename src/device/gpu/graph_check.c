@@ -36,11 +36,20 @@ static bool run_chain(Queue *queue, Chain *chain, double *least_cost, Error *err
     return true;
 }
 
+static bool run_plain_chain(Queue *queue, Chain *chain, LaunchCosts *costs, Error *err) {
+    Error cause;
+    return run_chain(queue, chain, &costs->plain, &cause) ||
+           FAIL(err, cause.code,
+                "the device failed its check: %s; please report what 'heron doctor' prints, and use --cpu until it is "
+                "fixed",
+                cause.message);
+}
+
 // A new queue launches the first chain plainly, and makes a graph of the second. Graphs are blamed for a failure
 // only if plain launches still work after it, since a GPU may be lost at any time.
 static bool check_replays(Driver *driver, Chain *chain, LaunchCosts *costs, Error *err) {
     Queue *queue = queue_new(driver, err);
-    const bool launches = queue && run_chain(queue, chain, &costs->plain, err);
+    const bool launches = queue && run_plain_chain(queue, chain, costs, err);
     bool replays = true;
     Error cause;
     for (int i = 0; launches && replays && i < REPLAYS && driver_uses_graphs(driver); i++)
@@ -49,7 +58,7 @@ static bool check_replays(Driver *driver, Chain *chain, LaunchCosts *costs, Erro
     if (replays)
         return launches;
     queue = queue_new(driver, err);
-    const bool still_launches = queue && run_chain(queue, chain, &costs->plain, err);
+    const bool still_launches = queue && run_plain_chain(queue, chain, costs, err);
     queue_free(queue);
     if (still_launches) {
         error_prefix(&cause, "a replayed graph failed its check");
