@@ -81,7 +81,7 @@ KERNEL(scratch) {{
 KERNEL(lds_ordered) {{ shared[THREAD] = THREAD; BARRIER("local"); out[THREAD] = shared[63 - THREAD]; }}
 KERNEL(lds_read_early) {{ shared[THREAD] = THREAD; out[THREAD] = shared[63 - THREAD]; }}
 KERNEL(lds_written_early) {{ shared[THREAD] = 1; BARRIER("local"); shared[THREAD] = shared[63 - THREAD]; }}
-KERNEL(global_ordered) {{ out[THREAD] = THREAD; BARRIER(); const u32 v = out[63 - THREAD]; BARRIER(); out[THREAD] = v; }}
+KERNEL(global_ordered) {{ out[THREAD] = THREAD; BARRIER(); u32 v = out[63 - THREAD]; BARRIER(); out[THREAD] = v; }}
 KERNEL(global_not_fenced) {{ out[THREAD] = THREAD; BARRIER("local"); out[64 + THREAD] = out[63 - THREAD]; }}
 KERNEL(blocks_share_a_byte) {{ ((char *)out)[BLOCK * 63 + THREAD] = 1; }}
 KERNEL(blocks_share_words) {{ ((char *)out)[2 * THREAD + BLOCK] = 1; }}

@@ -2,8 +2,8 @@
 
     generate.py OUTPUT.c
 
-The encodings are from AMD's machine-readable ISA and the pseudocode is from its ISA guides, both as the tinygrad package
-carries them. An instruction whose pseudocode cannot be translated keeps its name, and stops a kernel that reaches it.
+The encodings are from AMD's machine-readable ISA and the pseudocode is from its ISA guides, both as the tinygrad
+package carries them. An instruction that cannot be translated keeps its name, and stops a kernel that reaches it.
 """
 
 import importlib
@@ -279,7 +279,8 @@ class Generator:
                 first = getattr(field, "_valid_range", [0])[0]
                 places.append(f"[FIELD_{ours}] = {{{field.lo}, {field.hi - field.lo + 1}, {first}}}")
         words = max(field.hi for field in fields.values()) // 32 + 1
-        return f"{{ENCODING_{encoding}, {mask:#x}, {match:#x}, {words}, {table}, COUNT_OF({table}), {{{', '.join(places)}}}}},"
+        head = f"ENCODING_{encoding}, {mask:#x}, {match:#x}, {words}, {table}, COUNT_OF({table})"
+        return f"{{{head}, {{{', '.join(places)}}}}},"
 
     def formats(self, isa: "Isa") -> Iterator[str]:
         for name, encoding in ENCODINGS.items():

@@ -101,7 +101,8 @@ class Parser:
         elif token == "{":
             node = ("join", self.items("}"))
         elif re.fullmatch(r"\d+'[BFIU]", token):
-            node = self.take("(") and ("convert", token, self.before(")"))
+            self.take("(")
+            node = ("convert", token, self.before(")"))
         elif token[0].isdigit():
             node = ("number", token)
         else:
@@ -340,7 +341,7 @@ class Translator:
         if name.upper() in self.instructions:
             body = Parser(self.instructions[name.upper()]).block()
             raw = [argument.raw() for argument in arguments]
-            return self.inline(["S0", "S1", "S2"][: len(raw)] + ["D0"], body, [*raw, raw[0]], "D0", first)
+            return self.inline([*["S0", "S1", "S2"][: len(raw)], "D0"], body, [*raw, raw[0]], "D0", first)
         if name == "signext":
             return first.reinterpret("i", first.bits).convert("i", 64)
         if name in FLOAT_FUNCTIONS:  # halves take doubles, so that an fma rounds once
