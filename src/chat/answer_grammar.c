@@ -90,6 +90,8 @@ static bool compile_answer(Grammar *grammar, SchemaCompiler *compiler, const Ans
 
 Grammar *answer_grammar(const AnswerShape *shape, Error *err) {
     Grammar *grammar = grammar_new(err);
+    if (grammar)
+        grammar->limits = shape->limits;
     SchemaCompiler *compiler = grammar ? schema_compiler_new(grammar, err) : NULL;
     const bool ok = compiler && compile_answer(grammar, compiler, shape, err);
     schema_compiler_free(compiler);

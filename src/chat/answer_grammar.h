@@ -3,6 +3,7 @@
 
 #include "base/json.h"
 #include "chat/call_format.h"
+#include "text/grammar/grammar.h"
 
 typedef struct {
     json_object *root; // NULL allows any object
@@ -22,7 +23,8 @@ typedef struct {
     size_t tool_count;
     bool must_call; // the answer is calls and nothing else
     bool one_call;  // at most
+    GrammarLimits limits;
 } AnswerShape;
 
 // Borrows nothing. A refusal's message starts with the path of the keyword at fault, and then a space.
-struct Grammar *answer_grammar(const AnswerShape *shape, Error *err);
+Grammar *answer_grammar(const AnswerShape *shape, Error *err);

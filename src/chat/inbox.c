@@ -5,6 +5,7 @@
 typedef struct {
     EventKind kind;
     int prompt_tokens;
+    size_t grammar_bytes;
     size_t length; // of the payload that follows
 } Header;
 
@@ -30,7 +31,7 @@ static Slice payload_of(const Event *event) {
 
 static bool append_event(Buffer *waiting, const Event *event) {
     const Slice payload = payload_of(event);
-    const Header header = {event->kind, event->prompt_tokens, payload.length};
+    const Header header = {event->kind, event->prompt_tokens, event->grammar_bytes, payload.length};
     char *record = buffer_extend(waiting, sizeof header + header.length);
     if (!record)
         return false;
@@ -72,7 +73,8 @@ bool inbox_take(Inbox *inbox, void (*handle)(void *user, const Event *event)) {
         at += sizeof header;
         ScoredToken tokens[1 + MAX_TOP_LOGPROBS];
         DrawnToken drawn = {0};
-        Event event = {.kind = header.kind, .prompt_tokens = header.prompt_tokens};
+        Event event = {
+            .kind = header.kind, .prompt_tokens = header.prompt_tokens, .grammar_bytes = header.grammar_bytes};
         if (header.kind == EVENT_DRAW) {
             event.drawn = memcpy(&drawn, taken.data + at, header.length);
         } else if (header.kind == EVENT_TOKEN) {

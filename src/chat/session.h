@@ -13,7 +13,7 @@ typedef struct {
     struct ChatTemplate *template;
     uint64_t *endless; // a bit for each token that does not end a reply
     Engine *engine;
-    struct TokenIndex **token_index; // for grammars; the preparer's thread builds it when it is first needed
+    struct TokenIndex **token_index; // for grammars; a preparer's thread builds it when it is first needed
 } LoadedModel;
 
 typedef struct {
@@ -65,6 +65,7 @@ typedef struct {
 
     const DrawnToken *drawn; // for EVENT_DRAW
     int prompt_tokens;       // for EVENT_START
+    size_t grammar_bytes;    // for EVENT_START: what its schemas and tools take, compiled
 
     const JobResult *result; // for EVENT_END
     int diverged_message;    // for EVENT_END: the index of the message that holds result->diverged_at, or -1
@@ -102,6 +103,7 @@ typedef struct {
     int reasoning_budget;        // after so many tokens, the reasoning is closed
     bool ensures_answer;         // it is also closed in time to leave room, and in place of an end of turn inside it
     const Schema *answer_schema; // borrowed, or NULL
+    GrammarLimits grammar_limits;
 
     // Runs on one of the session's threads in place of all the above, for work that is too long for the caller's. The
     // only event is then EVENT_END, with FINISH_STOP if it went well.

@@ -10,12 +10,14 @@
 
 #include "base/log.h"
 #include "base/sizes.h"
+#include "base/units.h"
 #include "server/framing.h"
 #include "server/http.h"
 
 enum {
     MAX_CONNECTIONS = 4096,
     MAX_UNSENT_BYTES = 4 << 20,
+    SMALL_UNSENT_BYTES = 16 << 10, // may wait however full the server is
     MAX_DISCARDED_BYTES = 128 << 20,
     MIN_BYTES_PER_SECOND = 4 << 10,
     LINGER_SECONDS = 2,
@@ -443,8 +445,10 @@ void connection_watch(Connection *connection, void (*on_hang_up)(void *user), vo
 bool connection_keeps_up(Connection *connection) {
     if (!connection->opening)
         connection->opening = unsent_bytes(connection);
-    if (connection->phase == PHASE_ANSWERING && unsent_bytes(connection) > connection->opening + MAX_UNSENT_BYTES) {
-        log_line(LOG_INFO, "connection dropped: more than %d MiB of its stream is unread", MAX_UNSENT_BYTES >> 20);
+    const Connections *all = connection->all;
+    const size_t most = all->unsent_bytes > all->limits->held ? SMALL_UNSENT_BYTES : MAX_UNSENT_BYTES;
+    if (connection->phase == PHASE_ANSWERING && unsent_bytes(connection) > connection->opening + most) {
+        log_line(LOG_INFO, "connection dropped: more than %s of its stream is unread", size_text(most).text);
         close_soon(connection);
     }
     return connection->phase == PHASE_ANSWERING;

@@ -18,8 +18,9 @@ enum {
     BYTES_PER_PROMPT_TOKEN = 12,
     BYTES_PER_SCORE = 128,
     BYTES_PER_DIMENSION = 20,
-    SMALL_REPLY_BYTES = 1 << 20, // is finished however full the server is
 };
+
+enum { SMALL_REPLY_BYTES = 1 << 20, MIN_MATCHER_BYTES = 1 << 20 };
 
 // It lives until the session's last event, whether or not the client stays: the session borrows from it.
 typedef struct Exchange {
@@ -78,23 +79,25 @@ static bool has_failed(const Exchange *exchange) {
     return exchange->failure.error.code != ERROR_NONE;
 }
 
-// Counts a reply that is being gathered, or fails the exchange. One that is `expected` to outgrow the limit fails now.
+static bool fail_for_room(Exchange *exchange, const char *what) {
+    exchange->failure.status = HTTP_SERVUNAVAIL;
+    return FAIL(&exchange->failure.error, ERROR_LIMIT,
+                "the queue is full: the requests in it leave no room for %s of this size", what);
+}
+
+// Counts a reply that is being gathered, or fails the exchange. One that is `expected` to outgrow the limit fails now,
+// and a small one is finished however full the server is.
 static bool weigh_reply(Exchange *exchange, size_t weight, size_t expected) {
     Service *service = exchange->service;
-    Refusal *failure = &exchange->failure;
     service->reply_bytes += weight - exchange->reply_weight;
     exchange->reply_weight = weight;
     if (exchange->query.load.weight + MAX(weight, expected) > service->limits.held)
-        return FAIL(&failure->error, ERROR_LIMIT,
+        return FAIL(&exchange->failure.error, ERROR_LIMIT,
                     "the reply would take more than the %zu MiB that the memory plan allows; %s",
                     service->limits.held >> 20,
-                    exchange->query.embeddings ? "send fewer inputs at a time"
-                                               : "stream it, or ask for fewer choices, tokens or logprobs");
-    if (service_room(service) || weight <= SMALL_REPLY_BYTES)
-        return true;
-    failure->status = HTTP_SERVUNAVAIL;
-    return FAIL(&failure->error, ERROR_LIMIT,
-                "the queue is full: the requests in it leave no room for a reply of this size");
+                    exchange->protocol->run_errand ? "send less at a time"
+                                                   : "stream it, or ask for fewer choices, tokens or logprobs");
+    return service_room(service) || weight <= SMALL_REPLY_BYTES || fail_for_room(exchange, "a reply");
 }
 
 // Frees `events`.
@@ -171,6 +174,10 @@ static void end_choice(Exchange *exchange, const Event *end) {
 
 static void end_errand(Exchange *exchange) {
     const bool hung_up = exchange->hung_up; // then the end may be exchanges_cancel_all's, with the errand at work
+    if (!hung_up && !weigh_reply(exchange, exchange->whole.length, 0)) {
+        end_with_refusal(exchange, &exchange->failure);
+        return;
+    }
     record_errand(&exchange->service->metrics, http_path(exchange->request), hung_up ? STATUS_HUNG_UP : HTTP_OK);
     http_send(let_go(exchange), HTTP_OK, JSON_TYPE, hung_up ? &(Buffer){0} : &exchange->whole);
 }
@@ -224,20 +231,25 @@ static bool is_streamed(const Exchange *exchange, EventKind kind) {
     return kind == EVENT_START || (exchange->protocol->streams_draws ? kind == EVENT_DRAW : is_text);
 }
 
-static void note_start(Exchange *exchange, const Event *start) {
-    const size_t weight = (size_t)start->prompt_tokens * BYTES_PER_PROMPT_TOKEN;
+// A short schema may compile to megabytes, so a request that was admitted may have no room after all.
+static bool note_start(Exchange *exchange, const Event *start) {
+    const size_t weight = (size_t)start->prompt_tokens * BYTES_PER_PROMPT_TOKEN + start->grammar_bytes;
+    const bool fits = weight <= service_room(exchange->service) || exchange->service->exchange_count == 1;
     exchange->query.load.weight += weight;
     exchange->service->body_bytes += weight;
     char paths[1024];
     snprintf(paths, sizeof paths, "%.*s", (int)start->text.length, start->text.data ?: "");
     if (*paths)
         evhttp_add_header(evhttp_request_get_output_headers(exchange->request), "Heron-Not-Enforced", paths);
+    return fits || fail_for_room(exchange, "a prompt and schemas");
 }
 
 static void continue_reply(Exchange *exchange, const Event *event) {
-    if (event->kind == EVENT_START && exchange->answer.choice.index == 0)
-        note_start(exchange, event);
     Choice *choice = &exchange->answer.choice;
+    if (event->kind == EVENT_START && choice->index == 0 && !note_start(exchange, event)) {
+        reply_cancel(exchange->reply);
+        return;
+    }
     if (!choice_add(choice, event, &exchange->query.conversation.tools)) {
         error_out_of_memory(&exchange->failure.error);
     } else if (!exchange->query.stream) {
@@ -309,6 +321,9 @@ static bool submit(Exchange *exchange, Error *err) {
     Request request = query_request(query, choice->index);
     request.scope = (CacheScope){exchange->answer.owner, query->cache_salt};
     request.weight = query->load.weight;
+    const RequestLimits *limits = &exchange->service->limits;
+    const size_t for_matcher = limits->matchers / (size_t)session_info(session)->engine.plan.parallel;
+    request.grammar_limits = (GrammarLimits){limits->held / 2, MAX(for_matcher, (size_t)MIN_MATCHER_BYTES)};
     request.reports_draws = protocol->streams_draws;
     request.errand = protocol->run_errand ? run_errand : NULL;
     request.errand_user = exchange;
@@ -414,14 +429,14 @@ static Exchange *admit(Service *service, const Protocol *protocol, struct evhttp
         error_out_of_memory(&refusal->error);
         return NULL;
     }
-    *exchange =
-        (Exchange){.service = service,
-                   .protocol = protocol,
-                   .request = request,
-                   .arrived = clock_seconds(),
-                   .query.dialect = service->options->dialect,
-                   .answer = {&exchange->query, service->session, service->model_name, service->admitted++,
-                              .created = time(NULL), .owner = access_owner(&service->options->access, request)}};
+    *exchange = (Exchange){.service = service,
+                           .protocol = protocol,
+                           .request = request,
+                           .arrived = clock_seconds(),
+                           .query.dialect = service->options->dialect,
+                           .answer = {&exchange->query, service->session, service->model_name, service->admitted++,
+                                      .created = time(NULL), .max_bytes = service->limits.held,
+                                      .owner = access_owner(&service->options->access, request)}};
     inbox_init(&exchange->inbox, wake_loop, exchange);
     LIST_INSERT_HEAD(&service->exchanges, exchange, link);
     service->exchange_count++;

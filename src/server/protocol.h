@@ -18,6 +18,7 @@ typedef struct {
     int reasoning_tokens;
     char nonce[33]; // random digits, so that no id comes again after a restart
     Owner owner;
+    size_t max_bytes;       // of a reply that is not streamed
     int events, heartbeats; // for a protocol that counts them
 } Answer;
 

@@ -58,6 +58,9 @@ static bool tokenize(const Answer *answer, bool counts, Buffer *out, Error *err)
             write_piece(model->tokenizer, tokens->ids[i], out);
         else
             buffer_printf(out, "%d", tokens->ids[i]);
+        if (out->length > answer->max_bytes)
+            ok = FAIL(err, ERROR_LIMIT, "the tokens would take more than the %zu MiB that the memory plan allows",
+                      answer->max_bytes >> 20);
     }
     buffer_append_string(out, "]");
     if (counts)

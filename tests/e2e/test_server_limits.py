@@ -28,7 +28,7 @@ from serving import (
     start_stream,
 )
 
-MAX_REQUESTS, MAX_CONNECTIONS, MAX_BODY, MAX_HELD, MAX_ARRIVING = 1024, 4096, 32 << 20, 512 << 20, 256 << 20
+MAX_REQUESTS, MAX_CONNECTIONS, MAX_BODY, MAX_HELD, MAX_ARRIVING = 1024, 4096, 32 << 20, 384 << 20, 128 << 20
 HEALTH = b"GET /health HTTP/1.1\r\nHost: localhost\r\n\r\n"
 LONG_NAME = "n" * 100_000  # is in every event, so a short stream fills the socket
 
@@ -79,7 +79,7 @@ def test_a_stream_that_is_not_read_is_cancelled(mini_gguf):
     body = {**HELLO, "stream": True, "ignore_eos": True, "max_tokens": 4000}
     with Server(mini_gguf, "-c", "4096", "-t", "1", "--alias", LONG_NAME) as server, server.connect() as connection:
         connection.sendall(raw_post(body))
-        server.await_log("4 MiB of its stream is unread")
+        server.await_log("4.0 MiB of its stream is unread")
         assert int(server.await_log(r" 499: .* (\d+) reply tokens")[1]) < body["max_tokens"]
         server.await_metric("heron_connections", 1)
 
@@ -104,7 +104,7 @@ def test_the_limit_on_json_values(impatient):
 def test_a_body_that_an_empty_queue_could_not_hold_is_not_worth_sending_again(impatient):
     nested = '{"a":' * 100 + "0" + "}" * 100
     body = '{"a": [' + ",".join([nested] * 8000) + "]}"
-    assert "512 MiB" in error_of(impatient.request("POST", CHAT, body.encode()), 413)["message"]
+    assert "384 MiB" in error_of(impatient.request("POST", CHAT, body.encode()), 413)["message"]
 
 
 def test_a_body_of_objects_counts_for_the_memory_that_it_takes(smollm):
@@ -141,7 +141,7 @@ def test_the_limit_on_bodies_that_are_arriving(mini_gguf):
             with suppress(ConnectionError):
                 connection.sendall(unfinished)
         refused = select.select(connections, [], [], PATIENCE)[0][0]
-        assert "256 MiB" in error_of(reply_on(refused), 503)["message"]
+        assert "128 MiB" in error_of(reply_on(refused), 503)["message"]
         assert GREETING in server.request("POST", CHAT, HELLO).body
 
 

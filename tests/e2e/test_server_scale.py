@@ -254,12 +254,13 @@ BURDENS = {
         for api in APIS
         for name, length, status, words in [
             ("30 MB of spaces", 30_000_000, 413, "memory plan"),
-            ("4 MB of spaces", 4_000_000, 400, "too long" if api.path == MESSAGES else "at least"),
+            ("2 MB of spaces", 2_000_000, 400, "too long" if api.path == MESSAGES else "at least"),
         ]
     },
-    "a raw prompt of one word": (COMPLETIONS, lambda: {"prompt": "he" * 2_000_000}, 400, "at least"),
-    "a count": (MESSAGES + "/count_tokens", lambda: {"messages": [user("1" * 4_000_000)]}, 200, ":40000"),
-    "values": (CHAT, lambda: many_values(900_000).encode(), 413, "memory plan"),
+    "a raw prompt of one word": (COMPLETIONS, lambda: {"prompt": "he" * 1_000_000}, 400, "at least"),
+    "a count": (MESSAGES + "/count_tokens", lambda: {"messages": [user("1" * 2_000_000)]}, 200, ":20000"),
+    "pieces": ("/tokenize", lambda: {"content": "1" * 1_999_999, "with_pieces": True}, 400, "memory plan"),
+    "values": (CHAT, lambda: many_values(600_000).encode(), 413, "memory plan"),
     "patterns": (CHAT, lambda: Chat().body(schema=many_patterns(), limit=12), 200, "choices"),
     "logprobs": (CHAT, lambda: Chat().body(limit=900) | MANY_SCORES, 400, "stream it"),
     "logprobs that fit": (CHAT, lambda: Chat().body(limit=2) | MANY_SCORES, 200, '"index":127'),

@@ -88,6 +88,11 @@ void grammar_free(Grammar *grammar) {
     free(grammar);
 }
 
+size_t grammar_bytes(const Grammar *grammar) {
+    return grammar->node_count * sizeof(Node) + grammar->arena.total + grammar->dfa_names.keys.total +
+           grammar->dfa_bytes;
+}
+
 static void *keep(Grammar *grammar, const void *data, size_t size) {
     void *copy = arena_copy(&grammar->arena, data, size);
     grammar->failed |= !copy;
@@ -179,10 +184,17 @@ static Dfa **find_dfa(Grammar *grammar, char kind, const void *name, size_t size
     return id < 0 ? NULL : &grammar->dfas[id];
 }
 
+// Takes NULL too.
+static Dfa *count_dfa(Grammar *grammar, Dfa *dfa) {
+    if (dfa)
+        grammar->dfa_bytes += dfa->count * sizeof(DfaState) + dfa->states[dfa->count - 1].end_edge * sizeof(DfaEdge);
+    return dfa;
+}
+
 const Dfa *grammar_regex(Grammar *grammar, Slice pattern, Error *err) {
     Dfa **dfa = find_dfa(grammar, '/', pattern.data, pattern.length, err);
     if (dfa && !*dfa)
-        *dfa = regex_compile(pattern, &grammar->work, err);
+        *dfa = count_dfa(grammar, regex_compile(pattern, &grammar->work, err));
     return dfa ? *dfa : NULL;
 }
 
@@ -190,7 +202,7 @@ const Dfa *grammar_combine(Grammar *grammar, const Dfa *a, DfaOperator how, cons
     const uintptr_t name[] = {(uintptr_t)a, how, (uintptr_t)b};
     Dfa **dfa = find_dfa(grammar, '&', name, sizeof name, err);
     if (dfa && !*dfa)
-        *dfa = dfa_combine(a, how, b, &grammar->work, err);
+        *dfa = count_dfa(grammar, dfa_combine(a, how, b, &grammar->work, err));
     return dfa ? *dfa : NULL;
 }
 
@@ -208,7 +220,7 @@ const Dfa *grammar_numbers(Grammar *grammar, const NumberRange *range, Error *er
                                range->multiple.places, range->is_integer);
     Dfa **dfa = find_dfa(grammar, '#', name, length, err);
     if (dfa && !*dfa)
-        *dfa = number_dfa(range, &grammar->work, err);
+        *dfa = count_dfa(grammar, number_dfa(range, &grammar->work, err));
     return dfa ? *dfa : NULL;
 }
 

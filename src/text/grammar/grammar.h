@@ -67,14 +67,20 @@ typedef struct {
     };
 } Node;
 
+// The memory that a grammar may take, and each of its matchers. 0 is no limit.
+typedef struct {
+    size_t grammar, matcher;
+} GrammarLimits;
+
 typedef struct Grammar {
+    GrammarLimits limits; // its maker may set them
     Node *nodes;
     size_t node_count, node_capacity;
     NodeId root;
     Arena arena;
     Interner dfa_names; // so that each automaton is made once
     Dfa **dfas;
-    size_t dfa_capacity;
+    size_t dfa_capacity, dfa_bytes;
     Buffer unenforced; // the paths of what lenient schemas ask for in vain, as a short line of printable ASCII
     size_t work;       // spent on automata
     bool failed;       // memory ran out. Building goes on with NODE_NOTHING, so one check at the end is enough.
@@ -82,6 +88,12 @@ typedef struct Grammar {
 
 Grammar *grammar_new(Error *err);
 void grammar_free(Grammar *grammar);
+
+size_t grammar_bytes(const Grammar *grammar);
+
+static inline bool grammar_is_full(const Grammar *grammar) {
+    return grammar->limits.grammar && grammar_bytes(grammar) > grammar->limits.grammar;
+}
 
 // These copy their arrays, but not the text of words, which grammar_keep can.
 NodeId grammar_choice(Grammar *grammar, const NodeId *options, size_t count);

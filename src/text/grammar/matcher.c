@@ -6,7 +6,7 @@
 #include "base/sizes.h"
 #include "text/grammar/pushdown.h"
 
-enum { KEPT_MASKS = 16, SAMPLED_THREADS = 16, MAX_STATE_BYTES = 64 << 20 };
+enum { KEPT_MASKS = 16, SAMPLED_THREADS = 16 };
 
 // Masks are made on the engine's thread, so every other request waits for them. In the pushdown's units.
 enum { MASK_WORK = 1500 * 1000, MAX_WORK = 10 * 1000 * 1000 };
@@ -118,12 +118,11 @@ static void collect(Matcher *matcher) {
     matcher->start = STATE_UNKNOWN;
     for (int i = 0; i < KEPT_MASKS; i++)
         matcher->masks[i].state = STATE_UNKNOWN;
-    matcher->is_overrun |= matcher->pushdown.crowded_at > MAX_STATE_BYTES;
+    matcher->is_overrun |= pushdown_is_overfull(&matcher->pushdown);
 }
 
 const uint64_t *matcher_allowed(Matcher *matcher, Error *err) {
     Pushdown *pushdown = &matcher->pushdown;
-    collect(matcher);
     if (!check_health(matcher, err))
         return NULL;
     pushdown->work_left = MAX_WORK;
@@ -137,6 +136,7 @@ const uint64_t *matcher_allowed(Matcher *matcher, Error *err) {
         fill_mask(matcher, state, kept->bits);
     kept->state = state;
     kept->used_at = ++matcher->clock;
+    collect(matcher); // now, since many matchers may wait for their next tokens at once
     return check_health(matcher, err) ? kept->bits : NULL;
 }
 
@@ -171,6 +171,11 @@ bool matcher_restart(Matcher *matcher, Slice text) {
 
 bool matcher_is_complete(const Matcher *matcher) {
     return !matcher->pushdown.failed && pushdown_is_complete(&matcher->pushdown, matcher->state);
+}
+
+size_t matcher_bytes(const Matcher *matcher) {
+    const size_t masks = MIN(matcher->clock, (uint64_t)KEPT_MASKS) * matcher->index->mask_words * sizeof *matcher->bits;
+    return grammar_bytes(matcher->pushdown.grammar) + pushdown_bytes(&matcher->pushdown) + masks;
 }
 
 Matcher *matcher_new(const Grammar *grammar, const TokenIndex *index, Error *err) {

@@ -10,6 +10,8 @@ typedef struct Matcher Matcher;
 Matcher *matcher_new(const Grammar *grammar, const TokenIndex *index, Error *err);
 void matcher_free(Matcher *matcher);
 
+size_t matcher_bytes(const Matcher *matcher); // with its grammar's
+
 // A bit for each token below tokenizer_size, valid until the next call on this matcher. Stop tokens are allowed exactly
 // where the text is complete. The work is bounded: where very many alternatives are open, some tokens of several bytes
 // may be left out, though never a text. NULL past a further limit, and when out of memory.

@@ -7,7 +7,8 @@
 
 enum {
     BYTES = 256,
-    SPARE_BYTES = 8 << 20,
+    MAX_BYTES = 64 << 20,
+    MAX_SPARE_BYTES = 8 << 20,
     FOUND_WORK = 12,   // to sort and hash a thread
     MERGED_LEVELS = 8, // more than one byte can add to a thread's stack
 };
@@ -368,8 +369,16 @@ static void add_fixed_states(Pushdown *pushdown) {
     state_of(pushdown, NULL, 0);
 }
 
+static size_t max_bytes(const Grammar *grammar) {
+    return MIN(grammar->limits.matcher ?: SIZE_MAX, (size_t)MAX_BYTES);
+}
+
+static size_t spare_bytes(const Grammar *grammar) {
+    return MIN(max_bytes(grammar) / 2, (size_t)MAX_SPARE_BYTES);
+}
+
 StateId pushdown_init(Pushdown *pushdown, const Grammar *grammar) {
-    *pushdown = (Pushdown){.grammar = grammar, .crowded_at = SPARE_BYTES, .work_left = INT64_MAX};
+    *pushdown = (Pushdown){.grammar = grammar, .crowded_at = spare_bytes(grammar), .work_left = INT64_MAX};
     add_fixed_states(pushdown);
     return pushdown_start(pushdown);
 }
@@ -437,8 +446,12 @@ static size_t interner_bytes(const Interner *interner) {
     return interner->keys.total + interner->slot_count * (sizeof *interner->slots + sizeof *interner->entries / 2);
 }
 
-static size_t pushdown_bytes(const Pushdown *pushdown) {
+size_t pushdown_bytes(const Pushdown *pushdown) {
     return interner_bytes(&pushdown->states) + interner_bytes(&pushdown->tallies) + pushdown->row_arena.total;
+}
+
+bool pushdown_is_overfull(const Pushdown *pushdown) {
+    return pushdown->crowded_at - spare_bytes(pushdown->grammar) > max_bytes(pushdown->grammar);
 }
 
 static int32_t copy_tally(Pushdown *pushdown, const Interned *tally) {
@@ -480,7 +493,7 @@ bool pushdown_collect(Pushdown *pushdown, StateId *state) {
         renamed[id] = take_found(pushdown, 0, 0);
     }
     *state = renamed[*state];
-    pushdown->crowded_at = 2 * pushdown_bytes(pushdown) + SPARE_BYTES;
+    pushdown->crowded_at = 2 * pushdown_bytes(pushdown) + spare_bytes(pushdown->grammar);
     interner_free(&old);
     interner_free(&old_tallies);
     free(renamed);

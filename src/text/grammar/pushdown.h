@@ -55,3 +55,6 @@ StateId pushdown_thread_alone(Pushdown *pushdown, StateId state, size_t index);
 
 // If states take much memory, drops all that `*state` does not need, numbers the rest anew and returns true.
 bool pushdown_collect(Pushdown *pushdown, StateId *state);
+
+size_t pushdown_bytes(const Pushdown *pushdown);
+bool pushdown_is_overfull(const Pushdown *pushdown); // what the last collection kept is over half of its limit

@@ -75,6 +75,8 @@ bool spend(SchemaCompiler *compiler, size_t steps) {
     compiler->steps += steps;
     if (compiler->steps > compiler->step_limit)
         give_up(compiler, ERROR_LIMIT, "is too large, or combines too many alternatives");
+    else if (compiler->step_limit != SIZE_MAX && grammar_is_full(compiler->grammar))
+        give_up(compiler, ERROR_LIMIT, "would take more memory than the server's memory plan allows");
     return !compiler->failed && !compiler->grammar->failed;
 }
 

@@ -93,8 +93,8 @@ struct SchemaCompiler {
     SchemaReferences references;
     Interner listed; // the places that are in the grammar's `unenforced`
     bool checks_overlaps;
-    size_t step_limit;
-    Interner goals; // each is a Goal
+    size_t step_limit; // SIZE_MAX for `any_value`, which no limit stops
+    Interner goals;    // each is a Goal
     NodeId *goal_nodes;
     size_t goal_capacity;
     Overlap *overlaps;

@@ -11,7 +11,7 @@ enum {
 };
 
 static bool can_afford_automata(const SchemaCompiler *compiler, Error *err) {
-    return compiler->grammar->work <= MAX_WORK ||
+    return (compiler->grammar->work <= MAX_WORK && !grammar_is_full(compiler->grammar)) ||
            FAIL(err, ERROR_LIMIT, "is past the limit on one request's patterns and bounds together");
 }
 
