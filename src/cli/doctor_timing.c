@@ -24,25 +24,26 @@ static void say_op(const OpTime *op, DeviceRates ceilings) {
 }
 
 // A real step ends by selecting the best logits, which the benchmark's does not.
-static bool say_selection(const Measurement *test, Error *err) {
+static void say_selection(const Measurement *test) {
     Hardware hardware = *test->hardware;
     hardware.profile = (ProfileSettings){0};
     const CheckTarget target = hardware_check_target(&hardware);
     SelectTiming timing = {
         .count = test->checkpoint->config.vocabulary, .wanted = SELECTED_CANDIDATES, .iterations = 20};
-    if (!time_select(&target, &timing, err))
-        return false;
-    doctor_say("  selecting the best %d of %d logits: %.1f us, against %.1f on the host\n", timing.wanted, timing.count,
-               1e6 * timing.arms[0].mean, 1e6 * timing.arms[1].mean);
-    return true;
+    Error err;
+    if (time_select(&target, &timing, &err))
+        doctor_say("  selecting the best %d of %d logits: %.1f us, against %.1f on the host\n", timing.wanted,
+                   timing.count, 1e6 * timing.arms[0].mean, 1e6 * timing.arms[1].mean);
+    else // the other ops can still be timed
+        doctor_quote("  selecting was not timed: ", err.message);
 }
 
 static bool say_test(Report *report, const Measurement *test, Error *err) {
+    (void)err;
     if (report->rows++ == 0) {
         doctor_say("  ceilings: reads %.2f GB/s; %.2f G int8 multiply-adds/s\n", test->ceilings.bytes_per_second / 1e9,
                    test->ceilings.multiply_adds_per_second / 1e9);
-        if (!say_selection(test, err))
-            return false;
+        say_selection(test);
     }
     double best = INFINITY;
     for (int i = 0; i < test->repetitions; i++)

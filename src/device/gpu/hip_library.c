@@ -117,7 +117,7 @@ static void add_installed(Buffer *paths) {
         installs[count++] = install_at(found.data + at);
     if (installs)
         qsort(installs, count, sizeof *installs, newest_first);
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = 0; installs && i < count; i++)
         add_path(paths, "", "", installs[i].path);
     free(installs);
     buffer_free(&found);

@@ -47,7 +47,7 @@ static bool read_line(const char *path, char *out, int size) {
     const bool read = file && fgets(out, size, file);
     if (file)
         fclose(file);
-    out[read ? strcspn(out, "\n") : 0] = '\0';
+    *(read ? strchrnul(out, '\n') : out) = '\0';
     return read;
 }
 
