@@ -101,7 +101,8 @@ class Parser:
         elif token == "{":
             node = ("join", self.items("}"))
         elif re.fullmatch(r"\d+'[BFIU]", token):
-            node = self.take("(") and ("convert", token, self.before(")"))
+            self.take("(")
+            node = ("convert", token, self.before(")"))
         elif token[0].isdigit():
             node = ("number", token)
         else:
@@ -187,7 +188,20 @@ def common_type(*values: Value) -> Value:
 HARDWARE_STATE = re.compile(r"M0|[A-Z_]{2,}\d?")  # which is no local variable, even where the caller lacks it
 CONSTANTS = {"INF": "INFINITY", "NAN": "NAN", "OVERFLOW_F32": "INFINITY", "UNDERFLOW_F32": "0.0f"}
 PREDICATES = {"isNAN", "isSignalNAN", "isQuietNAN", "isDenormal", "sign"}
-FLOAT_FUNCTIONS = {"abs", "cvtToQuietNAN", "floor", "flush", "fma", "fract", "ldexp", "log2", "pow", "rint", "sqrt", "trunc"}
+FLOAT_FUNCTIONS = {
+    "abs",
+    "cvtToQuietNAN",
+    "floor",
+    "flush",
+    "fma",
+    "fract",
+    "ldexp",
+    "log2",
+    "pow",
+    "rint",
+    "sqrt",
+    "trunc",
+}
 CONVERSION = re.compile(r"(bf16|f16|f32|f64|[iu]16|[iu]32)_to_(f16|f32|f64|[iu]16|[iu]32)")
 
 
@@ -220,7 +234,9 @@ class Translator:
     def statement(self, node: Node) -> str:
         match node:
             case ("if", condition, body, otherwise):
-                return f"if ({self.value(condition).code}) {{\n{self.block(body)}}} else {{\n{self.block(otherwise)}}}\n"
+                return (
+                    f"if ({self.value(condition).code}) {{\n{self.block(body)}}} else {{\n{self.block(otherwise)}}}\n"
+                )
             case ("for", name, first, last, body):
                 i, start, end = self.declare(name, Value("", "i")).code, self.value(first).code, self.value(last).code
                 return f"for ({i} = {start}; {i} <= {end}; {i}++) {{\n{self.block(body)}}}\n"
@@ -325,7 +341,7 @@ class Translator:
         if name.upper() in self.instructions:
             body = Parser(self.instructions[name.upper()]).block()
             raw = [argument.raw() for argument in arguments]
-            return self.inline(["S0", "S1", "S2"][: len(raw)] + ["D0"], body, [*raw, raw[0]], "D0", first)
+            return self.inline([*["S0", "S1", "S2"][: len(raw)], "D0"], body, [*raw, raw[0]], "D0", first)
         if name == "signext":
             return first.reinterpret("i", first.bits).convert("i", 64)
         if name in FLOAT_FUNCTIONS:  # halves take doubles, so that an fma rounds once
