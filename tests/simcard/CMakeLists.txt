@@ -14,7 +14,7 @@ set(GENERATED ${PROJECT_BINARY_DIR}/instructions.c)
 add_custom_command(
   OUTPUT ${GENERATED}
   COMMAND ${PYTHON} ${PROJECT_SOURCE_DIR}/generate.py ${GENERATED}
-  DEPENDS generate.py pseudocode.py
+  DEPENDS generate.py pseudocode.py semantics.py
   VERBATIM)
 # Pseudocode wraps its integers, rounds each operation, and declares much that it does not use.
 set_source_files_properties(${GENERATED} PROPERTIES COMPILE_OPTIONS "-fwrapv;-ffp-contract=off;-Wno-all;-Wno-extra")

@@ -7,8 +7,10 @@
 #include "report.h"
 #include "wave.h"
 
+// NOLINTBEGIN(bugprone-macro-parentheses): `lane` is declared
 #define EACH_LANE(lane, lanes) \
     for (uint32_t left_ = (lanes), lane; left_ && (lane = __builtin_ctz(left_), true); left_ &= left_ - 1)
+// NOLINTEND(bugprone-macro-parentheses)
 
 static uint64_t register_pair(const Registers *registers, int first) {
     return registers->s[first] | (uint64_t)registers->s[first + 1] << 32;

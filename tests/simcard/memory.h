@@ -17,7 +17,7 @@ enum { REAL, TWIN, WORLDS };
 typedef struct {
     uint64_t start, size;
     uint8_t *bytes[WORLDS];            // the same twice for the host's memory
-    uint32_t *last_write, *first_read; // a time (races.h) for each byte; NULL for the host's memory
+    uint32_t *last_write, *first_read; // a time (wave.h) for each byte; NULL for the host's memory
     bool was_stored_to;                // by any kernel. Until then, reads are not recorded, which spares the weights.
     int owner;                         // a card, or -1 for the host
     uint32_t mapped_to;                // a bit for each card

@@ -57,21 +57,13 @@ static inline u32 f16_bits(float x) {
     return float_to_f16(x);
 }
 
-static inline u64 f64_bits(double x) {
-    return (union {
-               double value;
-               u64 bits;
-           }){x}
-        .bits;
-}
+typedef union {
+    double value;
+    u64 bits;
+} Double;
 
-static inline double f64_from_bits(u64 bits) {
-    return (union {
-               u64 bits;
-               double value;
-           }){bits}
-        .value;
-}
+#define f64_bits(x) ((Double){.value = (x)}.bits)
+#define f64_from_bits(x) ((Double){.bits = (x)}.value)
 
 // A half stays a float until its bits are taken. Coming from a double it is first rounded to odd, so that the two
 // roundings act as one.
