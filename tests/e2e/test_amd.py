@@ -221,7 +221,7 @@ def test_a_released_model_answers(chip, smollm, tmp_path):
 
 @pytest.mark.amd_full
 def test_a_27bs_steps_are_counted_from_one_workgroup_a_launch(tmp_path):
-    """A matrix instruction takes 16 × 16 weights through up to 16 rows, and a decode step also reads the head."""
+    """A matrix instruction takes 256 weights through up to 16 rows, and a decode step also reads the head."""
     env = on_cards(tmp_path, "gfx1201", counts=tmp_path / "counts", sample=1)
     result = heron("bench", "--shape", "qwen3.8-27b:Q4_K_M", "-p", "512", "-n", "1", "-r", "1", "-o", "json", env=env)
     head = 248320 * 5120
