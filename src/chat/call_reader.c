@@ -39,9 +39,10 @@ static bool is_allowed(const CallReader *reader, Slice calls) {
 
 static void decide(CallReader *reader, Quoting verdict) {
     const Slice text = slice_of_buffer(&reader->undecided);
-    if (verdict == QUOTED || !is_allowed(reader, text))
+    if (verdict == QUOTED || !is_allowed(reader, (Slice){text.data, reader->calls_end}))
         call_parser_retract(&reader->parser, reader->decided, text);
     reader->is_undecided = false;
+    reader->calls_end = 0;
     buffer_truncate(&reader->undecided, 0);
 }
 
@@ -85,6 +86,7 @@ static void show_quotes(CallReader *reader, Slice taken, bool is_argument) {
     reader->quotes_ahead -= known;
     if (reader->is_undecided) {
         buffer_append(&reader->undecided, taken.data, taken.length);
+        reader->calls_end = reader->parser.claimed ? reader->undecided.length : reader->calls_end;
         quotes_feed(&reader->literal, fresh);
     }
     quotes_feed(&reader->quotes, is_argument ? slice_of("a") : fresh);

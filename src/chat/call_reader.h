@@ -34,6 +34,7 @@ typedef struct {
     size_t quotes_ahead; // how many of the held bytes they have had
     bool is_undecided;   // a call began in a quote that is still open, and the parser's pieces wait
     Buffer undecided;    // the input since then
+    size_t calls_end;    // in that, of the last call
     size_t decided;      // the length of the pieces before it
     Quotes literal;      // those that also read the arguments of a call, in case the model never closes it
 

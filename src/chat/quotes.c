@@ -1,9 +1,12 @@
-// CommonMark's rules, but for two that models often break: a fence may be indented by any amount, and whatever looks
-// like its closing line shows that what came before was quoted.
+// CommonMark's rules, but for those that models often break. A fence may be indented by any amount, and whatever looks
+// like its closing line shows that what came before was quoted. One that opens at the end of a line of text is a span
+// that outlasts blank lines. And a stray backtick is not closed by one at the front of a word.
 #include "chat/quotes.h"
 
 #include <ctype.h>
 #include <string.h>
+
+#include "base/sizes.h"
 
 enum { MIN_FENCE = 3, CODE_INDENT = 4 };
 
@@ -27,19 +30,27 @@ static int find_span(const Quotes *quotes) {
     return at;
 }
 
-static void close_or_open_span(Quotes *quotes) {
+static void close_or_open_span(Quotes *quotes, char next) {
+    const bool fronts_word = (is_white_space(quotes->run.before) || quotes->run.before == '(') &&
+                             (isalnum((unsigned char)next) || next == '<');
+    if (fronts_word && quotes->span_count && find_span(quotes) == 0)
+        end_paragraph(quotes);
     const int span = find_span(quotes);
     if (span < quotes->watched_spans)
         settle(quotes, QUOTED);
-    if (span < quotes->span_count)
+    if (span < quotes->span_count) {
         quotes->span_count = span;
-    else if (quotes->run.byte == '`' && quotes->run.before != '\\' && span < MAX_OPEN_SPANS)
+    } else if (quotes->run.byte == '`' && quotes->run.before != '\\' && span < MAX_OPEN_SPANS) {
         quotes->spans[quotes->span_count++] = quotes->run.length;
+        if (!span)
+            quotes->is_span_a_fence = quotes->run.length >= MIN_FENCE;
+        quotes->line.opened_span |= !span;
+    }
 }
 
-static void end_run_in_paragraph(Quotes *quotes) {
+static void end_run_in_paragraph(Quotes *quotes, char next) {
     if (!quotes->run.starts_line || quotes->run.length < MIN_FENCE || find_span(quotes) < quotes->watched_spans) {
-        close_or_open_span(quotes);
+        close_or_open_span(quotes, next);
         return;
     }
     end_paragraph(quotes);
@@ -63,7 +74,7 @@ static void end_run_in_fence(Quotes *quotes, char next) {
     }
     if (quotes->run.byte != quotes->fence.byte || quotes->run.length < quotes->fence.length ||
         isalnum((unsigned char)next)) {
-        close_or_open_span(quotes);
+        close_or_open_span(quotes, next);
         return;
     }
     quotes->line.closes_fence = quotes->run.starts_line && !quotes->line.is_listed &&
@@ -75,7 +86,7 @@ static void end_run_in_fence(Quotes *quotes, char next) {
 }
 
 static void end_line(Quotes *quotes) {
-    if (!quotes->line.is_begun)
+    if (!quotes->line.is_begun && !(quotes->span_count && quotes->is_span_a_fence))
         end_paragraph(quotes);
     if (quotes->line.closes_fence)
         close_fence(quotes);
@@ -85,24 +96,40 @@ static void end_line(Quotes *quotes) {
     quotes->line = (typeof(quotes->line)){0};
 }
 
+static void begin_line(Quotes *quotes) {
+    quotes->line.is_begun = true;
+    if (quotes->fence.byte)
+        return;
+    quotes->margin = MIN(quotes->margin, quotes->line.column);
+    quotes->is_indented_block = quotes->line.column >= quotes->margin + CODE_INDENT &&
+                                (quotes->is_indented_block || (quotes->follows_text && quotes->follows_blank_line));
+}
+
+// A byte before the line's first word.
+static void take_line_mark(Quotes *quotes, char byte, bool is_apart) {
+    quotes->line.column++;
+    quotes->line.is_listed |= byte != '>';
+    quotes->line.is_block_quote |= byte == '>' && is_apart;
+    quotes->line.has_bullet = strchr("-*+.)", byte);
+}
+
 static void take_visible(Quotes *quotes, char byte) {
-    if (!quotes->line.is_begun) {
-        quotes->line.is_begun = true;
-        quotes->line.is_block_quote = byte == '>';
-        quotes->is_indented_block = !quotes->fence.byte && quotes->line.column >= CODE_INDENT &&
-                                    (quotes->is_indented_block || (quotes->follows_text && quotes->follows_blank_line));
-    }
+    const bool is_apart = !quotes->line.is_begun || is_white_space(quotes->last);
+    if (!quotes->line.is_begun)
+        begin_line(quotes);
     quotes->line.closes_fence = false;
+    quotes->is_span_a_fence &= !(quotes->line.opened_span && is_apart);
+    if (!quotes->line.has_words && quotes->line.has_bullet && is_apart && !quotes->is_indented_block &&
+        !quotes->fence.byte)
+        quotes->margin = quotes->line.column;
     if (byte == '`' || byte == '~') {
         if (!quotes->run.length)
             quotes->run = (typeof(quotes->run)){byte, quotes->last, .starts_line = !quotes->line.has_words};
         quotes->run.length++;
     }
     quotes->line.has_words |= !byte || !strchr(">-*+.)0123456789", byte);
-    if (!quotes->line.has_words) {
-        quotes->line.column++;
-        quotes->line.is_listed |= byte != '>';
-    }
+    if (!quotes->line.has_words)
+        take_line_mark(quotes, byte, is_apart);
 }
 
 static void take_byte(Quotes *quotes, char byte) {
@@ -110,7 +137,7 @@ static void take_byte(Quotes *quotes, char byte) {
         if (quotes->fence.byte)
             end_run_in_fence(quotes, byte);
         else
-            end_run_in_paragraph(quotes);
+            end_run_in_paragraph(quotes, byte);
         quotes->run.length = 0;
     }
     if (byte == '\n')

@@ -16,8 +16,11 @@ typedef struct {
         bool is_begun;  // it has more than white space
         bool has_words; // and more than the marks of lists and block quotes
         bool is_listed, is_block_quote;
+        bool has_bullet;   // its latest mark could end a list's bullet or number
+        bool opened_span;  // the outermost one
         bool closes_fence; // unless more follows
     } line;
+    size_t margin; // the column of the text of the list item that the line is in, or 0
     bool follows_text, follows_blank_line, is_indented_block;
     char last;
     struct {
@@ -32,6 +35,7 @@ typedef struct {
     } fence;
     size_t spans[MAX_OPEN_SPANS]; // the lengths of the paragraph's runs of backticks that nothing has closed
     int span_count, watched_spans;
+    bool is_span_a_fence; // the outermost one's run is as long as a fence's, and in the last word of its line
 } Quotes;
 
 void quotes_feed(Quotes *quotes, Slice text);

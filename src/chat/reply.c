@@ -1,5 +1,6 @@
 #include "chat/reply.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/log.h"
@@ -163,14 +164,27 @@ static bool prepare(Reply *reply, Error *err) {
     return check_biases(&request->sampling, reply->job.token_limit, err) && prepare_reading(reply, err);
 }
 
+// The paths of custom tools' grammars, and of what the schemas ask for in vain. A list that is too long is cut.
+static void write_unenforced(const Reply *reply, char *out, size_t size) {
+    const Toolset *tools = reply->request.conversation ? &reply->request.conversation->tools : &(Toolset){0};
+    const Grammar *grammar = reply->guide.grammar;
+    size_t length = (size_t)snprintf(out, size, "%s", grammar ? buffer_string(&grammar->unenforced) : "");
+    for (size_t i = 0; toolset_is_offered(tools) && i < tools->count && length < size; i++)
+        if (tools->items[i].has_grammar && !tools->items[i].is_barred)
+            length +=
+                (size_t)snprintf(out + length, size - length, "%s%s", length ? ", " : "", tools->items[i].schema_path);
+}
+
 // An answer that holds its reasoning shows where that opens, even if the prompt opened it.
 static void announce(const Reply *reply) {
     const Request *request = &reply->request;
-    const Slice unenforced = reply->guide.grammar ? slice_of_buffer(&reply->guide.grammar->unenforced) : slice_of("");
-    if (unenforced.length)
-        log_line(LOG_WARNING, "a schema that is not strict is not enforced in full: %s", unenforced.data);
-    request->on_event(request->user,
-                      &(Event){.kind = EVENT_START, .text = unenforced, .prompt_tokens = reply->job.prompt_length});
+    char unenforced[1024];
+    write_unenforced(reply, unenforced, sizeof unenforced);
+    if (*unenforced)
+        log_line(LOG_WARNING, "a schema or grammar is not enforced in full: %s", unenforced);
+    request->on_event(
+        request->user,
+        &(Event){.kind = EVENT_START, .text = slice_of(unenforced), .prompt_tokens = reply->job.prompt_length});
     if (request->inline_reasoning && reply->prompt.prefill.is_reasoning && !reply->prompt.prefill.is_resumed)
         request->on_event(request->user, &(Event){.kind = EVENT_TEXT, .text = slice_of(THINK_OPEN "\n")});
 }

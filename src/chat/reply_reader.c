@@ -2,6 +2,7 @@
 // and text, which passes the stop strings.
 #include "chat/reply_reader.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/sizes.h"
@@ -27,6 +28,7 @@ void reply_reader_free(ReplyReader *reader) {
     buffer_free(&reader->ready);
     buffer_free(&reader->answer);
     buffer_free(&reader->withheld);
+    free(reader->controls);
 }
 
 static bool has_failed(const ReplyReader *reader) {
@@ -39,7 +41,22 @@ static void send_text(const ReplyReader *reader, EventKind kind, Slice text) {
         reader->request->on_event(reader->request->user, &(Event){.kind = kind, .text = text});
 }
 
+// Those that have come past the stop strings were part of none.
+static void hide_controls(ReplyReader *reader) {
+    Buffer *answer = &reader->answer;
+    for (size_t i = reader->control_count; answer->length && i--;) {
+        const Slice control = reader->controls[i];
+        char *at = memmem(answer->data, answer->length, control.data, control.length);
+        if (!at)
+            continue;
+        memmove(at, at + control.length, answer->length - (size_t)(at - answer->data) - control.length);
+        buffer_truncate(answer, answer->length - control.length);
+        reader->controls[i] = reader->controls[--reader->control_count];
+    }
+}
+
 static void send_answer(ReplyReader *reader) {
+    hide_controls(reader);
     send_text(reader, EVENT_TEXT, slice_of_buffer(&reader->answer));
     buffer_truncate(&reader->answer, 0);
 }
@@ -231,6 +248,17 @@ static bool find_stop_string(const ReplyReader *reader, Slice token, bool is_all
     return false;
 }
 
+// Whether the control token must go to the stop strings as text. It is then noted, to be hidden after them.
+static bool lend_to_stop_strings(ReplyReader *reader, Slice token) {
+    if (!find_stop_string(reader, token, false, &(Slice){0}))
+        return false;
+    if (ARRAY_RESERVE(reader->controls, reader->control_capacity, reader->control_count + 1))
+        reader->controls[reader->control_count++] = token;
+    else
+        reader->answer.failed = true;
+    return true;
+}
+
 bool reply_reader_take(ReplyReader *reader, ReplyToken token) {
     const bool is_hidden = token.ends_reply || token.kind == TOKEN_CONTROL;
     const bool may_stop = is_hidden && reader->phase != PHASE_REASONING && reader->calls.parser.state == IN_TEXT;
@@ -242,7 +270,7 @@ bool reply_reader_take(ReplyReader *reader, ReplyToken token) {
     if (marker && slice_equals(token.bytes, marker))
         cross_marker(reader, marker);
     else if (!is_hidden || call_parser_is_in_argument(&reader->calls.parser) ||
-             (may_stop && find_stop_string(reader, token.bytes, false, &(Slice){0})))
+             (may_stop && lend_to_stop_strings(reader, token.bytes)))
         for (size_t i = 0; i < token.bytes.length; i++)
             take_byte(reader, token.bytes.data[i]);
     send_ready(reader);

@@ -9,7 +9,7 @@
 
 typedef struct {
     TokenKind kind;
-    Slice bytes;
+    Slice bytes; // which must outlive the reader
     bool ends_reply;
 } ReplyToken;
 
@@ -31,8 +31,10 @@ typedef struct {
     size_t partial_length;
     StopStrings stops;
     Slice stop_token; // the stop string that is just the control token at which the reply ended
-    Buffer ready;     // of the current phase, not yet passed on
-    Buffer answer;    // past the stop strings, for the next event
+    Slice *controls;  // the control tokens that are on their way through the stop strings
+    size_t control_count, control_capacity;
+    Buffer ready;  // of the current phase, not yet passed on
+    Buffer answer; // past the stop strings, for the next event
 
     // Both are idle unless they have tools. Models sometimes end their reasoning with the call, and then say no more.
     CallReader calls, calls_in_reasoning;

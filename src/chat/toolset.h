@@ -20,7 +20,8 @@ typedef struct {
     bool is_deferred;     // it is not among those that open the prompt
     bool is_found;        // a search has shown its definition
     bool is_barred;       // the grammar allows no call to it: it is yet to be found, or the request chose others
-    char schema_path[96]; // in the request, for refusals
+    bool has_grammar;     // a custom tool's, which the model is only shown
+    char schema_path[96]; // in the request, of its schema or its grammar
 } Tool;
 
 typedef enum {

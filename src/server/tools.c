@@ -27,7 +27,7 @@ static bool read_full_name(const Field *holder, ToolLayout layout, Tool *tool, B
 }
 
 // A custom tool's grammar is shown to the model, and not enforced.
-static bool read_description(const Field *holder, ToolLayout layout, Buffer *out, Refusal *refusal) {
+static bool read_description(const Field *holder, ToolLayout layout, Tool *tool, Buffer *out, Refusal *refusal) {
     const Field format = field_member(holder, "format"), nested = field_member(&format, "grammar");
     const Slice grammar = json_slice(field_member(nested.value ? &nested : &format, "definition").value);
     const Slice of_group = json_slice(field_member(&layout.group, "description").value);
@@ -35,7 +35,8 @@ static bool read_description(const Field *holder, ToolLayout layout, Buffer *out
         buffer_printf(out, "(All of this group: %s) ", of_group.data);
     if (!field_append_text(field_member(holder, "description"), out, refusal))
         return false;
-    if (layout.kind == TOOL_CUSTOM && grammar.length)
+    tool->has_grammar = layout.kind == TOOL_CUSTOM && grammar.length;
+    if (tool->has_grammar)
         buffer_printf(out, "\nThe input follows this grammar:\n%s", grammar.data);
     return !out->failed || FAIL_MEMORY(&refusal->error);
 }
@@ -67,11 +68,13 @@ Tool *tools_declare(Query *query, const Field *holder, ToolLayout layout, Refusa
     Tool tool = {.kind = layout.kind}, *added = NULL;
     Buffer name = {0}, description = {0};
     if (field_require(*holder, json_type_object, refusal) && read_full_name(holder, layout, &tool, &name, refusal) &&
-        read_description(holder, layout, &description, refusal) && field_allow(parameters, json_type_object, refusal) &&
+        read_description(holder, layout, &tool, &description, refusal) &&
+        field_allow(parameters, json_type_object, refusal) &&
         field_read_bool(field_member(holder, "strict"), &tool.is_strict, refusal) &&
         field_read_bool(field_member(holder, "defer_loading"), &tool.is_deferred, refusal)) {
         tool.is_barred = tool.is_deferred = tool.is_deferred || layout.is_deferred;
-        field_write_path(parameters, tool.schema_path, sizeof tool.schema_path);
+        field_write_path(tool.has_grammar ? field_member(holder, "format") : parameters, tool.schema_path,
+                         sizeof tool.schema_path);
         if (define(&tool, &name, &description, parameters.value))
             added = toolset_add(&query->conversation.tools, &tool);
         if (!added)

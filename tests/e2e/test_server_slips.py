@@ -1,6 +1,7 @@
 """Scripted output that quotes calls, slips in writing them, or spells its markers, on every API."""
 
 import json
+import re
 
 import pytest
 from apis import APIS, MESSAGES, Reply, function
@@ -59,6 +60,8 @@ def test_a_quoted_call_is_text(server, api, tools):
 def test_quotes_open_no_way_around_a_strict_tool(server):
     unclosed = "```\n" + tagged("sh", other="x")
     assert_reads_as(server, APIS[0], unclosed + END, Reply(text=unclosed), tools=STRICT)
+    remarked = f"```\n{LIST}\nDone."
+    assert_reads_as(server, APIS[0], remarked + END, Reply(text="```\nDone.", calls=[LISTED]), tools=STRICT)
     for quote in "`a`", "```\na\n```\n":
         server.script(quote + LIST.replace("sh>", "Xsh>") + END, bytewise=True)  # a banned token is skipped
         assert APIS[0].ask(server, APIS[0].body(tools=STRICT)) == Reply(text=quote.strip(), calls=[LISTED])
@@ -128,11 +131,29 @@ def test_the_reply_and_the_log_say_what_a_schema_could_not_enforce(server, api):
     server.await_log(f"{key}.uniqueItems")
 
 
+def test_the_reply_and_the_log_say_that_a_custom_tools_grammar_is_not_enforced(server):
+    grammar = {"syntax": "regex", "definition": "a+"}
+    flat = {"name": "patch", "format": {"type": "grammar", **grammar}}
+    nested = {"custom": {"name": "patch", "format": {"type": "grammar", "grammar": grammar}}}
+    for api, tool, path in (APIS[0], nested, "tools[1].custom.format"), (APIS[1], flat, "tools[1].format"):
+        body = api.body(tools=TOOLS)
+        body["tools"].append({"type": "custom", **tool})
+        for choice, listed in ("auto", path), ("none", None):
+            server.script("Hi" + END)
+            assert (
+                server.request("POST", api.path, body | {"tool_choice": choice}).headers["Heron-Not-Enforced"] == listed
+            )
+        server.await_log(re.escape(path))
+
+
 @pytest.mark.parametrize(("api", "key"), [(APIS[0], "stop"), (APIS[2], "stop_sequences")], ids=repr)
 def test_a_stop_string_may_spell_a_control_token(server, api, key):
     for stop in SILENCE, SILENCE + "user":
         assert_reads_as(server, api, f"Hi{SILENCE}user{END}", Reply(text="Hi"), {key: [stop]})
         assert_reads_as(server, api, f"{LIST}\n{SILENCE}user{END}", Reply(calls=[LISTED]), {key: [stop]}, tools=TOOLS)
+    for tools in (), TOOLS:
+        unmatched = f"Hi\n{SILENCE}us{SILENCE}\n{SILENCE}{END}"
+        assert_reads_as(server, api, unmatched, Reply(text="Hi\nus\n"), {key: [f"\n{SILENCE}user"]}, tools=tools)
 
 
 def test_a_files_end_ends_the_reply(fine_tune):

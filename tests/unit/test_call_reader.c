@@ -251,7 +251,13 @@ static void test_a_quoted_call_is_text(UNUSED void **state) {
         AS_TEXT("```\n" BROKEN "\n</function>\n</tool_call>\n```"),
         AS_TEXT("```\n<tool_call>{\"name\": \"f\", \"arguments\": {\"s\": \"rm\n```"),
         AS_TEXT("Start with `<tool_call>{`, é."),
+        AS_TEXT("It`s written (`" SHOWN "`), or `" SHOWN "`."),
+        AS_TEXT("Like this: ```xml\nA\n\n" SHOWN "\n\n" SHOWN "\n```"),
         AS_TEXT("> <tool_call><function=f></function></tool_call>"),
+        AS_TEXT("1. > <tool_call><function=f></function></tool_call>"),
+        AS_TEXT("1. So:\n\n       " SHOWN),
+        AS_TEXT("1. So.\n\n2024 had:\n\n    " SHOWN),
+        AS_TEXT("So:\n\n    - a\n\n      " SHOWN),
         AS_TEXT("So:\n\n    <tool_call>\n    <function=f>\n    </function>\n    </tool_call>\n"),
     };
     check_all((CallSyntax){.format = CALLS_TAGGED}, false, CASES, COUNT_OF(CASES));
@@ -273,6 +279,13 @@ static void test_a_call_beside_quotes_is_a_call(UNUSED void **state) {
         {"```\n" BROKEN "\n```\n\n" SHOWN, "```\n" BROKEN "\n```\n" MADE},
         {"> a\n" SHOWN, "> a" MADE},
         {"    " SHOWN, MADE},
+        {"-> " SHOWN, "->" MADE},
+        {"1. Look.\n\n    " SHOWN, "1. Look." MADE},
+        {"- a\n    - b\n\n      Now. " SHOWN, "- a\n    - b\n\n      Now." MADE},
+        {"1. a\n   ```\nb\n   ```\n\n\t" SHOWN, "1. a\n   ```\nb\n   ```" MADE},
+        {"It`s\n" SHOWN "\nnot `" SHOWN "`", "It`s" MADE "|\nnot `" SHOWN "`"},
+        {"A ` b\n" SHOWN "\nThen `ls`.", "A ` b" MADE "|\nThen `ls`."},
+        {"A ``` opens it.\n\n" SHOWN "\n```\na\n```", "A ``` opens it." MADE "|\n```\na\n```"},
     };
     static const Case REFUSED = AS_TEXT("```\n" SHOWN "\n" OPEN("g") CLOSE), CUT = AS_TEXT("```\n" SHOWN "\n``");
     check_all((CallSyntax){.format = CALLS_TAGGED}, false, CASES, COUNT_OF(CASES));
