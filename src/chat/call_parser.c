@@ -34,8 +34,12 @@ static MemberTypes types_of(CallParser *parser, Slice key) {
 }
 
 static Slice without_quotes(Slice name) {
-    const size_t first = strchr("\"'", name.data[0]) != NULL, last = strchr("\"'", name.data[name.length - 1]) != NULL;
-    return name.length > first + last ? (Slice){name.data + first, name.length - first - last} : name;
+    Slice bare = name;
+    while (bare.length && strchr("\"'`", *bare.data))
+        bare = (Slice){bare.data + 1, bare.length - 1};
+    while (bare.length && strchr("\"'`", bare.data[bare.length - 1]))
+        bare.length--;
+    return bare.length ? bare : name;
 }
 
 static Slice tool_meant(const CallParser *parser, Slice name) {
@@ -193,7 +197,8 @@ static void close_parameters(CallParser *parser, bool by_model) {
 }
 
 static size_t step_in_parameters(CallParser *parser, Lookahead *look) {
-    if (SEES_TAG(look, " ", "parameter", "?"))
+    if (SEES_TAG(look, " ", "parameter", "?") ||
+        (lookahead_sees(look, " <parameter *>?") && types_of(parser, key_meant(parser, look->name)).is_listed))
         open_value(parser, key_meant(parser, look->name));
     else if (lookahead_sees(look, " </function>") || lookahead_sees(look, " " CALL_CLOSE))
         close_parameters(parser, true);
@@ -212,8 +217,7 @@ static bool is_missing_parameter(CallParser *parser, Slice key) {
 // The format has one newline on each side of a value, and all others are the value's own.
 static bool sees_end_of_value(CallParser *parser, Lookahead *look) {
     static const char *const ENDS[] = {
-        "\n</parameter>| <parameter =",
-        "\n</parameter>| <parameter name =",
+        "\n</parameter>| <parameter",
         "?</parameter>| </function>",
         "?</parameter>| " CALL_CLOSE,
         "?</parameter>| $",

@@ -94,7 +94,8 @@ static void show_quotes(CallReader *reader, Slice taken, bool is_argument) {
 
 static size_t step(CallReader *reader, Lookahead *look) {
     CallParser *parser = &reader->parser;
-    if (parser->state != IN_TEXT && argument_holds_end_of_quote(reader) && lookahead_sees(look, " " CALL_OPEN))
+    if (parser->state != IN_TEXT && argument_holds_end_of_quote(reader) &&
+        (lookahead_sees(look, " " CALL_OPEN " <function") || lookahead_sees(look, " " CALL_OPEN " { \"")))
         end_broken_example(reader);
     if (look->waits)
         return 0;

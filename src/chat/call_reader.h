@@ -63,6 +63,11 @@ static inline size_t call_reader_pending(const CallReader *reader) {
     return reader->parser.claimed + reader->held.length;
 }
 
+// Whether the next byte may be part of an argument, and so be anything.
+static inline bool call_reader_is_in_argument(const CallReader *reader) {
+    return reader->may_be_untagged ? reader->untagged.mender.quote : call_parser_is_in_argument(&reader->parser);
+}
+
 // Whether a whole call is the last thing that was read.
 bool call_reader_ends_in_call(const CallReader *reader);
 

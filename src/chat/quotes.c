@@ -10,6 +10,16 @@
 
 enum { MIN_FENCE = 3, CODE_INDENT = 4 };
 
+// The quotes that are not Markdown's. Quotation marks count only around a tag.
+static const struct {
+    const char *open, *close;
+} ENCLOSURES[] = {{"<pre>", "</pre>"}, {"<pre ", "</pre>"}, {"<code>", "</code>"}, {"<code ", "</code>"},
+                  {"<!--", "-->"},     {" \"<", ">\""},     {" '<", ">'"},         {"“<", ">”"}};
+
+static char last_byte(const Quotes *quotes) {
+    return quotes->recent[sizeof quotes->recent - 1];
+}
+
 static void settle(Quotes *quotes, Quoting verdict) {
     if (quotes->watched == PERHAPS_QUOTED)
         quotes->watched = verdict;
@@ -17,7 +27,7 @@ static void settle(Quotes *quotes, Quoting verdict) {
 }
 
 static void end_paragraph(Quotes *quotes) {
-    if (!quotes->fence.byte)
+    if (!quotes->fence.byte && !quotes->enclosure_end)
         settle(quotes, UNQUOTED);
     quotes->span_count = quotes->watched_spans = 0;
 }
@@ -114,7 +124,7 @@ static void take_line_mark(Quotes *quotes, char byte, bool is_apart) {
 }
 
 static void take_visible(Quotes *quotes, char byte) {
-    const bool is_apart = !quotes->line.is_begun || is_white_space(quotes->last);
+    const bool is_apart = !quotes->line.is_begun || is_white_space(last_byte(quotes));
     if (!quotes->line.is_begun)
         begin_line(quotes);
     quotes->line.closes_fence = false;
@@ -124,12 +134,26 @@ static void take_visible(Quotes *quotes, char byte) {
         quotes->margin = quotes->line.column;
     if (byte == '`' || byte == '~') {
         if (!quotes->run.length)
-            quotes->run = (typeof(quotes->run)){byte, quotes->last, .starts_line = !quotes->line.has_words};
+            quotes->run = (typeof(quotes->run)){byte, last_byte(quotes), .starts_line = !quotes->line.has_words};
         quotes->run.length++;
     }
     quotes->line.has_words |= !byte || !strchr(">-*+.)0123456789", byte);
     if (!quotes->line.has_words)
         take_line_mark(quotes, byte, is_apart);
+}
+
+static void follow_enclosures(Quotes *quotes, char byte) {
+    const Slice recent = {quotes->recent, sizeof quotes->recent};
+    memmove(quotes->recent, quotes->recent + 1, recent.length - 1);
+    quotes->recent[recent.length - 1] = byte;
+    if (quotes->enclosure_end && slice_ends_with(recent, quotes->enclosure_end)) {
+        quotes->enclosure_end = NULL;
+        settle(quotes, QUOTED);
+    }
+    const bool may_open = !quotes->enclosure_end && !quotes->fence.byte && !quotes->span_count;
+    for (size_t i = 0; may_open && i < COUNT_OF(ENCLOSURES); i++)
+        if (slice_ends_with(recent, ENCLOSURES[i].open))
+            quotes->enclosure_end = ENCLOSURES[i].close;
 }
 
 static void take_byte(Quotes *quotes, char byte) {
@@ -146,7 +170,7 @@ static void take_byte(Quotes *quotes, char byte) {
         take_visible(quotes, byte);
     else if (!quotes->line.has_words)
         quotes->line.column += byte == '\t' ? CODE_INDENT : 1;
-    quotes->last = byte;
+    follow_enclosures(quotes, byte);
 }
 
 void quotes_feed(Quotes *quotes, Slice text) {
@@ -159,7 +183,7 @@ Quoting quotes_watch(Quotes *quotes) {
     if (quotes->is_indented_block || (quotes->line.is_block_quote && (!is_fenced || quotes->fence.is_block_quote)))
         quotes->watched = QUOTED;
     else
-        quotes->watched = is_fenced || quotes->span_count ? PERHAPS_QUOTED : UNQUOTED;
+        quotes->watched = is_fenced || quotes->span_count || quotes->enclosure_end ? PERHAPS_QUOTED : UNQUOTED;
     quotes->watched_spans = quotes->watched == PERHAPS_QUOTED ? quotes->span_count : 0;
     return quotes->watched;
 }

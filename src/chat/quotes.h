@@ -1,5 +1,6 @@
 // Follows Markdown a byte at a time, far enough to tell whether something in it is quoted: in a code fence, a code
-// span, an indented block or a block quote. The first two count only if they are closed, which may be known much later.
+// span, HTML's code or comments, quotation marks, an indented block or a block quote. All but the last two count only
+// if they are closed, which may be known much later.
 #pragma once
 
 #include "base/buffer.h"
@@ -22,7 +23,8 @@ typedef struct {
     } line;
     size_t margin; // the column of the text of the list item that the line is in, or 0
     bool follows_text, follows_blank_line, is_indented_block;
-    char last;
+    char recent[8];            // the latest bytes
+    const char *enclosure_end; // what would close the HTML element or the quotation that is open, or NULL
     struct {
         char byte, before; // a backtick or a tilde, and what came before the first
         size_t length;     // 0 outside a run

@@ -269,7 +269,7 @@ bool reply_reader_take(ReplyReader *reader, ReplyToken token) {
     const char *marker = token.kind == TOKEN_TEXT ? NULL : marker_starting_with(reader, token.bytes);
     if (marker && slice_equals(token.bytes, marker))
         cross_marker(reader, marker);
-    else if (!is_hidden || call_parser_is_in_argument(&reader->calls.parser) ||
+    else if (!is_hidden || call_reader_is_in_argument(&reader->calls) ||
              (may_stop && lend_to_stop_strings(reader, token.bytes)))
         for (size_t i = 0; i < token.bytes.length; i++)
             take_byte(reader, token.bytes.data[i]);

@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "base/sizes.h"
 #include "chat/parameter.h"
@@ -72,7 +73,7 @@ static bool step(UntaggedCalls *untagged, const CallSyntax *syntax, Lookahead *l
     }
     if (untagged->place == IN_FIRST_FENCE && !is_fence) {
         untagged->place = IN_LANGUAGE;
-    } else if (untagged->place == IN_LANGUAGE && !isalnum((unsigned char)byte) && byte != '_' && byte != ' ') {
+    } else if (untagged->place == IN_LANGUAGE && !isalnum((unsigned char)byte) && !memchr("_- ", byte, 3)) {
         untagged->place = BETWEEN_OBJECTS;
     } else if (untagged->place == IN_FIRST_FENCE || untagged->place == IN_LANGUAGE || is_white_space(byte)) {
         untagged->read++;
@@ -84,6 +85,8 @@ static bool step(UntaggedCalls *untagged, const CallSyntax *syntax, Lookahead *l
         return step_before_all(untagged, syntax, look);
     } else if (untagged->place == BETWEEN_OBJECTS && may_start_call(syntax, look)) {
         untagged->place = IN_OBJECT;
+    } else if (untagged->calls.length && !untagged->fence && lookahead_sees(look, CALL_CLOSE)) {
+        untagged->read += look->length;
     } else {
         return look->waits;
     }

@@ -172,6 +172,8 @@ UNTAGGED = '{"name":"sh","arguments":{"command":"ls"}}'
 def test_an_answer_that_is_only_a_call_needs_no_tags(fine_tune, api, tools):
     for output in UNTAGGED, f"```json\n{UNTAGGED}\n```":
         assert_reads_as(fine_tune, api, output + END, Reply(calls=[LISTED]), tools=tools)
+    spelled = Reply(calls=[("sh", {"command": SILENCE})])
+    assert_reads_as(fine_tune, api, UNTAGGED.replace("ls", SILENCE) + END, spelled, tools=TOOLS)
     assert_reads_as(fine_tune, api, UNTAGGED + " lists." + END, Reply(text=UNTAGGED + " lists."), tools=tools)
 
 

@@ -110,6 +110,8 @@ static void test_slips_in_tagged_calls(UNUSED void **state) {
         {"<function name=\"f\">\n<parameter name=\"s\">\n1\n</parameter>\n<parameter name = 'n'>\n1\n<parameter = "
          "b>true" CLOSE,
          "[f]{\"s\":\"1\",\"n\":1,\"b\":true}"},
+        {OPEN("f") VALUE("`s`", "1") "<parameter n>\n1\n</parameter>\n<parameter \"b\"\">\ntrue\n</parameter>\n" CLOSE,
+         "[f]{\"s\":\"1\",\"n\":1,\"b\":true}"},
         {OPEN("f") "Hm", "[f]{}|Hm"},
         {"<function=f>\n" VALUE("s", "a") CLOSE, "[f]{\"s\":\"a\"}"},
         {OPEN("f") "{\"n\": 1}\n" CLOSE, "[f]{\"n\": 1}"},
@@ -256,6 +258,8 @@ static void test_a_quoted_call_is_text(UNUSED void **state) {
         AS_TEXT("> <tool_call><function=f></function></tool_call>"),
         AS_TEXT("1. > <tool_call><function=f></function></tool_call>"),
         AS_TEXT("1. So:\n\n       " SHOWN),
+        AS_TEXT("<pre><code class=\"xml\">\n" SHOWN "\n\n" SHOWN_JSON "</code></pre> or <code>" SHOWN "</code>"),
+        AS_TEXT("I would write \"" SHOWN_JSON "\" or “" SHOWN "”. <!-- " SHOWN " -->"),
         AS_TEXT("1. So.\n\n2024 had:\n\n    " SHOWN),
         AS_TEXT("So:\n\n    - a\n\n      " SHOWN),
         AS_TEXT("So:\n\n    <tool_call>\n    <function=f>\n    </function>\n    </tool_call>\n"),
@@ -280,6 +284,9 @@ static void test_a_call_beside_quotes_is_a_call(UNUSED void **state) {
         {"> a\n" SHOWN, "> a" MADE},
         {"    " SHOWN, MADE},
         {"-> " SHOWN, "->" MADE},
+        {"A <code> tag.\n" ONE("s", "</code>"), "A <code> tag.[f]{\"s\":\"</code>\"}"},
+        {"`<pre>` \"<a>\"" SHOWN "</pre>", "`<pre>` \"<a>\"" MADE "|</pre>"},
+        {"```\n" ONE("s", "```\n`<tool_call>`"), "```[f]{\"s\":\"```\\n`<tool_call>`\"}"},
         {"1. Look.\n\n    " SHOWN, "1. Look." MADE},
         {"- a\n    - b\n\n      Now. " SHOWN, "- a\n    - b\n\n      Now." MADE},
         {"1. a\n   ```\nb\n   ```\n\n\t" SHOWN, "1. a\n   ```\nb\n   ```" MADE},
@@ -298,12 +305,14 @@ static void test_a_call_beside_quotes_is_a_call(UNUSED void **state) {
 static void test_an_answer_of_only_untagged_calls(UNUSED void **state) {
     static const Case CALLS[] = {
         {"```json\n" UNTAGGED "\n```\n", "[f]{\"n\":1}"},
+        {"```tool-call\n" UNTAGGED "\n```", "[f]{\"n\":1}"},
         {"\n~~~~\n" UNTAGGED "\n" UNTAGGED, "[f]{\"n\":1}[f]{\"n\":1}"},
         {"```{\"arguments\": \"{'n': '1'}\", \"name\": \"f\"}```", "[f]{\"n\": 1}"},
     };
     static const Case OTHERS[] = {
         {" " UNTAGGED "\n", "[f]{\"n\":1}"},
         {"{\"name\":\"f\",\"arguments\":{\"n\":1}", "[f]{\"n\":1}"},
+        {UNTAGGED "\n</tool_call>", "[f]{\"n\":1}"},
         AS_TEXT(UNTAGGED " would do it."),
         AS_TEXT("So: " UNTAGGED),
         AS_TEXT("`" UNTAGGED "`"),
