@@ -47,7 +47,8 @@ static Grammar *compile(const Guide *guide, const Toolset *tools, Error *err) {
                          .format = chat_template_traits(guide->model->template, true)->call_format,
                          .tools = callables,
                          .must_call = tools->choice == CHOICE_REQUIRED,
-                         .one_call = tools->one_call};
+                         .one_call = tools->one_call,
+                         .limits = guide->request->grammar_limits};
     for (const Tool *tool = tools->items; toolset_is_offered(tools) && tool < tools->items + tools->count; tool++)
         if (!tool->is_barred)
             callables[shape.tool_count++] =

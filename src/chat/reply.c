@@ -182,9 +182,11 @@ static void announce(const Reply *reply) {
     write_unenforced(reply, unenforced, sizeof unenforced);
     if (*unenforced)
         log_line(LOG_WARNING, "a schema or grammar is not enforced in full: %s", unenforced);
-    request->on_event(
-        request->user,
-        &(Event){.kind = EVENT_START, .text = slice_of(unenforced), .prompt_tokens = reply->job.prompt_length});
+    const Event start = {.kind = EVENT_START,
+                         .text = slice_of(unenforced),
+                         .prompt_tokens = reply->job.prompt_length,
+                         .grammar_bytes = reply->guide.matcher ? matcher_bytes(reply->guide.matcher) : 0};
+    request->on_event(request->user, &start);
     if (request->inline_reasoning && reply->prompt.prefill.is_reasoning && !reply->prompt.prefill.is_resumed)
         request->on_event(request->user, &(Event){.kind = EVENT_TEXT, .text = slice_of(THINK_OPEN "\n")});
 }
