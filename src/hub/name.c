@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "hub/settings.h"
+
 #define NAME_BYTES "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_-."
 
 typedef enum { FORM_BARE, FORM_URI, FORM_WEB } Form;
@@ -12,6 +14,17 @@ typedef enum { FORM_BARE, FORM_URI, FORM_WEB } Form;
 static bool skip(const char **text, const char *prefix) {
     const bool found = strncasecmp(*text, prefix, strlen(prefix)) == 0;
     *text += found ? strlen(prefix) : 0;
+    return found;
+}
+
+// That of a mirror, if one is set.
+static bool skip_endpoint(const char **text) {
+    Buffer endpoint = {0};
+    Error no_memory;
+    const char *rest = *text;
+    const bool found = hub_endpoint(&endpoint, &no_memory) && skip(&rest, endpoint.data) && skip(&rest, "/");
+    *text = found ? rest : *text;
+    buffer_free(&endpoint);
     return found;
 }
 
@@ -25,7 +38,7 @@ static Form skip_site(const char **text) {
         skip(&host, "http://");
     skip(&host, "www.");
     if (!skip(&host, "huggingface.co/") && !skip(&host, "hf.co/"))
-        return FORM_BARE;
+        return skip_endpoint(text) ? FORM_WEB : FORM_BARE;
     *text = host;
     return FORM_WEB;
 }

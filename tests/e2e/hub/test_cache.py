@@ -213,3 +213,13 @@ def test_mistyped_path_is_not_sent_to_the_hub(hub, user, model):
     (user.home / "here").mkdir()
     assert f"{model}: no such file" in user.refusal("run", model, "Hello")
     assert not hub.requests
+
+
+def test_only_pull_checks_a_cached_file(hub, user):
+    """Reading all of a large model twice would slow every start."""
+    hub.files = {GGUF: (DATA / "tiny/llama/model.gguf").read_bytes()}
+    path = user.pull()
+    path.write_bytes(changed := hub.files[GGUF].replace(b"general.name", b"general.note"))
+    hub.requests.clear()
+    assert user.run("run", REPO, "Hello", "-n", "1", "-c", "64", "-t", "1").returncode == 0
+    assert not hub.requests and path.read_bytes() == changed != hub.files[GGUF]

@@ -124,6 +124,11 @@ def test_addresses(hub, user, address, expected):
     assert user.pull(address) == user.pull(address, HF_HUB_OFFLINE=1) == path
 
 
+def test_address_on_a_mirror(hub, user):
+    assert user.pull(f"{hub.url}/{REPO}/resolve/main/{GGUF}").name == GGUF
+    assert "is not a Hugging Face name" in user.refusal("pull", f"{hub.storage.url}/{REPO}/resolve/main/{GGUF}")
+
+
 def test_address_of_a_file_in_a_folder(hub, user):
     hub.files = FOLDER
     assert contents(user.pull(f"https://huggingface.co/{REPO}/resolve/main/model.safetensors")) == FOLDER
