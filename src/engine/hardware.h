@@ -15,8 +15,8 @@ typedef struct {
     int threads;
     ProfileSettings profile;
     bool unfused_gdn;
-    char name[160];   // for people
-    char reason[256]; // for the choice; empty if there was none to make
+    char name[160];    // for people
+    char reason[1280]; // for the choice; empty if there was none to make
 } Hardware;
 
 // Close it whatever the result, after its devices.

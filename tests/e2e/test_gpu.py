@@ -214,6 +214,12 @@ def test_run_says_which_gpu_it_chose():
     assert result.returncode == 0 and re.search("running on .*gfx1201.*small integrated", result.stderr)
 
 
+def test_run_says_why_a_small_gpu_is_left_to_the_cpu():
+    env = with_gpu("gfx1103,integrated", faults="load=209")
+    result = heron("run", HYBRID, "Hi", "-n", "1", "-t", "1", env=env)
+    assert result.returncode == 0 and re.search(r"the CPU; not ROCm0 \(.*gfx1103, integrated\): \w", result.stderr)
+
+
 def test_devices_are_listed_and_chosen_by_name():
     env = with_gpu("gfx1151,integrated gfx1201")
     listing = heron("run", "--list-devices", env=env).stdout

@@ -461,6 +461,22 @@ static void a_laptop_s_gpu_runs_unless_there_is_a_larger_one(UNUSED void **state
     expect_choice(NULL, "gfx1201", "it is a small integrated GPU");
 }
 
+static void a_laptop_s_unusable_gpu_leaves_the_cpu_to_run_unless_it_is_named(UNUSED void **state) {
+    add_node(RADEON_820M, GIB / 2, 16 * GIB);
+    expect_choice(NULL, NULL,
+                  "the CPU; not the AMD GPU (gfx1153, integrated): AMD's HIP runtime (libamdhip64) was not");
+    expect_refusal("ROCm0", "(libamdhip64) was not found; install it");
+    install_hip("");
+    expect_choice(NULL, NULL, "HIP 7.15.0 does not list it; the runtime may be too old");
+    setenv("STANDIN_CARDS", "gfx1153,integrated", 1);
+    setenv("STANDIN_FAULTS", "load=209", 1);
+    expect_choice(NULL, NULL, "the CPU; not ROCm0 (Stand-in Radeon, gfx1153, integrated): loading the gfx1153 kernels");
+    expect_refusal("ROCm0", "newer ROCm");
+    setenv("STANDIN_CARDS", "", 1);
+    assert_int_equal(unlink(place("dev/kfd")), 0);
+    expect_choice(NULL, NULL, "--device /dev/kfd");
+}
+
 // Both when the card is opened and in the doctor's report. NULL expects none.
 static void expect_warning(const char *chip, const char *words) {
     expect_choice(NULL, chip, "the only GPU");
@@ -549,6 +565,7 @@ int main(void) {
         ON_A_NEW_MACHINE(the_kernel_s_pool_shows_where_an_integrated_gpu_allocates),
         ON_A_NEW_MACHINE(what_the_desktop_holds_is_not_free),
         ON_A_NEW_MACHINE(a_laptop_s_gpu_runs_unless_there_is_a_larger_one),
+        ON_A_NEW_MACHINE(a_laptop_s_unusable_gpu_leaves_the_cpu_to_run_unless_it_is_named),
         ON_A_NEW_MACHINE(parts_that_are_known_to_fail_are_named),
         ON_A_NEW_MACHINE(rocm_7_2_gets_graphs_only_on_request),
     };

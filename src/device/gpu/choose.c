@@ -28,9 +28,9 @@ static bool is_usable(const Card *card) {
     return card->problem.code == ERROR_NONE;
 }
 
-// Whether running on the CPU instead would be a surprise.
+// Whether running on the CPU instead would be a surprise. Most laptops have a small GPU, and no runtime for it.
 static bool counts(const Card *card) {
-    return !card->hidden && (card->image || !card_is_small(card));
+    return !card->hidden && (is_usable(card) || !card_is_small(card));
 }
 
 enum { RANK_DISCRETE = 5 };
@@ -38,7 +38,7 @@ enum { RANK_DISCRETE = 5 };
 // An unusable card comes before a small one, so that its fault is reported and not worked around.
 static int rank(const Card *card) {
     if (card_is_small(card))
-        return is_usable(card);
+        return 1;
     if (!is_usable(card))
         return card->image ? 3 : 2;
     return card->facts.integrated ? 4 : RANK_DISCRETE;
@@ -140,7 +140,7 @@ static bool check_override(const Survey *survey, Error *err) {
            FAIL(err, override->code, "%s; or pass --cpu to run without a GPU", override->message);
 }
 
-static bool choose_from(const Survey *survey, const char *wanted, Driver **out, Buffer *reason, Error *err) {
+static bool choose_from(Survey *survey, const char *wanted, Driver **out, Buffer *reason, Error *err) {
     if (!check_override(survey, err))
         return false;
     const Card *card = wanted ? card_named(survey, wanted) : best_card(survey, NULL);
@@ -149,9 +149,12 @@ static bool choose_from(const Survey *survey, const char *wanted, Driver **out, 
     if (card && !is_usable(card))
         return refuse(card, card->problem, err);
     *out = card ? card_open(card, err) : NULL;
-    if (card && !*out)
-        return refuse(card, *err, err);
-    explain(survey, card, wanted, reason);
+    if (card && !*out) {
+        if (wanted || !card_is_small(card))
+            return refuse(card, *err, err);
+        survey->cards[card - survey->cards].problem = *err;
+    }
+    explain(survey, *out ? card : NULL, wanted, reason);
     return true;
 }
 

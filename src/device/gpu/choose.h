@@ -7,7 +7,8 @@
 enum { GPU_LABEL_SIZE = 16 };
 
 // Opens the GPU that `wanted` names as --list-devices does, or for NULL the best, and says why in `reason`. With no GPU
-// present and none named, it succeeds and leaves `*out` NULL. A GPU that is present but unusable is an error.
+// present and none named, it succeeds and leaves `*out` NULL. A GPU that is present but unusable is an error,
+// except for a small integrated one that was not named.
 bool gpu_choose(const char *wanted, Driver **out, Buffer *reason, Error *err);
 
 // Appends the names of the best GPU and of those that would not slow it down, in order and with commas between: the
