@@ -34,6 +34,7 @@ typedef struct {
     size_t quotes_ahead; // how many of the held bytes they have had
     bool is_undecided;   // a call began in a quote that is still open, and the parser's pieces wait
     Buffer undecided;    // the input since then
+    size_t calls_end;    // in that, of the last call
     size_t decided;      // the length of the pieces before it
     Quotes literal;      // those that also read the arguments of a call, in case the model never closes it
 
@@ -60,6 +61,11 @@ static inline bool call_reader_is_active(const CallReader *reader) {
 // How many of the latest bytes are, or may become, a call with nothing after it.
 static inline size_t call_reader_pending(const CallReader *reader) {
     return reader->parser.claimed + reader->held.length;
+}
+
+// Whether the next byte may be part of an argument, and so be anything.
+static inline bool call_reader_is_in_argument(const CallReader *reader) {
+    return reader->may_be_untagged ? reader->untagged.mender.quote : call_parser_is_in_argument(&reader->parser);
 }
 
 // Whether a whole call is the last thing that was read.

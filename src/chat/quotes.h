@@ -1,5 +1,6 @@
 // Follows Markdown a byte at a time, far enough to tell whether something in it is quoted: in a code fence, a code
-// span, an indented block or a block quote. The first two count only if they are closed, which may be known much later.
+// span, HTML's code or comments, quotation marks, an indented block or a block quote. All but the last two count only
+// if they are closed, which may be known much later.
 #pragma once
 
 #include "base/buffer.h"
@@ -16,10 +17,14 @@ typedef struct {
         bool is_begun;  // it has more than white space
         bool has_words; // and more than the marks of lists and block quotes
         bool is_listed, is_block_quote;
+        bool has_bullet;   // its latest mark could end a list's bullet or number
+        bool opened_span;  // the outermost one
         bool closes_fence; // unless more follows
     } line;
+    size_t margin; // the column of the text of the list item that the line is in, or 0
     bool follows_text, follows_blank_line, is_indented_block;
-    char last;
+    char recent[8];            // the latest bytes
+    const char *enclosure_end; // what would close the HTML element or the quotation that is open, or NULL
     struct {
         char byte, before; // a backtick or a tilde, and what came before the first
         size_t length;     // 0 outside a run
@@ -32,6 +37,7 @@ typedef struct {
     } fence;
     size_t spans[MAX_OPEN_SPANS]; // the lengths of the paragraph's runs of backticks that nothing has closed
     int span_count, watched_spans;
+    bool is_span_a_fence; // the outermost one's run is as long as a fence's, and in the last word of its line
 } Quotes;
 
 void quotes_feed(Quotes *quotes, Slice text);
