@@ -3,7 +3,7 @@
 
 #include "base/json.h"
 #include "chat/call_format.h"
-#include "text/grammar/grammar.h"
+#include "text/grammar/limits.h"
 
 typedef struct {
     json_object *root; // NULL allows any object
@@ -27,4 +27,4 @@ typedef struct {
 } AnswerShape;
 
 // Borrows nothing. A refusal's message starts with the path of the keyword at fault, and then a space.
-Grammar *answer_grammar(const AnswerShape *shape, Error *err);
+struct Grammar *answer_grammar(const AnswerShape *shape, Error *err);

@@ -2,6 +2,7 @@
 // but every recursion reads a byte first. Once built it never changes, so any number of matchers may share it.
 #pragma once
 
+#include "text/grammar/limits.h"
 #include "text/grammar/numbers.h"
 #include "text/grammar/text_rule.h"
 
@@ -66,11 +67,6 @@ typedef struct {
         Record record;
     };
 } Node;
-
-// The memory that a grammar may take, and each of its matchers. 0 is no limit.
-typedef struct {
-    size_t grammar, matcher;
-} GrammarLimits;
 
 typedef struct Grammar {
     GrammarLimits limits; // its maker may set them
