@@ -10,11 +10,16 @@
 
 enum { MIN_FENCE = 3, CODE_INDENT = 4 };
 
-// The quotes that are not Markdown's. Quotation marks count only around a tag.
-static const struct {
+// The quotes that are not Markdown's.
+typedef struct Enclosure {
     const char *open, *close;
-} ENCLOSURES[] = {{"<pre>", "</pre>"}, {"<pre ", "</pre>"}, {"<code>", "</code>"}, {"<code ", "</code>"},
-                  {"<!--", "-->"},     {" \"<", ">\""},     {" '<", ">'"},         {"“<", ">”"}};
+    bool is_tight; // it counts only if the watched place is in its first word
+} Enclosure;
+
+static const Enclosure ENCLOSURES[] = {
+    {"<pre>", "</pre>", false}, {"<pre ", "</pre>", false}, {"<code>", "</code>", false}, {"<code ", "</code>", false},
+    {"<!--", "-->", false},     {" \"<", ">\"", true},      {" '<", ">'", true},          {"“<", ">”", true},
+};
 
 static char last_byte(const Quotes *quotes) {
     return quotes->recent[sizeof quotes->recent - 1];
@@ -27,7 +32,7 @@ static void settle(Quotes *quotes, Quoting verdict) {
 }
 
 static void end_paragraph(Quotes *quotes) {
-    if (!quotes->fence.byte && !quotes->enclosure_end)
+    if (!quotes->fence.byte && !quotes->enclosure)
         settle(quotes, UNQUOTED);
     quotes->span_count = quotes->watched_spans = 0;
 }
@@ -41,7 +46,8 @@ static int find_span(const Quotes *quotes) {
 }
 
 static void close_or_open_span(Quotes *quotes, char next) {
-    const bool fronts_word = (is_white_space(quotes->run.before) || quotes->run.before == '(') &&
+    const char before = quotes->run.before;
+    const bool fronts_word = (is_white_space(before) || before == '(' || before == '*' || before == '"') &&
                              (isalnum((unsigned char)next) || next == '<');
     if (fronts_word && quotes->span_count && find_span(quotes) == 0)
         end_paragraph(quotes);
@@ -50,8 +56,9 @@ static void close_or_open_span(Quotes *quotes, char next) {
         settle(quotes, QUOTED);
     if (span < quotes->span_count) {
         quotes->span_count = span;
-    } else if (quotes->run.byte == '`' && quotes->run.before != '\\' && span < MAX_OPEN_SPANS) {
-        quotes->spans[quotes->span_count++] = quotes->run.length;
+    } else if (quotes->run.byte == '`' && before != '\\' && span < MAX_OPEN_SPANS) {
+        quotes->spans[span] = quotes->run.length;
+        quotes->span_count++;
         if (!span)
             quotes->is_span_a_fence = quotes->run.length >= MIN_FENCE;
         quotes->line.opened_span |= !span;
@@ -146,14 +153,16 @@ static void follow_enclosures(Quotes *quotes, char byte) {
     const Slice recent = {quotes->recent, sizeof quotes->recent};
     memmove(quotes->recent, quotes->recent + 1, recent.length - 1);
     quotes->recent[recent.length - 1] = byte;
-    if (quotes->enclosure_end && slice_ends_with(recent, quotes->enclosure_end)) {
-        quotes->enclosure_end = NULL;
+    if (quotes->enclosure && slice_ends_with(recent, quotes->enclosure->close)) {
+        quotes->enclosure = NULL;
         settle(quotes, QUOTED);
     }
-    const bool may_open = !quotes->enclosure_end && !quotes->fence.byte && !quotes->span_count;
+    if (quotes->enclosure && quotes->enclosure->is_tight && quotes->watched != PERHAPS_QUOTED && is_white_space(byte))
+        quotes->enclosure = NULL;
+    const bool may_open = !quotes->enclosure && !quotes->fence.byte && !quotes->span_count;
     for (size_t i = 0; may_open && i < COUNT_OF(ENCLOSURES); i++)
         if (slice_ends_with(recent, ENCLOSURES[i].open))
-            quotes->enclosure_end = ENCLOSURES[i].close;
+            quotes->enclosure = &ENCLOSURES[i];
 }
 
 static void take_byte(Quotes *quotes, char byte) {
@@ -179,11 +188,10 @@ void quotes_feed(Quotes *quotes, Slice text) {
 }
 
 Quoting quotes_watch(Quotes *quotes) {
-    const bool is_fenced = quotes->fence.byte;
-    if (quotes->is_indented_block || (quotes->line.is_block_quote && (!is_fenced || quotes->fence.is_block_quote)))
+    if (quotes->is_indented_block || quotes->line.is_block_quote)
         quotes->watched = QUOTED;
     else
-        quotes->watched = is_fenced || quotes->span_count || quotes->enclosure_end ? PERHAPS_QUOTED : UNQUOTED;
+        quotes->watched = quotes->fence.byte || quotes->span_count || quotes->enclosure ? PERHAPS_QUOTED : UNQUOTED;
     quotes->watched_spans = quotes->watched == PERHAPS_QUOTED ? quotes->span_count : 0;
     return quotes->watched;
 }

@@ -23,8 +23,8 @@ typedef struct {
     } line;
     size_t margin; // the column of the text of the list item that the line is in, or 0
     bool follows_text, follows_blank_line, is_indented_block;
-    char recent[8];            // the latest bytes
-    const char *enclosure_end; // what would close the HTML element or the quotation that is open, or NULL
+    char recent[8];                    // the latest bytes
+    const struct Enclosure *enclosure; // the HTML element or the quotation that is open, or NULL
     struct {
         char byte, before; // a backtick or a tilde, and what came before the first
         size_t length;     // 0 outside a run

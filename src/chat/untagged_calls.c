@@ -2,7 +2,6 @@
 
 #include <ctype.h>
 #include <stdio.h>
-#include <string.h>
 
 #include "base/sizes.h"
 #include "chat/parameter.h"
@@ -73,7 +72,8 @@ static bool step(UntaggedCalls *untagged, const CallSyntax *syntax, Lookahead *l
     }
     if (untagged->place == IN_FIRST_FENCE && !is_fence) {
         untagged->place = IN_LANGUAGE;
-    } else if (untagged->place == IN_LANGUAGE && !isalnum((unsigned char)byte) && !memchr("_- ", byte, 3)) {
+    } else if (untagged->place == IN_LANGUAGE && !isalnum((unsigned char)byte) && byte != '_' && byte != '-' &&
+               byte != ' ') {
         untagged->place = BETWEEN_OBJECTS;
     } else if (untagged->place == IN_FIRST_FENCE || untagged->place == IN_LANGUAGE || is_white_space(byte)) {
         untagged->read++;
