@@ -1,6 +1,7 @@
 // CommonMark's rules, but for those that models often break. A fence may be indented by any amount, and whatever looks
 // like its closing line shows that what came before was quoted. One that opens at the end of a line of text is a span
-// that outlasts blank lines. And a stray backtick is not closed by one at the front of a word.
+// that outlasts blank lines. One of Markdown may hold others of its own length. And a stray backtick is not closed by
+// one at the front of a word.
 #include "chat/quotes.h"
 
 #include <ctype.h>
@@ -23,6 +24,10 @@ static const Enclosure ENCLOSURES[] = {
 
 static char last_byte(const Quotes *quotes) {
     return quotes->recent[sizeof quotes->recent - 1];
+}
+
+static bool ends_with(const Quotes *quotes, const char *text) {
+    return slice_ends_with((Slice){quotes->recent, sizeof quotes->recent}, text);
 }
 
 static void settle(Quotes *quotes, Quoting verdict) {
@@ -89,8 +94,9 @@ static void end_run_in_fence(Quotes *quotes, char next) {
         quotes->span_count = 1;
         quotes->watched_spans = quotes->watched == PERHAPS_QUOTED;
     }
-    if (quotes->run.byte != quotes->fence.byte || quotes->run.length < quotes->fence.length ||
-        isalnum((unsigned char)next)) {
+    const bool is_alike = quotes->run.byte == quotes->fence.byte && quotes->run.length >= quotes->fence.length;
+    if (!is_alike || isalnum((unsigned char)next)) {
+        quotes->fence.has_inner |= is_alike && quotes->run.starts_line && quotes->fence.is_markdown;
         close_or_open_span(quotes, next);
         return;
     }
@@ -105,8 +111,16 @@ static void end_run_in_fence(Quotes *quotes, char next) {
 static void end_line(Quotes *quotes) {
     if (!quotes->line.is_begun && !(quotes->span_count && quotes->is_span_a_fence))
         end_paragraph(quotes);
-    if (quotes->line.closes_fence)
+    if (quotes->fence.is_on_this_line)
+        quotes->fence.is_markdown = ends_with(quotes, "markdown") || ends_with(quotes, "md");
+    quotes->fence.doubtful_end = 0;
+    if (quotes->line.closes_fence && quotes->fence.has_inner) {
+        quotes->fence.has_inner = false;
+    } else if (quotes->line.closes_fence) {
+        if (quotes->fence.is_markdown && quotes->fence.length == MIN_FENCE)
+            quotes->fence.doubtful_end = quotes->fence.byte;
         close_fence(quotes);
+    }
     quotes->fence.is_on_this_line = false;
     quotes->follows_text |= quotes->line.is_begun;
     quotes->follows_blank_line = !quotes->line.is_begun;
@@ -150,10 +164,7 @@ static void take_visible(Quotes *quotes, char byte) {
 }
 
 static void follow_enclosures(Quotes *quotes, char byte) {
-    const Slice recent = {quotes->recent, sizeof quotes->recent};
-    memmove(quotes->recent, quotes->recent + 1, recent.length - 1);
-    quotes->recent[recent.length - 1] = byte;
-    if (quotes->enclosure && slice_ends_with(recent, quotes->enclosure->close)) {
+    if (quotes->enclosure && ends_with(quotes, quotes->enclosure->close)) {
         quotes->enclosure = NULL;
         settle(quotes, QUOTED);
     }
@@ -161,7 +172,7 @@ static void follow_enclosures(Quotes *quotes, char byte) {
         quotes->enclosure = NULL;
     const bool may_open = !quotes->enclosure && !quotes->fence.byte && !quotes->span_count;
     for (size_t i = 0; may_open && i < COUNT_OF(ENCLOSURES); i++)
-        if (slice_ends_with(recent, ENCLOSURES[i].open))
+        if (ends_with(quotes, ENCLOSURES[i].open))
             quotes->enclosure = &ENCLOSURES[i];
 }
 
@@ -179,6 +190,8 @@ static void take_byte(Quotes *quotes, char byte) {
         take_visible(quotes, byte);
     else if (!quotes->line.has_words)
         quotes->line.column += byte == '\t' ? CODE_INDENT : 1;
+    memmove(quotes->recent, quotes->recent + 1, sizeof quotes->recent - 1);
+    quotes->recent[sizeof quotes->recent - 1] = byte;
     follow_enclosures(quotes, byte);
 }
 
@@ -188,6 +201,10 @@ void quotes_feed(Quotes *quotes, Slice text) {
 }
 
 Quoting quotes_watch(Quotes *quotes) {
+    if (quotes->fence.doubtful_end) {
+        quotes->fence.byte = quotes->fence.doubtful_end;
+        quotes->fence.has_inner = true;
+    }
     if (quotes->is_indented_block || quotes->line.is_block_quote)
         quotes->watched = QUOTED;
     else

@@ -34,6 +34,8 @@ typedef struct {
         char byte; // 0 outside a fence
         size_t length, column;
         bool is_block_quote, is_on_this_line;
+        bool is_markdown, has_inner; // its language, and whether a fence is open inside it
+        char doubtful_end;           // the byte of one that the last line closed, unless that opened an inner one
     } fence;
     size_t spans[MAX_OPEN_SPANS]; // the lengths of the paragraph's runs of backticks that nothing has closed
     int span_count, watched_spans;
