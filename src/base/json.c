@@ -1,6 +1,8 @@
 #include "base/json.h"
 
 #include <ctype.h>
+#include <float.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -31,6 +33,16 @@ bool json_is_number(Slice text) {
 Slice json_big_integer(json_object *value) {
     const char *spelling = json_object_is_type(value, json_type_double) ? json_object_get_userdata(value) : NULL;
     return slice_of(spelling && !strpbrk(spelling, ".eE") ? spelling : "");
+}
+
+const char *json_long_spelling(json_object *value) {
+    const char *spelling = json_object_is_type(value, json_type_double) ? json_object_get_userdata(value) : NULL;
+    size_t digits = 0, significant = 0;
+    for (const char *at = spelling; at && *at && *at != 'e' && *at != 'E'; at++) {
+        digits += isdigit((unsigned char)*at) && (digits || *at != '0');
+        significant = *at >= '1' && *at <= '9' ? digits : significant;
+    }
+    return significant > DBL_DIG || (significant && !isnormal(json_object_get_double(value))) ? spelling : NULL;
 }
 
 json_object *json_member(json_object *object, const char *key) {

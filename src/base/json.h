@@ -35,6 +35,9 @@ bool json_is_number(Slice text);
 // value.
 Slice json_big_integer(json_object *value);
 
+// A parsed number's spelling, if a double may have lost some of it, and else NULL.
+const char *json_long_spelling(json_object *value);
+
 // Borrowed. NULL when `object` is no object or lacks the key, so that calls chain.
 json_object *json_member(json_object *object, const char *key);
 

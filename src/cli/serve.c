@@ -48,9 +48,12 @@ static void tell_what_works(const Session *session, const ServeOptions *options)
         log_line(LOG_WARNING, "the model names no pooling, so /v1/embeddings needs --pooling last or mean");
 }
 
-// glibc would reserve 64 MiB of it for each thread that allocates, which the memory plan does not know.
-static void economise_address_space(void) {
+// For each thread that allocates, glibc would keep up to 64 MiB that large requests have freed, and reserve as much
+// address space. The memory plan knows of neither.
+static void restrain_allocator(void) {
 #ifdef M_ARENA_MAX
+    mallopt(M_MMAP_THRESHOLD, 512 << 10);
+    mallopt(M_TRIM_THRESHOLD, 1 << 20);
     if (system_limits_mappings())
         mallopt(M_ARENA_MAX, 1);
 #endif
@@ -62,7 +65,7 @@ bool serve(const ServeOptions *options, Error *err) {
     signal(SIGTERM, exit_at_once);
     if (!logging_stop_waiting(err))
         return false;
-    economise_address_space();
+    restrain_allocator();
     Server *server = server_open(&options->server, err); // first, so that a busy port does not cost a load
     Session *session = server ? model_options_open(&options->model, err) : NULL;
     bool ok = session != NULL;

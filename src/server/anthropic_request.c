@@ -105,9 +105,9 @@ static bool read_message(Field source, Query *query, Refusal *refusal) {
 
 static bool read_conversation(const Field *body, Query *query, Refusal *refusal) {
     Conversation *conversation = &query->conversation;
-    const Field messages = field_member(body, "messages");
-    if (!field_require(messages, json_type_array, refusal) ||
-        !query_read_each(query, field_member(body, "tools"), read_tool, refusal) ||
+    const Field messages = field_member(body, "messages"), tools = field_member(body, "tools");
+    if (!field_require(messages, json_type_array, refusal) || !body_weigh_tools(&query->load, tools.value, refusal) ||
+        !query_read_each(query, tools, read_tool, refusal) ||
         !read_system(field_member(body, "system"), query, refusal) ||
         !query_read_each(query, messages, read_message, refusal) || !query_check_messages(query, messages, refusal))
         return false;

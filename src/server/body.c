@@ -8,7 +8,7 @@
 
 // Parsed, "{}" takes hundreds of times its two bytes, so size alone would not bound memory. Most of that is the hash
 // table that json-c gives every object.
-enum { MAX_VALUES = 1000000, BYTES_PER_VALUE = 128, BYTES_PER_TABLE = 640 };
+enum { MAX_VALUES = 1000000, BYTES_PER_VALUE = 128, BYTES_PER_TABLE = 640, BYTES_PER_TOOL = 2048 };
 
 typedef struct {
     size_t values, objects;
@@ -32,13 +32,7 @@ static Census count_values(Slice text) {
     return census;
 }
 
-bool body_weigh(BodyLoad *load, Slice text, Refusal *refusal) {
-    const Census census = count_values(text);
-    const size_t weight = text.length + census.values * BYTES_PER_VALUE + census.objects * BYTES_PER_TABLE;
-    if (load->values + census.values > MAX_VALUES) {
-        refusal->status = HTTP_ENTITYTOOLARGE;
-        return FAIL(&refusal->error, ERROR_LIMIT, "the request body holds more than %d JSON values", MAX_VALUES);
-    }
+static bool add_weight(BodyLoad *load, size_t weight, Refusal *refusal) {
     if (load->weight + weight > load->room + load->others) { // no wait would make room for it
         refusal->status = HTTP_ENTITYTOOLARGE;
         return FAIL(
@@ -51,9 +45,22 @@ bool body_weigh(BodyLoad *load, Slice text, Refusal *refusal) {
         return FAIL(&refusal->error, ERROR_LIMIT,
                     "the queue is full: the requests in it leave no room for a body of this size");
     }
-    load->values += census.values;
     load->weight += weight;
     return true;
+}
+
+bool body_weigh(BodyLoad *load, Slice text, Refusal *refusal) {
+    const Census census = count_values(text);
+    load->values += census.values;
+    if (load->values > MAX_VALUES) {
+        refusal->status = HTTP_ENTITYTOOLARGE;
+        return FAIL(&refusal->error, ERROR_LIMIT, "the request body holds more than %d JSON values", MAX_VALUES);
+    }
+    return add_weight(load, text.length + census.values * BYTES_PER_VALUE + census.objects * BYTES_PER_TABLE, refusal);
+}
+
+bool body_weigh_tools(BodyLoad *load, json_object *list, Refusal *refusal) {
+    return add_weight(load, json_length(list) * BYTES_PER_TOOL, refusal);
 }
 
 static bool parse(struct evbuffer *input, BodyLoad *load, json_object **body, Refusal *refusal) {

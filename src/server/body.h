@@ -16,5 +16,8 @@ typedef struct {
 // Adds JSON text that is about to be parsed, or refuses it. A string in the body may hold such text.
 bool body_weigh(BodyLoad *load, Slice text, Refusal *refusal);
 
+// Likewise for the definitions that are about to be made of a list of tools.
+bool body_weigh_tools(BodyLoad *load, json_object *list, Refusal *refusal);
+
 // `*body` is an object. Empties the request's buffer. Release `*body` whatever the result.
 bool body_parse(struct evhttp_request *request, BodyLoad *load, json_object **body, Refusal *refusal);

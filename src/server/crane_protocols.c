@@ -4,16 +4,7 @@
 #include "server/unsupported.h"
 #include "server/wire.h"
 
-static const Unsupported IN_BODY[] = {
-    {"image_url", NULL},
-    {"image_data", NULL},
-    {"audio_data", NULL},
-    {"video_data", NULL},
-    {"input_embeds", NULL},
-    {"return_logprob", "false"},
-    {0},
-};
-
+static const Unsupported IN_BODY[] = {{"image_url", NULL}, {0}};
 static const Unsupported IN_SAMPLING_PARAMS[] = {{"json_schema", NULL}, {0}};
 
 static bool read_prompt(const Field *body, Query *query, Refusal *refusal) {

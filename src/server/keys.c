@@ -35,6 +35,8 @@ static bool add_key(Keys *keys, Slice key, Error *err) {
 // A comment starts at a # that opens the line or follows white space. A line that may be meant as several keys is not
 // split, since that would make each part of one key a key.
 static bool add_line(Keys *keys, Slice line, Error *err) {
+    const size_t mark = utf8_mark_length(line.data, line.length); // on any line, since files are often joined
+    line = (Slice){line.data + mark, line.length - mark};
     size_t end = 0;
     while (end < line.length && (line.data[end] != '#' || (end && !is_white_space(line.data[end - 1]))))
         end++;
@@ -80,11 +82,7 @@ static bool read_secret(const char *path, Buffer *out, Error *err) {
 
 bool keys_add_file(Keys *keys, const char *path, Error *err) {
     Buffer text = {0};
-    bool ok = read_secret(path, &text, err);
-    if (ok) {
-        const size_t mark = utf8_mark_length(text.data, text.length);
-        ok = add_all(keys, (Slice){text.data + mark, text.length - mark}, '\n', add_line, err);
-    }
+    const bool ok = read_secret(path, &text, err) && add_all(keys, slice_of_buffer(&text), '\n', add_line, err);
     buffer_free(&text);
     return ok || FAIL_IN(err, "%s", path);
 }

@@ -95,9 +95,9 @@ static bool read_ending(const Field *body, Query *query, Refusal *refusal) {
 }
 
 bool openai_read_conversation(const Field *body, Query *query, Refusal *refusal) {
-    const Field messages = field_member(body, "messages");
+    const Field messages = field_member(body, "messages"), tools = field_member(body, "tools");
     return field_require(messages, json_type_array, refusal) && unsupported_check(body, OTHERS_SYSTEM_TEXT, refusal) &&
-           query_read_each(query, field_member(body, "tools"), read_tool, refusal) &&
+           body_weigh_tools(&query->load, tools.value, refusal) && query_read_each(query, tools, read_tool, refusal) &&
            query_read_each(query, messages, read_message, refusal) && query_check_messages(query, messages, refusal) &&
            read_ending(body, query, refusal) && content_check_seen(query, refusal) &&
            tools_read_choice(body, query, refusal) && reasoning_read(body, query, refusal);

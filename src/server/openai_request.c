@@ -50,6 +50,7 @@ bool openai_refuse_its_own(const Field *body, Refusal *refusal) {
         {"n_probs", "0"},
         {"include_stop_str_in_output", "false"},
         {"no_stop_trim", "false"},
+        {"add_generation_prompt", "true"},
         {0},
     };
     return unsupported_check(body, ITS_OWN, refusal);

@@ -49,6 +49,8 @@ static bool read_tool(Query *query, Field tool, Field group, Buffer *result, Ref
 }
 
 static bool read_tools(Query *query, Field list, Field group, Buffer *result, Refusal *refusal) {
+    if (!body_weigh_tools(&query->load, list.value, refusal))
+        return false;
     for (size_t i = 0; i < json_length(list.value); i++)
         if (!read_tool(query, field_item(&list, i), group, result, refusal))
             return false;

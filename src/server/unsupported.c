@@ -27,6 +27,7 @@ static const Unsupported COMMON[] = {
     {"generation_prompt", NULL},
     {"reasoning_budget_message", NULL},
     {"lora", NULL},
+    {"parse_tool_calls", "true"},
     // vLLM's
     {"structured_outputs", NULL},
     {"structural_tag", NULL},
@@ -48,6 +49,8 @@ static const Unsupported COMMON[] = {
     {"return_tokens_as_token_ids", "false"},
     {"chat_template", NULL},
     {"documents", NULL},
+    {"include_reasoning", "true"},
+    {"multi_modal_data", NULL},
     // SGLang's
     {"regex", NULL},
     {"ebnf", NULL},
@@ -55,11 +58,22 @@ static const Unsupported COMMON[] = {
     {"lora_path", NULL},
     {"custom_logit_processor", NULL},
     {"session_params", NULL},
+    {"image_data", NULL},
+    {"audio_data", NULL},
+    {"video_data", NULL},
+    {"input_embeds", NULL},
+    {"return_logprob", "false"},
+    {"token_ids_logprob", NULL},
     {"return_hidden_states", "false"},
     {"return_routed_experts", "false"},
-    // Samplers that front ends send to any server
+    // What front ends send to any server
     {"mirostat_mode", "0"},
     {"top_a", "0 or less"},
+    {"smoothing_factor", "0 or less"},
+    {"no_repeat_ngram_size", "0"},
+    {"banned_tokens", NULL},
+    {"banned_strings", NULL},
+    {"images", NULL},
     {0},
 };
 

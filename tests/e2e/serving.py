@@ -91,15 +91,15 @@ class Server:
         assert reply.status == 200, reply.body
         return json.loads(reply.body)
 
-    def metrics(self):
+    def metrics(self, headers=None):
         """Each sample's value, by its name followed by its labels' values."""
-        families = text_string_to_metric_families(self.request("GET", "/metrics").body.decode())
+        families = text_string_to_metric_families(self.request("GET", "/metrics", headers=headers).body.decode())
         samples = [sample for family in families for sample in family.samples]
         return {" ".join([sample.name, *sample.labels.values()]): sample.value for sample in samples}
 
-    def await_metric(self, name, value):
+    def await_metric(self, name, value, headers=None):
         deadline = time.monotonic() + PATIENCE
-        while self.metrics().get(name) != value:
+        while self.metrics(headers).get(name) != value:
             assert time.monotonic() < deadline, f"{name} never became {value}"
             time.sleep(0.02)
 

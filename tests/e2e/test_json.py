@@ -130,6 +130,14 @@ def test_a_past_call_reaches_the_prompt_from_every_api(server):
         assert server.post(path + count, histories[path])["input_tokens"] == len(server.tokens_of(prompt))
 
 
+def test_a_past_calls_decimals_keep_their_value(server):
+    exact = ["3.14159265358979323846", "12345678901234567.89", "-0.000100000000000000001", "1e400", "1e-400"]
+    for sent, shown in [*zip(exact, exact, strict=True), ("1.500000000000000000", "1.5"), ("0.00E5", "0.0")]:
+        call = {"function": {"name": "f", "arguments": f'{{"one": {sent}, "list": [{sent}]}}'}}
+        body = {"messages": [user("Pay"), {"role": "assistant", "tool_calls": [call]}]}
+        assert tagged("f", one=shown, list=f"[{shown}]") in server.post("/apply-template", body)["prompt"]
+
+
 @pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
 @pytest.mark.parametrize("api", APIS, ids=repr)
 def test_the_models_own_arguments_arrive(server, api, stream):

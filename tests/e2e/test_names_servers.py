@@ -78,22 +78,24 @@ def test_lemonades_line(links, mini_gguf):
 
 
 def test_tuning_flags_get_one_notice_and_a_missing_kv_type_the_next(links, mini_gguf):
-    line = "-b 4096 -ub 2048 -fa --jinja --no-mmap --mlock --cache_reuse=256 --fit off -ngl 999 -ctk q4_0 -ctv bf16"
+    line = "-b 4096 -ub 2048 -fa --jinja --no-mmap --cache_reuse=256 --fit off -ngl 999 -ctk q4_0 -ctv bf16"
     harmless = "--mirostat 0 --typical 1.00 --reasoning-budget -1 --n-cpu-moe 0 --top-k -1 -c 512 -a first,second"
     with start(links, "llama-server", "-m", mini_gguf, *line.split(), *harmless.split()) as server:
         assert server.post(CHAT, HELLO)["model"] == "first"
         assert server.get("/props")["default_generation_settings"]["params"]["top_k"] == 0
     [notice] = [line for line in server.log if line.startswith("ignored")]
-    assert notice.endswith(": -b, -ub, -fa, --jinja, --no-mmap, --mlock, --cache_reuse, --fit\n")
+    assert notice.endswith(": -b, -ub, -fa, --jinja, --no-mmap, --cache_reuse, --fit\n")
     assert re.findall(r"no KV type (\w+), so (\w+)", "".join(server.log)) == [("q4_0", "q8_0"), ("bf16", "f16")]
 
 
 def test_a_flag_whose_effect_is_missing_says_so(links, mini_gguf):
     flags = {"--sleep-idle-seconds": 2, "--log-prompts-dir": "prompts", "--cpu-range": "0-1", "--cors-methods": "GET"}
+    flags |= {"--override-tensor": "exps=CPU", "--fit-target": 4096}
+    switches = ["--no-cache-prompt", "--mlock", "--no-kv-offload"]
     line = [f"{flag}={value}" for flag, value in flags.items()]
-    with start(links, "llama-server", "-m", mini_gguf, "-c", 512, *line, "--no-cache-prompt") as server:
+    with start(links, "llama-server", "-m", mini_gguf, "-c", 512, *line, *switches, "--top-nsigma", 0) as server:
         log = "".join(server.log)
-    assert re.findall(r"(--\S+) is ignored: ", log) == [*flags, "--no-cache-prompt"] and "change nothing" not in log
+    assert re.findall(r"(--\S+) is ignored: ", log) == [*flags, *switches] and "change nothing" not in log
 
 
 # The real llama-server reports the same for these lines.

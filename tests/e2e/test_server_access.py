@@ -24,7 +24,7 @@ def plain(mini_gguf):
 @pytest.fixture(scope="module")
 def guarded(mini_gguf, tmp_path_factory):
     file = tmp_path_factory.mktemp("keys") / "keys.txt"
-    file.write_bytes(b"\xef\xbb\xbfsecret-d # alice, bob\r\n\r\n# the team\r\n secret#e\t#carol ")
+    file.write_bytes(b"\xef\xbb\xbfsecret-d # alice, bob\r\n\r\n# the team\r\n\xef\xbb\xbf secret#e\t#carol ")
     keys = ["--api-key", "secret-a, secret-b", "--api-key=secret-c", "--api-key-file", file]
     origins = [
         "--cors-origins",

@@ -101,6 +101,13 @@ REFUSED = {
     "chat_template": ("{{ 1 }}", ""),
     "regex": ("a", ""),
     "grammar": ("root ::= [a]", ""),
+    "image_data": ([{"data": "AAAA", "id": 1}], []),
+    "images": (["AAAA"], []),
+    "include_reasoning": (False, True),
+    "return_logprob": (True, False),
+    "no_repeat_ngram_size": (3, 0),
+    "banned_strings": (["Hello"], []),
+    "add_generation_prompt": (False, True),
     "samplers": (["temprature"], ["temperature"]),
 }
 ONLY_IN_CHAT = {"n": (2, 1), "top_logprobs": (3, 0), "n_probs": (3, 0), "include_stop_str_in_output": (True, False)}

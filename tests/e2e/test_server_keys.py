@@ -57,6 +57,20 @@ def test_not_one_token_can_be_guessed():
     assert "diverged" not in "".join(server.log)
 
 
+def test_the_totals_are_the_same_for_a_right_guess_and_a_wrong_one():
+    def totals_after(guess):
+        with Server(PLAIN, *KEYS, "-c", "512") as server:
+            cached(server, ALICE, SECRET)
+            cached(server, BOB, guess)
+            server.await_metric("heron_reply_tokens_total", 2, headers)
+            totals = server.metrics(headers) | ask(server, BOB, "/v1/stats", method="GET")
+        return {name: value for name, value in totals.items() if name.endswith(("tokens", "tokens_total"))}
+
+    headers = {"x-api-key": BOB}
+    right, wrong = totals_after(SECRET), totals_after(SECRET.replace("934482", "111111"))
+    assert right == wrong and right["heron_cached_tokens_total"] == 0
+
+
 def test_a_salt_needs_no_key():
     with Server(PLAIN, "-t", "1", "-c", "512") as server:
         reused = [cached(server, "any", SECRET, cache_salt=salt) > 0 for salt in (None, "a", "b", "a", "")]

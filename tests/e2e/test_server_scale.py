@@ -9,6 +9,7 @@ import select
 import string
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 
 import pytest
@@ -223,12 +224,11 @@ def beside_a_stream(server):
             done.set()
             watcher.join()
     assert max(pauses) < MAX_PAUSE
-    assert server.memory("VmHWM") < metric_of(server, "memory_planned_bytes")
+    assert_within_plan(server)
 
 
-def metric_of(server, name):
-    text = server.request("GET", "/metrics", headers=KEY).body.decode()
-    return float(next(line for line in text.splitlines() if line.startswith(f"heron_{name}")).split()[-1])
+def assert_within_plan(server):
+    assert server.memory("VmHWM") < server.metrics(KEY)["heron_memory_planned_bytes host"]
 
 
 KEY = {"x-api-key": "k"}
@@ -243,6 +243,12 @@ def tight(mini_gguf):
 def many_patterns():
     pairs = itertools.islice(itertools.combinations(string.ascii_letters, 2), 600)
     return {"anyOf": [{"type": "string", "pattern": f"^[^{a}{b}]*$"} for a, b in pairs]}
+
+
+def long_tables():
+    """Each option takes 4 MB once it is compiled."""
+    pattern = "^(aaa|bbbbb){0,300}$"
+    return {"anyOf": [{"type": "string", "pattern": pattern, "minLength": 500 + n} for n in range(200)]}
 
 
 MANY_SCORES = {"n": 128, "logprobs": True, "top_logprobs": 20, "ignore_eos": True}
@@ -262,6 +268,12 @@ BURDENS = {
     "pieces": ("/tokenize", lambda: {"content": "1" * 1_999_999, "with_pieces": True}, 400, "memory plan"),
     "values": (CHAT, lambda: many_values(600_000).encode(), 413, "memory plan"),
     "patterns": (CHAT, lambda: Chat().body(schema=many_patterns(), limit=12), 200, "choices"),
+    "tables": (CHAT, lambda: Chat().body(schema=long_tables()), 400, "memory plan"),
+    "tables, not strict": (CHAT, lambda: Chat().body(limit=2) | {"json_schema": long_tables()}, 200, "choices"),
+    **{
+        f"tools, {api}": (api.path, lambda api=api: api.body(tools=[{"name": "t"}] * 15_000), 413, "memory plan")
+        for api in APIS
+    },
     "logprobs": (CHAT, lambda: Chat().body(limit=900) | MANY_SCORES, 400, "stream it"),
     "logprobs that fit": (CHAT, lambda: Chat().body(limit=2) | MANY_SCORES, 200, '"index":127'),
 }
@@ -275,6 +287,26 @@ def test_a_heavy_request_costs_others_little(tight, burden):
     with beside_a_stream(tight):
         reply = tight.request("POST", path, body, headers=KEY)
     assert reply.status == status and words.encode() in reply.body, reply.body[:500]
+
+
+def test_schemas_that_wait_count_against_the_queue(tight):
+    body = Chat().body() | {"json_schema": long_tables(), "stream": True, "n": 128}
+    with ExitStack() as stack:
+        replies = [stack.enter_context(closing(tight.send("POST", CHAT, body, KEY))).getresponse() for _ in range(4)]
+        assert replies[0].status == 200 and replies[0].headers["Heron-Not-Enforced"]
+        assert replies[-1].status == 503 and b"queue is full" in replies[-1].read()
+    assert_within_plan(tight)
+
+
+def test_large_requests_leave_no_memory_behind(mini_gguf):
+    """They are prepared on several threads, each of which has its own heap."""
+    body = json.dumps({"content": "1" * 900_000, "with_pieces": True}).encode()
+    with Server(mini_gguf, "-t", "1", "-c", "256", "--memory", "150") as server, ThreadPoolExecutor(3) as clients:
+        before = server.memory("RssAnon")
+        statuses = set(clients.map(lambda _: server.request("POST", "/tokenize", body).status, range(9)))
+        assert 200 in statuses and statuses <= {200, 503}
+        server.await_metric("heron_requests_held", 0)
+        assert server.memory("RssAnon") < before + SPARE_MEMORY
 
 
 # The headers, the count of clients, the bytes that each sends after those, and the status that it gets.

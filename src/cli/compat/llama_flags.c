@@ -5,6 +5,7 @@
 static const char NO_IMAGES[] = "heron reads text alone, so images are not seen, and a question with one is refused";
 static const char NO_SAMPLER[] = "heron samples with penalties, top-k, top-p, min-p and temperature alone";
 static const char NO_PROMPT_LOG[] = "heron never logs prompts";
+static const char NO_LOCK[] = "the weights are read into ordinary memory, which is not locked against swapping";
 static const char ONE_LOG[] = "heron's log has one level and one format";
 static const char CORS_BY_ORIGIN[] = "--cors-origins alone decides what a web page may do";
 static const char YARN_FIXED[] = "YaRN takes this from the model";
@@ -17,11 +18,9 @@ const Flag LLAMA_FOREIGN_FLAGS[] = {
     IGNORED("-cb, --cont-batching, -nocb, --no-cont-batching, -bs, --backend-sampling, --warmup, --no-warmup", NULL),
     IGNORED("-fa, --flash-attn, -fit, --fit, --log-colors, -co, --color", "[on|off|auto]"),
     // Loading and placement
-    IGNORED("-lm, --load-mode, -lzm, --lazy-mode, -fitt, --fit-target, -fitc, --fit-ctx, -ot, --override-tensor, "
-            "-ncffn, --n-cpu-ffn, --moe-cache-mib, --moe-cache-cpu-share",
-            "N"),
-    IGNORED("--mmap, --no-mmap, --mlock, -dio, --direct-io, -ndio, --no-direct-io, --repack, -nr, --no-repack, "
-            "--no-host, -kvo, --kv-offload, -nkvo, --no-kv-offload, --op-offload, --no-op-offload",
+    IGNORED("-lzm, --lazy-mode, --moe-cache-mib, --moe-cache-cpu-share", "N"),
+    IGNORED("--mmap, --no-mmap, -dio, --direct-io, -ndio, --no-direct-io, --repack, -nr, --no-repack, "
+            "--no-host, -kvo, --kv-offload, --op-offload, --no-op-offload",
             NULL),
     // Caches
     IGNORED("--cache-reuse, -ctxcp, --ctx-checkpoints, --swa-checkpoints, -cms, --checkpoint-min-step, -sps, "
@@ -76,6 +75,12 @@ const Flag LLAMA_FOREIGN_FLAGS[] = {
     NOTED("--path, --ui-config, --webui-config, --ui-config-file, --webui-config-file", "PATH",
           "heron serves only its own web page"),
     NOTED("--sleep-idle-seconds", "N", "the model stays in memory while heron runs"),
+    NOTED("--mlock", NULL, NO_LOCK),
+    NOTED("-lm, --load-mode", "MODE", NO_LOCK),
+    NOTED("-ot, --override-tensor, -ncffn, --n-cpu-ffn", "N",
+          "weights are placed by --n-gpu-layers and --n-cpu-moe alone"),
+    NOTED("-nkvo, --no-kv-offload", NULL, "a layer's K and V stay on the device that runs it"),
+    NOTED("-fitt, --fit-target, -fitc, --fit-ctx", "N", "heron plans by --memory and --ctx-size"),
     NOTED("--no-cache-prompt", NULL, "prompts are cached, unless a request has cache_prompt: false"),
     NOTED("--check-tensors", NULL, "weights are not checked at load; a reply fails if its logits are not finite"),
     NOTED("-C, --cpu-mask, -Cr, --cpu-range, -Cb, --cpu-mask-batch, -Crb, --cpu-range-batch, --numa", "N",
@@ -105,7 +110,8 @@ const Flag LLAMA_FOREIGN_FLAGS[] = {
     REFUSED("--yarn-beta-slow", "N", "-1,1", YARN_FIXED),
     REFUSED("--yarn-beta-fast", "N", "-1,32", YARN_FIXED),
     REFUSED("--typical, --typical-p", "P", "1", NO_SAMPLER),
-    REFUSED("--top-nsigma, --top-n-sigma, --adaptive-target", "N", "-1", NO_SAMPLER),
+    REFUSED("--top-nsigma, --top-n-sigma", "N", "-1,0", NO_SAMPLER),
+    REFUSED("--adaptive-target", "N", "-1", NO_SAMPLER),
     REFUSED("--xtc-probability, --dry-multiplier, --dynatemp-range, --mirostat", "N", "0", NO_SAMPLER),
     REFUSED("-l, --logit-bias", "BIAS", NULL, "send logit_bias with each request"),
     REFUSED("-r, --reverse-prompt", "TEXT", NULL, "send stop with each request"),

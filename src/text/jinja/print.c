@@ -130,7 +130,10 @@ void value_write_repr(Runtime *run, Value value) {
         output_string(run, value.text.bytes, value.origin);
         break;
     case VALUE_FLOAT:
-        write_float(run, value.real, value.origin);
+        if (value.spelling)
+            output_string(run, value.spelling, value.origin);
+        else
+            write_float(run, value.real, value.origin);
         break;
     case VALUE_STRING:
         write_quoted(run, value.text);

@@ -36,7 +36,7 @@ static void write_scalar(Runtime *run, Value value) {
         output_string(run, "null", value.origin);
     else if (value.kind == VALUE_BOOL)
         output_string(run, value.integer ? "true" : "false", value.origin);
-    else if (value.kind == VALUE_FLOAT && !isfinite(value.real))
+    else if (value.kind == VALUE_FLOAT && !value.spelling && !isfinite(value.real))
         output_string(run, isnan(value.real) ? "NaN" : value.real < 0 ? "-Infinity" : "Infinity", value.origin);
     else if (value_is_any_number(value))
         value_write(run, value);

@@ -51,7 +51,10 @@ struct Value {
     Room *room;
     union {
         Integer integer; // also for a bool
-        double real;
+        struct {
+            double real;
+            const char *spelling; // how it is printed, if it came as JSON that `real` cannot hold; or NULL
+        };
         Text text; // for an undefined value, the name that was missing; for a big integer, its digits, then a NUL
         List list; // also for a tuple or generator
         struct {

@@ -111,7 +111,7 @@ static Value convert_json(Runtime *run, json_object *json, TextOrigin origin) {
     case json_type_double:
         value = json_big_integer(json).length
                     ? value_with_kind(borrow(json_big_integer(json), origin), VALUE_BIG_INTEGER)
-                    : value_float(json_object_get_double(json));
+                    : (Value){VALUE_FLOAT, .real = json_object_get_double(json), .spelling = json_long_spelling(json)};
         break;
     case json_type_string:
         value = borrow(json_slice(json), origin);
