@@ -39,9 +39,10 @@ static bool is_allowed(const CallReader *reader, Slice calls) {
 
 static void decide(CallReader *reader, Quoting verdict) {
     const Slice text = slice_of_buffer(&reader->undecided);
-    if (verdict == QUOTED || !is_allowed(reader, text))
+    if (verdict == QUOTED || !is_allowed(reader, (Slice){text.data, reader->calls_end}))
         call_parser_retract(&reader->parser, reader->decided, text);
     reader->is_undecided = false;
+    reader->calls_end = 0;
     buffer_truncate(&reader->undecided, 0);
 }
 
@@ -85,6 +86,7 @@ static void show_quotes(CallReader *reader, Slice taken, bool is_argument) {
     reader->quotes_ahead -= known;
     if (reader->is_undecided) {
         buffer_append(&reader->undecided, taken.data, taken.length);
+        reader->calls_end = reader->parser.claimed ? reader->undecided.length : reader->calls_end;
         quotes_feed(&reader->literal, fresh);
     }
     quotes_feed(&reader->quotes, is_argument ? slice_of("a") : fresh);
@@ -92,7 +94,8 @@ static void show_quotes(CallReader *reader, Slice taken, bool is_argument) {
 
 static size_t step(CallReader *reader, Lookahead *look) {
     CallParser *parser = &reader->parser;
-    if (parser->state != IN_TEXT && argument_holds_end_of_quote(reader) && lookahead_sees(look, " " CALL_OPEN))
+    if (parser->state != IN_TEXT && argument_holds_end_of_quote(reader) &&
+        (lookahead_sees(look, " " CALL_OPEN " <function") || lookahead_sees(look, " " CALL_OPEN " { \"")))
         end_broken_example(reader);
     if (look->waits)
         return 0;

@@ -110,6 +110,8 @@ static void test_slips_in_tagged_calls(UNUSED void **state) {
         {"<function name=\"f\">\n<parameter name=\"s\">\n1\n</parameter>\n<parameter name = 'n'>\n1\n<parameter = "
          "b>true" CLOSE,
          "[f]{\"s\":\"1\",\"n\":1,\"b\":true}"},
+        {OPEN("f") VALUE("`s`", "1") "<parameter n>\n1\n</parameter>\n<parameter \"b\"\">\ntrue\n</parameter>\n" CLOSE,
+         "[f]{\"s\":\"1\",\"n\":1,\"b\":true}"},
         {OPEN("f") "Hm", "[f]{}|Hm"},
         {"<function=f>\n" VALUE("s", "a") CLOSE, "[f]{\"s\":\"a\"}"},
         {OPEN("f") "{\"n\": 1}\n" CLOSE, "[f]{\"n\": 1}"},
@@ -251,7 +253,19 @@ static void test_a_quoted_call_is_text(UNUSED void **state) {
         AS_TEXT("```\n" BROKEN "\n</function>\n</tool_call>\n```"),
         AS_TEXT("```\n<tool_call>{\"name\": \"f\", \"arguments\": {\"s\": \"rm\n```"),
         AS_TEXT("Start with `<tool_call>{`, é."),
+        AS_TEXT("It`s written (`" SHOWN "`), or `" SHOWN "`."),
+        AS_TEXT("Like this: ```xml\nA\n\n" SHOWN "\n\n" SHOWN "\n```"),
         AS_TEXT("> <tool_call><function=f></function></tool_call>"),
+        AS_TEXT("1. > <tool_call><function=f></function></tool_call>"),
+        AS_TEXT("```\nNever closed.\n> <tool_call><function=f></function></tool_call>"),
+        AS_TEXT("It`s **`" SHOWN "`**"),
+        AS_TEXT("```markdown\n# Use\n```\n" SHOWN "\n```\nOr:\n\n" SHOWN "\n```"),
+        AS_TEXT("```md\n```sh\nls\n```\n\n" SHOWN "\n```"),
+        AS_TEXT("1. So:\n\n       " SHOWN),
+        AS_TEXT("<pre><code class=\"xml\">\n" SHOWN "\n\n" SHOWN_JSON "</code></pre> or <code>" SHOWN "</code>"),
+        AS_TEXT("I would write \"" SHOWN_JSON "\" or “" SHOWN "”. <!-- " SHOWN " -->"),
+        AS_TEXT("1. So.\n\n2024 had:\n\n    " SHOWN),
+        AS_TEXT("So:\n\n    - a\n\n      " SHOWN),
         AS_TEXT("So:\n\n    <tool_call>\n    <function=f>\n    </function>\n    </tool_call>\n"),
     };
     check_all((CallSyntax){.format = CALLS_TAGGED}, false, CASES, COUNT_OF(CASES));
@@ -273,6 +287,17 @@ static void test_a_call_beside_quotes_is_a_call(UNUSED void **state) {
         {"```\n" BROKEN "\n```\n\n" SHOWN, "```\n" BROKEN "\n```\n" MADE},
         {"> a\n" SHOWN, "> a" MADE},
         {"    " SHOWN, MADE},
+        {"-> " SHOWN, "->" MADE},
+        {"```markdown\na\n```\n" ONE("s", "```"), "```markdown\na\n```[f]{\"s\":\"```\"}"},
+        {"A <code> tag.\n" ONE("s", "</code>"), "A <code> tag.[f]{\"s\":\"</code>\"}"},
+        {"`<pre>` \"<a>\"" SHOWN "</pre>", "`<pre>` \"<a>\"" MADE "|</pre>"},
+        {"```\n" ONE("s", "```\n`<tool_call>`"), "```[f]{\"s\":\"```\\n`<tool_call>`\"}"},
+        {"1. Look.\n\n    " SHOWN, "1. Look." MADE},
+        {"- a\n    - b\n\n      Now. " SHOWN, "- a\n    - b\n\n      Now." MADE},
+        {"1. a\n   ```\nb\n   ```\n\n\t" SHOWN, "1. a\n   ```\nb\n   ```" MADE},
+        {"It`s\n" SHOWN "\nnot `" SHOWN "`", "It`s" MADE "|\nnot `" SHOWN "`"},
+        {"A ` b\n" SHOWN "\nThen `ls`.", "A ` b" MADE "|\nThen `ls`."},
+        {"A ``` opens it.\n\n" SHOWN "\n```\na\n```", "A ``` opens it." MADE "|\n```\na\n```"},
     };
     static const Case REFUSED = AS_TEXT("```\n" SHOWN "\n" OPEN("g") CLOSE), CUT = AS_TEXT("```\n" SHOWN "\n``");
     check_all((CallSyntax){.format = CALLS_TAGGED}, false, CASES, COUNT_OF(CASES));
@@ -285,12 +310,14 @@ static void test_a_call_beside_quotes_is_a_call(UNUSED void **state) {
 static void test_an_answer_of_only_untagged_calls(UNUSED void **state) {
     static const Case CALLS[] = {
         {"```json\n" UNTAGGED "\n```\n", "[f]{\"n\":1}"},
+        {"```tool-call\n" UNTAGGED "\n```", "[f]{\"n\":1}"},
         {"\n~~~~\n" UNTAGGED "\n" UNTAGGED, "[f]{\"n\":1}[f]{\"n\":1}"},
         {"```{\"arguments\": \"{'n': '1'}\", \"name\": \"f\"}```", "[f]{\"n\": 1}"},
     };
     static const Case OTHERS[] = {
         {" " UNTAGGED "\n", "[f]{\"n\":1}"},
         {"{\"name\":\"f\",\"arguments\":{\"n\":1}", "[f]{\"n\":1}"},
+        {UNTAGGED "\n</tool_call>", "[f]{\"n\":1}"},
         AS_TEXT(UNTAGGED " would do it."),
         AS_TEXT("So: " UNTAGGED),
         AS_TEXT("`" UNTAGGED "`"),
@@ -318,6 +345,8 @@ static void test_text_is_held_only_while_it_is_undecided(UNUSED void **state) {
         {"`" SHOWN "`,", "`" SHOWN "`,"},
         {"It`s\n" SHOWN "\n\n", "It`s" MADE},
         {"```\n```\n" BROKEN, "```\n```[f]{\"s\":\"rm"},
+        {"A '<' sign.\n" BROKEN, "A '<' sign.[f]{\"s\":\"rm"},
+        {"```md\n```c\n```\n```\n\n" BROKEN, "```md\n```c\n```\n```[f]{\"s\":\"rm"},
         {"{\"name\": \"Ada\",", "{\"name\": \"Ada\","},
         {"```json\n{\"age\"", "```json\n{\"age\""},
         {UNTAGGED, ""},
