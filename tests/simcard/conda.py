@@ -4,6 +4,7 @@ conda.py PREFIX PACKAGE...
 """
 
 import asyncio
+import os
 import sys
 
 import rattler
@@ -16,3 +17,4 @@ async def install(prefix: str, packages: list[str]) -> None:
 
 if __name__ == "__main__":
     asyncio.run(install(sys.argv[1], sys.argv[2:]))
+    os._exit(0)  # rattler's threads can crash the interpreter while it shuts down
