@@ -66,8 +66,8 @@ static bool read_result(Query *query, Field source, Field block, Refusal *refusa
     if (!message || !field_read_bool(field_member(&block, "is_error"), &is_error, refusal))
         return false;
     buffer_append_string(&message->content, is_error ? "The call failed." : "");
-    return field_append_text(field_member(&block, "tool_use_id"), &message->call_id, refusal) &&
-           content_read(query, field_member(&block, "content"), GAP, &message->content, refusal);
+    return content_read_label(field_member(&block, "tool_use_id"), &message->call_id, refusal) &&
+           content_read_result(query, field_member(&block, "content"), GAP, &message->content, refusal);
 }
 
 // The results go first, wherever they stand.

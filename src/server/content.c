@@ -156,6 +156,35 @@ bool content_read(Query *query, Field field, const char *gap, Buffer *out, Refus
     return true;
 }
 
+// A tool's data may have a member called "type" too, so only the types that parts have count.
+static bool is_part(json_object *value) {
+    const char *type = json_member_string(value, "type");
+    return type && (strstr(type, "text") || attachment_name(type) || json_member_string(value, "text") ||
+                    !strcmp(type, "tool_reference") || !strcmp(type, "search_result") ||
+                    !strcmp(type, "encrypted_content") || !strcmp(type, "refusal"));
+}
+
+bool content_read_result(Query *query, Field field, const char *gap, Buffer *out, Refusal *refusal) {
+    if (!field.value || json_object_is_type(field.value, json_type_string))
+        return content_read(query, field, gap, out, refusal);
+    const bool is_list = json_object_is_type(field.value, json_type_array);
+    bool has_parts = is_list ? !json_length(field.value) : is_part(field.value);
+    for (size_t i = 0; i < json_length(field.value); i++)
+        has_parts |= is_part(field_item(&field, i).value);
+    if (has_parts)
+        return (is_list ? content_read : content_read_part)(query, field, gap, out, refusal);
+    part_from(gap, out);
+    json_write(field.value, out);
+    return true;
+}
+
+bool content_read_label(Field field, Buffer *out, Refusal *refusal) {
+    if (!field.value || json_object_is_type(field.value, json_type_string))
+        return field_append_text(field, out, refusal);
+    json_write(field.value, out);
+    return !out->failed || FAIL_MEMORY(&refusal->error);
+}
+
 // Templates expect an object, and would quote the wire's string a second time.
 static bool read_arguments(Query *query, CallFields fields, json_object **out, Refusal *refusal) {
     json_object *given = fields.arguments.value;
@@ -174,7 +203,7 @@ bool content_add_call(Query *query, Message *message, CallFields fields, Refusal
     ToolCall *call = message_add_call(message);
     if (!call)
         return FAIL_MEMORY(&refusal->error);
-    if (!field_append_text(fields.id, &call->id, refusal) || !field_append_text(fields.group, &call->name, refusal))
+    if (!content_read_label(fields.id, &call->id, refusal) || !content_read_label(fields.group, &call->name, refusal))
         return false;
     const Slice name = json_slice(fields.name.value);
     part_from(name.length ? "." : "", &call->name);

@@ -18,7 +18,13 @@ Message *content_assistant(Query *query, Field source, Refusal *refusal);
 bool content_read(Query *query, Field field, const char *gap, Buffer *out, Refusal *refusal);
 bool content_read_part(Query *query, Field part, const char *gap, Buffer *out, Refusal *refusal);
 
-// Likewise for an image that is sent beside the content.
+// Appends a tool's result, which may have any shape. What is neither text nor parts is shown as JSON.
+bool content_read_result(Query *query, Field field, const char *gap, Buffer *out, Refusal *refusal);
+
+// Appends a past call's id or name. One that is no string is taken as its JSON.
+bool content_read_label(Field field, Buffer *out, Refusal *refusal);
+
+// As content_read_part does, for an image that is sent beside the content.
 void content_omit_image(Query *query, Field image, Buffer *out);
 
 // Refuses a conversation whose last question has such a part, as its user would get an answer about nothing.

@@ -39,6 +39,8 @@ static bool read_assistant(Query *query, const Field *field, Message *message, R
 
 // Some clients keep past reasoning among the parts.
 static bool read_content(Query *query, Field content, Message *message, Refusal *refusal) {
+    if (message->role == ROLE_TOOL)
+        return content_read_result(query, content, "", &message->content, refusal);
     for (size_t i = 0; i < json_length(content.value); i++) {
         const Field part = field_item(&content, i);
         if (!(field_is(field_member(&part, "type"), "thinking")
@@ -56,13 +58,13 @@ static bool read_message(Field field, Query *query, Refusal *refusal) {
         return false;
     Message *message = content_add_message(query, role, field, refusal);
     if (!message || !read_content(query, field_member(&field, "content"), message, refusal) ||
-        !field_append_text(field_member(&field, "name"), &message->name, refusal))
+        !content_read_label(field_member(&field, "name"), &message->name, refusal))
         return false;
     const Field images = field_member(&field, "images"); // Ollama's
     if (json_length(images.value))
         content_omit_image(query, field_item(&images, 0), &message->content);
     if (role == ROLE_TOOL)
-        return field_append_text(field_member(&field, "tool_call_id"), &message->call_id, refusal);
+        return content_read_label(field_member(&field, "tool_call_id"), &message->call_id, refusal);
     return role != ROLE_ASSISTANT || read_assistant(query, &field, message, refusal);
 }
 

@@ -94,13 +94,17 @@ static bool read_call(Field item, Query *query, Refusal *refusal) {
     return ok;
 }
 
-static bool read_result(Field item, Query *query, Refusal *refusal) {
+// NULL after a refusal.
+static Message *add_result(Field item, Field id, Field output, Query *query, Refusal *refusal) {
     Message *message = content_add_message(query, ROLE_TOOL, item, refusal);
-    if (!message || !field_append_text(field_member(&item, "call_id"), &message->call_id, refusal))
-        return false;
-    if (!field_is(field_member(&item, "type"), "tool_search_output"))
-        return content_read(query, field_member(&item, "output"), GAP, &message->content, refusal);
-    return read_tools(query, field_member(&item, "tools"), (Field){0}, &message->content, refusal);
+    const bool ok = message && content_read_label(id, &message->call_id, refusal) &&
+                    content_read_result(query, output, GAP, &message->content, refusal);
+    return ok ? message : NULL;
+}
+
+static bool read_found_tools(Field item, Query *query, Refusal *refusal) {
+    Message *message = add_result(item, field_member(&item, "call_id"), (Field){0}, query, refusal);
+    return message && read_tools(query, field_member(&item, "tools"), (Field){0}, &message->content, refusal);
 }
 
 static bool refuse_reference(Field item, Query *query, Refusal *refusal) {
@@ -114,22 +118,6 @@ static Field first_member(const Field *item, const char *const *keys) {
     while (keys[1] && !json_member(item->value, *keys))
         keys++;
     return field_member(item, *keys);
-}
-
-// A result of any shape. What is neither text nor parts is shown as JSON.
-static bool read_other_result(Field item, Field id, Field output, Query *query, Refusal *refusal) {
-    Message *message = content_add_message(query, ROLE_TOOL, item, refusal);
-    if (!message || !field_append_text(id, &message->call_id, refusal))
-        return false;
-    const char *type =
-        json_member_string(json_length(output.value) ? field_item(&output, 0).value : output.value, "type");
-    const bool is_part = type && (strstr(type, "text") || strstr(type, "image") || strstr(type, "screenshot"));
-    if (is_part && !json_length(output.value))
-        return content_read_part(query, output, GAP, &message->content, refusal);
-    if (is_part || !output.value || json_object_is_type(output.value, json_type_string))
-        return content_read(query, output, GAP, &message->content, refusal);
-    json_write(output.value, &message->content);
-    return true;
 }
 
 // Of a built-in tool, such as shell_call, whose type gives its name.
@@ -150,7 +138,12 @@ static bool read_other_text(Field item, Field text, Query *query, Refusal *refus
     Message *message = content_add_message(query, role, item, refusal);
     if (message && strcmp(text.key, "encrypted_content") == 0)
         return content_read_part(query, item, GAP, &message->content, refusal);
-    return message && content_read(query, text, GAP, &message->content, refusal);
+    return message && content_read_result(query, text, GAP, &message->content, refusal);
+}
+
+static bool read_bare_part(Field item, Query *query, Refusal *refusal) {
+    Message *message = content_add_message(query, ROLE_USER, item, refusal);
+    return message && content_read_part(query, item, GAP, &message->content, refusal);
 }
 
 // OpenAI and Codex keep adding types, so these are known by their members.
@@ -158,13 +151,14 @@ static bool read_other(Field item, Query *query, Refusal *refusal) {
     const Slice type = json_slice(field_member(&item, "type").value);
     const Field id = first_member(&item, (const char *[]){"call_id", "id", NULL});
     const Field output = first_member(&item, (const char *[]){"output", "outputs", "results", "error", NULL});
-    const Field text = first_member(&item, (const char *[]){"content", "text", "summary", "encrypted_content", NULL});
+    const Field text = first_member(
+        &item, (const char *[]){"content", "text", "message", "summary", "reason", "encrypted_content", NULL});
     if (slice_ends_with(type, "_call_output"))
-        return read_other_result(item, id, output, query, refusal);
+        return add_result(item, id, output, query, refusal);
     if (slice_ends_with(type, "_call") && (output.value || json_member(item.value, "call_id")))
         return read_other_call(item, id, (Slice){type.data, type.length - strlen("_call")}, query, refusal) &&
-               (!output.value || read_other_result(item, id, output, query, refusal));
-    if (json_slice(text.value).length || json_length(text.value))
+               (!output.value || add_result(item, id, output, query, refusal));
+    if (json_slice(text.value).length || json_length(text.value) || json_object_is_type(text.value, json_type_object))
         return read_other_text(item, text, query, refusal);
     query_note_dropped(query, item); // such as a hosted search, which leaves no text
     return true;
@@ -180,9 +174,9 @@ static bool read_item(Field item, Query *query, Refusal *refusal) {
         {"function_call", read_call},
         {"custom_tool_call", read_call},
         {"tool_search_call", read_call},
-        {"function_call_output", read_result},
-        {"custom_tool_call_output", read_result},
-        {"tool_search_output", read_result},
+        {"tool_search_output", read_found_tools},
+        {"input_image", read_bare_part},
+        {"input_file", read_bare_part},
         {"additional_tools", read_more_tools},
         {"item_reference", refuse_reference},
     };

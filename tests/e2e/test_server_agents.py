@@ -292,8 +292,8 @@ def test_responses_names_a_bad_field(server, change, field):
 
 def test_errors_become_the_anthropic_clients_exceptions(server, mini_gguf):
     with anthropic_client(server) as client, pytest.raises(anthropic.BadRequestError) as raised:
-        client.messages.create(model="any", max_tokens=1, messages=[user([{"type": "tool_result", "content": 1}])])
-    assert raised.value.body["error"]["message"].startswith("messages[0].content[0].content must be")
+        client.messages.create(model="any", max_tokens=1, messages=[user([{"type": "text", "text": 1}])])
+    assert raised.value.body["error"]["message"].startswith("messages[0].content[0].text must be")
     with Server(mini_gguf, "-c", "512", "--api-key", "secret") as locked, anthropic_client(locked) as client:
         with pytest.raises(anthropic.AuthenticationError) as raised:
             client.messages.create(model="any", max_tokens=1, messages=[user("Hi")])

@@ -248,7 +248,6 @@ INVALID = [
     ({"messages": [user([{"type": "text"}])]}, "messages[0].content[0].text"),
     ({"messages": [{"role": "assistant", "reasoning": 1}]}, "messages[0].reasoning"),
     ({"messages": [{"role": "assistant", "tool_calls": {}}]}, "messages[0].tool_calls"),
-    ({"messages": [{"role": "tool", "tool_call_id": 1}]}, "messages[0].tool_call_id"),
     ({"tools": {}}, "tools"),
     ({"tools": [{"type": "function"}]}, "tools[0].function"),
     ({"tools": [{"function": {"name": "a>b"}}]}, "tools[0].function.name"),

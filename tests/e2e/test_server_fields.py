@@ -200,6 +200,29 @@ def test_a_malformed_past_call_blocks_nothing(prompts, template):  # noqa: F811
             assert "omega" in text_of(prompt) and ("kept" in text_of(prompt)) == ("kept" in str(body))
 
 
+@pytest.mark.parametrize("data", [{"rows": [1]}, [{"type": "fruit", "name": "fig"}], ["a", "b"], 42, False], ids=str)
+def test_a_result_may_be_data_and_an_id_a_number(prompts, data):  # noqa: F811
+    """The results come in the other order, so only their ids can pair them."""
+    results, function = [(2, "omega"), (1, data)], {"name": "f", "arguments": "{}"}
+    histories = {
+        CHAT: [
+            say("assistant", None, tool_calls=[{"id": key, "function": function} for key in (1, 2)]),
+            *(say("tool", value, tool_call_id=key) for key, value in results),
+        ],
+        RESPONSES: [
+            *({"type": "function_call", "call_id": key, **function} for key in (1, 2)),
+            *({"type": "function_call_output", "call_id": key, "output": value} for key, value in results),
+        ],
+        MESSAGES: [
+            say("assistant", [{"type": "tool_use", "id": key, "name": "f"} for key in (1, 2)]),
+            user([{"type": "tool_result", "tool_use_id": key, "content": value} for key, value in results]),
+        ],
+    }
+    for path, past in histories.items():
+        prompt = text_of(prompts(path, conversation(path, user("Hi"), *past))[0])
+        assert prompt.index(json.dumps(data, separators=(",", ":"))) < prompt.index("omega")
+
+
 def test_no_item_with_text_is_dropped(prompts):  # noqa: F811
     task = [{"type": "input_text", "text": "alpha"}, {"type": "encrypted_content", "encrypted_content": "beta"}]
     items = [
@@ -211,6 +234,9 @@ def test_no_item_with_text_is_dropped(prompts):  # noqa: F811
         {"type": "mcp_call", "id": "2", "name": "zeta", "arguments": '{"a": "theta"}', "output": "iota"},
         {"type": "computer_call_output", "call_id": "3", "output": {"type": "computer_screenshot"}},
         {"type": "yet_to_come", "text": "kappa"},
+        {"type": "agent_message", "content": {"type": "input_text", "text": "lambda"}},
+        {"type": "input_image", "file_id": "4"},
+        {"type": "mcp_approval_response", "approve": False, "reason": "sigma"},
     ]
     prompt = text_of(prompts(RESPONSES, {"input": items})[0])
     words = [
@@ -224,8 +250,10 @@ def test_no_item_with_text_is_dropped(prompts):  # noqa: F811
         "iota",
         IMAGE_LINE,
         "kappa",
+        "lambda",
+        "sigma",
     ]
-    assert sorted(words, key=prompt.index) == words and "secret" not in prompt
+    assert sorted(words, key=prompt.index) == words and "secret" not in prompt and prompt.count(IMAGE_LINE) == 2
 
 
 def test_no_text_beside_the_content_is_dropped(prompts):  # noqa: F811
