@@ -20,7 +20,7 @@ static bool read_family(json_object *root, Family *out, bool *has_experts, Error
     if (!settings_string(&(Settings){.objects = {root}}, "model_type", &name, err))
         return false;
     if (!name.data)
-        return FAIL(err, ERROR_BAD_FILE, "model_type is missing");
+        return FAIL(err, ERROR_UNSUPPORTED, "model_type is missing");
     for (size_t i = 0; i < COUNT_OF(TYPES); i++)
         if (slice_equals(name, TYPES[i].model_type)) {
             *out = TYPES[i].family;

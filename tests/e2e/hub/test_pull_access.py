@@ -167,7 +167,11 @@ def test_proxy(hub, user, variable):
 @pytest.mark.parametrize("variable", ["https_proxy", "HTTPS_PROXY"])
 def test_tunnel_hides_the_token_from_the_proxy(secure_hub, certificate, user, variable):
     secure_hub.token = TOKEN
-    secure_hub.files = {"config.json": b"{}", "tokenizer.json": b"[]", "model.safetensors": WEIGHTS}
+    secure_hub.files = {
+        "config.json": b'{"model_type": "llama"}',
+        "tokenizer.json": b"[]",
+        "model.safetensors": WEIGHTS,
+    }
     with Proxy(secure_hub, secure_hub.storage) as proxy:
         folder = user.pull(**{variable: proxy.url}, SSL_CERT_FILE=certificate, HF_TOKEN=TOKEN)
     assert (folder / "model.safetensors").read_bytes() == WEIGHTS

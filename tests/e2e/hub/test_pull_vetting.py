@@ -66,6 +66,7 @@ def test_gguf_that_another_program_fetched(hub, user, tmp_path):
     ("file", "changes", "cause"),
     [
         ("config.json", {"model_type": "gemma3"}, "architecture 'gemma3' is not supported"),
+        ("config.json", {"model_type": None}, "model_type is missing"),  # not one of transformers' models at all
         ("config.json", {"quantization_config": {"quant_method": "awq"}}, "quant_method awq"),
         ("config.json", {"use_sliding_window": True}, "use_sliding_window"),
         ("tokenizer.json", {"normalizer": {"type": "NFKC"}}, "'NFKC'"),
