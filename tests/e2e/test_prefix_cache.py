@@ -285,4 +285,4 @@ def test_the_plan_keeps_to_a_resource_limit(mini_gguf, kind, name):
     with Server(mini_gguf, "-t", "2", preexec_fn=lambda: resource.setrlimit(kind, (300 << 20, 300 << 20))) as server:
         assert any(f"that {name} allows" in line for line in server.log)
         assert ask(server, FIRST)[2] > 2000
-        assert b"context length" in server.request("POST", CHAT, {"messages": [user("1" * 4_000_000)]}).body
+        assert b"context length" in server.request("POST", CHAT, {"messages": [user("1" * 2_000_000)]}).body
