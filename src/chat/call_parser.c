@@ -272,9 +272,7 @@ static void write_arguments(json_object *given, Buffer *out) {
     const bool is_text = !given || json_object_is_type(given, json_type_string);
     if (is_text && !slice_trim(json_slice(given)).length) {
         buffer_append_string(out, "{}");
-    } else if (json_object_is_type(given, json_type_object)) {
-        json_write(given, out);
-    } else if (!parameter_convert(json_slice(given), TYPE_OBJECT, out)) {
+    } else if (!parameter_convert_object(given, out)) {
         buffer_append_string(out, "{\"" UNPARSED_ARGUMENTS "\":");
         json_write(given, out);
         buffer_append_string(out, "}");
@@ -283,7 +281,7 @@ static void write_arguments(json_object *given, Buffer *out) {
 
 static bool read_whole_call(CallParser *parser, json_object *call, bool by_model) {
     const Slice name = json_slice(json_member(call, "name"));
-    json_object *given = json_member(call, "arguments") ?: json_member(call, "parameters");
+    json_object *given = call_arguments(call);
     if (!name.length || name.length > MAX_LOOKAHEAD ||
         (parser->syntax.format == CALLS_BARE && !(given && find_tool(parser, name))))
         return false;

@@ -52,6 +52,11 @@ typedef struct {
     Retyper retyper;
 } CallParser;
 
+// Of a call that is one JSON object. Models use either key, whatever their format.
+static inline json_object *call_arguments(json_object *call) {
+    return json_member(call, "arguments") ?: json_member(call, "parameters");
+}
+
 // Returns how many bytes it took from the front of the text, which is not empty. It takes none if it waits for more.
 size_t call_parser_step(CallParser *parser, Lookahead *look);
 

@@ -154,3 +154,10 @@ bool parameter_convert(Slice text, unsigned types, Buffer *out) {
     json_object_put(encoded);
     return ok;
 }
+
+bool parameter_convert_object(json_object *given, Buffer *out) {
+    if (!json_object_is_type(given, json_type_object))
+        return parameter_convert(json_slice(given), TYPE_OBJECT, out);
+    json_write(given, out);
+    return true;
+}

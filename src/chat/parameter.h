@@ -13,3 +13,6 @@ void parameter_write(Slice text, unsigned types, bool is_checked, Buffer *out);
 // For a value that may not be a string. Appends it as one of the types, if that is plainly what the text means, however
 // it is spelled. False, and nothing is appended, otherwise.
 bool parameter_convert(Slice text, unsigned types, Buffer *out);
+
+// Likewise for all of a call's arguments: an object, or a string that plainly means one.
+bool parameter_convert_object(json_object *given, Buffer *out);

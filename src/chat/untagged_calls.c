@@ -23,7 +23,7 @@ static bool may_start_call(const CallSyntax *syntax, Lookahead *look) {
 // An object with further keys is data, such as a tool's definition.
 static bool respell(json_object *call, const CallSyntax *syntax, Buffer *out) {
     const Tool *tool = toolset_find(syntax->tools, json_slice(json_member(call, "name")).data);
-    json_object *given = json_member(call, "arguments") ?: json_member(call, "parameters");
+    json_object *given = call_arguments(call);
     if (!tool || !given ||
         json_object_object_length(call) != 2 + !!json_member(call, "type") + !!json_member(call, "id"))
         return false;
@@ -31,9 +31,7 @@ static bool respell(json_object *call, const CallSyntax *syntax, Buffer *out) {
     buffer_printf(out, "%s%s{\"name\": \"", out->length ? "\n" : "", is_bare ? "" : CALL_OPEN "\n");
     json_write_escaped(tool_name(tool), out);
     buffer_printf(out, "\", \"%s\": ", is_bare ? "parameters" : "arguments");
-    if (json_object_is_type(given, json_type_object))
-        json_write(given, out);
-    else if (!parameter_convert(json_slice(given), TYPE_OBJECT, out))
+    if (!parameter_convert_object(given, out))
         return false;
     buffer_append_string(out, is_bare ? "}" : "}\n" CALL_CLOSE);
     return true;

@@ -6,8 +6,7 @@
 
 typedef struct {
     FileList files;
-    bool
-        is_folder; // so the weights are missing until select_weights adds them; else the first file is the GGUF to open
+    bool is_folder; // so its weights are missing until select_weights adds them; else the first file is the GGUF
 } Selection;
 
 // With no tag, safetensors come before GGUF. A drafter that the repository lacks is an empty selection. `selection`
