@@ -50,17 +50,17 @@ function(folder_sources variable)
   set(${variable} ${sources} PARENT_SCOPE)
 endfunction()
 
-# Everything from model files to the session.
-folder_sources(CORE_SOURCES base format text device model engine chat)
+# Everything from model files to the runtime.
+folder_sources(CORE_SOURCES base quant format text device model engine chat runtime)
 list(FILTER CORE_SOURCES EXCLUDE REGEX "/gpu/kernels/")
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   # Only these files may use instructions beyond the baseline: their callers ask the processor first.
   set(ISA src/device/cpu/isa)
   set(AVX2 "-mavx2 -mfma -mf16c")
   set(AVX512 "${AVX2} -mavx512f -mavx512bw -mavx512dq -mavx512vl")
-  set_source_files_properties(${ISA}/avx2.c src/format/encode/isa/avx2.c PROPERTIES COMPILE_FLAGS "${AVX2}")
+  set_source_files_properties(${ISA}/avx2.c src/quant/encode/isa/avx2.c PROPERTIES COMPILE_FLAGS "${AVX2}")
   set_source_files_properties(${ISA}/avx2_vnni.c PROPERTIES COMPILE_FLAGS "${AVX2} -mavxvnni")
-  set_source_files_properties(${ISA}/avx512.c src/format/encode/isa/avx512.c PROPERTIES COMPILE_FLAGS "${AVX512}")
+  set_source_files_properties(${ISA}/avx512.c src/quant/encode/isa/avx512.c PROPERTIES COMPILE_FLAGS "${AVX512}")
   set_source_files_properties(${ISA}/avx512_vnni.c PROPERTIES COMPILE_FLAGS "${AVX512} -mavx512vnni")
   set_source_files_properties(${ISA}/avx512_bf16.c PROPERTIES COMPILE_FLAGS "${AVX512} -mavx512bf16")
 else()

@@ -67,7 +67,7 @@ if(targets)
 endif()
 
 file(MAKE_DIRECTORY ${IMAGE_FOLDER})
-file(GLOB kernel_sources CONFIGURE_DEPENDS src/base/*.h src/format/*.h src/device/*.h src/device/gpu/kernels/*)
+file(GLOB kernel_sources CONFIGURE_DEPENDS src/base/*.h src/quant/*.h src/format/*.h src/device/*.h src/device/gpu/kernels/*)
 set(images "")
 set(listed "")
 foreach(target ${KNOWN_TARGETS})

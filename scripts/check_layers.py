@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-LAYERS = ["base", "format", "text", "device", "model", "engine", "chat", "convert", "api", "hub", "server", "cli"]
+LAYERS = "base quant format text device model engine chat runtime convert api hub server cli".split()
 INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^">]+)[">]')
 
 

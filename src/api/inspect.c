@@ -13,6 +13,7 @@
 #include "base/sizes.h"
 #include "base/utf8.h"
 #include "format/files.h"
+#include "model/checkpoint.h"
 
 // By the start of the type's name. These are the figures that go-inference's programs know, not the blocks' own.
 static void set_nominal_bits(heron_model_info *info) {

@@ -26,8 +26,8 @@ static bool read_options(heron_load_options *own, const heron_load_options *give
            check_count("threads", own->threads, MAX_THREADS, err);
 }
 
-static bool open_session(heron_model *model, const char *path, const heron_load_options *options, const char *gpu,
-                         Error *err) {
+static bool open_instance(heron_model *model, const char *path, const heron_load_options *options, const char *gpu,
+                          Error *err) {
     static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
     heron_model_info *info = &model->info;
     ConfigOverrides overrides = {0};
@@ -48,13 +48,13 @@ static bool open_session(heron_model *model, const char *path, const heron_load_
     };
     const locale_t callers = use_plain_locale();
     pthread_mutex_lock(&turn);
-    model->session = session_open(path, &overrides, &engine_options, err);
+    model->instance = instance_open(path, &overrides, &engine_options, err);
     pthread_mutex_unlock(&turn);
     uselocale(callers);
-    if (!model->session)
+    if (!model->instance)
         return false;
 
-    const EngineInfo *engine = &session_info(model->session)->engine;
+    const EngineInfo *engine = &instance_info(model->instance)->engine;
     snprintf(info->device, sizeof info->device, "%s", engine->device);
     info->context_length = engine->context;
     info->parallel_slots = engine->plan.parallel;
@@ -77,7 +77,7 @@ heron_status heron_load(const char *path, const heron_load_options *options, her
     if (status != HERON_OK)
         return status;
     heron_model *loaded = calloc(1, sizeof *loaded);
-    if (!(loaded || FAIL_MEMORY(&err)) || !open_session(loaded, path, &own, gpu, &err)) {
+    if (!(loaded || FAIL_MEMORY(&err)) || !open_instance(loaded, path, &own, gpu, &err)) {
         free(loaded);
         return api_fail(&err, error);
     }
@@ -95,6 +95,6 @@ heron_status heron_get_info(const heron_model *model, heron_model_info *info, he
 
 void heron_close(heron_model *model) {
     if (model)
-        session_close(model->session);
+        instance_close(model->instance);
     free(model);
 }

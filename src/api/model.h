@@ -1,9 +1,9 @@
 #pragma once
 
-#include "chat/session.h"
 #include "heron.h"
+#include "runtime/instance.h"
 
 struct heron_model {
-    Session *session;
+    Instance *instance;
     heron_model_info info;
 };

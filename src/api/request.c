@@ -53,7 +53,7 @@ static bool copy_chat(Conversation *out, const heron_request *given, Error *err)
     return json_parse(arguments, strlen(arguments), &out->template_arguments, err);
 }
 
-static bool copy_input(OwnedRequest *out, const heron_request *given, const Session *session, Error *err) {
+static bool copy_input(OwnedRequest *out, const heron_request *given, const Instance *instance, Error *err) {
     if (!given->prompt == !given->message_count)
         return FAIL(err, ERROR_INVALID, "a request needs either a prompt or messages, and this has %s",
                     given->prompt ? "both" : "neither");
@@ -61,7 +61,7 @@ static bool copy_input(OwnedRequest *out, const heron_request *given, const Sess
         return FAIL(err, ERROR_INVALID, "thinking is %d, which is no HERON_THINKING value", given->thinking);
     if (given->message_count) {
         out->request.conversation = &out->conversation;
-        return session_can_chat(session, err) && copy_chat(&out->conversation, given, err);
+        return instance_can_chat(instance, err) && copy_chat(&out->conversation, given, err);
     }
     if (!copy_text(&out->prompt, "the prompt", given->prompt, given->prompt_length, err))
         return false;
@@ -125,11 +125,11 @@ static bool copy_stop_strings(OwnedRequest *out, const heron_request *given, Err
     return true;
 }
 
-bool request_copy(OwnedRequest *out, const heron_request *given, const Session *session, Error *err) {
+bool request_copy(OwnedRequest *out, const heron_request *given, const Instance *instance, Error *err) {
     out->request.max_tokens = given->max_tokens ?: -1;
     out->request.logits = given->wants_logits;
-    return copy_input(out, given, session, err) && copy_sampling(&out->request.sampling, given, err) &&
-           copy_stop_tokens(out, given, session_info(session)->vocabulary, err) && copy_stop_strings(out, given, err);
+    return copy_input(out, given, instance, err) && copy_sampling(&out->request.sampling, given, err) &&
+           copy_stop_tokens(out, given, instance_info(instance)->vocabulary, err) && copy_stop_strings(out, given, err);
 }
 
 static bool copy_embedded(OwnedRequest *out, const heron_input *input, int vocabulary, Error *err) {
@@ -168,7 +168,7 @@ static void point_at_inputs(OwnedRequest *out, const heron_embed_request *given)
     }
 }
 
-bool request_copy_inputs(OwnedRequest *out, const heron_embed_request *given, const Session *session, Error *err) {
+bool request_copy_inputs(OwnedRequest *out, const heron_embed_request *given, const Instance *instance, Error *err) {
     if (!check_list("inputs", given->inputs, given->input_count, MAX_INPUTS, err))
         return false;
     if (!given->input_count)
@@ -176,7 +176,7 @@ bool request_copy_inputs(OwnedRequest *out, const heron_embed_request *given, co
     for (size_t i = 0; i < given->input_count; i++) {
         heron_input input;
         if (!sized_read_at(&input, sizeof input, given->inputs, i, "heron_input", err) ||
-            !copy_embedded(out, &input, session_info(session)->vocabulary, err))
+            !copy_embedded(out, &input, instance_info(instance)->vocabulary, err))
             return FAIL_IN(err, "input %zu", i);
     }
     out->request.embeddings = embeddings_new(given->input_count, (int)MIN(given->dimensions, INT_MAX));

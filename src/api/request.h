@@ -1,9 +1,9 @@
-// A caller's request, checked and copied, so that the session can borrow it for as long as it likes.
+// A caller's request, checked and copied, so that the instance can borrow it for as long as it likes.
 #pragma once
 
-#include "chat/embeddings.h"
-#include "chat/session.h"
 #include "heron.h"
+#include "runtime/embeddings.h"
+#include "runtime/instance.h"
 
 // It points into itself, so it must not move.
 typedef struct {
@@ -15,6 +15,6 @@ typedef struct {
 } OwnedRequest;
 
 // `out` starts zeroed. Free it whatever the result.
-bool request_copy(OwnedRequest *out, const heron_request *given, const Session *session, Error *err);
-bool request_copy_inputs(OwnedRequest *out, const heron_embed_request *given, const Session *session, Error *err);
+bool request_copy(OwnedRequest *out, const heron_request *given, const Instance *instance, Error *err);
+bool request_copy_inputs(OwnedRequest *out, const heron_embed_request *given, const Instance *instance, Error *err);
 void request_free(OwnedRequest *owned);

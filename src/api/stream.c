@@ -95,13 +95,13 @@ static bool stream_prepare(heron_stream **out, const heron_model *model, const h
     if (!stream)
         return FAIL_MEMORY(err);
     stream->logit_count = given.wants_logits ? model->info.vocab_size : 0;
-    stream->known_tokens = session_info(model->session)->vocabulary;
+    stream->known_tokens = instance_info(model->instance)->vocabulary;
     if (classifies)
         given.max_tokens = 1;
     stream->logits = stream->logit_count ? malloc(sizeof *stream->logits * stream->logit_count) : NULL;
     if (stream->logit_count && !stream->logits)
         return FAIL_MEMORY(err);
-    return request_copy(&stream->owned, &given, model->session, err);
+    return request_copy(&stream->owned, &given, model->instance, err);
 }
 
 static heron_status start(heron_model *model, const heron_request *requests, size_t count, bool classifies,
@@ -118,7 +118,7 @@ static heron_status start(heron_model *model, const heron_request *requests, siz
             error_prefix(&err, "request %zu", i);
     }
     for (size_t i = 0; ok && i < count; i++) {
-        streams[i]->reply = session_submit(model->session, &streams[i]->owned.request, &err);
+        streams[i]->reply = instance_submit(model->instance, &streams[i]->owned.request, &err);
         ok = streams[i]->reply;
     }
     if (ok)
@@ -155,8 +155,8 @@ heron_status heron_embed(heron_model *model, const heron_embed_request *request,
         !sized_read(&given, sizeof given, request, "heron_embed_request", &err))
         return api_fail(&err, error);
     heron_stream *own = stream_new();
-    if ((own || FAIL_MEMORY(&err)) && request_copy_inputs(&own->owned, &given, model->session, &err))
-        own->reply = session_submit(model->session, &own->owned.request, &err);
+    if ((own || FAIL_MEMORY(&err)) && request_copy_inputs(&own->owned, &given, model->instance, &err))
+        own->reply = instance_submit(model->instance, &own->owned.request, &err);
     if (!own || !own->reply) {
         heron_stream_free(own);
         return api_fail(&err, error);

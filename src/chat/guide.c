@@ -164,13 +164,13 @@ static bool steer_by_grammar(Guide *guide, const ReplyReader *reader, Steering *
         return true;
     const uint64_t *allowed =
         !was_suspended || resume_grammar(guide, reader, err) ? matcher_allowed(guide->matcher, err) : NULL;
-    const uint64_t *endless = guide->has_free_text && !reader->calls.calls ? out->allowed : NULL;
+    const uint64_t *non_eos_mask = guide->has_free_text && !reader->calls.calls ? out->allowed : NULL;
     const bool may_reason = reader->phase == PHASE_UNDECIDED && guide->budget && guide->think_open != NO_TOKEN;
     out->allowed = allowed;
-    if (!allowed || !(endless || may_reason))
+    if (!allowed || !(non_eos_mask || may_reason))
         return allowed != NULL;
     for (size_t i = 0; i < mask_bytes(guide) / sizeof *guide->mask; i++)
-        guide->mask[i] = endless ? allowed[i] & endless[i] : allowed[i];
+        guide->mask[i] = non_eos_mask ? allowed[i] & non_eos_mask[i] : allowed[i];
     if (may_reason)
         guide->mask[guide->think_open / 64] |= 1ULL << guide->think_open % 64;
     out->allowed = guide->mask;
@@ -178,17 +178,17 @@ static bool steer_by_grammar(Guide *guide, const ReplyReader *reader, Steering *
 }
 
 bool guide_steer(Guide *guide, const ReplyReader *reader, Steering *out, Error *err) {
-    const uint64_t *endless = guide->model->endless;
+    const uint64_t *non_eos_mask = guide->model->non_eos_mask;
     const bool owes_answer = guide->request->ensures_answer && !reply_reader_holds_call(reader);
     // A file that the model writes may hold the spelling of its end of turn.
     const bool must_go_on = (guide->unanswered && owes_answer) || call_reader_is_in_value(&reader->calls);
-    *out = (Steering){.allowed = guide->request->ignore_eos || must_go_on ? endless : NULL};
+    *out = (Steering){.allowed = guide->request->ignore_eos || must_go_on ? non_eos_mask : NULL};
     guide->phase = reader->phase;
     guide->marker_length = slice_starts_with(slice_of(THINK_CLOSE), reader->marker) ? strlen(reader->marker) : 0;
     if (is_closing(guide, reader)) {
         *out = (Steering){.forces = true, .forced = guide->closing.ids[guide->closed++]};
     } else if (reader->phase == PHASE_REASONING) {
-        out->kept = owes_answer || guide->matcher ? endless : NULL;
+        out->kept = owes_answer || guide->matcher ? non_eos_mask : NULL;
         out->forced = guide->start.spells_markers ? guide->closing.ids[0] : guide->think_close;
         if (guide->matcher && guide->marker_length)
             out->allowed = mask_ends_of_marker(guide, out->allowed);

@@ -4,6 +4,7 @@
 
 #include "chat/prompt.h"
 #include "chat/reply_reader.h"
+#include "runtime/instance.h"
 #include "text/grammar/matcher.h"
 
 typedef struct {

@@ -6,7 +6,7 @@
 #include "chat/prefill.h"
 #include "chat/template_source.h"
 #include "chat/template_traits.h"
-#include "format/checkpoint.h"
+#include "model/checkpoint.h"
 #include "text/tokenizer.h"
 
 typedef struct ChatTemplate ChatTemplate;

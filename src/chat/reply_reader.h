@@ -2,7 +2,7 @@
 #pragma once
 
 #include "chat/call_reader.h"
-#include "chat/session.h"
+#include "chat/request.h"
 #include "chat/stop_strings.h"
 #include "chat/think_markers.h"
 #include "text/tokenizer.h"

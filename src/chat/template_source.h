@@ -3,8 +3,8 @@
 
 #include "base/buffer.h"
 #include "base/error.h"
-#include "format/checkpoint.h"
 #include "format/gguf_writer.h"
+#include "model/checkpoint.h"
 
 typedef enum {
     TEMPLATE_DEFAULT,

@@ -10,7 +10,7 @@
 #include "cli/engine_flags.h"
 #include "cli/locate.h"
 #include "cli/writing.h"
-#include "format/random_model.h"
+#include "model/random_model.h"
 
 typedef struct {
     ModelShape values[MAX_VALUES];

@@ -5,7 +5,7 @@
 #include "base/pool.h"
 #include "cli/args.h"
 #include "engine/hardware.h"
-#include "format/checkpoint.h"
+#include "model/checkpoint.h"
 
 enum { MAX_REPETITIONS = 1000, MAX_VALUES = 256, MAX_BENCH_TOKENS = MAX_CONTEXT / 2 };
 

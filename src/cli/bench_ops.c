@@ -123,7 +123,7 @@ static bool run_topk(int argc, char **argv, bool as_crane, Error *err) {
     Hardware hardware;
     if (!parse(command, sizes, argc, argv, &options, err) || !open_hardware(&hardware, &options, as_crane, err))
         return false;
-    timing.host_only = options.selects_on_host;
+    timing.host_only = options.top_k_on_host;
     const CheckTarget target = hardware_check_target(&hardware);
     const bool ok = time_select(&target, &timing, err);
     hardware_close(&hardware);

@@ -34,7 +34,7 @@ static bool run_to(Subject *subject, Cursor *cursors, int count, int end, int ro
             step_add_span(step, &cursors[i], subject->tokens + position + i, MIN(rows, end - position));
         for (int row = 0; row < step->row_count; row++)
             if (generating || step->rows[row].position == end - 1)
-                step_pick(step, row);
+                step_add_output(step, row);
         subject->logits = runner_step(&subject->runner, err);
         if (!subject->logits)
             return false;
@@ -55,7 +55,7 @@ static bool run_test(Subject *subject, const Measurement *test, int generated, E
     Cursor cursors[MAX_PARALLEL];
     for (int i = 0; i < count; i++) {
         cursors[i] = subject->at_depth[i];
-        cursors[i].write_slot = i * SEQUENCE_SLOTS + RUN_SLOT;
+        cursors[i].write_state = i * SEQUENCE_SLOTS + RUN_SLOT;
     }
     return run_to(subject, cursors, 1, prompted, MAX_STEP_ROWS, false, err) &&
            run_to(subject, cursors, count, prompted + generated / count, test->rows / count, true, err);
@@ -113,8 +113,8 @@ static bool reach_depth(Subject *subject, int depth, bool afresh, Error *err) {
     for (int i = 0; i < subject->sequences; i++) {
         Cursor *cursor = &subject->at_depth[i];
         if (afresh || depth < cursor->position)
-            *cursor = (Cursor){0, subject->pages + i * subject->sequence_pages, NO_SLOT,
-                               .write_slot = i * SEQUENCE_SLOTS + DEPTH_SLOT};
+            *cursor = (Cursor){0, subject->pages + i * subject->sequence_pages, NO_STATE,
+                               .write_state = i * SEQUENCE_SLOTS + DEPTH_SLOT};
         if (!run_to(subject, cursor, 1, depth, MAX_STEP_ROWS, false, err))
             return false;
     }
@@ -124,7 +124,7 @@ static bool reach_depth(Subject *subject, int depth, bool afresh, Error *err) {
 static bool run_tests(Subject *subject, const BenchPlan *plan, Measurement *test, Report *report, Error *err) {
     const int *blocks = subject->runner.plan.device_blocks;
     if (blocks[BLOCK_PAGE] < subject->sequences * subject->sequence_pages ||
-        (blocks[BLOCK_SLOT] && blocks[BLOCK_SLOT] < subject->sequences * SEQUENCE_SLOTS))
+        (blocks[BLOCK_STATE] && blocks[BLOCK_STATE] < subject->sequences * SEQUENCE_SLOTS))
         return FAIL(err, ERROR_MEMORY, "there is not enough memory for %d sequences at that depth", subject->sequences);
     for (int i = 0; i < plan->depths.count; i++) {
         test->depth = plan->depths.values[i];

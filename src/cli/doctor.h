@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cli/bench.h"
-#include "format/shape.h"
+#include "model/shape.h"
 
 // What the doctor says goes to standard output at once, and to the report if one is open, so that a crash loses
 // nothing. It replaces an earlier report, but no other file.

@@ -4,7 +4,7 @@
 #include "cli/doctor.h"
 #include "device/check/timing.h"
 #include "engine/outputs.h"
-#include "format/random_model.h"
+#include "model/random_model.h"
 
 enum {
     LAYERS = 4, // three of GDN and one of attention, which is the whole pattern
@@ -28,8 +28,7 @@ static void say_selection(const Measurement *test) {
     Hardware hardware = *test->hardware;
     hardware.profile = (ProfileSettings){0};
     const CheckTarget target = hardware_check_target(&hardware);
-    SelectTiming timing = {
-        .count = test->checkpoint->config.vocabulary, .wanted = SELECTED_CANDIDATES, .iterations = 20};
+    SelectTiming timing = {.count = test->checkpoint->config.vocabulary, .wanted = TOP_LOGITS, .iterations = 20};
     Error err;
     if (time_select(&target, &timing, &err))
         doctor_say("  selecting the best %d of %d logits: %.1f us, against %.1f on the host\n", timing.wanted,

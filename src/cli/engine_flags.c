@@ -107,6 +107,6 @@ void engine_options_from_environment(EngineOptions *options) {
     options->profile.counts_shapes = number_in("ROCBLAS_LAYER") & ROCBLAS_PROFILE_BIT;
     if (is_set("CRANE_PROF"))
         options->profile.crane_window = every > 0 ? (int)MIN(every, 1 << 20) : CRANE_WINDOW;
-    options->selects_on_host = is_set("HERON_TOPK_HOST") || number_in("CRANE_TOPK_HOST") == 1;
+    options->top_k_on_host = is_set("HERON_TOPK_HOST") || number_in("CRANE_TOPK_HOST") == 1;
     options->unfused_gdn = is_set("HERON_GDN_PORTABLE") || (crane_portable && *crane_portable);
 }

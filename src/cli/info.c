@@ -2,12 +2,12 @@
 #include <stdio.h>
 
 #include "base/sizes.h"
-#include "chat/draft_vocabulary.h"
 #include "chat/prompt.h"
 #include "cli/commands.h"
 #include "cli/engine_flags.h"
 #include "cli/locate_drafter.h"
 #include "engine/runner.h"
+#include "runtime/draft_vocabulary.h"
 
 static void print_label(const char *label) {
     printf("%-14s", label);
@@ -125,7 +125,7 @@ static bool print_plan(const Checkpoint *checkpoint, const EngineOptions *option
 
 // Loads the tokenizer before it prints, so that a model which cannot run gives an error and no report.
 static bool report(const Checkpoint *checkpoint, const EngineOptions *options, Error *err) {
-    Tokenizer *tokenizer = tokenizer_load(checkpoint, err);
+    Tokenizer *tokenizer = checkpoint_tokenizer(checkpoint, err);
     if (!tokenizer)
         return false;
     ChatTemplate *template =

@@ -7,9 +7,9 @@
 #include "base/sizes.h"
 #include "cli/locate.h"
 #include "cli/progress.h"
-#include "format/drafter.h"
 #include "hub/gguf_tags.h"
 #include "hub/lookup.h"
+#include "model/drafter.h"
 
 typedef enum { REACH_CACHE, REACH_IF_MISSING, REACH_NEWEST } Reach;
 

@@ -59,19 +59,19 @@ void model_options_free(ModelOptions *options) {
     template_options_free(&options->template);
 }
 
-Session *model_options_open(const ModelOptions *options, Error *err) {
+Instance *model_options_open(const ModelOptions *options, Error *err) {
     EngineOptions engine = options->engine;
     engine_options_from_environment(&engine);
     ModelPaths paths = {0};
-    Session *session = locate_with_drafter(options->model, true, &engine.speculation, &paths, err)
-                           ? session_open(paths.model.data, &options->overrides, &engine, err)
-                           : NULL;
+    Instance *instance = locate_with_drafter(options->model, true, &engine.speculation, &paths, err)
+                             ? instance_open(paths.model.data, &options->overrides, &engine, err)
+                             : NULL;
     model_paths_free(&paths);
-    return session;
+    return instance;
 }
 
-RequestDefaults model_options_defaults(const ModelOptions *options, Dialect dialect, const Session *session) {
-    const RequestDefaults usual = dialect_defaults(dialect, session_info(session));
+RequestDefaults model_options_defaults(const ModelOptions *options, Dialect dialect, const Instance *instance) {
+    const RequestDefaults usual = dialect_defaults(dialect, instance_info(instance));
     const Sampling *recommended = &usual.sampling;
     const Sampling sampling = {
         .repetition_penalty =

@@ -1,11 +1,11 @@
 // The flags that `run` and `serve` share, with llama.cpp's names.
 #pragma once
 
-#include "chat/session.h"
 #include "cli/engine_flags.h"
 #include "cli/hub_flags.h"
 #include "cli/logging.h"
 #include "cli/template_flags.h"
+#include "runtime/instance.h"
 #include "server/defaults.h"
 
 // A negative number leaves the choice to the model or to the dialect.
@@ -81,7 +81,7 @@ bool model_options_parse(ModelOptions *options, const Command *command, int argc
 void model_options_free(ModelOptions *options);
 
 // Finds the model, downloading it if need be, and loads it.
-Session *model_options_open(const ModelOptions *options, Error *err);
+Instance *model_options_open(const ModelOptions *options, Error *err);
 
 // The flags laid over the model's recommendations and the dialect's defaults. Borrows from `options`.
-RequestDefaults model_options_defaults(const ModelOptions *options, Dialect dialect, const Session *session);
+RequestDefaults model_options_defaults(const ModelOptions *options, Dialect dialect, const Instance *instance);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cli/args.h"
-#include "format/overrides.h"
+#include "model/overrides.h"
 
 // Rows for a command's table of flags. As in llama.cpp, 0 leaves a number to the model.
 // clang-format off

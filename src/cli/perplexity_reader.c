@@ -8,7 +8,7 @@
 bool reader_open(Reader *reader, const char *model, const ConfigOverrides *overrides, Error *err) {
     Buffer path = {0};
     reader->checkpoint = locate_model(model, true, &path, err) ? checkpoint_open_with(path.data, overrides, err) : NULL;
-    reader->tokenizer = reader->checkpoint ? tokenizer_load(reader->checkpoint, err) : NULL;
+    reader->tokenizer = reader->checkpoint ? checkpoint_tokenizer(reader->checkpoint, err) : NULL;
     buffer_free(&path);
     return reader->tokenizer;
 }
@@ -40,22 +40,22 @@ void reader_close(Reader *reader) {
 }
 
 // For a model that expects BOS, it takes the place of each chunk's first token.
-static const float *run_rows(Reader *reader, const int32_t *chunk, int count, int picks, Error *err) {
+static const float *run_rows(Reader *reader, const int32_t *chunk, int count, int output_rows, Error *err) {
     Step *step = reader->runner.step;
     const bool starts = reader->cursor.position == 0;
     step_clear(step);
     step_add_span(step, &reader->cursor, chunk + reader->cursor.position, count);
     if (starts && tokenizer_adds_bos(reader->tokenizer))
         step->rows[0].token = tokenizer_bos(reader->tokenizer);
-    for (int row = count - picks; row < count; row++)
-        step_pick(step, row);
+    for (int row = count - output_rows; row < count; row++)
+        step_add_output(step, row);
     return runner_step(&reader->runner, err);
 }
 
 const float *reader_predict(Reader *reader, const Corpus *corpus, int chunk, int first, int count, Error *err) {
     const int32_t *tokens = corpus->tokens.ids + (size_t)chunk * corpus->chunk_tokens;
     if (first == corpus_first_scored(corpus))
-        reader->cursor = (Cursor){0, reader->pages, NO_SLOT, .write_slot = 0};
+        reader->cursor = (Cursor){0, reader->pages, NO_STATE, .write_state = 0};
     while (reader->cursor.position < first)
         if (!run_rows(reader, tokens, MIN(MAX_STEP_ROWS, first - reader->cursor.position), 0, err))
             return NULL;

@@ -10,7 +10,7 @@
 
 typedef struct {
     const ChatOptions *options;
-    Session *session;
+    Instance *instance;
     RequestDefaults settings;
     Conversation conversation;
     size_t opening_count; // the messages that /clear keeps
@@ -42,7 +42,7 @@ static bool answer_message(Chat *chat, Slice text, Error *err) {
         return false;
     Turn turn;
     bool ok =
-        turn_take(chat->session, &chat->settings, &chat->conversation, (Slice){0}, chat->options->summary, &turn, err);
+        turn_take(chat->instance, &chat->settings, &chat->conversation, (Slice){0}, chat->options->summary, &turn, err);
     const Error *failure = ok && turn.result.reason == FINISH_ERROR ? &turn.result.error : NULL;
     if (failure && !isatty(STDIN_FILENO)) // a script cannot try again
         ok = FAIL(err, failure->code, "%s", failure->message);
@@ -119,13 +119,13 @@ static bool follow_script(Chat *chat, Error *err) {
 }
 
 static bool hold_chat(Chat *chat, Error *err) {
-    if (!session_can_chat(chat->session, err))
+    if (!instance_can_chat(chat->instance, err))
         return FAIL_IN(err, "cannot chat, though a PROMPT can be continued");
     const bool attended = isatty(STDIN_FILENO);
     turns_begin(attended);
     if (attended)
         log_line(LOG_INFO, "Chatting with %s. /help lists the keys, and Ctrl-D leaves.",
-                 session_info(chat->session)->name);
+                 instance_info(chat->instance)->name);
     if (chat->options->prompt && !answer_message(chat, slice_of(chat->options->prompt), err))
         return false;
     return attended ? follow_terminal(chat, err) : follow_script(chat, err);
@@ -133,7 +133,7 @@ static bool hold_chat(Chat *chat, Error *err) {
 
 static bool answer_prompt(Chat *chat, Slice prompt, Error *err) {
     Error cause;
-    const bool can_chat = session_can_chat(chat->session, &cause);
+    const bool can_chat = instance_can_chat(chat->instance, &cause);
     if (!can_chat && chat->opening_count)
         return FAIL(err, cause.code, "cannot use a system prompt: %s", cause.message);
     if (!can_chat)
@@ -142,7 +142,7 @@ static bool answer_prompt(Chat *chat, Slice prompt, Error *err) {
         return false;
     turns_begin(false);
     Turn turn;
-    bool ok = turn_take(chat->session, &chat->settings, can_chat ? &chat->conversation : NULL, prompt,
+    bool ok = turn_take(chat->instance, &chat->settings, can_chat ? &chat->conversation : NULL, prompt,
                         chat->options->summary, &turn, err);
     if (ok && turn.result.reason == FINISH_ERROR) {
         *err = turn.result.error;
@@ -172,18 +172,18 @@ bool chat_run(const ChatOptions *options, Error *err) {
     if (!input_check_text("the system prompt", slice_of(system_prompt ? system_prompt : ""), err) ||
         !input_check_text("PROMPT", slice_of(prompt ? prompt : ""), err))
         return false;
-    Chat chat = {options, .session = model_options_open(&options->model, err)};
-    if (!chat.session)
+    Chat chat = {options, .instance = model_options_open(&options->model, err)};
+    if (!chat.instance)
         return false;
-    const EngineInfo *engine = &session_info(chat.session)->engine;
+    const EngineInfo *engine = &instance_info(chat.instance)->engine;
     if (*engine->reason)
         log_line(LOG_INFO, "running on %s", engine->reason);
-    chat.settings = model_options_defaults(&options->model, options->dialect, chat.session);
+    chat.settings = model_options_defaults(&options->model, options->dialect, chat.instance);
     chat.conversation.template_arguments = json_object_get(chat.settings.template_arguments);
     bool ok = !system_prompt || add_message(&chat, ROLE_SYSTEM, slice_of(system_prompt), err);
     chat.opening_count = chat.conversation.count;
-    ok = ok && session_can_generate(chat.session, err) && converse(&chat, err);
-    session_close(chat.session);
+    ok = ok && instance_can_generate(chat.instance, err) && converse(&chat, err);
+    instance_close(chat.instance);
     conversation_free(&chat.conversation);
     return ok;
 }

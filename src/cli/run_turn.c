@@ -5,8 +5,8 @@
 #include <signal.h>
 #include <string.h>
 
-#include "chat/inbox.h"
 #include "cli/run_output.h"
+#include "runtime/inbox.h"
 
 // Static, for the signal handler's sake.
 static sem_t attention; // posted for each event and each interrupt
@@ -84,13 +84,13 @@ static void show_llama_summary(Output *answer, const JobResult *result) {
     output_write(answer, slice_of(line));
 }
 
-static bool watch_reply(Session *session, Request request, Viewer *viewer, Error *err) {
+static bool watch_reply(Instance *instance, Request request, Viewer *viewer, Error *err) {
     Inbox inbox;
     inbox_init(&inbox, on_events_waiting, viewer);
     request.on_event = inbox_put;
     request.user = &inbox;
     interrupted = false;
-    Reply *reply = session_submit(session, &request, err);
+    Reply *reply = instance_submit(instance, &request, err);
     const bool submitted = reply != NULL;
     if (submitted) {
         while (!inbox_take(&inbox, show_event)) {
@@ -104,7 +104,7 @@ static bool watch_reply(Session *session, Request request, Viewer *viewer, Error
     return submitted;
 }
 
-bool turn_take(Session *session, const RequestDefaults *settings, const Conversation *conversation, Slice raw_prompt,
+bool turn_take(Instance *instance, const RequestDefaults *settings, const Conversation *conversation, Slice raw_prompt,
                Summary summary, Turn *turn, Error *err) {
     *turn = (Turn){0};
     Request request = {.conversation = conversation,
@@ -117,7 +117,7 @@ bool turn_take(Session *session, const RequestDefaults *settings, const Conversa
     if (!settings->seeded)
         request.sampling.seed = random_seed();
     Viewer viewer = {.turn = turn, .answer = output_open(stdout, false), .aside = output_open(stderr, true)};
-    if (!watch_reply(session, request, &viewer, err))
+    if (!watch_reply(instance, request, &viewer, err))
         return false;
     turn->output_closed = viewer.answer.failure == EPIPE;
     if (viewer.answer.failure)

@@ -1,7 +1,7 @@
 // One reply, shown as it forms: the answer on standard output, the reasoning and the speed on standard error.
 #pragma once
 
-#include "chat/session.h"
+#include "runtime/instance.h"
 #include "server/defaults.h"
 
 // The line that follows a reply.
@@ -18,6 +18,6 @@ void turns_begin(bool catch_interrupts);
 
 // Replies to `conversation`, or without one continues `raw_prompt`. A request that fails is no failure here: see
 // `turn->result`. Call turn_free in any case.
-bool turn_take(Session *session, const RequestDefaults *settings, const Conversation *conversation, Slice raw_prompt,
+bool turn_take(Instance *instance, const RequestDefaults *settings, const Conversation *conversation, Slice raw_prompt,
                Summary summary, Turn *turn, Error *err);
 void turn_free(Turn *turn);

@@ -38,13 +38,13 @@ static void exit_at_once(int number) {
     _exit(0);
 }
 
-static void tell_what_works(const Session *session, const ServeOptions *options) {
+static void tell_what_works(const Instance *instance, const ServeOptions *options) {
     Error cause;
-    if (!session_can_generate(session, &cause))
+    if (!instance_can_generate(instance, &cause))
         log_line(LOG_INFO, "%s; use /v1/embeddings", cause.message);
-    else if (!session_can_chat(session, &cause))
+    else if (!instance_can_chat(instance, &cause))
         log_line(LOG_WARNING, "%s; only /v1/completions will work", cause.message);
-    if (options->expects_embeddings && !session_info(session)->config.pooling)
+    if (options->expects_embeddings && !instance_info(instance)->config.pooling)
         log_line(LOG_WARNING, "the model names no pooling, so /v1/embeddings needs --pooling last or mean");
 }
 
@@ -67,13 +67,13 @@ bool serve(const ServeOptions *options, Error *err) {
         return false;
     restrain_allocator();
     Server *server = server_open(&options->server, err); // first, so that a busy port does not cost a load
-    Session *session = server ? model_options_open(&options->model, err) : NULL;
-    bool ok = session != NULL;
+    Instance *instance = server ? model_options_open(&options->model, err) : NULL;
+    bool ok = instance != NULL;
     if (ok) {
-        tell_what_works(session, options);
-        const RequestDefaults defaults = model_options_defaults(&options->model, options->server.dialect, session);
-        ok = server_run(server, session, options->alias ?: session_info(session)->name, &defaults, err);
-        session_close(session);
+        tell_what_works(instance, options);
+        const RequestDefaults defaults = model_options_defaults(&options->model, options->server.dialect, instance);
+        ok = server_run(server, instance, options->alias ?: instance_info(instance)->name, &defaults, err);
+        instance_close(instance);
     }
     server_close(server);
     return ok;

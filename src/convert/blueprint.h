@@ -3,8 +3,8 @@
 
 #include "convert/convert.h"
 #include "convert/importance.h"
-#include "format/checkpoint.h"
 #include "format/gguf_writer.h"
+#include "model/checkpoint.h"
 
 typedef struct {
     Tensor source;     // without rows, `bytes` of its file are copied as they are

@@ -6,8 +6,8 @@
 #include "base/log.h"
 #include "base/sizes.h"
 #include "convert/blueprint.h"
-#include "format/drafter.h"
-#include "format/quantise.h"
+#include "model/drafter.h"
+#include "model/quantise.h"
 
 enum { QUANTIZATION_VERSION = 2 };
 

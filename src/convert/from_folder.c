@@ -2,8 +2,8 @@
 #include "base/sizes.h"
 #include "chat/template_source.h"
 #include "convert/blueprint.h"
-#include "format/quantise.h"
-#include "format/role_table.h"
+#include "model/quantise.h"
+#include "model/role_table.h"
 #include "text/tokenizer.h"
 
 static bool describe(StoredTensor *out, const char *name, WeightType type, const uint64_t *shape, size_t rank,
@@ -45,7 +45,7 @@ static bool add_rope_divisors(Blueprint *blueprint, const Checkpoint *input, Err
 }
 
 static bool put_tokenizer(GgufWriter *writer, const Checkpoint *owner, Error *err) {
-    Tokenizer *tokenizer = tokenizer_load(owner, err);
+    Tokenizer *tokenizer = checkpoint_tokenizer(owner, err);
     const bool ok = tokenizer && (tokenizer_put_gguf(tokenizer, writer, err) || FAIL_IN(err, "%s", owner->name));
     tokenizer_free(tokenizer);
     return ok && template_source_put_gguf(owner, writer, err);

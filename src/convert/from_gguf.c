@@ -4,7 +4,7 @@
 #include "base/sizes.h"
 #include "convert/blueprint.h"
 #include "format/files.h"
-#include "format/role_table.h"
+#include "model/role_table.h"
 
 static bool copy_keys(Blueprint *blueprint, const Gguf *gguf, Error *err) {
     Slice key, entry;

@@ -9,7 +9,7 @@
 #include "base/sizes.h"
 #include "format/gguf.h"
 #include "format/lfs.h"
-#include "format/role_table.h"
+#include "model/role_table.h"
 
 enum { MAX_ENTRY_VALUES = 1 << 24 };
 

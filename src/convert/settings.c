@@ -1,4 +1,4 @@
-// A folder's configuration as GGUF keys: the reverse of format/config_gguf.c and config_dflash.c.
+// A folder's configuration as GGUF keys: the reverse of model/config_gguf.c and config_dflash.c.
 #include <limits.h>
 
 #include "base/sizes.h"

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "format/encode.h"
+#include "quant/encode.h"
 
 struct NameRule {
     pcre2_code *pattern;

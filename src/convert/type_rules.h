@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/buffer.h"
-#include "format/mix.h"
+#include "quant/mix.h"
 
 typedef struct {
     bool is_set;

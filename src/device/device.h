@@ -6,9 +6,9 @@
 
 #include "base/error.h"
 #include "base/sizes.h"
-#include "device/selection.h"
+#include "device/shapes.h"
 #include "device/step.h"
-#include "format/config.h"
+#include "device/top_logits.h"
 #include "format/tensor.h"
 
 typedef struct DeviceBuffer DeviceBuffer;
@@ -31,7 +31,7 @@ enum { MAX_PRODUCTS = 4, SHORTLIST_RUN = 32 };
 // Several matrices times one input, which is normalised and quantised once for all of them.
 typedef struct {
     const DeviceBuffer *input; // [rows, K]
-    bool picked;               // the rows are the step's picks, not all of its rows
+    bool output_rows_only;     // the rows are the step's output rows, not all of its rows
     const DeviceBuffer *norm;  // [K]: RMS-normalises the input first; or NULL
     float epsilon;
     Epilogue epilogue;
@@ -57,7 +57,7 @@ typedef enum { BANK_ROUTED, BANK_SHARED, BANKS } BankKind;
 typedef struct {
     const ExpertsConfig *config;
     const DeviceBuffer *input; // [rows, K]
-    bool picked;               // as in a matmul, like the next three
+    bool output_rows_only;     // as in a matmul, like the next three
     const DeviceBuffer *norm;
     float epsilon;
     Epilogue epilogue; // to store or to add
@@ -83,7 +83,7 @@ typedef struct {
 typedef struct {
     DeviceBuffer *entries;
     int rows;
-} Logs;
+} Journals;
 
 // All of a Gated DeltaNet layer between its projections: convolution, delta rule and gated norm.
 typedef struct {
@@ -95,8 +95,8 @@ typedef struct {
     const DeviceBuffer *decay_rate, *dt_bias; // [value_heads]
     const DeviceBuffer *norm;                 // [value_dim]
     float epsilon;
-    DeviceBuffer *slots;  // this layer's, of gdn_slot_bytes each
-    Logs logs;            // of gdn_log_entry(config).floats
+    DeviceBuffer *states; // this layer's, of gdn_state_bytes each
+    Journals journals;    // of gdn_journal_entry(config).floats
     DeviceBuffer *output; // [rows, value_heads, value_dim]
 } GdnOp;
 
@@ -114,8 +114,8 @@ typedef struct {
 typedef struct {
     const DeviceBuffer *input; // [rows, width]; or NULL, with spans of one row, to leave slots and logs as they are
     int width;
-    DeviceBuffer *slots;  // [slots, width]
-    Logs logs;            // of `width`
+    DeviceBuffer *states; // [slots, width]
+    Journals journals;    // of `width`
     DeviceBuffer *output; // [rows, width]
 } ShiftOp;
 
@@ -144,14 +144,14 @@ typedef struct {
     void *card; // whose memory that is; NULL for the host's
 } Outbox;
 
-// Reduces each pick's logits to a Selection.
+// Reduces each output row's logits to a TopLogits.
 typedef struct {
-    const DeviceBuffer *logits; // [picks, width]
+    const DeviceBuffer *logits; // [output rows, width]
     int width, count;           // only the first `count` of a row are looked at
     int wanted;                 // up to MAX_CANDIDATES
     bool with_totals;
-    DeviceBuffer *output; // [picks] of Selection
-} SelectOp;
+    DeviceBuffer *output; // [output rows] of TopLogits
+} TopKOp;
 
 // Zeroed if there are no experts.
 typedef struct {
@@ -167,7 +167,7 @@ typedef struct {
     int heads, head_dim; // of attention
     GdnConfig gdn;       // zeroed if there is none
     ExpertLimits experts;
-    int picks, vocabulary;
+    int output_rows, vocabulary;
     int pages; // entries in all of a step's page tables
 } DeviceLimits;
 
@@ -217,9 +217,9 @@ struct Device {
     // until every receiver has run. A GPU receives from the CPU and from its own vendor's, and the CPU from no GPU.
     void (*send)(Device *device, const DeviceBuffer *buffer, size_t bytes, const Outbox *outbox);
     void (*receive)(Device *device, const Outbox *outbox, size_t bytes, DeviceBuffer *buffer);
-    // [picks, width] from [rows, width].
-    void (*gather_picks)(Device *device, const DeviceBuffer *input, int width, DeviceBuffer *output);
-    void (*select)(Device *device, const SelectOp *op);
+    // [output rows, width] from [rows, width].
+    void (*gather_outputs)(Device *device, const DeviceBuffer *input, int width, DeviceBuffer *output);
+    void (*top_k)(Device *device, const TopKOp *op);
     // Sets the ops going. A device that is given the same ones again may replay them at less cost.
     void (*submit)(Device *device);
     // Finishes the ops and gives the first `bytes` of a buffer, valid until the next call. With 0 bytes, `result` may
@@ -238,14 +238,14 @@ static inline size_t attention_page_bytes(const AttentionConfig *config) {
     return blocks * (kv_block_bytes(config->key_type) + kv_block_bytes(config->value_type));
 }
 
-static inline size_t gdn_slot_bytes(const GdnConfig *config) {
+static inline size_t gdn_state_bytes(const GdnConfig *config) {
     const size_t state = (size_t)config->value_heads * config->key_dim * ROUND_UP(config->value_dim, HEAD_ALIGNMENT);
     const size_t history = (size_t)(config->conv_taps - 1) * gdn_channels(config);
     return (state + ROUND_UP(history, HEAD_ALIGNMENT)) * sizeof(float);
 }
 
-static inline GdnLogEntry gdn_log_entry(const GdnConfig *config) {
+static inline GdnJournalEntry gdn_journal_entry(const GdnConfig *config) {
     const int keys = gdn_channels(config), values = keys + config->key_heads * config->key_dim;
     const int gates = values + config->value_heads * config->value_dim;
-    return (GdnLogEntry){keys, values, gates, gates + 2 * config->value_heads};
+    return (GdnJournalEntry){keys, values, gates, gates + 2 * config->value_heads};
 }

@@ -43,7 +43,7 @@ Work attention_work(const AttentionConfig *config, const Step *step) {
 // For each entry of the state, a row recalls, updates and reads out.
 Work gdn_work(const GdnConfig *config, const Step *step) {
     const double values = config->value_heads * config->value_dim, rows = step->row_count;
-    return (Work){2.0 * step->span_count * (double)gdn_slot_bytes(config) +
+    return (Work){2.0 * step->span_count * (double)gdn_state_bytes(config) +
                       rows * (gdn_channels(config) + 2 * values) * sizeof(float),
                   3 * rows * values * config->key_dim};
 }

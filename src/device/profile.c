@@ -20,7 +20,7 @@ typedef enum {
     OP_ADD,
     OP_EXCHANGE,
     OP_GATHER,
-    OP_SELECT,
+    OP_TOP_K,
     OP_KINDS
 } OpKind;
 
@@ -64,8 +64,8 @@ typedef struct {
     Device *inner;
     ProfileSettings settings;
     Matrix *newest;
-    const Step *step; // NULL between passes
-    int rows, picks;  // of that step, which may have changed by the time that it is waited for
+    const Step *step;      // NULL between passes
+    int rows, output_rows; // of that step, which may have changed by the time that it is waited for
     int64_t passes;
     Cost costs[OP_KINDS]; // in this pass
     Error failure;        // of a wait that the caller did not ask for
@@ -172,8 +172,8 @@ static void log_pass(Profile *profile) {
         total.waiting += cost->waiting;
     }
     log_line(LOG_INFO, "profile: pass %lld, %d rows, %d picks: submit %.3f + device %.3f ms%s",
-             (long long)++profile->passes, profile->rows, profile->picks, 1e3 * total.submitting, 1e3 * total.waiting,
-             buffer_string(&ops));
+             (long long)++profile->passes, profile->rows, profile->output_rows, 1e3 * total.submitting,
+             1e3 * total.waiting, buffer_string(&ops));
     buffer_free(&ops);
 }
 
@@ -182,13 +182,13 @@ static void begin(Device *device, const Step *step) {
     if (profile->step) // a drafter follows its target with no wait between
         log_pass(profile);
     if (profile->settings.crane_window && !profile->window) {
-        profile->window = step->pick_count == step->row_count ? &profile->decode : &profile->prefill;
+        profile->window = step->output_count == step->row_count ? &profile->decode : &profile->prefill;
         profile->window->rows += step->row_count;
         profile->begun = profile->submitted = clock_seconds();
     }
     profile->step = step;
     profile->rows = step->row_count;
-    profile->picks = step->pick_count;
+    profile->output_rows = step->output_count;
     memset(profile->costs, 0, sizeof profile->costs);
     profile->inner->begin(profile->inner, step);
 }
@@ -288,7 +288,7 @@ static void record_matmul(OpTimes *times, const Shape *shape, double seconds) {
 static void matmul(Device *device, const MatmulOp *op) {
     Profile *profile = (Profile *)device;
     MatmulOp unwrapped = *op;
-    Shape shape = {.rows = op->picked ? profile->step->pick_count : profile->step->row_count};
+    Shape shape = {.rows = op->output_rows_only ? profile->step->output_count : profile->step->row_count};
     for (int i = 0; i < MAX_PRODUCTS && op->products[i].weights; i++) {
         const Matrix *matrix = (const Matrix *)op->products[i].weights;
         unwrapped.products[i].weights = matrix->inner;
@@ -306,7 +306,7 @@ static void matmul(Device *device, const MatmulOp *op) {
 }
 
 static void record_experts(const Profile *profile, const ExpertsOp *op, double seconds) {
-    const int rows = op->picked ? profile->step->pick_count : profile->step->row_count;
+    const int rows = op->output_rows_only ? profile->step->output_count : profile->step->row_count;
     Work work = {0};
     for (BankKind kind = 0; kind < BANKS; kind++) {
         const ExpertBank *bank = &op->banks[kind];
@@ -387,16 +387,16 @@ static void receive_rows(Device *device, const Outbox *outbox, size_t bytes, Dev
     finish_op(device, OP_EXCHANGE, start);
 }
 
-static void gather_picks(Device *device, const DeviceBuffer *input, int width, DeviceBuffer *output) {
+static void gather_outputs(Device *device, const DeviceBuffer *input, int width, DeviceBuffer *output) {
     const double start = clock_seconds();
-    inner_of(device)->gather_picks(inner_of(device), input, width, output);
+    inner_of(device)->gather_outputs(inner_of(device), input, width, output);
     finish_op(device, OP_GATHER, start);
 }
 
-static void select_best(Device *device, const SelectOp *op) {
+static void select_best(Device *device, const TopKOp *op) {
     const double start = clock_seconds();
-    inner_of(device)->select(inner_of(device), op);
-    finish_op(device, OP_SELECT, start);
+    inner_of(device)->top_k(inner_of(device), op);
+    finish_op(device, OP_TOP_K, start);
 }
 
 static void submit(Device *device) {
@@ -486,8 +486,8 @@ Device *profile_wrap(Device *inner, ProfileSettings settings) {
         .add = add,
         .send = send_rows,
         .receive = receive_rows,
-        .gather_picks = gather_picks,
-        .select = select_best,
+        .gather_outputs = gather_outputs,
+        .top_k = select_best,
         .submit = submit,
         .wait = wait_for,
         .measure = measure,

@@ -8,7 +8,7 @@ Step *step_new(int pages) {
 }
 
 void step_clear(Step *step) {
-    step->span_count = step->row_count = step->pick_count = step->page_count = 0;
+    step->span_count = step->row_count = step->output_count = step->page_count = 0;
 }
 
 int step_add_span(Step *step, Cursor *cursor, const int32_t *tokens, int count) {
@@ -19,19 +19,19 @@ int step_add_span(Step *step, Cursor *cursor, const int32_t *tokens, int count) 
         .first_position = cursor->position,
         .first_new_position = cursor->position,
         .first_page = step->page_count,
-        .read_slot = cursor->read_slot,
-        .write_slot = cursor->write_slot,
+        .read_state = cursor->read_state,
+        .write_state = cursor->write_state,
         .replay = cursor->replay,
-        .log = cursor->log,
+        .journal = cursor->journal,
     };
     for (int i = 0; i < count; i++)
-        step->rows[first_row + i] = (Row){tokens[i], cursor->position + i, step->span_count, NO_SLOT};
+        step->rows[first_row + i] = (Row){tokens[i], cursor->position + i, step->span_count, NO_STATE};
     memcpy(step->pages + step->page_count, cursor->pages, (size_t)pages * sizeof *step->pages);
     step->span_count++;
     step->row_count += count;
     step->page_count += pages;
     cursor->position += count;
-    cursor->read_slot = cursor->write_slot;
+    cursor->read_state = cursor->write_state;
     cursor->replay = 0;
     return first_row;
 }
@@ -46,6 +46,6 @@ void cursor_accept(Cursor *cursor, int count) {
     cursor->replay = count;
 }
 
-void step_pick(Step *step, int row) {
-    step->picks[step->pick_count++] = row;
+void step_add_output(Step *step, int row) {
+    step->output_rows[step->output_count++] = row;
 }

@@ -5,7 +5,7 @@
 #include <stdint.h>
 
 #include "base/sizes.h"
-#include "format/config.h"
+#include "device/shapes.h"
 
 enum {
     PAGE_TOKENS = 32, // positions whose K and V a page holds
@@ -13,7 +13,7 @@ enum {
     MAX_STEP_SPANS = 64,
     MAX_DRAFTS = 31, // so that they and their anchor touch at most two pages
     MAX_CARDS = 8,   // that a step runs on
-    NO_SLOT = -1,
+    NO_STATE = -1,
 };
 
 // The experts that a row takes, with the shared one, and those that all of a step's rows take.
@@ -28,25 +28,25 @@ typedef struct {
     int32_t first_row, row_count;
     int32_t first_position;
     int32_t first_new_position; // its pages have K and V up to here already, and others may be reading them
-    int32_t first_page; // where its page table, which covers every position up to its last, starts in Step.pages
-    int32_t read_slot;  // the state before the first row, or NO_SLOT for zeros
-    int32_t write_slot; // receives the state after the last row that is no draft
-    int32_t drafts;     // its last so many rows, and never its first
-    int32_t replay;     // rows of the log that come between the read slot's state and its first row
-    int32_t log;
+    int32_t first_page;  // where its page table, which covers every position up to its last, starts in Step.pages
+    int32_t read_state;  // the state before the first row, or NO_STATE for zeros
+    int32_t write_state; // receives the state after the last row that is no draft
+    int32_t drafts;      // its last so many rows, and never its first
+    int32_t replay;      // rows of the log that come between the read slot's state and its first row
+    int32_t journal;
 } Span;
 
 typedef struct {
     int32_t token, position;
     int32_t span;
-    int32_t save_slot; // receives the state after this row, or NO_SLOT
+    int32_t save_state; // receives the state after this row, or NO_STATE
 } Row;
 
 typedef struct {
-    int32_t span_count, row_count, pick_count, page_count;
+    int32_t span_count, row_count, output_count, page_count;
     Span spans[MAX_STEP_SPANS];
     Row rows[MAX_STEP_ROWS];
-    int32_t picks[MAX_STEP_ROWS]; // the rows whose logits are wanted
+    int32_t output_rows[MAX_STEP_ROWS]; // the rows whose logits are wanted
     int32_t pages[];
 } Step;
 
@@ -54,8 +54,8 @@ typedef struct {
 typedef struct {
     int position;         // of the next token
     const int32_t *pages; // position p is in pages[p / PAGE_TOKENS]
-    int read_slot, write_slot;
-    int log, replay; // the read slot is `replay` rows behind the position
+    int read_state, write_state;
+    int journal, replay; // the read slot is `replay` rows behind the position
 } Cursor;
 
 // An empty step with room for `pages` page table entries over all spans, to be released with free(); or NULL.
@@ -71,13 +71,13 @@ void step_mark_drafts(Step *step, Cursor *cursor, int count);
 // Once that step has run, moves the cursor past the first drafts.
 void cursor_accept(Cursor *cursor, int count);
 
-void step_pick(Step *step, int row);
+void step_add_output(Step *step, int row);
 
 // A draft's entry in a GDN layer's log: the convolution's input, then at these offsets the unit keys, the values, and
 // each head's decay and β.
 typedef struct {
     int keys, values, gates, floats;
-} GdnLogEntry;
+} GdnJournalEntry;
 
 // The keys that a span's row at `position` sees.
 static inline int visible_first(Visibility visibility, int position) {

@@ -64,14 +64,14 @@ static void run_step(Engine *engine) {
     if (cost > 0) {
         Error err;
         const double planned = clock_seconds();
-        bool logprobs = false, states = false;
+        bool logprobs = false, hidden = false;
         for (int span = 0; span < step->span_count; span++) {
             logprobs |= scheduler->spans[span]->job->logprobs;
-            states |= pooling_rows(scheduler->spans[span]->job, &step->spans[span]) > 0;
+            hidden |= pooling_rows(scheduler->spans[span]->job, &step->spans[span]) > 0;
         }
         Outputs *outputs =
-            runner_step_selecting(&engine->runner, scheduler->spans[0]->job->token_limit, logprobs, states, &err);
-        if (step->row_count - step->pick_count >= MIN_PROMPT_BUDGET / 4)
+            runner_step_top_k(&engine->runner, scheduler->spans[0]->job->token_limit, logprobs, hidden, &err);
+        if (step->row_count - step->output_count >= MIN_PROMPT_BUDGET / 4)
             engine->seconds_per_cost = (clock_seconds() - planned) / cost;
         if (!outputs)
             publish_failure(engine, &err);
@@ -179,7 +179,7 @@ void engine_flush_cache(Engine *engine, const Owner *owner) {
 static bool prove_drafter(Engine *engine, int vocabulary, Error *err) {
     int32_t tokens[2] = {0};
     Proposal proposal = {
-        {tokens, 1, 1}, tokens + 1, &(Sampling){0}, vocabulary, {0, (int32_t[]){0}, NO_SLOT, .write_slot = 0},
+        {tokens, 1, 1}, tokens + 1, &(Sampling){0}, vocabulary, {0, (int32_t[]){0}, NO_STATE, .write_state = 0},
         .wanted = 1};
     engine->drafter.drafter.draft(&engine->drafter.drafter, &proposal, 1);
     return proposal.count ||
@@ -191,19 +191,19 @@ static bool prove_drafter(Engine *engine, int vocabulary, Error *err) {
 static bool prove_working(Engine *engine, int vocabulary, Error *err) {
     static const int32_t TOKENS[8] = {0}, PAGES[1] = {0};
     Runner *runner = &engine->runner;
-    Cursor cursor = {0, PAGES, NO_SLOT, .write_slot = 0};
+    Cursor cursor = {0, PAGES, NO_STATE, .write_state = 0};
     const Outputs *outputs = NULL;
     for (int rows = MIN((int)COUNT_OF(TOKENS), engine->info.context - 1), pass = 0; pass < 2; rows = 1, pass++) {
         const double start = clock_seconds();
         step_clear(runner->step);
-        step_pick(runner->step, step_add_span(runner->step, &cursor, TOKENS, rows) + rows - 1);
-        outputs = runner_step_selecting(runner, vocabulary, false, false, err);
+        step_add_output(runner->step, step_add_span(runner->step, &cursor, TOKENS, rows) + rows - 1);
+        outputs = runner_step_top_k(runner, vocabulary, false, false, err);
         if (!outputs)
             return false;
         if (pass == 0)
             engine->seconds_per_cost = (clock_seconds() - start) / rows;
     }
-    return outputs->selections[0].count || FAIL(err, ERROR_COMPUTE, "%s", NOT_FINITE_MESSAGE);
+    return outputs->top_logits[0].count || FAIL(err, ERROR_COMPUTE, "%s", NOT_FINITE_MESSAGE);
 }
 
 // Attention's multiply-adds for each earlier position, over a row's other ones. They are floats, and cost double.

@@ -57,9 +57,9 @@ static void append_cards(const Hardware *hardware, const MemoryPlan *plan, Buffe
     const Placement *placement = &plan->placement;
     for (int i = 0; i < hardware->card_count; i++) {
         const GpuInfo *info = &hardware->cards[i]->info;
-        if (placement->side_by_side)
+        if (placement->tensor_parallel)
             buffer_printf(facts, " %a of %s %s", placement->shares[i], info->chip, info->runtime);
-        for (int left = placement->side_by_side ? 0 : placement_layers(placement, plan->layers, i); left > 0; left--)
+        for (int left = placement->tensor_parallel ? 0 : placement_layers(placement, plan->layers, i); left > 0; left--)
             buffer_printf(facts, " %s %s", info->chip, info->runtime);
     }
 }

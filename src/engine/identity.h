@@ -3,7 +3,7 @@
 #include "engine/cache/trail.h"
 #include "engine/hardware.h"
 #include "engine/plan.h"
-#include "format/checkpoint.h"
+#include "model/checkpoint.h"
 
 // A key for everything that the bits of K, V and GDN state depend on, but the tokens: the weights, the model's
 // settings, this build, and the devices.

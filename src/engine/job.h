@@ -6,8 +6,8 @@
 
 #include "base/error.h"
 #include "engine/cache/scope.h"
-#include "engine/sampler.h"
-#include "format/config.h"
+#include "engine/sampling/sampler.h"
+#include "model/config.h"
 
 typedef enum {
     FINISH_STOP,   // the hook ended it
@@ -49,7 +49,7 @@ typedef struct {
 
 typedef enum {
     VERDICT_GO_ON,
-    VERDICT_LANDMARK, // go on, but the next prompt may well differ right after this token
+    VERDICT_SNAPSHOT_HINT, // go on, but the next prompt may well differ right after this token
     VERDICT_STOP,
 } Verdict;
 

@@ -54,7 +54,7 @@ typedef struct {
     SpeculationOptions speculation;
 
     ProfileSettings profile; // for measuring, like the next two
-    bool selects_on_host, unfused_gdn;
+    bool top_k_on_host, unfused_gdn;
 
     int memory_mib;           // the most to plan for; 0 to go by what is free
     int host_cache_mib;       // for what leaves the device; negative for a share of what is left

@@ -2,20 +2,20 @@
 #pragma once
 
 #include "base/error.h"
-#include "device/selection.h"
+#include "device/top_logits.h"
 
 #define NOT_FINITE_MESSAGE "the model computed values that are not finite; its weights may be damaged"
 
 // Enough for any usual top_k, after penalties have pushed some of the best down.
-enum { SELECTED_CANDIDATES = 128 };
+enum { TOP_LOGITS = 128 };
 
 typedef struct Outputs {
-    const Selection *selections;
+    const TopLogits *top_logits;
 
-    // All of a pick's logits, for a draw that its best do not settle. Valid until the next call.
-    const float *(*logits)(struct Outputs *outputs, int pick, Error *err);
+    // All of an output row's logits, for a draw that its best do not settle. Valid until the next call.
+    const float *(*logits)(struct Outputs *outputs, int output_row, Error *err);
 
     // Hidden states as [count, width], if the step was asked to keep them. Valid until the next call.
-    const float *(*states)(struct Outputs *outputs, int first_row, int count, Error *err);
+    const float *(*hidden)(struct Outputs *outputs, int first_row, int count, Error *err);
     int width;
 } Outputs;

@@ -7,7 +7,7 @@
 #include "base/system_memory.h"
 #include "base/units.h"
 #include "engine/cache/cache.h"
-#include "format/drafter.h"
+#include "model/drafter.h"
 
 enum {
     MIB = 1 << 20,
@@ -17,9 +17,9 @@ enum {
     MAX_HOST_CACHE_MIB = 8192,     // unless more is asked for
     MIN_CONTEXT = 512,             // unless less is asked for
     USUAL_CONTEXT = 32768,         // that layers are shared out for, if none is asked for
-    SPARE_SLOTS = 2,               // a sequence may read one snapshot and save another in one step
-    SLOTS_PER_SEQUENCE = 4,        // its own, and snapshots where its last turn opened, called a tool and ended
-    MIN_SLOTS_WANTED = 8,
+    SPARE_STATES = 2,              // a sequence may read one snapshot and save another in one step
+    STATES_PER_SEQUENCE = 4,       // its own, and snapshots where its last turn opened, called a tool and ended
+    MIN_STATES_WANTED = 8,
 };
 
 static void grant(MemoryBudget *budget, int memory, uint64_t asked, uint64_t available) {
@@ -53,8 +53,10 @@ MemoryBudget memory_budget(const EngineOptions *options, Driver *const *cards, i
 
 ModelLimits plan_limits(const MemoryPlan *plan) {
     return (ModelLimits){plan->context,
+                         MAX_STEP_ROWS,
                          plan->device_blocks[BLOCK_PAGE],
-                         plan->device_blocks[BLOCK_SLOT],
+                         0,
+                         plan->device_blocks[BLOCK_STATE],
                          plan->parallel + plan->speculation.rows,
                          plan->speculation.sequences,
                          speculation_drafts(&plan->speculation)};
@@ -73,7 +75,7 @@ size_t plan_block_bytes(const MemoryPlan *plan, BlockKind kind) {
 
 uint64_t plan_host_cache_bytes(const MemoryPlan *plan) {
     return plan->host_blocks[BLOCK_PAGE] * plan_block_bytes(plan, BLOCK_PAGE) +
-           plan->host_blocks[BLOCK_SLOT] * plan_block_bytes(plan, BLOCK_SLOT);
+           plan->host_blocks[BLOCK_STATE] * plan_block_bytes(plan, BLOCK_STATE);
 }
 
 uint64_t plan_overhead_bytes(const MemoryPlan *plan) {
@@ -88,7 +90,7 @@ uint64_t plan_overhead_bytes(const MemoryPlan *plan) {
 static uint64_t model_bytes(const MemoryPlan *plan, int memory) {
     const ModelSizes *sizes = &plan->sizes[memory];
     return sizes->weights + sizes->scratch + plan->device_blocks[BLOCK_PAGE] * sizes->block_bytes[BLOCK_PAGE] +
-           plan->device_blocks[BLOCK_SLOT] * sizes->block_bytes[BLOCK_SLOT];
+           plan->device_blocks[BLOCK_STATE] * sizes->block_bytes[BLOCK_STATE];
 }
 
 uint64_t plan_total(const MemoryPlan *plan, int memory) {
@@ -155,9 +157,9 @@ static void grow(MemoryPlan *plan, int *blocks, BlockKind kind, int wanted, Ceil
 }
 
 static void add_host_cache(MemoryPlan *plan, uint64_t bytes, Ceiling ceiling) {
-    const uint64_t slot_bytes = MAX(1, plan_block_bytes(plan, BLOCK_SLOT)),
+    const uint64_t state_bytes = MAX(1, plan_block_bytes(plan, BLOCK_STATE)),
                    page_bytes = MAX(1, plan_block_bytes(plan, BLOCK_PAGE));
-    grow(plan, plan->host_blocks, BLOCK_SLOT, (int)MIN(MAX_TIER_BLOCKS, bytes / 2 / slot_bytes),
+    grow(plan, plan->host_blocks, BLOCK_STATE, (int)MIN(MAX_TIER_BLOCKS, bytes / 2 / state_bytes),
          share_of(plan, ceiling, 0.5));
     grow(plan, plan->host_blocks, BLOCK_PAGE,
          (int)MIN(MAX_TIER_BLOCKS, (bytes - plan_host_cache_bytes(plan)) / page_bytes), ceiling);
@@ -200,14 +202,14 @@ static MemoryPlan least_plan(const Problem *problem, int context) {
         plan.sizes[MEMORY_FIRST_CARD + card].scratch +=
             (uint64_t)(placement_layers(&plan.placement, layers, card) + 4) * GPU_PAGE_BYTES;
     plan.device_blocks[BLOCK_PAGE] = DIVIDE_UP(context, PAGE_TOKENS) + 1;
-    if (plan_block_bytes(&plan, BLOCK_SLOT))
-        plan.device_blocks[BLOCK_SLOT] = MAX(options->parallel, 1) + SPARE_SLOTS;
+    if (plan_block_bytes(&plan, BLOCK_STATE))
+        plan.device_blocks[BLOCK_STATE] = MAX(options->parallel, 1) + SPARE_STATES;
     add_host_cache(&plan, (uint64_t)MAX(0, options->host_cache_mib) * MIB, no_ceiling());
     return plan;
 }
 
 static int slots_lacking(const MemoryPlan *plan) {
-    return MAX(MIN_SLOTS_WANTED, SLOTS_PER_SEQUENCE * plan->parallel) - plan->device_blocks[BLOCK_SLOT];
+    return MAX(MIN_STATES_WANTED, STATES_PER_SEQUENCE * plan->parallel) - plan->device_blocks[BLOCK_STATE];
 }
 
 // Up to `limit`, beside `more_slots`; 0 if not even a page fits.
@@ -215,7 +217,7 @@ static int largest_context(const Problem *problem, int limit, int more_slots) {
     int fitting = 0;
     for (int step = MAX_CONTEXT; step >= PAGE_TOKENS; step /= 2) {
         MemoryPlan plan = least_plan(problem, MIN(limit, fitting + step));
-        plan.device_blocks[BLOCK_SLOT] += more_slots;
+        plan.device_blocks[BLOCK_STATE] += more_slots;
         if (fits(&plan, whole_budget(&problem->budget)))
             fitting = plan.context;
     }
@@ -230,9 +232,9 @@ static int default_context(const Problem *problem) {
     MemoryPlan roomy = least;
     if (!fits(&least, whole_budget(&problem->budget)))
         return least.context;
-    grow(&roomy, roomy.device_blocks, BLOCK_SLOT, slots_lacking(&least),
+    grow(&roomy, roomy.device_blocks, BLOCK_STATE, slots_lacking(&least),
          share_of(&least, whole_budget(&problem->budget), 0.25));
-    return largest_context(problem, limit, roomy.device_blocks[BLOCK_SLOT] - least.device_blocks[BLOCK_SLOT]);
+    return largest_context(problem, limit, roomy.device_blocks[BLOCK_STATE] - least.device_blocks[BLOCK_STATE]);
 }
 
 // 0 if no number does.
@@ -322,11 +324,12 @@ static bool even_out(Problem *problem) {
 static void choose_shares(Problem *problem) {
     Placement *placement = &problem->placement;
     for (int i = 0; i < placement->count; i++)
-        placement->shares[i] = placement->side_by_side ? 1 : (float)(problem->budget.bytes[MEMORY_FIRST_CARD + i] + 1);
+        placement->shares[i] =
+            placement->tensor_parallel ? 1 : (float)(problem->budget.bytes[MEMORY_FIRST_CARD + i] + 1);
     const Placement by_bytes = *placement;
-    for (int i = 0; !placement->side_by_side && i < placement->count; i++)
+    for (int i = 0; !placement->tensor_parallel && i < placement->count; i++)
         placement->shares[i] = (float)MAX(1, placement_layers(&by_bytes, problem->checkpoint->config.layers, i));
-    while (!placement->side_by_side && even_out(problem)) {
+    while (!placement->tensor_parallel && even_out(problem)) {
     }
 }
 
@@ -359,10 +362,10 @@ static bool plan_as_asked(const Checkpoint *checkpoint, Placement placement, con
 
     // What is left goes to snapshots, then to requests, then to windows for the other sequences, then to the host
     // cache.
-    grow(plan, plan->device_blocks, BLOCK_SLOT, slots_lacking(plan),
+    grow(plan, plan->device_blocks, BLOCK_STATE, slots_lacking(plan),
          share_of(plan, ceiling, options->context ? 0.5 : 1));
-    if (options->parallel <= 0 && plan->device_blocks[BLOCK_SLOT])
-        plan->parallel = MIN(plan->parallel, plan->device_blocks[BLOCK_SLOT] / 2);
+    if (options->parallel <= 0 && plan->device_blocks[BLOCK_STATE])
+        plan->parallel = MIN(plan->parallel, plan->device_blocks[BLOCK_STATE] / 2);
     plan->request_bytes = more_request_bytes(&problem, plan, 4);
     if (budget.shared)
         ceiling.bytes[MEMORY_HOST] = share_of(plan, ceiling, 0.5).bytes[MEMORY_HOST];

@@ -20,14 +20,14 @@ static void describe_total(const MemoryPlan *plan, int memory, const char *name,
     buffer_printf(out, "%s%-*s%s at most, of the %s that %s allows", name, 14 - length, length ? " total" : "total",
                   size_text(plan_total(plan, memory)).text, size_text(plan->budget.bytes[memory]).text,
                   plan->budget.limited_by[memory]);
-    if (memory != MEMORY_HOST && plan->cards > 1 && !plan->placement.side_by_side)
+    if (memory != MEMORY_HOST && plan->cards > 1 && !plan->placement.tensor_parallel)
         buffer_printf(out, "; layers %d", placement_layers(&plan->placement, plan->layers, memory - MEMORY_FIRST_CARD));
     buffer_printf(out, "\n");
 }
 
 void plan_describe(const MemoryPlan *plan, Buffer *out) {
     const int *device = plan->device_blocks, *host = plan->host_blocks;
-    const size_t page = plan_block_bytes(plan, BLOCK_PAGE), slot = plan_block_bytes(plan, BLOCK_SLOT);
+    const size_t page = plan_block_bytes(plan, BLOCK_PAGE), slot = plan_block_bytes(plan, BLOCK_STATE);
     const ModelSizes sizes = plan_sizes(plan);
     buffer_printf(out, "%-14s%d tokens a request, and up to %d at once\n", "context", plan->context, plan->parallel);
     describe_drafts(plan, out);
@@ -43,11 +43,11 @@ void plan_describe(const MemoryPlan *plan, Buffer *out) {
                   device[BLOCK_PAGE] * PAGE_TOKENS, size_text(page / PAGE_TOKENS).text);
     if (slot)
         buffer_printf(out, "%-14s%s: %d running states and snapshots of %s\n", "GDN state",
-                      size_text(device[BLOCK_SLOT] * slot).text, device[BLOCK_SLOT], size_text(slot).text);
+                      size_text(device[BLOCK_STATE] * slot).text, device[BLOCK_STATE], size_text(slot).text);
     if (plan_host_cache_bytes(plan)) {
         buffer_printf(out, "%-14s%s: %d tokens", "host cache", size_text(plan_host_cache_bytes(plan)).text,
                       host[BLOCK_PAGE] * PAGE_TOKENS);
-        buffer_printf(out, slot ? " and %d snapshots\n" : "\n", host[BLOCK_SLOT]);
+        buffer_printf(out, slot ? " and %d snapshots\n" : "\n", host[BLOCK_STATE]);
     }
     buffer_printf(out, "%-14s%s, of which %s for requests\n", "working",
                   size_text(plan_overhead_bytes(plan) + sizes.scratch).text, size_text(plan->request_bytes).text);

@@ -28,7 +28,7 @@ bool pooling_take(const Job *job, const Span *span, Outputs *outputs, Error *err
     const int rows = pooling_rows(job, span);
     if (!rows)
         return true;
-    const float *state = outputs->states(outputs, span->first_row + span->row_count - rows, rows, err);
+    const float *state = outputs->hidden(outputs, span->first_row + span->row_count - rows, rows, err);
     if (!state)
         return false;
     if (job->pooling == POOLING_LAST || span->first_position == 0)

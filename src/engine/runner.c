@@ -24,14 +24,14 @@ static void load(Storage *storage, BlockKind kind, int index, const void *in) {
     model_load_block(model_of(storage), kind, index, in);
 }
 
-static const float *fetch_logits(Outputs *outputs, int pick, Error *err) {
+static const float *fetch_logits(Outputs *outputs, int output_row, Error *err) {
     Runner *runner = owner_of(outputs, offsetof(Runner, outputs));
-    return model_read_logits(runner->model, pick, runner->row, err) ? runner->row : NULL;
+    return model_read_logits(runner->model, output_row, runner->row, err) ? runner->row : NULL;
 }
 
-static const float *fetch_states(Outputs *outputs, int first_row, int count, Error *err) {
+static const float *fetch_hidden(Outputs *outputs, int first_row, int count, Error *err) {
     Runner *runner = owner_of(outputs, offsetof(Runner, outputs));
-    return model_read_states(runner->model, first_row, count, runner->states, err) ? runner->states : NULL;
+    return model_read_hidden(runner->model, first_row, count, runner->hidden, err) ? runner->hidden : NULL;
 }
 
 // With GPUs, the CPU is opened too, for the layers that are left to it.
@@ -46,7 +46,7 @@ static bool open_devices(Runner *runner, int layers, const EngineOptions *option
     }
     if (!hardware->driver)
         return true;
-    placement->side_by_side = placement->count > 1 && options->split.mode == SPLIT_BY_TENSOR;
+    placement->tensor_parallel = placement->count > 1 && options->split.mode == SPLIT_BY_TENSOR;
     placement->front = hardware_new_device(hardware, NULL, err);
     placement->front_layers = options->gpu_layers > 0 ? MAX(0, layers - options->gpu_layers) : 0;
     placement->front_expert_layers = MIN(layers, options->cpu_expert_layers);
@@ -54,9 +54,9 @@ static bool open_devices(Runner *runner, int layers, const EngineOptions *option
 }
 
 bool runner_plan(Runner *runner, const Checkpoint *checkpoint, const EngineOptions *options, Error *err) {
-    *runner = (Runner){.outputs = {.logits = fetch_logits, .states = fetch_states, .width = checkpoint->config.width},
+    *runner = (Runner){.outputs = {.logits = fetch_logits, .hidden = fetch_hidden, .width = checkpoint->config.width},
                        .vocabulary = checkpoint->config.vocabulary,
-                       .selects_on_host = options->selects_on_host};
+                       .top_k_on_host = options->top_k_on_host};
     if (!hardware_open(&runner->hardware, options, err) ||
         !open_devices(runner, checkpoint->config.layers, options, err))
         return false;
@@ -68,7 +68,7 @@ bool runner_plan(Runner *runner, const Checkpoint *checkpoint, const EngineOptio
         return false;
     const MemoryPlan *plan = &runner->plan;
     runner->storage =
-        (Storage){{plan_block_bytes(plan, BLOCK_PAGE), plan_block_bytes(plan, BLOCK_SLOT)}, copy_page, save, load};
+        (Storage){{plan_block_bytes(plan, BLOCK_PAGE), plan_block_bytes(plan, BLOCK_STATE)}, copy_page, save, load};
     return true;
 }
 
@@ -89,11 +89,11 @@ bool runner_load(Runner *runner, const Checkpoint *checkpoint, Error *err) {
     const MemoryPlan *plan = &runner->plan;
     const ModelLimits limits = plan_limits(plan);
     runner->step = step_new(plan->parallel * DIVIDE_UP(plan->context, PAGE_TOKENS));
-    runner->selections = calloc((size_t)limits.picks, sizeof *runner->selections);
+    runner->top_logits = calloc((size_t)limits.output_rows, sizeof *runner->top_logits);
     runner->row = calloc((size_t)runner->vocabulary, sizeof *runner->row);
     if (checkpoint->config.pooling)
-        runner->states = calloc(MAX_STEP_ROWS, sizeof *runner->states * checkpoint->config.width);
-    if (!runner->step || !runner->selections || !runner->row || (checkpoint->config.pooling && !runner->states))
+        runner->hidden = calloc(MAX_STEP_ROWS, sizeof *runner->hidden * checkpoint->config.width);
+    if (!runner->step || !runner->top_logits || !runner->row || (checkpoint->config.pooling && !runner->hidden))
         return FAIL_MEMORY(err);
     if (!check_cards(&runner->hardware, checkpoint, err))
         return false;
@@ -109,27 +109,27 @@ void runner_close(Runner *runner) {
         runner->placement.front->close(runner->placement.front);
     hardware_close(&runner->hardware);
     free(runner->step);
-    free(runner->selections);
+    free(runner->top_logits);
     free(runner->row);
-    free(runner->states);
+    free(runner->hidden);
 }
 
 const float *runner_step(Runner *runner, Error *err) {
-    model_submit(runner->model, runner->step, (Selecting){0});
+    model_submit(runner->model, runner->step, (TopKRequest){0});
     return model_collect(runner->model, err);
 }
 
-Outputs *runner_step_selecting(Runner *runner, int count, bool with_totals, bool with_states, Error *err) {
-    if (!runner->selects_on_host) {
-        model_submit(runner->model, runner->step, (Selecting){count, SELECTED_CANDIDATES, with_totals, with_states});
-        runner->outputs.selections = model_collect_best(runner->model, err);
-        return runner->outputs.selections ? &runner->outputs : NULL;
+Outputs *runner_step_top_k(Runner *runner, int count, bool with_totals, bool with_hidden, Error *err) {
+    if (!runner->top_k_on_host) {
+        model_submit(runner->model, runner->step, (TopKRequest){count, TOP_LOGITS, with_totals, with_hidden});
+        runner->outputs.top_logits = model_collect_best(runner->model, err);
+        return runner->outputs.top_logits ? &runner->outputs : NULL;
     }
-    model_submit(runner->model, runner->step, (Selecting){.states = with_states});
+    model_submit(runner->model, runner->step, (TopKRequest){.hidden = with_hidden});
     const float *logits = model_collect(runner->model, err);
-    for (int pick = 0; logits && pick < runner->step->pick_count; pick++)
-        selection_make(logits + (size_t)pick * runner->vocabulary, count, SELECTED_CANDIDATES, with_totals,
-                       &runner->selections[pick]);
-    runner->outputs.selections = runner->selections;
+    for (int output_row = 0; logits && output_row < runner->step->output_count; output_row++)
+        top_logits_make(logits + (size_t)output_row * runner->vocabulary, count, TOP_LOGITS, with_totals,
+                        &runner->top_logits[output_row]);
+    runner->outputs.top_logits = runner->top_logits;
     return logits ? &runner->outputs : NULL;
 }

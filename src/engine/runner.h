@@ -15,10 +15,10 @@ typedef struct {
     Model *model;
     Step *step; // with room for as many spans as may run at once
     int vocabulary;
-    bool selects_on_host;
-    Selection *selections; // if so: one for each pick
+    bool top_k_on_host;
+    TopLogits *top_logits; // if so: one for each output row
     float *row;            // of logits
-    float *states;         // [MAX_STEP_ROWS, width], if the model has a pooling
+    float *hidden;         // [MAX_STEP_ROWS, width], if the model has a pooling
 } Runner;
 
 // Opens the devices and makes the plan, reading no weights. Close the runner whatever the result.
@@ -28,8 +28,8 @@ bool runner_plan(Runner *runner, const Checkpoint *checkpoint, const EngineOptio
 bool runner_load(Runner *runner, const Checkpoint *checkpoint, Error *err);
 void runner_close(Runner *runner);
 
-// Runs the step, and returns its picks' logits, valid until the next.
+// Runs the step, and returns its output rows' logits, valid until the next.
 const float *runner_step(Runner *runner, Error *err);
 
-// Likewise, but brings over only the best of each pick's first `count` logits.
-Outputs *runner_step_selecting(Runner *runner, int count, bool with_totals, bool with_states, Error *err);
+// Likewise, but brings over only the best of each output row's first `count` logits.
+Outputs *runner_step_top_k(Runner *runner, int count, bool with_totals, bool with_hidden, Error *err);

@@ -228,7 +228,7 @@ static int plan_spans(Scheduler *scheduler, double budget) {
     const double share = fair_share(scheduler, fmin(budget, MAX_STEP_ROWS - scheduler->stats.running + 1 - for_drafts));
     Sequence *replying[MAX_STEP_SPANS], *sequence;
     int count = 0, replying_count = 0, all_rows = 0;
-    uint64_t busy_logs = 0;
+    uint64_t busy_journals = 0;
     TAILQ_FOREACH (sequence, &scheduler->running, link) {
         const Cursor *cursor = &sequence->lease.cursor;
         const int rows =
@@ -240,9 +240,10 @@ static int plan_spans(Scheduler *scheduler, double budget) {
         if (rows && sequence_remaining(sequence) == 1 && !sequence->job->pooling)
             replying[replying_count++] = sequence;
         all_rows += rows;
-        busy_logs |= (uint64_t)(cursor->replay > 0) << cursor->log;
+        busy_journals |= (uint64_t)(cursor->replay > 0) << cursor->journal;
     }
-    speculator_draft(&scheduler->speculator, &scheduler->cache->tree, replying, replying_count, all_rows, busy_logs);
+    speculator_draft(&scheduler->speculator, &scheduler->cache->tree, replying, replying_count, all_rows,
+                     busy_journals);
     return count;
 }
 
@@ -260,12 +261,12 @@ static void add_span(Scheduler *scheduler, Sequence *sequence, Step *step) {
     for (int length = start + 1; length <= end; length++) {
         const Mark mark = sequence_mark(sequence, length);
         if (mark)
-            step->rows[first_row + length - start - 1].save_slot =
+            step->rows[first_row + length - start - 1].save_state =
                 snapshots_offer(&scheduler->cache->snapshots, trail, length, mark);
     }
     const bool draws = end == trail->length && !sequence->job->pooling;
     for (int row = first_row + end - start - 1; draws && row < step->row_count; row++)
-        step_pick(step, row);
+        step_add_output(step, row);
     if (end < trail->length || end - start > 1 || !sequence->result.reply_tokens) {
         scheduler->stats.computed_tokens += (uint64_t)(end - start);
         sequence->job->progress.computed_tokens += end - start;
@@ -337,8 +338,8 @@ static void count_tokens(Scheduler *scheduler, Sequence *sequence, int drawn, in
 }
 
 // Draws from each row just as plain decoding would, for as long as the next row is for the token that was drawn. A
-// landmark ends that early, since a draft's row cannot save a snapshot.
-static void take_picks(Scheduler *scheduler, Sequence *sequence, Outputs *outputs, int first_pick) {
+// snapshot hint ends that early, since a draft's row cannot save a snapshot.
+static void take_outputs(Scheduler *scheduler, Sequence *sequence, Outputs *outputs, int first_output) {
     static const Error NOT_FINITE = {ERROR_COMPUTE, NOT_FINITE_MESSAGE};
     const Drafts *drafts = &sequence->drafts;
     Trail *trail = &sequence->lease.trail;
@@ -347,12 +348,12 @@ static void take_picks(Scheduler *scheduler, Sequence *sequence, Outputs *output
     int row = 0;
     bool finite, goes_on, guessed;
     do {
-        finite = outputs->selections[first_pick + row].count;
-        goes_on = finite && sequence_advance(sequence, scheduler->sampler, outputs, first_pick + row, &reason);
+        finite = outputs->top_logits[first_output + row].count;
+        goes_on = finite && sequence_advance(sequence, scheduler->sampler, outputs, first_output + row, &reason);
         guessed =
             row < drafts->count && trail->length > before + row && trail->tokens[before + row] == drafts->tokens[row];
         row++;
-    } while (goes_on && guessed && sequence->landmark != trail->length);
+    } while (goes_on && guessed && sequence->snapshot_hint != trail->length);
     count_tokens(scheduler, sequence, trail->length - before, row - 1 + guessed);
     if (!finite) {
         fail(scheduler, sequence, &NOT_FINITE);
@@ -383,16 +384,16 @@ void scheduler_commit(Scheduler *scheduler, const Step *step, Outputs *outputs, 
         scheduler->stats.device_error = *err;
     snapshots_commit(&scheduler->cache->snapshots);
     for (int span = 0; span < step->span_count; span++)
-        cache_commit(scheduler->cache, &scheduler->spans[span]->lease, step->spans[span].read_slot);
+        cache_commit(scheduler->cache, &scheduler->spans[span]->lease, step->spans[span].read_state);
     for (int span = 0; !outputs && span < step->span_count; span++)
         fail(scheduler, scheduler->spans[span], err);
     for (int span = 0; outputs && span < step->span_count; span++)
         if (scheduler->spans[span]->job->pooling)
             take_states(scheduler, scheduler->spans[span], &step->spans[span], outputs);
-    for (int pick = 0; outputs && pick < step->pick_count;) {
-        const int span = step->rows[step->picks[pick]].span;
-        take_picks(scheduler, scheduler->spans[span], outputs, pick);
-        pick += 1 + step->spans[span].drafts;
+    for (int output_row = 0; outputs && output_row < step->output_count;) {
+        const int span = step->rows[step->output_rows[output_row]].span;
+        take_outputs(scheduler, scheduler->spans[span], outputs, output_row);
+        output_row += 1 + step->spans[span].drafts;
     }
 }
 

@@ -25,7 +25,7 @@ Sequence *sequence_new(Job *job, int context, const PrefixKey *root) {
     }
     memcpy(trail->tokens, job->prompt, sizeof *job->prompt * job->prompt_length);
     trail->length = job->prompt_length;
-    sequence->lease.cursor = (Cursor){0, trail->pages, NO_SLOT, .write_slot = NO_SLOT};
+    sequence->lease.cursor = (Cursor){0, trail->pages, NO_STATE, .write_state = NO_STATE};
     return sequence;
 }
 
@@ -54,7 +54,7 @@ static int compare_ints(const void *a, const void *b) {
 
 Mark sequence_mark(const Sequence *sequence, int length) {
     const Job *job = sequence->job;
-    if (length == sequence_tip(sequence) || length == sequence->landmark)
+    if (length == sequence_tip(sequence) || length == sequence->snapshot_hint)
         return MARK_TIP;
     if (length == sequence->fork || length == sequence->awaited)
         return MARK_FORK;
@@ -63,49 +63,49 @@ Mark sequence_mark(const Sequence *sequence, int length) {
     return length < job->prompt_length && length % SNAPSHOT_INTERVAL == 0 ? MARK_INTERVAL : MARK_NONE;
 }
 
-static bool add_logprobs(const Job *job, Outputs *outputs, int pick, Draw *draw, Error *err) {
-    const Selection *selection = &outputs->selections[pick];
-    draw->best_count = MIN(job->top_logprobs, selection->count);
+static bool add_logprobs(const Job *job, Outputs *outputs, int output_row, Draw *draw, Error *err) {
+    const TopLogits *top = &outputs->top_logits[output_row];
+    draw->best_count = MIN(job->top_logprobs, top->count);
     for (int i = 0; i < draw->best_count; i++)
-        draw->best[i] = (Candidate){selection->best[i].score - selection->log_total, selection->best[i].token};
-    for (int i = 0; i < selection->count; i++)
-        if (selection->best[i].token == draw->chosen.token) {
-            draw->chosen.score = selection->best[i].score - selection->log_total;
+        draw->best[i] = (Candidate){top->best[i].score - top->log_total, top->best[i].token};
+    for (int i = 0; i < top->count; i++)
+        if (top->best[i].token == draw->chosen.token) {
+            draw->chosen.score = top->best[i].score - top->log_total;
             return true;
         }
-    const float *logits = outputs->logits(outputs, pick, err);
+    const float *logits = outputs->logits(outputs, output_row, err);
     if (logits)
-        draw->chosen.score = logits[draw->chosen.token] - selection->log_total;
+        draw->chosen.score = logits[draw->chosen.token] - top->log_total;
     return logits;
 }
 
-static bool add_logits(Outputs *outputs, int pick, Draw *draw, Error *err) {
-    draw->logits = outputs->logits(outputs, pick, err);
+static bool add_logits(Outputs *outputs, int output_row, Draw *draw, Error *err) {
+    draw->logits = outputs->logits(outputs, output_row, err);
     return draw->logits;
 }
 
-static bool draw_token(const Sequence *sequence, Sampler *sampler, Outputs *outputs, int pick, const uint64_t *allowed,
-                       int32_t *token, Error *err) {
+static bool draw_token(const Sequence *sequence, Sampler *sampler, Outputs *outputs, int output_row,
+                       const uint64_t *allowed, int32_t *token, Error *err) {
     const Job *job = sequence->job;
     const Trail *trail = &sequence->lease.trail;
     const Past past = {trail->tokens, trail->length, job->prompt_length};
-    *token =
-        sampler_draw_from_best(sampler, &job->sampling, &outputs->selections[pick], job->token_limit, past, allowed);
+    *token = sampler_draw_from_best(sampler, &job->sampling, &outputs->top_logits[output_row], job->token_limit, past,
+                                    allowed);
     if (*token != DRAW_UNSETTLED)
         return true;
-    const float *logits = outputs->logits(outputs, pick, err);
+    const float *logits = outputs->logits(outputs, output_row, err);
     if (!logits)
         return false;
     *token = sampler_draw(sampler, &job->sampling, logits, job->token_limit, past, allowed);
     return *token != DRAW_NONE_ALLOWED || FAIL(err, ERROR_INVALID, "the request bans every token");
 }
 
-static bool choose_token(const Sequence *sequence, Sampler *sampler, Outputs *outputs, int pick, Draw *draw,
+static bool choose_token(const Sequence *sequence, Sampler *sampler, Outputs *outputs, int output_row, Draw *draw,
                          Error *err) {
     Job *job = sequence->job;
     int32_t *token = &draw->chosen.token;
     const Steering steering = job->hook->steer ? job->hook->steer(job) : (Steering){0};
-    if (!steering.forces && !draw_token(sequence, sampler, outputs, pick, steering.allowed, token, err))
+    if (!steering.forces && !draw_token(sequence, sampler, outputs, output_row, steering.allowed, token, err))
         return false;
     draw->is_forced = steering.forces || (steering.kept && !(steering.kept[*token / 64] >> *token % 64 & 1));
     if (draw->is_forced)
@@ -113,7 +113,7 @@ static bool choose_token(const Sequence *sequence, Sampler *sampler, Outputs *ou
     return true;
 }
 
-bool sequence_advance(Sequence *sequence, Sampler *sampler, Outputs *outputs, int pick, FinishReason *reason) {
+bool sequence_advance(Sequence *sequence, Sampler *sampler, Outputs *outputs, int output_row, FinishReason *reason) {
     Job *job = sequence->job;
     Trail *trail = &sequence->lease.trail;
     JobResult *result = &sequence->result;
@@ -121,9 +121,9 @@ bool sequence_advance(Sequence *sequence, Sampler *sampler, Outputs *outputs, in
     if (sequence->max_tokens == 0)
         return false;
     Draw draw = {.fills_reply = result->reply_tokens + 1 == sequence->max_tokens};
-    if (!choose_token(sequence, sampler, outputs, pick, &draw, &result->error) ||
-        (job->logprobs && !add_logprobs(job, outputs, pick, &draw, &result->error)) ||
-        (job->logits && !add_logits(outputs, pick, &draw, &result->error))) {
+    if (!choose_token(sequence, sampler, outputs, output_row, &draw, &result->error) ||
+        (job->logprobs && !add_logprobs(job, outputs, output_row, &draw, &result->error)) ||
+        (job->logits && !add_logits(outputs, output_row, &draw, &result->error))) {
         *reason = FINISH_ERROR;
         return false;
     }
@@ -134,8 +134,8 @@ bool sequence_advance(Sequence *sequence, Sampler *sampler, Outputs *outputs, in
         result->reply_seconds = clock_seconds() - sequence->replied;
 
     const Verdict verdict = job->hook->take(job, &draw);
-    if (verdict == VERDICT_LANDMARK)
-        sequence->landmark = trail->length;
+    if (verdict == VERDICT_SNAPSHOT_HINT)
+        sequence->snapshot_hint = trail->length;
     if (verdict == VERDICT_STOP)
         *reason = FINISH_STOP;
     return verdict != VERDICT_STOP && result->reply_tokens < sequence->max_tokens;

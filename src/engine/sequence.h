@@ -26,9 +26,9 @@ typedef struct Sequence {
     bool resumed;   // it has a cursor, and may run
     int resumed_at; // where
     bool preempted;
-    int fork;     // where it parts from a cached sequence, or from the one that it waits for; or 0
-    int awaited;  // where the nearest sequence that waits for it will part from it, or 0
-    int landmark; // the hook's last
+    int fork;          // where it parts from a cached sequence, or from the one that it waits for; or 0
+    int awaited;       // where the nearest sequence that waits for it will part from it, or 0
+    int snapshot_hint; // the hook's last
 
     // Its span in the step that is being planned.
     int span_end, first_new_position;
@@ -53,6 +53,6 @@ int sequence_tip(const Sequence *sequence);
 // Why the state after `length` tokens is worth keeping, if it is.
 Mark sequence_mark(const Sequence *sequence, int length);
 
-// Draws the next token from a pick whose logits are finite, and tells the hook. Returns false, with a reason, when the
-// reply has ended.
-bool sequence_advance(Sequence *sequence, Sampler *sampler, Outputs *outputs, int pick, FinishReason *reason);
+// Draws the next token from an output row whose logits are finite, and tells the hook. Returns false, with a reason,
+// when the reply has ended.
+bool sequence_advance(Sequence *sequence, Sampler *sampler, Outputs *outputs, int output_row, FinishReason *reason);

@@ -1,12 +1,14 @@
 // The open files behind a checkpoint: the parts of a GGUF, or the shards in a folder.
 #pragma once
 
-#include "format/checkpoint.h"
+#include "format/gguf.h"
+#include "format/tensor.h"
 #include "format/tensor_table.h"
 
 enum { MAX_MODEL_FILES = 1000 };
 
 // Starts zeroed.
+typedef struct CheckpointFiles CheckpointFiles;
 struct CheckpointFiles {
     Gguf *parts[MAX_MODEL_FILES]; // the first has the metadata
     File shards[MAX_MODEL_FILES];

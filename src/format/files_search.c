@@ -8,9 +8,9 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "format/config_readers.h"
 #include "format/files.h"
 #include "format/settings.h"
+#include "model/config_readers.h"
 
 enum {
     MAX_DEPTH = 2,          // of folders below the one given, as in OWNER/REPO/FILE; a cache's snapshots/ is free

@@ -6,6 +6,7 @@
 
 #include "base/sizes.h"
 #include "format/files.h"
+#include "model/checkpoint.h"
 
 enum { SAMPLES = 16, SAMPLE_BYTES = 4096 };
 

@@ -6,8 +6,8 @@
 #include <string.h>
 
 #include "base/sizes.h"
-#include "format/encode.h"
-#include "format/noise.h"
+#include "quant/encode.h"
+#include "quant/noise.h"
 
 enum { CONVERTED_AT_ONCE = 1 << 15 }; // weights: their floats stay in the cache
 

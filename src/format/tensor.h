@@ -5,7 +5,7 @@
 
 #include "base/error.h"
 #include "base/file.h"
-#include "format/blocks.h"
+#include "quant/blocks.h"
 
 typedef enum {
     VALUES_AS_STORED,

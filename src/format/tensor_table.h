@@ -6,7 +6,7 @@
 #include "base/buffer.h"
 #include "base/error.h"
 #include "base/file.h"
-#include "format/blocks.h"
+#include "quant/blocks.h"
 
 enum { MAX_TENSORS = 1 << 16, MAX_TENSOR_NAME = 160, MAX_TENSOR_RANK = 8 };
 

@@ -5,8 +5,8 @@
 #include "base/file.h"
 #include "base/json.h"
 #include "base/sizes.h"
-#include "format/config_readers.h"
 #include "hub/gguf_tags.h"
+#include "model/config_readers.h"
 
 #define CONFIG "config.json"
 #define TOKENIZER "tokenizer.json"

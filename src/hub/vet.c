@@ -3,8 +3,8 @@
 #include <fnmatch.h>
 
 #include "format/files.h"
-#include "format/role_table.h"
-#include "format/roles.h"
+#include "model/role_table.h"
+#include "model/roles.h"
 #include "text/tokenizer.h"
 
 // The user may yet name a pooling, so the model's own is no reason to refuse it.
@@ -22,7 +22,7 @@ static ConfigReading reading_into(Checkpoint *outline) {
 static bool check_tokenizer(const Checkpoint *outline, Error *err) {
     if (outline->dflash.block_size)
         return true;
-    Tokenizer *tokenizer = tokenizer_load(outline, err);
+    Tokenizer *tokenizer = checkpoint_tokenizer(outline, err);
     const bool loaded = tokenizer;
     tokenizer_free(tokenizer);
     return loaded;

@@ -36,8 +36,8 @@ static void move_layers(Move *move, const Model *model) {
         for (int i = shard->first_layer; i < shard->end_layer; i++) {
             const ModelConfig *config = &shard->config;
             const Layer *layer = &shard->layers[i];
-            if (config->mixers[i] == MIXER_GDN && move->kind == BLOCK_SLOT)
-                move_part(move, (Part){shard->device, layer->gdn.slots, gdn_slot_bytes(&config->gdn)});
+            if (config->mixers[i] == MIXER_GDN && move->kind == BLOCK_STATE)
+                move_part(move, (Part){shard->device, layer->gdn.states, gdn_state_bytes(&config->gdn)});
             if (config->mixers[i] == MIXER_ATTENTION && move->kind == BLOCK_PAGE)
                 move_part(move,
                           (Part){shard->device, layer->attention.pages, attention_page_bytes(&config->attention)});
@@ -51,7 +51,7 @@ static bool move_block(Model *model, Move move) {
     move_layers(&move, model);
     if (drafter)
         move_layers(&move, &drafter->body);
-    if (drafter && drafter->last_hidden && move.kind == BLOCK_SLOT)
+    if (drafter && drafter->last_hidden && move.kind == BLOCK_STATE)
         move_part(&move, (Part){last_shard(model)->device, drafter->last_hidden, sizeof(float) * model->config.width});
     return !move.failed;
 }

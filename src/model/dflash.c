@@ -67,7 +67,7 @@ void dflash_draft(const DraftModel *drafter, const Step *step) {
         feed_forward(shard, &layer->ffn, convolve_input(drafter, &layer->ffn_convolution, layer->ffn.norm));
         convolve_output(drafter, &layer->ffn_convolution);
     }
-    device->gather_picks(device, x, width, shard->activations.picked);
+    device->gather_outputs(device, x, width, shard->activations.output_rows_only);
 }
 
 static void look_up(const Codebook *codebook, int rank, int32_t token, float *out) {
@@ -76,7 +76,7 @@ static void look_up(const Codebook *codebook, int rank, int32_t token, float *ou
 }
 
 // score = logit + Σ predecessors[previous] × query × successors[token].
-void model_rescore_drafts(const Model *model, int pick, int32_t previous, Selection *candidates) {
+void model_rescore_drafts(const Model *model, int output_row, int32_t previous, TopLogits *candidates) {
     const DraftModel *drafter = model->drafter;
     const int rank = drafter->dflash.selector_rank;
     const float cap = drafter->dflash.logit_cap;
@@ -91,7 +91,7 @@ void model_rescore_drafts(const Model *model, int pick, int32_t previous, Select
         if (rank)
             look_up(&drafter->successors, rank, candidate.token, after);
         for (int j = 0; j < rank; j++)
-            candidate.score += before[j] * drafter->host_queries[pick * rank + j] * after[j];
+            candidate.score += before[j] * drafter->host_queries[output_row * rank + j] * after[j];
         int at = i;
         for (; at > 0 && candidate.score > candidates->best[at - 1].score; at--)
             candidates->best[at] = candidates->best[at - 1];

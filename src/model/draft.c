@@ -32,7 +32,8 @@ static void run_head(const DraftModel *drafter) {
     const int runs = drafter->shortlist.length, width = runs ? runs * SHORTLIST_RUN : body->config.vocabulary;
     const int wanted = drafter->selector ? drafter->dflash.selector_candidates : DRAFT_CANDIDATES;
     Device *device = body->shards->device;
-    MatmulOp op = {a->picked, .picked = true, .norm = body->final_norm, .epsilon = body->config.norm_epsilon};
+    MatmulOp op = {a->output_rows_only, .output_rows_only = true, .norm = body->final_norm,
+                   .epsilon = body->config.norm_epsilon};
     op.products[0] = (Product){drafter->selector, drafter->selector_queries, NULL};
     if (drafter->selector)
         device->matmul(device, &op);
@@ -40,31 +41,31 @@ static void run_head(const DraftModel *drafter) {
     op.shortlist = drafter->shortlist_runs;
     op.shortlist_runs = runs;
     device->matmul(device, &op);
-    device->select(device, &(SelectOp){a->logits, width, width, wanted, false, a->selections});
+    device->top_k(device, &(TopKOp){a->logits, width, width, wanted, false, a->top_logits});
     device->submit(device);
 }
 
-static bool collect(DraftModel *drafter, int picks, Error *err) {
+static bool collect(DraftModel *drafter, int output_rows, Error *err) {
     const Shard *shard = drafter->body.shards;
     Device *device = shard->device;
-    const Selection *best = device->wait(device, shard->activations.selections, sizeof *best * picks, err);
+    const TopLogits *best = device->wait(device, shard->activations.top_logits, sizeof *best * output_rows, err);
     if (!best)
         return false;
-    for (int pick = 0; pick < picks; pick++) {
-        Selection *out = &drafter->candidates[pick];
-        out->count = best[pick].count;
+    for (int output_row = 0; output_row < output_rows; output_row++) {
+        TopLogits *out = &drafter->candidates[output_row];
+        out->count = best[output_row].count;
         for (int i = 0; i < out->count; i++)
-            out->best[i] =
-                (Candidate){best[pick].best[i].score, shortlist_token(&drafter->shortlist, best[pick].best[i].token)};
+            out->best[i] = (Candidate){best[output_row].best[i].score,
+                                       shortlist_token(&drafter->shortlist, best[output_row].best[i].token)};
     }
-    const size_t bytes = sizeof(float) * picks * drafter->dflash.selector_rank;
+    const size_t bytes = sizeof(float) * output_rows * drafter->dflash.selector_rank;
     const float *queries = bytes ? device->wait(device, drafter->selector_queries, bytes, err) : NULL;
     if (queries)
         memcpy(drafter->host_queries, queries, bytes);
     return queries || !bytes;
 }
 
-Selection *model_draft(Model *model, Step *step, int pass, Error *err) {
+TopLogits *model_draft(Model *model, Step *step, int pass, Error *err) {
     DraftModel *drafter = model->drafter;
     Shortlist *shortlist = &drafter->shortlist;
     Device *device = last_shard(model)->device;
@@ -82,7 +83,7 @@ Selection *model_draft(Model *model, Step *step, int pass, Error *err) {
     else
         small_model_draft(drafter, step, pass);
     run_head(drafter);
-    return collect(drafter, step->pick_count, err) ? drafter->candidates : NULL;
+    return collect(drafter, step->output_count, err) ? drafter->candidates : NULL;
 }
 
 void model_reset_drafter(Model *model, bool learns) {

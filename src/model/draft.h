@@ -8,12 +8,12 @@
 // MTP and a smaller model draft a token in each pass, from spans of one row. Each pass after the first has the first
 // spans of the one before, in the same order. DFlash takes one pass, over the anchor and a mask for each draft.
 //
-// Returns the best few tokens for each pick, until the next call. A count of 0 means that the drafter's logits were not
-// finite. The step's slots are changed.
-Selection *model_draft(Model *model, Step *step, int pass, Error *err);
+// Returns the best few tokens for each output row, until the next call. A count of 0 means that the drafter's logits
+// were not finite. The step's slots are changed.
+TopLogits *model_draft(Model *model, Step *step, int pass, Error *err);
 
-// Scores a DFlash pick's candidates as its authors do, given the token before, and sorts them again.
-void model_rescore_drafts(const Model *model, int pick, int32_t previous, Selection *candidates);
+// Scores a DFlash output row's candidates as its authors do, given the token before, and sorts them again.
+void model_rescore_drafts(const Model *model, int output_row, int32_t previous, TopLogits *candidates);
 
 // Makes the drafter forget which tokens have come up lately. Unless it `learns`, it notes no more until the next call.
 void model_reset_drafter(Model *model, bool learns);

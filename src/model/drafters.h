@@ -1,5 +1,5 @@
 // What each kind of drafter does: it follows every step of its target, to keep its own K, V and state up to date, and
-// it drafts. A draft pass leaves its picks' hidden states in `picked`, before the last norm.
+// it drafts. A draft pass leaves its output rows' hidden states in `picked`, before the last norm.
 #pragma once
 
 #include "model/layers.h"

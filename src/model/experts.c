@@ -49,7 +49,7 @@ void mixture_of_experts(const Shard *shard, const FeedForward *weights, Route ro
     device->matmul(device,
                    &(MatmulOp){
                        .input = route.input,
-                       .picked = route.picked,
+                       .output_rows_only = route.output_rows_only,
                        .norm = route.norm,
                        .epsilon = shard->config.norm_epsilon,
                        .products = {{weights->router, scores, NULL},
@@ -58,7 +58,7 @@ void mixture_of_experts(const Shard *shard, const FeedForward *weights, Route ro
     const ExpertsOp op = {
         .config = &shard->config.experts,
         .input = route.input,
-        .picked = route.picked,
+        .output_rows_only = route.output_rows_only,
         .norm = route.norm,
         .epsilon = shard->config.norm_epsilon,
         .epilogue = route.epilogue,

@@ -3,21 +3,21 @@
 #include "model/drafters.h"
 #include "model/exchange.h"
 
-static void run_head(const Model *model, Selecting selecting) {
+static void run_head(const Model *model, TopKRequest request) {
     Device *device = last_shard(model)->device;
     const Activations *a = &last_shard(model)->activations;
-    if (selecting.states)
-        place_rows(last_shard(model), a->residual, model->final_norm, a->states, 0, 1);
+    if (request.hidden)
+        place_rows(last_shard(model), a->residual, model->final_norm, a->hidden, 0, 1);
     device->matmul(device, &(MatmulOp){
-                               .input = a->picked,
-                               .picked = true,
+                               .input = a->output_rows_only,
+                               .output_rows_only = true,
                                .norm = model->final_norm,
                                .epsilon = model->config.norm_epsilon,
                                .products = {{model->head, a->logits, NULL}},
                            });
-    if (selecting.count)
-        device->select(device, &(SelectOp){a->logits, model->config.vocabulary, selecting.count, selecting.wanted,
-                                           selecting.with_totals, a->selections});
+    if (request.count)
+        device->top_k(device, &(TopKOp){a->logits, model->config.vocabulary, request.count, request.wanted,
+                                        request.with_totals, a->top_logits});
     device->submit(device);
 }
 
@@ -49,10 +49,10 @@ static void run_stage(const Model *model, Stage stage, const Step *step) {
         hand_on(model, lead);
 }
 
-void model_submit(Model *model, const Step *step, Selecting selecting) {
+void model_submit(Model *model, const Step *step, TopKRequest request) {
     model->submitted_rows = step->row_count;
-    model->submitted_picks = step->pick_count;
-    model->keeps_states = selecting.states;
+    model->submitted_outputs = step->output_count;
+    model->keeps_hidden = request.hidden;
     model->turn ^= 1;
     for (const Shard *shard = model->shards; shard <= last_shard(model);) {
         const Stage stage = stage_of(model, shard);
@@ -62,7 +62,7 @@ void model_submit(Model *model, const Step *step, Selecting selecting) {
         run_stage(model, stage, step);
         shard += stage.count;
     }
-    run_head(model, selecting);
+    run_head(model, request);
     if (model->drafter)
         drafter_follow(model, step);
 }
@@ -70,9 +70,9 @@ void model_submit(Model *model, const Step *step, Selecting selecting) {
 static const void *collect(Model *model, const DeviceBuffer *result, size_t bytes_a_pick, Error *err) {
     Device *device = last_shard(model)->device;
     const void *values = model; // none of which are read
-    model->running = !model->submitted_picks && !model->keeps_states && last_shard(model)->first_layer > 0;
+    model->running = !model->submitted_outputs && !model->keeps_hidden && last_shard(model)->first_layer > 0;
     if (!model->running && wait_for(model, model->shards, model->shard_count - 1))
-        values = device->wait(device, result, bytes_a_pick * model->submitted_picks, &model->failure);
+        values = device->wait(device, result, bytes_a_pick * model->submitted_outputs, &model->failure);
     if (model->failure.code)
         *err = model->failure;
     return model->failure.code ? NULL : values;
@@ -82,23 +82,23 @@ const float *model_collect(Model *model, Error *err) {
     return collect(model, last_shard(model)->activations.logits, sizeof(float) * model->config.vocabulary, err);
 }
 
-const Selection *model_collect_best(Model *model, Error *err) {
-    const Selection *selections = collect(model, last_shard(model)->activations.selections, sizeof(Selection), err);
-    for (int pick = 0; selections && model->drafter && pick < model->submitted_picks; pick++)
-        shortlist_note_best(&model->drafter->shortlist, &selections[pick]);
-    return selections;
+const TopLogits *model_collect_best(Model *model, Error *err) {
+    const TopLogits *top_logits = collect(model, last_shard(model)->activations.top_logits, sizeof(TopLogits), err);
+    for (int output_row = 0; top_logits && model->drafter && output_row < model->submitted_outputs; output_row++)
+        shortlist_note_best(&model->drafter->shortlist, &top_logits[output_row]);
+    return top_logits;
 }
 
-bool model_read_logits(Model *model, int pick, float *out, Error *err) {
+bool model_read_logits(Model *model, int output_row, float *out, Error *err) {
     Device *device = last_shard(model)->device;
     const size_t bytes = sizeof *out * model->config.vocabulary;
-    return device->read(device, last_shard(model)->activations.logits, pick * bytes, out, bytes) ||
+    return device->read(device, last_shard(model)->activations.logits, output_row * bytes, out, bytes) ||
            FAIL(err, ERROR_COMPUTE, "the device failed while logits were read from it");
 }
 
-bool model_read_states(Model *model, int first_row, int count, float *out, Error *err) {
+bool model_read_hidden(Model *model, int first_row, int count, float *out, Error *err) {
     Device *device = last_shard(model)->device;
     const size_t bytes = sizeof *out * model->config.width;
-    return device->read(device, last_shard(model)->activations.states, first_row * bytes, out, count * bytes) ||
+    return device->read(device, last_shard(model)->activations.hidden, first_row * bytes, out, count * bytes) ||
            FAIL(err, ERROR_COMPUTE, "the device failed while hidden states were read from it");
 }

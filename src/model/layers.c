@@ -45,7 +45,7 @@ static void attend(const Shard *shard, const AttentionLayer *weights, const Devi
 static void project_out(const Shard *shard, const DeviceMatrix *weights, const DeviceBuffer *input, Route route) {
     shard->device->matmul(shard->device, &(MatmulOp){
                                              .input = input,
-                                             .picked = route.picked,
+                                             .output_rows_only = route.output_rows_only,
                                              .epilogue = route.epilogue,
                                              .products = {{weights, route.output, NULL}},
                                          });
@@ -88,8 +88,8 @@ static void gdn_mixer(const Shard *shard, const GdnLayer *weights, Route route) 
                             .dt_bias = weights->dt_bias,
                             .norm = weights->norm,
                             .epsilon = shard->config.norm_epsilon,
-                            .slots = weights->slots,
-                            .logs = weights->logs,
+                            .states = weights->states,
+                            .journals = weights->journals,
                             .output = a->mixed,
                         });
     project_out(shard, weights->out, a->mixed, route);
@@ -100,7 +100,7 @@ static void dense_ffn(const Shard *shard, const FfnMatrices *weights, Route rout
     DeviceBuffer *hidden = shard->activations.projected[0];
     shard->device->matmul(shard->device, &(MatmulOp){
                                              .input = route.input,
-                                             .picked = route.picked,
+                                             .output_rows_only = route.output_rows_only,
                                              .norm = route.norm,
                                              .epsilon = shard->config.norm_epsilon,
                                              .epilogue = EPILOGUE_SWIGLU,
@@ -147,19 +147,21 @@ static void run_feed_forward(const Model *model, Stage stage, int index) {
     all_reduce(model, stage, AFTER_FFN);
 }
 
-// Nothing after the last mixer reaches a later row, so on a lone shard only the picks go on, unless an embedding or
-// an MTP head needs other rows. The host's experts are given whole steps.
+// Nothing after the last mixer reaches a later row, so on a lone shard only the output rows go on, unless an embedding
+// or an MTP head needs other rows. The host's experts are given whole steps.
 static void run_last_feed_forward(const Model *model, Stage stage, int index) {
     const Shard *lead = lead_of(stage);
     const Activations *a = &lead->activations;
     const FeedForward *weights = &lead->layers[index].ffn;
-    const bool all_rows = stage.count > 1 || model->keeps_states || weights->host_norm ||
+    const bool all_rows = stage.count > 1 || model->keeps_hidden || weights->host_norm ||
                           (model->drafter && model->drafter->kind == CHECKPOINT_MTP);
     if (all_rows)
         run_feed_forward(model, stage, index);
-    lead->device->gather_picks(lead->device, a->residual, model->config.width, a->picked);
+    lead->device->gather_outputs(lead->device, a->residual, model->config.width, a->output_rows_only);
     if (!all_rows)
-        feed_forward(lead, weights, (Route){a->picked, weights->norm, a->picked, EPILOGUE_ADD, .picked = true});
+        feed_forward(
+            lead, weights,
+            (Route){a->output_rows_only, weights->norm, a->output_rows_only, EPILOGUE_ADD, .output_rows_only = true});
 }
 
 static void keep_taps(const Model *model, const Shard *shard, int layer) {

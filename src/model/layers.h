@@ -8,7 +8,7 @@ typedef struct {
     const DeviceBuffer *input, *norm; // the second may be NULL
     DeviceBuffer *output;
     Epilogue epilogue;
-    bool picked; // for an FFN: the rows are the step's picks
+    bool output_rows_only; // for an FFN: the rows are the step's output rows
 } Route;
 
 // x += f(norm(x)), as nearly every layer has it.
@@ -31,5 +31,6 @@ void store_keys_and_values(const Shard *shard, const AttentionLayer *weights, co
 void place_rows(const Shard *shard, const DeviceBuffer *input, const DeviceBuffer *norm, DeviceBuffer *output, int part,
                 int parts);
 
-// Takes the residual through the layers of the shard's stage. After the model's last, the picks' rows are in `picked`.
+// Takes the residual through the layers of the shard's stage. After the model's last, the output rows' rows are in
+// `picked`.
 void run_layers(const Model *model, const Shard *shard);

@@ -16,7 +16,7 @@ static void arrange(Model *model, const Checkpoint *checkpoint, const Placement 
     for (int i = 0, first = placement->front_layers; i < placement->count; i++) {
         const int layers = placement_layers(placement, model->config.layers, i);
         add_shard(model, placement->devices[i], first, layers, portion_of(placement, checkpoint, i));
-        first += placement->side_by_side ? 0 : layers;
+        first += placement->tensor_parallel ? 0 : layers;
     }
     if (!model->config.experts.count || placement->front_expert_layers <= placement->front_layers)
         return;
@@ -70,8 +70,8 @@ static Loader load_shard(Model *model, Shard *shard, const Checkpoint *checkpoin
     Loader loader = {shard->device, limits, host->err, .failed = !host->err, .host = host};
     loader.needs =
         (DeviceLimits){.context = limits->context,
-                       .picks = limits->picks,
-                       .pages = MIN(limits->picks, MAX_STEP_SPANS) * DIVIDE_UP(limits->context, PAGE_TOKENS)};
+                       .output_rows = limits->output_rows,
+                       .pages = MIN(limits->output_rows, MAX_STEP_SPANS) * DIVIDE_UP(limits->context, PAGE_TOKENS)};
     loader_layers(&loader, checkpoint, shard, 0);
     if (embeds)
         model->embedding = loader_matrix(&loader, &checkpoint->embedding);
@@ -81,9 +81,9 @@ static Loader load_shard(Model *model, Shard *shard, const Checkpoint *checkpoin
         model->head = embeds && head == &checkpoint->embedding ? model->embedding : loader_matrix(&loader, head);
     }
     shard->activations =
-        loader_activations(&loader, &shard->config, last ? limits->picks : 0, model->config.vocabulary);
+        loader_activations(&loader, &shard->config, last ? limits->output_rows : 0, model->config.vocabulary);
     if (last && model->config.pooling)
-        shard->activations.states = loader_rows(&loader, MAX_STEP_ROWS, model->config.width);
+        shard->activations.hidden = loader_rows(&loader, MAX_STEP_ROWS, model->config.width);
     const bool has_taps = model->drafter && checkpoint->drafter && checkpoint->drafter->kind == CHECKPOINT_DFLASH;
     load_exchange(&loader, model, shard, has_taps ? checkpoint->drafter->fuse.columns : 0);
     if (model->drafter && last)

@@ -29,17 +29,17 @@ static void load_mtp(Loader *loader, DraftModel *drafter, const Checkpoint *own)
     const int width = own->config.width;
     drafter->embedding_norm = loader_floats(loader, &own->embedding_norm);
     drafter->joined = loader_rows(loader, MAX_STEP_ROWS, 2 * width);
-    drafter->last_hidden = loader_blocks(loader, BLOCK_SLOT, sizeof(float) * width, 0);
+    drafter->last_hidden = loader_blocks(loader, BLOCK_STATE, sizeof(float) * width, 0);
     drafter->hidden_logs = loader_logs(loader, width);
 }
 
-static void load_selector(Loader *loader, DraftModel *drafter, const Checkpoint *own, int picks) {
+static void load_selector(Loader *loader, DraftModel *drafter, const Checkpoint *own, int output_rows) {
     const int width = own->config.width, rank = own->dflash.selector_rank;
     drafter->selector = loader_matrix(loader, &own->selector);
     drafter->convolved = loader_rows(loader, MAX_STEP_ROWS, width);
     drafter->convolution_weights = loader_rows(loader, MAX_STEP_ROWS, dflash_convolution_weights(&own->dflash, width));
-    drafter->selector_queries = loader_rows(loader, picks, rank);
-    drafter->host_queries = loader_host_memory(loader, sizeof(float) * picks * rank);
+    drafter->selector_queries = loader_rows(loader, output_rows, rank);
+    drafter->host_queries = loader_host_memory(loader, sizeof(float) * output_rows * rank);
     drafter->predecessors = load_codebook(loader, &own->predecessors);
     drafter->successors = load_codebook(loader, &own->successors);
 }
@@ -47,23 +47,24 @@ static void load_selector(Loader *loader, DraftModel *drafter, const Checkpoint 
 void loader_drafter(Loader *loader, Model *model, const Checkpoint *checkpoint) {
     const Checkpoint *own = checkpoint->drafter;
     const ModelLimits *limits = loader->limits;
-    const int picks = own->kind == CHECKPOINT_DFLASH ? MIN(limits->picks, limits->logs * limits->drafts) : limits->logs;
+    const int output_rows =
+        own->kind == CHECKPOINT_DFLASH ? MIN(limits->output_rows, limits->journals * limits->drafts) : limits->journals;
     const int vocabulary = own->config.vocabulary, runs = shortlist_length(vocabulary);
     DraftModel *drafter = model->drafter;
     Model *body = &drafter->body;
     drafter->kind = own->kind;
     drafter->dflash = own->dflash;
-    drafter->first_spare_slot = limits->slots;
+    drafter->first_spare_slot = limits->states;
     body->config = own->config;
     body->shards[body->shard_count++] = (Shard){loader->device, .end_layer = own->config.layers, .config = own->config};
 
     drafter->fuse = loader_matrix(loader, &own->fuse);
     drafter->hidden_norm = loader_floats(loader, &own->hidden_norm);
-    loader_layers(loader, own, body->shards, limits->logs);
+    loader_layers(loader, own, body->shards, limits->journals);
     load_tables(loader, body, model, checkpoint);
     body->shards->activations =
-        loader_activations(loader, &own->config, picks, runs ? runs * SHORTLIST_RUN : vocabulary);
-    drafter->candidates = loader_host_memory(loader, sizeof(Selection) * picks);
+        loader_activations(loader, &own->config, output_rows, runs ? runs * SHORTLIST_RUN : vocabulary);
+    drafter->candidates = loader_host_memory(loader, sizeof(TopLogits) * output_rows);
     drafter->shortlist_runs = runs ? loader_rows(loader, 1, runs) : NULL;
     if (!loader->failed && !shortlist_init(&drafter->shortlist, vocabulary))
         loader_out_of_memory(loader);
@@ -80,7 +81,7 @@ void loader_drafter(Loader *loader, Model *model, const Checkpoint *checkpoint) 
     if (own->kind == CHECKPOINT_MTP)
         load_mtp(loader, drafter, own);
     else if (own->dflash.selector_candidates)
-        load_selector(loader, drafter, own, picks);
+        load_selector(loader, drafter, own, output_rows);
 }
 
 void drafter_free(DraftModel *drafter) {

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "device/layout.h"
+#include "quant/layout.h"
 
 void loader_out_of_memory(Loader *loader) {
     error_out_of_memory(loader->err);
@@ -66,16 +66,17 @@ const DeviceBuffer *loader_floats(Loader *loader, const Tensor *tensor) {
 }
 
 DeviceBuffer *loader_blocks(Loader *loader, BlockKind kind, size_t bytes, int spares) {
-    const int count = kind == BLOCK_PAGE ? loader->limits->pages : loader->limits->slots;
+    const int count = kind == BLOCK_PAGE ? loader->limits->pages : loader->limits->states;
     loader->sizes.block_bytes[kind] += bytes;
     loader->sizes.scratch += bytes * spares;
     return new_buffer(loader, bytes * (count + spares), NULL);
 }
 
-Logs loader_logs(Loader *loader, int entry_floats) {
+Journals loader_logs(Loader *loader, int entry_floats) {
     const ModelLimits *limits = loader->limits;
-    return limits->drafts ? (Logs){loader_rows(loader, limits->logs * limits->drafts, entry_floats), limits->drafts}
-                          : (Logs){0};
+    return limits->drafts
+               ? (Journals){loader_rows(loader, limits->journals * limits->drafts, entry_floats), limits->drafts}
+               : (Journals){0};
 }
 
 // The device chooses which memory it lies in, so it counts against both.
@@ -161,8 +162,8 @@ static Layer load_layer(Loader *loader, const Checkpoint *checkpoint, const Shar
     layer.mixer_convolution = load_convolution(loader, &tensors->mixer_convolution);
     if (config->mixers[index] == MIXER_GDN) {
         load_gdn(loader, tensors, &layer.gdn);
-        layer.gdn.slots = loader_blocks(loader, BLOCK_SLOT, gdn_slot_bytes(&config->gdn), spare_slots);
-        layer.gdn.logs = loader_logs(loader, gdn_log_entry(&config->gdn).floats);
+        layer.gdn.states = loader_blocks(loader, BLOCK_STATE, gdn_state_bytes(&config->gdn), spare_slots);
+        layer.gdn.journals = loader_logs(loader, gdn_journal_entry(&config->gdn).floats);
     } else {
         load_attention(loader, tensors, &layer.attention);
         layer.attention.pages = loader_blocks(loader, BLOCK_PAGE, attention_page_bytes(&config->attention), 0);
@@ -197,7 +198,7 @@ static void widen_needs(DeviceLimits *needs, const ModelConfig *config, int logi
     needs->vocabulary = MAX(needs->vocabulary, logits);
 }
 
-Activations loader_activations(Loader *loader, const ModelConfig *config, int picks, int logits) {
+Activations loader_activations(Loader *loader, const ModelConfig *config, int output_rows, int logits) {
     const AttentionConfig *attention = &config->attention;
     const GdnConfig *gdn = &config->gdn;
     const int heads_width = attention->heads * attention->head_dim,
@@ -212,9 +213,9 @@ Activations loader_activations(Loader *loader, const ModelConfig *config, int pi
     a.projected[2] = loader_rows(loader, MAX_STEP_ROWS, MAX(kv_width, gdn->value_heads));
     a.projected[3] = loader_rows(loader, MAX_STEP_ROWS, gdn->value_heads);
     a.mixed = loader_rows(loader, MAX_STEP_ROWS, MAX(heads_width, values_width));
-    a.picked = loader_rows(loader, picks, config->width);
-    a.logits = loader_rows(loader, picks, logits);
-    a.selections = loader_rows(loader, picks, sizeof(Selection) / sizeof(float));
+    a.output_rows_only = loader_rows(loader, output_rows, config->width);
+    a.logits = loader_rows(loader, output_rows, logits);
+    a.top_logits = loader_rows(loader, output_rows, sizeof(TopLogits) / sizeof(float));
     widen_needs(&loader->needs, config, logits);
     return a;
 }

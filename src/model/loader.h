@@ -21,7 +21,7 @@ void loader_out_of_memory(Loader *loader);
 void *loader_host_memory(Loader *loader, size_t bytes); // to be released with free()
 DeviceBuffer *loader_rows(Loader *loader, int rows, int width);
 DeviceBuffer *loader_blocks(Loader *loader, BlockKind kind, size_t bytes, int spares);
-Logs loader_logs(Loader *loader, int entry_floats);
+Journals loader_logs(Loader *loader, int entry_floats);
 Outbox loader_outbox(Loader *loader, int width); // for a step's rows
 
 // These give NULL for a tensor that is absent.
@@ -30,7 +30,7 @@ const DeviceBuffer *loader_floats(Loader *loader, const Tensor *tensor);
 
 // With `spare_slots` beyond those of the limits.
 void loader_layers(Loader *loader, const Checkpoint *checkpoint, Shard *shard, int spare_slots);
-Activations loader_activations(Loader *loader, const ModelConfig *config, int picks, int logits);
+Activations loader_activations(Loader *loader, const ModelConfig *config, int output_rows, int logits);
 
 // Loads the checkpoint's drafter into `model->drafter`, after the rest of the model.
 void loader_drafter(Loader *loader, Model *model, const Checkpoint *checkpoint);

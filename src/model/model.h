@@ -3,19 +3,21 @@
 // step keeps them up to date, so whatever caches or moves a block need not know of it.
 #pragma once
 
-#include "device/device.h"
-#include "format/checkpoint.h"
+#include "device/check/check.h"
+#include "model/checkpoint.h"
 
 // What to make room for. Callers hand out the pages and slots, and keep their steps within these.
 typedef struct {
     int context; // positions of any one sequence
-    int pages, slots;
-    int picks;        // in one step, and likewise spans
-    int logs, drafts; // sequences with drafts in one step, and the most that each has. With none, no drafter is loaded.
+    int rows;    // of one step
+    int pages, window_pages, states;
+    int output_rows; // in one step, and likewise spans
+    int journals,
+        drafts; // sequences with drafts in one step, and the most that each has. With none, no drafter is loaded.
 } ModelLimits;
 
 // A page or a slot, through all of the layers.
-typedef enum { BLOCK_PAGE, BLOCK_SLOT, BLOCK_KINDS } BlockKind;
+typedef enum { BLOCK_PAGE, BLOCK_STATE, BLOCK_KINDS } BlockKind;
 
 typedef struct {
     uint64_t weights, scratch;
@@ -29,7 +31,7 @@ void model_sizes_add(ModelSizes *sum, ModelSizes more);
 typedef struct {
     Device *devices[MAX_CARDS]; // the last has the output head and the drafter
     int count;
-    bool side_by_side;       // each has some of every layer's heads and FFN columns, and not some of the layers
+    bool tensor_parallel;    // each has some of every layer's heads and FFN columns, and not some of the layers
     float shares[MAX_CARDS]; // in proportion; all are above 0 if there are several
     Device *front;           // for the embedding and the first layers, if there are to be any
     int front_layers;        // fewer than the model has
@@ -51,33 +53,37 @@ bool placement_check(const Placement *placement, const Checkpoint *checkpoint, E
 void model_measure(const Checkpoint *checkpoint, Placement placement, const ModelLimits *limits,
                    ModelSizes sizes[1 + MAX_CARDS]);
 
+// Only the kernels that this model and its drafter use, at small sizes. It reads no weights. The error says what to do
+// next.
+bool device_check_model(const CheckTarget *target, const Checkpoint *checkpoint, Error *err);
+
 typedef struct Model Model;
 
 // The devices must outlive the model, and hold its memory. Keeps no reference to the checkpoint.
 Model *model_load(const Checkpoint *checkpoint, Placement placement, const ModelLimits *limits, Error *err);
 void model_free(Model *model);
 
-// Asks for the best `wanted` of each pick's first `count` logits. Zeroed, it asks for nothing.
+// Asks for the best `wanted` of each output row's first `count` logits. Zeroed, it asks for nothing.
 typedef struct {
     int count, wanted;
     bool with_totals;
-    bool states; // keeps every row's hidden state too, if the model has a pooling
-} Selecting;
+    bool hidden; // keeps every row's hidden state too, if the model has a pooling
+} TopKRequest;
 
 // Starts a step, which must not change until it is collected.
-void model_submit(Model *model, const Step *step, Selecting selecting);
+void model_submit(Model *model, const Step *step, TopKRequest request);
 
-// Each waits for the step, and returns its picks' logits as [picks, vocabulary], or their selections. Valid until the
-// next submit. A step with no picks may be left running, so that the next can start on the first devices, and its
-// failure then shows later.
+// Each waits for the step, and returns its output rows' logits as [output rows, vocabulary], or their selections. Valid
+// until the next submit. A step with no output rows may be left running, so that the next can start on the first
+// devices, and its failure then shows later.
 const float *model_collect(Model *model, Error *err);
-const Selection *model_collect_best(Model *model, Error *err);
+const TopLogits *model_collect_best(Model *model, Error *err);
 
-// One pick's logits, from the step that was last collected.
-bool model_read_logits(Model *model, int pick, float *out, Error *err);
+// One output row's logits, from the step that was last collected.
+bool model_read_logits(Model *model, int output_row, float *out, Error *err);
 
 // Likewise some rows' hidden states after the last norm, as [count, width].
-bool model_read_states(Model *model, int first_row, int count, float *out, Error *err);
+bool model_read_hidden(Model *model, int first_row, int count, float *out, Error *err);
 
 // Between steps.
 void model_copy_block(Model *model, BlockKind kind, int from, int to);

@@ -36,7 +36,7 @@ void mtp_draft(const DraftModel *drafter, const Step *step, int pass) {
     const Shard *shard = drafter->body.shards;
     shard_begin(shard, step);
     if (pass > 0)
-        place_rows(shard, shard->activations.picked, drafter->body.final_norm, drafter->hidden, 0, 1);
+        place_rows(shard, shard->activations.output_rows_only, drafter->body.final_norm, drafter->hidden, 0, 1);
     fuse(drafter, pass > 0 ? drafter->hidden : hidden_before(drafter, NULL));
     run_layers(&drafter->body, shard);
 }

@@ -15,8 +15,8 @@ typedef struct {
 typedef struct {
     const DeviceMatrix *qkv, *gate, *alpha, *beta, *out;
     const DeviceBuffer *conv, *decay_rate, *dt_bias, *norm;
-    DeviceBuffer *slots;
-    Logs logs;
+    DeviceBuffer *states;
+    Journals journals;
 } GdnLayer;
 
 typedef struct {
@@ -67,10 +67,10 @@ typedef struct {
     DeviceBuffer *partials[MAX_CARDS]; // [rows, D] for each shard of the stage, if it has several
     DeviceBuffer *from_host;           // [rows, D], if the shard has layers whose experts are there
     DeviceBuffer *taps;                // [rows, taps × D], for a DFlash drafter; or NULL
-    DeviceBuffer *states;              // [rows, D] after the last norm, for embeddings; or NULL
-    DeviceBuffer *picked;              // [picks, D]
-    DeviceBuffer *logits;              // [picks, vocabulary]
-    DeviceBuffer *selections;          // [picks]
+    DeviceBuffer *hidden;              // [rows, D] after the last norm, for embeddings; or NULL
+    DeviceBuffer *output_rows_only;    // [output rows, D]
+    DeviceBuffer *logits;              // [output rows, vocabulary]
+    DeviceBuffer *top_logits;          // [output rows]
 } Activations;
 
 // One device's part of a model: a portion of each of a run of layers.
@@ -102,8 +102,8 @@ struct Model {
     HostExperts host_experts;
     const DeviceMatrix *embedding, *head; // the same, when tied and on one device
     const DeviceBuffer *final_norm;
-    int submitted_rows, submitted_picks;
-    bool keeps_states;   // of that step
+    int submitted_rows, submitted_outputs;
+    bool keeps_hidden;   // of that step
     int turn;            // which outbox that step goes from stage to stage in
     bool running;        // it has not been waited for
     Error failure;       // of any device; it is for good
@@ -122,7 +122,7 @@ struct DraftModel {
     Model body;
     Shortlist shortlist;
     DeviceBuffer *shortlist_runs;
-    Selection *candidates; // on the host, for each pick
+    TopLogits *candidates; // on the host, for each output row
 
     // MTP and DFlash.
     const DeviceMatrix *fuse;
@@ -133,13 +133,13 @@ struct DraftModel {
     const DeviceBuffer *embedding_norm;
     DeviceBuffer *joined;      // [rows, 2 × D]
     DeviceBuffer *last_hidden; // [slots, D]: the target's, after each slot's last token
-    Logs hidden_logs;
+    Journals hidden_logs;
 
     // DFlash, and from `selector` on DFlash2.
     DflashConfig dflash;
     const DeviceMatrix *selector;
     DeviceBuffer *convolved, *convolution_weights, *selector_queries;
-    float *host_queries; // [picks, selector_rank]
+    float *host_queries; // [output rows, selector_rank]
     Codebook predecessors, successors;
 
     // A smaller model.

@@ -3,7 +3,7 @@
 
 #include <math.h>
 
-#include "device/layout.h"
+#include "quant/layout.h"
 
 // In whole units and as near to `weights` as that allows, with at least one for each. The last has what is left over.
 // Zeroed if there are too few.
@@ -27,7 +27,7 @@ static Share share_out(int total, int unit, const float *weights, int count, int
 
 int placement_layers(const Placement *placement, int layers, int index) {
     const int total = layers - placement->front_layers, idle = MAX(0, placement->count - total);
-    if (placement->side_by_side)
+    if (placement->tensor_parallel)
         return total;
     return index < idle ? 0
                         : share_out(total, 1, placement->shares + idle, placement->count - idle, index - idle).count;
@@ -85,7 +85,7 @@ static Share share_columns(const Placement *placement, const Checkpoint *checkpo
 Portion portion_of(const Placement *placement, const Checkpoint *checkpoint, int index) {
     const ModelConfig *config = &checkpoint->config;
     Portion portion = {0};
-    if (!placement->side_by_side || placement->count == 1)
+    if (!placement->tensor_parallel || placement->count == 1)
         return portion;
     share_attention(placement, checkpoint, index, &portion);
     if (config->gdn.key_heads)
@@ -109,7 +109,7 @@ bool placement_check(const Placement *placement, const Checkpoint *checkpoint, E
                  {"GDN key heads", config->gdn.key_heads, portion.gdn_key_heads.count},
                  {"FFN columns", config->ffn_width, portion.ffn_columns.count},
                  {"columns of an expert", config->experts.width, portion.expert_columns.count}};
-    for (size_t i = 0; placement->side_by_side && placement->count > 1 && i < COUNT_OF(parts); i++)
+    for (size_t i = 0; placement->tensor_parallel && placement->count > 1 && i < COUNT_OF(parts); i++)
         if (parts[i].total && !parts[i].own)
             return FAIL(err, ERROR_UNSUPPORTED,
                         "the model's %d %s cannot be divided among %d cards in whole groups and %s blocks; use "

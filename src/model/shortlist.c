@@ -50,7 +50,7 @@ void shortlist_note(Shortlist *shortlist, int32_t token) {
     shortlist->noted[run] = ++shortlist->now;
 }
 
-void shortlist_note_best(Shortlist *shortlist, const Selection *selection) {
-    for (int i = 0; i < MIN(selection->count, NOTED_CANDIDATES); i++)
-        shortlist_note(shortlist, selection->best[i].token);
+void shortlist_note_best(Shortlist *shortlist, const TopLogits *top) {
+    for (int i = 0; i < MIN(top->count, NOTED_CANDIDATES); i++)
+        shortlist_note(shortlist, top->best[i].token);
 }

@@ -28,7 +28,7 @@ void shortlist_reset(Shortlist *shortlist, bool is_fixed);
 void shortlist_note(Shortlist *shortlist, int32_t token);
 
 // Notes what the target has just thought likely, which is often what it says a little later.
-void shortlist_note_best(Shortlist *shortlist, const Selection *selection);
+void shortlist_note_best(Shortlist *shortlist, const TopLogits *top);
 
 // The token of a column of the shortened logits.
 static inline int32_t shortlist_token(const Shortlist *shortlist, int column) {

@@ -27,7 +27,7 @@ void small_model_catch_up(DraftModel *drafter) {
 static bool may_wait(const Step *step) {
     for (int i = 0; i < step->span_count; i++)
         if (step->spans[i].row_count > 1 || step->spans[i].first_new_position > step->spans[i].first_position ||
-            step->rows[i].save_slot != NO_SLOT)
+            step->rows[i].save_state != NO_STATE)
             return false;
     return true;
 }
@@ -37,8 +37,8 @@ static bool continues(const Step *before, const Step *step) {
     for (int i = 0; all && i < step->span_count; i++) {
         const Span *old = &before->spans[i], *span = &step->spans[i];
         const int page = (old->first_position + old->row_count - 1) / PAGE_TOKENS;
-        all = span->first_position == old->first_position + old->row_count && span->read_slot == old->write_slot &&
-              span->write_slot == old->write_slot &&
+        all = span->first_position == old->first_position + old->row_count && span->read_state == old->write_state &&
+              span->write_state == old->write_state &&
               step->pages[span->first_page + page] == before->pages[old->first_page + page];
     }
     return all;
@@ -48,9 +48,9 @@ static void join(const Step *before, const Step *step, Step *out) {
     step_clear(out);
     for (int i = 0; i < step->span_count; i++) {
         const Span *old = &before->spans[i];
-        Cursor cursor = {
-            old->first_position, step->pages + step->spans[i].first_page, old->read_slot, old->write_slot, old->log,
-            old->replay};
+        Cursor cursor = {old->first_position, step->pages + step->spans[i].first_page,
+                         old->read_state,     old->write_state,
+                         old->journal,        old->replay};
         int32_t tokens[MAX_POSTPONED_ROWS];
         for (int row = 0; row < old->row_count; row++)
             tokens[row] = before->rows[old->first_row + row].token;
@@ -66,7 +66,7 @@ void small_model_follow(DraftModel *drafter, const Step *step) {
     } else {
         small_model_catch_up(drafter);
         memcpy(next, step, sizeof *step + sizeof *step->pages * step->page_count);
-        next->pick_count = 0;
+        next->output_count = 0;
     }
     drafter->spare_step = drafter->postponed;
     drafter->postponed = next;
@@ -78,9 +78,9 @@ void small_model_follow(DraftModel *drafter, const Step *step) {
 void small_model_draft(DraftModel *drafter, Step *step, int pass) {
     small_model_catch_up(drafter);
     for (int i = 0; i < step->span_count; i++) {
-        step->spans[i].write_slot = drafter->first_spare_slot + i;
+        step->spans[i].write_state = drafter->first_spare_slot + i;
         if (pass > 0)
-            step->spans[i].read_slot = step->spans[i].write_slot;
+            step->spans[i].read_state = step->spans[i].write_state;
     }
     run(drafter, step);
 }

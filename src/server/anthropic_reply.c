@@ -38,7 +38,7 @@ static void open_message(const Answer *answer, Buffer *out) {
 static void write_stop(const Answer *answer, const Event *end, Buffer *out) {
     const int length = end->result->prompt_tokens + end->result->reply_tokens;
     const char *limit =
-        length == session_info(answer->session)->engine.context ? "model_context_window_exceeded" : "max_tokens";
+        length == instance_info(answer->instance)->engine.context ? "model_context_window_exceeded" : "max_tokens";
     const char *reason = answer->choice.was_cut            ? limit
                          : answer->choice.parts.call_count ? "tool_use"
                          : end->stop_string.length         ? "stop_sequence"

@@ -8,7 +8,7 @@
 static void write_stats(const Service *service, Buffer *out) {
     const Metrics *metrics = &service->metrics;
     const ReplyTotals *replies = &metrics->replies;
-    const EngineStats engine = session_stats(service->session);
+    const EngineStats engine = instance_stats(service->instance);
     const struct {
         const char *name;
         double value;
@@ -45,12 +45,12 @@ static void open_with_model(const Service *service, Buffer *out) {
     static const char *const TYPES[] = {
         [FAMILY_LLAMA] = "llama", [FAMILY_QWEN2] = "qwen25", [FAMILY_QWEN3] = "qwen3", [FAMILY_QWEN35] = "qwen3_5"};
     wire_member("{\"model_path\":", slice_of(service_model_path(service)), out);
-    buffer_printf(out, ",\"model_type\":\"%s\"", TYPES[session_info(service->session)->config.family]);
+    buffer_printf(out, ",\"model_type\":\"%s\"", TYPES[instance_info(service->instance)->config.family]);
 }
 
 bool crane_page_model_info(const PageRequest *page, Buffer *out, Refusal *refusal) {
     (void)refusal;
-    const SessionInfo *info = session_info(page->service->session);
+    const InstanceInfo *info = instance_info(page->service->instance);
     open_with_model(page->service, out);
     wire_member(",\"is_generation\":true,\"dtype\":", slice_of(info->type_name), out);
     wire_member(",\"device\":", slice_of(info->engine.device), out);
@@ -62,7 +62,7 @@ bool crane_page_model_info(const PageRequest *page, Buffer *out, Refusal *refusa
 bool crane_page_server_info(const PageRequest *page, Buffer *out, Refusal *refusal) {
     (void)refusal;
     const Service *service = page->service;
-    const EngineInfo *engine = &session_info(service->session)->engine;
+    const EngineInfo *engine = &instance_info(service->instance)->engine;
     open_with_model(service, out);
     wire_member(",\"served_model_name\":", slice_of(service->model_name), out); // SGLang's router lists it
     wire_member(",\"version\":\"" HERON_VERSION "\",\"host\":", slice_of(service->options->host ?: "localhost"), out);

@@ -68,11 +68,11 @@ static void write_healthy(const Answer *answer, const Event *end, Buffer *out) {
 
 static bool flush(const Answer *answer, Buffer *out, Error *err) {
     (void)err;
-    engine_flush_cache(session_model(answer->session)->engine, &answer->owner);
+    engine_flush_cache(instance_model(answer->instance)->engine, &answer->owner);
     buffer_append_string(out, "{\"success\":true,\"message\":\"the cache holds only what running requests use\"}");
     return true;
 }
 
 const Protocol CRANE_GENERATE = {read_generate, .id_prefix = "gen-", write_whole, write_event};
 const Protocol CRANE_PROBE = {ask_for_a_token, .has_no_body = true, .write_whole = write_healthy, .probe_seconds = 30};
-const Protocol CRANE_FLUSH = {.has_no_body = true, .run_errand = flush};
+const Protocol CRANE_FLUSH = {.has_no_body = true, .run_task = flush};

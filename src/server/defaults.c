@@ -1,6 +1,6 @@
 #include "server/defaults.h"
 
-RequestDefaults dialect_defaults(Dialect dialect, const SessionInfo *model) {
+RequestDefaults dialect_defaults(Dialect dialect, const InstanceInfo *model) {
     RequestDefaults defaults = {.sampling = model->sampling, .max_tokens = -1, .reasoning_budget = -1};
     if (dialect == DIALECT_LLAMA_SERVER) {
         defaults.sampling.repetition_window = 64;

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "base/json.h"
-#include "chat/session.h"
+#include "runtime/instance.h"
 #include "server/dialect.h"
 
 // What a request gets for the settings that it leaves out.
@@ -15,4 +15,4 @@ typedef struct {
 } RequestDefaults;
 
 // The dialect's own sampling and output cap for this model, for the command line's to be laid over.
-RequestDefaults dialect_defaults(Dialect dialect, const SessionInfo *model);
+RequestDefaults dialect_defaults(Dialect dialect, const InstanceInfo *model);

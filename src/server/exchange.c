@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "base/clock.h"
-#include "chat/inbox.h"
+#include "runtime/inbox.h"
 #include "server/body.h"
 #include "server/heartbeat.h"
 #include "server/http.h"
@@ -22,7 +22,7 @@ enum {
 
 enum { SMALL_REPLY_BYTES = 1 << 20, MIN_MATCHER_BYTES = 1 << 20 };
 
-// It lives until the session's last event, whether or not the client stays: the session borrows from it.
+// It lives until the instance's last event, whether or not the client stays: the instance borrows from it.
 typedef struct Exchange {
     LIST_ENTRY(Exchange) link;
     Service *service;
@@ -34,7 +34,7 @@ typedef struct Exchange {
     Query query;
     Answer answer;
     char own_id[48];
-    Buffer whole; // the body of a reply that is not streamed; an errand's is the session's until it ends
+    Buffer whole; // the body of a reply that is not streamed; an task's is the instance's until it ends
     Reply *reply;
     Inbox inbox;
     struct event *wake, *probe_timer;
@@ -95,8 +95,8 @@ static bool weigh_reply(Exchange *exchange, size_t weight, size_t expected) {
         return FAIL(&exchange->failure.error, ERROR_LIMIT,
                     "the reply would take more than the %zu MiB that the memory plan allows; %s",
                     service->limits.held >> 20,
-                    exchange->protocol->run_errand ? "send less at a time"
-                                                   : "stream it, or ask for fewer choices, tokens or logprobs");
+                    exchange->protocol->run_task ? "send less at a time"
+                                                 : "stream it, or ask for fewer choices, tokens or logprobs");
     return service_room(service) || weight <= SMALL_REPLY_BYTES || fail_for_room(exchange, "a reply");
 }
 
@@ -172,17 +172,17 @@ static void end_choice(Exchange *exchange, const Event *end) {
         http_send(let_go(exchange), HTTP_OK, JSON_TYPE, &exchange->whole);
 }
 
-static void end_errand(Exchange *exchange) {
-    const bool hung_up = exchange->hung_up; // then the end may be exchanges_cancel_all's, with the errand at work
+static void end_task(Exchange *exchange) {
+    const bool hung_up = exchange->hung_up; // then the end may be exchanges_cancel_all's, with the task at work
     if (!hung_up && !weigh_reply(exchange, exchange->whole.length, 0)) {
         end_with_refusal(exchange, &exchange->failure);
         return;
     }
-    record_errand(&exchange->service->metrics, http_path(exchange->request), hung_up ? STATUS_HUNG_UP : HTTP_OK);
+    record_task(&exchange->service->metrics, http_path(exchange->request), hung_up ? STATUS_HUNG_UP : HTTP_OK);
     http_send(let_go(exchange), HTTP_OK, JSON_TYPE, hung_up ? &(Buffer){0} : &exchange->whole);
 }
 
-// The first of such a request's two turns with the session. The second is its errand, which writes the vectors out.
+// The first of such a request's two turns with the instance. The second is its task, which writes the vectors out.
 static bool is_embedding(const Exchange *exchange) {
     return exchange->query.embeddings && exchange->answer.choice.index == 0;
 }
@@ -191,7 +191,7 @@ static void on_end(Exchange *exchange, const Event *end) {
     const JobResult *result = end->result;
     Refusal refusal = {.status = exchange->protocol->probe_seconds ? HTTP_SERVUNAVAIL : 0,
                        .prompt_tokens = result->prompt_tokens,
-                       .context = session_info(exchange->answer.session)->engine.context};
+                       .context = instance_info(exchange->answer.instance)->engine.context};
     if (has_failed(exchange))
         refusal = exchange->failure;
     else if (result->reason == FINISH_ERROR)
@@ -208,12 +208,12 @@ static void on_end(Exchange *exchange, const Event *end) {
     if (exchange->is_shortened)
         return;
     if (refusal.error.code != ERROR_NONE) {
-        exchange->service->metrics.replies.failed += !exchange->protocol->run_errand;
+        exchange->service->metrics.replies.failed += !exchange->protocol->run_task;
         end_with_refusal(exchange, &refusal);
     } else if (is_embedding(exchange) && !exchange->hung_up) {
         exchange->answer.total = *result;
-    } else if (exchange->protocol->run_errand) {
-        end_errand(exchange);
+    } else if (exchange->protocol->run_task) {
+        end_task(exchange);
     } else {
         end_choice(exchange, end);
     }
@@ -278,7 +278,7 @@ static void on_event(void *user, const Event *event) {
         continue_reply(exchange, event);
 }
 
-// Without waiting for the session to end it, which the engine's step may delay.
+// Without waiting for the instance to end it, which the engine's step may delay.
 static void cut_short(Exchange *exchange, const JobResult *result) {
     reply_cancel(exchange->reply);
     on_event(exchange, &(Event){.kind = EVENT_END, .result = result});
@@ -292,15 +292,15 @@ static void on_probe_late(evutil_socket_t descriptor, short what, void *user) {
     cut_short(exchange, &late);
 }
 
-// This and the next run on the session's threads.
+// This and the next run on the instance's threads.
 static void wake_loop(void *user) {
     const Exchange *exchange = user;
     event_active(exchange->wake, 0, 0);
 }
 
-static bool run_errand(void *user, Error *err) {
+static bool run_task(void *user, Error *err) {
     Exchange *exchange = user;
-    return exchange->protocol->run_errand(&exchange->answer, &exchange->whole, err) &&
+    return exchange->protocol->run_task(&exchange->answer, &exchange->whole, err) &&
            (!exchange->whole.failed || FAIL_MEMORY(err));
 }
 
@@ -317,27 +317,27 @@ static bool submit(Exchange *exchange, Error *err) {
     const Protocol *protocol = exchange->protocol;
     const Query *query = &exchange->query;
     Choice *choice = &exchange->answer.choice;
-    Session *session = exchange->service->session;
+    Instance *instance = exchange->service->instance;
     Request request = query_request(query, choice->index);
     request.scope = (CacheScope){exchange->answer.owner, query->cache_salt};
     request.weight = query->load.weight;
     const RequestLimits *limits = &exchange->service->limits;
-    const size_t for_matcher = limits->matchers / (size_t)session_info(session)->engine.plan.parallel;
+    const size_t for_matcher = limits->matchers / (size_t)instance_info(instance)->engine.plan.parallel;
     request.grammar_limits = (GrammarLimits){limits->held / 2, MAX(for_matcher, (size_t)MIN_MATCHER_BYTES)};
     request.reports_draws = protocol->streams_draws;
-    request.errand = protocol->run_errand ? run_errand : NULL;
-    request.errand_user = exchange;
+    request.task = protocol->run_task ? run_task : NULL;
+    request.task_user = exchange;
     request.embeddings = is_embedding(exchange) ? query->embeddings : NULL;
     request.on_event = inbox_put;
     request.user = &exchange->inbox;
     if (query->logprobs)
         choice->scores.characters_before =
-            count_prompt_characters(session_model(session)->tokenizer, request.raw_parts);
-    exchange->reply = session_submit(session, &request, err);
+            count_prompt_characters(instance_model(instance)->tokenizer, request.raw_parts);
+    exchange->reply = instance_submit(instance, &request, err);
     if (!exchange->reply)
         return false;
     choice->progress = reply_progress(exchange->reply);
-    exchange->service->metrics.replies.begun += !protocol->run_errand && !exchange->is_shortened;
+    exchange->service->metrics.replies.begun += !protocol->run_task && !exchange->is_shortened;
     return true;
 }
 
@@ -371,7 +371,7 @@ static bool create_events(Exchange *exchange, Error *err) {
     exchange->probe_timer = patience.tv_sec ? evtimer_new(loop, on_probe_late, exchange) : NULL;
     const bool timed =
         !patience.tv_sec || (exchange->probe_timer && evtimer_add(exchange->probe_timer, &patience) == 0);
-    exchange->heartbeat = (Heartbeat){exchange->service->session, on_silence, .user = exchange};
+    exchange->heartbeat = (Heartbeat){exchange->service->instance, on_silence, .user = exchange};
     const bool beats = exchange->query.stream && exchange->protocol->write_heartbeat;
     return (exchange->wake && timed && (!beats || heartbeat_start(&exchange->heartbeat, loop))) || FAIL_MEMORY(err);
 }
@@ -382,11 +382,11 @@ static bool read_query(Exchange *exchange, Refusal *refusal) {
     Query *query = &exchange->query;
     Answer *answer = &exchange->answer;
     query->continues_messages = service->options->continues_messages;
-    query->vocabulary = session_info(service->session)->vocabulary;
-    query->width = session_info(service->session)->config.width;
+    query->vocabulary = instance_info(service->instance)->vocabulary;
+    query->width = instance_info(service->instance)->config.width;
     if (!query_read(query, service->defaults, exchange->body, protocol->read_query, refusal))
         return false;
-    if (!protocol->run_errand)
+    if (!protocol->run_task)
         record_dropped(service, http_path(exchange->request), query);
     snprintf(answer->nonce, sizeof answer->nonce, "%016" PRIx64 "%016" PRIx64, random_seed(), random_seed());
     snprintf(exchange->own_id, sizeof exchange->own_id, "%s%s", protocol->id_prefix ?: "", answer->nonce);
@@ -396,7 +396,7 @@ static bool read_query(Exchange *exchange, Refusal *refusal) {
 
 static bool weigh_vectors(Exchange *exchange, Refusal *refusal) {
     const Embeddings *embeddings = exchange->query.embeddings;
-    const int width = session_info(exchange->answer.session)->config.width;
+    const int width = instance_info(exchange->answer.instance)->config.width;
     if (!embeddings || weigh_reply(exchange,
                                    embeddings_count(embeddings) * BYTES_PER_DIMENSION *
                                        MIN(embeddings_dimensions(embeddings) ?: width, width),
@@ -434,7 +434,7 @@ static Exchange *admit(Service *service, const Protocol *protocol, struct evhttp
                            .request = request,
                            .arrived = clock_seconds(),
                            .query.dialect = service->options->dialect,
-                           .answer = {&exchange->query, service->session, service->model_name, service->admitted++,
+                           .answer = {&exchange->query, service->instance, service->model_name, service->admitted++,
                                       .created = time(NULL), .max_bytes = service->limits.held,
                                       .owner = access_owner(&service->options->access, request)}};
     inbox_init(&exchange->inbox, wake_loop, exchange);

@@ -5,7 +5,7 @@ enum { MAX_STEP_SECONDS = 60 };
 static void tick(evutil_socket_t descriptor, short what, void *user) {
     (void)descriptor, (void)what;
     Heartbeat *heartbeat = user;
-    const uint64_t steps = session_stats(heartbeat->session).steps;
+    const uint64_t steps = instance_stats(heartbeat->instance).steps;
     heartbeat->stalled_seconds = steps == heartbeat->steps ? heartbeat->stalled_seconds + 1 : 0;
     heartbeat->steps = steps;
     if (++heartbeat->silent_seconds >= HEARTBEAT_SECONDS && heartbeat->stalled_seconds < MAX_STEP_SECONDS)

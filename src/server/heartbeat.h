@@ -3,10 +3,10 @@
 
 #include <event2/event.h>
 
-#include "chat/session.h"
+#include "runtime/instance.h"
 
 typedef struct {
-    Session *session;
+    Instance *instance;
     void (*beat)(void *user);
     void *user;
     struct event *timer;

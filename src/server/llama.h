@@ -20,7 +20,7 @@ void llama_write_second_list(const Service *service, Buffer *out);
 bool llama_read_settings(const Field *body, Query *query, Refusal *refusal);
 
 // The settings as an object. Status pages are not told those that hold a client's text or tokens.
-void llama_write_settings(const Query *query, const SessionInfo *model, bool for_sender, Buffer *out);
+void llama_write_settings(const Query *query, const InstanceInfo *model, bool for_sender, Buffer *out);
 
 // What the model's template can show, as a JSON object.
-void llama_write_template_abilities(const Session *session, Buffer *out);
+void llama_write_template_abilities(const Instance *instance, Buffer *out);

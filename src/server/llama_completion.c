@@ -32,8 +32,8 @@ static void open_object(const Answer *answer, bool is_end, Buffer *out) {
 
 static void write_prompt(const Answer *answer, Buffer *out) {
     Buffer text = {0};
-    raw_text_decode(session_model(answer->session)->tokenizer, query_prompt(answer->query, answer->choice.index), true,
-                    &text);
+    raw_text_decode(instance_model(answer->instance)->tokenizer, query_prompt(answer->query, answer->choice.index),
+                    true, &text);
     wire_member(",\"prompt\":", slice_of_buffer(&text), out);
     out->failed |= text.failed;
     buffer_free(&text);
@@ -41,7 +41,7 @@ static void write_prompt(const Answer *answer, Buffer *out) {
 
 static void write_end(const Answer *answer, const Event *end, Buffer *out) {
     const JobResult *result = end->result;
-    const SessionInfo *model = session_info(answer->session);
+    const InstanceInfo *model = instance_info(answer->instance);
     const int length = result->prompt_tokens + result->reply_tokens;
     const bool limited = result->reason == FINISH_LENGTH;
     const char *stop_type = limited                         ? "limit"

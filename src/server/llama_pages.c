@@ -11,7 +11,7 @@
 enum { VOCABULARY_BPE = 2 }; // llama.cpp's number for it
 
 void llama_write_model_members(const Service *service, Buffer *out) {
-    const SessionInfo *info = session_info(service->session);
+    const InstanceInfo *info = instance_info(service->instance);
     wire_member(",\"aliases\":[", slice_of(service->model_name), out);
     buffer_append_string(
         out, "],\"tags\":[],\"architecture\":{\"input_modalities\":[\"text\"],\"output_modalities\":[\"text\"]}");
@@ -24,7 +24,7 @@ void llama_write_model_members(const Service *service, Buffer *out) {
 
 // It is for Ollama's clients, and llama-server too leaves most of it empty.
 void llama_write_second_list(const Service *service, Buffer *out) {
-    const SessionInfo *info = session_info(service->session);
+    const InstanceInfo *info = instance_info(service->instance);
     wire_member(",\"models\":[{\"name\":", slice_of(service->model_name), out);
     wire_member(",\"model\":", slice_of(service->model_name), out);
     buffer_append_string(out,
@@ -42,13 +42,13 @@ static void write_token(const char *opening, const Tokenizer *tokenizer, int32_t
 }
 
 static void write_template(const Service *service, Buffer *out) {
-    const LoadedModel *model = session_model(service->session);
+    const LoadedModel *model = instance_model(service->instance);
     const Slice for_tools = chat_template_source(model->template, TEMPLATE_TOOL_USE);
     wire_member(",\"chat_template\":", chat_template_source(model->template, TEMPLATE_DEFAULT), out);
     if (for_tools.length)
         wire_member(",\"chat_template_tool_use\":", for_tools, out);
     buffer_append_string(out, ",\"chat_template_caps\":");
-    llama_write_template_abilities(service->session, out);
+    llama_write_template_abilities(service->instance, out);
     write_token(",\"bos_token\":", model->tokenizer, tokenizer_bos(model->tokenizer), out);
     write_token(",\"eos_token\":", model->tokenizer, tokenizer_eos(model->tokenizer), out);
 }
@@ -57,7 +57,7 @@ bool llama_page_props(const PageRequest *page, Buffer *out, Refusal *refusal) {
     (void)refusal;
     const Service *service = page->service;
     const RequestDefaults *defaults = service->defaults;
-    const SessionInfo *info = session_info(service->session);
+    const InstanceInfo *info = instance_info(service->instance);
     Query bare = {.sampling = defaults->sampling,
                   .max_tokens = defaults->max_tokens,
                   .inline_reasoning = defaults->inline_reasoning};
@@ -86,7 +86,7 @@ static void write_occupant(const Answer *answer, Buffer *out) {
     buffer_printf(out, ",\"id_task\":%" PRId64 ",\"n_prompt_tokens\":%d", answer->number,
                   MIN(cached + computed, choice->prompt_tokens) + drawn);
     buffer_printf(out, ",\"n_prompt_tokens_processed\":%d,\"n_prompt_tokens_cache\":%d,\"params\":", computed, cached);
-    llama_write_settings(answer->query, session_info(answer->session), false, out);
+    llama_write_settings(answer->query, instance_info(answer->instance), false, out);
     buffer_printf(out,
                   ",\"next_token\":[{\"has_next_token\":true,\"has_new_line\":%s,\"n_remain\":%d,\"n_decoded\":%d}]",
                   wire_bool(choice->has_newline), most < 0 ? -1 : most - drawn, drawn);
@@ -108,7 +108,7 @@ bool llama_page_slots(const PageRequest *page, Buffer *out, Refusal *refusal) {
         refusal->status = HTTP_NOTIMPLEMENTED;
         return FAIL(&refusal->error, ERROR_UNSUPPORTED, "/slots is turned off by --no-slots");
     }
-    const EngineInfo *engine = &session_info(page->service->session)->engine;
+    const EngineInfo *engine = &instance_info(page->service->instance)->engine;
     const Answer *seats[MAX_PARALLEL] = {0};
     exchanges_find_running(page->service, seats);
     bool all_busy = true;

@@ -48,7 +48,7 @@ static void write_senders_own(const Query *query, Buffer *out) {
                               "\"preserved_tokens\":[],\"dry_sequence_breakers\":[]");
 }
 
-void llama_write_settings(const Query *query, const SessionInfo *model, bool for_sender, Buffer *out) {
+void llama_write_settings(const Query *query, const InstanceInfo *model, bool for_sender, Buffer *out) {
     // What heron lacks, at values that turn it off.
     static const char FIXED[] =
         "\"dynatemp_range\":0.0,\"dynatemp_exponent\":1.0,\"top_n_sigma\":-1.0,\"xtc_probability\":0.0,"

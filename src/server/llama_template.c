@@ -36,8 +36,8 @@ static void write_efforts(const ChatTemplate *template, bool taken, Buffer *out)
 }
 
 // heron joins a message's parts before any template sees them.
-void llama_write_template_abilities(const Session *session, Buffer *out) {
-    const ChatTemplate *template = session_model(session)->template;
+void llama_write_template_abilities(const Instance *instance, Buffer *out) {
+    const ChatTemplate *template = instance_model(instance)->template;
     const char *source = chat_template_source(template, TEMPLATE_DEFAULT).data;
     buffer_append_string(out, "{\"supports_typed_content\":false");
     for (Ability ability = 0; ability < ABILITIES; ability++)

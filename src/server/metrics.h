@@ -13,7 +13,7 @@ typedef struct {
     double sum;
 } Histogram;
 
-// Of the replies that the session was asked for. Tokens and times are added as each ends, unless it failed.
+// Of the replies that the instance was asked for. Tokens and times are added as each ends, unless it failed.
 typedef struct {
     uint64_t begun, completed, cancelled, failed;
     uint64_t prompt_tokens, reply_tokens;

@@ -107,5 +107,5 @@ static bool write_for_llama(const Answer *answer, Buffer *out, Error *err) {
     return !out->failed || FAIL_MEMORY(err);
 }
 
-const Protocol OPENAI_EMBEDDINGS = {read_query, .run_errand = write_for_openai};
-const Protocol LLAMA_EMBEDDINGS = {read_query, .run_errand = write_for_llama};
+const Protocol OPENAI_EMBEDDINGS = {read_query, .run_task = write_for_openai};
+const Protocol LLAMA_EMBEDDINGS = {read_query, .run_task = write_for_llama};

@@ -7,7 +7,7 @@
 #include "server/wire.h"
 
 bool page_health(const PageRequest *page, Buffer *out, Refusal *refusal) {
-    if (session_stats(page->service->session).device_failed) {
+    if (instance_stats(page->service->instance).device_failed) {
         refusal->status = HTTP_SERVUNAVAIL;
         return FAIL(&refusal->error, ERROR_COMPUTE, "the GPU has failed; restart heron");
     }
@@ -19,9 +19,9 @@ bool page_metrics(const PageRequest *page, Buffer *out, Refusal *refusal) {
     (void)refusal;
     const Service *service = page->service;
     const Load load = {service->connections.count, service->exchange_count, service->body_bytes};
-    const EngineStats engine = session_stats(service->session);
+    const EngineStats engine = instance_stats(service->instance);
     metrics_write(&service->metrics, load, engine, out);
-    metrics_write_memory(&session_info(service->session)->engine.plan, out);
+    metrics_write_memory(&instance_info(service->instance)->engine.plan, out);
     if (service->options->dialect == DIALECT_LLAMA_SERVER)
         metrics_write_llama(&service->metrics, engine, out);
     return true;
@@ -33,7 +33,7 @@ static void write_anthropic_members(const Service *service, Buffer *out) {
     strftime(date, sizeof date, "%Y-%m-%dT%H:%M:%SZ", gmtime_r(&service->started, &(struct tm){0}));
     wire_member(",\"type\":\"model\",\"display_name\":", slice_of(service->model_name), out);
     buffer_printf(out, ",\"created_at\":\"%s\",\"lifecycle\":\"active\",\"max_input_tokens\":%d", date,
-                  session_info(service->session)->engine.context);
+                  instance_info(service->instance)->engine.context);
 }
 
 // Some clients choose their behaviour by the owner.
@@ -48,7 +48,7 @@ static void write_model(const Service *service, Buffer *out) {
     if (dialect == DIALECT_LLAMA_SERVER)
         llama_write_model_members(service, out);
     else
-        buffer_printf(out, ",\"meta\":{\"n_ctx\":%d}", session_info(service->session)->engine.context);
+        buffer_printf(out, ",\"meta\":{\"n_ctx\":%d}", instance_info(service->instance)->engine.context);
     buffer_append_string(out, "}");
 }
 

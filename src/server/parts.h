@@ -1,7 +1,7 @@
 // A reply as a list of reasoning, texts and calls, which Responses calls items and Messages calls blocks.
 #pragma once
 
-#include "chat/session.h"
+#include "runtime/instance.h"
 
 typedef enum { PART_REASONING, PART_TEXT, PART_CALL } PartKind;
 

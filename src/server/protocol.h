@@ -8,7 +8,7 @@
 
 typedef struct {
     const Query *query;
-    const Session *session;
+    const Instance *instance;
     const char *model_name;
     int64_t number; // counts the server's requests
     Slice id;
@@ -53,7 +53,7 @@ typedef struct {
 
     int probe_seconds; // if not 0, a reply that fails or takes longer is a 503
 
-    // In place of the writers: makes the whole body, on the session's thread, once the query's embeddings are made
+    // In place of the writers: makes the whole body, on the instance's thread, once the query's embeddings are made
     // if it has any.
-    bool (*run_errand)(const Answer *answer, Buffer *out, Error *err);
+    bool (*run_task)(const Answer *answer, Buffer *out, Error *err);
 } Protocol;

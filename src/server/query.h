@@ -1,8 +1,8 @@
 // What a client asks for, in the terms of no protocol.
 #pragma once
 
-#include "chat/embeddings.h"
-#include "chat/session.h"
+#include "runtime/embeddings.h"
+#include "runtime/instance.h"
 #include "server/body.h"
 #include "server/defaults.h"
 #include "server/field.h"
@@ -76,7 +76,7 @@ static inline size_t query_choice_count(const Query *query) {
     return (query->prompts.count ?: 1) * (size_t)query->samples;
 }
 
-// The session's request for one choice, with no callback. It borrows from the query.
+// The instance's request for one choice, with no callback. It borrows from the query.
 Request query_request(const Query *query, size_t choice);
 
 void query_note_dropped(Query *query, Field field);

@@ -75,7 +75,7 @@ static bool dispatch(Reception *reception, struct evhttp_request *request, Refus
     if (!options->hides_web_page && !service->stopping && web_answer(request))
         return true;
     const Route *route = route_find(options->dialect, http_path(request));
-    const bool loading = !service->session && !service->stopping;
+    const bool loading = !service->instance && !service->stopping;
     if (loading && (options->dialect == DIALECT_LLAMA_SERVER || (route && route->reports_health))) {
         say_loading(request);
         return true;

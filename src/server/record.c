@@ -56,7 +56,7 @@ void record_choice(Metrics *metrics, const char *path, int status, const Answer 
     metrics_add_reply(metrics, result, seconds);
 }
 
-void record_errand(Metrics *metrics, const char *path, int status) {
+void record_task(Metrics *metrics, const char *path, int status) {
     log_line(LOG_INFO, "%s %d", path, status);
     metrics->requests[status]++;
 }

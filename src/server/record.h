@@ -16,4 +16,4 @@ void record_dropped(Service *service, const char *path, const Query *query);
 void record_choice(Metrics *metrics, const char *path, int status, const Answer *answer, const Event *end,
                    double seconds);
 
-void record_errand(Metrics *metrics, const char *path, int status);
+void record_task(Metrics *metrics, const char *path, int status);

@@ -4,7 +4,7 @@
 #include "server/page.h"
 #include "server/protocol.h"
 
-// A route is either a page, which the loop writes at once, or a protocol, whose work the session does.
+// A route is either a page, which the loop writes at once, or a protocol, whose work the instance does.
 typedef struct {
     const char *path; // if it ends in '/', any path that starts so
     int methods;      // of evhttp_cmd_type

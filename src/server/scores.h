@@ -1,7 +1,7 @@
 // The log-probabilities of a reply's tokens, kept until they are sent.
 #pragma once
 
-#include "chat/session.h"
+#include "runtime/instance.h"
 
 // A zeroed Scores is empty and ready.
 typedef struct {

@@ -30,7 +30,7 @@ struct Server {
 };
 
 static bool start_listening(Server *server, Error *err) {
-    if (evthread_use_pthreads() == 0) // the session's threads wake the loop
+    if (evthread_use_pthreads() == 0) // the instance's threads wake the loop
         server->service.loop = event_base_new();
     if (server->service.loop)
         server->http = evhttp_new(server->service.loop);
@@ -133,7 +133,7 @@ static void on_stop_signal(evutil_socket_t descriptor, short what, void *user) {
 // and their ends wake the loop.
 static void stop_if_device_failed(Server *server) {
     Service *service = &server->service;
-    const EngineStats engine = session_stats(service->session);
+    const EngineStats engine = instance_stats(service->instance);
     if (!engine.device_failed || service->failure.code)
         return;
     shutdown_after_failure(); // the runtime may hang as it is closed
@@ -163,7 +163,8 @@ static void log_engine(const char *model_name, const EngineInfo *engine) {
     buffer_free(&plan);
 }
 
-bool server_run(Server *server, Session *session, const char *model_name, const RequestDefaults *defaults, Error *err) {
+bool server_run(Server *server, Instance *instance, const char *model_name, const RequestDefaults *defaults,
+                Error *err) {
     Service *service = &server->service;
     server->model_name = strdup(model_name);
     if (!server->model_name)
@@ -173,12 +174,12 @@ bool server_run(Server *server, Session *session, const char *model_name, const 
         return false;
     take_over_loop(server);
     service->started = time(NULL);
-    service->session = session;
+    service->instance = instance;
     service->model_name = server->model_name;
     service->defaults = defaults;
-    service->limits = request_limits(session_info(session)->engine.plan.request_bytes);
+    service->limits = request_limits(instance_info(instance)->engine.plan.request_bytes);
 
-    log_engine(server->model_name, &session_info(session)->engine);
+    log_engine(server->model_name, &instance_info(instance)->engine);
     log_line(LOG_INFO, "listening on %s", server->listening.url);
     reception_serve_waiting(&server->reception);
     while (!service->stopping || service->exchange_count || (service->connections.answering && !server->drained)) {

@@ -1,7 +1,7 @@
-// The HTTP server: one thread and one event loop in front of a session.
+// The HTTP server: one thread and one event loop in front of an instance.
 #pragma once
 
-#include "chat/session.h"
+#include "runtime/instance.h"
 #include "server/access.h"
 #include "server/defaults.h"
 
@@ -27,4 +27,5 @@ void server_close(Server *server);
 
 // Answers requests until SIGINT or SIGTERM, or until the device fails, which is an error. It then ends those in
 // progress, and the process exits within 5 s, whether or not this has returned. The caller ignores SIGPIPE.
-bool server_run(Server *server, Session *session, const char *model_name, const RequestDefaults *defaults, Error *err);
+bool server_run(Server *server, Instance *instance, const char *model_name, const RequestDefaults *defaults,
+                Error *err);

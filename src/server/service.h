@@ -19,7 +19,7 @@ typedef struct {
     RequestLimits limits; // the greatest, until the model has loaded
     Connections connections;
 
-    Session *session; // NULL while the model loads, like the next three
+    Instance *instance; // NULL while the model loads, like the next three
     const char *model_name;
     const RequestDefaults *defaults;
     time_t started;

@@ -41,7 +41,7 @@ static void write_piece(const Tokenizer *tokenizer, int32_t token, Buffer *out) 
 }
 
 static bool tokenize(const Answer *answer, bool counts, Buffer *out, Error *err) {
-    const LoadedModel *model = session_model(answer->session);
+    const LoadedModel *model = instance_model(answer->instance);
     const Query *query = answer->query;
     Prompt prompt = {0};
     const TokenList *tokens = &prompt.tokens;
@@ -90,7 +90,7 @@ static bool write_text(const char *key, Buffer *text, Buffer *out, Error *err) {
 
 static bool detokenize(const Answer *answer, const char *key, bool shows_control, Buffer *out, Error *err) {
     Buffer text = {0};
-    raw_text_decode(session_model(answer->session)->tokenizer, query_prompt(answer->query, 0), shows_control, &text);
+    raw_text_decode(instance_model(answer->instance)->tokenizer, query_prompt(answer->query, 0), shows_control, &text);
     return write_text(key, &text, out, err);
 }
 
@@ -105,14 +105,14 @@ static bool detokenize_for_crane(const Answer *answer, Buffer *out, Error *err) 
 static bool apply_template(const Answer *answer, Buffer *out, Error *err) {
     Buffer text = {0};
     const bool ok =
-        chat_template_write(session_model(answer->session)->template, &answer->query->conversation, &text, err);
+        chat_template_write(instance_model(answer->instance)->template, &answer->query->conversation, &text, err);
     return write_text("prompt", &text, out, err) && ok;
 }
 
 static bool count_input(const Answer *answer, const char *opening, Buffer *out, Error *err) {
     Prompt prompt;
     const bool ok =
-        chat_template_render(session_model(answer->session)->template, &answer->query->conversation, &prompt, err);
+        chat_template_render(instance_model(answer->instance)->template, &answer->query->conversation, &prompt, err);
     buffer_printf(out, "%s\"input_tokens\":%zu}", opening, prompt.tokens.count);
     prompt_free(&prompt);
     return ok;
@@ -126,10 +126,10 @@ static bool count_for_responses(const Answer *answer, Buffer *out, Error *err) {
     return count_input(answer, "{\"object\":\"response.input_tokens\",", out, err);
 }
 
-const Protocol ANTHROPIC_COUNT = {anthropic_read, .error_shape = SHAPE_ANTHROPIC, .run_errand = count_for_anthropic};
-const Protocol RESPONSES_COUNT = {responses_read, .error_shape = SHAPE_OPENAI, .run_errand = count_for_responses};
-const Protocol LLAMA_TOKENIZE = {read_llama_text, .run_errand = tokenize_for_llama};
-const Protocol LLAMA_DETOKENIZE = {read_tokens, .run_errand = detokenize_for_llama};
-const Protocol LLAMA_APPLY_TEMPLATE = {openai_read_conversation, .run_errand = apply_template};
-const Protocol CRANE_TOKENIZE = {read_crane_text, .run_errand = tokenize_for_crane};
-const Protocol CRANE_DETOKENIZE = {read_tokens, .run_errand = detokenize_for_crane};
+const Protocol ANTHROPIC_COUNT = {anthropic_read, .error_shape = SHAPE_ANTHROPIC, .run_task = count_for_anthropic};
+const Protocol RESPONSES_COUNT = {responses_read, .error_shape = SHAPE_OPENAI, .run_task = count_for_responses};
+const Protocol LLAMA_TOKENIZE = {read_llama_text, .run_task = tokenize_for_llama};
+const Protocol LLAMA_DETOKENIZE = {read_tokens, .run_task = detokenize_for_llama};
+const Protocol LLAMA_APPLY_TEMPLATE = {openai_read_conversation, .run_task = apply_template};
+const Protocol CRANE_TOKENIZE = {read_crane_text, .run_task = tokenize_for_crane};
+const Protocol CRANE_DETOKENIZE = {read_tokens, .run_task = detokenize_for_crane};

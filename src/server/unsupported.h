@@ -1,7 +1,7 @@
 // Fields that heron cannot honour, and without which the answer would be wrong.
 #pragma once
 
-#include "engine/sampler_order.h"
+#include "engine/sampling/sampler_order.h"
 #include "server/field.h"
 
 typedef struct {

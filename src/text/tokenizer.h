@@ -5,11 +5,11 @@
 
 #include "base/buffer.h"
 #include "base/error.h"
-#include "format/checkpoint.h"
+#include "format/gguf.h"
 #include "format/gguf_writer.h"
 #include "text/origin.h"
 
-enum { NO_TOKEN = -1 };
+enum { NO_TOKEN = -1, MAX_VOCABULARY = 1 << 21 };
 
 typedef struct {
     int32_t *ids; // malloc'd
@@ -30,8 +30,15 @@ typedef enum {
 
 typedef struct Tokenizer Tokenizer;
 
-// Keeps no reference to the checkpoint.
-Tokenizer *tokenizer_load(const Checkpoint *checkpoint, Error *err);
+// A model's files: exactly one of the first two is set.
+typedef struct {
+    const Gguf *gguf;
+    const char *folder;
+    int vocabulary; // the rows of the model's embedding
+} TokenizerSource;
+
+// Keeps no reference to the source.
+Tokenizer *tokenizer_load(TokenizerSource source, Error *err);
 void tokenizer_free(Tokenizer *tokenizer);
 
 // Writes the tokenizer.ggml keys. A GGUF can only name its pre-tokenizer, so one that has no name is refused.

@@ -7,10 +7,11 @@ if(NOT HERON_FUZZ)
 endif()
 
 # The parsers and what is around them, over an engine that has no model.
-folder_sources(PARSERS base format text chat server)
-list(FILTER PARSERS EXCLUDE REGEX "/format/(encode|random_model)|/server/(server|reception|listen|web)\\.c")
+folder_sources(PARSERS base quant format text model chat runtime server)
+list(FILTER PARSERS EXCLUDE REGEX "/quant/encode|/model/random_model|/server/(server|reception|listen|web)\\.c")
 file(GLOB CACHE_FILES ${PROJECT_SOURCE_DIR}/src/engine/cache/*.c)
-add_library(parsers STATIC ${PARSERS} ${CACHE_FILES} ${PROJECT_SOURCE_DIR}/src/engine/sampler_order.c)
+add_library(parsers STATIC ${PARSERS} ${CACHE_FILES} ${PROJECT_SOURCE_DIR}/src/device/shapes.c
+            ${PROJECT_SOURCE_DIR}/src/engine/sampling/sampler_order.c)
 target_include_directories(parsers PUBLIC ${PROJECT_SOURCE_DIR}/src)
 target_compile_definitions(parsers PRIVATE HERON_VERSION="${PROJECT_VERSION}")
 target_compile_options(parsers PUBLIC -O1 PRIVATE -fsanitize=fuzzer-no-link)

@@ -1,4 +1,5 @@
 #include "checkpoints.h"
+#include "model/checkpoint.h"
 
 #include <stdlib.h>
 

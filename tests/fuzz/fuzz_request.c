@@ -6,8 +6,8 @@
 
 #include "base/file.h"
 #include "base/sizes.h"
-#include "chat/reply.h"
 #include "puppet.h"
+#include "runtime/reply.h"
 #include "server/routes.h"
 
 enum { MAX_TEMPLATES = 8, MAX_CHOICES = 3 };
@@ -21,19 +21,19 @@ typedef struct {
     size_t ends;
 } Exchange;
 
-static Session *sessions[MAX_TEMPLATES];
-static unsigned session_count;
+static Instance *instances[MAX_TEMPLATES];
+static unsigned instance_count;
 
 void fuzz_setup(void) {
     glob_t found;
     REQUIRE(glob("*.jinja", 0, NULL, &found) == 0 && found.gl_pathc <= MAX_TEMPLATES);
-    for (; session_count < found.gl_pathc; session_count++) {
+    for (; instance_count < found.gl_pathc; instance_count++) {
         Buffer source = {0};
         Error err;
-        REQUIRE(file_read_all(found.gl_pathv[session_count], SIZE_MAX, &source, &err));
+        REQUIRE(file_read_all(found.gl_pathv[instance_count], SIZE_MAX, &source, &err));
         const ConfigOverrides overrides = {.has_pooling = true, .pooling = POOLING_LAST, .chat_template = source.data};
-        sessions[session_count] = session_open("model.gguf", &overrides, &(EngineOptions){0}, &err);
-        REQUIRE(sessions[session_count]);
+        instances[instance_count] = instance_open("model.gguf", &overrides, &(EngineOptions){0}, &err);
+        REQUIRE(instances[instance_count]);
         buffer_free(&source);
     }
     globfree(&found);
@@ -48,7 +48,7 @@ static void on_end(Exchange *exchange, const Event *end) {
     exchange->ends++;
     if (end->result->reason == FINISH_ERROR) {
         exchange->refusal.error = end->result->error;
-    } else if (!exchange->protocol->run_errand) {
+    } else if (!exchange->protocol->run_task) {
         answer_end_choice(&exchange->answer, end, exchange->answer.choice.index + 1 == MAX_CHOICES);
         if (exchange->query.stream)
             write_event(exchange, end);
@@ -76,7 +76,7 @@ static bool run_choice(Exchange *exchange, size_t index) {
     request.embeddings = exchange->query.embeddings;
     request.on_event = on_event;
     request.user = exchange;
-    Reply *reply = reply_new(session_model(exchange->answer.session), &request);
+    Reply *reply = reply_new(instance_model(exchange->answer.instance), &request);
     REQUIRE(reply);
     choice_free(&exchange->answer.choice);
     exchange->answer.choice = (Choice){.index = index, .progress = reply_progress(reply)};
@@ -90,10 +90,10 @@ static bool answer(Exchange *exchange) {
     Embeddings *embeddings = exchange->query.embeddings;
     Error *err = &exchange->refusal.error;
     if (embeddings &&
-        !(embeddings_fit(embeddings, session_info(exchange->answer.session), err) && run_choice(exchange, 0)))
+        !(embeddings_fit(embeddings, instance_info(exchange->answer.instance), err) && run_choice(exchange, 0)))
         return false;
-    if (exchange->protocol->run_errand)
-        return exchange->protocol->run_errand(&exchange->answer, &exchange->out, err);
+    if (exchange->protocol->run_task)
+        return exchange->protocol->run_task(&exchange->answer, &exchange->out, err);
     for (size_t index = 0; !exchange->answer.choice.is_last; index++)
         if (!run_choice(exchange, index))
             return false;
@@ -110,21 +110,21 @@ static void check_stream(char *rest) {
     }
 }
 
-static bool serve(const Protocol *protocol, Dialect dialect, const Session *session, json_object *body) {
+static bool serve(const Protocol *protocol, Dialect dialect, const Instance *instance, json_object *body) {
     Exchange exchange = {protocol, .refusal.shape = protocol->error_shape,
                          .query = {dialect, dialect == DIALECT_LLAMA_SERVER,
-                                   .vocabulary = session_info(session)->vocabulary, .load.room = SIZE_MAX}};
-    RequestDefaults defaults = dialect_defaults(dialect, session_info(session));
+                                   .vocabulary = instance_info(instance)->vocabulary, .load.room = SIZE_MAX}};
+    RequestDefaults defaults = dialect_defaults(dialect, instance_info(instance));
     defaults.seeded = true;
     bool ok = query_read(&exchange.query, &defaults, body, protocol->read_query, &exchange.refusal);
     const Slice id = exchange.query.id.length ? exchange.query.id : slice_of("id");
-    exchange.answer = (Answer){&exchange.query, session, "model", .id = id};
+    exchange.answer = (Answer){&exchange.query, instance, "model", .id = id};
     ok = accepted(ok && answer(&exchange), &exchange.refusal.error);
     if (!ok) {
         buffer_truncate(&exchange.out, 0);
         refusal_write(&exchange.refusal, dialect, &exchange.out);
     }
-    if (ok && exchange.query.stream && !protocol->run_errand)
+    if (ok && exchange.query.stream && !protocol->run_task)
         check_stream(exchange.out.data);
     else
         REQUIRE(is_json(slice_of_buffer(&exchange.out)));
@@ -136,7 +136,7 @@ static bool serve(const Protocol *protocol, Dialect dialect, const Session *sess
 
 bool fuzz_one(Slice input) {
     Slice settings = take_part(&input);
-    const Session *session = sessions[take_choice(&settings, session_count)];
+    const Instance *instance = instances[take_choice(&settings, instance_count)];
     const Dialect dialect = take_choice(&settings, DIALECTS);
     char path[64] = "";
     Slice given = take_part(&input);
@@ -144,12 +144,12 @@ bool fuzz_one(Slice input) {
     const Route *route = route_find(dialect, path);
     json_object *body = take_json(&input);
     TokenList script = {0};
-    const Tokenizer *tokenizer = session_model(session)->tokenizer;
+    const Tokenizer *tokenizer = instance_model(instance)->tokenizer;
     puppet_script(tokenizer, &script);
     Error err;
     const bool served = route && route->protocol && json_object_is_type(body, json_type_object) &&
                         tokenizer_encode(tokenizer, input, NULL, &script, &err) &&
-                        serve(route->protocol, dialect, session, route->protocol->has_no_body ? NULL : body);
+                        serve(route->protocol, dialect, instance, route->protocol->has_no_body ? NULL : body);
     free(script.ids);
     json_object_put(body);
     return served;

@@ -34,7 +34,7 @@ static void encode(const Tokenizer *tokenizer, Slice text, TextOrigin origin) {
 
 static bool load(const Checkpoint *checkpoint, Slice text) {
     Error err = {0};
-    Tokenizer *tokenizer = tokenizer_load(checkpoint, &err);
+    Tokenizer *tokenizer = checkpoint_tokenizer(checkpoint, &err);
     if (!accepted(tokenizer, &err))
         return false;
     const int size = tokenizer_size(tokenizer);

@@ -1,4 +1,5 @@
 #include "harness.h"
+#include "model/checkpoint.h"
 
 #include <fcntl.h>
 #include <stdio.h>
@@ -11,7 +12,7 @@
 
 #include "base/sizes.h"
 #include "base/utf8.h"
-#include "format/encode.h"
+#include "quant/encode.h"
 
 int LLVMFuzzerInitialize(const int *argc, char ***argv);
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
@@ -130,7 +131,7 @@ void write_file(const char *path, Slice bytes, size_t size) {
 const Tokenizer *load_tokenizer(const char *path) {
     Error err;
     Checkpoint *checkpoint = checkpoint_open(path, &err);
-    const Tokenizer *tokenizer = checkpoint ? tokenizer_load(checkpoint, &err) : NULL;
+    const Tokenizer *tokenizer = checkpoint ? checkpoint_tokenizer(checkpoint, &err) : NULL;
     REQUIRE(tokenizer);
     checkpoint_close(checkpoint);
     return tokenizer;

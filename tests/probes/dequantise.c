@@ -2,7 +2,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "format/blocks.h"
+#include "quant/blocks.h"
 
 int main(int argc, char **argv) {
     if (argc != 2)

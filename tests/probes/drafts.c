@@ -9,13 +9,13 @@ static Rounds rounds;
 static Device unwatched;
 
 // The logits are at hand whenever the best of them are selected.
-static void write_logits(Device *device, const SelectOp *op) {
-    const size_t bytes = sizeof(float) * rounds.runner.step->pick_count * op->width;
+static void write_logits(Device *device, const TopKOp *op) {
+    const size_t bytes = sizeof(float) * rounds.runner.step->output_count * op->width;
     Error err;
     const void *logits = unwatched.wait(device, op->logits, bytes, &err);
     if (logits)
         fwrite(logits, bytes, 1, stdout);
-    unwatched.select(device, op);
+    unwatched.top_k(device, op);
 }
 
 static int read_number(void) {
@@ -31,9 +31,9 @@ static bool run(Error *err) {
     bool ok = rounds_prefill(&rounds, read_number(), err);
     for (int count = read_number(); ok && count >= 0 && count <= MAX_DRAFTS; count = read_number()) {
         int32_t drafts[MAX_DRAFTS];
-        device->select = write_logits;
+        device->top_k = write_logits;
         const int drafted = rounds_draft(&rounds, count, drafts);
-        device->select = unwatched.select;
+        device->top_k = unwatched.top_k;
         for (int i = 0; i < drafted; i++)
             fwrite(&(float){(float)drafts[i]}, sizeof(float), 1, stdout);
         ok = rounds_verify(&rounds, count, read_number(), err);

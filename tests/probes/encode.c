@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "format/encode.h"
+#include "quant/encode.h"
 
 enum { MAX_VALUES = 1 << 18, REFUSED = 2, DIFFERENT = 3 };
 

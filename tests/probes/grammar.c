@@ -10,6 +10,7 @@
 #include "base/clock.h"
 #include "base/sizes.h"
 #include "chat/answer_grammar.h"
+#include "model/checkpoint.h"
 #include "text/grammar/matcher.h"
 #include "text/grammar/pushdown.h"
 
@@ -230,7 +231,7 @@ int main(int argc, char **argv) {
         return 2;
     Error err;
     const Checkpoint checkpoint = {.config.vocabulary = (int)strtol(argv[2], NULL, 10), .folder = argv[1]};
-    Tokenizer *tokenizer = tokenizer_load(&checkpoint, &err);
+    Tokenizer *tokenizer = checkpoint_tokenizer(&checkpoint, &err);
     require(tokenizer, err.message);
     const double start = clock_seconds();
     TokenIndex *index = token_index_new(tokenizer, &err);

@@ -32,9 +32,10 @@ static bool write_logits(const Checkpoint *checkpoint, Placement placement, Erro
     int32_t pages[PAGES], tokens[ROWS];
     for (int i = 0; i < PAGES; i++)
         pages[i] = PAGES - 1 - i;
-    Cursor cursor = {0, pages, NO_SLOT, .write_slot = 0};
+    Cursor cursor = {0, pages, NO_STATE, .write_state = 0};
     Step *step = step_new(PAGES);
-    Model *model = model_load(checkpoint, placement, &(ModelLimits){MAX_TOKENS, PAGES, 1, .picks = ROWS}, err);
+    Model *model = model_load(checkpoint, placement,
+                              &(ModelLimits){MAX_TOKENS, MAX_STEP_ROWS, PAGES, 0, 1, .output_rows = ROWS}, err);
     bool ok = model && (step || FAIL_MEMORY(err));
     for (int count; ok && (count = read_tokens(tokens)) > 0;) {
         ok = cursor.position + count <= MAX_TOKENS || FAIL(err, ERROR_LIMIT, "too many tokens");
@@ -43,8 +44,8 @@ static bool write_logits(const Checkpoint *checkpoint, Placement placement, Erro
         step_clear(step);
         step_add_span(step, &cursor, tokens, count);
         for (int row = 0; row < count; row++)
-            step_pick(step, row);
-        model_submit(model, step, (Selecting){0});
+            step_add_output(step, row);
+        model_submit(model, step, (TopKRequest){0});
         const float *logits = model_collect(model, err);
         ok = logits && fwrite(logits, sizeof(float) * vocabulary, (size_t)count, stdout) == (size_t)count;
     }
@@ -56,7 +57,7 @@ static bool write_logits(const Checkpoint *checkpoint, Placement placement, Erro
 // The CPU stands in for several cards at its own speed, so that real models can be divided too.
 static bool run_on_cpus(const Checkpoint *checkpoint, const CpuKernels *kernels, const SplitOptions *split,
                         Error *err) {
-    Placement placement = {.side_by_side = split->mode == SPLIT_BY_TENSOR};
+    Placement placement = {.tensor_parallel = split->mode == SPLIT_BY_TENSOR};
     const int threads = split->shares[1] > 0 ? 1 : usable_core_count();
     bool ok = true;
     for (int i = 0; ok && i < MAX_CARDS && (i == 0 || split->shares[i] > 0); i++) {

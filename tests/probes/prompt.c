@@ -50,7 +50,7 @@ int main(int argc, char **argv) {
         return 2;
     Error err;
     Checkpoint *checkpoint = checkpoint_open(argv[1], &err);
-    Tokenizer *tokenizer = checkpoint ? tokenizer_load(checkpoint, &err) : NULL;
+    Tokenizer *tokenizer = checkpoint ? checkpoint_tokenizer(checkpoint, &err) : NULL;
     ChatTemplate *template = tokenizer ? chat_template_load(checkpoint, tokenizer, &err) : NULL;
     const bool loaded = template != NULL;
     if (!loaded)

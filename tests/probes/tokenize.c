@@ -7,7 +7,7 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/json.h"
-#include "text/tokenizer.h"
+#include "model/checkpoint.h"
 
 static void print_error(const Error *err) {
     json_object *message = json_object_new_string(err->message);
@@ -57,11 +57,11 @@ static void encode_line(const Tokenizer *tokenizer, char *line) {
 
 static Tokenizer *load(const char *path, int rows, Error *err) {
     if (path_is_folder(path))
-        return tokenizer_load(&(Checkpoint){.config.vocabulary = rows, .folder = path}, err);
+        return checkpoint_tokenizer(&(Checkpoint){.config.vocabulary = rows, .folder = path}, err);
     Gguf *gguf = gguf_open(path, err);
     if (!gguf)
         return NULL;
-    Tokenizer *tokenizer = tokenizer_load(&(Checkpoint){.config.vocabulary = rows, .gguf = gguf}, err);
+    Tokenizer *tokenizer = checkpoint_tokenizer(&(Checkpoint){.config.vocabulary = rows, .gguf = gguf}, err);
     gguf_close(gguf);
     return tokenizer;
 }

@@ -93,11 +93,11 @@ void __wrap_engine_submit(Engine *engine, Job *job) {
     __real_engine_submit(engine, job);
 }
 
-void __wrap_model_submit(Model *model, const Step *step, Selecting selecting) {
+void __wrap_model_submit(Model *model, const Step *step, TopKRequest request) {
     const char *gate = getenv("SCRIPT_GATE") ?: "";
     for (int naps = 0; (pace == STUCK || (pace == SLOW && naps < 20)) && access(gate, F_OK) != 0; naps++)
         usleep(10000);
-    __real_model_submit(model, step, selecting);
+    __real_model_submit(model, step, request);
 }
 
 int __wrap_event_add(struct event *event, const struct timeval *timeout) {

@@ -7,59 +7,59 @@
 
 #include "base/sizes.h"
 #include "chat/prompt.h"
-#include "chat/session.h"
+#include "runtime/instance.h"
 #include "starved/allocations.h"
 #include "text/grammar/token_index.h"
 
 // `failing` counts from 1. Sets `*made` to how many allocations there were.
-static Session *load(const char *path, long failing, long *made, Error *err) {
+static Instance *load(const char *path, long failing, long *made, Error *err) {
     const EngineOptions options = {.context = 64, .parallel = 1, .threads = 1, .cpu_only = true, .host_cache_mib = 1};
     *allocations_left = failing;
-    Session *session = session_open(path, &(ConfigOverrides){0}, &options, err);
-    if (session) {
-        const LoadedModel *model = session_model(session);
+    Instance *instance = instance_open(path, &(ConfigOverrides){0}, &options, err);
+    if (instance) {
+        const LoadedModel *model = instance_model(instance);
         *model->token_index = token_index_new(model->tokenizer, err); // as the first request with a schema does
         if (!*model->token_index) {
-            session_close(session);
-            session = NULL;
+            instance_close(instance);
+            instance = NULL;
         }
     }
     *made = failing - atomic_exchange(allocations_left, 0);
-    return session;
+    return instance;
 }
 
-static bool is_alike(const Session *session, const Session *usual) {
-    const LoadedModel *a = session_model(session), *b = session_model(usual);
+static bool is_alike(const Instance *instance, const Instance *usual) {
+    const LoadedModel *a = instance_model(instance), *b = instance_model(usual);
     const TemplateTraits *traits = chat_template_traits(a->template, true),
                          *known = chat_template_traits(b->template, true);
     Error ignored;
-    return session_can_chat(session, &ignored) && tokenizer_size(a->tokenizer) == tokenizer_size(b->tokenizer) &&
+    return instance_can_chat(instance, &ignored) && tokenizer_size(a->tokenizer) == tokenizer_size(b->tokenizer) &&
            tokenizer_eos(a->tokenizer) == tokenizer_eos(b->tokenizer) &&
            memcmp(traits->can, known->can, sizeof known->can) == 0 &&
            memcmp(traits->takes_effort, known->takes_effort, sizeof known->takes_effort) == 0 &&
            traits->has_call_format == known->has_call_format && traits->call_format == known->call_format &&
-           strcmp(session_info(session)->name, session_info(usual)->name) == 0;
+           strcmp(instance_info(instance)->name, instance_info(usual)->name) == 0;
 }
 
 int main(int argc, char **argv) {
     Error err;
     long count, made, refused = 0, wrong = 0;
-    Session *usual = argc == 3 ? load(argv[1], 0, &count, &err) : NULL;
+    Instance *usual = argc == 3 ? load(argv[1], 0, &count, &err) : NULL;
     if (!usual)
         return 2;
     const long samples = strtol(argv[2], NULL, 10), stride = samples > 0 && samples < count ? count / samples : 1;
     unsigned seed = 1;
     for (long first = 1; first <= count; first += stride) {
         const long failing = first + rand_r(&seed) * stride / (RAND_MAX + 1L);
-        Session *session = load(argv[1], failing, &made, &err);
-        refused += !session;
-        if (session ? !is_alike(session, usual) : err.code != ERROR_MEMORY) {
-            fprintf(stderr, "allocation %ld of %ld: %s\n", failing, count, session ? "another model" : err.message);
+        Instance *instance = load(argv[1], failing, &made, &err);
+        refused += !instance;
+        if (instance ? !is_alike(instance, usual) : err.code != ERROR_MEMORY) {
+            fprintf(stderr, "allocation %ld of %ld: %s\n", failing, count, instance ? "another model" : err.message);
             wrong++;
         }
-        session_close(session);
+        instance_close(instance);
     }
-    session_close(usual);
+    instance_close(usual);
     printf("%ld\n", refused);
     return wrong != 0;
 }

@@ -41,7 +41,7 @@ bool rounds_prefill(Rounds *rounds, int length, Error *err) {
     enum { ROWS = 100 };
     Cursor *cursor = &rounds->cursor;
     bool ok = true;
-    for (*cursor = (Cursor){0, rounds->pages, NO_SLOT, .write_slot = 1}; ok && cursor->position < length;) {
+    for (*cursor = (Cursor){0, rounds->pages, NO_STATE, .write_state = 1}; ok && cursor->position < length;) {
         step_clear(rounds->runner.step);
         step_add_span(rounds->runner.step, cursor, rounds->tokens + cursor->position,
                       MIN(ROWS, length - cursor->position));
@@ -71,8 +71,8 @@ bool rounds_verify(Rounds *rounds, int count, int accepted, Error *err) {
     step_add_span(step, &rounds->cursor, tokens, 1 + count);
     step_mark_drafts(step, &rounds->cursor, count);
     for (int row = 0; row <= count; row++)
-        step_pick(step, row);
-    const bool ran = runner_step_selecting(&rounds->runner, rounds->runner.vocabulary, false, false, err);
+        step_add_output(step, row);
+    const bool ran = runner_step_top_k(&rounds->runner, rounds->runner.vocabulary, false, false, err);
     cursor_accept(&rounds->cursor, accepted);
     return ran;
 }

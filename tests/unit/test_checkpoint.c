@@ -9,7 +9,7 @@
 
 #include "base/sizes.h"
 #include "check.h"
-#include "format/checkpoint.h"
+#include "model/checkpoint.h"
 #include "scratch.h"
 
 enum { MUTATIONS = 1500, TRUNCATIONS = 200 };

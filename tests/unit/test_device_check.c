@@ -2,6 +2,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "model/model.h"
 #include "rig.h"
 
 typedef enum {
@@ -68,7 +69,7 @@ static void experts(Device *device, const ExpertsOp *op) {
     if (fault == EXPERTS_NO_EPSILON)
         changed.epsilon = 0;
     sound.experts(device, &changed);
-    if (fault == EXPERTS_BY_STEP && op->picked)
+    if (fault == EXPERTS_BY_STEP && op->output_rows_only)
         nudge(floats(op->output));
 }
 
@@ -90,15 +91,15 @@ static void attention(Device *device, const AttentionOp *op) {
 
 static void gdn(Device *device, const GdnOp *op) {
     for (int row = 0; fault == GDN_NO_SNAPSHOT && row < step->row_count; row++)
-        step->rows[row].save_slot = NO_SLOT;
+        step->rows[row].save_state = NO_STATE;
     sound.gdn(device, op);
     if (fault == GDN_OFF)
         floats(op->output)[2] += 2e-4f;
 }
 
-static void select_best(Device *device, const SelectOp *op) {
-    Candidate *best = ((Selection *)op->output)->best;
-    sound.select(device, op);
+static void select_best(Device *device, const TopKOp *op) {
+    Candidate *best = ((TopLogits *)op->output)->best;
+    sound.top_k(device, op);
     if (fault == SELECT_SWAPPED)
         best[0].token++;
 }
@@ -122,7 +123,7 @@ static Device *open_faulty(UNUSED void *user, Error *err) {
     device->embed = embed;
     device->attention = attention;
     device->gdn = gdn;
-    device->select = select_best;
+    device->top_k = select_best;
     device->wait = wait_for;
     return device;
 }

@@ -10,13 +10,13 @@ static void run_sequence(Model *model, int first_page, int slot, size_t bytes, v
     int32_t tokens[TOKENS];
     for (int i = 0; i < TOKENS; i++)
         tokens[i] = 3 * i;
-    Cursor cursor = {0, (int32_t[]){first_page, first_page + 1}, NO_SLOT, .write_slot = slot};
+    Cursor cursor = {0, (int32_t[]){first_page, first_page + 1}, NO_STATE, .write_state = slot};
     Step *step = step_new(2);
     for (int rows = TOKENS - 1; cursor.position < TOKENS; rows = 1) {
         Error err;
         step_clear(step);
-        step_pick(step, step_add_span(step, &cursor, tokens + cursor.position, rows));
-        model_submit(model, step, (Selecting){0});
+        step_add_output(step, step_add_span(step, &cursor, tokens + cursor.position, rows));
+        model_submit(model, step, (TopKRequest){0});
         const float *logits = model_collect(model, &err);
         assert_ok(logits, err);
         memcpy(out, logits ? logits : out, bytes);
@@ -30,9 +30,9 @@ static void check_pages_and_slots(Device *device) {
     assert_ok(checkpoint, err);
     const ModelConfig *config = &checkpoint->config;
     const int page = (int)(FAR / attention_page_bytes(&config->attention)),
-              slot = (int)(FAR / gdn_slot_bytes(&config->gdn));
-    Model *model =
-        model_load(checkpoint, placement_on(device), &(ModelLimits){CONTEXT, page + 2, slot + 1, .picks = 1}, &err);
+              slot = (int)(FAR / gdn_state_bytes(&config->gdn));
+    Model *model = model_load(checkpoint, placement_on(device),
+                              &(ModelLimits){CONTEXT, MAX_STEP_ROWS, page + 2, 0, slot + 1, .output_rows = 1}, &err);
     assert_ok(model, err);
     const size_t bytes = sizeof(float) * config->vocabulary;
     char *near = malloc(2 * bytes), *far = near + bytes;
@@ -67,8 +67,8 @@ static void check_weights(Device *device) {
     device->write(device, weights, FAR, values, sizeof values);
 
     Step *step = step_new(1);
-    step_add_span(step, &(Cursor){0, (int32_t[]){0}, NO_SLOT, .write_slot = 0}, (int32_t[]){panel * PANEL_OUTPUTS + 5},
-                  1);
+    step_add_span(step, &(Cursor){0, (int32_t[]){0}, NO_STATE, .write_state = 0},
+                  (int32_t[]){panel * PANEL_OUTPUTS + 5}, 1);
     device->begin(device, step);
     device->embed(
         device, &(DeviceMatrix){(const uint8_t *)weights, LAYOUT_F32, (panel + 1) * PANEL_OUTPUTS, .columns = COLUMNS},

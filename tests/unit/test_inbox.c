@@ -1,7 +1,7 @@
 #include <string.h>
 
-#include "chat/inbox.h"
 #include "check.h"
+#include "runtime/inbox.h"
 
 typedef struct {
     int wakes;

@@ -74,7 +74,7 @@ static void every_plan_fits_and_can_run_and_every_refusal_says_what_would(UNUSED
                         options.holds_requests ? MAX_REQUEST_MEMORY : MIN_REQUEST_MEMORY);
         assert_true(options.parallel ? plan.parallel == options.parallel : plan.parallel >= 1);
         assert_true(plan.device_blocks[BLOCK_PAGE] > DIVIDE_UP(plan.context, PAGE_TOKENS));
-        assert_true(plan.device_blocks[BLOCK_SLOT] >= plan.parallel + 2);
+        assert_true(plan.device_blocks[BLOCK_STATE] >= plan.parallel + 2);
     }
     assert_true(plans > advised && advised && hopeless);
 }
@@ -86,11 +86,11 @@ static void the_default_window_is_the_largest_that_leaves_room_for_snapshots(UNU
     assert_int_equal(plan.context, 262144);
     assert_int_equal(plan.parallel, DEFAULT_PARALLEL);
     assert_in_range(plan_total(&plan, MEMORY_HOST), MIB(2000), MIB(2500)); // half of what is spare is left alone
-    assert_true(plan.host_blocks[BLOCK_PAGE] && plan.host_blocks[BLOCK_SLOT]);
+    assert_true(plan.host_blocks[BLOCK_PAGE] && plan.host_blocks[BLOCK_STATE]);
 
     assert_ok(make((EngineOptions){.host_cache_mib = -1}, MIB(400), true, &plan, &err), err);
     assert_in_range(plan.context, 100000, 140000); // at 2 KiB a token
-    assert_in_range(plan.device_blocks[BLOCK_SLOT], 32, 64);
+    assert_in_range(plan.device_blocks[BLOCK_STATE], 32, 64);
 
     assert_ok(make((EngineOptions){.context_ceiling = 4096, .parallel = 1}, MIB(4000), true, &plan, &err), err);
     assert_int_equal(plan.context, 4096);

@@ -3,7 +3,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "format/random_model.h"
+#include "model/model.h"
+#include "model/random_model.h"
 #include "rig.h"
 #include "scratch.h"
 

@@ -24,7 +24,7 @@ typedef struct {
     Step *step;
     size_t row_bytes;
     Sequence sequences[SEQUENCES]; // the first is the one that is watched
-    int first_picked;              // its position at the step's first pick
+    int first_picked;              // its position at the step's first output row
 } Trial;
 
 static void trial_open(Trial *trial, const Checkpoint *checkpoint, const TestDevice *on, int threads) {
@@ -33,13 +33,13 @@ static void trial_open(Trial *trial, const Checkpoint *checkpoint, const TestDev
                      .step = step_new(SEQUENCES * PAGES),
                      .row_bytes = sizeof(float) * checkpoint->config.vocabulary};
     assert_ok(trial->device, err);
-    const ModelLimits limits = {LENGTH, SEQUENCES * PAGES, SEQUENCES + 1, .picks = LENGTH};
+    const ModelLimits limits = {LENGTH, MAX_STEP_ROWS, SEQUENCES * PAGES, 0, SEQUENCES + 1, .output_rows = LENGTH};
     trial->model = model_load(checkpoint, placement_on(trial->device), &limits, &err);
     assert_ok(trial->model, err);
     uint64_t seed = 4;
     for (int s = 0; s < SEQUENCES; s++) {
         Sequence *sequence = &trial->sequences[s];
-        sequence->cursor = (Cursor){0, sequence->pages, NO_SLOT, .write_slot = s};
+        sequence->cursor = (Cursor){0, sequence->pages, NO_STATE, .write_state = s};
         for (int i = 0; i < LENGTH; i++)
             sequence->tokens[i] = random_below(&seed, checkpoint->config.vocabulary);
         for (int i = 0; i < PAGES; i++)
@@ -57,7 +57,7 @@ static bool is_done(const Trial *trial) {
     return trial->sequences[0].cursor.position == LENGTH;
 }
 
-// Adds up to `rows` more of a sequence to the step, and picks them if it is the watched one.
+// Adds up to `rows` more of a sequence to the step, and output rows them if it is the watched one.
 static void add_rows(Trial *trial, int index, int rows) {
     Sequence *sequence = &trial->sequences[index];
     const int position = sequence->cursor.position;
@@ -66,14 +66,14 @@ static void add_rows(Trial *trial, int index, int rows) {
         return;
     const int first = step_add_span(trial->step, &sequence->cursor, sequence->tokens + position, rows);
     for (int row = 0; index == 0 && row < rows; row++)
-        step_pick(trial->step, first + row);
+        step_add_output(trial->step, first + row);
     if (index == 0)
         trial->first_picked = position;
 }
 
 static const float *run_step(Trial *trial) {
     Error err;
-    model_submit(trial->model, trial->step, (Selecting){0});
+    model_submit(trial->model, trial->step, (TopKRequest){0});
     const float *logits = model_collect(trial->model, &err);
     assert_ok(logits, err);
     return logits;
@@ -81,8 +81,8 @@ static const float *run_step(Trial *trial) {
 
 static void check_step(Trial *trial, const char *expected) {
     if (memcmp(run_step(trial), expected + trial->first_picked * trial->row_bytes,
-               trial->step->pick_count * trial->row_bytes) != 0)
-        fail_msg("the %d rows from position %d differ", trial->step->pick_count, trial->first_picked);
+               trial->step->output_count * trial->row_bytes) != 0)
+        fail_msg("the %d rows from position %d differ", trial->step->output_count, trial->first_picked);
     step_clear(trial->step);
 }
 
@@ -117,11 +117,11 @@ static void feed_from_a_snapshot(Trial *trial, const char *expected) {
     memcpy(astray, trial->sequences[1].tokens, sizeof astray);
     memcpy(astray, sequence->tokens, SHARED * sizeof *astray);
     step_add_span(trial->step, &sequence->cursor, astray, SHARED + 50);
-    trial->step->rows[SHARED - 1].save_slot = SNAPSHOT;
+    trial->step->rows[SHARED - 1].save_state = SNAPSHOT;
     run_step(trial);
     step_clear(trial->step);
     for (int rows = 9; rows <= LENGTH; rows += LENGTH - 9) {
-        sequence->cursor = (Cursor){SHARED, sequence->pages, SNAPSHOT, .write_slot = 0};
+        sequence->cursor = (Cursor){SHARED, sequence->pages, SNAPSHOT, .write_state = 0};
         add_rows(trial, 0, rows);
         check_step(trial, expected);
     }

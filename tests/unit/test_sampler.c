@@ -3,7 +3,7 @@
 
 #include "base/sizes.h"
 #include "check.h"
-#include "engine/sampler.h"
+#include "engine/sampling/sampler.h"
 
 enum { TOKENS = 6, DRAWS = 40000 };
 static const double PROBABILITIES[TOKENS] = {0.15, 0.4, 0.02, 0.25, 0.1, 0.08};
@@ -165,12 +165,12 @@ static void log_probabilities_come_best_first(UNUSED void **state) {
     for (int i = 0; i < TOKENS; i++)
         logits[i] = (float)log(PROBABILITIES[i]) + 100;
     for (int wanted = 1; wanted <= TOKENS + 1; wanted++) {
-        Selection selection;
-        selection_make(logits, TOKENS, wanted, true, &selection);
-        assert_float_equal(selection.log_total, 100, 1e-5);
-        assert_int_equal(selection.count, wanted < TOKENS ? wanted : TOKENS);
-        for (int i = 0; i < selection.count && i < TOKENS; i++)
-            assert_int_equal(selection.best[i].token, ORDER[i]);
+        TopLogits top;
+        top_logits_make(logits, TOKENS, wanted, true, &top);
+        assert_float_equal(top.log_total, 100, 1e-5);
+        assert_int_equal(top.count, wanted < TOKENS ? wanted : TOKENS);
+        for (int i = 0; i < top.count && i < TOKENS; i++)
+            assert_int_equal(top.best[i].token, ORDER[i]);
     }
 }
 
@@ -209,9 +209,9 @@ static void the_best_logits_give_the_same_draw_as_all_or_none(UNUSED void **stat
                                    trial % 5 == 0};
         const Past past = {tokens, 60, 20};
         const uint64_t *mask = trial % 4 ? NULL : allowed;
-        Selection selection;
-        selection_make(logits, COUNT, trial % 8 ? 32 : COUNT, false, &selection);
-        const int32_t token = sampler_draw_from_best(sampler, &sampling, &selection, COUNT, past, mask);
+        TopLogits top;
+        top_logits_make(logits, COUNT, trial % 8 ? 32 : COUNT, false, &top);
+        const int32_t token = sampler_draw_from_best(sampler, &sampling, &top, COUNT, past, mask);
         settled += token != DRAW_UNSETTLED;
         if (token != DRAW_UNSETTLED)
             assert_int_equal(token, sampler_draw(sampler, &sampling, logits, COUNT, past, mask));
@@ -224,11 +224,11 @@ static void a_value_that_is_not_finite_is_found_anywhere(UNUSED void **state) {
     for (int at = 0; at < 11; at++) {
         float logits[11] = {3e38f, -3e38f};
         logits[at] = at % 2 ? NAN : -INFINITY;
-        Selection selection;
-        selection_make(logits, 11, 3, false, &selection);
-        assert_int_equal(selection.count, 0);
-        selection_make(logits, at, 11, false, &selection);
-        assert_int_equal(selection.count, at);
+        TopLogits top;
+        top_logits_make(logits, 11, 3, false, &top);
+        assert_int_equal(top.count, 0);
+        top_logits_make(logits, at, 11, false, &top);
+        assert_int_equal(top.count, at);
     }
 }
 

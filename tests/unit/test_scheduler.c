@@ -103,7 +103,7 @@ static void a_turn_resumes_where_the_last_reply_opened_or_ended(UNUSED void **st
 static void a_rewritten_call_resumes_where_it_opens(UNUSED void **state) {
     start(1, (CacheOptions){.device_blocks = {PAGES, 8}});
     Client *first = fresh(100);
-    first->landmark = 300;
+    first->snapshot_hint = 300;
     ask(first, 400);
     run_all();
     assert_int_equal(cached(say(edited(first, first->length, 303), 10)), 300);
@@ -178,12 +178,12 @@ enum { EARLY_ROWS = 1000 };
 
 // A row's state is (1, whether it is early), so a mean tells how often rows of each kind were counted.
 static const float *tally_states(UNUSED Outputs *outputs, int first_row, int count, UNUSED Error *err) {
-    static float states[MAX_STEP_ROWS][2];
+    static float hidden[MAX_STEP_ROWS][2];
     for (int i = 0; i < count; i++) {
-        states[i][0] = 1;
-        states[i][1] = step->rows[first_row + i].position < EARLY_ROWS;
+        hidden[i][0] = 1;
+        hidden[i][1] = step->rows[first_row + i].position < EARLY_ROWS;
     }
-    return *states;
+    return *hidden;
 }
 
 static void a_mean_that_is_preempted_counts_every_row_once(UNUSED void **state) {
@@ -196,11 +196,11 @@ static void a_mean_that_is_preempted_counts_every_row_once(UNUSED void **state) 
     embedded->job.embedding = vector;
     embedded->job.dimensions = 2;
     world_submit(&world, embedded, 0);
-    Selection selection;
-    selection_make(*logits, VOCABULARY, 2, false, &selection);
+    TopLogits top;
+    top_logits_make(*logits, VOCABULARY, 2, false, &top);
     while (!embedded->ended)
         if (scheduler_plan(&world.scheduler, 10, step) > 0)
-            scheduler_commit(&world.scheduler, step, &(Outputs){&selection, .states = tally_states, .width = 2}, NULL);
+            scheduler_commit(&world.scheduler, step, &(Outputs){&top, .hidden = tally_states, .width = 2}, NULL);
     assert_int_equal(embedded->result.reason, FINISH_STOP);
     assert_int_equal(world.scheduler.stats.preemptions, 1);
     assert_int_equal(lroundf(EARLY_ROWS * vector[0] / vector[1]), 19000);
@@ -224,7 +224,7 @@ static void a_value_that_is_not_finite_fails_one_request_and_is_not_cached(UNUSE
     const Client *beside = ask(fresh(10), 1000);
     while (!doomed->ended) {
         scheduler_plan(&world.scheduler, 100, step);
-        logits[0][3] = step->pick_count == 2 ? NAN : 0;
+        logits[0][3] = step->output_count == 2 ? NAN : 0;
         world_commit(&world, step, *logits);
     }
     logits[0][3] = 0;

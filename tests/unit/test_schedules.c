@@ -28,12 +28,12 @@ typedef struct {
 
 static EngineOptions hardware_options;
 
-static void open_runner(Runner *runner, const Checkpoint *checkpoint, const int *blocks, int picks) {
+static void open_runner(Runner *runner, const Checkpoint *checkpoint, const int *blocks, int output_rows) {
     Error err;
     EngineOptions options = hardware_options;
-    options.parallel = picks;
+    options.parallel = output_rows;
     assert_ok(runner_plan(runner, checkpoint, &options, &err), err);
-    if (picks == MAX_REPLY) // the solo run has one sequence
+    if (output_rows == MAX_REPLY) // the solo run has one sequence
         runner->plan.speculation.sequences = 1;
     memcpy(runner->plan.device_blocks, blocks, sizeof runner->plan.device_blocks);
     assert_ok(runner_load(runner, checkpoint, &err), err);
@@ -50,7 +50,7 @@ static void check_drafts(Trial *trial, const Proposal *proposal) {
     Proposal solo = *proposal;
     solo.past.tokens = memcpy(tokens, proposal->past.tokens, sizeof *tokens * proposal->past.length);
     solo.drafts = tokens + solo.past.length;
-    solo.cursor = (Cursor){0, SOLO_PAGES, NO_SLOT, .write_slot = 0};
+    solo.cursor = (Cursor){0, SOLO_PAGES, NO_STATE, .write_state = 0};
     solo.count = 0;
     Error err;
     step_clear(trial->solo.step);
@@ -101,7 +101,7 @@ static void arrive(Trial *trial) {
     client->job.sampling.biases = MOSTLY_ZEROS;
     client->job.sampling.bias_count = world->speculator.clock ? COUNT_OF(MOSTLY_ZEROS) : 0;
     client->job.recomputes = count % 7 == 3;
-    client->landmark = client->length + below(trial, 30);
+    client->snapshot_hint = client->length + below(trial, 30);
     trial->seen[count] = calloc((size_t)MAX_REPLY * world->vocabulary, sizeof(float));
     world_submit(world, client, 1 + below(trial, below(trial, 2) ? 10 : MAX_REPLY));
 }
@@ -121,10 +121,12 @@ static void step(Trial *trial) {
     Error err;
     float *logits = (float *)runner_step(&trial->runner, &err);
     assert_ok(logits, err);
-    for (int pick = 0; pick < step->pick_count; pick++) {
-        const Sequence *sequence = world->scheduler.spans[step->rows[step->picks[pick]].span];
-        const int ahead = draft_index(&step->spans[step->rows[step->picks[pick]].span], step->picks[pick]) + 1;
-        float *row = logits + pick * world->vocabulary;
+    for (int output_row = 0; output_row < step->output_count; output_row++) {
+        const Sequence *sequence = world->scheduler.spans[step->rows[step->output_rows[output_row]].span];
+        const int ahead =
+            draft_index(&step->spans[step->rows[step->output_rows[output_row]].span], step->output_rows[output_row]) +
+            1;
+        float *row = logits + output_row * world->vocabulary;
         memcpy(trial->seen[index_of(world, sequence->job)] +
                    (sequence->result.reply_tokens + ahead) * world->vocabulary,
                row, sizeof *row * world->vocabulary);
@@ -171,10 +173,10 @@ static void check_against_solo_run(Trial *trial, const Client *client, const flo
     if (!replied)
         return;
     step_clear(trial->solo.step);
-    step_add_span(trial->solo.step, &(Cursor){0, SOLO_PAGES, NO_SLOT, .write_slot = 0}, client->tokens,
+    step_add_span(trial->solo.step, &(Cursor){0, SOLO_PAGES, NO_STATE, .write_state = 0}, client->tokens,
                   client->length - 1);
     for (int i = 0; i < replied; i++)
-        step_pick(trial->solo.step, client->job.prompt_length - 1 + i);
+        step_add_output(trial->solo.step, client->job.prompt_length - 1 + i);
     Error err;
     assert_true(memcmp(runner_step(&trial->solo, &err), seen, sizeof *seen * replied * trial->world.vocabulary) == 0);
     assert_false(client->job.recomputes && client->result.cached_tokens);
@@ -197,7 +199,7 @@ static void run_schedule(Trial *trial, const Checkpoint *checkpoint, int seed) {
     char folder[PATH_MAX];
     scratch_create(folder);
     World *world = &trial->world;
-    const bool recurrent = trial->solo.storage.bytes[BLOCK_SLOT], has_host = seed % 3 != 1, has_disk = seed % 3 != 0;
+    const bool recurrent = trial->solo.storage.bytes[BLOCK_STATE], has_host = seed % 3 != 1, has_disk = seed % 3 != 0;
     trial->seed = (uint64_t)seed;
     *world = (World){&trial->runner.storage, .context = CONTEXT, .parallel = 2 + below(trial, 5),
                      .vocabulary = checkpoint->config.vocabulary};
@@ -209,7 +211,7 @@ static void run_schedule(Trial *trial, const Checkpoint *checkpoint, int seed) {
     };
     open_runner(&trial->runner, checkpoint, world->options.device_blocks, world->parallel);
     world->options.disk_bytes =
-        (5 + below(trial, 40)) * (world->storage->bytes[BLOCK_PAGE] + world->storage->bytes[BLOCK_SLOT]);
+        (5 + below(trial, 40)) * (world->storage->bytes[BLOCK_PAGE] + world->storage->bytes[BLOCK_STATE]);
     if (checkpoint->drafter)
         trial->real =
             model_drafter(trial->runner.model, checkpoint->drafter, trial->runner.step, trial->solo_drafter.sampler);

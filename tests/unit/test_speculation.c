@@ -73,10 +73,10 @@ static double run_all(void) {
     static float logits[64][VOCABULARY];
     const double started = now, before = (double)world.scheduler.stats.reply_tokens;
     while (scheduler_plan(&world.scheduler, MAX_STEP_ROWS, step) > 0) {
-        memset(logits, 0, sizeof *logits * step->pick_count);
-        for (int pick = 0; pick < step->pick_count; pick++)
-            logits[pick][(step->rows[step->picks[pick]].token + 1) % setup.period] = 1;
-        now += (1 + setup.row_cost * (step->pick_count - 1)) * (1 + setup.noise * random_below(&seed, 100) / 100);
+        memset(logits, 0, sizeof *logits * step->output_count);
+        for (int output_row = 0; output_row < step->output_count; output_row++)
+            logits[output_row][(step->rows[step->output_rows[output_row]].token + 1) % setup.period] = 1;
+        now += (1 + setup.row_cost * (step->output_count - 1)) * (1 + setup.noise * random_below(&seed, 100) / 100);
         world_commit(&world, step, *logits);
     }
     for (int i = 0; i < world.client_count; i++)
@@ -102,13 +102,13 @@ static void a_draft_that_is_wrong_anywhere_changes_no_token(UNUSED void **state)
 static void a_landmark_among_drafts_gets_its_snapshot(UNUSED void **state) {
     start((Setup){CONTEXT, .right_percent = 100}, (SpeculationSettings){false, 0, DRAFTS, 1, DRAFTS});
     Client *first = ask(60);
-    first->landmark = PROMPT + 20;
+    first->snapshot_hint = PROMPT + 20;
     run_all();
-    Client *next = client_new(&world, first, first->landmark);
+    Client *next = client_new(&world, first, first->snapshot_hint);
     next->tokens[next->length++] = 0;
     world_submit(&world, next, 0);
     scheduler_plan(&world.scheduler, MAX_STEP_ROWS, step);
-    assert_int_equal(step->spans[0].first_position, first->landmark);
+    assert_int_equal(step->spans[0].first_position, first->snapshot_hint);
     world_commit(&world, step, (float[VOCABULARY]){0});
     stop();
 }

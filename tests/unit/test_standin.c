@@ -200,7 +200,7 @@ static void stray_accesses_are_fatal(UNUSED void **state) {
     assert_true(region_release(0, memory));
 }
 
-// One pick of row 0, for the simplest of heron's kernels.
+// One output row of row 0, for the simplest of heron's kernels.
 enum { WIDTH = 256, ROW_BYTES = WIDTH * sizeof(float) };
 
 typedef struct {

@@ -47,7 +47,7 @@ static void answer(Runner *runner, const Sampling *sampling, bool drafts, Reply 
     static Drafter drafter = {.draft = draft};
     const int *blocks = runner->plan.device_blocks;
     World world = {&runner->storage,
-                   {.device_blocks = {blocks[BLOCK_PAGE], blocks[BLOCK_SLOT]}},
+                   {.device_blocks = {blocks[BLOCK_PAGE], blocks[BLOCK_STATE]}},
                    CONTEXT,
                    1,
                    .vocabulary = runner->vocabulary};
@@ -61,7 +61,7 @@ static void answer(Runner *runner, const Sampling *sampling, bool drafts, Reply 
     Error err;
     while (scheduler_plan(&world.scheduler, MAX_STEP_ROWS, runner->step) > 0)
         scheduler_commit(&world.scheduler, runner->step,
-                         runner_step_selecting(runner, runner->vocabulary, true, false, &err), &err);
+                         runner_step_top_k(runner, runner->vocabulary, true, false, &err), &err);
     world_stop(&world);
 }
 

@@ -18,8 +18,8 @@ typedef struct {
     int32_t *tokens; // the prompt, then the reply
     int length;
     int turns[128];
-    int32_t forced; // every token of the reply, or 0 to draw them
-    int landmark;   // the length at which the hook reports one
+    int32_t forced;    // every token of the reply, or 0 to draw them
+    int snapshot_hint; // the length at which the hook reports one
     bool ended;
     JobResult result;
 } Client;
@@ -32,7 +32,7 @@ static inline Steering client_steer(Job *job) {
 static inline Verdict client_take(Job *job, const Draw *draw) {
     Client *client = (Client *)job;
     client->tokens[client->length++] = draw->chosen.token;
-    return client->length == client->landmark ? VERDICT_LANDMARK : VERDICT_GO_ON;
+    return client->length == client->snapshot_hint ? VERDICT_SNAPSHOT_HINT : VERDICT_GO_ON;
 }
 
 static inline void client_finish(Job *job, const JobResult *result) {
@@ -67,7 +67,7 @@ static inline void world_stop(World *world) {
     scheduler_cancel_all(&world->scheduler);
     assert_int_equal(world->cache.tree.held_count, 0);
     for (int slot = 0; slot < world->cache.snapshots.count; slot++)
-        assert_int_equal(world->cache.snapshots.slots[slot].users, 0);
+        assert_int_equal(world->cache.snapshots.states[slot].users, 0);
     cache_close(&world->cache);
     free(world->scheduler.sampler);
 }
@@ -78,17 +78,17 @@ typedef struct {
     int width;
 } HostOutputs;
 
-static inline const float *host_logits(Outputs *outputs, int pick, UNUSED Error *err) {
+static inline const float *host_logits(Outputs *outputs, int output_row, UNUSED Error *err) {
     const HostOutputs *host = (HostOutputs *)outputs;
-    return host->logits + pick * host->width;
+    return host->logits + output_row * host->width;
 }
 
 // Ends the step with these logits. So few are selected that some draws need the rest.
 static inline void world_commit(World *world, const Step *step, const float *logits) {
-    static Selection selections[MAX_STEP_ROWS];
-    for (int pick = 0; pick < step->pick_count; pick++)
-        selection_make(logits + pick * world->vocabulary, world->vocabulary, 2, false, &selections[pick]);
-    HostOutputs host = {{selections, .logits = host_logits}, logits, world->vocabulary};
+    static TopLogits top_logits[MAX_STEP_ROWS];
+    for (int output_row = 0; output_row < step->output_count; output_row++)
+        top_logits_make(logits + output_row * world->vocabulary, world->vocabulary, 2, false, &top_logits[output_row]);
+    HostOutputs host = {{top_logits, .logits = host_logits}, logits, world->vocabulary};
     scheduler_commit(&world->scheduler, step, &host.outputs, NULL);
 }
 

@@ -3,7 +3,7 @@
 
 #include "device/check/mixer.h"
 #include "device/check/reference.h"
-#include "format/noise.h"
+#include "quant/noise.h"
 
 static const float EPSILON = 1e-6f;
 static const double F16_ERROR = 1.5e-3; // from rounding two operands of about 1 to f16: 2^-11 each
@@ -198,7 +198,7 @@ void check_far_rotations(Rig *rig) {
     const int32_t *zeros = rig_allocate(rig, sizeof *zeros * CONTEXT / PAGE_TOKENS);
     DeviceBuffer *output = rig_output(rig, (size_t)ROWS * DIM);
     rig_subject(rig, "rotations, width %d, from position %d", DIM, CONTEXT - ROWS);
-    step_add_span(rig->step, &(Cursor){CONTEXT - ROWS, zeros, NO_SLOT, .write_slot = 0}, zeros, ROWS);
+    step_add_span(rig->step, &(Cursor){CONTEXT - ROWS, zeros, NO_STATE, .write_state = 0}, zeros, ROWS);
     rig->device->begin(rig->device, rig->step);
     rig->device->rotations(rig->device, &config, output);
     rig_finish(rig, NULL, 0);

@@ -3,7 +3,6 @@
 #pragma once
 
 #include "device/device.h"
-#include "format/checkpoint.h"
 
 typedef struct {
     // Gives a fresh device. It is called many times, and each device is closed before the next is opened.
@@ -11,10 +10,6 @@ typedef struct {
     void *user;
     bool half_attention; // the device rounds all of attention's operands to f16, as a GPU does
 } CheckTarget;
-
-// Only the kernels that this model and its drafter use, at small sizes. It reads no weights. The error says what to do
-// next.
-bool device_check_model(const CheckTarget *target, const Checkpoint *checkpoint, Error *err);
 
 // Sends rows from one device to another and adds them there, twice over, as a model on both would. It leaves a few MiB
 // allocated on each, so the devices are for this alone.

@@ -59,15 +59,15 @@ static void check_shift(Rig *rig) {
     enum { SNAPSHOT = 2, DRAFTS = ROWS - FIRST_ROWS - 1 };
     const float *inputs = rig_random(rig, COUNT, 0, 1);
     ShiftOp op = {rig_upload(rig, inputs, COUNT), WIDTH, rig_output(rig, (size_t)3 * WIDTH),
-                  .logs = {rig_output(rig, (size_t)2 * DRAFTS * WIDTH), DRAFTS}};
-    Cursor first = {0, ZEROS, NO_SLOT, .write_slot = 1}, second = {0, ZEROS, NO_SLOT, 0, .log = 1};
+                  .journals = {rig_output(rig, (size_t)2 * DRAFTS * WIDTH), DRAFTS}};
+    Cursor first = {0, ZEROS, NO_STATE, .write_state = 1}, second = {0, ZEROS, NO_STATE, 0, .journal = 1};
     rig_subject(rig, "shift, rows of %d", WIDTH);
     begin_two_spans(rig, &first, &second);
     step_mark_drafts(rig->step, &second, DRAFTS);
-    rig->step->rows[1].save_slot = SNAPSHOT;
+    rig->step->rows[1].save_state = SNAPSHOT;
     expect_shifted(rig, op, inputs, (int[]){-1, 0, 1, 2, 3, -1, 5, 6, 7});
 
-    Cursor readers[] = {first, second, second, {2, ZEROS, SNAPSHOT, .write_slot = SNAPSHOT}};
+    Cursor readers[] = {first, second, second, {2, ZEROS, SNAPSHOT, .write_state = SNAPSHOT}};
     cursor_accept(&readers[2], 2);
     step_clear(rig->step);
     for (size_t i = 0; i < COUNT_OF(readers); i++)
@@ -128,7 +128,7 @@ static void check_shortlist(Rig *rig, WeightType type, int rows) {
 }
 
 void check_drafting_ops(Rig *rig, WeightType head) {
-    rig_open(rig, (DeviceLimits){.columns = WIDTH, .picks = 4, .pages = 4});
+    rig_open(rig, (DeviceLimits){.columns = WIDTH, .output_rows = 4, .pages = 4});
     check_place(rig);
     check_shift(rig);
     check_convolve(rig, 0);

@@ -32,7 +32,7 @@ static bool check_sums(const float *sums, Error *err) {
 static bool exchange(Device *from, Device *to, const Step *step, float *values, Error *err) {
     AddOp op = {.count = PARCELS, .width = WIDTH, .output = upload(to, PARCELS, values, err)};
     const DeviceLimits least = {
-        1, ROWS, .heads = 1, .head_dim = 2, .picks = 1, .vocabulary = 1, .pages = step->page_count};
+        1, ROWS, .heads = 1, .head_dim = 2, .output_rows = 1, .vocabulary = 1, .pages = step->page_count};
     if (!op.output || !to->reserve(to, &least, err))
         return false;
     to->begin(to, step);

@@ -4,8 +4,8 @@
 
 #include "device/check/ops.h"
 #include "device/check/reference.h"
-#include "device/layout.h"
-#include "format/noise.h"
+#include "quant/layout.h"
+#include "quant/noise.h"
 
 static const float EPSILON = 0.25f; // large enough to show if it is left out
 static const double DEVIATIONS = 6; // of the noise that rounding the hidden values to int8 makes
@@ -44,7 +44,7 @@ static float *make_scores(Rig *rig, int rows, int experts) {
 static Mixture make_mixture(Rig *rig, const Trial *trial) {
     const int columns = trial->columns, widths[BANKS] = {trial->config.width, trial->shared_width};
     Mixture m = {*trial, .experts = {trial->config.used ? trial->config.count : 0, trial->shared_width > 0}};
-    rig_open(rig, (DeviceLimits){.picks = trial->rows,
+    rig_open(rig, (DeviceLimits){.output_rows = trial->rows,
                                  .experts = {trial->config.count, trial->config.used, columns,
                                              MAX(widths[0], widths[1]), UINT32_MAX}});
     m.inputs = exact_inputs(rig, trial->rows, columns);
@@ -69,20 +69,20 @@ static Mixture make_mixture(Rig *rig, const Trial *trial) {
     return m;
 }
 
-// Some of the rows, in place. As picks, they come with a step of other rows.
-static const float *run_rows(Rig *rig, const Mixture *m, int first, int rows, bool picked) {
+// Some of the rows, in place. As output rows, they come with a step of other rows.
+static const float *run_rows(Rig *rig, const Mixture *m, int first, int rows, bool output_rows_only) {
     const size_t count = (size_t)rows * m->trial.columns;
     ExpertsOp op = m->op;
-    op.picked = picked;
+    op.output_rows_only = output_rows_only;
     op.input = op.output = rig_output(rig, count);
     rig->device->write(rig->device, op.output, 0, m->inputs + first * m->trial.columns, sizeof(float) * count);
     for (BankKind kind = 0; kind < BANKS; kind++)
         if (m->experts[kind])
             op.banks[kind].scores =
                 rig_upload(rig, m->scores[kind] + first * m->experts[kind], (size_t)rows * m->experts[kind]);
-    rig_plain_step(rig, picked ? rows + 3 : rows);
-    for (int row = 0; picked && row < rows; row++)
-        step_pick(rig->step, row);
+    rig_plain_step(rig, output_rows_only ? rows + 3 : rows);
+    for (int row = 0; output_rows_only && row < rows; row++)
+        step_add_output(rig->step, row);
     rig->device->begin(rig->device, rig->step);
     rig->device->experts(rig->device, &op);
     rig_finish(rig, NULL, 0);

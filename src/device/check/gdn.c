@@ -20,8 +20,8 @@ static void queue(Device *device, const void *config, const MixerBuffers *buffer
                             .dt_bias = buffers->constants[DT_BIAS],
                             .norm = buffers->constants[NORM],
                             .epsilon = EPSILON,
-                            .slots = buffers->state,
-                            .logs = buffers->logs,
+                            .states = buffers->state,
+                            .journals = buffers->journals,
                             .output = buffers->output,
                         });
 }
@@ -39,8 +39,8 @@ Mixer random_gdn_mixer(Rig *rig, const GdnConfig *config, MixerRun run) {
         .limits = {.gdn = *config},
         .config = config,
         .queue = queue,
-        .slot_bytes = gdn_slot_bytes(config),
-        .log_floats = run.unfused_gdn ? 0 : gdn_log_entry(config).floats,
+        .state_bytes = gdn_state_bytes(config),
+        .journal_floats = run.unfused_gdn ? 0 : gdn_journal_entry(config).floats,
         .width = width,
         .want = want,
         .error = GDN_ERROR,

@@ -1,12 +1,12 @@
-// The matmul, embed and gather_picks ops against plain sums.
+// The matmul, embed and gather_outputs ops against plain sums.
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "device/check/ops.h"
 #include "device/check/reference.h"
-#include "device/layout.h"
-#include "format/noise.h"
+#include "quant/layout.h"
+#include "quant/noise.h"
 
 static const double FLOAT_ERROR = 2e-6; // of the sum of the terms' magnitudes
 static const float EPSILON = 0.25f;     // large enough to show if it is left out
@@ -325,34 +325,37 @@ void check_mixed_products(Rig *rig) {
     }
 }
 
-void check_picked_rows(Rig *rig) {
+void check_output_rows(Rig *rig) {
     enum { ROWS = 40, OUTPUTS = 19, COLUMNS = 288 };
-    static const int PICKS[] = {0, 1, 16, 17};
-    rig_open(rig, (DeviceLimits){.columns = COLUMNS, .picks = 17, .vocabulary = OUTPUTS});
+    static const int OUTPUT_ROWS[] = {0, 1, 16, 17};
+    rig_open(rig, (DeviceLimits){.columns = COLUMNS, .output_rows = 17, .vocabulary = OUTPUTS});
     const Weights weights = rig_weights(rig, WEIGHT_Q8_0, OUTPUTS, COLUMNS, RANDOM_BYTES);
     const DeviceMatrix *matrix = rig_matrix(rig, &weights);
     const float *inputs = exact_inputs(rig, ROWS, COLUMNS);
     const DeviceBuffer *input = rig_upload(rig, inputs, (size_t)ROWS * COLUMNS);
-    for (size_t i = 0; i < COUNT_OF(PICKS); i++) {
-        const size_t picks = (size_t)PICKS[i];
-        DeviceBuffer *picked = rig_output(rig, picks * COLUMNS), *output = rig_output(rig, picks * OUTPUTS);
-        float *logits = rig_allocate(rig, sizeof *logits * picks * OUTPUTS);
+    for (size_t i = 0; i < COUNT_OF(OUTPUT_ROWS); i++) {
+        const size_t output_rows = (size_t)OUTPUT_ROWS[i];
+        DeviceBuffer *output_rows_only = rig_output(rig, output_rows * COLUMNS),
+                     *output = rig_output(rig, output_rows * OUTPUTS);
+        float *logits = rig_allocate(rig, sizeof *logits * output_rows * OUTPUTS);
         rig_plain_step(rig, ROWS);
-        for (int pick = 0; pick < PICKS[i]; pick++)
-            step_pick(rig->step, 2 * pick + 5);
-        rig_subject(rig, "gather_picks, %zu of %d rows, %d columns", picks, ROWS, COLUMNS);
+        for (int output_row = 0; output_row < OUTPUT_ROWS[i]; output_row++)
+            step_add_output(rig->step, 2 * output_row + 5);
+        rig_subject(rig, "gather_picks, %zu of %d rows, %d columns", output_rows, ROWS, COLUMNS);
         rig->device->begin(rig->device, rig->step);
-        rig->device->gather_picks(rig->device, input, COLUMNS, picked);
-        rig->device->matmul(rig->device, &(MatmulOp){picked, .picked = true, .products = {{matrix, output, NULL}}});
-        memcpy(logits, rig_finish(rig, output, sizeof *logits * picks * OUTPUTS), sizeof *logits * picks * OUTPUTS);
+        rig->device->gather_outputs(rig->device, input, COLUMNS, output_rows_only);
+        rig->device->matmul(
+            rig->device, &(MatmulOp){output_rows_only, .output_rows_only = true, .products = {{matrix, output, NULL}}});
+        memcpy(logits, rig_finish(rig, output, sizeof *logits * output_rows * OUTPUTS),
+               sizeof *logits * output_rows * OUTPUTS);
 
-        const float *gathered = rig_read(rig, picked, picks * COLUMNS);
-        for (size_t at = 0; at < picks * COLUMNS; at++)
+        const float *gathered = rig_read(rig, output_rows_only, output_rows * COLUMNS);
+        for (size_t at = 0; at < output_rows * COLUMNS; at++)
             rig_expect_near(rig, at, COLUMNS, gathered[at],
-                            inputs[rig->step->picks[at / COLUMNS] * COLUMNS + at % COLUMNS], 0);
-        name_product(rig, " of picks", &weights, PICKS[i]);
-        expect_product(rig, &weights, gathered, PICKS[i], logits);
-        rig_expect_same(rig, "reading differs from waiting", rig_read(rig, output, picks * OUTPUTS), logits, PICKS[i],
-                        OUTPUTS);
+                            inputs[rig->step->output_rows[at / COLUMNS] * COLUMNS + at % COLUMNS], 0);
+        name_product(rig, " of picks", &weights, OUTPUT_ROWS[i]);
+        expect_product(rig, &weights, gathered, OUTPUT_ROWS[i], logits);
+        rig_expect_same(rig, "reading differs from waiting", rig_read(rig, output, output_rows * OUTPUTS), logits,
+                        OUTPUT_ROWS[i], OUTPUTS);
     }
 }

@@ -4,7 +4,7 @@
 #include <string.h>
 
 enum { FOLLOWER_OUTPUTS = 5, SEQUENCES = 2, DRAFTS = 5 };
-enum { RESUMED_SLOT = SEQUENCES, SNAPSHOT_SLOT, COPIED_SLOT, SLOTS }; // after the sequences' own
+enum { RESUMED_SLOT = SEQUENCES, SNAPSHOT_SLOT, COPIED_SLOT, STATES }; // after the sequences' own
 
 typedef struct {
     Cursor cursor;
@@ -45,7 +45,7 @@ static Feed open_feed(Rig *rig, const Mixer *mixer, const Weights *follower) {
     DeviceLimits limits = mixer->limits;
     limits.columns = mixer->width;
     limits.context = mixer->run.rows;
-    limits.picks = SEQUENCES;
+    limits.output_rows = SEQUENCES;
     limits.pages = pages;
     rig_open(rig, limits);
     rig->device->unfused_gdn |= mixer->run.unfused_gdn;
@@ -57,18 +57,18 @@ static Feed open_feed(Rig *rig, const Mixer *mixer, const Weights *follower) {
         feed.staged[i] = rig_allocate(rig, sizeof(float) * count);
         feed.buffers.constants[i] = rig_upload(rig, mixer->constants[i].values, (size_t)mixer->constants[i].width);
     }
-    feed.buffers.state = rig_output(rig, (mixer->page_bytes * pages + mixer->slot_bytes * SLOTS) / sizeof(float));
+    feed.buffers.state = rig_output(rig, (mixer->page_bytes * pages + mixer->state_bytes * STATES) / sizeof(float));
     feed.buffers.rotations = rig_output(rig, rows * limits.head_dim);
     feed.buffers.output = rig_output(rig, rows * mixer->width);
-    feed.buffers.logs = (Logs){rig_output(rig, (size_t)SEQUENCES * DRAFTS * mixer->log_floats), DRAFTS};
+    feed.buffers.journals = (Journals){rig_output(rig, (size_t)SEQUENCES * DRAFTS * mixer->journal_floats), DRAFTS};
     feed.product = rig_output(rig, rows * FOLLOWER_OUTPUTS);
 
     int32_t *table = rig_allocate(rig, sizeof *table * pages);
     for (int i = 0; i < pages; i++)
         table[i] = i % 2 ? i / 2 : pages - 1 - i / 2; // scattered, as in a pool that has been used
-    feed.sequences[0] = (Sequence){{0, table, NO_SLOT, .write_slot = 1}, .rows = mixer->run.rows};
+    feed.sequences[0] = (Sequence){{0, table, NO_STATE, .write_state = 1}, .rows = mixer->run.rows};
     feed.sequences[1] =
-        (Sequence){{0, table + first_pages, NO_SLOT, .write_slot = 0}, mixer->run.rows, .rows = SECOND_ROWS};
+        (Sequence){{0, table + first_pages, NO_STATE, .write_state = 0}, mixer->run.rows, .rows = SECOND_ROWS};
     return feed;
 }
 
@@ -88,7 +88,7 @@ static void add_span(Feed *feed, Sequence *sequence, int most) {
     for (int i = 0; i < rows; i++) {
         const int source = feed->sources[first + i] = sequence->first_row + position + i;
         if (position + i + 1 == sequence->snapshot_at)
-            step->rows[first + i].save_slot = SNAPSHOT_SLOT;
+            step->rows[first + i].save_state = SNAPSHOT_SLOT;
         for (int j = 0; j < MIXER_ARRAYS && feed->mixer->inputs[j].values; j++) {
             const MixerArray *input = &feed->mixer->inputs[j];
             float *staged = feed->staged[j] + (first + i) * input->width;
@@ -147,7 +147,7 @@ static void run_side_by_side(Feed *feed, const Results *results) {
 static void run_in_rounds(Feed *feed, const Results *results) {
     static const int ACCEPTED[] = {2, DRAFTS, 0, 1, 4};
     for (int i = 0; i < SEQUENCES; i++)
-        feed->sequences[i].cursor = (Cursor){0, feed->sequences[i].cursor.pages, NO_SLOT, i, .log = 1 - i};
+        feed->sequences[i].cursor = (Cursor){0, feed->sequences[i].cursor.pages, NO_STATE, i, .journal = 1 - i};
     for (int round = 0; !finished(&feed->sequences[0]) || !finished(&feed->sequences[1]); round++) {
         int drafts[SEQUENCES] = {0};
         for (int i = 0; i < SEQUENCES; i++) {
@@ -174,7 +174,7 @@ static void expect_same(const Feed *feed, const char *how, const Results *got, c
 // Runs the first sequence's last rows again, over its own pages, or from the state in `slot`.
 static void resume(Feed *feed, int slot, const Results *results, const Results *want) {
     Sequence resumed = feed->sequences[0];
-    resumed.cursor = (Cursor){resumed.snapshot_at, resumed.cursor.pages, slot, .write_slot = RESUMED_SLOT};
+    resumed.cursor = (Cursor){resumed.snapshot_at, resumed.cursor.pages, slot, .write_state = RESUMED_SLOT};
     resumed.cached = resumed.rows - 1;
     run_alone(feed, &resumed, results);
     expect_same(feed, "rows differ when resumed", results, want);
@@ -197,12 +197,12 @@ void check_mixer(Rig *rig, const Mixer *mixer) {
     run_side_by_side(&feed, &pieces);
     expect_same(&feed, "rows differ when cut up and beside others", &pieces, &whole);
     resume(&feed, SNAPSHOT_SLOT, &pieces, &whole);
-    if (mixer->slot_bytes) { // the copy shows that reading the snapshot left it as it was
-        rig->device->copy(rig->device, feed.buffers.state, SNAPSHOT_SLOT * mixer->slot_bytes,
-                          COPIED_SLOT * mixer->slot_bytes, mixer->slot_bytes);
+    if (mixer->state_bytes) { // the copy shows that reading the snapshot left it as it was
+        rig->device->copy(rig->device, feed.buffers.state, SNAPSHOT_SLOT * mixer->state_bytes,
+                          COPIED_SLOT * mixer->state_bytes, mixer->state_bytes);
         resume(&feed, COPIED_SLOT, &pieces, &whole);
     }
-    if (mixer->log_floats) {
+    if (mixer->journal_floats) {
         run_in_rounds(&feed, &pieces);
         expect_same(&feed, "rows differ when drafted and replayed", &pieces, &whole);
     }

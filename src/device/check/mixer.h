@@ -16,7 +16,7 @@ typedef struct {
 typedef struct {
     const DeviceBuffer *inputs[MIXER_ARRAYS], *constants[MIXER_ARRAYS];
     DeviceBuffer *state, *rotations, *output;
-    Logs logs;
+    Journals journals;
 } MixerBuffers;
 
 typedef struct {
@@ -26,8 +26,8 @@ typedef struct {
     void (*queue)(Device *device, const void *config, const MixerBuffers *buffers);
     MixerArray inputs[MIXER_ARRAYS];    // the first sequence's rows, then the second's
     MixerArray constants[MIXER_ARRAYS]; // one row each
-    size_t page_bytes, slot_bytes;      // one is 0
-    int log_floats;                     // of an entry; 0 if the op has no log
+    size_t page_bytes, state_bytes;     // one is 0
+    int journal_floats;                 // of an entry; 0 if the op has no log
     int width;                          // of the output
     const double *want;
     double error;

@@ -12,7 +12,7 @@ void check_matmul_fully(Rig *rig, WeightType type);
 // Open.
 void check_other_palettes(Rig *rig);
 void check_mixed_products(Rig *rig);
-void check_picked_rows(Rig *rig);
+void check_output_rows(Rig *rig);
 
 // Allows for the noise of rounding `inputs` to int8, up to this many standard deviations.
 void expect_rounded_product(Rig *rig, const Weights *weights, const float *inputs, int rows, const float *got,
@@ -47,7 +47,7 @@ void check_draft_attention(Rig *rig, AttentionConfig config);
 void check_drafting_ops(Rig *rig, WeightType head);
 
 // `row` is for the message.
-void expect_selection(Rig *rig, int row, const Selection *got, const Selection *want, bool with_total);
+void expect_selection(Rig *rig, int row, const TopLogits *got, const TopLogits *want, bool with_total);
 // Open.
 void check_select_briefly(Rig *rig, int vocabulary);
 void check_select_fully(Rig *rig);

@@ -79,7 +79,7 @@ static const Part PARTS[] = {
     {"matmul and embed, IQ4_XS", matmul, .type = WEIGHT_IQ4_XS},
     {"matmul and embed, other IQ types, MXFP4", plain, .plain = check_other_palettes},
     {"matmul of mixed types", plain, .plain = check_mixed_products},
-    {"matmul of picked rows", plain, .plain = check_picked_rows},
+    {"matmul of picked rows", plain, .plain = check_output_rows},
     {"experts, each layout", plain, .plain = check_experts_of_each_layout},
     {"experts, routing", plain, .plain = check_experts_routing},
     {"attention, width 32, three segments", attention, WEIGHT_Q8_0, 2 * SEGMENT + 20,

@@ -175,8 +175,8 @@ bool reference_gdn(const ReferenceGdn *op, double *out) {
     return true;
 }
 
-void reference_select(const float *logits, int count, int wanted, Selection *out) {
-    *out = (Selection){0};
+void reference_select(const float *logits, int count, int wanted, TopLogits *out) {
+    *out = (TopLogits){0};
     double total = 0;
     for (int token = 0; token < count; token++) {
         if (!isfinite(logits[token]))

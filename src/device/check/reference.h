@@ -1,8 +1,8 @@
 // Each op as its formula reads, in double precision, one row at a time. False means out of memory.
 #pragma once
 
-#include "device/selection.h"
-#include "format/config.h"
+#include "device/shapes.h"
+#include "device/top_logits.h"
 
 // out = in × weights / sqrt(mean(in²) + epsilon).
 void reference_norm(const double *in, const float *weights, int count, double epsilon, double *out);
@@ -36,4 +36,4 @@ typedef struct {
 bool reference_gdn(const ReferenceGdn *op, double *out);
 
 // Always with the total.
-void reference_select(const float *logits, int count, int wanted, Selection *out);
+void reference_select(const float *logits, int count, int wanted, TopLogits *out);

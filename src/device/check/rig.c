@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 #include "base/half.h"
-#include "format/noise.h"
+#include "quant/noise.h"
 
 enum { GUARD_FLOATS = 64, POISON = 0xff };
 
@@ -96,7 +96,7 @@ void rig_open(Rig *rig, DeviceLimits limits) {
     limits.context = MAX(limits.context, MAX_STEP_ROWS);
     limits.heads = MAX(limits.heads, 1);
     limits.head_dim = MAX(limits.head_dim, 2);
-    limits.picks = MAX(limits.picks, 1);
+    limits.output_rows = MAX(limits.output_rows, 1);
     limits.vocabulary = MAX(limits.vocabulary, 1);
     limits.pages = MAX(limits.pages, DIVIDE_UP(limits.context, PAGE_TOKENS));
     close_device(rig);
@@ -137,7 +137,7 @@ void rig_plain_step(Rig *rig, int rows) {
     for (int i = 0; i < MAX_STEP_ROWS; i++)
         counting[i] = i;
     step_clear(rig->step);
-    step_add_span(rig->step, &(Cursor){0, counting, NO_SLOT, .write_slot = 0}, counting, rows);
+    step_add_span(rig->step, &(Cursor){0, counting, NO_STATE, .write_state = 0}, counting, rows);
 }
 
 const void *rig_finish(Rig *rig, const DeviceBuffer *result, size_t bytes) {

@@ -4,12 +4,12 @@
 
 #include "device/check/ops.h"
 #include "device/check/reference.h"
-#include "format/noise.h"
+#include "quant/noise.h"
 
 // Logits reach 16, where a float's step is 2e-6: a few of those, for scaling them, for exp and log, and for the sum.
 static const double TOTAL_ERROR = 1e-5;
 
-// Each pick of a step has one kind of row.
+// Each output row of a step has one kind of row.
 typedef enum { SPREAD, TIED, RISING, SIGNED_ZEROS, WITH_NAN, WITH_INFINITY, WITH_MINUS_INFINITY, ROW_KINDS } RowKind;
 
 static void fill_row(Rig *rig, RowKind kind, int count, float *out) {
@@ -26,7 +26,7 @@ static void fill_row(Rig *rig, RowKind kind, int count, float *out) {
                                                                                 : -INFINITY;
 }
 
-void expect_selection(Rig *rig, int row, const Selection *got, const Selection *want, bool with_total) {
+void expect_selection(Rig *rig, int row, const TopLogits *got, const TopLogits *want, bool with_total) {
     if (got->count != want->count)
         rig_mismatch(rig, "row %d: got %d candidates, wanted %d", row, got->count, want->count);
     for (int i = 0; i < want->count; i++)
@@ -37,32 +37,32 @@ void expect_selection(Rig *rig, int row, const Selection *got, const Selection *
         rig_mismatch(rig, "row %d: got a log total of %.9g, wanted %.9g", row, got->log_total, want->log_total);
 }
 
-static Selection *run_select(Rig *rig, SelectOp op, const float *logits, int picks) {
-    Selection *got = rig_allocate(rig, sizeof *got * picks);
-    op.logits = rig_upload(rig, logits, (size_t)picks * op.width);
-    op.output = rig_output(rig, sizeof *got * picks / sizeof(float));
-    rig_plain_step(rig, picks + 1);
-    for (int pick = 0; pick < picks; pick++)
-        step_pick(rig->step, pick + 1);
+static TopLogits *run_select(Rig *rig, TopKOp op, const float *logits, int output_rows) {
+    TopLogits *got = rig_allocate(rig, sizeof *got * output_rows);
+    op.logits = rig_upload(rig, logits, (size_t)output_rows * op.width);
+    op.output = rig_output(rig, sizeof *got * output_rows / sizeof(float));
+    rig_plain_step(rig, output_rows + 1);
+    for (int output_row = 0; output_row < output_rows; output_row++)
+        step_add_output(rig->step, output_row + 1);
     rig->device->begin(rig->device, rig->step);
-    rig->device->select(rig->device, &op);
-    return memcpy(got, rig_finish(rig, op.output, sizeof *got * picks), sizeof *got * picks);
+    rig->device->top_k(rig->device, &op);
+    return memcpy(got, rig_finish(rig, op.output, sizeof *got * output_rows), sizeof *got * output_rows);
 }
 
-static void check_select(Rig *rig, SelectOp op, int picks) {
-    float *logits = rig_allocate(rig, sizeof *logits * picks * op.width);
-    for (int pick = 0; pick < picks; pick++) {
-        fill_row(rig, (RowKind)pick, op.count, logits + pick * op.width);
+static void check_select(Rig *rig, TopKOp op, int output_rows) {
+    float *logits = rig_allocate(rig, sizeof *logits * output_rows * op.width);
+    for (int output_row = 0; output_row < output_rows; output_row++) {
+        fill_row(rig, (RowKind)output_row, op.count, logits + output_row * op.width);
         for (int i = op.count; i < op.width; i++)
-            logits[pick * op.width + i] = i % 2 ? NAN : 99; // never to be looked at
+            logits[output_row * op.width + i] = i % 2 ? NAN : 99; // never to be looked at
     }
-    rig_open(rig, (DeviceLimits){.picks = picks, .vocabulary = op.width});
-    rig_subject(rig, "select, %d rows, the best %d of %d", picks, op.wanted, op.count);
-    const Selection *got = run_select(rig, op, logits, picks);
-    for (int pick = 0; pick < picks; pick++) {
-        Selection want;
-        reference_select(logits + pick * op.width, op.count, op.wanted, &want);
-        expect_selection(rig, pick, &got[pick], &want, op.with_totals);
+    rig_open(rig, (DeviceLimits){.output_rows = output_rows, .vocabulary = op.width});
+    rig_subject(rig, "select, %d rows, the best %d of %d", output_rows, op.wanted, op.count);
+    const TopLogits *got = run_select(rig, op, logits, output_rows);
+    for (int output_row = 0; output_row < output_rows; output_row++) {
+        TopLogits want;
+        reference_select(logits + output_row * op.width, op.count, op.wanted, &want);
+        expect_selection(rig, output_row, &got[output_row], &want, op.with_totals);
     }
     if (op.with_totals)
         rig_expect_same(rig, "a total differs when alone", &run_select(rig, op, logits + TIED * op.width, 1)->log_total,
@@ -71,12 +71,12 @@ static void check_select(Rig *rig, SelectOp op, int picks) {
 
 void check_select_briefly(Rig *rig, int vocabulary) {
     const int width = MIN(vocabulary, 9000); // a GPU takes slices of 4096
-    check_select(rig, (SelectOp){.width = width, .count = width, .wanted = 20, .with_totals = true}, 2);
+    check_select(rig, (TopKOp){.width = width, .count = width, .wanted = 20, .with_totals = true}, 2);
 }
 
 void check_select_fully(Rig *rig) {
     static const struct {
-        int width, count, wanted, picks;
+        int width, count, wanted, output_rows;
         bool with_totals;
     } CASES[] = {
         {1, 1, 1, ROW_KINDS, true},
@@ -89,6 +89,6 @@ void check_select_fully(Rig *rig) {
         {248320, 248077, MAX_CANDIDATES, 2, false},
     };
     for (size_t i = 0; i < COUNT_OF(CASES); i++)
-        check_select(rig, (SelectOp){NULL, CASES[i].width, CASES[i].count, CASES[i].wanted, CASES[i].with_totals, NULL},
-                     CASES[i].picks);
+        check_select(rig, (TopKOp){NULL, CASES[i].width, CASES[i].count, CASES[i].wanted, CASES[i].with_totals, NULL},
+                     CASES[i].output_rows);
 }

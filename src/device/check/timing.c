@@ -6,7 +6,7 @@
 #include "base/clock.h"
 #include "device/check/mixer.h"
 #include "device/check/reference.h"
-#include "format/noise.h"
+#include "quant/noise.h"
 
 enum {
     GDN_BATCH = 10, // ops between waits, so that the wait itself hardly counts
@@ -32,7 +32,7 @@ static ArmTime summarise(const Samples *samples, bool slow_path) {
 // repeat are the later steps' outputs the reference's.
 static double run_gdn(Rig *rig, const Mixer *mixer, const MixerBuffers *steps, const int32_t *zeros, int repeats) {
     const double start = clock_seconds();
-    for (Cursor cursor = {0, zeros, NO_SLOT, .write_slot = 0}; cursor.position < mixer->run.rows; steps++) {
+    for (Cursor cursor = {0, zeros, NO_STATE, .write_state = 0}; cursor.position < mixer->run.rows; steps++) {
         step_clear(rig->step);
         step_add_span(rig->step, &cursor, zeros, MIN(MAX_STEP_ROWS, mixer->run.rows - cursor.position));
         rig->device->begin(rig->device, rig->step);
@@ -49,7 +49,7 @@ static ArmTime time_gdn_arm(Rig *rig, const Mixer *mixer, bool unfused, int iter
     MixerBuffers *steps = rig_allocate(rig, sizeof *steps * step_count);
     rig_open(rig, (DeviceLimits){.columns = mixer->width, .context = rows, .gdn = mixer->limits.gdn});
     rig->device->unfused_gdn |= unfused;
-    DeviceBuffer *state = rig_output(rig, mixer->slot_bytes / sizeof(float));
+    DeviceBuffer *state = rig_output(rig, mixer->state_bytes / sizeof(float));
     for (int step = 0; step < step_count; step++) {
         const size_t first = (size_t)step * MAX_STEP_ROWS, count = MIN(MAX_STEP_ROWS, rows - first);
         steps[step] = (MixerBuffers){.state = state, .output = rig_output(rig, count * mixer->width)};
@@ -88,12 +88,12 @@ bool time_gdn(const CheckTarget *target, GdnTiming *timing, Error *err) {
     return rig_run(target, time_gdn_arms, (const void *)&timing, err);
 }
 
-static void run_select(Rig *rig, const SelectOp *op, bool on_host, Selection *out) {
+static void run_select(Rig *rig, const TopKOp *op, bool on_host, TopLogits *out) {
     rig->device->begin(rig->device, rig->step);
     if (on_host) {
-        selection_make(rig_finish(rig, op->logits, sizeof(float) * op->count), op->count, op->wanted, false, out);
+        top_logits_make(rig_finish(rig, op->logits, sizeof(float) * op->count), op->count, op->wanted, false, out);
     } else {
-        rig->device->select(rig->device, op);
+        rig->device->top_k(rig->device, op);
         memcpy(out, rig_finish(rig, op->output, sizeof *out), sizeof *out);
     }
 }
@@ -104,14 +104,14 @@ static void time_select_arms(Rig *rig, const void *argument) {
     for (int i = 0; i < timing->count; i++)
         for (int term = 0; term < 12; term++) // near enough to normal, with a deviation of 4
             logits[i] += 2 * noise_float(&rig->seed);
-    Selection want, got;
+    TopLogits want, got;
     reference_select(logits, timing->count, timing->wanted, &want);
 
     rig_open(rig, (DeviceLimits){.vocabulary = timing->count});
-    const SelectOp op = {rig_upload(rig, logits, (size_t)timing->count), timing->count, timing->count, timing->wanted,
-                         .output = rig_output(rig, sizeof got / sizeof(float))};
+    const TopKOp op = {rig_upload(rig, logits, (size_t)timing->count), timing->count, timing->count, timing->wanted,
+                       .output = rig_output(rig, sizeof got / sizeof(float))};
     rig_plain_step(rig, 1);
-    step_pick(rig->step, 0);
+    step_add_output(rig->step, 0);
     for (int arm = 0; arm < ARMS; arm++) {
         const bool on_host = arm > 0 || timing->host_only;
         Samples samples = {0};

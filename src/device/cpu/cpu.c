@@ -145,23 +145,23 @@ static void rotations(Device *device, const AttentionConfig *config, DeviceBuffe
     pool_run(cpu->pool, cpu->step->row_count, rotation_row, &(RowFill){cpu->step, config, floats_of(output)});
 }
 
-static void gather_picks(Device *device, const DeviceBuffer *input, int width, DeviceBuffer *output) {
+static void gather_outputs(Device *device, const DeviceBuffer *input, int width, DeviceBuffer *output) {
     const Step *step = ((Cpu *)device)->step;
-    for (int i = 0; i < step->pick_count; i++)
-        memcpy(floats_of(output) + (size_t)i * width, floats_of(input) + (size_t)step->picks[i] * width,
+    for (int i = 0; i < step->output_count; i++)
+        memcpy(floats_of(output) + (size_t)i * width, floats_of(input) + (size_t)step->output_rows[i] * width,
                sizeof(float) * width);
 }
 
-static void select_row(void *context, int pick, int thread) {
+static void select_row(void *context, int output_row, int thread) {
     (void)thread;
-    const SelectOp *op = context;
-    selection_make(floats_of(op->logits) + (size_t)pick * op->width, op->count, op->wanted, op->with_totals,
-                   (Selection *)op->output + pick);
+    const TopKOp *op = context;
+    top_logits_make(floats_of(op->logits) + (size_t)output_row * op->width, op->count, op->wanted, op->with_totals,
+                    (TopLogits *)op->output + output_row);
 }
 
-static void select_best(Device *device, const SelectOp *op) {
+static void select_best(Device *device, const TopKOp *op) {
     const Cpu *cpu = (Cpu *)device;
-    pool_run(cpu->pool, cpu->step->pick_count, select_row, (void *)op);
+    pool_run(cpu->pool, cpu->step->output_count, select_row, (void *)op);
 }
 
 static void submit(Device *device) {
@@ -203,8 +203,8 @@ Device *cpu_open(const CpuKernels *kernels, int threads, Error *err) {
         .add = cpu_add,
         .send = cpu_send,
         .receive = cpu_receive,
-        .gather_picks = gather_picks,
-        .select = select_best,
+        .gather_outputs = gather_outputs,
+        .top_k = select_best,
         .submit = submit,
         .wait = wait_for,
         .measure = cpu_measure,

@@ -32,11 +32,11 @@ void cpu_place(Device *device, const PlaceOp *op) {
 
 static void shift_span(const Step *step, const Span *span, const ShiftOp *op) {
     const size_t bytes = sizeof(float) * op->width;
-    float *log = log_of(op->logs, span, op->width), *first = row_of(op->output, span->first_row, op->width);
+    float *journal = log_of(op->journals, span, op->width), *first = row_of(op->output, span->first_row, op->width);
     if (span->replay)
-        memcpy(first, log + (span->replay - 1) * op->width, bytes);
-    else if (span->read_slot != NO_SLOT)
-        memcpy(first, row_of(op->slots, span->read_slot, op->width), bytes);
+        memcpy(first, journal + (span->replay - 1) * op->width, bytes);
+    else if (span->read_state != NO_STATE)
+        memcpy(first, row_of(op->states, span->read_state, op->width), bytes);
     else
         memset(first, 0, bytes);
     if (!op->input)
@@ -45,12 +45,12 @@ static void shift_span(const Step *step, const Span *span, const ShiftOp *op) {
     for (int row = span->first_row; row < span->first_row + span->row_count; row++) {
         const float *in = row_of(op->input, row, op->width);
         const int draft = draft_index(span, row);
-        if (step->rows[row].save_slot != NO_SLOT)
-            memcpy(row_of(op->slots, step->rows[row].save_slot, op->width), in, bytes);
+        if (step->rows[row].save_state != NO_STATE)
+            memcpy(row_of(op->states, step->rows[row].save_state, op->width), in, bytes);
         if (draft == -1)
-            memcpy(row_of(op->slots, span->write_slot, op->width), in, bytes);
-        if (draft >= 0 && log)
-            memcpy(log + draft * op->width, in, bytes);
+            memcpy(row_of(op->states, span->write_state, op->width), in, bytes);
+        if (draft >= 0 && journal)
+            memcpy(journal + draft * op->width, in, bytes);
     }
 }
 

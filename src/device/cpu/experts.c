@@ -260,7 +260,7 @@ static void place_in_scratch(Job *job) {
 
 void cpu_experts(Device *device, const ExpertsOp *op) {
     const Cpu *cpu = (Cpu *)device;
-    Job job = {cpu, op, .rows = op->picked ? cpu->step->pick_count : cpu->step->row_count};
+    Job job = {cpu, op, .rows = op->output_rows_only ? cpu->step->output_count : cpu->step->row_count};
     measure_banks(&job);
     if (job.routes == 0)
         return;

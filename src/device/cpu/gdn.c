@@ -27,7 +27,7 @@ typedef struct {
     int group;          // value heads for each key head
     int value_width;    // value_dim, padded
     size_t head_floats; // of state
-    GdnLogEntry entry;
+    GdnJournalEntry entry;
 } Job;
 
 // One task's work on some consecutive rows.
@@ -36,7 +36,7 @@ typedef struct {
     Scratch *scratch;
     int slot;
     int first_row, rows;
-    float *log; // if they are drafts
+    float *journal; // if they are drafts
 } Chunk;
 
 ScratchBytes cpu_gdn_scratch(void) {
@@ -44,7 +44,7 @@ ScratchBytes cpu_gdn_scratch(void) {
 }
 
 static float *slot_at(const Job *job, int slot, size_t offset) {
-    return floats_of(job->op->slots) + slot * (gdn_slot_bytes(job->config) / sizeof(float)) + offset;
+    return floats_of(job->op->states) + slot * (gdn_state_bytes(job->config) / sizeof(float)) + offset;
 }
 
 static size_t state_offset(const Job *job, int value_head) {
@@ -72,7 +72,7 @@ static int value_channel(const GdnConfig *config, int value_head) {
 }
 
 static void copy_floats(const Job *job, int from, int to, size_t offset, size_t count) {
-    if (from == NO_SLOT)
+    if (from == NO_STATE)
         memset(slot_at(job, to, offset), 0, sizeof(float) * count);
     else
         memcpy(slot_at(job, to, offset), slot_at(job, from, offset), sizeof(float) * count);
@@ -104,8 +104,8 @@ static void copy_rows(const float *from, int from_stride, float *to, int to_stri
 
 // Notes `count` floats of each row, if the rows are drafts.
 static void write_log(const Chunk *chunk, const float *values, int stride, int offset, int count) {
-    if (chunk->log)
-        copy_rows(values, stride, chunk->log + offset, chunk->job->entry.floats, chunk->rows, count);
+    if (chunk->journal)
+        copy_rows(values, stride, chunk->journal + offset, chunk->job->entry.floats, chunk->rows, count);
 }
 
 // Moves `count` channels of the slot's history past the chunk's rows, whose inputs are `stride` apart.
@@ -140,7 +140,7 @@ static void convolve_channels(const Chunk *chunk, int channel, int count, float 
                                    count, out + row * out_stride);
     }
     write_log(chunk, qkv + channel, job->channels, channel, count);
-    if (!chunk->log)
+    if (!chunk->journal)
         advance_history(chunk, qkv, job->channels, channel, count);
 }
 
@@ -197,7 +197,7 @@ static void recur(const Chunk *chunk, int head, const float *queries) {
     for (int column = 0; column < value_dim; column += STATE_COLUMNS) {
         float *state = slot_at(job, chunk->slot, state_offset(job, head) + column * key_dim);
         const float *next_state = state + key_dim * STATE_COLUMNS;
-        if (chunk->log)
+        if (chunk->journal)
             state = memcpy(scratch->state, state, sizeof *state * key_dim * STATE_COLUMNS);
         delta_rule(&(DeltaRule){state, key_dim, chunk->rows, queries, scratch->keys, scratch->decays, scratch->betas,
                                 scratch->values + column, job->value_width, next_state});
@@ -233,21 +233,21 @@ static void run_value_head(const Chunk *chunk, int head) {
 }
 
 // The same arithmetic as when the rows ran, so the state ends with the same bits as if they had never been drafts.
-static void replay(const Chunk *chunk, const float *log, int key_head) {
+static void replay(const Chunk *chunk, const float *journal, int key_head) {
     const Job *job = chunk->job;
     const GdnConfig *config = job->config;
     const int stride = job->entry.floats, key_dim = config->key_dim, value_dim = config->value_dim;
     Scratch *scratch = chunk->scratch;
-    advance_history(chunk, log, stride, query_channel(config, key_head), key_dim);
-    advance_history(chunk, log, stride, key_channel(config, key_head), key_dim);
-    copy_rows(log + job->entry.keys + key_head * key_dim, stride, scratch->keys, key_dim, chunk->rows, key_dim);
+    advance_history(chunk, journal, stride, query_channel(config, key_head), key_dim);
+    advance_history(chunk, journal, stride, key_channel(config, key_head), key_dim);
+    copy_rows(journal + job->entry.keys + key_head * key_dim, stride, scratch->keys, key_dim, chunk->rows, key_dim);
     for (int i = 0; i < job->group; i++) {
         const int head = value_head_of(job, key_head, i);
-        advance_history(chunk, log, stride, value_channel(config, head), value_dim);
-        copy_rows(log + job->entry.values + head * value_dim, stride, scratch->values, job->value_width, chunk->rows,
-                  value_dim);
-        copy_rows(log + job->entry.gates + 2 * head, stride, scratch->decays, 1, chunk->rows, 1);
-        copy_rows(log + job->entry.gates + 2 * head + 1, stride, scratch->betas, 1, chunk->rows, 1);
+        advance_history(chunk, journal, stride, value_channel(config, head), value_dim);
+        copy_rows(journal + job->entry.values + head * value_dim, stride, scratch->values, job->value_width,
+                  chunk->rows, value_dim);
+        copy_rows(journal + job->entry.gates + 2 * head, stride, scratch->decays, 1, chunk->rows, 1);
+        copy_rows(journal + job->entry.gates + 2 * head + 1, stride, scratch->betas, 1, chunk->rows, 1);
         recur(chunk, head, scratch->keys);
     }
 }
@@ -267,7 +267,7 @@ static void run_chunk(const Chunk *chunk, int key_head) {
 // A chunk ends at a row whose state is to be saved.
 static int chunk_rows(const Row *rows, int remaining) {
     int count = 1;
-    while (count < MIN(remaining, CHUNK_ROWS) && rows[count - 1].save_slot == NO_SLOT)
+    while (count < MIN(remaining, CHUNK_ROWS) && rows[count - 1].save_state == NO_STATE)
         count++;
     return count;
 }
@@ -277,21 +277,21 @@ static void run_key_head(void *context, int index, int thread) {
     const Step *step = job->cpu->step;
     const Span *span = &step->spans[index % step->span_count];
     const int key_head = index / step->span_count, end = span->first_row + span->row_count - span->drafts;
-    float *log = log_of(job->op->logs, span, job->entry.floats);
-    Chunk chunk = {job, thread_scratch(job->cpu, thread), span->write_slot, span->first_row, span->replay, NULL};
+    float *journal = log_of(job->op->journals, span, job->entry.floats);
+    Chunk chunk = {job, thread_scratch(job->cpu, thread), span->write_state, span->first_row, span->replay, NULL};
 
-    copy_slot(job, span->read_slot, span->write_slot, key_head);
+    copy_slot(job, span->read_state, span->write_state, key_head);
     if (span->replay)
-        replay(&chunk, log, key_head);
+        replay(&chunk, journal, key_head);
     for (; chunk.first_row < end; chunk.first_row += chunk.rows) {
         chunk.rows = chunk_rows(step->rows + chunk.first_row, end - chunk.first_row);
         run_chunk(&chunk, key_head);
-        const int save_slot = step->rows[chunk.first_row + chunk.rows - 1].save_slot;
-        if (save_slot != NO_SLOT)
-            copy_slot(job, span->write_slot, save_slot, key_head);
+        const int save_state = step->rows[chunk.first_row + chunk.rows - 1].save_state;
+        if (save_state != NO_STATE)
+            copy_slot(job, span->write_state, save_state, key_head);
     }
     chunk.rows = span->drafts;
-    chunk.log = log;
+    chunk.journal = journal;
     if (span->drafts)
         run_chunk(&chunk, key_head);
 }
@@ -308,7 +308,7 @@ void cpu_gdn(Device *device, const GdnOp *op) {
         .group = config->value_heads / config->key_heads,
         .value_width = value_width,
         .head_floats = (size_t)config->key_dim * value_width,
-        .entry = gdn_log_entry(config),
+        .entry = gdn_journal_entry(config),
     };
     pool_run(cpu->pool, config->key_heads * cpu->step->span_count, run_key_head, &job);
 }

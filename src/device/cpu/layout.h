@@ -21,7 +21,7 @@
 #include <stddef.h>
 
 #include "base/sizes.h"
-#include "device/layout.h"
+#include "quant/layout.h"
 
 enum { STRIP_LINES = 8, MAX_PANEL_ROWS = 32 };
 

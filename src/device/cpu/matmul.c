@@ -143,7 +143,7 @@ static int plan_tasks(Job *job, size_t row_bytes) {
 
 void cpu_matmul(Device *device, const MatmulOp *op) {
     const Cpu *cpu = (Cpu *)device;
-    const int rows = op->picked ? cpu->step->pick_count : cpu->step->row_count;
+    const int rows = op->output_rows_only ? cpu->step->output_count : cpu->step->row_count;
     if (rows == 0)
         return;
     Job job = {

@@ -34,8 +34,10 @@ static inline void *thread_scratch(const Cpu *cpu, int thread) {
 }
 
 // NULL if the span has no use for it.
-static inline float *log_of(Logs logs, const Span *span, int entry_floats) {
-    return span->replay || span->drafts ? floats_of(logs.entries) + (size_t)span->log * logs.rows * entry_floats : NULL;
+static inline float *log_of(Journals journals, const Span *span, int entry_floats) {
+    return span->replay || span->drafts
+               ? floats_of(journals.entries) + (size_t)span->journal * journals.rows * entry_floats
+               : NULL;
 }
 
 typedef struct {

@@ -4,7 +4,7 @@
 #include <stdint.h>
 
 #include "device/cpu/layout.h"
-#include "format/blocks.h"
+#include "quant/blocks.h"
 
 typedef struct {
     WeightType type; // in the file

@@ -70,12 +70,12 @@ static int wait_for_stream(const Runtime *runtime, void *stream) {
 }
 
 // The driver compiles the PTX here, or finds it in its cache.
-static int load_module(const Runtime *runtime, const char *image, void **module, Buffer *log) {
+static int load_module(const Runtime *runtime, const char *image, void **module, Buffer *journal) {
     char text[400] = {0};
     const int options[] = {OPTION_ERROR_LOG, OPTION_ERROR_LOG_SIZE};
     void *values[] = {text, (void *)(sizeof text - 1)}; // NOLINT(performance-no-int-to-ptr): CUDA's convention
     const int code = runtime->cuModuleLoadDataEx(module, image, 2, options, values);
-    buffer_append(log, text, strcspn(text, "\n"));
+    buffer_append(journal, text, strcspn(text, "\n"));
     return code;
 }
 

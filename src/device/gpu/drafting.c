@@ -11,8 +11,9 @@ void gpu_place(Device *device, const PlaceOp *op) {
 void gpu_shift(Device *device, const ShiftOp *op) {
     Gpu *gpu = (Gpu *)device;
     queue_launch(gpu->queue, KERNEL_shift_rows, grid_of(groups_of(op->width), gpu->step->span_count, 1),
-                 &(ShiftArguments){gpu->scratch[SCRATCH_STEP], floats_of(op->input), floats_of(op->slots),
-                                   floats_of(op->logs.entries), floats_of(op->output), op->width, op->logs.rows});
+                 &(ShiftArguments){gpu->scratch[SCRATCH_STEP], floats_of(op->input), floats_of(op->states),
+                                   floats_of(op->journals.entries), floats_of(op->output), op->width,
+                                   op->journals.rows});
 }
 
 void gpu_convolve(Device *device, const ConvolveOp *op) {

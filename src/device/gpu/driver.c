@@ -205,15 +205,15 @@ static const Driver FUNCTIONS = {
 };
 
 static bool load_kernels(OpenCard *card, const Card *from, Error *err) {
-    Buffer log = {0}, what = {0};
+    Buffer journal = {0}, what = {0};
     void *module = NULL;
-    const int code = card->runtime.vendor->load_module(&card->runtime, from->image, &module, &log);
+    const int code = card->runtime.vendor->load_module(&card->runtime, from->image, &module, &journal);
     card->module = code ? NULL : module;
     buffer_printf(&what, "loading the %s kernels into %s", from->facts.target, card->runtime.version);
-    if (log.length)
-        buffer_printf(&what, " (%s)", buffer_string(&log));
+    if (journal.length)
+        buffer_printf(&what, " (%s)", buffer_string(&journal));
     const bool loaded = check(card, code, buffer_string(&what), err);
-    buffer_free(&log);
+    buffer_free(&journal);
     buffer_free(&what);
     return loaded;
 }

@@ -61,7 +61,7 @@ static ExpertsArguments arguments_of(const Gpu *gpu, const ExpertsOp *op) {
         .experts = routed->scores ? op->config->count : 0,
         .used = op->config->used,
         .renormalizes = op->config->renormalizes,
-        .rows = op->picked ? gpu->step->pick_count : gpu->step->row_count,
+        .rows = op->output_rows_only ? gpu->step->output_count : gpu->step->row_count,
         .choices = (routed->scores ? op->config->used : 0) + (shared->scores ? 1 : 0),
         .columns = (routed->scores ? routed : shared)->gate->columns,
         .epsilon = op->epsilon,

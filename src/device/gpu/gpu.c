@@ -6,7 +6,7 @@
 #include "device/gpu/ops.h"
 
 static void scratch_sizes(const DeviceLimits *limits, size_t bytes[SCRATCH_COUNT]) {
-    const size_t slices = (size_t)limits->picks * DIVIDE_UP(limits->vocabulary, SELECT_SLICE);
+    const size_t slices = (size_t)limits->output_rows * DIVIDE_UP(limits->vocabulary, SELECT_SLICE);
     bytes[SCRATCH_STEP] = sizeof(Step) + sizeof(int32_t) * limits->pages;
     bytes[SCRATCH_KEYS] = slices * MAX_CANDIDATES * sizeof(uint64_t);
     bytes[SCRATCH_SLICE_SOFTMAX] = slices * 2 * sizeof(float);
@@ -77,26 +77,26 @@ static void embed(Device *device, const DeviceMatrix *embedding, DeviceBuffer *o
                                    groups, .layout = embedding->layout, .palette = embedding->palette});
 }
 
-static void gather_picks(Device *device, const DeviceBuffer *input, int width, DeviceBuffer *output) {
+static void gather_outputs(Device *device, const DeviceBuffer *input, int width, DeviceBuffer *output) {
     Gpu *gpu = (Gpu *)device;
-    queue_launch(gpu->queue, KERNEL_gather_picks, grid_of(groups_of(width), gpu->step->pick_count, 1),
+    queue_launch(gpu->queue, KERNEL_gather_outputs, grid_of(groups_of(width), gpu->step->output_count, 1),
                  &(GatherArguments){gpu->scratch[SCRATCH_STEP], floats_of(input), floats_of(output), .width = width});
 }
 
-static void select_best(Device *device, const SelectOp *op) {
+static void select_best(Device *device, const TopKOp *op) {
     Gpu *gpu = (Gpu *)device;
     const SelectArguments arguments = {
         .logits = floats_of(op->logits),
         .keys = gpu->scratch[SCRATCH_KEYS],
         .softmax = gpu->scratch[SCRATCH_SLICE_SOFTMAX],
-        .output = (Selection *)op->output,
+        .output = (TopLogits *)op->output,
         .width = op->width,
         .count = op->count,
         .wanted = op->wanted,
         .slices = DIVIDE_UP(op->count, SELECT_SLICE),
     };
-    queue_launch(gpu->queue, KERNEL_select_slices, grid_of(arguments.slices, gpu->step->pick_count, 1), &arguments);
-    queue_launch(gpu->queue, KERNEL_select_best, grid_of(gpu->step->pick_count, 1, 1), &arguments);
+    queue_launch(gpu->queue, KERNEL_select_slices, grid_of(arguments.slices, gpu->step->output_count, 1), &arguments);
+    queue_launch(gpu->queue, KERNEL_select_best, grid_of(gpu->step->output_count, 1, 1), &arguments);
 }
 
 static void submit(Device *device) {
@@ -140,8 +140,8 @@ Device *gpu_open(Driver *driver, int threads, Error *err) {
         .add = gpu_add,
         .send = gpu_send,
         .receive = gpu_receive,
-        .gather_picks = gather_picks,
-        .select = select_best,
+        .gather_outputs = gather_outputs,
+        .top_k = select_best,
         .submit = submit,
         .wait = wait_for,
         .measure = gpu_measure,

@@ -58,8 +58,8 @@ static int make_current(const Runtime *runtime, int handle, void *context) {
     return hip_fault() ?: runtime->hipSetDevice(handle);
 }
 
-static int load_module(const Runtime *runtime, const char *image, void **module, Buffer *log) {
-    (void)log;
+static int load_module(const Runtime *runtime, const char *image, void **module, Buffer *journal) {
+    (void)journal;
     return runtime->hipModuleLoadData(module, image);
 }
 

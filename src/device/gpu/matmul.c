@@ -22,7 +22,7 @@ void gpu_matmul_scratch(const DeviceLimits *limits, size_t *bytes) {
 static Prepared *prepared_by_producer(Gpu *gpu, const MatmulOp *op) {
     AttentionArguments *attention = queue_amend(gpu->queue, KERNEL_attention_merge);
     GdnArguments *gdn = queue_amend(gpu->queue, KERNEL_gdn_finish);
-    if (op->norm || op->picked)
+    if (op->norm || op->output_rows_only)
         return NULL;
     if (attention && attention->output == floats_of(op->input))
         return &attention->prepared;
@@ -67,7 +67,7 @@ static GpuProduct product_of(const Gpu *gpu, const MatmulOp *op, int index) {
 
 void gpu_matmul(Device *device, const MatmulOp *op) {
     Gpu *gpu = (Gpu *)device;
-    const int rows = op->picked ? gpu->step->pick_count : gpu->step->row_count,
+    const int rows = op->output_rows_only ? gpu->step->output_count : gpu->step->row_count,
               columns = op->products[0].weights->columns;
     if (rows == 0)
         return;

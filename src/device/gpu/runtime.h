@@ -149,7 +149,7 @@ struct Vendor {
     int (*make_current)(const Runtime *runtime, int handle, void *context);
     void (*close_context)(const Runtime *runtime, int handle); // or NULL
     int (*wait)(const Runtime *runtime, void *stream);
-    int (*load_module)(const Runtime *runtime, const char *image, void **module, Buffer *log);
+    int (*load_module)(const Runtime *runtime, const char *image, void **module, Buffer *journal);
     int (*enable_peer)(const Runtime *runtime, int handle, void *context);
     int (*copy_between)(const Runtime *runtime, Remote to, Remote from, size_t bytes, void *stream);
 };

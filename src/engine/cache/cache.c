@@ -3,15 +3,15 @@
 enum { AGE_OF_OLD_FILES = 16 }; // in requests
 
 static bool is_recurrent(const Cache *cache) {
-    return cache->storage->bytes[BLOCK_SLOT] > 0;
+    return cache->storage->bytes[BLOCK_STATE] > 0;
 }
 
 // The cache never takes more than half of the room that the disk would have without it.
 static void limit_disk(Cache *cache, uint64_t limit) {
-    const uint64_t own = shelf_disk_bytes(cache->shelves[BLOCK_PAGE]) + shelf_disk_bytes(cache->shelves[BLOCK_SLOT]);
+    const uint64_t own = shelf_disk_bytes(cache->shelves[BLOCK_PAGE]) + shelf_disk_bytes(cache->shelves[BLOCK_STATE]);
     limit = MIN(limit, own / 2 + disk_free_bytes(cache->disk) / 2);
     const uint64_t for_slots = is_recurrent(cache) ? limit / 2 : 0;
-    shelf_limit_disk(cache->shelves[BLOCK_SLOT], for_slots);
+    shelf_limit_disk(cache->shelves[BLOCK_STATE], for_slots);
     shelf_limit_disk(cache->shelves[BLOCK_PAGE], limit - for_slots);
 }
 
@@ -30,7 +30,7 @@ bool cache_open(Cache *cache, const CacheOptions *options, Storage *storage, Err
         limit_disk(cache, options->disk_bytes);
     const int *blocks = options->device_blocks;
     return (tree_init(&cache->tree, blocks[BLOCK_PAGE], storage, cache->shelves[BLOCK_PAGE], &cache->now) &&
-            snapshots_init(&cache->snapshots, blocks[BLOCK_SLOT], cache->shelves[BLOCK_SLOT], &cache->now)) ||
+            snapshots_init(&cache->snapshots, blocks[BLOCK_STATE], cache->shelves[BLOCK_STATE], &cache->now)) ||
            FAIL_MEMORY(err);
 }
 
@@ -54,7 +54,7 @@ static const Label *find_shelved(Cache *cache, BlockKind kind, Trail *trail, int
 // The longest on the shelf that has more than `above` of the trail's tokens, and at most `limit`.
 static const Label *find_shelved_snapshot(Cache *cache, Trail *trail, int above, int limit) {
     for (int end = limit, reach; end > above; end = (end - 1) / PAGE_TOKENS * PAGE_TOKENS) {
-        const Label *found = find_shelved(cache, BLOCK_SLOT, trail, end - 1, end, &reach);
+        const Label *found = find_shelved(cache, BLOCK_STATE, trail, end - 1, end, &reach);
         if (found && reach > above)
             return found;
     }
@@ -125,28 +125,28 @@ static Attempt restore_state(Cache *cache, Lease *lease, int length, int64_t *bu
     const bool on_device = snapshots_length(snapshots, source) == length;
     if (!on_device && *budget <= 0)
         return ATTEMPT_LATER;
-    if (on_device && source != NO_SLOT) {
-        cursor->read_slot = source;
-        snapshots->slots[source].users++;
+    if (on_device && source != NO_STATE) {
+        cursor->read_state = source;
+        snapshots->states[source].users++;
     }
-    if (cursor->write_slot == NO_SLOT)
-        cursor->write_slot = snapshots_take(snapshots);
-    if (cursor->write_slot == NO_SLOT) {
-        if (cursor->read_slot != NO_SLOT)
-            snapshots->slots[source].users--;
-        cursor->read_slot = NO_SLOT;
+    if (cursor->write_state == NO_STATE)
+        cursor->write_state = snapshots_take(snapshots);
+    if (cursor->write_state == NO_STATE) {
+        if (cursor->read_state != NO_STATE)
+            snapshots->states[source].users--;
+        cursor->read_state = NO_STATE;
         return ATTEMPT_LATER;
     }
     if (on_device)
         return ATTEMPT_DONE;
 
     const Label *found = find_shelved_snapshot(cache, &lease->trail, length - 1, length);
-    const void *block = found ? shelf_read(cache->shelves[BLOCK_SLOT], found) : NULL;
+    const void *block = found ? shelf_read(cache->shelves[BLOCK_STATE], found) : NULL;
     if (!block)
         return ATTEMPT_LOST;
-    cache->storage->load(cache->storage, BLOCK_SLOT, cursor->write_slot, block);
-    cursor->read_slot = cursor->write_slot;
-    *budget -= (int64_t)cache->storage->bytes[BLOCK_SLOT];
+    cache->storage->load(cache->storage, BLOCK_STATE, cursor->write_state, block);
+    cursor->read_state = cursor->write_state;
+    *budget -= (int64_t)cache->storage->bytes[BLOCK_STATE];
     return ATTEMPT_DONE;
 }
 
@@ -169,26 +169,26 @@ bool cache_resume(Cache *cache, Lease *lease, int tip, int64_t *budget, Match *m
     return true;
 }
 
-static void stop_reading(Cache *cache, const Lease *lease, int read_slot) {
-    if (read_slot != NO_SLOT && read_slot != lease->cursor.write_slot)
-        cache->snapshots.slots[read_slot].users--;
+static void stop_reading(Cache *cache, const Lease *lease, int read_state) {
+    if (read_state != NO_STATE && read_state != lease->cursor.write_state)
+        cache->snapshots.states[read_state].users--;
 }
 
-void cache_commit(Cache *cache, Lease *lease, int read_slot) {
+void cache_commit(Cache *cache, Lease *lease, int read_state) {
     tree_commit(&cache->tree, &lease->trail);
-    stop_reading(cache, lease, read_slot);
+    stop_reading(cache, lease, read_state);
 }
 
 static void end_lease(Cache *cache, Lease *lease, bool keep_state) {
     const Cursor *cursor = &lease->cursor;
-    stop_reading(cache, lease, cursor->read_slot);
-    if (cursor->write_slot != NO_SLOT) {
-        cache->snapshots.slots[cursor->write_slot].users = 0;
-        if (keep_state && cursor->read_slot == cursor->write_slot)
-            snapshots_adopt(&cache->snapshots, &lease->trail, cursor->position - cursor->replay, cursor->write_slot);
+    stop_reading(cache, lease, cursor->read_state);
+    if (cursor->write_state != NO_STATE) {
+        cache->snapshots.states[cursor->write_state].users = 0;
+        if (keep_state && cursor->read_state == cursor->write_state)
+            snapshots_adopt(&cache->snapshots, &lease->trail, cursor->position - cursor->replay, cursor->write_state);
     }
     tree_release(&cache->tree, &lease->trail);
-    lease->cursor = (Cursor){0, lease->trail.pages, NO_SLOT, .write_slot = NO_SLOT};
+    lease->cursor = (Cursor){0, lease->trail.pages, NO_STATE, .write_state = NO_STATE};
 }
 
 void cache_release(Cache *cache, Lease *lease) {
@@ -200,7 +200,7 @@ void cache_discard(Cache *cache, Lease *lease, int position) {
     position = tree_forget(&cache->tree, trail, position);
     snapshots_forget(&cache->snapshots, trail, position);
     for (const Label *found; (found = find_shelved_snapshot(cache, trail, MAX(0, position - 1), trail->length));)
-        shelf_remove(cache->shelves[BLOCK_SLOT], found);
+        shelf_remove(cache->shelves[BLOCK_STATE], found);
     end_lease(cache, lease, false);
 }
 
@@ -224,6 +224,6 @@ static bool persist_one(Cache *cache, BlockKind kind) {
 // Neither kind is of use without the other, and there may not be time for all, so they take turns by bytes.
 bool cache_persist_one(Cache *cache) {
     const bool page_next = cache->persisted_lead < 0;
-    return cache->disk && (persist_one(cache, page_next ? BLOCK_PAGE : BLOCK_SLOT) ||
-                           persist_one(cache, page_next ? BLOCK_SLOT : BLOCK_PAGE));
+    return cache->disk && (persist_one(cache, page_next ? BLOCK_PAGE : BLOCK_STATE) ||
+                           persist_one(cache, page_next ? BLOCK_STATE : BLOCK_PAGE));
 }

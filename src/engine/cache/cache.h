@@ -47,7 +47,7 @@ Match cache_match(Cache *cache, Trail *trail);
 bool cache_resume(Cache *cache, Lease *lease, int tip, int64_t *budget, Match *match);
 
 // A span has run, that read the given slot.
-void cache_commit(Cache *cache, Lease *lease, int read_slot);
+void cache_commit(Cache *cache, Lease *lease, int read_state);
 
 // Ends the lease, and keeps what was computed. The cursor's position is 0 afterwards.
 void cache_release(Cache *cache, Lease *lease);

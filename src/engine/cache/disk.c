@@ -18,7 +18,7 @@
 #include "base/log.h"
 
 static const char FOLDER[] = "heron-prompts", UNFINISHED[] = "unfinished";
-static const char *const EXTENSIONS[BLOCK_KINDS] = {[BLOCK_PAGE] = ".page", [BLOCK_SLOT] = ".state"};
+static const char *const EXTENSIONS[BLOCK_KINDS] = {[BLOCK_PAGE] = ".page", [BLOCK_STATE] = ".state"};
 enum { NAME_DIGITS = 32, FILE_SYSTEM_BLOCK = 4096 };
 
 // The block follows. The format needs no version: the keys of one build mean nothing to another.

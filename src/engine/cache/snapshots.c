@@ -9,33 +9,33 @@ enum { MIN_GAP = 8 };
 
 bool snapshots_init(Snapshots *snapshots, int count, Shelf *shelf, const int64_t *now) {
     *snapshots = (Snapshots){shelf, now, calloc((size_t)count + 1, sizeof(Slot)), count};
-    return snapshots->slots != NULL;
+    return snapshots->states != NULL;
 }
 
 void snapshots_free(Snapshots *snapshots) {
-    free(snapshots->slots);
+    free(snapshots->states);
 }
 
 int snapshots_length(const Snapshots *snapshots, int slot) {
-    return slot == NO_SLOT ? 0 : label_length(&snapshots->slots[slot].label);
+    return slot == NO_STATE ? 0 : label_length(&snapshots->states[slot].label);
 }
 
 static bool is_on(const Snapshots *snapshots, int slot, Trail *trail) {
-    return snapshots->slots[slot].mark && trail_starts_with(trail, &snapshots->slots[slot].label);
+    return snapshots->states[slot].mark && trail_starts_with(trail, &snapshots->states[slot].label);
 }
 
 static Rank rank_of(const Snapshots *snapshots, int index) {
-    const Slot *slot = &snapshots->slots[index];
+    const Slot *slot = &snapshots->states[index];
     const int gap = snapshots_length(snapshots, index) - snapshots_length(snapshots, slot->previous);
     return (Rank){CHANCES[slot->mark] * gap, slot->used};
 }
 
 static double value_of(const Snapshots *snapshots, int slot) {
-    return snapshots->slots[slot].mark ? rank_value(rank_of(snapshots, slot), *snapshots->now) : -1;
+    return snapshots->states[slot].mark ? rank_value(rank_of(snapshots, slot), *snapshots->now) : -1;
 }
 
 int snapshots_find(const Snapshots *snapshots, Trail *trail, int limit) {
-    int best = NO_SLOT;
+    int best = NO_STATE;
     for (int slot = 0; slot < snapshots->count; slot++) {
         const int length = snapshots_length(snapshots, slot);
         if (length <= limit && length > snapshots_length(snapshots, best) && is_on(snapshots, slot, trail))
@@ -48,7 +48,7 @@ int snapshots_find(const Snapshots *snapshots, Trail *trail, int limit) {
 // shown itself to be a fork.
 void snapshots_note_resume(Snapshots *snapshots, Trail *trail, int length, int tip) {
     for (int index = 0; index < snapshots->count; index++) {
-        Slot *slot = &snapshots->slots[index];
+        Slot *slot = &snapshots->states[index];
         const int at = snapshots_length(snapshots, index);
         if (at > length || !is_on(snapshots, index, trail))
             continue;
@@ -65,32 +65,32 @@ void snapshots_note_resume(Snapshots *snapshots, Trail *trail, int length, int t
 
 static void clear(Snapshots *snapshots, int slot) {
     for (int other = 0; other < snapshots->count; other++)
-        if (snapshots->slots[other].previous == slot)
-            snapshots->slots[other].previous = snapshots->slots[slot].previous;
-    snapshots->slots[slot].mark = MARK_NONE;
+        if (snapshots->states[other].previous == slot)
+            snapshots->states[other].previous = snapshots->states[slot].previous;
+    snapshots->states[slot].mark = MARK_NONE;
 }
 
 static int cheapest(const Snapshots *snapshots) {
-    int best = NO_SLOT;
+    int best = NO_STATE;
     for (int slot = 0; slot < snapshots->count; slot++)
-        if (!snapshots->slots[slot].users && !snapshots->slots[slot].unwritten &&
-            (best == NO_SLOT || value_of(snapshots, slot) < value_of(snapshots, best)))
+        if (!snapshots->states[slot].users && !snapshots->states[slot].unwritten &&
+            (best == NO_STATE || value_of(snapshots, slot) < value_of(snapshots, best)))
             best = slot;
     return best;
 }
 
 static void evict(Snapshots *snapshots, int slot) {
-    if (!snapshots->slots[slot].mark)
+    if (!snapshots->states[slot].mark)
         return;
-    shelf_put(snapshots->shelf, &snapshots->slots[slot].label, rank_of(snapshots, slot), slot, TIER_HOST);
+    shelf_put(snapshots->shelf, &snapshots->states[slot].label, rank_of(snapshots, slot), slot, TIER_HOST);
     clear(snapshots, slot);
 }
 
 int snapshots_take(Snapshots *snapshots) {
     const int slot = cheapest(snapshots);
-    if (slot != NO_SLOT) {
+    if (slot != NO_STATE) {
         evict(snapshots, slot);
-        snapshots->slots[slot].users = 1;
+        snapshots->states[slot].users = 1;
     }
     return slot;
 }
@@ -99,18 +99,18 @@ int snapshots_take(Snapshots *snapshots) {
 static void record(Snapshots *snapshots, int slot, Trail *trail, int length, Mark mark) {
     const int previous = snapshots_find(snapshots, trail, length);
     for (int later = 0; later < snapshots->count; later++)
-        if (snapshots->slots[later].previous == previous && snapshots_length(snapshots, later) > length &&
+        if (snapshots->states[later].previous == previous && snapshots_length(snapshots, later) > length &&
             is_on(snapshots, later, trail))
-            snapshots->slots[later].previous = slot;
-    snapshots->slots[slot] = (Slot){mark, trail_label(trail, length), previous, .used = *snapshots->now};
+            snapshots->states[later].previous = slot;
+    snapshots->states[slot] = (Slot){mark, trail_label(trail, length), previous, .used = *snapshots->now};
 }
 
 // The tokens that a snapshot would save. If it is there already, it is marked anew.
 static int gap_before(Snapshots *snapshots, Trail *trail, int length, Mark mark) {
     const int previous = snapshots_find(snapshots, trail, length), gap = length - snapshots_length(snapshots, previous);
-    if (gap == 0 && previous != NO_SLOT) {
-        snapshots->slots[previous].mark = MAX(mark, snapshots->slots[previous].mark);
-        snapshots->slots[previous].used = *snapshots->now;
+    if (gap == 0 && previous != NO_STATE) {
+        snapshots->states[previous].mark = MAX(mark, snapshots->states[previous].mark);
+        snapshots->states[previous].used = *snapshots->now;
     }
     return gap;
 }
@@ -118,18 +118,18 @@ static int gap_before(Snapshots *snapshots, Trail *trail, int length, Mark mark)
 int snapshots_offer(Snapshots *snapshots, Trail *trail, int length, Mark mark) {
     const int gap = gap_before(snapshots, trail, length, mark), slot = cheapest(snapshots);
     const double value = rank_value((Rank){CHANCES[mark] * gap, *snapshots->now}, *snapshots->now);
-    if (slot == NO_SLOT || gap < (mark == MARK_TIP ? 1 : MIN_GAP) ||
+    if (slot == NO_STATE || gap < (mark == MARK_TIP ? 1 : MIN_GAP) ||
         (mark < MARK_FORK && value < value_of(snapshots, slot)))
-        return NO_SLOT;
+        return NO_STATE;
     evict(snapshots, slot);
     record(snapshots, slot, trail, length, mark);
-    snapshots->slots[slot].unwritten = true;
+    snapshots->states[slot].unwritten = true;
     return slot;
 }
 
 void snapshots_commit(Snapshots *snapshots) {
     for (int slot = 0; slot < snapshots->count; slot++)
-        snapshots->slots[slot].unwritten = false;
+        snapshots->states[slot].unwritten = false;
 }
 
 void snapshots_adopt(Snapshots *snapshots, Trail *trail, int length, int slot) {
@@ -145,26 +145,26 @@ void snapshots_forget(Snapshots *snapshots, Trail *trail, int length) {
 
 void snapshots_drop_all(Snapshots *snapshots, OwnerTag owner) {
     for (int slot = 0; slot < snapshots->count; slot++)
-        if (label_belongs_to(&snapshots->slots[slot].label, owner))
-            snapshots->slots[slot].mark = MARK_NONE;
+        if (label_belongs_to(&snapshots->states[slot].label, owner))
+            snapshots->states[slot].mark = MARK_NONE;
 }
 
 bool snapshots_persist_one(Snapshots *snapshots) {
-    int best = NO_SLOT;
+    int best = NO_STATE;
     for (int slot = 0; slot < snapshots->count; slot++)
-        if (snapshots->slots[slot].mark && !snapshots->slots[slot].persisted &&
-            (best == NO_SLOT || value_of(snapshots, slot) > value_of(snapshots, best)))
+        if (snapshots->states[slot].mark && !snapshots->states[slot].persisted &&
+            (best == NO_STATE || value_of(snapshots, slot) > value_of(snapshots, best)))
             best = slot;
-    if (best == NO_SLOT)
+    if (best == NO_STATE)
         return false;
-    snapshots->slots[best].persisted = true;
-    shelf_put(snapshots->shelf, &snapshots->slots[best].label, rank_of(snapshots, best), best, TIER_DISK);
+    snapshots->states[best].persisted = true;
+    shelf_put(snapshots->shelf, &snapshots->states[best].label, rank_of(snapshots, best), best, TIER_DISK);
     return true;
 }
 
 int snapshots_kept(const Snapshots *snapshots) {
     int count = 0;
     for (int slot = 0; slot < snapshots->count; slot++)
-        count += snapshots->slots[slot].mark != MARK_NONE;
+        count += snapshots->states[slot].mark != MARK_NONE;
     return count;
 }

@@ -18,7 +18,7 @@ typedef enum {
 typedef struct {
     Mark mark; // MARK_NONE when it holds no snapshot
     Label label;
-    int previous; // the nearest snapshot of a shorter prefix, or NO_SLOT
+    int previous; // the nearest snapshot of a shorter prefix, or NO_STATE
     int64_t used;
     int users;      // a sequence that owns it, or those that have yet to read it
     bool unwritten; // until the step being planned has run
@@ -28,7 +28,7 @@ typedef struct {
 typedef struct {
     Shelf *shelf; // takes the snapshots that are evicted
     const int64_t *now;
-    Slot *slots;
+    Slot *states;
     int count;
 } Snapshots;
 
@@ -36,17 +36,17 @@ typedef struct {
 bool snapshots_init(Snapshots *snapshots, int count, Shelf *shelf, const int64_t *now);
 void snapshots_free(Snapshots *snapshots);
 
-// The longest snapshot of at most `limit` of the trail's tokens, or NO_SLOT.
+// The longest snapshot of at most `limit` of the trail's tokens, or NO_STATE.
 int snapshots_find(const Snapshots *snapshots, Trail *trail, int limit);
-int snapshots_length(const Snapshots *snapshots, int slot); // 0 for NO_SLOT
+int snapshots_length(const Snapshots *snapshots, int slot); // 0 for NO_STATE
 
 // The trail resumes after `length` tokens, and its own tip is at `tip`.
 void snapshots_note_resume(Snapshots *snapshots, Trail *trail, int length, int tip);
 
-// A slot for a sequence's running state, with one user; NO_SLOT if all have users.
+// A slot for a sequence's running state, with one user; NO_STATE if all have users.
 int snapshots_take(Snapshots *snapshots);
 
-// A slot that the next step must save the state after `length` tokens into, or NO_SLOT if that is not worth one.
+// A slot that the next step must save the state after `length` tokens into, or NO_STATE if that is not worth one.
 int snapshots_offer(Snapshots *snapshots, Trail *trail, int length, Mark mark);
 void snapshots_commit(Snapshots *snapshots);
 

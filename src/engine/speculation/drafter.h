@@ -2,7 +2,7 @@
 #pragma once
 
 #include "device/step.h"
-#include "engine/sampler.h"
+#include "engine/sampling/sampler.h"
 
 typedef struct {
     Past past;       // its last token, the anchor, is at the cursor's position

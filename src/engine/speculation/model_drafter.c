@@ -4,7 +4,7 @@
 
 // With the request's own settings and noise, so that a drafter which agrees with its target draws the same token at any
 // temperature. False if there is nothing to draw.
-static bool add_draft(Sampler *sampler, Proposal *proposal, Selection *candidates) {
+static bool add_draft(Sampler *sampler, Proposal *proposal, TopLogits *candidates) {
     int kept = 0;
     for (int i = 0; i < candidates->count; i++)
         if (candidates->best[i].token < proposal->token_limit)
@@ -31,10 +31,10 @@ static void draft_in_turn(Drafter *drafter, Proposal *proposals, int count) {
             count--;
         step_clear(self->step);
         for (int i = 0; i < count; i++)
-            step_pick(self->step,
-                      step_add_span(self->step, &proposals[i].cursor, (int32_t[]){last_token(&proposals[i])}, 1));
+            step_add_output(self->step,
+                            step_add_span(self->step, &proposals[i].cursor, (int32_t[]){last_token(&proposals[i])}, 1));
         Error kept_by_device;
-        Selection *candidates = model_draft(self->model, self->step, pass, &kept_by_device);
+        TopLogits *candidates = model_draft(self->model, self->step, pass, &kept_by_device);
         if (!candidates)
             return;
         for (int i = 0; i < count; i++)
@@ -53,14 +53,14 @@ static void draft_in_blocks(Drafter *drafter, Proposal *proposals, int count) {
         block[0] = last_token(proposal);
         const int anchor = step_add_span(self->step, &proposal->cursor, block, 1 + proposal->wanted);
         for (int i = 1; i <= proposal->wanted; i++)
-            step_pick(self->step, anchor + i);
+            step_add_output(self->step, anchor + i);
     }
     Error kept_by_device;
-    Selection *candidates = model_draft(self->model, self->step, 0, &kept_by_device);
-    for (int i = 0, first_pick = 0; candidates && i < count; first_pick += proposals[i++].wanted)
-        for (int pick = first_pick; pick < first_pick + proposals[i].wanted; pick++) {
-            model_rescore_drafts(self->model, pick, last_token(&proposals[i]), &candidates[pick]);
-            if (!add_draft(self->sampler, &proposals[i], &candidates[pick]))
+    TopLogits *candidates = model_draft(self->model, self->step, 0, &kept_by_device);
+    for (int i = 0, first_output = 0; candidates && i < count; first_output += proposals[i++].wanted)
+        for (int output_row = first_output; output_row < first_output + proposals[i].wanted; output_row++) {
+            model_rescore_drafts(self->model, output_row, last_token(&proposals[i]), &candidates[output_row]);
+            if (!add_draft(self->sampler, &proposals[i], &candidates[output_row]))
                 break;
         }
 }

@@ -1,7 +1,7 @@
 #include "engine/speculation/settings.h"
 
 #include "base/log.h"
-#include "format/drafter.h"
+#include "model/drafter.h"
 
 enum {
     NAMED_DRAFTS = 3,   // as llama.cpp has it

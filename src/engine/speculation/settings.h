@@ -2,7 +2,7 @@
 #pragma once
 
 #include "engine/options.h"
-#include "format/checkpoint.h"
+#include "model/checkpoint.h"
 
 // Gives the model at `path` the drafter that the options name or, left to choose, the MTP head that its files hold.
 bool speculation_open_drafter(Checkpoint *model, const char *path, const SpeculationOptions *options, Error *err);

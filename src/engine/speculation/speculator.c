@@ -2,22 +2,22 @@
 
 #include <string.h>
 
-static bool find_log(const SpeculationSettings *settings, Cursor *cursor, uint64_t *busy_logs) {
-    for (int log = 0; !cursor->replay && log < settings->sequences; log++)
-        if (!(*busy_logs >> log & 1)) {
-            *busy_logs |= 1ULL << log;
-            cursor->log = log;
+static bool find_journal(const SpeculationSettings *settings, Cursor *cursor, uint64_t *busy_journals) {
+    for (int journal = 0; !cursor->replay && journal < settings->sequences; journal++)
+        if (!(*busy_journals >> journal & 1)) {
+            *busy_journals |= 1ULL << journal;
+            cursor->journal = journal;
             return true;
         }
     return cursor->replay;
 }
 
-static Offer make_offer(const SpeculationSettings *settings, Sequence *sequence, uint64_t *busy_logs) {
+static Offer make_offer(const SpeculationSettings *settings, Sequence *sequence, uint64_t *busy_journals) {
     const Trail *trail = &sequence->lease.trail;
     const int room = sequence->max_tokens - sequence->result.reply_tokens - 1;
     if (settings->lookup_drafts)
         sequence->drafts.lookup = lookup_continuation(trail->tokens, trail->length);
-    return (Offer){.room = room > 0 && find_log(settings, &sequence->lease.cursor, busy_logs) ? room : 0,
+    return (Offer){.room = room > 0 && find_journal(settings, &sequence->lease.cursor, busy_journals) ? room : 0,
                    .match = sequence->drafts.lookup.match};
 }
 
@@ -69,13 +69,13 @@ static void take_offer(Tree *tree, Sequence *sequence, Offer offer) {
 }
 
 void speculator_draft(Speculator *speculator, Tree *tree, Sequence *const *replying, int count, int rows,
-                      uint64_t busy_logs) {
+                      uint64_t busy_journals) {
     const SpeculationSettings *settings = &speculator->pacer.settings;
     if (!settings->rows)
         return;
     Offer offers[MAX_STEP_SPANS];
     for (int i = 0; i < count; i++)
-        offers[i] = make_offer(settings, replying[i], &busy_logs);
+        offers[i] = make_offer(settings, replying[i], &busy_journals);
     pacer_choose(&speculator->pacer, offers, count, MIN(settings->rows, MAX_STEP_ROWS - rows));
     for (int i = 0; i < count; i++)
         take_offer(tree, replying[i], offers[i]);

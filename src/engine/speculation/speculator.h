@@ -17,10 +17,10 @@ typedef struct {
     double drafting_seconds, started;
 } Speculator;
 
-// `replying` are those that have one row in the step, which has `rows` in all. `busy_logs` has a bit for each log that
-// a running sequence has yet to replay.
+// `replying` are those that have one row in the step, which has `rows` in all. `busy_journals` has a bit for each log
+// that a running sequence has yet to replay.
 void speculator_draft(Speculator *speculator, Tree *tree, Sequence *const *replying, int count, int rows,
-                      uint64_t busy_logs);
+                      uint64_t busy_journals);
 
 // As soon as the step has run.
 void speculator_note_step(Speculator *speculator);

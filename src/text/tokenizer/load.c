@@ -74,16 +74,16 @@ bool load_stops_by_text(const Tokenizer *tokenizer, int32_t id) {
     return false;
 }
 
-Tokenizer *tokenizer_load(const Checkpoint *checkpoint, Error *err) {
+Tokenizer *tokenizer_load(TokenizerSource source, Error *err) {
     Tokenizer *tokenizer = malloc(sizeof *tokenizer);
     if (!tokenizer) {
         error_out_of_memory(err);
         return NULL;
     }
     *tokenizer = (Tokenizer){.bos = NO_TOKEN, .eos = NO_TOKEN, .closing = NO_TOKEN};
-    if (!vocabulary_init(&tokenizer->vocabulary, checkpoint->config.vocabulary, err) ||
-        !(checkpoint->gguf ? load_from_gguf(tokenizer, checkpoint->gguf, err)
-                           : load_from_folder(tokenizer, checkpoint->folder, err))) {
+    if (!vocabulary_init(&tokenizer->vocabulary, source.vocabulary, err) ||
+        !(source.gguf ? load_from_gguf(tokenizer, source.gguf, err)
+                      : load_from_folder(tokenizer, source.folder, err))) {
         tokenizer_free(tokenizer);
         return NULL;
     }

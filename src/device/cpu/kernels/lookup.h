@@ -5,7 +5,7 @@
 #pragma once
 
 #include "device/cpu/kernels/dot.h"
-#include "format/blocks.h"
+#include "quant/blocks.h"
 
 #ifdef HAS_VNNI
 enum { MAX_DIGITS = 1, LOOKUP_CENTRE = 128 };

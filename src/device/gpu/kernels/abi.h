@@ -4,10 +4,10 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "device/layout.h"
-#include "device/selection.h"
+#include "device/shapes.h"
 #include "device/step.h"
-#include "format/config.h"
+#include "device/top_logits.h"
+#include "quant/layout.h"
 
 // A launch is recognised by the hash of its bytes, so none may be left unset.
 #pragma GCC diagnostic push
@@ -209,8 +209,8 @@ typedef struct {
 typedef struct {
     const Step *step;
     const float *input;
-    float *slots, *logs, *output;
-    int width, log_rows;
+    float *states, *journals, *output;
+    int width, journal_rows;
 } ShiftArguments;
 
 typedef struct {
@@ -265,32 +265,32 @@ typedef enum { PHASE_RECALL, PHASE_UPDATE, PHASE_OUTPUT } GdnPhase;
 typedef struct {
     const Step *step;
     const float *qkv, *gate, *alpha, *beta, *conv, *decay_rate, *dt_bias, *norm;
-    float *slots, *logs;
+    float *states, *journals;
     float *unit_vectors; // [rows, 2 × key_heads, column_lanes × GDN_LANE_KEYS]: Q, then K, each lane's keys together
     float *values;       // [rows, value_heads, value_dim]
     float *gates;        // [rows, value_heads, 2]: decay and β
     float *raw;          // [rows, value_heads, value_dim]: the outputs before their norm
     float *output;
     Prepared prepared;
-    int64_t slot_floats, history_offset;
+    int64_t state_floats, history_offset;
     GdnConfig config;
     int channels;
     int column_lanes; // lanes that share a column of state
     float epsilon;
     int offset; // these two are for gdn_op: which row of each span, and what to do to it
     GdnPhase phase;
-    int log_rows;
-    GdnLogEntry entry;
+    int journal_rows;
+    GdnJournalEntry entry;
 } GdnArguments;
 
-// Selection, in two passes: the best of each slice, and then the best of those.
+// TopLogits, in two passes: the best of each slice, and then the best of those.
 enum { SELECT_SLICE = 4096 };
 
 typedef struct {
     const float *logits;
-    uint64_t *keys; // [picks, slices, wanted]
-    float *softmax; // [picks, slices, 2]
-    Selection *output;
+    uint64_t *keys; // [output rows, slices, wanted]
+    float *softmax; // [output rows, slices, 2]
+    TopLogits *output;
     int width, count, wanted, slices;
 } SelectArguments;
 
@@ -322,7 +322,7 @@ typedef struct {
     X(experts_activate, ExpertsArguments, GROUP_COLUMNS) \
     X(experts_combine, ExpertsArguments, 256) \
     X(embed_tokens, EmbedArguments, GROUP_COLUMNS) \
-    X(gather_picks, GatherArguments, 256) \
+    X(gather_outputs, GatherArguments, 256) \
     X(add_rows, AddArguments, 256) \
     X(place_rows, PlaceArguments, 256) \
     X(shift_rows, ShiftArguments, 256) \

@@ -22,24 +22,24 @@ KERNEL(256) void place_rows(PlaceArguments a) {
 // the log before it writes them.
 KERNEL(256) void shift_rows(ShiftArguments a) {
     const Span *span = &a.step->spans[block_index(1)];
-    const int column = block_index(0) * 256 + thread_index(), log = span->log * a.log_rows;
+    const int column = block_index(0) * 256 + thread_index(), journal = span->journal * a.journal_rows;
     if (column >= a.width)
         return;
-    float last = span->replay                 ? a.logs[(log + span->replay - 1) * a.width + column]
-                 : span->read_slot != NO_SLOT ? a.slots[span->read_slot * a.width + column]
-                                              : 0;
+    float last = span->replay                   ? a.journals[(journal + span->replay - 1) * a.width + column]
+                 : span->read_state != NO_STATE ? a.states[span->read_state * a.width + column]
+                                                : 0;
     for (int row = span->first_row; row < span->first_row + span->row_count; row++) {
         a.output[row * a.width + column] = last;
         if (!a.input)
             return;
         last = a.input[row * a.width + column];
-        const int draft = draft_index(span, row), save_slot = a.step->rows[row].save_slot;
-        if (save_slot != NO_SLOT)
-            a.slots[save_slot * a.width + column] = last;
+        const int draft = draft_index(span, row), save_state = a.step->rows[row].save_state;
+        if (save_state != NO_STATE)
+            a.states[save_state * a.width + column] = last;
         if (draft == -1)
-            a.slots[span->write_slot * a.width + column] = last;
+            a.states[span->write_state * a.width + column] = last;
         if (draft >= 0)
-            a.logs[(log + draft) * a.width + column] = last;
+            a.journals[(journal + draft) * a.width + column] = last;
     }
 }
 

@@ -6,11 +6,11 @@
 #include "device/gpu/kernels/prepare.h"
 
 INLINE float *slot_at(const GdnArguments *a, int slot) {
-    return a->slots + slot * a->slot_floats;
+    return a->states + slot * a->state_floats;
 }
 
-INLINE float *log_entry(const GdnArguments *a, const Span *span, int index) {
-    return a->logs + (size_t)(span->log * a->log_rows + index) * (size_t)a->entry.floats;
+INLINE float *journal_entry(const GdnArguments *a, const Span *span, int index) {
+    return a->journals + (size_t)(span->journal * a->journal_rows + index) * (size_t)a->entry.floats;
 }
 
 // The convolution's input at a span's row `offset`, which is negative for what came before the span.
@@ -18,10 +18,10 @@ INLINE float input_at(const GdnArguments *a, const Span *span, int offset, int c
     if (offset >= 0)
         return a->qkv[(span->first_row + offset) * a->channels + channel];
     if (offset + span->replay >= 0)
-        return log_entry(a, span, offset + span->replay)[channel];
+        return journal_entry(a, span, offset + span->replay)[channel];
     const int age = a->config.conv_taps - 1 + offset + span->replay;
-    return span->read_slot == NO_SLOT ? 0
-                                      : slot_at(a, span->read_slot)[a->history_offset + age * a->channels + channel];
+    return span->read_state == NO_STATE ? 0
+                                        : slot_at(a, span->read_state)[a->history_offset + age * a->channels + channel];
 }
 
 INLINE float convolved(const GdnArguments *a, int row, int channel) {
@@ -100,7 +100,7 @@ INLINE void save_history(const GdnArguments *a, const Span *span, int end, int s
 typedef struct {
     Floats4 query[GDN_LANE_KEYS / 4], key[GDN_LANE_KEYS / 4];
     float value, decay, beta;
-    int save_slot;
+    int save_state;
 } GdnRow;
 
 INLINE GdnRow load_gdn_row(const GdnArguments *a, int row, int head, int key_head, int column, int share) {
@@ -108,7 +108,7 @@ INLINE GdnRow load_gdn_row(const GdnArguments *a, int row, int head, int key_hea
     GdnRow inputs = {.value = a->values[at * a->config.value_dim + column],
                      .decay = a->gates[2 * at],
                      .beta = a->gates[2 * at + 1],
-                     .save_slot = a->step->rows[row].save_slot};
+                     .save_state = a->step->rows[row].save_state};
     UNROLLED (quad, GDN_LANE_KEYS / 4) {
         inputs.query[quad] = ((const Floats4 *)unit_vector(a, row, key_head))[share * 4 + quad];
         inputs.key[quad] = ((const Floats4 *)unit_vector(a, row, a->config.key_heads + key_head))[share * 4 + quad];
@@ -132,7 +132,7 @@ INLINE void advance_column(float *state, const Floats4 *key, float value, float 
 INLINE void replay(const GdnArguments *a, const Span *span, int head, int column, int lanes, float *state) {
     const int key_dim = a->config.key_dim, share = thread_index() % lanes;
     ROLLED for (int index = 0; index < span->replay; index++) {
-        const float *entry = log_entry(a, span, index), *gates = entry + a->entry.gates + 2 * head;
+        const float *entry = journal_entry(a, span, index), *gates = entry + a->entry.gates + 2 * head;
         const float *keys = entry + a->entry.keys + key_head_of(&a->config, head) * key_dim;
         Floats4 key[GDN_LANE_KEYS / 4];
         UNROLLED (j, GDN_LANE_KEYS)
@@ -152,8 +152,8 @@ INLINE void recur(const GdnArguments *a, int lanes) {
 
     float state[GDN_LANE_KEYS];
     UNROLLED (j, GDN_LANE_KEYS)
-        state[j] = span->read_slot != NO_SLOT && j * lanes + share < keys
-                       ? state_column(a, span->read_slot, head, column)[j * lanes + share]
+        state[j] = span->read_state != NO_STATE && j * lanes + share < keys
+                       ? state_column(a, span->read_state, head, column)[j * lanes + share]
                        : 0;
     replay(a, span, head, column, lanes, state);
     GdnRow next = load_gdn_row(a, span->first_row, head, key_head, column, share);
@@ -165,8 +165,8 @@ INLINE void recur(const GdnArguments *a, int lanes) {
         if (share == 0 && keys)
             a->raw[(row * a->config.value_heads + head) * value_dim + column] = output;
 
-        ROLLED for (int pass = now.save_slot == NO_SLOT; pass <= (row == last - span->drafts); pass++) {
-            const int slot = pass ? span->write_slot : now.save_slot;
+        ROLLED for (int pass = now.save_state == NO_STATE; pass <= (row == last - span->drafts); pass++) {
+            const int slot = pass ? span->write_state : now.save_state;
             UNROLLED (j, GDN_LANE_KEYS)
                 if (j * lanes + share < keys)
                     state_column(a, slot, head, column)[j * lanes + share] = state[j];
@@ -185,18 +185,18 @@ KERNEL(GDN_THREADS) void gdn_recur_32(GdnArguments a) {
 
 INLINE void run_phase(const GdnArguments *a, const Span *span, int row, int head, int column) {
     const int key_head = key_head_of(&a->config, head), at = row * a->config.value_heads + head;
-    const int source = a->offset ? span->write_slot : span->read_slot, save_slot = a->step->rows[row].save_slot;
+    const int source = a->offset ? span->write_state : span->read_state, save_state = a->step->rows[row].save_state;
     const float *query = unit_vector(a, row, key_head), *key = unit_vector(a, row, a->config.key_heads + key_head);
-    float *state = state_column(a, span->write_slot, head, column),
+    float *state = state_column(a, span->write_state, head, column),
           *value = a->values + at * a->config.value_dim + column;
     float sum = 0;
     for (int i = 0; i < a->config.key_dim; i++) {
         if (a->phase == PHASE_RECALL)
-            state[i] = source == NO_SLOT ? 0 : state_column(a, source, head, column)[i] * a->gates[2 * at];
+            state[i] = source == NO_STATE ? 0 : state_column(a, source, head, column)[i] * a->gates[2 * at];
         else if (a->phase == PHASE_UPDATE)
             state[i] = fused(key[key_place(a, i)], *value, state[i]);
-        else if (save_slot != NO_SLOT)
-            state_column(a, save_slot, head, column)[i] = state[i];
+        else if (save_state != NO_STATE)
+            state_column(a, save_state, head, column)[i] = state[i];
         sum = fused(state[i], (a->phase == PHASE_OUTPUT ? query : key)[key_place(a, i)], sum);
     }
     if (a->phase == PHASE_RECALL)
@@ -214,14 +214,14 @@ KERNEL(GDN_THREADS) void gdn_op(GdnArguments a) {
         return;
     if (column < a.config.value_dim)
         run_phase(&a, span, row, block_index(1), column);
-    if (a.phase == PHASE_OUTPUT && a.step->rows[row].save_slot != NO_SLOT)
-        save_history(&a, span, a.offset + 1, a.step->rows[row].save_slot, blocks_across);
+    if (a.phase == PHASE_OUTPUT && a.step->rows[row].save_state != NO_STATE)
+        save_history(&a, span, a.offset + 1, a.step->rows[row].save_state, blocks_across);
     if (a.phase == PHASE_OUTPUT && a.offset == span->row_count - 1)
-        save_history(&a, span, span->row_count, span->write_slot, blocks_across);
+        save_history(&a, span, span->row_count, span->write_state, blocks_across);
 }
 
 INLINE float logged_value(const GdnArguments *a, int row, int i) {
-    const GdnLogEntry *entry = &a->entry;
+    const GdnJournalEntry *entry = &a->entry;
     const int key = i - entry->keys, key_dim = a->config.key_dim;
     if (i < entry->keys)
         return a->qkv[row * a->channels + i];
@@ -251,5 +251,5 @@ KERNEL(GROUP_COLUMNS) void gdn_finish(GdnArguments a) {
 
     const Span *span = &a.step->spans[a.step->rows[row].span];
     for (int i = column; draft_index(span, row) >= 0 && i < a.entry.floats; i += a.prepared.groups * GROUP_COLUMNS)
-        log_entry(&a, span, draft_index(span, row))[i] = logged_value(&a, row, i);
+        journal_entry(&a, span, draft_index(span, row))[i] = logged_value(&a, row, i);
 }

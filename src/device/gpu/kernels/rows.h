@@ -1,4 +1,4 @@
-// Kernels that move rows: a token's of the embedding, a pick's of the residual, and other cards' partial sums.
+// Kernels that move rows: a token's of the embedding, an output row's of the residual, and other cards' partial sums.
 #pragma once
 
 #include "device/gpu/kernels/weights.h"
@@ -55,11 +55,11 @@ KERNEL(GROUP_COLUMNS) void embed_tokens(EmbedArguments a) {
     EACH_LAYOUT(EMBED)
 }
 
-// Blocks: [runs of 256 columns, picks].
-KERNEL(256) void gather_picks(GatherArguments a) {
-    const int pick = block_index(1), column = block_index(0) * 256 + thread_index();
+// Blocks: [runs of 256 columns, output rows].
+KERNEL(256) void gather_outputs(GatherArguments a) {
+    const int output_row = block_index(1), column = block_index(0) * 256 + thread_index();
     if (column < a.width)
-        a.output[pick * a.width + column] = a.input[a.step->picks[pick] * a.width + column];
+        a.output[output_row * a.width + column] = a.input[a.step->output_rows[output_row] * a.width + column];
 }
 
 // Blocks: [runs of 256 columns, rows].

@@ -1,5 +1,5 @@
-// The best logits of each pick, by radix selection. A key is a logit's bits, made to sort as an integer, above the
-// complement of its token: no two are equal, and ties go to the lower id.
+// The best logits of each output row, by radix selection. A key is a logit's bits, made to sort as an integer, above
+// the complement of its token: no two are equal, and ties go to the lower id.
 #pragma once
 
 #include "device/gpu/kernels/math.h"
@@ -89,7 +89,7 @@ INLINE float block_peak(uint64_t key) {
     return unsortable(max_over_waves(wave_max((uint32_t)(key >> 32))));
 }
 
-// Blocks: [slices, picks].
+// Blocks: [slices, output rows].
 KERNEL(SELECT_THREADS) void select_slices(SelectArguments a) {
     const int first = block_index(0) * SELECT_SLICE, slice = block_index(1) * a.slices + block_index(0);
     const KeySource source = {a.logits + (size_t)block_index(1) * (size_t)a.width, NULL, first,
@@ -110,10 +110,10 @@ KERNEL(SELECT_THREADS) void select_slices(SelectArguments a) {
     }
 }
 
-// Blocks: [picks].
+// Blocks: [output rows].
 KERNEL(SELECT_THREADS) void select_best(SelectArguments a) {
     const int first = block_index(0) * a.slices, wanted = MIN(a.wanted, a.count);
-    Selection *out = &a.output[block_index(0)];
+    TopLogits *out = &a.output[block_index(0)];
     int rank;
     const uint64_t key = take_best((KeySource){NULL, a.keys + first * a.wanted, 0, a.slices * a.wanted}, wanted, &rank);
     if (thread_index() < wanted)

@@ -1,0 +1,11 @@
+// A model of a released shape with random weights, which costs the same to run as the real one.
+#pragma once
+
+#include "model/checkpoint.h"
+#include "model/shape.h"
+
+// Its matrices take no memory: they are made up as they are read.
+Checkpoint *random_model_open(const ModelShape *shape, const ConfigOverrides *overrides, Error *err);
+
+// Writes the same model as a GGUF. `path` must not exist, and appears only once the file is whole.
+bool random_model_save(const ModelShape *shape, const char *path, Error *err);

@@ -1,0 +1,226 @@
+#include "runtime/reply.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/log.h"
+#include "base/sizes.h"
+#include "chat/guide.h"
+#include "runtime/embeddings.h"
+
+struct Reply {
+    Job job; // first, so that the engine's hooks can cast
+    const LoadedModel *model;
+    Request request;
+    Prompt prompt;
+    ReplyReader reader;
+    Guide guide;
+    bool blames_field;
+    Error fault; // of the guide, which ends the reply
+};
+
+// The callback may free the reply, so everything else is done first.
+static void end(Reply *reply, const JobResult *result) {
+    const Event event = {
+        .kind = EVENT_END,
+        .result = result,
+        .diverged_message = result->diverged_at ? prompt_message_at(&reply->prompt, result->diverged_at) : -1,
+        .stop_string = reply_reader_stop_string(&reply->reader),
+        .reasoning_tokens = reply->guide.reasoning_tokens,
+        .blames_field = reply->blames_field,
+    };
+    guide_free(&reply->guide);
+    reply_reader_free(&reply->reader);
+    prompt_free(&reply->prompt);
+    reply->request.on_event(reply->request.user, &event);
+}
+
+static Steering steer(Job *job) {
+    Reply *reply = (Reply *)job;
+    Steering steering;
+    guide_steer(&reply->guide, &reply->reader, &steering, &reply->fault);
+    return steering;
+}
+
+static bool ends_reply(const Reply *reply, int32_t token) {
+    for (int i = 0; i < reply->request.stop_token_count; i++)
+        if (reply->request.stop_tokens[i] == token)
+            return true;
+    return tokenizer_is_stop(reply->model->tokenizer, token);
+}
+
+static void report_logprobs(const Reply *reply, const Draw *draw, bool ends_turn) {
+    ScoredToken tokens[1 + MAX_TOP_LOGPROBS];
+    for (int i = 0; i <= draw->best_count; i++) {
+        const Candidate *candidate = i ? &draw->best[i - 1] : &draw->chosen;
+        tokens[i] = (ScoredToken){candidate->token, candidate->score,
+                                  tokenizer_bytes(reply->model->tokenizer, candidate->token)};
+    }
+    if (ends_turn)
+        tokens[0].bytes = slice_of("");
+    reply->request.on_event(reply->request.user,
+                            &(Event){.kind = EVENT_TOKEN, .tokens = tokens, .token_count = 1 + draw->best_count});
+}
+
+// Clients send a call back in their own spelling, so the next prompt may differ where it opens.
+static Verdict take(Job *job, const Draw *draw) {
+    Reply *reply = (Reply *)job;
+    if (reply->fault.code)
+        return VERDICT_STOP;
+    const Tokenizer *tokenizer = reply->model->tokenizer;
+    const int32_t id = draw->chosen.token;
+    const ReplyToken token = {tokenizer_kind(tokenizer, id), tokenizer_bytes(tokenizer, id), ends_reply(reply, id)};
+    if (job->logprobs && (!token.ends_reply || reply->request.scores_last))
+        report_logprobs(reply, draw, token.ends_reply);
+    const bool was_reasoning = reply->reader.phase == PHASE_REASONING;
+    const bool goes_on = reply_reader_take(&reply->reader, token);
+    if (!token.ends_reply)
+        guide_take(&reply->guide, &reply->reader, draw);
+    if (reply->request.reports_draws) {
+        const bool is_reasoning = was_reasoning || reply->reader.phase == PHASE_REASONING;
+        const DrawnToken drawn = {id, is_reasoning && !reply->request.inline_reasoning, token.ends_reply,
+                                  !goes_on || draw->fills_reply, draw->logits};
+        reply->request.on_event(reply->request.user, &(Event){.kind = EVENT_DRAW, .drawn = &drawn});
+    }
+    if (!goes_on)
+        return VERDICT_STOP;
+    return slice_equals(token.bytes, CALL_OPEN) ? VERDICT_SNAPSHOT_HINT : VERDICT_GO_ON;
+}
+
+static void finish(Job *job, const JobResult *engine_result) {
+    Reply *reply = (Reply *)job;
+    JobResult result = *engine_result;
+    if (reply->fault.code) {
+        result.reason = FINISH_ERROR;
+        result.error = reply->fault;
+    }
+    reply_reader_finish(&reply->reader, &result);
+    end(reply, &result);
+}
+
+Reply *reply_new(const LoadedModel *model, const Request *request) {
+    static const JobHook HOOK = {steer, take, finish};
+    Reply *reply = malloc(sizeof *reply);
+    if (!reply)
+        return NULL;
+    *reply = (Reply){.job = {.max_tokens = request->max_tokens,
+                             .token_limit = tokenizer_size(model->tokenizer),
+                             .sampling = request->sampling,
+                             .logprobs = request->logprobs,
+                             .top_logprobs = MIN(request->top_logprobs, MAX_TOP_LOGPROBS),
+                             .logits = request->logits,
+                             .recomputes = request->recomputes,
+                             .scope = request->scope,
+                             .hook = &HOOK},
+                     .model = model,
+                     .request = *request};
+    return reply;
+}
+
+static bool encode_raw_prompt(const Tokenizer *tokenizer, const Request *request, Prompt *out, Error *err) {
+    const RawText whole = {&(PromptPart){request->raw_prompt, NO_TOKEN}, .count = 1};
+    return raw_text_encode(tokenizer, request->raw_parts.count ? request->raw_parts : whole, &out->tokens, err) ||
+           FAIL_IN(err, "the prompt");
+}
+
+static bool check_biases(const Sampling *sampling, int vocabulary, Error *err) {
+    for (int i = 0; i < sampling->bias_count; i++)
+        if (sampling->biases[i].token < 0 || sampling->biases[i].token >= vocabulary)
+            return FAIL(err, ERROR_INVALID, "a logit bias names token %d, but the model's run from 0 to %d",
+                        sampling->biases[i].token, vocabulary - 1);
+    return true;
+}
+
+static bool prepare_reading(Reply *reply, Error *err) {
+    const LoadedModel *model = reply->model;
+    const Request *request = &reply->request;
+    const int left = engine_info(model->engine)->context - reply->job.prompt_length;
+    const int room = request->max_tokens < 0 ? left : MIN(request->max_tokens, left);
+    if (!guide_init(&reply->guide, model, request, &reply->prompt, room, &reply->blames_field, err) ||
+        !reply_reader_init(&reply->reader, request, reply->guide.start, err))
+        return false;
+    // Where no call is allowed, the guide still needs to know what is quoted.
+    const Toolset *tools = request->conversation ? &request->conversation->tools : NULL;
+    if (tools && tools->count && (toolset_is_offered(tools) || reply->guide.has_free_text))
+        reply_reader_expect_calls(&reply->reader, chat_template_traits(model->template, true)->call_format,
+                                  guide_call_check(&reply->guide), reply->prompt.prefill.answer);
+    return true;
+}
+
+static bool prepare(Reply *reply, Error *err) {
+    const LoadedModel *model = reply->model;
+    const Request *request = &reply->request;
+    Prompt *prompt = &reply->prompt;
+    prompt->tokens.limit = engine_info(model->engine)->counted_tokens;
+    const bool encoded = request->conversation ? chat_template_render_within(model->template, request->conversation,
+                                                                             prompt->tokens.limit, prompt, err)
+                                               : encode_raw_prompt(model->tokenizer, request, prompt, err);
+    if (!encoded || !engine_accepts(model->engine, (int)prompt->tokens.count, err))
+        return false;
+    reply->job.prompt = prompt->tokens.ids;
+    reply->job.prompt_length = (int)prompt->tokens.count;
+    reply->job.turns = prompt->turns;
+    reply->job.turn_count = prompt->turn_count;
+    return check_biases(&request->sampling, reply->job.token_limit, err) && prepare_reading(reply, err);
+}
+
+// The paths of custom tools' grammars, and of what the schemas ask for in vain. A list that is too long is cut.
+static void write_unenforced(const Reply *reply, char *out, size_t size) {
+    const Toolset *tools = reply->request.conversation ? &reply->request.conversation->tools : &(Toolset){0};
+    const Grammar *grammar = reply->guide.grammar;
+    size_t length = (size_t)snprintf(out, size, "%s", grammar ? buffer_string(&grammar->unenforced) : "");
+    for (size_t i = 0; toolset_is_offered(tools) && i < tools->count && length < size; i++)
+        if (tools->items[i].has_grammar && !tools->items[i].is_barred)
+            length +=
+                (size_t)snprintf(out + length, size - length, "%s%s", length ? ", " : "", tools->items[i].schema_path);
+}
+
+// An answer that holds its reasoning shows where that opens, even if the prompt opened it.
+static void announce(const Reply *reply) {
+    const Request *request = &reply->request;
+    char unenforced[1024];
+    write_unenforced(reply, unenforced, sizeof unenforced);
+    if (*unenforced)
+        log_line(LOG_WARNING, "a schema or grammar is not enforced in full: %s", unenforced);
+    const Event start = {.kind = EVENT_START,
+                         .text = slice_of(unenforced),
+                         .prompt_tokens = reply->job.prompt_length,
+                         .grammar_bytes = reply->guide.matcher ? matcher_bytes(reply->guide.matcher) : 0};
+    request->on_event(request->user, &start);
+    if (request->inline_reasoning && reply->prompt.prefill.is_reasoning && !reply->prompt.prefill.is_resumed)
+        request->on_event(request->user, &(Event){.kind = EVENT_TEXT, .text = slice_of(THINK_OPEN "\n")});
+}
+
+void reply_start(Reply *reply) {
+    const Request *request = &reply->request;
+    JobResult result = {.reason = FINISH_ERROR};
+    if (atomic_load(&reply->job.cancelled)) {
+        result.reason = FINISH_CANCELLED;
+    } else if (request->embeddings) {
+        embeddings_start(request->embeddings, reply->model, end, reply);
+        return;
+    } else if (request->task) {
+        if (request->task(request->task_user, &result.error))
+            result.reason = FINISH_STOP;
+    } else if (prepare(reply, &result.error)) {
+        announce(reply);
+        engine_submit(reply->model->engine, &reply->job);
+        return;
+    }
+    result.prompt_tokens = (int)reply->prompt.tokens.count;
+    end(reply, &result);
+}
+
+const JobProgress *reply_progress(const Reply *reply) {
+    return &reply->job.progress;
+}
+
+void reply_cancel(Reply *reply) {
+    atomic_store(&reply->job.cancelled, true);
+    if (reply->request.embeddings)
+        embeddings_cancel(reply->request.embeddings);
+}
+
+void reply_free(Reply *reply) {
+    free(reply);
+}
