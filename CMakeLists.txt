@@ -88,7 +88,7 @@ if(NOT COMMIT)
   set(COMMIT unknown)
 endif()
 target_compile_definitions(heron_program PUBLIC HERON_VERSION="${PROJECT_VERSION}")
-set_source_files_properties(src/cli/main.c src/cli/bench_report.c PROPERTIES COMPILE_DEFINITIONS HERON_COMMIT="${COMMIT}")
+set_source_files_properties(src/cli/main.c src/cli/commands/bench/bench_report.c PROPERTIES COMPILE_DEFINITIONS HERON_COMMIT="${COMMIT}")
 
 add_executable(heron src/cli/main.c)
 target_link_libraries(heron PRIVATE heron_program)

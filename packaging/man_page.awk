@@ -1,7 +1,7 @@
 # Turns heron's help into roff. The input is the overview, then each command's help after a line "@command NAME".
 
 BEGIN {
-    HELP_COLUMN = 30 # as in src/cli/args.c
+    HELP_COLUMN = 30 # as in src/cli/flags/args.c
     print ".TH HERON 1 \"\" \"heron " version "\""
     print ".SH NAME\nheron \\- run language models on your own machine\n.SH DESCRIPTION"
 }

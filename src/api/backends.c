@@ -1,10 +1,9 @@
-#include "api/backends.h"
-
 #include <pthread.h>
 #include <strings.h>
 #include <unistd.h>
 
 #include "api/boundary.h"
+#include "api/library.h"
 #include "base/sizes.h"
 #include "base/system_memory.h"
 

@@ -1,6 +1,4 @@
 // What models are, from their headers, and which a folder holds.
-#include "api/inspect.h"
-
 #include <dirent.h>
 #include <errno.h>
 #include <limits.h>
@@ -10,6 +8,7 @@
 #include <string.h>
 
 #include "api/boundary.h"
+#include "api/library.h"
 #include "base/sizes.h"
 #include "base/utf8.h"
 #include "format/files.h"

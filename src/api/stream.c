@@ -6,8 +6,8 @@
 #include <string.h>
 
 #include "api/boundary.h"
-#include "api/model.h"
-#include "api/request.h"
+#include "api/library.h"
+#include "api/request_copy.h"
 
 typedef struct {
     size_t text_end; // in the reply's text

@@ -1,6 +1,7 @@
 // From a MODEL argument to a path on disk.
 #pragma once
 
+#include "engine/options.h"
 #include "hub/name.h"
 
 // A path that exists is itself. OWNER/REPO[:TAG] is taken from the Hugging Face cache with no network request if it
@@ -12,3 +13,16 @@ bool locate_as_hub_name(const char *model, HubName *name);
 
 // The rest of locate_model, for such a name.
 bool locate_on_hub(const HubName *name, bool download, Buffer *path, Error *err);
+
+// Starts zeroed. `drafter` stays empty if there is none.
+typedef struct {
+    Buffer model, drafter;
+} ModelPaths;
+
+// As locate_model does. The drafter in `options` then points into `paths`.
+bool locate_with_drafter(const char *model, bool download, SpeculationOptions *options, ModelPaths *paths, Error *err);
+
+// Likewise, but the newest of both, whatever the cache holds.
+bool pull_with_drafter(const HubName *name, SpeculationOptions *options, ModelPaths *paths, Error *err);
+
+void model_paths_free(ModelPaths *paths);

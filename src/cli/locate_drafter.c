@@ -1,5 +1,4 @@
-#include "cli/locate_drafter.h"
-
+// Finding a model together with its drafter, which may lie beside it in a repository on the hub.
 #include <stdio.h>
 #include <string.h>
 

@@ -1,7 +1,7 @@
 // Where the program's log goes: standard error, and perhaps a file.
 #pragma once
 
-#include "cli/args.h"
+#include "cli/flags/args.h"
 
 // Rows for a command's table of flags.
 // clang-format off

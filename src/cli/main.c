@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "base/sizes.h"
-#include "cli/commands.h"
+#include "cli/commands/commands.h"
 #include "cli/compat/programs.h"
 #include "cli/logging.h"
 #include "device/gpu/choose.h"

@@ -3,13 +3,12 @@
 #include <string.h>
 
 #include "base/sizes.h"
-#include "server/anthropic.h"
-#include "server/crane.h"
-#include "server/llama.h"
-#include "server/openai.h"
-#include "server/openai_embeddings.h"
-#include "server/responses.h"
-#include "server/tokenize.h"
+#include "server/apis/anthropic/anthropic.h"
+#include "server/apis/crane/crane.h"
+#include "server/apis/llama/llama.h"
+#include "server/apis/openai/openai.h"
+#include "server/apis/responses/responses.h"
+#include "server/core/tokenize.h"
 
 #define VERSION_PREFIX "/v1"
 
@@ -17,7 +16,7 @@ enum { GET = EVHTTP_REQ_GET | EVHTTP_REQ_HEAD, POST = EVHTTP_REQ_POST };
 enum { LLAMA = 1 << DIALECT_LLAMA_SERVER, CRANE = 1 << DIALECT_CRANE_SERVE, ALL = (1 << DIALECTS) - 1 };
 
 // The first that fits is taken.
-static const Route ROUTES[] = {
+static const ApiRoute ROUTES[] = {
     {"/health", GET, .write_page = page_health, .open_in = ALL, .reports_health = true},
     {"/metrics", GET, .write_page = page_metrics, "text/plain; version=0.0.4; charset=utf-8"},
     {"/v1/models", GET, .write_page = page_models},
@@ -69,27 +68,27 @@ static const char *follow(const char *path, const char *route) {
 }
 
 // Among the routes that start with `prefix`, without it.
-static const Route *find(Dialect dialect, const char *path, const char *prefix) {
+static const ApiRoute *find(Dialect dialect, const char *path, const char *prefix) {
     const size_t skipped = strlen(prefix);
-    for (const Route *route = ROUTES; route < ROUTES + COUNT_OF(ROUTES); route++)
+    for (const ApiRoute *route = ROUTES; route < ROUTES + COUNT_OF(ROUTES); route++)
         if (strncmp(route->path, prefix, skipped) == 0 && follow(path, route->path + skipped) &&
             (route->only_in ?: ALL) >> dialect & 1)
             return route;
     return NULL;
 }
 
-const Route *route_find(Dialect dialect, const char *path) {
+const ApiRoute *route_find(Dialect dialect, const char *path) {
     return find(dialect, path, "") ?: find(dialect, path, VERSION_PREFIX);
 }
 
-const char *route_rest(const Route *route, const char *path) {
+const char *route_rest(const ApiRoute *route, const char *path) {
     return follow(path, route->path) ?: follow(path, route->path + strlen(VERSION_PREFIX));
 }
 
-bool route_needs_key(const Route *route, Dialect dialect) {
+bool route_needs_key(const ApiRoute *route, Dialect dialect) {
     return !route || !(route->open_in >> dialect & 1);
 }
 
-const char *route_methods(const Route *route) {
+const char *route_methods(const ApiRoute *route) {
     return route->methods == GET ? "GET, HEAD" : route->methods == POST ? "POST" : "GET, HEAD, POST";
 }

@@ -1,8 +1,11 @@
-// Every route of every dialect.
+// Every route of every API, and the chat page.
 #pragma once
 
-#include "server/page.h"
-#include "server/protocol.h"
+#include <event2/http.h>
+#include <stdbool.h>
+
+#include "server/core/page.h"
+#include "server/core/protocol.h"
 
 // A route is either a page, which the loop writes at once, or a protocol, whose work the instance does.
 typedef struct {
@@ -14,15 +17,19 @@ typedef struct {
     unsigned only_in;    // a bit for each dialect that has it; 0 for all
     unsigned open_in;    // likewise those in which it needs no key; 0 for none
     bool reports_health; // so it never waits for the model to load
-} Route;
+} ApiRoute;
 
 // A path may leave out a route's /v1. NULL if there is none.
-const Route *route_find(Dialect dialect, const char *path);
+const ApiRoute *route_find(Dialect dialect, const char *path);
 
 // What follows the route's own part of a path that leads to it.
-const char *route_rest(const Route *route, const char *path);
+const char *route_rest(const ApiRoute *route, const char *path);
 
-bool route_needs_key(const Route *route, Dialect dialect);
+bool route_needs_key(const ApiRoute *route, Dialect dialect);
 
 // As the Allow header lists them.
-const char *route_methods(const Route *route);
+const char *route_methods(const ApiRoute *route);
+
+// Answers a GET or HEAD of one of the chat page's files, which needs neither a key nor the model. False for any other
+// request.
+bool web_answer(struct evhttp_request *request);

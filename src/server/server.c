@@ -2,24 +2,25 @@
 
 #include <errno.h>
 #include <event2/thread.h>
+#include <fcntl.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "base/log.h"
 #include "base/thread.h"
 #include "base/utf8.h"
-#include "server/exchange.h"
-#include "server/listen.h"
-#include "server/llama.h"
-#include "server/reception.h"
-#include "server/shutdown.h"
+#include "server/core/http_exchange.h"
+#include "server/http/listen.h"
+#include "server/router.h"
 
 enum { DRAIN_SECONDS = 2 };
 
 struct Server {
     Service service;
-    Reception reception;
+    Router router;
     Listening listening;
     struct evhttp *http;
     struct event *signals, *drain_timer;
@@ -29,6 +30,51 @@ struct Server {
     bool has_stand_in;
 };
 
+static const struct itimerspec DEADLINE = {.it_value = {.tv_sec = 4, .tv_nsec = 500000000}};
+
+static int signal_pipe[2];
+static timer_t exit_timer;
+static volatile sig_atomic_t armed, exit_status;
+
+static void on_deadline(int number) {
+    (void)number;
+    _exit(exit_status);
+}
+
+static void arm_deadline(void) {
+    if (!armed)
+        timer_settime(exit_timer, 0, &DEADLINE, NULL);
+    armed = 1;
+}
+
+// The timer is armed here, as the loop itself may be busy.
+static void forward_signal(int number) {
+    (void)number;
+    const int saved = errno;
+    arm_deadline();
+    const ssize_t written = write(signal_pipe[1], "", 1);
+    (void)written; // a full pipe has said it already
+    errno = saved;
+}
+
+// Returns a descriptor from which a byte can be read for each SIGINT or SIGTERM, or -1 with errno set. The process
+// exits with status 0 no later than DEADLINE after the first, whatever it is doing then.
+static int catch_signals(void) {
+    if (pipe2(signal_pipe, O_CLOEXEC | O_NONBLOCK) != 0 || timer_create(CLOCK_MONOTONIC, NULL, &exit_timer) != 0)
+        return -1;
+    const struct sigaction stop = {.sa_handler = forward_signal, .sa_flags = SA_RESTART};
+    sigaction(SIGALRM, &(struct sigaction){.sa_handler = on_deadline}, NULL);
+    sigaction(SIGINT, &stop, NULL);
+    sigaction(SIGTERM, &stop, NULL);
+    return signal_pipe[0];
+}
+
+// The process exits with status 1 no later than DEADLINE from now.
+static void shutdown_after_failure(void) {
+    exit_status = 1;
+    arm_deadline();
+}
+
 static bool start_listening(Server *server, Error *err) {
     if (evthread_use_pthreads() == 0) // the instance's threads wake the loop
         server->service.loop = event_base_new();
@@ -36,7 +82,7 @@ static bool start_listening(Server *server, Error *err) {
         server->http = evhttp_new(server->service.loop);
     if (!server->http)
         return FAIL(err, ERROR_IO, "cannot create the event loop");
-    evhttp_set_gencb(server->http, reception_take, &server->reception);
+    evhttp_set_gencb(server->http, router_take, &server->router);
     evhttp_set_allowed_methods(server->http, UINT16_MAX); // so that a wrong one gets our 405, not evhttp's page
     Service *service = &server->service;
     const ServerOptions *options = service->options;
@@ -48,7 +94,7 @@ static bool start_listening(Server *server, Error *err) {
         return false;
     service->port = server->listening.port;
     service->site = (Site){options->host, server->listening.on_loopback};
-    reception_init(&server->reception, service);
+    router_init(&server->router, service);
     if (!server->listening.on_loopback && !options->access.keys.count)
         log_line(LOG_WARNING,
                  "anyone who can reach %s may use the model, as there is no API key; set one with --api-key",
@@ -94,7 +140,7 @@ void server_close(Server *server) {
     if (server->has_stand_in) { // the model never loaded
         take_over_loop(server);
         server->service.stopping = true;
-        reception_serve_waiting(&server->reception);
+        router_serve_pending(&server->router);
         send_last_replies(server->service.loop);
     }
     if (server->signals)
@@ -145,7 +191,7 @@ static void stop_if_device_failed(Server *server) {
 }
 
 static bool catch_stop_signals(Server *server, Error *err) {
-    const int descriptor = shutdown_catch_signals();
+    const int descriptor = catch_signals();
     if (descriptor < 0)
         return FAIL(err, ERROR_IO, "cannot catch signals: %s", strerror(errno));
     server->signals = event_new(server->service.loop, descriptor, EV_READ | EV_PERSIST, on_stop_signal, server);
@@ -181,7 +227,7 @@ bool server_run(Server *server, Instance *instance, const char *model_name, cons
 
     log_engine(server->model_name, &instance_info(instance)->engine);
     log_line(LOG_INFO, "listening on %s", server->listening.url);
-    reception_serve_waiting(&server->reception);
+    router_serve_pending(&server->router);
     while (!service->stopping || service->exchange_count || (service->connections.answering && !server->drained)) {
         if (event_base_loop(service->loop, EVLOOP_ONCE) < 0)
             return FAIL(err, ERROR_IO, "the event loop failed");

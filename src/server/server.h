@@ -2,8 +2,8 @@
 #pragma once
 
 #include "runtime/instance.h"
-#include "server/access.h"
-#include "server/defaults.h"
+#include "server/core/defaults.h"
+#include "server/http/access_control.h"
 
 typedef struct Server Server;
 

@@ -1,9 +1,9 @@
-#include "server/web.h"
-
+// The chat page at /. Its files, in web/, are compiled in.
 #include <string.h>
 
 #include "base/sizes.h"
-#include "server/http.h"
+#include "server/http/respond.h"
+#include "server/routes.h"
 
 // The page shows what a model wrote. Should it ever slip, the browser still runs, loads and sends nothing for that
 // text, and refuses to parse a string as HTML.

@@ -188,8 +188,8 @@ def framing(_):
 
 # Each target's seeds, and the sources whose string literals make its dictionary.
 TARGETS = {
-    "request": (request, ["server/*.c", "chat/call_*"]),
-    "framing": (framing, ["server/framing.c"]),
+    "request": (request, ["server/**/*.c", "chat/call_*"]),
+    "framing": (framing, ["server/http/framing.c"]),
     "reply": (reply, ["chat/call_*", "chat/parameter.c", "chat/reply_reader.h"]),
     "schema": (schema, ["text/grammar/*.c"]),
     "jinja": (jinja, ["text/jinja/*.c"]),

@@ -2,7 +2,7 @@
 // head that is passed on must be a whole request with no body.
 #include "base/sizes.h"
 #include "harness.h"
-#include "server/framing.h"
+#include "server/http/framing.h"
 
 enum { MAX_BODY = 1000 };
 
@@ -11,25 +11,25 @@ void fuzz_setup(void) {
 
 static void check_head(Slice head) {
     Frame frame;
-    Refusal refusal = {0};
+    ApiError error = {0};
     frame_init(&frame);
-    const Framed framed = frame_take(&frame, &head, 0, &refusal);
-    REQUIRE(framed == FRAMED_REQUEST ? !head.length : refusal.error.code == ERROR_LIMIT); // it has one more header
+    const Framed framed = frame_take(&frame, &head, 0, &error);
+    REQUIRE(framed == FRAMED_REQUEST ? !head.length : error.cause.code == ERROR_LIMIT); // it has one more header
     frame_free(&frame);
 }
 
 // Writes out each request, and the fault that ends them. Returns how many there were.
 static int transcribe(Slice input, size_t read_bytes, Buffer *out) {
     Frame frame;
-    Refusal refusal = {0};
+    ApiError error = {0};
     int requests = 0;
     frame_init(&frame);
     for (Framed framed = FRAMED_NOTHING; input.length && framed != FRAMED_FAULT;) {
         Slice read = {input.data, MIN(input.length, read_bytes)};
-        framed = frame_take(&frame, &read, MAX_BODY, &refusal);
+        framed = frame_take(&frame, &read, MAX_BODY, &error);
         REQUIRE(read.data > input.data && frame.body.length <= MAX_BODY && frame.line.length <= MAX_HEAD_BYTES);
         input = (Slice){read.data, input.length - (size_t)(read.data - input.data)};
-        if (accepted(framed != FRAMED_FAULT, &refusal.error) && framed == FRAMED_REQUEST) {
+        if (accepted(framed != FRAMED_FAULT, &error.cause) && framed == FRAMED_REQUEST) {
             const size_t start = out->length;
             frame_write_head(&frame, out);
             check_head((Slice){out->data + start, out->length - start});
@@ -38,7 +38,7 @@ static int transcribe(Slice input, size_t read_bytes, Buffer *out) {
             requests++;
         }
     }
-    buffer_append_string(out, refusal.error.message);
+    buffer_append_string(out, error.cause.message);
     frame_free(&frame);
     return requests;
 }

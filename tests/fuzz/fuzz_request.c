@@ -16,7 +16,7 @@ typedef struct {
     const Protocol *protocol;
     Query query;
     Answer answer;
-    Refusal refusal;
+    ApiError error;
     Buffer out;
     size_t ends;
 } Exchange;
@@ -47,7 +47,7 @@ static void write_event(Exchange *exchange, const Event *event) {
 static void on_end(Exchange *exchange, const Event *end) {
     exchange->ends++;
     if (end->result->reason == FINISH_ERROR) {
-        exchange->refusal.error = end->result->error;
+        exchange->error.cause = end->result->error;
     } else if (!exchange->protocol->run_task) {
         answer_end_choice(&exchange->answer, end, exchange->answer.choice.index + 1 == MAX_CHOICES);
         if (exchange->query.stream)
@@ -83,12 +83,12 @@ static bool run_choice(Exchange *exchange, size_t index) {
     reply_start(reply);
     REQUIRE(exchange->ends == index + 1);
     reply_free(reply);
-    return exchange->refusal.error.code == ERROR_NONE;
+    return exchange->error.cause.code == ERROR_NONE;
 }
 
 static bool answer(Exchange *exchange) {
     Embeddings *embeddings = exchange->query.embeddings;
-    Error *err = &exchange->refusal.error;
+    Error *err = &exchange->error.cause;
     if (embeddings &&
         !(embeddings_fit(embeddings, instance_info(exchange->answer.instance), err) && run_choice(exchange, 0)))
         return false;
@@ -111,18 +111,18 @@ static void check_stream(char *rest) {
 }
 
 static bool serve(const Protocol *protocol, Dialect dialect, const Instance *instance, json_object *body) {
-    Exchange exchange = {protocol, .refusal.shape = protocol->error_shape,
+    Exchange exchange = {protocol, .error.shape = protocol->error_shape,
                          .query = {dialect, dialect == DIALECT_LLAMA_SERVER,
                                    .vocabulary = instance_info(instance)->vocabulary, .load.room = SIZE_MAX}};
     RequestDefaults defaults = dialect_defaults(dialect, instance_info(instance));
     defaults.seeded = true;
-    bool ok = query_read(&exchange.query, &defaults, body, protocol->read_query, &exchange.refusal);
+    bool ok = query_read(&exchange.query, &defaults, body, protocol->read_query, &exchange.error);
     const Slice id = exchange.query.id.length ? exchange.query.id : slice_of("id");
     exchange.answer = (Answer){&exchange.query, instance, "model", .id = id};
-    ok = accepted(ok && answer(&exchange), &exchange.refusal.error);
+    ok = accepted(ok && answer(&exchange), &exchange.error.cause);
     if (!ok) {
         buffer_truncate(&exchange.out, 0);
-        refusal_write(&exchange.refusal, dialect, &exchange.out);
+        api_error_write(&exchange.error, dialect, &exchange.out);
     }
     if (ok && exchange.query.stream && !protocol->run_task)
         check_stream(exchange.out.data);
@@ -141,7 +141,7 @@ bool fuzz_one(Slice input) {
     char path[64] = "";
     Slice given = take_part(&input);
     take_bytes(&given, path, sizeof path - 1);
-    const Route *route = route_find(dialect, path);
+    const ApiRoute *route = route_find(dialect, path);
     json_object *body = take_json(&input);
     TokenList script = {0};
     const Tokenizer *tokenizer = instance_model(instance)->tokenizer;

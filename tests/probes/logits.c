@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "base/system_cores.h"
-#include "cli/engine_flags.h"
+#include "cli/flags/engine_flags.h"
 #include "device/cpu/cpu.h"
 #include "engine/runner.h"
 #include "support/kernel_sets.h"

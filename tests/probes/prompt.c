@@ -17,18 +17,18 @@ static void print_prompt(const Prompt *prompt) {
     puts("]}");
 }
 
-static void answer_line(const ChatTemplate *template, const Route *route, Slice line) {
+static void answer_line(const ChatTemplate *template, const ApiRoute *route, Slice line) {
     json_object *body = NULL;
     Query query = {.load.room = SIZE_MAX};
     Prompt prompt = {0};
-    Refusal refusal = {0};
-    if (json_parse(line.data, line.length, &body, &refusal.error) &&
-        query_read(&query, &(RequestDefaults){0}, body, route->protocol->read_query, &refusal) &&
-        chat_template_render(template, &query.conversation, &prompt, &refusal.error)) {
+    ApiError error = {0};
+    if (json_parse(line.data, line.length, &body, &error.cause) &&
+        query_read(&query, &(RequestDefaults){0}, body, route->protocol->read_query, &error) &&
+        chat_template_render(template, &query.conversation, &prompt, &error.cause)) {
         print_prompt(&prompt);
     } else {
-        json_object *message = json_object_new_string(refusal.error.message);
-        printf("{\"code\": %d, \"error\": %s}\n", refusal.error.code, json_object_to_json_string(message));
+        json_object *message = json_object_new_string(error.cause.message);
+        printf("{\"code\": %d, \"error\": %s}\n", error.cause.code, json_object_to_json_string(message));
         json_object_put(message);
     }
     prompt_free(&prompt);
@@ -45,7 +45,7 @@ static void grant_everything(const ChatTemplate *template, bool has_tools) {
 }
 
 int main(int argc, char **argv) {
-    const Route *route = argc >= 3 ? route_find(DIALECT_HERON, argv[2]) : NULL;
+    const ApiRoute *route = argc >= 3 ? route_find(DIALECT_HERON, argv[2]) : NULL;
     if (!route)
         return 2;
     Error err;

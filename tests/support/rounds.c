@@ -1,9 +1,8 @@
-#include "support/rounds.h"
-
 #include <stdlib.h>
 #include <string.h>
 
-#include "cli/engine_flags.h"
+#include "cli/flags/engine_flags.h"
+#include "support/rounds.h"
 
 bool rounds_open(Rounds *rounds, int argc, char **argv, Error *err) {
     EngineOptions options = {ROUNDS_CONTEXT, .parallel = 1, .speculation = {SPECULATE_AUTO, .max_drafts = 7}};

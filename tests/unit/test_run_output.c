@@ -1,7 +1,7 @@
 #include <stdlib.h>
 
 #include "check.h"
-#include "cli/run_output.h"
+#include "cli/commands/run/terminal.h"
 
 static const char HOSTILE[] = "a\033]0;title\a\b\r\n\tb\x7f\xc2\x9b"
                               "2J\xc2\xa0é\0z";

@@ -8,8 +8,8 @@
 #include <string.h>
 #include <sys/random.h>
 
+#include "cli/commands/serve.h"
 #include "cli/compat/programs.h"
-#include "cli/serve.h"
 #include "device/gpu/choose.h"
 
 static const char DESCRIPTION[] =

@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "cli/compat/programs.h"
-#include "cli/engine_flags.h"
-#include "cli/hub_flags.h"
+#include "cli/flags/engine_flags.h"
+#include "cli/flags/hub_flags.h"
 #include "cli/locate.h"
 
 static const char DESCRIPTION[] =

@@ -3,7 +3,7 @@
 
 #include <stdio.h>
 
-#include "cli/bench.h"
+#include "cli/commands/bench/bench.h"
 
 typedef enum { FORMAT_NONE, FORMAT_MARKDOWN, FORMAT_CSV, FORMAT_JSON, FORMAT_JSONL, FORMAT_SQL, FORMATS } Format;
 
@@ -21,12 +21,12 @@ typedef enum {
 } Axis;
 
 typedef struct {
-    Report report;
+    BenchReport report;
     Format out, aside;          // for standard output and standard error
     const char *settings[AXES]; // now, as they were typed; NULL if not given
     bool shows_threads;
     bool on_gpu; // the first row was, which settles the table's columns
 } LlamaReport;
 
-bool llama_report_add(Report *base, const Measurement *test, Error *err);
+bool llama_report_add(BenchReport *base, const Measurement *test, Error *err);
 void llama_report_end(const LlamaReport *report);

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/sizes.h"
-#include "cli/commands.h"
+#include "cli/commands/commands.h"
 #include "cli/compat/llama_bench.h"
 
 enum { SAMPLE_FIELDS = 2 }; // the last ones, which only JSON has
@@ -220,7 +220,7 @@ static void print_row(FILE *out, Format format, const LlamaReport *report, const
     fflush(out);
 }
 
-bool llama_report_add(Report *base, const Measurement *test, Error *err) {
+bool llama_report_add(BenchReport *base, const Measurement *test, Error *err) {
     LlamaReport *report = (LlamaReport *)base;
     json_object *row = make_row(report, test);
     if (!row)

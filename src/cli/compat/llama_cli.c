@@ -3,10 +3,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "cli/commands/run/run.h"
+#include "cli/commands/run/terminal.h"
 #include "cli/compat/llama_flags.h"
 #include "cli/compat/programs.h"
-#include "cli/run_chat.h"
-#include "cli/run_input.h"
 
 static const char DESCRIPTION[] =
     "This is 'heron run' with llama-cli's flags, variables and defaults. After the prompt, if there is\n"

@@ -1,7 +1,7 @@
 // What llama-server and llama-cli take beyond the flags that heron shares with them.
 #pragma once
 
-#include "cli/args.h"
+#include "cli/flags/args.h"
 
 #define LLAMA_FOREIGN_HELP                                                                                \
     "llama.cpp's other flags are ignored with a notice if they only tune it, and refused if they would\n" \

@@ -5,10 +5,10 @@
 
 #include "base/clock.h"
 #include "base/pool.h"
-#include "cli/args.h"
+#include "cli/commands/commands.h"
+#include "cli/commands/run/terminal.h"
 #include "cli/compat/programs.h"
-#include "cli/quantize.h"
-#include "cli/run_input.h"
+#include "cli/flags/args.h"
 
 static const char DESCRIPTION[] =
     "This is 'heron quantize' with llama-quantize's arguments. OUT must not exist; by default it is\n"

@@ -1,9 +1,9 @@
 // heron as llama-server.
 #include <string.h>
 
+#include "cli/commands/serve.h"
 #include "cli/compat/llama_flags.h"
 #include "cli/compat/programs.h"
-#include "cli/serve.h"
 
 enum { AUTO_SLOTS = 4, CONTEXT_STEP = 256 };
 

@@ -5,7 +5,7 @@
 #include <sys/utsname.h>
 
 #include "base/sizes.h"
-#include "cli/commands.h"
+#include "cli/commands/commands.h"
 
 static const Program PROGRAMS[] = {
     {"llama-server", llama_server},   {"llama-cli", llama_cli},     {"llama-quantize", llama_quantize},

@@ -1,0 +1,47 @@
+// Reads the messages of any API into the conversation. They have more in common than they differ.
+#pragma once
+
+#include "server/core/query.h"
+
+// "developer" is "system", and the older "function" is "tool".
+bool content_read_role(Field field, Role *role, ApiError *error);
+
+// Appends a message that came from this item of the client's list, or from a field outside it. It is valid until the
+// next. NULL when out of memory.
+Message *content_add_message(Query *query, Role role, Field source, ApiError *error);
+
+// Likewise, unless the last message is the assistant's: one turn may come as several items.
+Message *content_assistant(Query *query, Field source, ApiError *error);
+
+// Appends a string, null or a list of parts, with `gap` between parts. What the model cannot take in, such as an
+// image, becomes a line that says so: a refusal would come again on every later turn.
+bool content_read(Query *query, Field field, const char *gap, Buffer *out, ApiError *error);
+bool content_read_part(Query *query, Field part, const char *gap, Buffer *out, ApiError *error);
+
+// Appends a tool's result, which may have any shape. What is neither text nor parts is shown as JSON.
+bool content_read_result(Query *query, Field field, const char *gap, Buffer *out, ApiError *error);
+
+// Appends a past call's id or name. One that is no string is taken as its JSON.
+bool content_read_label(Field field, Buffer *out, ApiError *error);
+
+// As content_read_part does, for an image that is sent beside the content.
+void content_omit_image(Query *query, Field image, Buffer *out);
+
+// Refuses a conversation whose last question has such a part, as its user would get an answer about nothing.
+bool content_check_seen(const Query *query, ApiError *error);
+
+typedef struct {
+    Field id, group, name; // the second may be absent
+    Field arguments;       // an object, or one as JSON text
+    bool is_raw;           // or else a custom tool's input
+} CallFields;
+
+bool content_add_call(Query *query, Message *message, CallFields fields, ApiError *error);
+
+// Makes a deferred tool callable, and appends its definition to the result of the search that found it.
+void content_reveal_tool(Tool *tool, Buffer *out);
+
+// Lays the request's reasoning settings and template arguments over the server's, which the conversation holds.
+bool reasoning_read(const Field *body, Query *query, ApiError *error);
+
+bool reasoning_switch(Query *query, bool on, ApiError *error);
