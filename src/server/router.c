@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/log.h"
+#include "server/apis/llama/llama.h"
 #include "server/core/http_exchange.h"
 #include "server/core/service.h"
 #include "server/http/respond.h"
@@ -68,16 +69,15 @@ void router_init(Router *router, Service *service) {
 static void refuse(Service *service, struct evhttp_request *request, ApiError *error) {
     const ApiRoute *route = route_find(service->options->dialect, http_path(request));
     const int status = api_error_status(error);
-    error->shape = route && route->protocol ? route->protocol->error_shape : SHAPE_OF_DIALECT;
     log_line(LOG_INFO, "%.100s %d: %s", http_path(request), status, error->cause.message);
     service->metrics.requests[status]++;
-    http_send_error(request, service->options->dialect, error);
+    http_send_error(request, protocol_error_writer(route ? route->protocol : NULL, service->options->dialect), error);
 }
 
 // In llama-server's words whatever the dialect, since launchers look for them. They poll, so it is not logged.
 static void say_loading(struct evhttp_request *request) {
     const ApiError loading = {HTTP_SERVUNAVAIL, .cause = {ERROR_LIMIT, "Loading model"}};
-    http_send_error(request, DIALECT_LLAMA_SERVER, &loading);
+    http_send_error(request, llama_write_error, &loading);
 }
 
 static bool check_route(const ApiRoute *route, struct evhttp_request *request, ApiError *error) {
@@ -129,11 +129,11 @@ static bool dispatch(Router *router, struct evhttp_request *request, ApiError *e
         return true;
     const ApiRoute *route = route_find(options->dialect, http_path(request));
     const bool loading = !service->instance && !service->stopping;
-    if (loading && (options->dialect == DIALECT_LLAMA_SERVER || (route && route->reports_health))) {
+    if (loading && (options->dialect->refuses_while_loading || (route && route->reports_health))) {
         say_loading(request);
         return true;
     }
-    if ((route_needs_key(route, options->dialect) && !access_check_key(&options->access, request, error)) ||
+    if ((!(route && route->needs_no_key) && !access_check_key(&options->access, request, error)) ||
         !connection_check_body(connection, error) || !check_route(route, request, error))
         return false;
     if (route->protocol && evhttp_request_get_command(request) != EVHTTP_REQ_POST &&

@@ -87,8 +87,12 @@ static bool start_listening(Server *server, Error *err) {
     Service *service = &server->service;
     const ServerOptions *options = service->options;
     service->limits = request_limits(MAX_REQUEST_MEMORY);
-    service->connections = (Connections){&options->access, &service->site,   &service->limits,
-                                         options->timeout, options->dialect, .metrics = &service->metrics};
+    service->connections = (Connections){&options->access,
+                                         &service->site,
+                                         &service->limits,
+                                         options->timeout,
+                                         options->dialect->write_error,
+                                         .metrics = &service->metrics};
     connections_init(&service->connections, server->http);
     if (!listen_on(server->service.loop, server->http, options->host, options->port, &server->listening, err))
         return false;

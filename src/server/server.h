@@ -2,7 +2,7 @@
 #pragma once
 
 #include "runtime/instance.h"
-#include "server/core/defaults.h"
+#include "server/core/dialect.h"
 #include "server/http/access_control.h"
 
 typedef struct Server Server;
@@ -12,7 +12,7 @@ typedef struct {
     int port;         // 0 for any free one
     int timeout;      // seconds that a client may keep the server waiting
     Access access;
-    Dialect dialect;
+    const Dialect *dialect;
     const char *model_path;   // as the user gave it, for status pages; or NULL
     const char *memory_limit; // likewise crane-serve's --gpu-memory-limit, or NULL
     bool continues_messages;  // an assistant's, when it ends a chat request

@@ -157,7 +157,8 @@ def bodies():
         yield api.path, api.body(tools=tools, choice="write", limit=30)
         yield api.path, api.body(schema=record(n={"type": "integer"}))
     anything = dict.fromkeys(("prompt", "input", "text", "content"), "Hi") | {"tokens": [1, 2]} | CONVERSATIONS[0]
-    for path in re.findall(r'\{"([^"]+)",[^{]*\.protocol', (ROOT / "src/server/routes.c").read_text()):
+    routes = "".join(path.read_text() for path in sorted((ROOT / "src/server/apis").glob("*/*.c")))
+    for path in re.findall(r'\{"(/[^"]+)",[^{]*\.protocol', routes):
         yield path, anything
 
 

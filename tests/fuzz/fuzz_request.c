@@ -8,6 +8,8 @@
 #include "base/sizes.h"
 #include "puppet.h"
 #include "runtime/reply.h"
+#include "server/apis/crane/crane.h"
+#include "server/apis/llama/llama.h"
 #include "server/routes.h"
 
 enum { MAX_TEMPLATES = 8, MAX_CHOICES = 3 };
@@ -110,10 +112,9 @@ static void check_stream(char *rest) {
     }
 }
 
-static bool serve(const Protocol *protocol, Dialect dialect, const Instance *instance, json_object *body) {
-    Exchange exchange = {protocol, .error.shape = protocol->error_shape,
-                         .query = {dialect, dialect == DIALECT_LLAMA_SERVER,
-                                   .vocabulary = instance_info(instance)->vocabulary, .load.room = SIZE_MAX}};
+static bool serve(const Protocol *protocol, const Dialect *dialect, const Instance *instance, json_object *body) {
+    Exchange exchange = {protocol, .query = {dialect, dialect == &LLAMA_DIALECT,
+                                             .vocabulary = instance_info(instance)->vocabulary, .load.room = SIZE_MAX}};
     RequestDefaults defaults = dialect_defaults(dialect, instance_info(instance));
     defaults.seeded = true;
     bool ok = query_read(&exchange.query, &defaults, body, protocol->read_query, &exchange.error);
@@ -122,7 +123,7 @@ static bool serve(const Protocol *protocol, Dialect dialect, const Instance *ins
     ok = accepted(ok && answer(&exchange), &exchange.error.cause);
     if (!ok) {
         buffer_truncate(&exchange.out, 0);
-        api_error_write(&exchange.error, dialect, &exchange.out);
+        protocol_error_writer(protocol, dialect)(&exchange.error, &exchange.out);
     }
     if (ok && exchange.query.stream && !protocol->run_task)
         check_stream(exchange.out.data);
@@ -137,7 +138,8 @@ static bool serve(const Protocol *protocol, Dialect dialect, const Instance *ins
 bool fuzz_one(Slice input) {
     Slice settings = take_part(&input);
     const Instance *instance = instances[take_choice(&settings, instance_count)];
-    const Dialect dialect = take_choice(&settings, DIALECTS);
+    static const Dialect *const DIALECTS[] = {&HERON_DIALECT, &LLAMA_DIALECT, &CRANE_DIALECT};
+    const Dialect *dialect = DIALECTS[take_choice(&settings, COUNT_OF(DIALECTS))];
     char path[64] = "";
     Slice given = take_part(&input);
     take_bytes(&given, path, sizeof path - 1);

@@ -19,7 +19,7 @@ static void print_prompt(const Prompt *prompt) {
 
 static void answer_line(const ChatTemplate *template, const ApiRoute *route, Slice line) {
     json_object *body = NULL;
-    Query query = {.load.room = SIZE_MAX};
+    Query query = {&HERON_DIALECT, .load.room = SIZE_MAX};
     Prompt prompt = {0};
     ApiError error = {0};
     if (json_parse(line.data, line.length, &body, &error.cause) &&
@@ -45,7 +45,7 @@ static void grant_everything(const ChatTemplate *template, bool has_tools) {
 }
 
 int main(int argc, char **argv) {
-    const ApiRoute *route = argc >= 3 ? route_find(DIALECT_HERON, argv[2]) : NULL;
+    const ApiRoute *route = argc >= 3 ? route_find(&HERON_DIALECT, argv[2]) : NULL;
     if (!route)
         return 2;
     Error err;

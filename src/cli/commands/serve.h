@@ -11,7 +11,8 @@ typedef struct {
     bool expects_embeddings;
 } ServeOptions;
 
-#define SERVE_DEFAULTS ((ServeOptions){.model = MODEL_OPTIONS_UNSET, .server = {.port = 8080, .timeout = 120}})
+#define SERVE_DEFAULTS \
+    ((ServeOptions){.model = MODEL_OPTIONS_UNSET, .server = {.port = 8080, .timeout = 120, .dialect = &HERON_DIALECT}})
 
 // Rows for a command's table of flags.
 // clang-format off

@@ -11,6 +11,7 @@
 #include "cli/commands/serve.h"
 #include "cli/compat/programs.h"
 #include "device/gpu/choose.h"
+#include "server/apis/crane/crane.h"
 
 static const char DESCRIPTION[] =
     "This is 'heron serve' with crane-serve's flags, variables, defaults and replies. MODEL is a .gguf\n"
@@ -117,7 +118,7 @@ bool crane_serve(int argc, char **argv, Error *err) {
     ServeOptions options = SERVE_DEFAULTS;
     ServerOptions *server = &options.server;
     EngineOptions *engine = &options.model.engine;
-    server->dialect = DIALECT_CRANE_SERVE;
+    server->dialect = &CRANE_DIALECT;
     server->hides_web_page = true;
     const Flag flags[] = {
         {"-m, --model-path, --model", "MODEL", "the model to serve", FLAG_TEXT, .value = &options.model.model},

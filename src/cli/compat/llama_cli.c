@@ -7,6 +7,7 @@
 #include "cli/commands/run/terminal.h"
 #include "cli/compat/llama_flags.h"
 #include "cli/compat/programs.h"
+#include "server/apis/llama/llama.h"
 
 static const char DESCRIPTION[] =
     "This is 'heron run' with llama-cli's flags, variables and defaults. After the prompt, if there is\n"
@@ -54,8 +55,16 @@ static bool read_prompt(GivenText *prompt, bool escapes, const char **out, Error
            FAIL(err, ERROR_INVALID, "%s holds a NUL byte", prompt->path ? prompt->path : "a prompt");
 }
 
+static void show_timings(const JobResult *result, int max_tokens) {
+    (void)max_tokens;
+    printf("\n[ Prompt: %.1f t/s | Generation: %.1f t/s ]\n",
+           ratio(result->prompt_tokens - result->cached_tokens, result->prompt_seconds),
+           ratio(MAX(result->reply_tokens - 1, 0), result->reply_seconds));
+    fflush(stdout);
+}
+
 bool llama_cli(int argc, char **argv, Error *err) {
-    ChatOptions options = {.model = MODEL_OPTIONS_UNSET, .dialect = DIALECT_LLAMA_SERVER};
+    ChatOptions options = {.model = MODEL_OPTIONS_UNSET, .dialect = &LLAMA_DIALECT};
     ModelOptions *model = &options.model;
     model->engine = CHAT_ENGINE_DEFAULTS;
     model->template.preserves_by_default = true;
@@ -84,7 +93,7 @@ bool llama_cli(int argc, char **argv, Error *err) {
               read_prompt(&first, escapes, &options.prompt, err) &&
               read_prompt(&system, escapes, &options.system_prompt, err);
     options.mode = single_turn ? CHAT_ONE_TURN : CHAT_ALWAYS;
-    options.summary = timings ? SUMMARY_LLAMA_CLI : SUMMARY_NONE;
+    options.show_summary = timings ? show_timings : NULL;
     ok = ok && chat_run(&options, err);
     buffer_free(&first.text);
     buffer_free(&system.text);

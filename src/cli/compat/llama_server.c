@@ -4,6 +4,7 @@
 #include "cli/commands/serve.h"
 #include "cli/compat/llama_flags.h"
 #include "cli/compat/programs.h"
+#include "server/apis/llama/llama.h"
 
 enum { AUTO_SLOTS = 4, CONTEXT_STEP = 256 };
 
@@ -27,11 +28,8 @@ static void size_slots(EngineOptions *engine, bool unified, int most_per_slot) {
 bool llama_server(int argc, char **argv, Error *err) {
     ServeOptions options = SERVE_DEFAULTS;
     ModelOptions *model = &options.model;
-    options.server = (ServerOptions){.host = "127.0.0.1",
-                                     .port = 9931,
-                                     .timeout = 3600,
-                                     .dialect = DIALECT_LLAMA_SERVER,
-                                     .continues_messages = true};
+    options.server = (ServerOptions){
+        .host = "127.0.0.1", .port = 9931, .timeout = 3600, .dialect = &LLAMA_DIALECT, .continues_messages = true};
     model->template.preserves_by_default = true;
     bool unified = false;
     int most_per_slot = 0;

@@ -70,7 +70,7 @@ Instance *model_options_open(const ModelOptions *options, Error *err) {
     return instance;
 }
 
-RequestDefaults model_options_defaults(const ModelOptions *options, Dialect dialect, const Instance *instance) {
+RequestDefaults model_options_defaults(const ModelOptions *options, const Dialect *dialect, const Instance *instance) {
     const RequestDefaults usual = dialect_defaults(dialect, instance_info(instance));
     const Sampling *recommended = &usual.sampling;
     const Sampling sampling = {

@@ -6,7 +6,7 @@
 #include "cli/flags/template_flags.h"
 #include "cli/logging.h"
 #include "runtime/instance.h"
-#include "server/core/defaults.h"
+#include "server/core/dialect.h"
 
 // A negative number leaves the choice to the model or to the dialect.
 typedef struct {
@@ -84,4 +84,4 @@ void model_options_free(ModelOptions *options);
 Instance *model_options_open(const ModelOptions *options, Error *err);
 
 // The flags laid over the model's recommendations and the dialect's defaults. Borrows from `options`.
-RequestDefaults model_options_defaults(const ModelOptions *options, Dialect dialect, const Instance *instance);
+RequestDefaults model_options_defaults(const ModelOptions *options, const Dialect *dialect, const Instance *instance);

@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "server/core/dialect.h"
+
 static bool logprobs_add(Logprobs *logprobs, const Event *event) {
     logprobs->width = event->token_count;
     if (!ARRAY_RESERVE(logprobs->tokens, logprobs->capacity, (logprobs->count + 1) * logprobs->width))
@@ -95,7 +97,7 @@ void answer_end_choice(Answer *answer, const Event *end, bool was_ended) {
 
 void answer_write_failure(Answer *answer, const ApiError *error, Buffer *out) {
     buffer_append_string(out, "data: ");
-    api_error_write(error, answer->query->dialect, out);
+    answer->query->dialect->write_error(error, out);
     buffer_append_string(out, "\n\n");
 }
 

@@ -68,7 +68,7 @@ static inline const Part *answer_part(const Answer *answer, size_t index) {
 // Marks the choice as ended, and adds its figures to the total. No other follows it if the request `was_ended`.
 void answer_end_choice(Answer *answer, const Event *end, bool was_ended);
 
-// The error object as a line of data.
+// The dialect's error object as a line of data.
 void answer_write_failure(Answer *answer, const ApiError *error, Buffer *out);
 
 // A JSON string that names one of the choice's parts.

@@ -40,8 +40,3 @@ bool content_add_call(Query *query, Message *message, CallFields fields, ApiErro
 
 // Makes a deferred tool callable, and appends its definition to the result of the search that found it.
 void content_reveal_tool(Tool *tool, Buffer *out);
-
-// Lays the request's reasoning settings and template arguments over the server's, which the conversation holds.
-bool reasoning_read(const Field *body, Query *query, ApiError *error);
-
-bool reasoning_switch(Query *query, bool on, ApiError *error);

@@ -148,10 +148,9 @@ static void send_events(Exchange *exchange, Buffer *events) {
 
 static void end_with_error(Exchange *exchange, ApiError *error) {
     const Protocol *protocol = exchange->protocol;
-    error->shape = protocol->error_shape;
     record_error(&exchange->service->metrics, http_path(exchange->request), error);
     if (!exchange->streaming) {
-        http_send_error(let_go(exchange), exchange->query.dialect, error);
+        http_send_error(let_go(exchange), protocol_error_writer(protocol, exchange->query.dialect), error);
         return;
     }
     Buffer out = {0};
@@ -480,7 +479,7 @@ static Exchange *admit(Service *service, const Protocol *protocol, struct evhttp
 
 void exchange_begin(Service *service, const Protocol *protocol, struct evhttp_request *request,
                     Connection *connection) {
-    ApiError error = {.shape = protocol->error_shape};
+    ApiError error = {0};
     Exchange *exchange = admit(service, protocol, request, &error);
     if (exchange && read_request(exchange, &error) && create_events(exchange, &error.cause) &&
         submit(exchange, &error.cause)) {
@@ -490,7 +489,7 @@ void exchange_begin(Service *service, const Protocol *protocol, struct evhttp_re
         return;
     }
     record_error(&service->metrics, http_path(request), &error);
-    http_send_error(request, service->options->dialect, &error);
+    http_send_error(request, protocol_error_writer(protocol, service->options->dialect), &error);
     if (exchange)
         exchange_free(exchange);
 }

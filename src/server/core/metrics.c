@@ -52,13 +52,7 @@ static void write_heading(const char *prefix, const char *name, const char *type
     buffer_printf(out, "# HELP %s%s %s\n# TYPE %s%s %s\n", prefix, name, help, prefix, name, type);
 }
 
-typedef struct {
-    const char *name, *type;
-    double value;
-    const char *help;
-} Figure;
-
-static void write_figures(const char *prefix, const Figure *figures, size_t count, Buffer *out) {
+void metrics_write_figures(const char *prefix, const Figure *figures, size_t count, Buffer *out) {
     for (const Figure *figure = figures; figure < figures + count; figure++) {
         write_heading(prefix, figure->name, figure->type, figure->help, out);
         buffer_printf(out, "%s%s %.15g\n", prefix, figure->name, figure->value);
@@ -100,7 +94,7 @@ void metrics_write(const Metrics *metrics, Load load, EngineStats engine, Buffer
         {"busy_seconds_total", "counter", engine.busy_seconds, "Time that the engine has spent working."},
         {"log_lines_dropped_total", "counter", log_dropped_count(), "Lines that the log's reader had no room for."},
     };
-    write_figures("heron_", figures, COUNT_OF(figures), out);
+    metrics_write_figures("heron_", figures, COUNT_OF(figures), out);
 
     write_heading("heron_", "requests_total", "counter",
                   "Requests answered or refused, apart from status pages served.", out);
@@ -127,28 +121,4 @@ void metrics_write_memory(const MemoryPlan *plan, Buffer *out) {
         planned[memory] = plan_total(plan, memory);
     write_memories("memory_planned_bytes", "The most that heron will use.", planned, plan->cards, out);
     write_memories("memory_budget_bytes", "What heron could plan for at load.", plan->budget.bytes, plan->cards, out);
-}
-
-void metrics_write_llama(const Metrics *metrics, EngineStats engine, Buffer *out) {
-    const ReplyTotals *replies = &metrics->replies;
-    const Figure figures[] = {
-        {"prompt_tokens_total", "counter", replies->computed_tokens, "Prompt tokens computed."},
-        {"prompt_tokens_cached_total", "counter", engine.cached_tokens, "Prompt tokens taken from the cache."},
-        {"prompt_seconds_total", "counter", replies->prompt_seconds, "Time that prompts took."},
-        {"tokens_predicted_total", "counter", replies->reply_tokens, "Tokens generated."},
-        {"tokens_predicted_seconds_total", "counter", replies->reply_seconds, "Time that replies took."},
-        {"n_decode_total", "counter", engine.steps, "Forward passes."},
-        {"n_tokens_max", "counter", replies->longest, "The most tokens in a prompt and its reply."},
-        {"spec_decode_num_drafts_total", "counter", engine.draft_rounds, "Times that guesses were checked."},
-        {"spec_decode_num_draft_tokens_total", "counter", engine.drafts, "Tokens guessed ahead."},
-        {"spec_decode_num_accepted_tokens_total", "counter", engine.accepted_drafts, "Guesses that were right."},
-        {"prompt_tokens_seconds", "gauge", ratio(replies->computed_tokens, replies->prompt_seconds),
-         "Prompt tokens a second, since the start."},
-        {"predicted_tokens_seconds", "gauge", ratio(replies->timed_reply_tokens, replies->reply_seconds),
-         "Tokens a second in a reply, since the start."},
-        {"requests_processing", "gauge", engine.running, "Requests that the engine is working on."},
-        {"requests_deferred", "gauge", engine.waiting, "Requests in the engine's queue."},
-        {"n_busy_slots_per_decode", "gauge", ratio(engine.spans, engine.steps), "Mean requests in a forward pass."},
-    };
-    write_figures("llamacpp:", figures, COUNT_OF(figures), out);
 }

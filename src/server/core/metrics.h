@@ -48,5 +48,11 @@ double histogram_mean(const Histogram *histogram);
 void metrics_write(const Metrics *metrics, Load load, EngineStats engine, Buffer *out);
 void metrics_write_memory(const MemoryPlan *plan, Buffer *out);
 
-// The figures that llama-server has too, under its names.
-void metrics_write_llama(const Metrics *metrics, EngineStats engine, Buffer *out);
+// A series with one value.
+typedef struct {
+    const char *name, *type;
+    double value;
+    const char *help;
+} Figure;
+
+void metrics_write_figures(const char *prefix, const Figure *figures, size_t count, Buffer *out);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "server/core/answer.h"
+#include "server/core/dialect.h"
 
 enum { HEARTBEAT_SECONDS = 4 }; // of silence in a stream, before its protocol writes a heartbeat
 
@@ -19,7 +20,7 @@ typedef struct {
 
     void (*write_heartbeat)(Answer *answer, Buffer *out);                      // may be NULL
     void (*write_failure)(Answer *answer, const ApiError *error, Buffer *out); // ends a stream; NULL for the usual
-    ErrorShape error_shape;
+    ErrorWriter *write_error; // for an API whose clients know one shape of error; NULL for the dialect's
 
     int probe_seconds; // if not 0, a reply that fails or takes longer is a 503
 
@@ -27,3 +28,8 @@ typedef struct {
     // if it has any.
     bool (*run_task)(const Answer *answer, Buffer *out, Error *err);
 } Protocol;
+
+// `protocol` is NULL for a request that has none.
+static inline ErrorWriter *protocol_error_writer(const Protocol *protocol, const Dialect *dialect) {
+    return protocol && protocol->write_error ? protocol->write_error : dialect->write_error;
+}

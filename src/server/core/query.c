@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "server/core/dialect.h"
+
 enum { MAX_DROPPED_BYTES = 600, MAX_SALT_BYTES = 4096 };
 
 static void note_unread(Query *query, const Field *body) {
@@ -172,7 +174,7 @@ bool query_add_prompts(Query *query, Field field, ApiError *error) {
     const size_t count = json_length(field.value), strings = count_of_type(field.value, json_type_string);
     if (!count || strings + count_of_type(field.value, json_type_array) < count)
         return query_add_prompt(query, field, error);
-    if (strings == count && query->dialect == DIALECT_CRANE_SERVE)
+    if (strings == count && query->dialect->joins_prompts)
         return add_joined(query, field, error);
     if (count > MAX_PROMPTS)
         return REFUSE(field, error, ERROR_LIMIT, "may hold at most %d prompts", MAX_PROMPTS);

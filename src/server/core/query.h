@@ -5,10 +5,19 @@
 #include "runtime/embeddings.h"
 #include "runtime/instance.h"
 #include "server/core/body.h"
-#include "server/core/defaults.h"
 #include "server/core/field.h"
 
 enum { MAX_STOP_TOKENS = 256, MAX_PROMPTS = 1024, MAX_SAMPLES = 128 };
+
+// What a request gets for the settings that it leaves out.
+typedef struct {
+    Sampling sampling;
+    bool seeded;                     // otherwise each request draws a seed of its own
+    int max_tokens;                  // negative for no limit but the context
+    json_object *template_arguments; // a borrowed object, or NULL
+    int reasoning_budget;            // negative for none
+    bool inline_reasoning;           // it stays in the answer, with its markers
+} RequestDefaults;
 
 // Raw prompts, which are answered one after another.
 typedef struct {
@@ -22,7 +31,7 @@ typedef struct {
 
 // Its slices point into the body, which outlives it.
 typedef struct {
-    Dialect dialect;
+    const struct Dialect *dialect;
     bool continues_messages; // the server's option
     int vocabulary;          // the model's, which token ids are checked against
     int width;               // the model's, which is the most that an embedding has

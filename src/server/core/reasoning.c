@@ -1,7 +1,7 @@
 // Reads whether and how long the model is to think, in every client's spelling, and the template's other arguments.
 #include <limits.h>
 
-#include "server/core/content.h"
+#include "server/core/generation.h"
 
 // Takes over `value`.
 static bool set_argument(Query *query, const char *key, json_object *value, ApiError *error) {

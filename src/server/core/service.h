@@ -11,7 +11,7 @@
 
 enum { MAX_HELD_REQUESTS = 1024 };
 
-typedef struct {
+typedef struct Service {
     struct event_base *loop;
     const ServerOptions *options;
     int port;

@@ -49,3 +49,12 @@ void wire_bytes(Slice bytes, Buffer *out) {
         buffer_printf(out, "%s%d", i ? "," : "", (unsigned char)bytes.data[i]);
     buffer_append_string(out, "]");
 }
+
+bool wire_text_object(const char *key, Buffer *text, Buffer *out, Error *err) {
+    buffer_printf(out, "{\"%s\":", key);
+    wire_string(slice_of_buffer(text), out);
+    buffer_append_string(out, "}");
+    const bool ok = !text->failed || FAIL_MEMORY(err);
+    buffer_free(text);
+    return ok;
+}

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/buffer.h"
+#include "base/error.h"
 
 // Text that is not UTF-8, as a file's name may be, is written with '?' for what is wrong with it.
 void wire_string(Slice text, Buffer *out);
@@ -21,3 +22,6 @@ void wire_bytes(Slice bytes, Buffer *out);
 static inline const char *wire_bool(bool value) {
     return value ? "true" : "false";
 }
+
+// An object whose one member is `text`, which it frees.
+bool wire_text_object(const char *key, Buffer *text, Buffer *out, Error *err);

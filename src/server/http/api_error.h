@@ -1,19 +1,14 @@
-// Why a request gets no answer, and how each dialect says so.
+// Why a request gets no answer.
 #pragma once
 
 #include "base/buffer.h"
 #include "base/error.h"
-#include "server/core/dialect.h"
-
-// The clients of some routes know one shape of error, whatever the server is called.
-typedef enum { SHAPE_OF_DIALECT, SHAPE_OPENAI, SHAPE_ANTHROPIC } ErrorShape;
 
 typedef struct {
     int status;      // HTTP's, or 0 for the one that suits the error's code
     char field[128]; // the part of the body at fault, such as "messages[1].role", or empty
     Error cause;
     int prompt_tokens, context; // for ERROR_CONTEXT
-    ErrorShape shape;
 } ApiError;
 
 static inline int api_error_status(const ApiError *error) {
@@ -24,5 +19,5 @@ static inline int api_error_status(const ApiError *error) {
     return code == ERROR_MEMORY || code == ERROR_COMPUTE || code == ERROR_IO ? 500 : 400;
 }
 
-// Appends the error object.
-void api_error_write(const ApiError *error, Dialect dialect, Buffer *out);
+// Appends the error object, in the shape that one API's clients know.
+typedef void ErrorWriter(const ApiError *error, Buffer *out);

@@ -113,7 +113,7 @@ static void refuse(Connection *connection, const ApiError *error) {
     log_line(LOG_INFO, "connection %d: %s", api_error_status(error), error->cause.message);
     connection->all->metrics->requests[api_error_status(error)]++;
     if (!unsent_bytes(connection))
-        http_send_raw_error(bufferevent_getfd(connection->socket), connection->all->dialect, error);
+        http_send_raw_error(bufferevent_getfd(connection->socket), connection->all->write_error, error);
     linger(connection);
 }
 

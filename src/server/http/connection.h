@@ -7,7 +7,6 @@
 #include <sys/queue.h>
 
 #include "base/sizes.h"
-#include "server/core/dialect.h"
 #include "server/core/metrics.h"
 #include "server/http/access_control.h"
 #include "server/http/framing.h"
@@ -32,8 +31,8 @@ typedef struct {
     const Access *access;
     const Site *site;
     const RequestLimits *limits;
-    int timeout; // seconds
-    Dialect dialect;
+    int timeout;              // seconds
+    ErrorWriter *write_error; // for a connection with no whole request, and so no route
     Metrics *metrics;
 
     LIST_HEAD(, Connection) open; // the newest first

@@ -71,17 +71,17 @@ void http_send(struct evhttp_request *request, int status, const char *content_t
     evhttp_send_reply(request, status, NULL, NULL);
 }
 
-void http_send_error(struct evhttp_request *request, Dialect dialect, const ApiError *error) {
+void http_send_error(struct evhttp_request *request, ErrorWriter *write_error, const ApiError *error) {
     Buffer body = {0};
-    api_error_write(error, dialect, &body);
+    write_error(error, &body);
     http_send(request, api_error_status(error), JSON_TYPE, &body);
     buffer_free(&body);
 }
 
-void http_send_raw_error(int descriptor, Dialect dialect, const ApiError *error) {
+void http_send_raw_error(int descriptor, ErrorWriter *write_error, const ApiError *error) {
     const int status = api_error_status(error);
     Buffer body = {0}, reply = {0};
-    api_error_write(error, dialect, &body);
+    write_error(error, &body);
     buffer_printf(&reply, "HTTP/1.1 %d Refused\r\nContent-Type: " JSON_TYPE "\r\nContent-Length: %zu\r\n", status,
                   body.length);
     if (status == HTTP_SERVUNAVAIL)

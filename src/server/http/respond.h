@@ -25,11 +25,11 @@ bool http_move_bytes(Buffer *from, struct evbuffer *to);
 
 // Each of these finishes the reply. The first may leave `body` empty.
 void http_send(struct evhttp_request *request, int status, const char *content_type, Buffer *body);
-void http_send_error(struct evhttp_request *request, Dialect dialect, const ApiError *error);
+void http_send_error(struct evhttp_request *request, ErrorWriter *write_error, const ApiError *error);
 void http_end_stream(struct evhttp_request *request);
 
 // For a socket with no whole request on it and nothing unsent.
-void http_send_raw_error(int descriptor, Dialect dialect, const ApiError *error);
+void http_send_raw_error(int descriptor, ErrorWriter *write_error, const ApiError *error);
 
 // Server-sent events, with the status 200.
 void http_begin_stream(struct evhttp_request *request);

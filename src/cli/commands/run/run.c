@@ -15,7 +15,7 @@ static const char EXAMPLES[] = "  heron run HuggingFaceTB/SmolLM2-135M-Instruct\
                                "  git diff | heron run model.gguf 'Write a commit message for this:' > message.txt";
 
 bool command_run(int argc, char **argv, Error *err) {
-    ChatOptions options = {.model = MODEL_OPTIONS_UNSET};
+    ChatOptions options = {.model = MODEL_OPTIONS_UNSET, .dialect = &HERON_DIALECT, .show_summary = turn_show_summary};
     options.model.engine = CHAT_ENGINE_DEFAULTS;
     const Flag flags[] = {
         {"-sys, --system-prompt", "TEXT", "instructions that open the conversation (default: the chat template's)",

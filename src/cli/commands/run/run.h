@@ -3,12 +3,13 @@
 
 #include "cli/flags/model_options.h"
 #include "runtime/instance.h"
-#include "server/core/defaults.h"
+#include "server/core/dialect.h"
 
 // ---- One reply, shown as it forms: the answer on standard output, the reasoning and the speed on standard error.
 
-// The line that follows a reply.
-typedef enum { SUMMARY_HERON, SUMMARY_LLAMA_CLI, SUMMARY_NONE } Summary;
+// Prints the line that follows a reply.
+typedef void SummaryPrinter(const JobResult *result, int max_tokens);
+SummaryPrinter turn_show_summary;
 
 typedef struct {
     Buffer reasoning, text;
@@ -22,7 +23,7 @@ void turns_begin(bool catch_interrupts);
 // Replies to `conversation`, or without one continues `raw_prompt`. A request that fails is no failure here: see
 // `turn->result`. Call turn_free in any case.
 bool turn_take(Instance *instance, const RequestDefaults *settings, const Conversation *conversation, Slice raw_prompt,
-               Summary summary, Turn *turn, Error *err);
+               SummaryPrinter *show_summary, Turn *turn, Error *err);
 void turn_free(Turn *turn);
 
 // ---- The chat
@@ -47,9 +48,9 @@ typedef enum {
 typedef struct {
     ModelOptions model;
     const char *system_prompt, *prompt; // or NULL
-    Dialect dialect;
+    const Dialect *dialect;
     ChatMode mode;
-    Summary summary;
+    SummaryPrinter *show_summary; // or NULL
 } ChatOptions;
 
 bool chat_run(const ChatOptions *options, Error *err);

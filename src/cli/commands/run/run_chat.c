@@ -39,8 +39,8 @@ static bool answer_message(Chat *chat, Slice text, Error *err) {
     if (!add_message(chat, ROLE_USER, text, err))
         return false;
     Turn turn;
-    bool ok =
-        turn_take(chat->instance, &chat->settings, &chat->conversation, (Slice){0}, chat->options->summary, &turn, err);
+    bool ok = turn_take(chat->instance, &chat->settings, &chat->conversation, (Slice){0}, chat->options->show_summary,
+                        &turn, err);
     const Error *failure = ok && turn.result.reason == FINISH_ERROR ? &turn.result.error : NULL;
     if (failure && !isatty(STDIN_FILENO)) // a script cannot try again
         ok = FAIL(err, failure->code, "%s", failure->message);
@@ -141,7 +141,7 @@ static bool answer_prompt(Chat *chat, Slice prompt, Error *err) {
     turns_begin(false);
     Turn turn;
     bool ok = turn_take(chat->instance, &chat->settings, can_chat ? &chat->conversation : NULL, prompt,
-                        chat->options->summary, &turn, err);
+                        chat->options->show_summary, &turn, err);
     if (ok && turn.result.reason == FINISH_ERROR) {
         *err = turn.result.error;
         ok = false;

@@ -6,6 +6,7 @@
 #include "cli/commands/run/run.h"
 #include "cli/commands/run/terminal.h"
 #include "runtime/inbox.h"
+#include "server/core/metrics.h"
 
 // Static, for the signal handler's sake.
 static sem_t attention; // posted for each event and each interrupt
@@ -54,11 +55,7 @@ static void show_event(void *user, const Event *event) {
     }
 }
 
-static double per_second(int tokens, double seconds) {
-    return tokens > 0 && seconds > 0 ? tokens / seconds : 0;
-}
-
-static void show_summary(Output *aside, const JobResult *result, int max_tokens) {
+void turn_show_summary(const JobResult *result, int max_tokens) {
     const char *ending = "";
     if (result->reason == FINISH_CANCELLED)
         ending = "; interrupted";
@@ -68,19 +65,12 @@ static void show_summary(Output *aside, const JobResult *result, int max_tokens)
     char line[256];
     if (result->reply_tokens)
         snprintf(line, sizeof line, "[reply: %d tokens, %.1f tokens/s; prompt: %d new tokens, %.0f tokens/s%s]\n",
-                 result->reply_tokens, per_second(result->reply_tokens - 1, result->reply_seconds), computed,
-                 per_second(computed, result->prompt_seconds), ending);
+                 result->reply_tokens, ratio(result->reply_tokens - 1, result->reply_seconds), computed,
+                 ratio(computed, result->prompt_seconds), ending);
     else
         snprintf(line, sizeof line, "[no reply%s]\n", ending);
-    output_write(aside, slice_of(line));
-}
-
-static void show_llama_summary(Output *answer, const JobResult *result) {
-    char line[128];
-    snprintf(line, sizeof line, "\n[ Prompt: %.1f t/s | Generation: %.1f t/s ]\n",
-             per_second(result->prompt_tokens - result->cached_tokens, result->prompt_seconds),
-             per_second(result->reply_tokens - 1, result->reply_seconds));
-    output_write(answer, slice_of(line));
+    Output aside = output_open(stderr, true);
+    output_write(&aside, slice_of(line));
 }
 
 static bool watch_reply(Instance *instance, Request request, Viewer *viewer, Error *err) {
@@ -104,7 +94,7 @@ static bool watch_reply(Instance *instance, Request request, Viewer *viewer, Err
 }
 
 bool turn_take(Instance *instance, const RequestDefaults *settings, const Conversation *conversation, Slice raw_prompt,
-               Summary summary, Turn *turn, Error *err) {
+               SummaryPrinter *show_summary, Turn *turn, Error *err) {
     *turn = (Turn){0};
     Request request = {.conversation = conversation,
                        .raw_prompt = raw_prompt,
@@ -122,10 +112,8 @@ bool turn_take(Instance *instance, const RequestDefaults *settings, const Conver
     if (viewer.answer.failure)
         return turn->output_closed ||
                FAIL(err, ERROR_IO, "cannot write the reply: %s", strerror(viewer.answer.failure));
-    if (turn->result.reason != FINISH_ERROR && summary == SUMMARY_HERON)
-        show_summary(&viewer.aside, &turn->result, settings->max_tokens);
-    if (turn->result.reason != FINISH_ERROR && summary == SUMMARY_LLAMA_CLI)
-        show_llama_summary(&viewer.answer, &turn->result);
+    if (turn->result.reason != FINISH_ERROR && show_summary)
+        show_summary(&turn->result, settings->max_tokens);
     return !(turn->reasoning.failed || turn->text.failed) || FAIL_MEMORY(err);
 }
 

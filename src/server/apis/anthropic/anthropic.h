@@ -1,8 +1,8 @@
 // Anthropic's Messages API.
 #pragma once
 
-#include "server/core/protocol.h"
+#include "server/core/api_route.h"
 
-extern const Protocol ANTHROPIC_MESSAGES;
+extern const ApiRoute ANTHROPIC_ROUTES[];
 
 bool anthropic_read(const Field *body, Query *query, ApiError *error);

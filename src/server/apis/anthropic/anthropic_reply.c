@@ -1,5 +1,7 @@
-// Writes a Message and its stream's events.
+// The routes of Anthropic's API, and what they write: a Message, its stream's events, and errors.
+#include "base/sizes.h"
 #include "server/apis/anthropic/anthropic.h"
+#include "server/core/tokens.h"
 #include "server/core/wire.h"
 
 // Pings hold Claude Code for ten minutes at most, and deltas for as long as they come.
@@ -144,15 +146,60 @@ static void write_heartbeat(Answer *answer, Buffer *out) {
         extend_block(answer, parts->count - 1, slice_of(""), out);
 }
 
-static void write_failure(Answer *answer, const ApiError *error, Buffer *out) {
-    buffer_append_string(out, "event: error\n");
-    answer_write_failure(answer, error, out);
+static const char *error_type(int status) {
+    switch (status) {
+    case 401:
+        return "authentication_error";
+    case 403:
+        return "permission_error";
+    case 404:
+        return "not_found_error";
+    case 413:
+        return "request_too_large";
+    case 503:
+        return "overloaded_error";
+    default:
+        return status >= 500 ? "api_error" : "invalid_request_error";
+    }
 }
 
-const Protocol ANTHROPIC_MESSAGES = {anthropic_read,
-                                     .id_prefix = "msg_",
-                                     .write_whole = write_whole,
-                                     .write_event = write_event,
-                                     .write_heartbeat = write_heartbeat,
-                                     .write_failure = write_failure,
-                                     .error_shape = SHAPE_ANTHROPIC};
+// Anthropic's clients know an overflow by these words. A prompt that just fills the context leaves no room to reply.
+static void write_error(const ApiError *error, Buffer *out) {
+    buffer_append_string(out, "{\"type\":\"error\",\"error\":{\"message\":");
+    if (error->cause.code == ERROR_CONTEXT)
+        buffer_printf(out, "\"prompt is too long: %d tokens > %d maximum\"",
+                      MAX(error->prompt_tokens, error->context + 1), error->context);
+    else
+        wire_string(slice_of(error->cause.message), out);
+    buffer_printf(out, ",\"type\":\"%s\"}}", error_type(api_error_status(error)));
+}
+
+static void write_failure(Answer *answer, const ApiError *error, Buffer *out) {
+    (void)answer;
+    buffer_append_string(out, "event: error\ndata: ");
+    write_error(error, out);
+    buffer_append_string(out, "\n\n");
+}
+
+static const Protocol MESSAGES = {anthropic_read,
+                                  .id_prefix = "msg_",
+                                  .write_whole = write_whole,
+                                  .write_event = write_event,
+                                  .write_heartbeat = write_heartbeat,
+                                  .write_failure = write_failure,
+                                  .write_error = write_error};
+
+static bool write_count(const Answer *answer, Buffer *out, Error *err) {
+    buffer_append_string(out, "{\"input_tokens\":");
+    const bool ok = tokens_write_count(answer, out, err);
+    buffer_append_string(out, "}");
+    return ok;
+}
+
+static const Protocol COUNT = {anthropic_read, .write_error = write_error, .run_task = write_count};
+
+const ApiRoute ANTHROPIC_ROUTES[] = {
+    {"/v1/messages", ROUTE_POST, .protocol = &MESSAGES},
+    {"/v1/messages/count_tokens", ROUTE_POST, .protocol = &COUNT},
+    {0},
+};

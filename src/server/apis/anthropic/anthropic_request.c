@@ -1,7 +1,7 @@
 // Reads a Messages request. A user's message there also holds the results of tools.
 #include "server/apis/anthropic/anthropic.h"
-#include "server/apis/openai/openai.h"
 #include "server/core/content.h"
+#include "server/core/generation.h"
 #include "server/core/tools.h"
 #include "server/core/unsupported.h"
 
@@ -114,12 +114,12 @@ static bool read_conversation(const Field *body, Query *query, ApiError *error) 
     return content_check_seen(query, error) && tools_read_choice(body, query, error);
 }
 
-// With no `thinking`, Anthropic's models do not reason, while llama-server leaves that to the template.
+// With no `thinking`, Anthropic's models do not reason.
 bool anthropic_read(const Field *body, Query *query, ApiError *error) {
     return unsupported_check(body, (const Unsupported[]){{"instructions", NULL}, {0}}, error) &&
            read_conversation(body, query, error) &&
-           (field_member(body, "thinking").value || query->dialect == DIALECT_LLAMA_SERVER ||
+           (field_member(body, "thinking").value || query->dialect->leaves_thinking_to_template ||
             reasoning_switch(query, false, error)) &&
-           reasoning_read(body, query, error) && openai_refuse_its_own(body, error) &&
-           openai_read_shared(body, query, error);
+           reasoning_read(body, query, error) && generation_refuse_openai_only(body, error) &&
+           generation_read(body, query, error);
 }

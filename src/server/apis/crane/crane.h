@@ -1,9 +1,9 @@
 // crane-serve's own routes, most of which it has from SGLang.
 #pragma once
 
-#include "server/core/page.h"
-#include "server/core/protocol.h"
+#include "server/core/api_route.h"
 
-extern const Protocol CRANE_GENERATE, CRANE_PROBE, CRANE_FLUSH;
+extern const Dialect CRANE_DIALECT;
+extern const ApiRoute CRANE_ROUTES[];
 
 PageWriter crane_page_stats, crane_page_model_info, crane_page_server_info, crane_page_abort;

@@ -1,6 +1,7 @@
-// /props, /slots, and llama-server's additions to /v1/models.
+// /props and /slots.
 #include <event2/keyvalq_struct.h>
 #include <inttypes.h>
+#include <string.h>
 
 #include "base/sizes.h"
 #include "chat/prompt.h"
@@ -8,33 +9,49 @@
 #include "server/core/http_exchange.h"
 #include "server/core/wire.h"
 
-enum { VOCABULARY_BPE = 2 }; // llama.cpp's number for it
+static const char *const NAMES[ABILITIES] = {
+    [SHOWS_TEXT] = "string_content",
+    [SHOWS_SYSTEM] = "system_role",
+    [SHOWS_OLD_REASONING] = "preserve_reasoning",
+    [SHOWS_TOOLS] = "tools",
+    [SHOWS_CALL] = "tool_calls",
+    [SHOWS_ARGUMENTS] = "object_arguments",
+    [SHOWS_SECOND_CALL] = "parallel_tool_calls",
+};
 
-void llama_write_model_members(const Service *service, Buffer *out) {
-    const InstanceInfo *info = instance_info(service->instance);
-    wire_member(",\"aliases\":[", slice_of(service->model_name), out);
-    buffer_append_string(
-        out, "],\"tags\":[],\"architecture\":{\"input_modalities\":[\"text\"],\"output_modalities\":[\"text\"]}");
-    buffer_printf(out, ",\"meta\":{\"vocab_type\":%d,\"n_vocab\":%d,\"n_ctx\":%d,\"n_ctx_train\":%d,\"n_embd\":%d",
-                  VOCABULARY_BPE, info->config.vocabulary, info->engine.context, info->config.trained_context,
-                  info->config.width);
-    buffer_printf(out, ",\"n_params\":%" PRIu64 ",\"size\":%" PRIu64 ",\"ftype\":\"%s\"}", info->parameters,
-                  info->weight_bytes, info->type_name);
+static bool quotes(const char *source, const char *word) {
+    for (const char *at = source; (at = strstr(at, word)); at++)
+        if (at > source && strchr("'\"", at[-1]) && at[strlen(word)] == at[-1])
+            return true;
+    return false;
 }
 
-// It is for Ollama's clients, and llama-server too leaves most of it empty.
-void llama_write_second_list(const Service *service, Buffer *out) {
-    const InstanceInfo *info = instance_info(service->instance);
-    wire_member(",\"models\":[{\"name\":", slice_of(service->model_name), out);
-    wire_member(",\"model\":", slice_of(service->model_name), out);
-    buffer_append_string(out,
-                         ",\"type\":\"model\",\"capabilities\":[\"completion\"],\"modified_at\":\"\",\"size\":\"\","
-                         "\"digest\":\"\",\"description\":\"\",\"tags\":[],\"parameters\":\"\"");
-    const char *family = config_architecture(&info->config);
-    buffer_printf(out,
-                  ",\"details\":{\"parent_model\":\"\",\"format\":\"gguf\",\"family\":\"%s\",\"families\":[\"%s\"],"
-                  "\"parameter_size\":\"\",\"quantization_level\":\"%s\"}}]",
-                  family, family, info->type_name);
+// The levels that the template names and takes, or those that it refuses.
+static void write_efforts(const ChatTemplate *template, bool taken, Buffer *out) {
+    const char *source = chat_template_source(template, TEMPLATE_DEFAULT).data, *comma = "";
+    buffer_printf(out, ",\"reasoning_effort_%s\":[", taken ? "levels" : "rejected");
+    for (int i = 0; strstr(source, "reasoning_effort") && i < EFFORTS; i++)
+        if (chat_template_traits(template, false)->takes_effort[i] == taken &&
+            (!taken || quotes(source, EFFORT_NAMES[i]))) {
+            wire_member(comma, slice_of(EFFORT_NAMES[i]), out);
+            comma = ",";
+        }
+    buffer_append_string(out, "]");
+}
+
+// What the template can do by itself, before heron's repairs. A message's parts are joined before it sees them.
+static void write_template_abilities(const Instance *instance, Buffer *out) {
+    const ChatTemplate *template = instance_model(instance)->template;
+    const char *source = chat_template_source(template, TEMPLATE_DEFAULT).data;
+    buffer_append_string(out, "{\"supports_typed_content\":false");
+    for (Ability ability = 0; ability < ABILITIES; ability++)
+        if (NAMES[ability])
+            buffer_printf(out, ",\"supports_%s\":%s", NAMES[ability],
+                          wire_bool(chat_template_traits(template, ability >= SHOWS_TOOLS)->can[ability]));
+    buffer_printf(out, ",\"supports_reasoning_effort\":%s", wire_bool(strstr(source, "reasoning_effort")));
+    write_efforts(template, true, out);
+    write_efforts(template, false, out);
+    buffer_append_string(out, "}");
 }
 
 static void write_token(const char *opening, const Tokenizer *tokenizer, int32_t token, Buffer *out) {
@@ -48,7 +65,7 @@ static void write_template(const Service *service, Buffer *out) {
     if (for_tools.length)
         wire_member(",\"chat_template_tool_use\":", for_tools, out);
     buffer_append_string(out, ",\"chat_template_caps\":");
-    llama_write_template_abilities(service->instance, out);
+    write_template_abilities(service->instance, out);
     write_token(",\"bos_token\":", model->tokenizer, tokenizer_bos(model->tokenizer), out);
     write_token(",\"eos_token\":", model->tokenizer, tokenizer_eos(model->tokenizer), out);
 }

@@ -1,33 +1,32 @@
-// OpenAI's Chat Completions and Completions.
+// OpenAI's Chat Completions, Completions, Embeddings and Models. The APIs that grew from them share some parts.
 #pragma once
 
-#include "server/core/protocol.h"
+#include "server/core/api_route.h"
 
-extern const Protocol OPENAI_CHAT, OPENAI_COMPLETION;
+extern const ApiRoute OPENAI_ROUTES[];
+extern const Protocol OPENAI_CHAT, OPENAI_COMPLETION, OPENAI_EMBEDDINGS;
 
-// OpenAI's Embeddings, and llama-server's older route, which takes the same request.
+QueryReader openai_read_chat, openai_read_completion, openai_read_embeddings;
+QueryReader openai_read_conversation; // only a chat's messages, tools and reasoning
 
-extern const Protocol OPENAI_EMBEDDINGS, LLAMA_EMBEDDINGS;
-
-// The parts of the two protocols, some of which others share.
-bool openai_read_chat(const Field *body, Query *query, ApiError *error);
-bool openai_read_completion(const Field *body, Query *query, ApiError *error);
-bool openai_read_conversation(const Field *body, Query *query, ApiError *error);
+// All that a chat or a completion sets beside its input, but for `n`.
 bool openai_read_settings(const Field *body, bool chat, Query *query, ApiError *error);
-
-// What every API takes, in its own spelling or another's. Read the conversation first.
-bool openai_read_shared(const Field *body, Query *query, ApiError *error);
-bool openai_read_sampling(const Field *body, Query *query, ApiError *error); // of that, the draw and the ending
-
-// Refuses what only OpenAI's two protocols have room for in their replies.
-bool openai_refuse_its_own(const Field *body, ApiError *error);
 
 // A JSON value. `result` is NULL while the reply goes on.
 const char *openai_finish_reason(const JobResult *result);
 
-// A member, for a result that adds up so many replies.
+// The member "timings", for a result that adds up so many replies.
 void openai_write_timings(const JobResult *result, int replies, Buffer *out);
 
-// The two shapes of `logprobs`. The first is the array under `content`.
+// The array under a chat's `logprobs.content`.
 void openai_write_token_list(const Logprobs *logprobs, bool with_ids, Buffer *out);
 void openai_write_completion_logprobs(const Logprobs *logprobs, Buffer *out);
+
+// An embedding as an array of numbers.
+void openai_write_vector(const Embeddings *embeddings, size_t index, Buffer *out);
+
+// The `code` that agents wait for before they shorten a conversation, as JSON.
+#define OPENAI_OVERFLOW_CODE "\"context_length_exceeded\""
+
+ErrorWriter openai_write_error;
+const char *openai_error_type(const ApiError *error);

@@ -2,6 +2,7 @@
 #include "base/sizes.h"
 #include "server/apis/openai/openai.h"
 #include "server/core/content.h"
+#include "server/core/generation.h"
 #include "server/core/tools.h"
 #include "server/core/unsupported.h"
 

@@ -1,3 +1,4 @@
+// OpenAI's Embeddings.
 #include <nettle/base64.h>
 
 #include "server/apis/openai/openai.h"
@@ -42,7 +43,7 @@ static bool read_encoding(Field format, Query *query, ApiError *error) {
            REFUSE(format, error, ERROR_INVALID, "must be \"float\" or \"base64\"");
 }
 
-static bool read_query(const Field *body, Query *query, ApiError *error) {
+bool openai_read_embeddings(const Field *body, Query *query, ApiError *error) {
     const Field input = field_member(body, "input"), content = field_member(body, "content");
     const Field size = field_member(body, "dimensions");
     int dimensions = 0;
@@ -64,7 +65,7 @@ static bool read_query(const Field *body, Query *query, ApiError *error) {
 }
 
 // Nine digits bring any float back exactly.
-static void write_floats(const Embeddings *embeddings, size_t index, Buffer *out) {
+void openai_write_vector(const Embeddings *embeddings, size_t index, Buffer *out) {
     const float *vector = embeddings_vector(embeddings, index);
     for (int i = 0; i < embeddings_dimensions(embeddings); i++)
         buffer_printf(out, "%c%.9g", i ? ',' : '[', vector[i]);
@@ -80,12 +81,12 @@ static void write_base64(const Embeddings *embeddings, size_t index, Buffer *out
     buffer_append_string(out, "\"");
 }
 
-static bool write_for_openai(const Answer *answer, Buffer *out, Error *err) {
+static bool write_embeddings(const Answer *answer, Buffer *out, Error *err) {
     const Embeddings *embeddings = answer->query->embeddings;
     buffer_append_string(out, "{\"object\":\"list\",\"data\":[");
     for (size_t i = 0; i < embeddings_count(embeddings); i++) {
         buffer_printf(out, "%s{\"object\":\"embedding\",\"index\":%zu,\"embedding\":", i ? "," : "", i);
-        (answer->query->in_base64 ? write_base64 : write_floats)(embeddings, i, out);
+        (answer->query->in_base64 ? write_base64 : openai_write_vector)(embeddings, i, out);
         buffer_append_string(out, "}");
     }
     wire_member("],\"model\":", slice_of(answer->model_name), out);
@@ -94,17 +95,4 @@ static bool write_for_openai(const Answer *answer, Buffer *out, Error *err) {
     return !out->failed || FAIL_MEMORY(err);
 }
 
-// Each input has a list of vectors, which pooling makes a list of one.
-static bool write_for_llama(const Answer *answer, Buffer *out, Error *err) {
-    const Embeddings *embeddings = answer->query->embeddings;
-    for (size_t i = 0; i < embeddings_count(embeddings); i++) {
-        buffer_printf(out, "%c{\"index\":%zu,\"embedding\":[", i ? ',' : '[', i);
-        write_floats(embeddings, i, out);
-        buffer_append_string(out, "]}");
-    }
-    buffer_append_string(out, "]");
-    return !out->failed || FAIL_MEMORY(err);
-}
-
-const Protocol OPENAI_EMBEDDINGS = {read_query, .run_task = write_for_openai};
-const Protocol LLAMA_EMBEDDINGS = {read_query, .run_task = write_for_llama};
+const Protocol OPENAI_EMBEDDINGS = {openai_read_embeddings, .run_task = write_embeddings};

@@ -1,5 +1,4 @@
-// Writes OpenAI's replies and stream chunks.
-#include "server/apis/llama/llama.h"
+// Writes OpenAI's replies, stream chunks and errors.
 #include "server/apis/openai/openai.h"
 #include "server/core/wire.h"
 
@@ -43,20 +42,19 @@ static void open_object(const Answer *answer, bool chat, Buffer *out) {
     wire_member(answer->query->stream ? "data: {\"id\":" : "{\"id\":", answer->id, out);
     buffer_printf(out, ",\"object\":\"%s\",\"created\":%lld", type, (long long)answer->created);
     wire_member(",\"model\":", slice_of(answer->model_name), out);
-    if (answer->query->dialect == DIALECT_LLAMA_SERVER)
-        buffer_append_string(out, ",\"system_fingerprint\":\"" LLAMA_BUILD_INFO "\"");
+    if (answer->query->dialect->fingerprint)
+        wire_member(",\"system_fingerprint\":", slice_of(answer->query->dialect->fingerprint), out);
     buffer_append_string(out, ",\"choices\":[");
 }
 
-// llama-server gives a completion's in the shape of a chat's.
 static void write_logprobs(const Answer *answer, bool chat, Buffer *out) {
     const Logprobs *logprobs = &answer->choice.logprobs;
-    const bool as_llama = answer->query->dialect == DIALECT_LLAMA_SERVER;
+    const bool with_ids = answer->query->dialect->lists_logprobs_with_ids;
     if (!answer->query->logprobs || (answer->query->stream && !logprobs->count)) {
         buffer_append_string(out, "null");
-    } else if (chat || as_llama) {
+    } else if (chat || with_ids) {
         buffer_append_string(out, "{\"content\":");
-        openai_write_token_list(logprobs, as_llama, out);
+        openai_write_token_list(logprobs, with_ids, out);
         buffer_append_string(out, ",\"refusal\":null}");
     } else {
         openai_write_completion_logprobs(logprobs, out);
@@ -99,7 +97,7 @@ static void close_chunk(const Answer *answer, bool chat, const Event *event, Buf
         open_object(answer, chat, out);
         buffer_append_string(out, "]");
     }
-    if (answer->query->stream_usage || (!chat && answer->query->dialect == DIALECT_LLAMA_SERVER))
+    if (answer->query->stream_usage || (!chat && answer->query->dialect->streams_completion_usage))
         write_usage(answer, out);
     close_with_timings(answer, out);
     buffer_append_string(out, "\n\ndata: [DONE]\n\n");
@@ -212,3 +210,26 @@ const Protocol OPENAI_CHAT = {openai_read_chat, .id_prefix = "chatcmpl-", write_
                               .write_heartbeat = write_chat_heartbeat};
 const Protocol OPENAI_COMPLETION = {openai_read_completion, .id_prefix = "cmpl-", write_completion_whole,
                                     write_completion_event, .write_heartbeat = write_completion_heartbeat};
+
+const char *openai_error_type(const ApiError *error) {
+    return api_error_status(error) < 500 ? "invalid_request_error" : "server_error";
+}
+
+static const char *error_code(const ApiError *error) {
+    if (error->status == 401)
+        return "\"invalid_api_key\"";
+    if (error->cause.code == ERROR_CONTEXT)
+        return OPENAI_OVERFLOW_CODE;
+    if (error->field[0])
+        return error->cause.code == ERROR_UNSUPPORTED ? "\"unsupported_value\"" : "\"invalid_value\"";
+    return "null";
+}
+
+void openai_write_error(const ApiError *error, Buffer *out) {
+    wire_member("{\"error\":{\"message\":", slice_of(error->cause.message), out);
+    if (error->field[0])
+        wire_member(",\"param\":", slice_of(error->field), out);
+    else
+        buffer_append_string(out, ",\"param\":null");
+    buffer_printf(out, ",\"type\":\"%s\",\"code\":%s}}", openai_error_type(error), error_code(error));
+}

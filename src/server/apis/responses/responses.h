@@ -1,9 +1,9 @@
 // OpenAI's Responses API, with nothing stored between requests.
 #pragma once
 
-#include "server/core/protocol.h"
+#include "server/core/api_route.h"
 
-extern const Protocol RESPONSES;
+extern const ApiRoute RESPONSES_ROUTES[];
 
 #define TOOL_SEARCH_NAME "tool_search"
 

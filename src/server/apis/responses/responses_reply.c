@@ -1,5 +1,7 @@
 // Writes a Response and its stream's events. Codex acts only on output_item.done, so that holds the whole item.
+#include "server/apis/openai/openai.h"
 #include "server/apis/responses/responses.h"
+#include "server/core/tokens.h"
 #include "server/core/wire.h"
 
 typedef enum { ITEM_REASONING, ITEM_MESSAGE, ITEM_FUNCTION, ITEM_CUSTOM, ITEM_SEARCH } ItemKind;
@@ -200,10 +202,25 @@ static void write_failure(Answer *answer, const ApiError *error, Buffer *out) {
     buffer_append_string(out, "}}" EVENT_CLOSE);
 }
 
-const Protocol RESPONSES = {responses_read,
-                            .id_prefix = "resp_",
-                            .write_whole = write_whole,
-                            .write_event = write_event,
-                            .write_heartbeat = write_heartbeat,
-                            .write_failure = write_failure,
-                            .error_shape = SHAPE_OPENAI};
+static const Protocol RESPONSES = {responses_read,
+                                   .id_prefix = "resp_",
+                                   .write_whole = write_whole,
+                                   .write_event = write_event,
+                                   .write_heartbeat = write_heartbeat,
+                                   .write_failure = write_failure,
+                                   .write_error = openai_write_error};
+
+static bool write_count(const Answer *answer, Buffer *out, Error *err) {
+    buffer_append_string(out, "{\"object\":\"response.input_tokens\",\"input_tokens\":");
+    const bool ok = tokens_write_count(answer, out, err);
+    buffer_append_string(out, "}");
+    return ok;
+}
+
+static const Protocol COUNT = {responses_read, .write_error = openai_write_error, .run_task = write_count};
+
+const ApiRoute RESPONSES_ROUTES[] = {
+    {"/v1/responses", ROUTE_POST, .protocol = &RESPONSES},
+    {"/v1/responses/input_tokens", ROUTE_POST, .protocol = &COUNT},
+    {0},
+};

@@ -2,9 +2,9 @@
 #include <string.h>
 
 #include "base/sizes.h"
-#include "server/apis/openai/openai.h"
 #include "server/apis/responses/responses.h"
 #include "server/core/content.h"
+#include "server/core/generation.h"
 #include "server/core/tools.h"
 #include "server/core/unsupported.h"
 
@@ -217,6 +217,6 @@ bool responses_read(const Field *body, Query *query, ApiError *error) {
            tools_read_choice(body, query, error) && reasoning_read(body, query, error) &&
            field_allow(field_member(body, "text"), json_type_object, error) &&
            query_read_each(query, field_member(body, "include"), check_included, error) &&
-           read_truncation(field_member(body, "truncation"), query, error) && openai_refuse_its_own(body, error) &&
-           openai_read_shared(body, query, error);
+           read_truncation(field_member(body, "truncation"), query, error) &&
+           generation_refuse_openai_only(body, error) && generation_read(body, query, error);
 }
