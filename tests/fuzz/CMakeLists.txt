@@ -9,9 +9,8 @@ endif()
 # The parsers and what is around them, over an engine that has no model.
 folder_sources(PARSERS base quant format text model chat runtime server)
 list(FILTER PARSERS EXCLUDE REGEX "/quant/encode|/model/random_model|/server/(server|router|http/listen|web)\\.c")
-file(GLOB CACHE_FILES ${PROJECT_SOURCE_DIR}/src/engine/cache/*.c)
-add_library(parsers STATIC ${PARSERS} ${CACHE_FILES} ${PROJECT_SOURCE_DIR}/src/device/shapes.c
-            ${PROJECT_SOURCE_DIR}/src/engine/sampling/sampler_order.c)
+file(GLOB ENGINE_FILES ${PROJECT_SOURCE_DIR}/src/engine/cache/*.c ${PROJECT_SOURCE_DIR}/src/engine/sampling/*.c)
+add_library(parsers STATIC ${PARSERS} ${ENGINE_FILES} ${PROJECT_SOURCE_DIR}/src/device/shapes.c)
 target_include_directories(parsers PUBLIC ${PROJECT_SOURCE_DIR}/src)
 target_compile_definitions(parsers PRIVATE HERON_VERSION="${PROJECT_VERSION}")
 target_compile_options(parsers PUBLIC -O1 PRIVATE -fsanitize=fuzzer-no-link)

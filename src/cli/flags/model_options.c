@@ -25,7 +25,7 @@ bool model_options_parse_top_k(const char *text, void *value, Error *err) {
 bool model_options_parse_samplers(const char *text, void *value, Error *err) {
     static const char GAPS[] = ";, ";
     SamplerOrder *order = value;
-    *order = NO_SAMPLERS;
+    *order = (SamplerOrder){.is_set = true};
     for (const char *name = text; *(name += strspn(name, GAPS)); name += strcspn(name, GAPS))
         if (!sampler_order_add(order, (Slice){name, strcspn(name, GAPS)}, err))
             return false;

@@ -6,12 +6,13 @@
 #include <string.h>
 
 #include "base/sizes.h"
+#include "engine/sampling/stage.h"
 
 // The noise lies between -3.7 and 37.5, so a token this far behind the best, after temperature, can never be drawn.
 static const float UNREACHABLE = 42;
 
 struct Sampler {
-    float *adjusted; // logits after biases and penalties
+    float *adjusted; // [vocabulary] logits after biases and rescoring
     bool *seen;      // all false between draws
     Candidate candidates[];
 };
@@ -34,11 +35,6 @@ static uint64_t mix(uint64_t bits) {
 static double gumbel_noise(uint64_t seed, int position, int32_t token) {
     const uint64_t bits = mix(mix(seed + 0x9e3779b97f4a7c15) + ((uint64_t)position << 32 | (uint32_t)token));
     return -log(-log(((double)(bits >> 12) + 0.5) * 0x1p-52));
-}
-
-// Ties go to the lower id.
-static bool ranks_before(Candidate a, Candidate b) {
-    return a.score > b.score || (a.score == b.score && a.token < b.token);
 }
 
 // Restores a heap whose root ranks first, or with `worst_first`, last.
@@ -89,108 +85,42 @@ static int collect_best(const float *logits, int count, const uint64_t *allowed,
     return kept;
 }
 
-static int window_start(const Sampling *sampling, Past past) {
-    return sampling->repetition_window < 0 ? 0 : MAX(0, past.length - sampling->repetition_window);
-}
-
-static void penalise_repeats(const Sampling *sampling, Past past, bool *seen, float *logits) {
-    const float penalty = sampling->repetition_penalty;
-    const int first = window_start(sampling, past);
-    for (int i = first; i < past.length; i++) {
-        const int32_t token = past.tokens[i];
-        if (!seen[token])
-            logits[token] = logits[token] > 0 ? logits[token] / penalty : logits[token] * penalty;
-        seen[token] = true;
-    }
-    for (int i = first; i < past.length; i++)
-        seen[past.tokens[i]] = false;
-}
-
-static void penalise_counts(const Sampling *sampling, Past past, bool *seen, float *logits) {
-    const int first = sampling->penalises_window ? window_start(sampling, past) : past.prompt_length;
-    for (int i = first; i < past.length; i++) {
-        const int32_t token = past.tokens[i];
-        logits[token] -= sampling->frequency_penalty + (seen[token] ? 0 : sampling->presence_penalty);
-        seen[token] = true;
-    }
-    for (int i = first; i < past.length; i++)
-        seen[past.tokens[i]] = false;
-}
-
-static bool penalises_repeats(const Sampling *sampling) {
-    return sampling->repetition_penalty != 1 && sampling->repetition_penalty != 0;
-}
-
-static bool penalises_counts(const Sampling *sampling) {
-    return sampling->presence_penalty != 0 || sampling->frequency_penalty != 0;
-}
-
-static void penalise(Sampler *sampler, const Sampling *sampling, Past past) {
-    if (penalises_repeats(sampling))
-        penalise_repeats(sampling, past, sampler->seen, sampler->adjusted);
-    if (penalises_counts(sampling))
-        penalise_counts(sampling, past, sampler->seen, sampler->adjusted);
-}
-
-static bool has_effect(const Sampling *sampling, SamplerStage stage) {
-    switch (stage) {
-    case STAGE_PENALTIES:
-        return penalises_repeats(sampling) || penalises_counts(sampling);
-    case STAGE_TOP_K:
-        return sampling->top_k > 0;
-    case STAGE_TOP_P:
-        return sampling->top_p < 1;
-    case STAGE_MIN_P:
-        return sampling->min_p > 0;
-    default:
-        return sampling->temperature != 1;
-    }
-}
-
-// The stages that have an effect, and what may be done to a whole row before they run.
+// The stages that have an effect. The first `rescoring` of them change logits by id before any filter, and so may act
+// on a row as it comes.
 typedef struct {
-    bool penalises_first; // which is then not among the stages
-    SamplerStage stages[MAX_STAGES];
-    int count;
-    bool is_greedy; // no stage can change which token is taken
-    int limit;      // only so many of the best tokens matter, or 0
-    float reach;    // and only those within this of the best
+    const SamplerStage *stages[MAX_STAGES];
+    int count, rescoring;
+    StageBounds bounds;
+    bool is_greedy; // no stage after the rescoring ones can change which token is taken
 } Chain;
 
-static Chain make_chain(const Sampling *sampling) {
-    const SamplerOrder *order = sampler_order_in_force(&sampling->order);
-    Chain chain = {0};
-    float scale = 1;
-    bool weighs_tail = false; // a stage so far depends on tokens that a later top_k removes
-    for (int i = 0; i < order->count && scale > 0; i++) {
-        const SamplerStage stage = order->stages[i];
-        if (!has_effect(sampling, stage))
+static void make_chain(const Sampling *sampling, Chain *chain) {
+    StageBounds *bounds = &chain->bounds;
+    chain->count = chain->rescoring = 0;
+    *bounds = (StageBounds){.scale = 1};
+    for (const char *letter = sampler_order_letters(&sampling->order); *letter && bounds->scale > 0; letter++) {
+        const SamplerStage *stage = sampler_stage(*letter);
+        if (!stage->is_active || !stage->is_active(sampling))
             continue;
-        if (stage == STAGE_PENALTIES && !chain.count && !chain.penalises_first) {
-            chain.penalises_first = true;
-            continue;
+        if (stage->rescore && chain->rescoring == chain->count) {
+            chain->rescoring++;
+        } else if (stage->needs != NEEDS_BEST) {
+            bounds->reach = fmaxf(bounds->reach, stage->needs == NEEDS_MASS ? UNREACHABLE * bounds->scale : INFINITY);
+            bounds->needs_tail = true;
         }
-        chain.stages[chain.count++] = stage;
-        if (stage == STAGE_TEMPERATURE) {
-            scale *= sampling->temperature;
-        } else if (stage == STAGE_TOP_K && !weighs_tail) {
-            chain.limit = sampling->top_k;
-        } else if (stage == STAGE_TOP_P || stage == STAGE_PENALTIES) {
-            // Penalties can put any token first.
-            chain.reach = fmaxf(chain.reach, stage == STAGE_TOP_P ? UNREACHABLE * scale : INFINITY);
-            weighs_tail = true;
-        }
+        if (stage->narrow)
+            stage->narrow(sampling, bounds);
+        chain->stages[chain->count++] = stage;
     }
-    chain.is_greedy = scale <= 0 && !isinf(chain.reach);
-    chain.reach = fmaxf(chain.reach, UNREACHABLE * scale);
-    return chain;
+    chain->is_greedy = bounds->scale <= 0 && !isinf(bounds->reach);
+    bounds->reach = fmaxf(bounds->reach, UNREACHABLE * bounds->scale);
 }
 
 static void adjust(Sampler *sampler, const Sampling *sampling, const Chain *chain, Past past) {
     for (int i = 0; i < sampling->bias_count; i++)
         sampler->adjusted[sampling->biases[i].token] += sampling->biases[i].bias;
-    if (chain->penalises_first)
-        penalise(sampler, sampling, past);
+    for (int i = 0; i < chain->rescoring; i++)
+        chain->stages[i]->rescore(sampling, past, sampler->adjusted, sampler->seen);
 }
 
 static int32_t best_token(const float *logits, int count, const uint64_t *allowed) {
@@ -207,26 +137,12 @@ static int32_t best_token(const float *logits, int count, const uint64_t *allowe
     return best;
 }
 
-// The tokens that the stages so far have left, in no order.
-typedef struct {
-    Candidate *items;
-    int count;
-    Candidate best;
-    float scale; // the temperature so far, which their scores have yet to be divided by
-    float rest;  // other tokens may be left too, with scores up to this; -INFINITY if there are none
-} Pool;
-
-static float log_odds(const Pool *pool, float score) {
-    return (score - pool->best.score) / pool->scale;
-}
-
-// Keeps the fewest best tokens that hold `share` of the probability, and at most `limit`.
-static void keep_best(Pool *pool, int limit, float share) {
-    Candidate *heap = pool->items;
+void candidates_keep_best(CandidateSet *set, int limit, float share) {
+    Candidate *heap = set->items;
     double total = 0, held = 0;
-    for (int i = 0; i < pool->count; i++)
-        total += expf(log_odds(pool, heap[i].score));
-    int left = pool->count;
+    for (int i = 0; i < set->count; i++)
+        total += expf(log_odds(set, heap[i].score));
+    int left = set->count;
     ASSUME(left > 0);
     make_heap(heap, left, false);
     do {
@@ -234,40 +150,30 @@ static void keep_best(Pool *pool, int limit, float share) {
         heap[0] = heap[--left];
         sift_down(heap, left, 0, false);
         heap[left] = next;
-        held += expf(log_odds(pool, next.score));
-    } while (left > 0 && pool->count - left < limit && held < share * total);
-    pool->items += left;
-    pool->count -= left;
+        held += expf(log_odds(set, next.score));
+    } while (left > 0 && set->count - left < limit && held < share * total);
+    set->items += left;
+    set->count -= left;
 }
 
-static void keep_likely(Pool *pool, float min_p) {
-    const float lowest = logf(min_p);
-    int kept = 0;
-    for (int i = 0; i < pool->count; i++)
-        if (!(log_odds(pool, pool->items[i].score) < lowest))
-            pool->items[kept++] = pool->items[i];
-    pool->count = kept;
-    if (log_odds(pool, pool->rest) < lowest)
-        pool->rest = -INFINITY;
-}
-
-static void penalise_pool(Sampler *sampler, const Sampling *sampling, Past past, Pool *pool) {
-    for (int i = 0; i < pool->count; i++)
-        sampler->adjusted[pool->items[i].token] = pool->items[i].score / pool->scale;
-    penalise(sampler, sampling, past);
-    pool->scale = 1;
-    for (int i = 0; i < pool->count; i++) {
-        pool->items[i].score = sampler->adjusted[pool->items[i].token];
-        if (i == 0 || ranks_before(pool->items[i], pool->best))
-            pool->best = pool->items[i];
+static void rescore_set(Sampler *sampler, const SamplerStage *stage, const Sampling *sampling, Past past,
+                        CandidateSet *set) {
+    for (int i = 0; i < set->count; i++)
+        sampler->adjusted[set->items[i].token] = set->items[i].score / set->scale;
+    stage->rescore(sampling, past, sampler->adjusted, sampler->seen);
+    set->scale = 1;
+    for (int i = 0; i < set->count; i++) {
+        set->items[i].score = sampler->adjusted[set->items[i].token];
+        if (i == 0 || ranks_before(set->items[i], set->best))
+            set->best = set->items[i];
     }
 }
 
-static int32_t draw_with_noise(const Pool *pool, uint64_t seed, int position) {
-    int32_t chosen = pool->best.token;
+static int32_t draw_with_noise(const CandidateSet *set, uint64_t seed, int position) {
+    int32_t chosen = set->best.token;
     double best_score = -INFINITY;
-    for (const Candidate *item = pool->items; item < pool->items + pool->count; item++) {
-        const double score = log_odds(pool, item->score) + gumbel_noise(seed, position, item->token);
+    for (const Candidate *item = set->items; item < set->items + set->count; item++) {
+        const double score = log_odds(set, item->score) + gumbel_noise(seed, position, item->token);
         if (score > best_score) {
             best_score = score;
             chosen = item->token;
@@ -276,66 +182,65 @@ static int32_t draw_with_noise(const Pool *pool, uint64_t seed, int position) {
     return chosen;
 }
 
-// DRAW_UNSETTLED if the tokens that the pool lacks could matter.
-static int32_t run_chain(Sampler *sampler, const Sampling *sampling, const Chain *chain, Pool pool, Past past) {
-    for (int i = 0; i < chain->count && pool.scale > 0; i++) {
-        const SamplerStage stage = chain->stages[i];
-        if (stage == STAGE_TEMPERATURE) {
-            pool.scale *= sampling->temperature;
-        } else if (stage == STAGE_MIN_P) {
-            keep_likely(&pool, sampling->min_p);
-        } else if (stage == STAGE_TOP_K) {
-            pool.rest = sampling->top_k <= pool.count ? -INFINITY : pool.rest;
-            if (sampling->top_k < pool.count)
-                keep_best(&pool, sampling->top_k, INFINITY);
-        } else if (pool.rest > -INFINITY) {
+// DRAW_UNSETTLED if the tokens that the set lacks could matter.
+static int32_t run_chain(Sampler *sampler, const Sampling *sampling, const Chain *chain, CandidateSet set, Past past) {
+    for (int i = chain->rescoring; i < chain->count && set.scale > 0; i++) {
+        const SamplerStage *stage = chain->stages[i];
+        if (stage->needs != NEEDS_BEST && set.rest > -INFINITY)
             return DRAW_UNSETTLED;
-        } else if (stage == STAGE_TOP_P) {
-            keep_best(&pool, pool.count, sampling->top_p);
-        } else {
-            penalise_pool(sampler, sampling, past, &pool);
-        }
+        if (stage->filter)
+            stage->filter(sampling, past, &set);
+        else
+            rescore_set(sampler, stage, sampling, past, &set);
     }
-    if (pool.rest > -INFINITY)
+    if (set.rest > -INFINITY)
         return DRAW_UNSETTLED;
-    return pool.scale > 0 ? draw_with_noise(&pool, sampling->seed, past.length) : pool.best.token;
+    return set.scale > 0 ? draw_with_noise(&set, sampling->seed, past.length) : set.best.token;
 }
 
 int32_t sampler_draw(Sampler *sampler, const Sampling *sampling, const float *logits, int count, Past past,
                      const uint64_t *allowed) {
-    const Chain chain = make_chain(sampling);
-    if (sampling->bias_count || chain.penalises_first) {
+    Chain chain;
+    make_chain(sampling, &chain);
+    if (sampling->bias_count || chain.rescoring) {
         logits = memcpy(sampler->adjusted, logits, sizeof *logits * count);
         adjust(sampler, sampling, &chain, past);
     }
     const int32_t best = best_token(logits, count, allowed);
     if (best == DRAW_NONE_ALLOWED || chain.is_greedy)
         return best;
-    const int kept = collect_best(logits, count, allowed, fmaxf(logits[best] - chain.reach, -FLT_MAX),
-                                  chain.limit ? MIN(chain.limit, count) : count, sampler->candidates);
-    const Pool pool = {sampler->candidates, kept, {logits[best], best}, .scale = 1, .rest = -INFINITY};
-    return run_chain(sampler, sampling, &chain, pool, past);
+    const int limit = chain.bounds.limit;
+    const int kept = collect_best(logits, count, allowed, fmaxf(logits[best] - chain.bounds.reach, -FLT_MAX),
+                                  limit ? MIN(limit, count) : count, sampler->candidates);
+    const CandidateSet set = {sampler->candidates, kept, {logits[best], best}, .scale = 1, .rest = -INFINITY};
+    return run_chain(sampler, sampling, &chain, set, past);
 }
 
-static bool only_lowers(const Sampling *sampling) {
+static bool only_lowers(const Sampling *sampling, const Chain *chain) {
     for (int i = 0; i < sampling->bias_count; i++)
         if (sampling->biases[i].bias > 0)
             return false;
-    return sampling->presence_penalty >= 0 && sampling->frequency_penalty >= 0 &&
-           (!penalises_repeats(sampling) || sampling->repetition_penalty > 1);
+    for (int i = 0; i < chain->rescoring; i++)
+        if (!chain->stages[i]->only_lowers(sampling))
+            return false;
+    return true;
 }
 
-static int compare_ranks(const void *a, const void *b) {
-    return ranks_before(*(const Candidate *)a, *(const Candidate *)b) ? -1 : 1;
+// Candidates arrive in order but for the few that were rescored, which is the best case for an insertion.
+static void insert_by_rank(Candidate *sorted, int count, Candidate candidate) {
+    for (; count && ranks_before(candidate, sorted[count - 1]); count--)
+        sorted[count] = sorted[count - 1];
+    sorted[count] = candidate;
 }
 
 // If the settings only lower logits, no token that was left out can end above the last that was selected. Those that do
 // end above it are therefore the true best, and settle the draw if the stages would stop among them.
 int32_t sampler_draw_from_best(Sampler *sampler, const Sampling *sampling, const TopLogits *top, int count, Past past,
                                const uint64_t *allowed) {
-    if (!only_lowers(sampling))
+    Chain chain;
+    make_chain(sampling, &chain);
+    if (!only_lowers(sampling, &chain))
         return DRAW_UNSETTLED;
-    const Chain chain = make_chain(sampling);
     for (int i = 0; i < top->count; i++)
         sampler->adjusted[top->best[i].token] = top->best[i].score;
     adjust(sampler, sampling, &chain, past);
@@ -345,15 +250,15 @@ int32_t sampler_draw_from_best(Sampler *sampler, const Sampling *sampling, const
     for (int i = 0; i < top->count; i++) {
         const int32_t token = top->best[i].token;
         if (sampler->adjusted[token] > rest && (!allowed || allowed[token / 64] >> token % 64 & 1))
-            sure[kept++] = (Candidate){sampler->adjusted[token], token};
+            insert_by_rank(sure, kept++, (Candidate){sampler->adjusted[token], token});
     }
     if (!kept)
         return DRAW_UNSETTLED;
-    qsort(sure, (size_t)kept, sizeof *sure, compare_ranks);
     if (chain.is_greedy)
         return sure[0].token;
-    const bool is_whole = sure[0].score - rest > chain.reach || (chain.limit && chain.limit <= kept);
-    const Pool pool = {sure, chain.limit ? MIN(chain.limit, kept) : kept, sure[0], .scale = 1,
-                       .rest = is_whole ? -INFINITY : rest};
-    return run_chain(sampler, sampling, &chain, pool, past);
+    const int limit = chain.bounds.limit;
+    const bool is_whole = sure[0].score - rest > chain.bounds.reach || (limit && limit <= kept);
+    const CandidateSet set = {sure, limit ? MIN(limit, kept) : kept, sure[0], .scale = 1,
+                              .rest = is_whole ? -INFINITY : rest};
+    return run_chain(sampler, sampling, &chain, set, past);
 }

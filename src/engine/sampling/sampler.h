@@ -4,13 +4,31 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "base/buffer.h"
+#include "base/error.h"
 #include "device/top_logits.h"
-#include "engine/sampling/sampler_order.h"
 
 typedef struct {
     int32_t token;
     float bias; // -INFINITY bans the token
 } LogitBias;
+
+enum { MAX_STAGES = 24 };
+
+// The stages that act, each by its letter. A stage that is left out is off. A zeroed order stands for heron's own.
+typedef struct {
+    bool is_set;
+    char letters[MAX_STAGES + 1];
+} SamplerOrder;
+
+// Appends a stage by any of its names. One that heron lacks may be named, as it does nothing until a setting turns it
+// on.
+bool sampler_order_add(SamplerOrder *order, Slice name, Error *err);
+
+// Replaces the order with that of a string such as "ekpmt".
+bool sampler_order_from_letters(SamplerOrder *order, Slice letters, Error *err);
+
+const char *sampler_order_letters(const SamplerOrder *order);
 
 // The biases act first, and then the stages in their order.
 typedef struct {
@@ -19,9 +37,9 @@ typedef struct {
     float repetition_penalty; // divides a seen token's logit, or multiplies it if negative; 1 or 0 for none
     int repetition_window;    // how many of the last tokens of prompt and reply count as seen; negative for all
     float presence_penalty;   // is subtracted from the logit of each token in the reply so far
-    float frequency_penalty;  // likewise, for each time that it is there
+    float frequency_penalty;  // is subtracted for each time that a token is in the reply so far
     float temperature;        // 0 takes the best token
-    int top_k;                // 0 keeps all
+    int top_k;                // 0 or less keeps all
     float top_p;              // 1 keeps all
     float min_p;              // 0 keeps all
     uint64_t seed;

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "base/sizes.h"
+#include "engine/sampling/stage.h"
 
 static const Unsupported COMMON[] = {
     // OpenAI's and Anthropic's
@@ -77,16 +77,6 @@ static const Unsupported COMMON[] = {
     {0},
 };
 
-// The settings that turn those stages on.
-static const Unsupported STAGE_SWITCHES[] = {
-    [LACKED_DRY] = {"dry_multiplier", "0"},
-    [LACKED_TOP_N_SIGMA] = {"top_n_sigma", "0 or less"},
-    [LACKED_TYPICAL] = {"typical_p", "1 or more"},
-    [LACKED_XTC] = {"xtc_probability", "0 or less"},
-    [LACKED_ADAPTIVE] = {"adaptive_target", "-0.01 or less"},
-    [LACKED_TAIL_FREE] = {"tfs_z", "1 or more"},
-};
-
 static bool is_empty(json_object *value) {
     return !value || ((json_object_is_type(value, json_type_string) || json_object_is_type(value, json_type_array)) &&
                       !json_slice(value).length && !json_length(value));
@@ -120,9 +110,10 @@ bool unsupported_check(const Field *object, const Unsupported *table, ApiError *
 }
 
 bool unsupported_check_common(const Field *object, const SamplerOrder *order, ApiError *error) {
-    for (size_t stage = 0; stage < COUNT_OF(STAGE_SWITCHES); stage++) {
-        const Unsupported *row = &STAGE_SWITCHES[stage];
-        if (!(order->omitted >> stage & 1) && !check_row(field_member(object, row->key), row, error))
+    for (const char *letter = sampler_order_letters(order); *letter; letter++) {
+        const SamplerStage *stage = sampler_stage(*letter);
+        const Unsupported row = {stage->lacked_switch, stage->lacked_off};
+        if (row.key && !check_row(field_member(object, row.key), &row, error))
             return false;
     }
     return unsupported_check(object, COMMON, error);

@@ -1,7 +1,7 @@
 // Fields that heron cannot honour, and without which the answer would be wrong.
 #pragma once
 
-#include "engine/sampling/sampler_order.h"
+#include "engine/sampling/sampler.h"
 #include "server/core/field.h"
 
 typedef struct {
@@ -14,5 +14,6 @@ typedef struct {
 // zeroed row.
 bool unsupported_check(const Field *object, const Unsupported *table, ApiError *error);
 
-// Likewise, those of OpenAI, Anthropic, llama-server, vLLM and SGLang that no route honours.
+// Checks the fields of OpenAI, Anthropic, llama-server, vLLM and SGLang that no route honours. The setting of a stage
+// that heron lacks counts only if the order has that stage.
 bool unsupported_check_common(const Field *object, const SamplerOrder *order, ApiError *error);

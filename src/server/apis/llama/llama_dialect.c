@@ -89,7 +89,7 @@ void llama_write_error(const ApiError *error, Buffer *out) {
 static void set_defaults(const InstanceInfo *model, RequestDefaults *defaults) {
     Sampling *sampling = &defaults->sampling;
     sampling->repetition_window = 64;
-    sampling->order = LLAMA_SAMPLER_ORDER;
+    sampling->order = (SamplerOrder){true, "edskfypmxta"}; // the temperature comes after the filters
     sampling->penalises_window = true;
     if (model->recommended.min_p < 0)
         sampling->min_p = 0.05f;

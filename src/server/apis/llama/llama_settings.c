@@ -2,7 +2,9 @@
 #include <inttypes.h>
 #include <limits.h>
 #include <math.h>
+#include <string.h>
 
+#include "engine/sampling/stage.h"
 #include "server/apis/llama/llama.h"
 #include "server/core/wire.h"
 
@@ -18,15 +20,15 @@ bool llama_read_settings(const Field *body, Query *query, ApiError *error) {
 
 // A stage that the order leaves out is shown with the values that turn it off.
 static Sampling sampling_in_force(Sampling sampling) {
-    const SamplerOrder *order = &sampling.order;
-    if (!sampler_order_has(order, STAGE_PENALTIES)) {
+    const char *order = sampler_order_letters(&sampling.order);
+    if (!strchr(order, 'e')) {
         sampling.repetition_penalty = 1;
         sampling.presence_penalty = sampling.frequency_penalty = 0;
     }
-    sampling.top_k = sampler_order_has(order, STAGE_TOP_K) ? sampling.top_k : 0;
-    sampling.top_p = sampler_order_has(order, STAGE_TOP_P) ? sampling.top_p : 1;
-    sampling.min_p = sampler_order_has(order, STAGE_MIN_P) ? sampling.min_p : 0;
-    sampling.temperature = sampler_order_has(order, STAGE_TEMPERATURE) ? sampling.temperature : 1;
+    sampling.top_k = strchr(order, 'k') ? sampling.top_k : 0;
+    sampling.top_p = strchr(order, 'p') ? sampling.top_p : 1;
+    sampling.min_p = strchr(order, 'm') ? sampling.min_p : 0;
+    sampling.temperature = strchr(order, 't') ? sampling.temperature : 1;
     return sampling;
 }
 
@@ -57,7 +59,6 @@ void llama_write_settings(const Query *query, const InstanceInfo *model, bool fo
         "\"reasoning_in_content\":false,\"generation_prompt\":\"\",\"timings_per_token\":false,"
         "\"post_sampling_probs\":false,\"backend_sampling\":false,\"lora\":[]";
     const Sampling in_force = sampling_in_force(query->sampling), *sampling = &in_force;
-    const SamplerOrder *order = sampler_order_in_force(&sampling->order);
     const MemoryPlan *plan = &model->engine.plan;
     buffer_printf(out, "{\"seed\":%" PRIu64 ",\"temperature\":%.7g,\"top_k\":%d,\"top_p\":%.7g,\"min_p\":%.7g",
                   sampling->seed, sampling->temperature, sampling->top_k, sampling->top_p, sampling->min_p);
@@ -75,8 +76,11 @@ void llama_write_settings(const Query *query, const InstanceInfo *model, bool fo
                                                          : "none",
                   FIXED);
     buffer_append_string(out, ",\"samplers\":[");
-    for (int i = 0; i < order->count; i++)
-        wire_member(i ? "," : "", slice_of(sampler_stage_name(order->stages[i])), out);
+    for (const char *letter = sampler_order_letters(&sampling->order), *comma = ""; *letter; letter++)
+        if (sampler_stage(*letter)->is_active) {
+            wire_member(comma, slice_of(sampler_stage(*letter)->names[0]), out);
+            comma = ",";
+        }
     buffer_append_string(out, "]");
     if (for_sender)
         write_senders_own(query, out);
