@@ -187,7 +187,7 @@ static bool prove_drafter(Engine *engine, int vocabulary, Error *err) {
 }
 
 // A real prefill and decode, so that a model that cannot run fails to load instead of failing its first request. The
-// cache takes no notice: to it, that page and slot are free.
+// cache takes no notice: to it, that page and state are free.
 static bool prove_working(Engine *engine, int vocabulary, Error *err) {
     static const int32_t TOKENS[8] = {0}, PAGES[1] = {0};
     Runner *runner = &engine->runner;
@@ -225,7 +225,7 @@ static bool open_cache(Engine *engine, const Checkpoint *checkpoint, const Engin
         cache.device_blocks[kind] = runner->plan.device_blocks[kind];
         cache.host_blocks[kind] = runner->plan.host_blocks[kind];
     }
-    return (!cache.folder || identity_key(checkpoint, &runner->hardware, &runner->plan, &cache.root, err)) &&
+    return (!cache.folder || identity_hash(checkpoint, &runner->hardware, &runner->plan, &cache.root, err)) &&
            cache_open(&engine->cache, &cache, &runner->storage, err);
 }
 

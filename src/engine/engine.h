@@ -2,7 +2,7 @@
 #pragma once
 
 #include "engine/job.h"
-#include "engine/plan.h"
+#include "engine/memory/plan.h"
 #include "engine/stats.h"
 
 typedef struct {

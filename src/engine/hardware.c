@@ -10,7 +10,76 @@
 #include "device/gpu/choose.h"
 #include "device/gpu/gpu.h"
 #include "device/profile.h"
-#include "engine/team.h"
+
+typedef struct {
+    char name[64]; // empty for the best GPU, if there is one
+    float share;
+} Member;
+
+// The cards that the user's options name: at least one, with the main card last.
+typedef struct {
+    Member members[MAX_CARDS];
+    int count;
+} DeviceGroup;
+
+static bool same_vendor(const char *name, const char *other) {
+    return strncasecmp(name, other, strcspn(name, "0123456789")) == 0;
+}
+
+static bool read_names(const char *names, DeviceGroup *group, Error *err) {
+    for (names += strspn(names, ", "); *names; names += strspn(names, ", ")) {
+        if (group->count == MAX_CARDS)
+            return FAIL(err, ERROR_LIMIT, "--device names more than the limit of %d cards", MAX_CARDS);
+        const int length = (int)strcspn(names, ", ");
+        Member *member = &group->members[group->count++];
+        snprintf(member->name, sizeof member->name, "%.*s", length, names);
+        names += length;
+        for (const Member *earlier = group->members; earlier < member; earlier++) {
+            if (strcasecmp(earlier->name, member->name) == 0)
+                return FAIL(err, ERROR_INVALID, "--device names %s twice", member->name);
+            if (!same_vendor(earlier->name, member->name))
+                return FAIL(err, ERROR_UNSUPPORTED, "%s and %s cannot share a model: the cards must be of one vendor",
+                            earlier->name, member->name);
+        }
+    }
+    return true;
+}
+
+// A line that was written for more cards than there are still runs.
+static void apply_split(const DeviceGroup *all, const SplitOptions *split, DeviceGroup *out) {
+    bool has_shares = false, has_more = split->has_main && split->main >= all->count;
+    for (int i = 0; i < MAX_CARDS; i++)
+        *(i < all->count ? &has_shares : &has_more) |= split->shares[i] > 0;
+    if (has_more)
+        log_line(LOG_WARNING, "--tensor-split or --main-gpu counts more cards than there are; the others are ignored");
+    const int main = split->has_main && split->main < all->count ? split->main : -1;
+    for (int turn = 0; turn <= all->count; turn++) {
+        const int card = turn < all->count ? turn : main;
+        if (card < 0 || turn == main)
+            continue;
+        const bool works = split->mode == SPLIT_NONE ? card == MAX(main, 0) : !has_shares || split->shares[card] > 0;
+        if (works) {
+            out->members[out->count] = all->members[card];
+            out->members[out->count++].share = split->shares[card];
+        }
+    }
+}
+
+// `names` is as EngineOptions.device.
+static bool choose_group(const char *names, const SplitOptions *split, DeviceGroup *out, Error *err) {
+    Buffer listed = {0};
+    DeviceGroup all = {0};
+    const bool takes_best = split->mode == SPLIT_NONE && !split->has_main;
+    if (!names && !takes_best && gpu_list_team(&listed) > 1)
+        names = buffer_string(&listed);
+    const bool ok = read_names(names ?: "", &all, err);
+    buffer_free(&listed);
+    all.count = MAX(all.count, 1);
+    *out = (DeviceGroup){0};
+    if (ok)
+        apply_split(&all, split, out);
+    return ok;
+}
 
 // Naming a GPU is an error only on a machine that has others: one command line may serve many machines.
 static bool open_card(Hardware *hardware, const char *name, Error *err) {
@@ -80,12 +149,12 @@ static void describe_cards(Hardware *hardware, SplitMode mode) {
 }
 
 static bool open_cards(Hardware *hardware, const EngineOptions *options, Error *err) {
-    Team team;
-    if (!team_choose(options->device, &options->split, &team, err))
+    DeviceGroup group;
+    if (!choose_group(options->device, &options->split, &group, err))
         return false;
-    for (int i = 0; i < team.count && i == hardware->card_count; i++) {
-        hardware->shares[i] = team.members[i].share;
-        if (!open_card(hardware, *team.members[i].name ? team.members[i].name : NULL, err))
+    for (int i = 0; i < group.count && i == hardware->card_count; i++) {
+        hardware->shares[i] = group.members[i].share;
+        if (!open_card(hardware, *group.members[i].name ? group.members[i].name : NULL, err))
             return false;
     }
     if (!options->device && !options->split.has_main && hardware->shares[0] == 0)

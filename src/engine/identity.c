@@ -31,7 +31,7 @@ static bool has_note(const void *notes, size_t length, uint32_t type, const char
 static int append_notes(struct dl_phdr_info *object, size_t size, void *out) {
     (void)size;
     Notes *found = out;
-    const bool is_own = holds(object, (uintptr_t)identity_key);
+    const bool is_own = holds(object, (uintptr_t)identity_hash);
     if (!is_own && !strstr(object->dlpi_name, "/libm."))
         return 0;
     for (const ElfW(Phdr) *segment = object->dlpi_phdr; segment < object->dlpi_phdr + object->dlpi_phnum; segment++) {
@@ -64,8 +64,8 @@ static void append_cards(const Hardware *hardware, const MemoryPlan *plan, Buffe
     }
 }
 
-bool identity_key(const Checkpoint *checkpoint, const Hardware *hardware, const MemoryPlan *plan, PrefixKey *out,
-                  Error *err) {
+bool identity_hash(const Checkpoint *checkpoint, const Hardware *hardware, const MemoryPlan *plan, PrefixHash *out,
+                   Error *err) {
     Notes build = {0};
     dl_iterate_phdr(append_notes, &build);
     Buffer facts = build.bytes;
@@ -80,7 +80,7 @@ bool identity_key(const Checkpoint *checkpoint, const Hardware *hardware, const 
                     (!plan->drafter || append_weights(checkpoint->drafter, &facts, err)) &&
                     (!facts.failed || FAIL_MEMORY(err));
     if (ok)
-        *out = key_extend(&(PrefixKey){0}, facts.data, facts.length);
+        *out = hash_extend(&(PrefixHash){0}, facts.data, facts.length);
     buffer_free(&facts);
     return ok;
 }

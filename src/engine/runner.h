@@ -3,8 +3,8 @@
 
 #include "engine/cache/cache.h"
 #include "engine/hardware.h"
+#include "engine/memory/plan.h"
 #include "engine/outputs.h"
-#include "engine/plan.h"
 
 typedef struct {
     Storage storage;

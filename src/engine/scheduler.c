@@ -7,7 +7,7 @@
 #include "engine/pooling.h"
 
 enum {
-    RESTORE_BYTES = 128 << 20, // from the shelves before each step, so that other streams go on meanwhile
+    RESTORE_BYTES = 128 << 20, // from the offload tiers before each step, so that other streams go on meanwhile
     MIN_AWAITED_TOKENS = 64,   // for fewer, it is quicker to read them too than to wait for another sequence to
     QUEUE_LOOKAHEAD = 64,
 };
@@ -32,9 +32,9 @@ static void join(Scheduler *scheduler, Sequences *list, Sequence *sequence) {
     ++*count_of(scheduler, list);
     if (list == &scheduler->running) {
         JobProgress *progress = &sequence->job->progress;
-        progress->seat = __builtin_ctzll(~scheduler->seats);
+        progress->seat = __builtin_ctzll(~scheduler->slots);
         progress->running = true;
-        scheduler->seats |= 1ull << progress->seat;
+        scheduler->slots |= 1ull << progress->seat;
     }
 }
 
@@ -42,7 +42,7 @@ static void leave(Scheduler *scheduler, Sequences *list, Sequence *sequence) {
     TAILQ_REMOVE(list, sequence, link);
     --*count_of(scheduler, list);
     if (atomic_exchange(&sequence->job->progress.running, false))
-        scheduler->seats &= ~(1ull << sequence->job->progress.seat);
+        scheduler->slots &= ~(1ull << sequence->job->progress.seat);
 }
 
 void scheduler_add(Scheduler *scheduler, Sequence *sequence) {
@@ -72,14 +72,14 @@ void scheduler_cancel_all(Scheduler *scheduler) {
 // Whether a running sequence is about to compute a good part of this one's prompt. If so it is asked to stop, and to
 // keep its state, where the two part.
 static bool awaits_another(Scheduler *scheduler, Sequence *sequence) {
-    Trail *trail = &sequence->lease.trail;
+    BlockTable *table = &sequence->lease.table;
     Sequence *leader = NULL, *other;
     int fork = 0;
     TAILQ_FOREACH (other, &scheduler->running, link) {
-        const Trail *theirs = &other->lease.trail;
-        if (other->result.reply_tokens || !key_equals(trail_scope(trail), trail_scope(theirs)))
+        const BlockTable *theirs = &other->lease.table;
+        if (other->result.reply_tokens || !hash_equals(block_table_scope(table), block_table_scope(theirs)))
             continue;
-        const int shared = tokens_shared(trail->tokens, theirs->tokens, MIN(trail->length - 1, theirs->length));
+        const int shared = tokens_shared(table->tokens, theirs->tokens, MIN(table->length - 1, theirs->length));
         if (shared > MAX(fork, other->lease.cursor.position)) {
             fork = shared;
             leader = other;
@@ -87,7 +87,7 @@ static bool awaits_another(Scheduler *scheduler, Sequence *sequence) {
     }
     if (fork < MIN_AWAITED_TOKENS)
         return false;
-    const int cached = cache_match(scheduler->cache, trail).length;
+    const int cached = cache_match(scheduler->cache, table).length;
     cache_release(scheduler->cache, &sequence->lease);
     if (fork - cached < MIN_AWAITED_TOKENS && sequence->fork != fork) // once it has waited, it waits to the end
         return false;
@@ -97,18 +97,18 @@ static bool awaits_another(Scheduler *scheduler, Sequence *sequence) {
 }
 
 // For its tokens so far and the next, with a copy of a page that it holds only part of.
-static int pages_wanted(const Trail *trail) {
-    return DIVIDE_UP(trail->length + 1, PAGE_TOKENS) - trail->held / PAGE_TOKENS;
+static int pages_wanted(const BlockTable *table) {
+    return DIVIDE_UP(table->length + 1, PAGE_TOKENS) - table->held / PAGE_TOKENS;
 }
 
 static bool has_room(Scheduler *scheduler, Sequence *sequence) {
     Tree *tree = &scheduler->cache->tree;
-    Trail *trail = &sequence->lease.trail;
-    tree_follow(tree, trail, trail->length);
-    int wanted = pages_wanted(trail);
+    BlockTable *table = &sequence->lease.table;
+    tree_follow(tree, table, table->length);
+    int wanted = pages_wanted(table);
     const Sequence *other;
     TAILQ_FOREACH (other, &scheduler->running, link)
-        wanted += pages_wanted(&other->lease.trail);
+        wanted += pages_wanted(&other->lease.table);
     if (wanted <= tree_available(tree) || !scheduler->stats.running)
         return true;
     cache_release(scheduler->cache, &sequence->lease);
@@ -203,20 +203,20 @@ static double fair_share(const Scheduler *scheduler, double budget) {
 // Finds pages for up to `rows`, taking them from younger sequences if need be. Returns how many rows have them.
 static int plan_span(Scheduler *scheduler, Sequence *sequence, int rows) {
     Tree *tree = &scheduler->cache->tree;
-    Trail *trail = &sequence->lease.trail;
+    BlockTable *table = &sequence->lease.table;
     const int start = sequence->lease.cursor.position;
-    int end = MIN(trail->length, start + rows);
+    int end = MIN(table->length, start + rows);
     if (sequence->awaited > start)
         end = MIN(end, sequence->awaited);
-    tree_follow(tree, trail, end);
-    sequence->first_new_position = trail->held;
+    tree_follow(tree, table, end);
+    sequence->first_new_position = table->held;
     // Evicting waits for every card, so a long prompt that keeps several busy does it seldom.
-    if (end > trail->held && trail->length - end > MAX_STEP_ROWS && !scheduler_is_streaming(scheduler))
-        tree_reserve_ahead(tree, DIVIDE_UP(end - trail->held, PAGE_TOKENS),
-                           MIN(trail->length - trail->held, 16 * MAX_STEP_ROWS) / PAGE_TOKENS);
-    while (!tree_extend(tree, trail, end) && TAILQ_NEXT(sequence, link))
+    if (end > table->held && table->length - end > MAX_STEP_ROWS && !scheduler_is_streaming(scheduler))
+        tree_reserve_ahead(tree, DIVIDE_UP(end - table->held, PAGE_TOKENS),
+                           MIN(table->length - table->held, 16 * MAX_STEP_ROWS) / PAGE_TOKENS);
+    while (!tree_extend(tree, table, end) && TAILQ_NEXT(sequence, link))
         preempt(scheduler, TAILQ_LAST(&scheduler->running, Sequences));
-    sequence->span_end = MIN(end, trail->held);
+    sequence->span_end = MIN(end, table->held);
     sequence->drafts = (Drafts){0};
     return sequence->span_end - start;
 }
@@ -248,26 +248,26 @@ static int plan_spans(Scheduler *scheduler, double budget) {
 }
 
 static void add_span(Scheduler *scheduler, Sequence *sequence, Step *step) {
-    Trail *trail = &sequence->lease.trail;
+    BlockTable *table = &sequence->lease.table;
     Cursor *cursor = &sequence->lease.cursor;
     Drafts *drafts = &sequence->drafts;
     const int start = cursor->position, end = sequence->span_end;
-    memcpy(trail->tokens + trail->length, drafts->tokens, sizeof *drafts->tokens * drafts->count);
-    loan_swap(&drafts->loan, trail);
-    const int first_row = step_add_span(step, cursor, trail->tokens + start, end - start + drafts->count);
-    loan_swap(&drafts->loan, trail);
+    memcpy(table->tokens + table->length, drafts->tokens, sizeof *drafts->tokens * drafts->count);
+    draft_blocks_swap(&drafts->blocks, table);
+    const int first_row = step_add_span(step, cursor, table->tokens + start, end - start + drafts->count);
+    draft_blocks_swap(&drafts->blocks, table);
     step_mark_drafts(step, cursor, drafts->count);
     step->spans[step->span_count - 1].first_new_position = sequence->first_new_position;
     for (int length = start + 1; length <= end; length++) {
         const Mark mark = sequence_mark(sequence, length);
         if (mark)
             step->rows[first_row + length - start - 1].save_state =
-                snapshots_offer(&scheduler->cache->snapshots, trail, length, mark);
+                snapshots_offer(&scheduler->cache->snapshots, table, length, mark);
     }
-    const bool draws = end == trail->length && !sequence->job->pooling;
+    const bool draws = end == table->length && !sequence->job->pooling;
     for (int row = first_row + end - start - 1; draws && row < step->row_count; row++)
         step_add_output(step, row);
-    if (end < trail->length || end - start > 1 || !sequence->result.reply_tokens) {
+    if (end < table->length || end - start > 1 || !sequence->result.reply_tokens) {
         scheduler->stats.computed_tokens += (uint64_t)(end - start);
         sequence->job->progress.computed_tokens += end - start;
     }
@@ -276,16 +276,16 @@ static void add_span(Scheduler *scheduler, Sequence *sequence, Step *step) {
 // A client sees how many of its drafts were right, and so could tell which words a drafter has learnt from another's
 // text. It therefore learns from one scope at a time, while that runs alone.
 static void keep_drafter_to_scope(Scheduler *scheduler) {
-    static const PrefixKey SEVERAL_SCOPES = {{1}};
+    static const PrefixHash SEVERAL_SCOPES = {{1}};
     const Sequence *sequence = TAILQ_FIRST(&scheduler->running);
     Drafter *drafter = scheduler->speculator.drafter;
     if (!sequence || !drafter || !drafter->reset)
         return;
-    const PrefixKey *scope = trail_scope(&sequence->lease.trail);
-    while (sequence && key_equals(scope, trail_scope(&sequence->lease.trail)))
+    const PrefixHash *scope = block_table_scope(&sequence->lease.table);
+    while (sequence && hash_equals(scope, block_table_scope(&sequence->lease.table)))
         sequence = TAILQ_NEXT(sequence, link);
-    const PrefixKey wanted = sequence ? SEVERAL_SCOPES : *scope;
-    if (!key_equals(&wanted, &scheduler->drafted_scope))
+    const PrefixHash wanted = sequence ? SEVERAL_SCOPES : *scope;
+    if (!hash_equals(&wanted, &scheduler->drafted_scope))
         drafter->reset(drafter, !sequence);
     scheduler->drafted_scope = wanted;
 }
@@ -315,7 +315,7 @@ double scheduler_plan(Scheduler *scheduler, double budget, Step *step) {
 static void keep_drafts(Scheduler *scheduler, Sequence *sequence, int count) {
     Lease *lease = &sequence->lease;
     cursor_accept(&lease->cursor, count);
-    tree_settle(&scheduler->cache->tree, &lease->trail, &sequence->drafts.loan, lease->cursor.position);
+    tree_settle(&scheduler->cache->tree, &lease->table, &sequence->drafts.blocks, lease->cursor.position);
 }
 
 // The snapshot that the sequence started from goes too, as the fault may lie there.
@@ -342,8 +342,8 @@ static void count_tokens(Scheduler *scheduler, Sequence *sequence, int drawn, in
 static void take_outputs(Scheduler *scheduler, Sequence *sequence, Outputs *outputs, int first_output) {
     static const Error NOT_FINITE = {ERROR_COMPUTE, NOT_FINITE_MESSAGE};
     const Drafts *drafts = &sequence->drafts;
-    Trail *trail = &sequence->lease.trail;
-    const int before = trail->length;
+    BlockTable *table = &sequence->lease.table;
+    const int before = table->length;
     FinishReason reason = FINISH_ERROR;
     int row = 0;
     bool finite, goes_on, guessed;
@@ -351,16 +351,16 @@ static void take_outputs(Scheduler *scheduler, Sequence *sequence, Outputs *outp
         finite = outputs->top_logits[first_output + row].count;
         goes_on = finite && sequence_advance(sequence, scheduler->sampler, outputs, first_output + row, &reason);
         guessed =
-            row < drafts->count && trail->length > before + row && trail->tokens[before + row] == drafts->tokens[row];
+            row < drafts->count && table->length > before + row && table->tokens[before + row] == drafts->tokens[row];
         row++;
-    } while (goes_on && guessed && sequence->snapshot_hint != trail->length);
-    count_tokens(scheduler, sequence, trail->length - before, row - 1 + guessed);
+    } while (goes_on && guessed && sequence->snapshot_hint != table->length);
+    count_tokens(scheduler, sequence, table->length - before, row - 1 + guessed);
     if (!finite) {
         fail(scheduler, sequence, &NOT_FINITE);
         return;
     }
     keep_drafts(scheduler, sequence, row - 1);
-    tree_prove(&scheduler->cache->tree, trail);
+    tree_prove(&scheduler->cache->tree, table);
     if (!goes_on)
         finish(scheduler, &scheduler->running, sequence, reason);
 }
@@ -370,7 +370,7 @@ static void take_states(Scheduler *scheduler, Sequence *sequence, const Span *sp
     if (!pooling_take(sequence->job, span, outputs, &err)) {
         fail(scheduler, sequence, &err);
     } else if (!sequence_remaining(sequence)) {
-        tree_prove(&scheduler->cache->tree, &sequence->lease.trail);
+        tree_prove(&scheduler->cache->tree, &sequence->lease.table);
         finish(scheduler, &scheduler->running, sequence, FINISH_STOP);
     }
 }
@@ -405,8 +405,8 @@ EngineStats scheduler_stats(const Scheduler *scheduler) {
     stats.idle_tokens = cache->tree.idle_count * PAGE_TOKENS;
     stats.snapshots = snapshots_kept(&cache->snapshots);
     for (BlockKind kind = 0; kind < BLOCK_KINDS; kind++) {
-        stats.host_bytes += shelf_host_bytes(cache->shelves[kind]);
-        stats.disk_bytes += shelf_disk_bytes(cache->shelves[kind]);
+        stats.host_bytes += offload_host_bytes(cache->offloads[kind]);
+        stats.disk_bytes += offload_disk_bytes(cache->offloads[kind]);
     }
     return stats;
 }

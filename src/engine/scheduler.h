@@ -20,14 +20,14 @@ typedef struct {
 
     Sequences waiting, running; // both in order of arrival
     int64_t arrivals;
-    PrefixKey drafted_scope;         // for which the drafter was last reset
-    uint64_t seats;                  // a bit for each that is taken
+    PrefixHash drafted_scope;        // for which the drafter was last reset
+    uint64_t slots;                  // a bit for each that is taken
     Sequence *spans[MAX_STEP_SPANS]; // of the step that was planned
     EngineStats stats;
 } Scheduler;
 
 // Fill in the first fields, then call this. The scheduler must not move afterwards. The cache must have a page more
-// than the context needs and, for a model with GDN layers, two slots more than `parallel`.
+// than the context needs and, for a model with GDN layers, two states more than `parallel`.
 void scheduler_init(Scheduler *scheduler);
 
 void scheduler_add(Scheduler *scheduler, Sequence *sequence);

@@ -8,7 +8,7 @@
 // An edit inside a long message costs at most this many tokens before it, while the snapshots last.
 enum { SNAPSHOT_INTERVAL = 256 };
 
-Sequence *sequence_new(Job *job, int context, const PrefixKey *root) {
+Sequence *sequence_new(Job *job, int context, const PrefixHash *root) {
     Sequence *sequence = malloc(sizeof *sequence);
     if (!sequence)
         return NULL;
@@ -17,15 +17,15 @@ Sequence *sequence_new(Job *job, int context, const PrefixKey *root) {
                            .max_tokens = job->max_tokens < 0 ? room : MIN(job->max_tokens, room),
                            .result.prompt_tokens = job->prompt_length,
                            .submitted = clock_seconds()};
-    Trail *trail = &sequence->lease.trail;
-    if (!trail_init(trail, job->prompt_length + sequence->max_tokens, root, &job->scope)) {
-        trail_free(trail);
+    BlockTable *table = &sequence->lease.table;
+    if (!block_table_init(table, job->prompt_length + sequence->max_tokens, root, &job->scope)) {
+        block_table_free(table);
         free(sequence);
         return NULL;
     }
-    memcpy(trail->tokens, job->prompt, sizeof *job->prompt * job->prompt_length);
-    trail->length = job->prompt_length;
-    sequence->lease.cursor = (Cursor){0, trail->pages, NO_STATE, .write_state = NO_STATE};
+    memcpy(table->tokens, job->prompt, sizeof *job->prompt * job->prompt_length);
+    table->length = job->prompt_length;
+    sequence->lease.cursor = (Cursor){0, table->pages, NO_STATE, .write_state = NO_STATE};
     return sequence;
 }
 
@@ -38,7 +38,7 @@ void sequence_finish(Sequence *sequence, FinishReason reason) {
     result->queue_seconds = started - sequence->submitted;
     result->prompt_seconds = replied - started;
     sequence->job->hook->finish(sequence->job, result);
-    trail_free(&sequence->lease.trail);
+    block_table_free(&sequence->lease.table);
     free(sequence);
 }
 
@@ -87,8 +87,8 @@ static bool add_logits(Outputs *outputs, int output_row, Draw *draw, Error *err)
 static bool draw_token(const Sequence *sequence, Sampler *sampler, Outputs *outputs, int output_row,
                        const uint64_t *allowed, int32_t *token, Error *err) {
     const Job *job = sequence->job;
-    const Trail *trail = &sequence->lease.trail;
-    const Past past = {trail->tokens, trail->length, job->prompt_length};
+    const BlockTable *table = &sequence->lease.table;
+    const Past past = {table->tokens, table->length, job->prompt_length};
     *token = sampler_draw_from_best(sampler, &job->sampling, &outputs->top_logits[output_row], job->token_limit, past,
                                     allowed);
     if (*token != DRAW_UNSETTLED)
@@ -115,7 +115,7 @@ static bool choose_token(const Sequence *sequence, Sampler *sampler, Outputs *ou
 
 bool sequence_advance(Sequence *sequence, Sampler *sampler, Outputs *outputs, int output_row, FinishReason *reason) {
     Job *job = sequence->job;
-    Trail *trail = &sequence->lease.trail;
+    BlockTable *table = &sequence->lease.table;
     JobResult *result = &sequence->result;
     *reason = FINISH_LENGTH;
     if (sequence->max_tokens == 0)
@@ -127,7 +127,7 @@ bool sequence_advance(Sequence *sequence, Sampler *sampler, Outputs *outputs, in
         *reason = FINISH_ERROR;
         return false;
     }
-    trail->tokens[trail->length++] = draw.chosen.token;
+    table->tokens[table->length++] = draw.chosen.token;
     if (result->reply_tokens++ == 0)
         sequence->replied = clock_seconds();
     else
@@ -135,7 +135,7 @@ bool sequence_advance(Sequence *sequence, Sampler *sampler, Outputs *outputs, in
 
     const Verdict verdict = job->hook->take(job, &draw);
     if (verdict == VERDICT_SNAPSHOT_HINT)
-        sequence->snapshot_hint = trail->length;
+        sequence->snapshot_hint = table->length;
     if (verdict == VERDICT_STOP)
         *reason = FINISH_STOP;
     return verdict != VERDICT_STOP && result->reply_tokens < sequence->max_tokens;

@@ -12,7 +12,7 @@ typedef struct {
     int32_t tokens[MAX_DRAFTS];
     bool looked_up;
     Lookup lookup; // whether or not they came from it
-    Loan loan;
+    DraftBlocks blocks;
 } Drafts;
 
 typedef struct Sequence {
@@ -37,14 +37,14 @@ typedef struct Sequence {
 } Sequence;
 
 // The prompt must be as engine_submit says. NULL when out of memory.
-Sequence *sequence_new(Job *job, int context, const PrefixKey *root);
+Sequence *sequence_new(Job *job, int context, const PrefixHash *root);
 
 // Gives the job its result, and frees the sequence, which must hold nothing in the cache.
 void sequence_finish(Sequence *sequence, FinishReason reason);
 
 // Tokens that have yet to go through the model.
 static inline int sequence_remaining(const Sequence *sequence) {
-    return sequence->lease.trail.length - sequence->lease.cursor.position;
+    return sequence->lease.table.length - sequence->lease.cursor.position;
 }
 
 // Where the next prompt of the same conversation is expected to differ.

@@ -16,8 +16,8 @@ typedef struct {
         drafts; // sequences with drafts in one step, and the most that each has. With none, no drafter is loaded.
 } ModelLimits;
 
-// A page or a slot, through all of the layers.
-typedef enum { BLOCK_PAGE, BLOCK_STATE, BLOCK_KINDS } BlockKind;
+// What the cache moves: a page of the full-attention layers, a recurrent state, or a page of the sliding layers.
+typedef enum { BLOCK_PAGE, BLOCK_STATE, BLOCK_WINDOW_PAGE, BLOCK_KINDS } BlockKind;
 
 typedef struct {
     uint64_t weights, scratch;

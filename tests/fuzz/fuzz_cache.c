@@ -1,12 +1,12 @@
-// A page's label, worth and bytes, then damage to its file. A shelf must give back those bytes or none, and none only
-// if the file is not as it was written.
+// A page's key, worth and bytes, then damage to its file. An offload store must give back those bytes or none, and none
+// only if the file is not as it was written.
 #include <glob.h>
 #include <math.h>
 #include <string.h>
 
 #include "base/file.h"
 #include "base/sizes.h"
-#include "engine/cache/shelf.h"
+#include "engine/cache/offload.h"
 #include "harness.h"
 
 enum { BLOCK_BYTES = 24, ROOM = 1 << 20 };
@@ -42,33 +42,33 @@ static bool damage_file(Slice damage) {
     return is_same;
 }
 
-static Shelf *open_shelf(void) {
+static Offload *open_offload(void) {
     static Storage storage = {.bytes = {[BLOCK_PAGE] = BLOCK_BYTES}};
     static const int64_t now = 1;
-    Shelf *shelf = shelf_new(&(ShelfOptions){&storage, BLOCK_PAGE, &now, .disk = disk});
-    REQUIRE(shelf);
-    return shelf;
+    Offload *offload = offload_new(&(OffloadOptions){&storage, BLOCK_PAGE, &now, .disk = disk});
+    REQUIRE(offload);
+    return offload;
 }
 
 bool fuzz_one(Slice input) {
-    Label label;
+    BlockKey key;
     double worth;
     char block[BLOCK_BYTES];
-    take_bytes(&input, &label, sizeof label);
+    take_bytes(&input, &key, sizeof key);
     take_bytes(&input, &worth, sizeof worth);
     take_bytes(&input, block, sizeof block);
-    REQUIRE(disk_write(disk, BLOCK_PAGE, &label, worth, block, sizeof block));
-    const bool is_sound = damage_file(input) && label.count > 0 && label.count <= PAGE_TOKENS && isfinite(worth);
+    REQUIRE(disk_write(disk, BLOCK_PAGE, &key, worth, block, sizeof block));
+    const bool is_sound = damage_file(input) && key.count > 0 && key.count <= PAGE_TOKENS && isfinite(worth);
 
-    Shelf *shelf = open_shelf();
-    shelf_limit_disk(shelf, ROOM);
-    Label wanted = label;
+    Offload *offload = open_offload();
+    offload_limit_disk(offload, ROOM);
+    BlockKey wanted = key;
     wanted.count = PAGE_TOKENS;
     int served;
-    const Label *found = shelf_find(shelf, &wanted, &served);
-    const void *read = found ? shelf_read(shelf, found) : NULL;
-    REQUIRE(read ? served == label.count && memcmp(read, block, sizeof block) == 0 : !is_sound);
-    shelf_limit_disk(shelf, 0);
-    shelf_free(shelf);
+    const BlockKey *found = offload_find(offload, &wanted, &served);
+    const void *read = found ? offload_read(offload, found) : NULL;
+    REQUIRE(read ? served == key.count && memcmp(read, block, sizeof block) == 0 : !is_sound);
+    offload_limit_disk(offload, 0);
+    offload_free(offload);
     return read != NULL;
 }

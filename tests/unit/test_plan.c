@@ -4,7 +4,7 @@
 
 #include "check.h"
 #include "device/cpu/cpu.h"
-#include "engine/plan.h"
+#include "engine/memory/plan.h"
 
 #define MIB(count) ((uint64_t)(count) << 20)
 

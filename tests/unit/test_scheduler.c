@@ -293,7 +293,8 @@ static void saving_ends_when_equals_compete_for_the_disk(UNUSED void **state) {
     scratch_create(folder);
     start(1, (CacheOptions){{PAGES, 8}, .host_blocks = {8, 0}, .folder = folder, .disk_bytes = 2 * 4096});
     for (int32_t token = 1; token <= 3; token++)
-        shelf_put(world.cache.shelves[BLOCK_PAGE], &(Label){.count = 1, .tokens = {token}}, (Rank){1, 0}, 0, TIER_HOST);
+        offload_put(world.cache.offloads[BLOCK_PAGE], &(BlockKey){.count = 1, .tokens = {token}}, (Rank){1, 0}, 0,
+                    TIER_HOST);
     for (int offers = 1; cache_persist_one(&world.cache); offers++)
         assert_true(offers <= 3);
     assert_int_equal(scheduler_stats(&world.scheduler).disk_bytes, 4096);

@@ -1,6 +1,6 @@
-// Under any schedule, every sequence's logits equal those of its solo, cold run, bit for bit. The pool, the slots and
-// the shelves are made so small that sequences are preempted and evicted all the time. With a drafter, its own
-// drafts must equal its solo ones too, since pages and slots that lost its part would only lower acceptance.
+// Under any schedule, every sequence's logits equal those of its solo, cold run, bit for bit. The pool, the states and
+// the offload tiers are made so small that sequences are preempted and evicted all the time. With a drafter, its own
+// drafts must equal its solo ones too, since pages and states that lost its part would only lower acceptance.
 #include <math.h>
 
 #include "base/clock.h"
@@ -218,7 +218,7 @@ static void run_schedule(Trial *trial, const Checkpoint *checkpoint, int seed) {
     if (hardware_options.speculation.types) {
         world->speculator = (Speculator){
             .pacer.settings = trial->runner.plan.speculation, .drafter = &trial->drafter, .clock = clock_seconds};
-        world->speculator.pacer.settings.sequences -= seed % 2; // so that there are too few logs
+        world->speculator.pacer.settings.sequences -= seed % 2; // so that there are too few journals
     }
     device_load = world->storage->load;
     world->storage->load = count_load;
@@ -265,7 +265,7 @@ static void check_model(const Subject *subject, int first_seed, int end_seed) {
     assert_ok(checkpoint && speculation_open_drafter(checkpoint, subject->model, &subject->speculation, &err), err);
     hardware_options.speculation = subject->speculation;
     Trial *trial = current = calloc(1, sizeof *trial);
-    open_runner(&trial->solo, checkpoint, (int[]){DIVIDE_UP(CONTEXT, PAGE_TOKENS), 1}, MAX_REPLY);
+    open_runner(&trial->solo, checkpoint, (int[BLOCK_KINDS]){DIVIDE_UP(CONTEXT, PAGE_TOKENS), 1}, MAX_REPLY);
     trial->drafter.draft = draft;
     if (checkpoint->drafter)
         trial->solo_drafter = model_drafter(trial->solo.model, checkpoint->drafter, trial->solo.step,
@@ -322,7 +322,7 @@ static void on_standin_cards(const char *cards, SplitMode mode, int gpu_layers, 
     check_model(subject, 2, 3);
 }
 
-// With the first layer left on the CPU, so that there are three stages, and pages and slots are moved on each.
+// With the first layer left on the CPU, so that there are three stages, and pages and states are moved on each.
 static void on_two_cards_by_layer(UNUSED void **state) {
     on_standin_cards("ROCm0,ROCm1", SPLIT_BY_LAYER, 2, &subjects[2]);
 }

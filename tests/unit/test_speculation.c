@@ -99,7 +99,7 @@ static void a_draft_that_is_wrong_anywhere_changes_no_token(UNUSED void **state)
     }
 }
 
-static void a_landmark_among_drafts_gets_its_snapshot(UNUSED void **state) {
+static void a_snapshot_hint_among_drafts_gets_its_snapshot(UNUSED void **state) {
     start((Setup){CONTEXT, .right_percent = 100}, (SpeculationSettings){false, 0, DRAFTS, 1, DRAFTS});
     Client *first = ask(60);
     first->snapshot_hint = PROMPT + 20;
@@ -227,7 +227,7 @@ static void the_shortlist_follows_the_text(UNUSED void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_draft_that_is_wrong_anywhere_changes_no_token),
-        cmocka_unit_test(a_landmark_among_drafts_gets_its_snapshot),
+        cmocka_unit_test(a_snapshot_hint_among_drafts_gets_its_snapshot),
         cmocka_unit_test(repeating_a_reply_takes_no_more_pages),
         cmocka_unit_test(drafting_backs_off_when_it_does_not_pay),
         cmocka_unit_test(drafting_finds_nearly_the_best_length),

@@ -66,8 +66,8 @@ static inline void world_start(World *world) {
 static inline void world_stop(World *world) {
     scheduler_cancel_all(&world->scheduler);
     assert_int_equal(world->cache.tree.held_count, 0);
-    for (int slot = 0; slot < world->cache.snapshots.count; slot++)
-        assert_int_equal(world->cache.snapshots.states[slot].users, 0);
+    for (int index = 0; index < world->cache.snapshots.count; index++)
+        assert_int_equal(world->cache.snapshots.states[index].users, 0);
     cache_close(&world->cache);
     free(world->scheduler.sampler);
 }

@@ -8,11 +8,12 @@ static bool is_recurrent(const Cache *cache) {
 
 // The cache never takes more than half of the room that the disk would have without it.
 static void limit_disk(Cache *cache, uint64_t limit) {
-    const uint64_t own = shelf_disk_bytes(cache->shelves[BLOCK_PAGE]) + shelf_disk_bytes(cache->shelves[BLOCK_STATE]);
+    const uint64_t own =
+        offload_disk_bytes(cache->offloads[BLOCK_PAGE]) + offload_disk_bytes(cache->offloads[BLOCK_STATE]);
     limit = MIN(limit, own / 2 + disk_free_bytes(cache->disk) / 2);
-    const uint64_t for_slots = is_recurrent(cache) ? limit / 2 : 0;
-    shelf_limit_disk(cache->shelves[BLOCK_STATE], for_slots);
-    shelf_limit_disk(cache->shelves[BLOCK_PAGE], limit - for_slots);
+    const uint64_t for_states = is_recurrent(cache) ? limit / 2 : 0;
+    offload_limit_disk(cache->offloads[BLOCK_STATE], for_states);
+    offload_limit_disk(cache->offloads[BLOCK_PAGE], limit - for_states);
 }
 
 bool cache_open(Cache *cache, const CacheOptions *options, Storage *storage, Error *err) {
@@ -21,16 +22,16 @@ bool cache_open(Cache *cache, const CacheOptions *options, Storage *storage, Err
     if (options->folder && !cache->disk)
         return false;
     for (BlockKind kind = 0; kind < BLOCK_KINDS; kind++) {
-        cache->shelves[kind] =
-            shelf_new(&(ShelfOptions){storage, kind, &cache->now, options->host_blocks[kind], cache->disk});
-        if (!cache->shelves[kind])
+        cache->offloads[kind] =
+            offload_new(&(OffloadOptions){storage, kind, &cache->now, options->host_blocks[kind], cache->disk});
+        if (!cache->offloads[kind])
             return FAIL_MEMORY(err);
     }
     if (cache->disk)
         limit_disk(cache, options->disk_bytes);
     const int *blocks = options->device_blocks;
-    return (tree_init(&cache->tree, blocks[BLOCK_PAGE], storage, cache->shelves[BLOCK_PAGE], &cache->now) &&
-            snapshots_init(&cache->snapshots, blocks[BLOCK_STATE], cache->shelves[BLOCK_STATE], &cache->now)) ||
+    return (tree_init(&cache->tree, blocks[BLOCK_PAGE], storage, cache->offloads[BLOCK_PAGE], &cache->now) &&
+            snapshots_init(&cache->snapshots, blocks[BLOCK_STATE], cache->offloads[BLOCK_STATE], &cache->now)) ||
            FAIL_MEMORY(err);
 }
 
@@ -38,90 +39,91 @@ void cache_close(Cache *cache) {
     tree_free(&cache->tree);
     snapshots_free(&cache->snapshots);
     for (BlockKind kind = 0; kind < BLOCK_KINDS; kind++)
-        shelf_free(cache->shelves[kind]);
+        offload_free(cache->offloads[kind]);
     disk_close(cache->disk);
 }
 
-// The shelf's best block for the page that `position` is in, looking no further than `end`; and in `*reach`, how many
-// of the trail's tokens it serves.
-static const Label *find_shelved(Cache *cache, BlockKind kind, Trail *trail, int position, int end, int *reach) {
-    const Label wanted = trail_label(trail, MIN(end, ROUND_UP(position + 1, PAGE_TOKENS)));
-    const Label *found = shelf_find(cache->shelves[kind], &wanted, reach);
+// The offload store's best block for the page that `position` is in, looking no further than `end`; and in `*reach`,
+// how many of the block table's tokens it serves.
+static const BlockKey *find_offloaded(Cache *cache, BlockKind kind, BlockTable *table, int position, int end,
+                                      int *reach) {
+    const BlockKey wanted = block_table_key(table, MIN(end, ROUND_UP(position + 1, PAGE_TOKENS)));
+    const BlockKey *found = offload_find(cache->offloads[kind], &wanted, reach);
     *reach += wanted.start;
     return found;
 }
 
-// The longest on the shelf that has more than `above` of the trail's tokens, and at most `limit`.
-static const Label *find_shelved_snapshot(Cache *cache, Trail *trail, int above, int limit) {
+// The longest on the offload store that has more than `above` of the block table's tokens, and at most `limit`.
+static const BlockKey *find_offloaded_snapshot(Cache *cache, BlockTable *table, int above, int limit) {
     for (int end = limit, reach; end > above; end = (end - 1) / PAGE_TOKENS * PAGE_TOKENS) {
-        const Label *found = find_shelved(cache, BLOCK_STATE, trail, end - 1, end, &reach);
+        const BlockKey *found = find_offloaded(cache, BLOCK_STATE, table, end - 1, end, &reach);
         if (found && reach > above)
             return found;
     }
     return NULL;
 }
 
-// As cache_match, with no more than `limit` tokens from the shelf's pages.
-static Match match_within(Cache *cache, Trail *trail, int limit) {
-    tree_follow(&cache->tree, trail, trail->length);
-    Match match = {.matched = trail->held, .diverged = tree_goes_on(&cache->tree, trail)};
+// As cache_match, with no more than `limit` tokens from the offload store's pages.
+static Match match_within(Cache *cache, BlockTable *table, int limit) {
+    tree_follow(&cache->tree, table, table->length);
+    Match match = {.matched = table->held, .diverged = tree_goes_on(&cache->tree, table)};
     while (match.matched < limit) {
         int reach;
-        const Label *found = find_shelved(cache, BLOCK_PAGE, trail, match.matched, limit, &reach);
+        const BlockKey *found = find_offloaded(cache, BLOCK_PAGE, table, match.matched, limit, &reach);
         if (!found || reach <= match.matched)
             break;
         match.matched = reach;
-        match.diverged = reach < MIN(label_length(found), trail->length);
+        match.diverged = reach < MIN(block_key_length(found), table->length);
     }
-    match.length = MIN(match.matched, trail->length - 1);
+    match.length = MIN(match.matched, table->length - 1);
     if (is_recurrent(cache)) {
         const int on_device =
-            snapshots_length(&cache->snapshots, snapshots_find(&cache->snapshots, trail, match.length));
-        const Label *shelved = find_shelved_snapshot(cache, trail, on_device, match.length);
-        match.length = shelved ? label_length(shelved) : on_device;
+            snapshots_length(&cache->snapshots, snapshots_find(&cache->snapshots, table, match.length));
+        const BlockKey *offloaded = find_offloaded_snapshot(cache, table, on_device, match.length);
+        match.length = offloaded ? block_key_length(offloaded) : on_device;
     }
     return match;
 }
 
-Match cache_match(Cache *cache, Trail *trail) {
-    return match_within(cache, trail, trail->length);
+Match cache_match(Cache *cache, BlockTable *table) {
+    return match_within(cache, table, table->length);
 }
 
 // False if the page is no longer there, or is damaged. A page must have been reserved.
-static bool restore_page(Cache *cache, Trail *trail) {
-    const int number = trail->held / PAGE_TOKENS;
+static bool restore_page(Cache *cache, BlockTable *table) {
+    const int number = table->held / PAGE_TOKENS;
     int reach;
-    const Label *found = find_shelved(cache, BLOCK_PAGE, trail, trail->held, trail->length, &reach);
-    const void *block = found && reach > trail->held ? shelf_read(cache->shelves[BLOCK_PAGE], found) : NULL;
+    const BlockKey *found = find_offloaded(cache, BLOCK_PAGE, table, table->held, table->length, &reach);
+    const void *block = found && reach > table->held ? offload_read(cache->offloads[BLOCK_PAGE], found) : NULL;
     if (!block)
         return false;
-    tree_extend(&cache->tree, trail, reach);
-    cache->storage->load(cache->storage, BLOCK_PAGE, trail->pages[number], block);
-    tree_commit(&cache->tree, trail);
-    tree_prove(&cache->tree, trail);
+    tree_extend(&cache->tree, table, reach);
+    cache->storage->load(cache->storage, BLOCK_PAGE, table->pages[number], block);
+    tree_commit(&cache->tree, table);
+    tree_prove(&cache->tree, table);
     return true;
 }
 
 typedef enum { ATTEMPT_DONE, ATTEMPT_LATER, ATTEMPT_LOST } Attempt;
 
 // Lowers `*limit` if the pool has no room for more.
-static Attempt restore_pages(Cache *cache, Trail *trail, int length, int64_t *budget, int *limit) {
-    for (; trail->held < length; *budget -= (int64_t)cache->storage->bytes[BLOCK_PAGE]) {
+static Attempt restore_pages(Cache *cache, BlockTable *table, int length, int64_t *budget, int *limit) {
+    for (; table->held < length; *budget -= (int64_t)cache->storage->bytes[BLOCK_PAGE]) {
         if (*budget <= 0)
             return ATTEMPT_LATER;
         if (!tree_reserve(&cache->tree))
-            *limit = trail->held;
-        if (*limit == trail->held || !restore_page(cache, trail))
+            *limit = table->held;
+        if (*limit == table->held || !restore_page(cache, table))
             return ATTEMPT_LOST;
     }
     return ATTEMPT_DONE;
 }
 
-// A snapshot on the device is read where it is. One from the shelf goes straight into the sequence's own slot.
+// A snapshot on the device is read where it is. One from the offload store goes straight into the sequence's own state.
 static Attempt restore_state(Cache *cache, Lease *lease, int length, int64_t *budget) {
     Snapshots *snapshots = &cache->snapshots;
     Cursor *cursor = &lease->cursor;
-    const int source = snapshots_find(snapshots, &lease->trail, length);
+    const int source = snapshots_find(snapshots, &lease->table, length);
     const bool on_device = snapshots_length(snapshots, source) == length;
     if (!on_device && *budget <= 0)
         return ATTEMPT_LATER;
@@ -140,8 +142,8 @@ static Attempt restore_state(Cache *cache, Lease *lease, int length, int64_t *bu
     if (on_device)
         return ATTEMPT_DONE;
 
-    const Label *found = find_shelved_snapshot(cache, &lease->trail, length - 1, length);
-    const void *block = found ? shelf_read(cache->shelves[BLOCK_STATE], found) : NULL;
+    const BlockKey *found = find_offloaded_snapshot(cache, &lease->table, length - 1, length);
+    const void *block = found ? offload_read(cache->offloads[BLOCK_STATE], found) : NULL;
     if (!block)
         return ATTEMPT_LOST;
     cache->storage->load(cache->storage, BLOCK_STATE, cursor->write_state, block);
@@ -151,20 +153,20 @@ static Attempt restore_state(Cache *cache, Lease *lease, int length, int64_t *bu
 }
 
 bool cache_resume(Cache *cache, Lease *lease, int tip, int64_t *budget, Match *match) {
-    Trail *trail = &lease->trail;
+    BlockTable *table = &lease->table;
     Attempt attempt = ATTEMPT_LOST;
-    for (int limit = trail->length; attempt == ATTEMPT_LOST;) {
-        *match = match_within(cache, trail, limit);
+    for (int limit = table->length; attempt == ATTEMPT_LOST;) {
+        *match = match_within(cache, table, limit);
         if (lease->starts_afresh)
             match->length = 0;
-        attempt = restore_pages(cache, trail, match->length, budget, &limit);
+        attempt = restore_pages(cache, table, match->length, budget, &limit);
         if (attempt == ATTEMPT_DONE && is_recurrent(cache))
             attempt = restore_state(cache, lease, match->length, budget);
     }
     if (attempt == ATTEMPT_LATER)
         return false;
     cache->now++;
-    snapshots_note_resume(&cache->snapshots, trail, match->length, tip);
+    snapshots_note_resume(&cache->snapshots, table, match->length, tip);
     lease->cursor.position = match->length;
     return true;
 }
@@ -175,7 +177,7 @@ static void stop_reading(Cache *cache, const Lease *lease, int read_state) {
 }
 
 void cache_commit(Cache *cache, Lease *lease, int read_state) {
-    tree_commit(&cache->tree, &lease->trail);
+    tree_commit(&cache->tree, &lease->table);
     stop_reading(cache, lease, read_state);
 }
 
@@ -185,10 +187,10 @@ static void end_lease(Cache *cache, Lease *lease, bool keep_state) {
     if (cursor->write_state != NO_STATE) {
         cache->snapshots.states[cursor->write_state].users = 0;
         if (keep_state && cursor->read_state == cursor->write_state)
-            snapshots_adopt(&cache->snapshots, &lease->trail, cursor->position - cursor->replay, cursor->write_state);
+            snapshots_adopt(&cache->snapshots, &lease->table, cursor->position - cursor->replay, cursor->write_state);
     }
-    tree_release(&cache->tree, &lease->trail);
-    lease->cursor = (Cursor){0, lease->trail.pages, NO_STATE, .write_state = NO_STATE};
+    tree_release(&cache->tree, &lease->table);
+    lease->cursor = (Cursor){0, lease->table.pages, NO_STATE, .write_state = NO_STATE};
 }
 
 void cache_release(Cache *cache, Lease *lease) {
@@ -196,11 +198,11 @@ void cache_release(Cache *cache, Lease *lease) {
 }
 
 void cache_discard(Cache *cache, Lease *lease, int position) {
-    Trail *trail = &lease->trail;
-    position = tree_forget(&cache->tree, trail, position);
-    snapshots_forget(&cache->snapshots, trail, position);
-    for (const Label *found; (found = find_shelved_snapshot(cache, trail, MAX(0, position - 1), trail->length));)
-        shelf_remove(cache->shelves[BLOCK_STATE], found);
+    BlockTable *table = &lease->table;
+    position = tree_forget(&cache->tree, table, position);
+    snapshots_forget(&cache->snapshots, table, position);
+    for (const BlockKey *found; (found = find_offloaded_snapshot(cache, table, MAX(0, position - 1), table->length));)
+        offload_remove(cache->offloads[BLOCK_STATE], found);
     end_lease(cache, lease, false);
 }
 
@@ -209,13 +211,13 @@ void cache_flush(Cache *cache, const Owner *owner) {
     tree_drop_idle(&cache->tree, tag);
     snapshots_drop_all(&cache->snapshots, tag);
     for (BlockKind kind = 0; kind < BLOCK_KINDS; kind++)
-        shelf_clear(cache->shelves[kind], tag);
+        offload_clear(cache->offloads[kind], tag);
 }
 
 static bool persist_one(Cache *cache, BlockKind kind) {
     const bool found =
         (kind == BLOCK_PAGE ? tree_persist_one(&cache->tree) : snapshots_persist_one(&cache->snapshots)) ||
-        shelf_flush_one(cache->shelves[kind]);
+        offload_flush_one(cache->offloads[kind]);
     const int64_t bytes = (int64_t)cache->storage->bytes[kind];
     cache->persisted_lead = !found ? 0 : cache->persisted_lead + (kind == BLOCK_PAGE ? bytes : -bytes);
     return found;

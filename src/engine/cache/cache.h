@@ -1,4 +1,4 @@
-// The prefix cache: pages and snapshots on the device, and the shelves below them. It touches no tensor.
+// The prefix cache: pages and snapshots on the device, and the offload tiers below them. It touches no tensor.
 #pragma once
 
 #include "engine/cache/snapshots.h"
@@ -8,16 +8,16 @@ typedef struct {
     int device_blocks[BLOCK_KINDS], host_blocks[BLOCK_KINDS];
     const char *folder; // for the disk tier, or NULL
     uint64_t disk_bytes;
-    PrefixKey root; // stands for the weights, the build and the device
+    PrefixHash root; // stands for the weights, the build and the device
 } CacheOptions;
 
 typedef struct {
     Storage *storage;
-    PrefixKey root;
+    PrefixHash root;
     int64_t now;
     Tree tree;
     Snapshots snapshots;
-    Shelf *shelves[BLOCK_KINDS];
+    Offload *offloads[BLOCK_KINDS];
     Disk *disk;
     int64_t persisted_lead; // bytes of pages offered to the disk, less those of snapshots
 } Cache;
@@ -28,8 +28,8 @@ void cache_close(Cache *cache);
 
 // A running sequence's hold on the cache.
 typedef struct {
-    Trail trail;
-    Cursor cursor;      // where it goes on. It owns the slot that it writes, and is a user of the one that it reads.
+    BlockTable table;
+    Cursor cursor;      // where it goes on. It owns the state that it writes, and is a user of the one that it reads.
     bool starts_afresh; // it resumes at 0, though it shares the pages that are there
 } Lease;
 
@@ -39,14 +39,14 @@ typedef struct {
     bool diverged; // a cached sequence goes on differently after those
 } Match;
 
-// Lets the trail hold what the device has of it, and says how far any tier would take it.
-Match cache_match(Cache *cache, Trail *trail);
+// Lets the block table hold what the device has of it, and says how far any tier would take it.
+Match cache_match(Cache *cache, BlockTable *table);
 
 // Brings that to the device, and sets the cursor. `tip` is the sequence's own MARK_TIP. Returns false, to be called
-// again after the next step, when `*budget` bytes have been copied or no slot can be had.
+// again after the next step, when `*budget` bytes have been copied or no state can be had.
 bool cache_resume(Cache *cache, Lease *lease, int tip, int64_t *budget, Match *match);
 
-// A span has run, that read the given slot.
+// A span has run, that read the given state.
 void cache_commit(Cache *cache, Lease *lease, int read_state);
 
 // Ends the lease, and keeps what was computed. The cursor's position is 0 afterwards.

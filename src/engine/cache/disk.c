@@ -18,12 +18,13 @@
 #include "base/log.h"
 
 static const char FOLDER[] = "heron-prompts", UNFINISHED[] = "unfinished";
-static const char *const EXTENSIONS[BLOCK_KINDS] = {[BLOCK_PAGE] = ".page", [BLOCK_STATE] = ".state"};
+static const char *const EXTENSIONS[BLOCK_KINDS] = {
+    [BLOCK_WINDOW_PAGE] = ".window", [BLOCK_PAGE] = ".page", [BLOCK_STATE] = ".state"};
 enum { NAME_DIGITS = 32, FILE_SYSTEM_BLOCK = 4096 };
 
 // The block follows. The format needs no version: the keys of one build mean nothing to another.
 typedef struct {
-    Label label;
+    BlockKey key;
     double worth;
     uint64_t checksum;
 } Header;
@@ -38,17 +39,17 @@ struct Disk {
     bool warned;
 };
 
-static Name name_of(BlockKind kind, const Label *label) {
-    const PrefixKey key = key_extend(&label->before, label, sizeof *label);
+static Name name_of(BlockKind kind, const BlockKey *key) {
+    const PrefixHash hash = hash_extend(&key->before, key, sizeof *key);
     Name name;
     for (int i = 0; i < NAME_DIGITS / 2; i++)
-        snprintf(name.text + 2 * i, 3, "%02x", key.bytes[i]);
+        snprintf(name.text + 2 * i, 3, "%02x", hash.bytes[i]);
     snprintf(name.text + NAME_DIGITS, sizeof name.text - NAME_DIGITS, "%s", EXTENSIONS[kind]);
     return name;
 }
 
-static uint64_t checksum_of(const Label *label, const void *block, size_t size) {
-    return XXH3_64bits_withSeed(block, size, XXH3_64bits(label, sizeof *label));
+static uint64_t checksum_of(const BlockKey *key, const void *block, size_t size) {
+    return XXH3_64bits_withSeed(block, size, XXH3_64bits(key, sizeof *key));
 }
 
 static bool claim_folder(int folder, const char *path, Error *err) {
@@ -107,15 +108,15 @@ static FILE *open_file(const Disk *disk, const char *name, bool writing) {
     return file;
 }
 
-// With a size of 0, reads the header alone. The name, which is the label's hash, vouches for the label.
+// With a size of 0, reads the header alone. The name, which is the key's hash, vouches for the key.
 static bool read_file(const Disk *disk, BlockKind kind, const char *name, Header *header, void *block, size_t size) {
     FILE *file = open_file(disk, name, false);
     if (!file)
         return false;
     const bool whole = fread(header, sizeof *header, 1, file) == 1 && (!size || fread(block, size, 1, file) == 1);
     fclose(file);
-    return whole && strcmp(name, name_of(kind, &header->label).text) == 0 && header->label.count > 0 &&
-           header->label.count <= PAGE_TOKENS && isfinite(header->worth);
+    return whole && strcmp(name, name_of(kind, &header->key).text) == 0 && header->key.count > 0 &&
+           header->key.count <= PAGE_TOKENS && isfinite(header->worth);
 }
 
 void disk_list(Disk *disk, BlockKind kind, DiskVisitor *visit, void *user) {
@@ -127,18 +128,18 @@ void disk_list(Disk *disk, BlockKind kind, DiskVisitor *visit, void *user) {
         Header header;
         struct stat status;
         if (read_file(disk, kind, name, &header, NULL, 0) && fstatat(disk->folder, name, &status, 0) == 0)
-            visit(user, &header.label, header.worth, ROUND_UP((uint64_t)status.st_size, FILE_SYSTEM_BLOCK));
+            visit(user, &header.key, header.worth, ROUND_UP((uint64_t)status.st_size, FILE_SYSTEM_BLOCK));
         else
             unlinkat(disk->folder, name, 0);
     }
 }
 
-bool disk_write(Disk *disk, BlockKind kind, const Label *label, double worth, const void *block, size_t size) {
+bool disk_write(Disk *disk, BlockKind kind, const BlockKey *key, double worth, const void *block, size_t size) {
     const int folder = disk->folder;
-    const Header header = {*label, worth, checksum_of(label, block, size)};
+    const Header header = {*key, worth, checksum_of(key, block, size)};
     FILE *file = open_file(disk, UNFINISHED, true);
     bool ok = file && fwrite(&header, sizeof header, 1, file) == 1 && fwrite(block, size, 1, file) == 1;
-    ok = file && fclose(file) == 0 && ok && renameat(folder, UNFINISHED, folder, name_of(kind, label).text) == 0;
+    ok = file && fclose(file) == 0 && ok && renameat(folder, UNFINISHED, folder, name_of(kind, key).text) == 0;
     if (!ok && !disk->warned)
         log_line(LOG_WARNING, "cannot write to the disk cache: %s", strerror(errno));
     if (!ok)
@@ -147,16 +148,16 @@ bool disk_write(Disk *disk, BlockKind kind, const Label *label, double worth, co
     return ok;
 }
 
-bool disk_read(Disk *disk, BlockKind kind, const Label *label, void *block, size_t size) {
-    const Name name = name_of(kind, label);
+bool disk_read(Disk *disk, BlockKind kind, const BlockKey *key, void *block, size_t size) {
+    const Name name = name_of(kind, key);
     Header header;
-    if (read_file(disk, kind, name.text, &header, block, size) && header.checksum == checksum_of(label, block, size))
+    if (read_file(disk, kind, name.text, &header, block, size) && header.checksum == checksum_of(key, block, size))
         return true;
     log_line(LOG_WARNING, "the disk cache's file %s is missing or damaged, and will be computed again", name.text);
-    disk_remove(disk, kind, label);
+    disk_remove(disk, kind, key);
     return false;
 }
 
-void disk_remove(Disk *disk, BlockKind kind, const Label *label) {
-    unlinkat(disk->folder, name_of(kind, label).text, 0);
+void disk_remove(Disk *disk, BlockKind kind, const BlockKey *key) {
+    unlinkat(disk->folder, name_of(kind, key).text, 0);
 }

@@ -3,8 +3,8 @@
 #pragma once
 
 #include "base/error.h"
+#include "engine/cache/block_table.h"
 #include "engine/cache/storage.h"
-#include "engine/cache/trail.h"
 
 typedef struct Disk Disk;
 
@@ -17,10 +17,10 @@ uint64_t disk_file_bytes(size_t block_bytes);
 uint64_t disk_free_bytes(const Disk *disk);
 
 // Visits every file of a kind, those of other models too, and removes any whose header is damaged.
-typedef void DiskVisitor(void *user, const Label *label, double worth, uint64_t file_bytes);
+typedef void DiskVisitor(void *user, const BlockKey *key, double worth, uint64_t file_bytes);
 void disk_list(Disk *disk, BlockKind kind, DiskVisitor *visit, void *user);
 
 // The cache is disposable, so these log a failure and leave no file behind.
-bool disk_write(Disk *disk, BlockKind kind, const Label *label, double worth, const void *block, size_t size);
-bool disk_read(Disk *disk, BlockKind kind, const Label *label, void *block, size_t size);
-void disk_remove(Disk *disk, BlockKind kind, const Label *label);
+bool disk_write(Disk *disk, BlockKind kind, const BlockKey *key, double worth, const void *block, size_t size);
+bool disk_read(Disk *disk, BlockKind kind, const BlockKey *key, void *block, size_t size);
+void disk_remove(Disk *disk, BlockKind kind, const BlockKey *key);

@@ -5,15 +5,15 @@
 
 #include <sys/queue.h>
 
-#include "engine/cache/shelf.h"
+#include "engine/cache/offload.h"
 
 typedef struct Page {
-    Label label;
-    int written; // of the label's tokens; the rest are in the step being planned
-    int users;   // trails that hold it; each also holds all of its ancestors
+    BlockKey key;
+    int written; // of the key's tokens; the rest are in the step being planned
+    int users;   // block tables that hold it; each also holds all of its ancestors
     int64_t used;
     bool proven;    // finite logits have come from it. Only then may it leave the device.
-    bool forgotten; // no further trail may take it
+    bool forgotten; // no further block table may take it
     bool persisted; // offered to the disk since it was last used
     LIST_HEAD(, Page) children;
     LIST_ENTRY(Page) sibling;
@@ -22,7 +22,7 @@ typedef struct Page {
 
 typedef struct {
     Storage *storage;
-    Shelf *shelf; // takes the pages that are evicted
+    Offload *offload; // takes the pages that are evicted
     const int64_t *now;
     Page *pages, root;
     int capacity, filled;    // pages from `filled` on are free
@@ -33,7 +33,7 @@ typedef struct {
 } Tree;
 
 // The tree must not move afterwards. Free it whatever the result.
-bool tree_init(Tree *tree, int capacity, Storage *storage, Shelf *shelf, const int64_t *now);
+bool tree_init(Tree *tree, int capacity, Storage *storage, Offload *offload, const int64_t *now);
 void tree_free(Tree *tree);
 
 // Pages that are free or could be evicted.
@@ -41,15 +41,15 @@ static inline int tree_available(const Tree *tree) {
     return tree->capacity - tree->held_count;
 }
 
-// Lets the trail hold as much of its first `end` tokens as the tree has.
-void tree_follow(Tree *tree, Trail *trail, int end);
+// Lets the block table hold as much of its first `end` tokens as the tree has.
+void tree_follow(Tree *tree, BlockTable *table, int end);
 
-// Whether the trail holds something, and the tree goes on from there with a token that is not the trail's.
-bool tree_goes_on(const Tree *tree, const Trail *trail);
+// Whether the block table holds something, and the tree goes on from there with a token that is not the block table's.
+bool tree_goes_on(const Tree *tree, const BlockTable *table);
 
-// Then lets it hold pages to write the rest into. It stops short where another trail is about to write the same token,
-// or, returning false, when every page is held.
-bool tree_extend(Tree *tree, Trail *trail, int end);
+// Then lets it hold pages to write the rest into. It stops short where another block table is about to write the same
+// token, or, returning false, when every page is held.
+bool tree_extend(Tree *tree, BlockTable *table, int end);
 
 // Evicts now, if the next page would need it. False when every page is held.
 bool tree_reserve(Tree *tree);
@@ -58,34 +58,34 @@ bool tree_reserve(Tree *tree);
 void tree_reserve_ahead(Tree *tree, int now, int soon);
 
 // The device has filled what tree_extend gave.
-void tree_commit(Tree *tree, const Trail *trail);
+void tree_commit(Tree *tree, const BlockTable *table);
 
 // Pages outside the tree, for drafts: their tokens are not yet known to follow. Zeroed, it has none.
 typedef struct {
-    int first, count; // of the trail's page numbers
+    int first, count; // of the block table's page numbers
     int32_t pages[2];
-} Loan;
+} DraftBlocks;
 
-// Lets a trail that holds all of its tokens write from the last of them up to `end`. If it is about to write that
-// token, no other trail can extend its page in this step, and it goes on there; otherwise it is lent a copy. False when
-// every page is held.
-bool tree_lend(Tree *tree, const Trail *trail, bool last_is_new, int end, Loan *loan);
+// Lets a block table that holds all of its tokens write from the last of them up to `end`. If it is about to write that
+// token, no other block table can extend its page in this step, and it goes on there; otherwise it is lent a copy.
+// False when every page is held.
+bool tree_take_draft_blocks(Tree *tree, const BlockTable *table, bool last_is_new, int end, DraftBlocks *blocks);
 
-// Puts the pages into the trail's table, or takes them out again. The tree must never see them there.
-void loan_swap(Loan *loan, Trail *trail);
+// Puts the pages into the block table's table, or takes them out again. The tree must never see them there.
+void draft_blocks_swap(DraftBlocks *blocks, BlockTable *table);
 
-// The device has written the trail's tokens up to `end`. It comes to hold them, and the loan ends.
-void tree_settle(Tree *tree, Trail *trail, Loan *loan, int end);
+// The device has written the block table's tokens up to `end`. It comes to hold them, and the draft blocks ends.
+void tree_settle(Tree *tree, BlockTable *table, DraftBlocks *blocks, int end);
 
-void tree_release(Tree *tree, Trail *trail);
+void tree_release(Tree *tree, BlockTable *table);
 
-// The trail's last logits were finite, so all that it holds is.
-void tree_prove(Tree *tree, const Trail *trail);
+// The block table's last logits were finite, so all that it holds is.
+void tree_prove(Tree *tree, const BlockTable *table);
 
-// Hides the trail's pages from `position` on, or from the first that is not proven. Returns where that began.
-int tree_forget(Tree *tree, const Trail *trail, int position);
+// Hides the block table's pages from `position` on, or from the first that is not proven. Returns where that began.
+int tree_forget(Tree *tree, const BlockTable *table, int position);
 
-// Frees each of the owner's pages that has no user, and shelves none.
+// Frees each of the owner's pages that has no user, and offload tiers none.
 void tree_drop_idle(Tree *tree, OwnerTag owner);
 
 // Offers one more idle page to the disk, most recent first. False when none is left.

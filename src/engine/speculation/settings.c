@@ -7,7 +7,7 @@ enum {
     NAMED_DRAFTS = 3,   // as llama.cpp has it
     PACED_DRAFTS = 7,   // by a drafter that takes a pass for each
     LOOKUP_DRAFTS = 15, // with their anchor, one tile of a GPU
-    // Each sequence needs a log, and each row logits. With more than the first two, a step is no longer bound by
+    // Each sequence needs a journal, and each row logits. With more than the first two, a step is no longer bound by
     // memory.
     PACED_SEQUENCES = 8,
     PACED_ROWS = 48,

@@ -13,19 +13,19 @@ static bool find_journal(const SpeculationSettings *settings, Cursor *cursor, ui
 }
 
 static Offer make_offer(const SpeculationSettings *settings, Sequence *sequence, uint64_t *busy_journals) {
-    const Trail *trail = &sequence->lease.trail;
+    const BlockTable *table = &sequence->lease.table;
     const int room = sequence->max_tokens - sequence->result.reply_tokens - 1;
     if (settings->lookup_drafts)
-        sequence->drafts.lookup = lookup_continuation(trail->tokens, trail->length);
+        sequence->drafts.lookup = lookup_continuation(table->tokens, table->length);
     return (Offer){.room = room > 0 && find_journal(settings, &sequence->lease.cursor, busy_journals) ? room : 0,
                    .match = sequence->drafts.lookup.match};
 }
 
 static Proposal proposal_of(const Sequence *sequence) {
     const Job *job = sequence->job;
-    const Trail *trail = &sequence->lease.trail;
-    return (Proposal){{trail->tokens, trail->length, job->prompt_length},
-                      trail->tokens + trail->length,
+    const BlockTable *table = &sequence->lease.table;
+    return (Proposal){{table->tokens, table->length, job->prompt_length},
+                      table->tokens + table->length,
                       &job->sampling,
                       job->token_limit,
                       sequence->lease.cursor,
@@ -41,7 +41,7 @@ static void run_drafter(Speculator *speculator, Sequence *const *replying, int c
             if (replying[i]->drafts.count == wanted && !replying[i]->drafts.looked_up) {
                 owners[proposed] = replying[i];
                 proposals[proposed++] = proposal_of(replying[i]);
-                loan_swap(&replying[i]->drafts.loan, &replying[i]->lease.trail);
+                draft_blocks_swap(&replying[i]->drafts.blocks, &replying[i]->lease.table);
             }
     if (!proposed)
         return;
@@ -49,7 +49,7 @@ static void run_drafter(Speculator *speculator, Sequence *const *replying, int c
     speculator->drafter->draft(speculator->drafter, proposals, proposed);
     for (int i = 0; i < proposed; i++) {
         Drafts *drafts = &owners[i]->drafts;
-        loan_swap(&drafts->loan, &owners[i]->lease.trail);
+        draft_blocks_swap(&drafts->blocks, &owners[i]->lease.table);
         drafts->count = proposals[i].count;
         memcpy(drafts->tokens, proposals[i].drafts, sizeof *drafts->tokens * drafts->count);
     }
@@ -58,11 +58,12 @@ static void run_drafter(Speculator *speculator, Sequence *const *replying, int c
 // Drafts take only pages that nobody needs.
 static void take_offer(Tree *tree, Sequence *sequence, Offer offer) {
     Drafts *drafts = &sequence->drafts;
-    const Trail *trail = &sequence->lease.trail;
-    const bool anchor_is_new = sequence->first_new_position < trail->length;
-    if (!offer.wanted || !tree_lend(tree, trail, anchor_is_new, trail->length + offer.wanted, &drafts->loan))
+    const BlockTable *table = &sequence->lease.table;
+    const bool anchor_is_new = sequence->first_new_position < table->length;
+    if (!offer.wanted ||
+        !tree_take_draft_blocks(tree, table, anchor_is_new, table->length + offer.wanted, &drafts->blocks))
         return;
-    sequence->first_new_position = trail->length - 1;
+    sequence->first_new_position = table->length - 1;
     drafts->asked = drafts->count = offer.wanted;
     drafts->looked_up = offer.looks_up;
     memcpy(drafts->tokens, drafts->lookup.tokens, sizeof drafts->tokens);
@@ -99,7 +100,7 @@ void speculator_note_step(Speculator *speculator) {
 // A lookup is judged even when it was not used, so it needs no trials. A drafter that gave nothing was wrong.
 void speculator_note_tokens(Speculator *speculator, const Sequence *sequence, int drawn) {
     const Drafts *drafts = &sequence->drafts;
-    const int32_t *tokens = sequence->lease.trail.tokens + sequence->lease.trail.length - drawn;
+    const int32_t *tokens = sequence->lease.table.tokens + sequence->lease.table.length - drawn;
     bool right = drafts->lookup.match;
     for (int i = 0; right && i < MIN(drawn, MAX_DRAFTS); i++) {
         right = tokens[i] == drafts->lookup.tokens[i];

@@ -17,8 +17,8 @@ typedef struct {
     double drafting_seconds, started;
 } Speculator;
 
-// `replying` are those that have one row in the step, which has `rows` in all. `busy_journals` has a bit for each log
-// that a running sequence has yet to replay.
+// `replying` are those that have one row in the step, which has `rows` in all. `busy_journals` has a bit for each
+// journal that a running sequence has yet to replay.
 void speculator_draft(Speculator *speculator, Tree *tree, Sequence *const *replying, int count, int rows,
                       uint64_t busy_journals);
 

@@ -3,7 +3,7 @@
 
 #include "base/buffer.h"
 #include "engine/job.h"
-#include "engine/plan.h"
+#include "engine/memory/plan.h"
 #include "engine/stats.h"
 
 enum { HISTOGRAM_BOUNDS = 19, STATUS_LIMIT = 600 };

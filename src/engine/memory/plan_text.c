@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "base/units.h"
-#include "engine/plan.h"
+#include "engine/memory/plan.h"
 
 static void describe_drafts(const MemoryPlan *plan, Buffer *out) {
     const SpeculationSettings *settings = &plan->speculation;
@@ -27,7 +27,7 @@ static void describe_total(const MemoryPlan *plan, int memory, const char *name,
 
 void plan_describe(const MemoryPlan *plan, Buffer *out) {
     const int *device = plan->device_blocks, *host = plan->host_blocks;
-    const size_t page = plan_block_bytes(plan, BLOCK_PAGE), slot = plan_block_bytes(plan, BLOCK_STATE);
+    const size_t page = plan_block_bytes(plan, BLOCK_PAGE), state = plan_block_bytes(plan, BLOCK_STATE);
     const ModelSizes sizes = plan_sizes(plan);
     buffer_printf(out, "%-14s%d tokens a request, and up to %d at once\n", "context", plan->context, plan->parallel);
     describe_drafts(plan, out);
@@ -41,13 +41,13 @@ void plan_describe(const MemoryPlan *plan, Buffer *out) {
                   plan->host_expert_layers);
     buffer_printf(out, "%-14s%s: %d tokens of %s\n", "KV pool", size_text(device[BLOCK_PAGE] * page).text,
                   device[BLOCK_PAGE] * PAGE_TOKENS, size_text(page / PAGE_TOKENS).text);
-    if (slot)
+    if (state)
         buffer_printf(out, "%-14s%s: %d running states and snapshots of %s\n", "GDN state",
-                      size_text(device[BLOCK_STATE] * slot).text, device[BLOCK_STATE], size_text(slot).text);
+                      size_text(device[BLOCK_STATE] * state).text, device[BLOCK_STATE], size_text(state).text);
     if (plan_host_cache_bytes(plan)) {
         buffer_printf(out, "%-14s%s: %d tokens", "host cache", size_text(plan_host_cache_bytes(plan)).text,
                       host[BLOCK_PAGE] * PAGE_TOKENS);
-        buffer_printf(out, slot ? " and %d snapshots\n" : "\n", host[BLOCK_STATE]);
+        buffer_printf(out, state ? " and %d snapshots\n" : "\n", host[BLOCK_STATE]);
     }
     buffer_printf(out, "%-14s%s, of which %s for requests\n", "working",
                   size_text(plan_overhead_bytes(plan) + sizes.scratch).text, size_text(plan->request_bytes).text);

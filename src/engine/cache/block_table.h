@@ -12,11 +12,11 @@
 // client can make its prompt pass for another's.
 typedef struct {
     uint8_t bytes[32];
-} PrefixKey;
+} PrefixHash;
 
-PrefixKey key_extend(const PrefixKey *before, const void *data, size_t size);
+PrefixHash hash_extend(const PrefixHash *before, const void *data, size_t size);
 
-static inline bool key_equals(const PrefixKey *a, const PrefixKey *b) {
+static inline bool hash_equals(const PrefixHash *a, const PrefixHash *b) {
     return memcmp(a, b, sizeof *a) == 0;
 }
 
@@ -25,50 +25,50 @@ typedef uint64_t OwnerTag;
 
 enum { EVERY_OWNER = 0 }; // the tag of the zeroed Owner
 
-OwnerTag owner_tag(const PrefixKey *root, const Owner *owner);
+OwnerTag owner_tag(const PrefixHash *root, const Owner *owner);
 
 // Names a prefix: whole pages by their key, then the tokens of the last page.
 typedef struct {
-    PrefixKey before;
+    PrefixHash before;
     OwnerTag owner;
     int32_t start, count;        // the last page's first position, and from 1 to PAGE_TOKENS
     int32_t tokens[PAGE_TOKENS]; // zero beyond `count`
-} Label;
+} BlockKey;
 
-static inline int label_length(const Label *label) {
-    return label->start + label->count;
+static inline int block_key_length(const BlockKey *key) {
+    return key->start + key->count;
 }
 
-static inline bool label_belongs_to(const Label *label, OwnerTag owner) {
-    return owner == EVERY_OWNER || label->owner == owner;
+static inline bool block_key_belongs_to(const BlockKey *key, OwnerTag owner) {
+    return owner == EVERY_OWNER || key->owner == owner;
 }
 
-// How many tokens two labels of the same page agree on; 0 if what comes before them differs.
-int label_shared(const Label *a, const Label *b);
+// How many tokens two keys of the same page agree on; 0 if what comes before them differs.
+int block_key_shared(const BlockKey *a, const BlockKey *b);
 
 typedef struct {
     int32_t *tokens;
     int length;
-    PrefixKey *keys; // of the first 0, 1, 2... pages
-    int key_count;
+    PrefixHash *hashes; // of the first 0, 1, 2... pages
+    int hash_count;
     OwnerTag owner;
     int32_t *pages; // those that it holds in the tree
     int held;       // positions that they cover
-} Trail;
+} BlockTable;
 
 // Makes room for `capacity` tokens. Free it whatever the result.
-bool trail_init(Trail *trail, int capacity, const PrefixKey *root, const CacheScope *scope);
-void trail_free(Trail *trail);
+bool block_table_init(BlockTable *table, int capacity, const PrefixHash *root, const CacheScope *scope);
+void block_table_free(BlockTable *table);
 
-// The key of no tokens. Trails with different ones have nothing in common, whatever their tokens.
-static inline const PrefixKey *trail_scope(const Trail *trail) {
-    return trail->keys;
+// The key of no tokens. Block tables with different ones have nothing in common, whatever their tokens.
+static inline const PrefixHash *block_table_scope(const BlockTable *table) {
+    return table->hashes;
 }
 
 // Of the first `length` tokens, which is at least one.
-Label trail_label(Trail *trail, int length);
+BlockKey block_table_key(BlockTable *table, int length);
 
-bool trail_starts_with(Trail *trail, const Label *label);
+bool block_table_starts_with(BlockTable *table, const BlockKey *key);
 
 // How many tokens are the same from the start.
 int tokens_shared(const int32_t *a, const int32_t *b, int limit);

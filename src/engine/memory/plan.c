@@ -1,4 +1,4 @@
-#include "engine/plan.h"
+#include "engine/memory/plan.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -83,7 +83,7 @@ uint64_t plan_overhead_bytes(const MemoryPlan *plan) {
                      sizeof(Page) * plan->device_blocks[BLOCK_PAGE] +
                      (uint64_t)plan->parallel * plan->context * 2 * sizeof(int32_t);
     for (BlockKind kind = 0; kind < BLOCK_KINDS; kind++)
-        bytes += shelf_overhead_bytes(plan_block_bytes(plan, kind), plan->host_blocks[kind], plan->has_disk);
+        bytes += offload_overhead_bytes(plan_block_bytes(plan, kind), plan->host_blocks[kind], plan->has_disk);
     return bytes;
 }
 
@@ -208,16 +208,16 @@ static MemoryPlan least_plan(const Problem *problem, int context) {
     return plan;
 }
 
-static int slots_lacking(const MemoryPlan *plan) {
+static int states_lacking(const MemoryPlan *plan) {
     return MAX(MIN_STATES_WANTED, STATES_PER_SEQUENCE * plan->parallel) - plan->device_blocks[BLOCK_STATE];
 }
 
 // Up to `limit`, beside `more_slots`; 0 if not even a page fits.
-static int largest_context(const Problem *problem, int limit, int more_slots) {
+static int largest_context(const Problem *problem, int limit, int more_states) {
     int fitting = 0;
     for (int step = MAX_CONTEXT; step >= PAGE_TOKENS; step /= 2) {
         MemoryPlan plan = least_plan(problem, MIN(limit, fitting + step));
-        plan.device_blocks[BLOCK_STATE] += more_slots;
+        plan.device_blocks[BLOCK_STATE] += more_states;
         if (fits(&plan, whole_budget(&problem->budget)))
             fitting = plan.context;
     }
@@ -232,7 +232,7 @@ static int default_context(const Problem *problem) {
     MemoryPlan roomy = least;
     if (!fits(&least, whole_budget(&problem->budget)))
         return least.context;
-    grow(&roomy, roomy.device_blocks, BLOCK_STATE, slots_lacking(&least),
+    grow(&roomy, roomy.device_blocks, BLOCK_STATE, states_lacking(&least),
          share_of(&least, whole_budget(&problem->budget), 0.25));
     return largest_context(problem, limit, roomy.device_blocks[BLOCK_STATE] - least.device_blocks[BLOCK_STATE]);
 }
@@ -362,7 +362,7 @@ static bool plan_as_asked(const Checkpoint *checkpoint, Placement placement, con
 
     // What is left goes to snapshots, then to requests, then to windows for the other sequences, then to the host
     // cache.
-    grow(plan, plan->device_blocks, BLOCK_STATE, slots_lacking(plan),
+    grow(plan, plan->device_blocks, BLOCK_STATE, states_lacking(plan),
          share_of(plan, ceiling, options->context ? 0.5 : 1));
     if (options->parallel <= 0 && plan->device_blocks[BLOCK_STATE])
         plan->parallel = MIN(plan->parallel, plan->device_blocks[BLOCK_STATE] / 2);
