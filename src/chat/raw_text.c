@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "chat/reply_reader.h"
+#include "chat/output/reply_parser.h"
 
 static bool insert(TokenList *tokens, size_t index, int32_t token, Error *err) {
     if (!ARRAY_RESERVE(tokens->ids, tokens->capacity, tokens->count + 1))

@@ -1,8 +1,8 @@
 // What is asked of a model, and the events that answer it.
 #pragma once
 
-#include "chat/answer_grammar.h"
 #include "chat/conversation.h"
+#include "chat/output/answer_grammar.h"
 #include "chat/raw_text.h"
 #include "engine/job.h"
 

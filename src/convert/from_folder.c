@@ -1,6 +1,6 @@
 // From a Hugging Face folder to a GGUF, with no tensors joined, so that older readers load it too.
 #include "base/sizes.h"
-#include "chat/template_source.h"
+#include "chat/prompt/template_source.h"
 #include "convert/blueprint.h"
 #include "model/quantise.h"
 #include "model/role_table.h"

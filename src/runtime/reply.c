@@ -5,7 +5,7 @@
 
 #include "base/log.h"
 #include "base/sizes.h"
-#include "chat/guide.h"
+#include "chat/output/constraint.h"
 #include "runtime/embeddings.h"
 
 struct Reply {

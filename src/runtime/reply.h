@@ -1,7 +1,7 @@
 // One request's way through an instance: to tokens on the preparer's thread, and back to events on the engine's.
 #pragma once
 
-#include "chat/prompt.h"
+#include "chat/prompt/prompt.h"
 #include "runtime/instance.h"
 
 // Copies the request. The model must outlive the reply's EVENT_END. NULL when out of memory.

@@ -189,14 +189,14 @@ def framing(_):
 
 # Each target's seeds, and the sources whose string literals make its dictionary.
 TARGETS = {
-    "request": (request, ["server/**/*.c", "chat/call_*"]),
+    "request": (request, ["server/**/*.c", "chat/output/call_*", "chat/formats/*"]),
     "framing": (framing, ["server/http/framing.c"]),
-    "reply": (reply, ["chat/call_*", "chat/parameter.c", "chat/reply_reader.h"]),
+    "reply": (reply, ["chat/output/call_*", "chat/formats/*", "chat/output/parameter.c", "chat/output/reply_parser.h"]),
     "schema": (schema, ["text/grammar/*.c"]),
     "jinja": (jinja, ["text/jinja/*.c"]),
     "gguf": (gguf, ["format/*.c"]),
     "folder": (folder, ["format/*.c"]),
-    "tokenizer": (tokenizer, ["text/tokenizer/*.c", "chat/template_source.c"]),
+    "tokenizer": (tokenizer, ["text/tokenizer/*.c", "chat/prompt/template_source.c"]),
     "text": (text, ["text/tokenizer/load.c"]),
     "json": (json_texts, ["base/json_*.c"]),
     "cache": (cache, ["engine/cache/disk.c"]),

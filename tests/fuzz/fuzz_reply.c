@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/sizes.h"
-#include "chat/reply_reader.h"
+#include "chat/output/reply_parser.h"
 #include "harness.h"
 
 typedef struct {

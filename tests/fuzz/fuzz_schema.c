@@ -5,8 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "chat/answer_grammar.h"
-#include "chat/call_reader.h"
+#include "chat/output/answer_grammar.h"
+#include "chat/output/call_reader.h"
 #include "harness.h"
 #include "text/grammar/matcher.h"
 #include "text/grammar/pushdown.h"

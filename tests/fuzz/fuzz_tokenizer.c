@@ -4,7 +4,7 @@
 #include <sys/stat.h>
 
 #include "base/sizes.h"
-#include "chat/prompt.h"
+#include "chat/prompt/prompt.h"
 #include "harness.h"
 
 enum { ROWS = 400 };

@@ -9,7 +9,7 @@
 
 #include "base/clock.h"
 #include "base/sizes.h"
-#include "chat/answer_grammar.h"
+#include "chat/output/answer_grammar.h"
 #include "model/checkpoint.h"
 #include "text/grammar/matcher.h"
 #include "text/grammar/pushdown.h"

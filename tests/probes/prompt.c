@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "chat/prompt.h"
+#include "chat/prompt/prompt.h"
 #include "server/routes.h"
 
 static void print_prompt(const Prompt *prompt) {

@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "base/sizes.h"
-#include "chat/prompt.h"
+#include "chat/prompt/prompt.h"
 #include "runtime/instance.h"
 #include "starved/allocations.h"
 #include "text/grammar/token_index.h"

@@ -3,7 +3,7 @@
 
 #include "base/sizes.h"
 #include "base/utf8.h"
-#include "chat/call_reader.h"
+#include "chat/output/call_reader.h"
 #include "check.h"
 
 #define OPEN(name) "<tool_call>\n<function=" name ">\n"

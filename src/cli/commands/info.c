@@ -2,7 +2,7 @@
 #include <stdio.h>
 
 #include "base/sizes.h"
-#include "chat/prompt.h"
+#include "chat/prompt/prompt.h"
 #include "cli/commands/commands.h"
 #include "cli/flags/engine_flags.h"
 #include "cli/locate.h"

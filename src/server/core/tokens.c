@@ -1,7 +1,7 @@
 #include "server/core/tokens.h"
 
 #include "base/utf8.h"
-#include "chat/prompt.h"
+#include "chat/prompt/prompt.h"
 #include "server/core/wire.h"
 
 enum { MAX_LISTED_TOKENS = 2000000 }; // with their pieces, they take some 30 bytes each

@@ -3,7 +3,7 @@
 #include "base/json.h"
 #include "base/utf8.h"
 #include "chat/conversation.h"
-#include "chat/json_mender.h"
+#include "chat/output/json_mender.h"
 
 static void write_valid(Slice text, Buffer *out) {
     buffer_append_string(out, "\"");

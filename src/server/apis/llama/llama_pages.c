@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "base/sizes.h"
-#include "chat/prompt.h"
+#include "chat/prompt/prompt.h"
 #include "server/apis/llama/llama.h"
 #include "server/core/http_exchange.h"
 #include "server/core/wire.h"

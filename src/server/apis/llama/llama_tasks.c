@@ -1,5 +1,5 @@
 // /tokenize, /detokenize, /apply-template and /embedding.
-#include "chat/prompt.h"
+#include "chat/prompt/prompt.h"
 #include "server/apis/llama/llama.h"
 #include "server/apis/openai/openai.h"
 #include "server/core/tokens.h"

@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 #include "chat/conversation.h"
-#include "chat/template_traits.h"
+#include "chat/prompt/template_traits.h"
 
 typedef struct {
     Role role;

@@ -2,10 +2,10 @@
 // quoted is for its user to say.
 #pragma once
 
-#include "chat/call_format.h"
-#include "chat/json_mender.h"
-#include "chat/lookahead.h"
-#include "chat/retyper.h"
+#include "chat/formats/call_format.h"
+#include "chat/output/json_mender.h"
+#include "chat/output/lookahead.h"
+#include "chat/output/retyper.h"
 #include "chat/toolset.h"
 
 typedef enum {

@@ -1,4 +1,4 @@
-#include "chat/template_variables.h"
+#include "chat/prompt/template_variables.h"
 
 #include <string.h>
 

@@ -1,4 +1,4 @@
-#include "chat/json_mender.h"
+#include "chat/output/json_mender.h"
 
 #include <ctype.h>
 #include <string.h>

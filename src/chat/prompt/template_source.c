@@ -1,4 +1,4 @@
-#include "chat/template_source.h"
+#include "chat/prompt/template_source.h"
 
 #include <limits.h>
 #include <string.h>

@@ -1,4 +1,4 @@
-#include "chat/call_reader.h"
+#include "chat/output/call_reader.h"
 
 #include <string.h>
 

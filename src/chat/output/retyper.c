@@ -1,6 +1,6 @@
-#include "chat/retyper.h"
+#include "chat/output/retyper.h"
 
-#include "chat/parameter.h"
+#include "chat/output/parameter.h"
 
 static bool is_tracked(const Retyper *retyper) {
     return retyper->depth && retyper->depth <= MAX_RETYPED_DEPTH;

@@ -1,13 +1,13 @@
 // Each state has a step, which takes some of the input and may change the state. The tagged form only resembles XML:
 // nothing in a value is escaped, so a tag there ends it only if what follows fits.
-#include "chat/call_parser.h"
+#include "chat/output/call_parser.h"
 
 #include <stdio.h>
 #include <string.h>
 
 #include "base/sizes.h"
 #include "chat/conversation.h"
-#include "chat/parameter.h"
+#include "chat/output/parameter.h"
 
 #define JSON_HEAD(key) "{ \"name\" : \"*\" , \"" key "\" : |{"
 

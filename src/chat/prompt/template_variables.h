@@ -1,7 +1,7 @@
 // A conversation as the variables that chat templates expect.
 #pragma once
 
-#include "chat/fit.h"
+#include "chat/prompt/normalise.h"
 #include "text/tokenizer.h"
 
 // The variables borrow from all the rest.

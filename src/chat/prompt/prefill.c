@@ -1,8 +1,8 @@
-#include "chat/prefill.h"
+#include "chat/prompt/prefill.h"
 
 #include <string.h>
 
-#include "chat/think_markers.h"
+#include "chat/formats/think_markers.h"
 
 // The think block with nothing in it that ends the rendered text.
 typedef struct {

@@ -1,4 +1,4 @@
-#include "chat/lookahead.h"
+#include "chat/output/lookahead.h"
 
 #include <string.h>
 

@@ -1,7 +1,7 @@
 // Recognises an answer that is nothing but calls in JSON with no tags, perhaps in one code fence.
 #pragma once
 
-#include "chat/call_parser.h"
+#include "chat/output/call_parser.h"
 
 // Zeroed, the start of an answer.
 typedef struct {

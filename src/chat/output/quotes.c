@@ -2,7 +2,7 @@
 // like its closing line shows that what came before was quoted. One that opens at the end of a line of text is a span
 // that outlasts blank lines. One of Markdown may hold others of its own length. And a stray backtick is not closed by
 // one at the front of a word.
-#include "chat/quotes.h"
+#include "chat/output/quotes.h"
 
 #include <ctype.h>
 #include <string.h>

@@ -1,11 +1,11 @@
-#include "chat/parameter.h"
+#include "chat/output/parameter.h"
 
 #include <ctype.h>
 #include <string.h>
 #include <strings.h>
 
 #include "base/sizes.h"
-#include "chat/json_mender.h"
+#include "chat/output/json_mender.h"
 
 enum { MAX_SCALAR_BYTES = 400 };
 

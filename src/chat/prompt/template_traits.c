@@ -1,9 +1,9 @@
-#include "chat/template_traits.h"
+#include "chat/prompt/template_traits.h"
 
 #include <stdio.h>
 #include <string.h>
 
-#include "chat/lookahead.h"
+#include "chat/output/lookahead.h"
 
 const char *const EFFORT_NAMES[EFFORTS] = {"none", "minimal", "low", "medium", "high", "xhigh", "max"};
 

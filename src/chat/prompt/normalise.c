@@ -1,4 +1,4 @@
-#include "chat/fit.h"
+#include "chat/prompt/normalise.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,4 +1,4 @@
-#include "chat/answer_grammar.h"
+#include "chat/output/answer_grammar.h"
 
 #include <stdlib.h>
 

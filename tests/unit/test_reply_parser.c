@@ -3,7 +3,7 @@
 
 #include "base/sizes.h"
 #include "base/utf8.h"
-#include "chat/reply_reader.h"
+#include "chat/output/reply_parser.h"
 #include "check.h"
 
 #define BAD "\xef\xbf\xbd"

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/json.h"
-#include "chat/call_format.h"
+#include "chat/formats/call_format.h"
 #include "text/grammar/limits.h"
 
 typedef struct {

@@ -1,12 +1,12 @@
-#include "chat/prompt.h"
+#include "chat/prompt/prompt.h"
 
 #include <stdatomic.h>
 #include <stdlib.h>
 
 #include "base/log.h"
-#include "chat/fit.h"
-#include "chat/template_variables.h"
-#include "chat/think_markers.h"
+#include "chat/formats/think_markers.h"
+#include "chat/prompt/normalise.h"
+#include "chat/prompt/template_variables.h"
 
 typedef struct {
     Buffer source;

@@ -2,8 +2,8 @@
 // grammar.
 #pragma once
 
-#include "chat/prompt.h"
-#include "chat/reply_reader.h"
+#include "chat/output/reply_parser.h"
+#include "chat/prompt/prompt.h"
 #include "runtime/instance.h"
 #include "text/grammar/matcher.h"
 

@@ -1,10 +1,10 @@
 // Turns a reply's tokens into events of reasoning, text and tool calls. It needs no model.
 #pragma once
 
-#include "chat/call_reader.h"
+#include "chat/formats/think_markers.h"
+#include "chat/output/call_reader.h"
+#include "chat/output/stop_strings.h"
 #include "chat/request.h"
-#include "chat/stop_strings.h"
-#include "chat/think_markers.h"
 #include "text/tokenizer.h"
 
 typedef struct {

@@ -1,4 +1,4 @@
-#include "chat/guide.h"
+#include "chat/output/constraint.h"
 
 #include <limits.h>
 #include <pthread.h>
@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "base/sizes.h"
-#include "chat/answer_grammar.h"
+#include "chat/output/answer_grammar.h"
 
 enum { MIN_SHARED_ROOM = 16, ANSWER_TOKENS = 1024, MAX_BLANK_TOKENS = 8 };
 

@@ -1,7 +1,7 @@
 // What a chat template can do, found by trying it.
 #pragma once
 
-#include "chat/call_format.h"
+#include "chat/formats/call_format.h"
 #include "text/jinja/jinja.h"
 
 // Each is a thing that the template takes, and shows in the prompt.

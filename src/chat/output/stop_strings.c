@@ -1,4 +1,4 @@
-#include "chat/stop_strings.h"
+#include "chat/output/stop_strings.h"
 
 #include <stdlib.h>
 

@@ -2,9 +2,9 @@
 // text was cut into pieces changes nothing. It needs no model.
 #pragma once
 
-#include "chat/call_parser.h"
-#include "chat/quotes.h"
-#include "chat/untagged_calls.h"
+#include "chat/output/call_parser.h"
+#include "chat/output/quotes.h"
+#include "chat/output/untagged_calls.h"
 
 // The grammar does not hold text in a quote, nor a call with no tags. It is asked about those that turn out to be
 // calls.

@@ -1,10 +1,10 @@
-#include "chat/untagged_calls.h"
+#include "chat/output/untagged_calls.h"
 
 #include <ctype.h>
 #include <stdio.h>
 
 #include "base/sizes.h"
-#include "chat/parameter.h"
+#include "chat/output/parameter.h"
 
 // So that other JSON is let go within a few words.
 static bool may_start_call(const CallSyntax *syntax, Lookahead *look) {

@@ -1,6 +1,6 @@
 // Bytes become whole characters, lose the newlines that frame the reasoning, and in the answer are parted into calls
 // and text, which passes the stop strings.
-#include "chat/reply_reader.h"
+#include "chat/output/reply_parser.h"
 
 #include <stdlib.h>
 #include <string.h>

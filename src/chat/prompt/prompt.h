@@ -3,9 +3,9 @@
 
 #include "base/error.h"
 #include "chat/conversation.h"
-#include "chat/prefill.h"
-#include "chat/template_source.h"
-#include "chat/template_traits.h"
+#include "chat/prompt/prefill.h"
+#include "chat/prompt/template_source.h"
+#include "chat/prompt/template_traits.h"
 #include "model/checkpoint.h"
 #include "text/tokenizer.h"
 
