@@ -137,6 +137,10 @@ void pool_free(Pool *pool) {
     free(pool);
 }
 
+int pool_size(const Pool *pool) {
+    return pool->size;
+}
+
 void pool_run(Pool *pool, int count, PoolTask *task, void *context) {
     if (count <= 1 || pool->size == 1) {
         for (int index = 0; index < count; index++)

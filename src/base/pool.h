@@ -13,6 +13,7 @@ typedef void PoolTask(void *context, int index, int thread);
 // The caller of pool_run counts as one of the threads.
 Pool *pool_new(int threads, Error *err);
 void pool_free(Pool *pool);
+int pool_size(const Pool *pool);
 
 // Runs tasks 0 to count - 1 and returns when all are done. Each thread works through a run of consecutive indexes,
 // then takes from the ends of others' runs. One caller at a time.

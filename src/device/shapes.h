@@ -15,6 +15,15 @@ enum {
     EXPERT_ALIGNMENT = 32, // divides every width of a mixture, so that each expert's matrices are whole panels
 };
 
+enum { PAGE_TOKENS = 32 }; // positions whose K and V a page holds
+
+// The experts that a row takes, with the shared one, and those that all of a step's rows take.
+enum { MAX_ROW_EXPERTS = MAX_EXPERTS_USED + 1, MAX_STEP_ROUTES = 512 * MAX_ROW_EXPERTS };
+
+typedef struct {
+    int keys, values, gates, floats;
+} GdnJournalEntry;
+
 // How keys or values are cached. KV_Q8_0 is int8, with an f16 scale for each 32 entries of a token's head.
 typedef enum { KV_F16, KV_Q8_0 } KvType;
 

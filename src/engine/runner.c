@@ -88,11 +88,11 @@ static bool check_cards(const Hardware *hardware, const Checkpoint *checkpoint, 
 bool runner_load(Runner *runner, const Checkpoint *checkpoint, Error *err) {
     const MemoryPlan *plan = &runner->plan;
     const ModelLimits limits = plan_limits(plan);
-    runner->step = step_new(plan->parallel * DIVIDE_UP(plan->context, PAGE_TOKENS));
+    runner->step = step_new(DEFAULT_STEP_ROWS, plan->parallel * DIVIDE_UP(plan->context, PAGE_TOKENS));
     runner->top_logits = calloc((size_t)limits.output_rows, sizeof *runner->top_logits);
     runner->row = calloc((size_t)runner->vocabulary, sizeof *runner->row);
     if (checkpoint->config.pooling)
-        runner->hidden = calloc(MAX_STEP_ROWS, sizeof *runner->hidden * checkpoint->config.width);
+        runner->hidden = calloc(DEFAULT_STEP_ROWS, sizeof *runner->hidden * checkpoint->config.width);
     if (!runner->step || !runner->top_logits || !runner->row || (checkpoint->config.pooling && !runner->hidden))
         return FAIL_MEMORY(err);
     if (!check_cards(&runner->hardware, checkpoint, err))

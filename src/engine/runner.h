@@ -18,7 +18,7 @@ typedef struct {
     bool top_k_on_host;
     TopLogits *top_logits; // if so: one for each output row
     float *row;            // of logits
-    float *hidden;         // [MAX_STEP_ROWS, width], if the model has a pooling
+    float *hidden;         // [DEFAULT_STEP_ROWS, width], if the model has a pooling
 } Runner;
 
 // Opens the devices and makes the plan, reading no weights. Close the runner whatever the result.

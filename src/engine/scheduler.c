@@ -211,9 +211,9 @@ static int plan_span(Scheduler *scheduler, Sequence *sequence, int rows) {
     tree_follow(tree, table, end);
     sequence->first_new_position = table->held;
     // Evicting waits for every card, so a long prompt that keeps several busy does it seldom.
-    if (end > table->held && table->length - end > MAX_STEP_ROWS && !scheduler_is_streaming(scheduler))
+    if (end > table->held && table->length - end > DEFAULT_STEP_ROWS && !scheduler_is_streaming(scheduler))
         tree_reserve_ahead(tree, DIVIDE_UP(end - table->held, PAGE_TOKENS),
-                           MIN(table->length - table->held, 16 * MAX_STEP_ROWS) / PAGE_TOKENS);
+                           MIN(table->length - table->held, 16 * DEFAULT_STEP_ROWS) / PAGE_TOKENS);
     while (!tree_extend(tree, table, end) && TAILQ_NEXT(sequence, link))
         preempt(scheduler, TAILQ_LAST(&scheduler->running, Sequences));
     sequence->span_end = MIN(end, table->held);
@@ -225,7 +225,8 @@ static int plan_span(Scheduler *scheduler, Sequence *sequence, int rows) {
 // room for that, and for drafts, on top of the budget.
 static int plan_spans(Scheduler *scheduler, double budget) {
     const int for_drafts = scheduler_is_streaming(scheduler) ? scheduler->speculator.pacer.settings.rows : 0;
-    const double share = fair_share(scheduler, fmin(budget, MAX_STEP_ROWS - scheduler->stats.running + 1 - for_drafts));
+    const double share =
+        fair_share(scheduler, fmin(budget, DEFAULT_STEP_ROWS - scheduler->stats.running + 1 - for_drafts));
     Sequence *replying[MAX_STEP_SPANS], *sequence;
     int count = 0, replying_count = 0, all_rows = 0;
     uint64_t busy_journals = 0;

@@ -31,11 +31,11 @@ static void load_exchange(Loader *loader, const Model *model, Shard *shard, int 
     const Stage stage = stage_of(model, shard);
     const bool hands_on = lead_of(stage) != last_shard(model);
     for (int i = 0; stage.count > 1 && i < stage.count; i++)
-        shard->activations.partials[i] = loader_rows(loader, MAX_STEP_ROWS, model->config.width);
+        shard->activations.partials[i] = loader_rows(loader, DEFAULT_STEP_ROWS, model->config.width);
     if (shard->host_experts)
-        shard->activations.from_host = loader_rows(loader, MAX_STEP_ROWS, model->config.width);
+        shard->activations.from_host = loader_rows(loader, DEFAULT_STEP_ROWS, model->config.width);
     if (taps_width && shard == lead_of(stage))
-        shard->activations.taps = loader_rows(loader, MAX_STEP_ROWS, taps_width);
+        shard->activations.taps = loader_rows(loader, DEFAULT_STEP_ROWS, taps_width);
     for (size_t i = 0; (hands_on || stage.count > 1) && i < COUNT_OF(shard->outboxes); i++) {
         shard->outboxes[i] = loader_outbox(loader, model->config.width);
         if (hands_on && taps_width)
@@ -54,9 +54,10 @@ static void load_host_experts(Loader *host, Model *model) {
     HostExperts *experts = &model->host_experts;
     if (!experts->device)
         return;
-    const size_t crossing_bytes = sizeof(float) * MAX_STEP_ROWS * MAX(model->config.width, model->config.experts.count);
-    experts->rows = loader_rows(host, MAX_STEP_ROWS, model->config.width);
-    experts->scores = loader_rows(host, MAX_STEP_ROWS, model->config.experts.count);
+    const size_t crossing_bytes =
+        sizeof(float) * DEFAULT_STEP_ROWS * MAX(model->config.width, model->config.experts.count);
+    experts->rows = loader_rows(host, DEFAULT_STEP_ROWS, model->config.width);
+    experts->scores = loader_rows(host, DEFAULT_STEP_ROWS, model->config.experts.count);
     experts->outbox = loader_outbox(host, model->config.width);
     experts->crossing = loader_host_memory(host, crossing_bytes);
     if (model->shards->device != experts->device)
@@ -83,7 +84,7 @@ static Loader load_shard(Model *model, Shard *shard, const Checkpoint *checkpoin
     shard->activations =
         loader_activations(&loader, &shard->config, last ? limits->output_rows : 0, model->config.vocabulary);
     if (last && model->config.pooling)
-        shard->activations.hidden = loader_rows(&loader, MAX_STEP_ROWS, model->config.width);
+        shard->activations.hidden = loader_rows(&loader, DEFAULT_STEP_ROWS, model->config.width);
     const bool has_taps = model->drafter && checkpoint->drafter && checkpoint->drafter->kind == CHECKPOINT_DFLASH;
     load_exchange(&loader, model, shard, has_taps ? checkpoint->drafter->fuse.columns : 0);
     if (model->drafter && last)

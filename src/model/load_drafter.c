@@ -28,7 +28,7 @@ static void load_tables(Loader *loader, Model *body, const Model *target, const 
 static void load_mtp(Loader *loader, DraftModel *drafter, const Checkpoint *own) {
     const int width = own->config.width;
     drafter->embedding_norm = loader_floats(loader, &own->embedding_norm);
-    drafter->joined = loader_rows(loader, MAX_STEP_ROWS, 2 * width);
+    drafter->joined = loader_rows(loader, DEFAULT_STEP_ROWS, 2 * width);
     drafter->last_hidden = loader_blocks(loader, BLOCK_STATE, sizeof(float) * width, 0);
     drafter->hidden_logs = loader_logs(loader, width);
 }
@@ -36,8 +36,9 @@ static void load_mtp(Loader *loader, DraftModel *drafter, const Checkpoint *own)
 static void load_selector(Loader *loader, DraftModel *drafter, const Checkpoint *own, int output_rows) {
     const int width = own->config.width, rank = own->dflash.selector_rank;
     drafter->selector = loader_matrix(loader, &own->selector);
-    drafter->convolved = loader_rows(loader, MAX_STEP_ROWS, width);
-    drafter->convolution_weights = loader_rows(loader, MAX_STEP_ROWS, dflash_convolution_weights(&own->dflash, width));
+    drafter->convolved = loader_rows(loader, DEFAULT_STEP_ROWS, width);
+    drafter->convolution_weights =
+        loader_rows(loader, DEFAULT_STEP_ROWS, dflash_convolution_weights(&own->dflash, width));
     drafter->selector_queries = loader_rows(loader, output_rows, rank);
     drafter->host_queries = loader_host_memory(loader, sizeof(float) * output_rows * rank);
     drafter->predecessors = load_codebook(loader, &own->predecessors);
@@ -70,14 +71,14 @@ void loader_drafter(Loader *loader, Model *model, const Checkpoint *checkpoint) 
         loader_out_of_memory(loader);
 
     if (own->kind == CHECKPOINT_MODEL) {
-        const size_t step_bytes = sizeof(Step) + sizeof(int32_t) * loader->needs.pages;
-        drafter->postponed = loader_host_memory(loader, step_bytes);
-        drafter->spare_step = loader_host_memory(loader, step_bytes);
-        if (drafter->postponed)
-            step_clear(drafter->postponed);
+        loader->host_sizes.weights += 2 * step_bytes(DEFAULT_STEP_ROWS, loader->needs.pages);
+        drafter->postponed = loader->failed ? NULL : step_new(DEFAULT_STEP_ROWS, loader->needs.pages);
+        drafter->spare_step = loader->failed ? NULL : step_new(DEFAULT_STEP_ROWS, loader->needs.pages);
+        if (!loader->failed && !(drafter->postponed && drafter->spare_step))
+            loader_out_of_memory(loader);
         return;
     }
-    drafter->hidden = loader_rows(loader, MAX_STEP_ROWS, own->config.width);
+    drafter->hidden = loader_rows(loader, DEFAULT_STEP_ROWS, own->config.width);
     if (own->kind == CHECKPOINT_MTP)
         load_mtp(loader, drafter, own);
     else if (own->dflash.selector_candidates)

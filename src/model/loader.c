@@ -81,7 +81,7 @@ Journals loader_logs(Loader *loader, int entry_floats) {
 
 // The device chooses which memory it lies in, so it counts against both.
 Outbox loader_outbox(Loader *loader, int width) {
-    const size_t bytes = sizeof(float) * MAX_STEP_ROWS * width;
+    const size_t bytes = sizeof(float) * DEFAULT_STEP_ROWS * width;
     Outbox outbox = {0};
     loader->sizes.scratch += bytes;
     loader->host_sizes.scratch += bytes;
@@ -206,13 +206,13 @@ Activations loader_activations(Loader *loader, const ModelConfig *config, int ou
     const int query_width = heads_width * (attention->gated ? 2 : 1), values_width = gdn->value_heads * gdn->value_dim;
     const int ffn_width = config->experts.count ?: config->ffn_width; // a mixture keeps only its scores here
     Activations a = {0};
-    a.residual = loader_rows(loader, MAX_STEP_ROWS, config->width);
-    a.rotations = loader_rows(loader, MAX_STEP_ROWS, attention->rotary_dim);
-    a.projected[0] = loader_rows(loader, MAX_STEP_ROWS, MAX(ffn_width, MAX(query_width, gdn_channels(gdn))));
-    a.projected[1] = loader_rows(loader, MAX_STEP_ROWS, MAX(kv_width, values_width));
-    a.projected[2] = loader_rows(loader, MAX_STEP_ROWS, MAX(kv_width, gdn->value_heads));
-    a.projected[3] = loader_rows(loader, MAX_STEP_ROWS, gdn->value_heads);
-    a.mixed = loader_rows(loader, MAX_STEP_ROWS, MAX(heads_width, values_width));
+    a.residual = loader_rows(loader, DEFAULT_STEP_ROWS, config->width);
+    a.rotations = loader_rows(loader, DEFAULT_STEP_ROWS, attention->rotary_dim);
+    a.projected[0] = loader_rows(loader, DEFAULT_STEP_ROWS, MAX(ffn_width, MAX(query_width, gdn_channels(gdn))));
+    a.projected[1] = loader_rows(loader, DEFAULT_STEP_ROWS, MAX(kv_width, values_width));
+    a.projected[2] = loader_rows(loader, DEFAULT_STEP_ROWS, MAX(kv_width, gdn->value_heads));
+    a.projected[3] = loader_rows(loader, DEFAULT_STEP_ROWS, gdn->value_heads);
+    a.mixed = loader_rows(loader, DEFAULT_STEP_ROWS, MAX(heads_width, values_width));
     a.output_rows_only = loader_rows(loader, output_rows, config->width);
     a.logits = loader_rows(loader, output_rows, logits);
     a.top_logits = loader_rows(loader, output_rows, sizeof(TopLogits) / sizeof(float));

@@ -1,7 +1,6 @@
 // A smaller model as a drafter. It runs each of its target's steps too, but a row at a time that would cost much even
 // while nothing is drafted. Steps that only go on by a token are therefore put off and joined, until anything else
 // needs its pages or slots.
-#include <string.h>
 
 #include "model/drafters.h"
 
@@ -48,9 +47,10 @@ static void join(const Step *before, const Step *step, Step *out) {
     step_clear(out);
     for (int i = 0; i < step->span_count; i++) {
         const Span *old = &before->spans[i];
-        Cursor cursor = {old->first_position, step->pages + step->spans[i].first_page,
-                         old->read_state,     old->write_state,
-                         old->journal,        old->replay};
+        const Cursor later = step_cursor_of(step, &step->spans[i]);
+        Cursor cursor = step_cursor_of(before, old);
+        cursor.pages = later.pages;
+        cursor.window_pages = later.window_pages;
         int32_t tokens[MAX_POSTPONED_ROWS];
         for (int row = 0; row < old->row_count; row++)
             tokens[row] = before->rows[old->first_row + row].token;
@@ -65,7 +65,7 @@ void small_model_follow(DraftModel *drafter, const Step *step) {
         join(drafter->postponed, step, next);
     } else {
         small_model_catch_up(drafter);
-        memcpy(next, step, sizeof *step + sizeof *step->pages * step->page_count);
+        step_copy(next, step);
         next->output_count = 0;
     }
     drafter->spare_step = drafter->postponed;

@@ -11,7 +11,7 @@ static void run_sequence(Model *model, int first_page, int slot, size_t bytes, v
     for (int i = 0; i < TOKENS; i++)
         tokens[i] = 3 * i;
     Cursor cursor = {0, (int32_t[]){first_page, first_page + 1}, NO_STATE, .write_state = slot};
-    Step *step = step_new(2);
+    Step *step = step_new(DEFAULT_STEP_ROWS, 2);
     for (int rows = TOKENS - 1; cursor.position < TOKENS; rows = 1) {
         Error err;
         step_clear(step);
@@ -31,8 +31,9 @@ static void check_pages_and_slots(Device *device) {
     const ModelConfig *config = &checkpoint->config;
     const int page = (int)(FAR / attention_page_bytes(&config->attention)),
               slot = (int)(FAR / gdn_state_bytes(&config->gdn));
-    Model *model = model_load(checkpoint, placement_on(device),
-                              &(ModelLimits){CONTEXT, MAX_STEP_ROWS, page + 2, 0, slot + 1, .output_rows = 1}, &err);
+    Model *model =
+        model_load(checkpoint, placement_on(device),
+                   &(ModelLimits){CONTEXT, DEFAULT_STEP_ROWS, page + 2, 0, slot + 1, .output_rows = 1}, &err);
     assert_ok(model, err);
     const size_t bytes = sizeof(float) * config->vocabulary;
     char *near = malloc(2 * bytes), *far = near + bytes;
@@ -66,7 +67,7 @@ static void check_weights(Device *device) {
         values[i] = (float)i;
     device->write(device, weights, FAR, values, sizeof values);
 
-    Step *step = step_new(1);
+    Step *step = step_new(DEFAULT_STEP_ROWS, 1);
     step_add_span(step, &(Cursor){0, (int32_t[]){0}, NO_STATE, .write_state = 0},
                   (int32_t[]){panel * PANEL_OUTPUTS + 5}, 1);
     device->begin(device, step);

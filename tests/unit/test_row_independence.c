@@ -30,10 +30,10 @@ typedef struct {
 static void trial_open(Trial *trial, const Checkpoint *checkpoint, const TestDevice *on, int threads) {
     Error err;
     *trial = (Trial){.device = on->driver ? gpu_open(on->driver, 1, &err) : cpu_open(&on->kernels, threads, &err),
-                     .step = step_new(SEQUENCES * PAGES),
+                     .step = step_new(DEFAULT_STEP_ROWS, SEQUENCES * PAGES),
                      .row_bytes = sizeof(float) * checkpoint->config.vocabulary};
     assert_ok(trial->device, err);
-    const ModelLimits limits = {LENGTH, MAX_STEP_ROWS, SEQUENCES * PAGES, 0, SEQUENCES + 1, .output_rows = LENGTH};
+    const ModelLimits limits = {LENGTH, DEFAULT_STEP_ROWS, SEQUENCES * PAGES, 0, SEQUENCES + 1, .output_rows = LENGTH};
     trial->model = model_load(checkpoint, placement_on(trial->device), &limits, &err);
     assert_ok(trial->model, err);
     uint64_t seed = 4;

@@ -24,7 +24,7 @@ static float logits[MAX_STEP_SPANS][VOCABULARY];
 
 static void start(int parallel, CacheOptions options) {
     world = (World){&storage, options, CONTEXT, parallel, .vocabulary = VOCABULARY};
-    step = step_new(parallel * PAGES);
+    step = step_new(DEFAULT_STEP_ROWS, parallel * PAGES);
     seed = 1;
     world_start(&world);
 }
@@ -43,7 +43,7 @@ static void run_step(int budget) {
 
 static void run_all(void) {
     while (!scheduler_is_idle(&world.scheduler))
-        run_step(MAX_STEP_ROWS);
+        run_step(DEFAULT_STEP_ROWS);
 }
 
 static Client *say(Client *client, int tokens) {
@@ -153,7 +153,7 @@ static void a_prompt_that_waits_for_room_is_not_overtaken(UNUSED void **state) {
     start(4, (CacheOptions){.device_blocks = {PAGES, 16}});
     const Client *running = ask(fresh(12000), 50), *large = ask(fresh(12000), 1), *small = ask(fresh(10), 1);
     while (!running->ended) {
-        run_step(MAX_STEP_ROWS);
+        run_step(DEFAULT_STEP_ROWS);
         assert_false(large->ended || small->ended);
     }
     run_all();
@@ -165,7 +165,7 @@ static void the_youngest_is_preempted_and_resumes_from_the_host(UNUSED void **st
     start(2, (CacheOptions){.device_blocks = {PAGES, 4}, .host_blocks = {PAGES, 8}});
     const Client *older = ask(fresh(9000), 3000), *younger = ask(fresh(9000), 3000);
     while (!older->ended)
-        run_step(MAX_STEP_ROWS);
+        run_step(DEFAULT_STEP_ROWS);
     assert_false(younger->ended);
     run_all();
     assert_int_equal(younger->result.reply_tokens, 3000);
@@ -178,7 +178,7 @@ enum { EARLY_ROWS = 1000 };
 
 // A row's state is (1, whether it is early), so a mean tells how often rows of each kind were counted.
 static const float *tally_states(UNUSED Outputs *outputs, int first_row, int count, UNUSED Error *err) {
-    static float hidden[MAX_STEP_ROWS][2];
+    static float hidden[DEFAULT_STEP_ROWS][2];
     for (int i = 0; i < count; i++) {
         hidden[i][0] = 1;
         hidden[i][1] = step->rows[first_row + i].position < EARLY_ROWS;
@@ -302,14 +302,14 @@ static void saving_ends_when_equals_compete_for_the_disk(UNUSED void **state) {
 }
 
 static void a_long_prompt_evicts_in_few_of_its_steps(UNUSED void **state) {
-    enum { LENGTH = 30 * MAX_STEP_ROWS };
+    enum { LENGTH = 30 * DEFAULT_STEP_ROWS };
     start(1, (CacheOptions){{PAGES, 8}, .host_blocks = {2 * PAGES, 0}});
     cached(fresh(CONTEXT - 100));
     const Client *client = ask(fresh(LENGTH), 1);
     int evicting = 0;
     while (!client->ended) {
         const uint64_t before = scheduler_stats(&world.scheduler).host_bytes;
-        run_step(MAX_STEP_ROWS);
+        run_step(DEFAULT_STEP_ROWS);
         evicting += scheduler_stats(&world.scheduler).host_bytes > before;
     }
     assert_in_range(evicting, 2, 3);
@@ -338,7 +338,7 @@ static void scopes_share_neither_a_prefix_nor_what_the_drafter_learns(UNUSED voi
     world.scheduler.speculator.drafter = &drafter;
     const Client *prompt = fresh(200);
     const Client *first = salted(prompt, "a", 50), *second = salted(prompt, "b", 5);
-    run_step(MAX_STEP_ROWS);
+    run_step(DEFAULT_STEP_ROWS);
     assert_int_equal(step->span_count, 2); // neither waits for the other
     assert_int_equal(drafter_resets, 1);
     assert_false(drafter_learns);

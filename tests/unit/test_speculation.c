@@ -42,7 +42,7 @@ static void start(Setup chosen, SpeculationSettings settings) {
     setup = chosen;
     seed = 1;
     now = 0;
-    step = step_new(settings.sequences * PAGES);
+    step = step_new(DEFAULT_STEP_ROWS, settings.sequences * PAGES);
     world = (World){&storage,   {.device_blocks = {8 * PAGES, 32}},
                     CONTEXT,    settings.sequences,
                     VOCABULARY, .speculator = {.pacer.settings = settings, .drafter = &drafter, .clock = read_clock}};
@@ -72,7 +72,7 @@ static Client *ask(int max_tokens) {
 static double run_all(void) {
     static float logits[64][VOCABULARY];
     const double started = now, before = (double)world.scheduler.stats.reply_tokens;
-    while (scheduler_plan(&world.scheduler, MAX_STEP_ROWS, step) > 0) {
+    while (scheduler_plan(&world.scheduler, DEFAULT_STEP_ROWS, step) > 0) {
         memset(logits, 0, sizeof *logits * step->output_count);
         for (int output_row = 0; output_row < step->output_count; output_row++)
             logits[output_row][(step->rows[step->output_rows[output_row]].token + 1) % setup.period] = 1;
@@ -107,7 +107,7 @@ static void a_snapshot_hint_among_drafts_gets_its_snapshot(UNUSED void **state) 
     Client *next = client_new(&world, first, first->snapshot_hint);
     next->tokens[next->length++] = 0;
     world_submit(&world, next, 0);
-    scheduler_plan(&world.scheduler, MAX_STEP_ROWS, step);
+    scheduler_plan(&world.scheduler, DEFAULT_STEP_ROWS, step);
     assert_int_equal(step->spans[0].first_position, first->snapshot_hint);
     world_commit(&world, step, (float[VOCABULARY]){0});
     stop();

@@ -218,16 +218,16 @@ static bool rig_open(Rig *rig, int vendor, const char *faults) {
         return false;
     Driver *gpu = rig->gpu;
     Error *err = &rig->err;
-    rig->arguments = (GatherArguments){.step = gpu->allocate(gpu, sizeof(Step), err),
+    rig->arguments = (GatherArguments){.step = gpu->allocate(gpu, sizeof(GpuStep), err),
                                        .input = gpu->allocate(gpu, ROW_BYTES, err),
                                        .output = gpu->allocate(gpu, ROW_BYTES, err),
                                        .width = WIDTH};
     rig->kernel = gpu->find_kernel(gpu, "gather_picks", err);
-    rig->host = gpu->allocate_pinned(gpu, MAX(sizeof(Step), ROW_BYTES), err);
+    rig->host = gpu->allocate_pinned(gpu, MAX(sizeof(GpuStep), ROW_BYTES), err);
     assert_ok(rig->kernel, *err);
     assert_non_null(rig->host);
-    memset(rig->host, 0, sizeof(Step));
-    assert_ok(gpu->copy(gpu, COPY_TO_GPU, (void *)rig->arguments.step, rig->host, sizeof(Step), err), *err);
+    memset(rig->host, 0, sizeof(GpuStep));
+    assert_ok(gpu->copy(gpu, COPY_TO_GPU, (void *)rig->arguments.step, rig->host, sizeof(GpuStep), err), *err);
     assert_ok(gpu->wait(gpu, err), *err);
     return true;
 }

@@ -59,7 +59,7 @@ static void answer(Runner *runner, const Sampling *sampling, bool drafts, Reply 
                              .sampling = *sampling, .logprobs = true, .top_logprobs = 3, .hook = &HOOK}};
     scheduler_add(&world.scheduler, sequence_new(&reply->job, CONTEXT, &world.cache.root));
     Error err;
-    while (scheduler_plan(&world.scheduler, MAX_STEP_ROWS, runner->step) > 0)
+    while (scheduler_plan(&world.scheduler, DEFAULT_STEP_ROWS, runner->step) > 0)
         scheduler_commit(&world.scheduler, runner->step,
                          runner_step_top_k(runner, runner->vocabulary, true, false, &err), &err);
     world_stop(&world);

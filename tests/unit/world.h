@@ -85,7 +85,7 @@ static inline const float *host_logits(Outputs *outputs, int output_row, UNUSED 
 
 // Ends the step with these logits. So few are selected that some draws need the rest.
 static inline void world_commit(World *world, const Step *step, const float *logits) {
-    static TopLogits top_logits[MAX_STEP_ROWS];
+    static TopLogits top_logits[DEFAULT_STEP_ROWS];
     for (int output_row = 0; output_row < step->output_count; output_row++)
         top_logits_make(logits + output_row * world->vocabulary, world->vocabulary, 2, false, &top_logits[output_row]);
     HostOutputs host = {{top_logits, .logits = host_logits}, logits, world->vocabulary};

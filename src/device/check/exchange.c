@@ -53,7 +53,7 @@ static bool exchange(Device *from, Device *to, const Step *step, float *values, 
 
 bool device_check_exchange(Device *from, Device *to, Error *err) {
     static const int32_t ZEROS[ROWS];
-    Step *step = step_new(DIVIDE_UP(ROWS, PAGE_TOKENS));
+    Step *step = step_new(DEFAULT_STEP_ROWS, DIVIDE_UP(ROWS, PAGE_TOKENS));
     float *values = malloc(BYTES);
     if (step)
         step_add_span(step, &(Cursor){.pages = ZEROS}, ZEROS, ROWS);

@@ -25,7 +25,7 @@ typedef struct {
     MixerBuffers buffers;
     DeviceBuffer *inputs[MIXER_ARRAYS], *product;
     float *staged[MIXER_ARRAYS];
-    int sources[MAX_STEP_ROWS]; // the mixer's row for each of the step's
+    int sources[DEFAULT_STEP_ROWS]; // the mixer's row for each of the step's
     Sequence sequences[SEQUENCES];
 } Feed;
 
@@ -41,7 +41,7 @@ static Results new_results(Rig *rig, const Mixer *mixer) {
 static Feed open_feed(Rig *rig, const Mixer *mixer, const Weights *follower) {
     const int first_pages = DIVIDE_UP(mixer->run.rows, PAGE_TOKENS);
     const int pages = first_pages + DIVIDE_UP(SECOND_ROWS, PAGE_TOKENS);
-    const size_t rows = (size_t)MIN(total_rows(mixer), MAX_STEP_ROWS);
+    const size_t rows = (size_t)MIN(total_rows(mixer), DEFAULT_STEP_ROWS);
     DeviceLimits limits = mixer->limits;
     limits.columns = mixer->width;
     limits.context = mixer->run.rows;
@@ -78,7 +78,7 @@ static bool finished(const Sequence *sequence) {
 
 // Adds up to `most` of the sequence's next rows to the step.
 static void add_span(Feed *feed, Sequence *sequence, int most) {
-    static const int32_t TOKENS[MAX_STEP_ROWS];
+    static const int32_t TOKENS[DEFAULT_STEP_ROWS];
     Step *step = feed->rig->step;
     const int position = sequence->cursor.position, rows = MIN(most, sequence->rows - position);
     if (rows == 0)
@@ -128,7 +128,7 @@ static void run_step(Feed *feed, const Results *results) {
 
 static void run_alone(Feed *feed, Sequence *sequence, const Results *results) {
     while (!finished(sequence)) {
-        add_span(feed, sequence, MAX_STEP_ROWS);
+        add_span(feed, sequence, DEFAULT_STEP_ROWS);
         run_step(feed, results);
     }
 }

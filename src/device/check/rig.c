@@ -93,14 +93,14 @@ float *rig_random(Rig *rig, size_t count, float centre, float spread) {
 
 void rig_open(Rig *rig, DeviceLimits limits) {
     limits.columns = MAX(limits.columns, 1);
-    limits.context = MAX(limits.context, MAX_STEP_ROWS);
+    limits.context = MAX(limits.context, DEFAULT_STEP_ROWS);
     limits.heads = MAX(limits.heads, 1);
     limits.head_dim = MAX(limits.head_dim, 2);
     limits.output_rows = MAX(limits.output_rows, 1);
     limits.vocabulary = MAX(limits.vocabulary, 1);
     limits.pages = MAX(limits.pages, DIVIDE_UP(limits.context, PAGE_TOKENS));
     close_device(rig);
-    rig->step = step_new(limits.pages);
+    rig->step = step_new(DEFAULT_STEP_ROWS, limits.pages);
     if (!rig->step)
         rig_out_of_memory(rig);
     rig->device = rig->target->open(rig->target->user, rig->err);
@@ -133,8 +133,8 @@ void rig_poison(Rig *rig, DeviceBuffer *output, size_t count) {
 }
 
 void rig_plain_step(Rig *rig, int rows) {
-    int32_t counting[MAX_STEP_ROWS];
-    for (int i = 0; i < MAX_STEP_ROWS; i++)
+    int32_t counting[DEFAULT_STEP_ROWS];
+    for (int i = 0; i < DEFAULT_STEP_ROWS; i++)
         counting[i] = i;
     step_clear(rig->step);
     step_add_span(rig->step, &(Cursor){0, counting, NO_STATE, .write_state = 0}, counting, rows);

@@ -34,7 +34,7 @@ static double run_gdn(Rig *rig, const Mixer *mixer, const MixerBuffers *steps, c
     const double start = clock_seconds();
     for (Cursor cursor = {0, zeros, NO_STATE, .write_state = 0}; cursor.position < mixer->run.rows; steps++) {
         step_clear(rig->step);
-        step_add_span(rig->step, &cursor, zeros, MIN(MAX_STEP_ROWS, mixer->run.rows - cursor.position));
+        step_add_span(rig->step, &cursor, zeros, MIN(DEFAULT_STEP_ROWS, mixer->run.rows - cursor.position));
         rig->device->begin(rig->device, rig->step);
         for (int i = 0; i < repeats; i++)
             mixer->queue(rig->device, mixer->config, steps);
@@ -44,14 +44,14 @@ static double run_gdn(Rig *rig, const Mixer *mixer, const MixerBuffers *steps, c
 }
 
 static ArmTime time_gdn_arm(Rig *rig, const Mixer *mixer, bool unfused, int iterations) {
-    const int rows = mixer->run.rows, step_count = DIVIDE_UP(rows, MAX_STEP_ROWS);
+    const int rows = mixer->run.rows, step_count = DIVIDE_UP(rows, DEFAULT_STEP_ROWS);
     const int32_t *zeros = rig_allocate(rig, sizeof *zeros * rows);
     MixerBuffers *steps = rig_allocate(rig, sizeof *steps * step_count);
     rig_open(rig, (DeviceLimits){.columns = mixer->width, .context = rows, .gdn = mixer->limits.gdn});
     rig->device->unfused_gdn |= unfused;
     DeviceBuffer *state = rig_output(rig, mixer->state_bytes / sizeof(float));
     for (int step = 0; step < step_count; step++) {
-        const size_t first = (size_t)step * MAX_STEP_ROWS, count = MIN(MAX_STEP_ROWS, rows - first);
+        const size_t first = (size_t)step * DEFAULT_STEP_ROWS, count = MIN(DEFAULT_STEP_ROWS, rows - first);
         steps[step] = (MixerBuffers){.state = state, .output = rig_output(rig, count * mixer->width)};
         for (int i = 0; i < MIXER_ARRAYS; i++) {
             const MixerArray *input = &mixer->inputs[i];
@@ -62,8 +62,8 @@ static ArmTime time_gdn_arm(Rig *rig, const Mixer *mixer, bool unfused, int iter
 
     run_gdn(rig, mixer, steps, zeros, 1);
     for (int step = 0; step < step_count; step++) {
-        const size_t first = (size_t)step * MAX_STEP_ROWS * mixer->width;
-        const size_t count = (size_t)MIN(MAX_STEP_ROWS, rows - step * MAX_STEP_ROWS) * mixer->width;
+        const size_t first = (size_t)step * DEFAULT_STEP_ROWS * mixer->width;
+        const size_t count = (size_t)MIN(DEFAULT_STEP_ROWS, rows - step * DEFAULT_STEP_ROWS) * mixer->width;
         const float *got = rig_read(rig, steps[step].output, count);
         for (size_t i = 0; i < count; i++)
             rig_expect_near(rig, first + i, mixer->width, got[i], mixer->want[first + i], mixer->error);

@@ -30,7 +30,7 @@ typedef struct {
 } Batch;
 
 typedef struct {
-    alignas(64) Choice choices[MAX_STEP_ROWS][MAX_ROW_EXPERTS];
+    alignas(64) Choice choices[DEFAULT_STEP_ROWS][MAX_ROW_EXPERTS];
     ExpertRoute routes[MAX_STEP_ROUTES]; // by expert, and then by row
     Batch batches[MAX_EXPERTS + 1 + MAX_STEP_ROUTES / BATCH_ROWS];
 } Routing;
@@ -67,8 +67,8 @@ static size_t records_bytes(int rows, int columns) {
 ScratchBytes cpu_experts_scratch(const ExpertLimits *limits) {
     if (!limits->count)
         return (ScratchBytes){0};
-    const int routes = MAX_STEP_ROWS * (limits->used + 1);
-    return (ScratchBytes){sizeof(Routing) + INPUT_KIND_COUNT * records_bytes(MAX_STEP_ROWS, limits->columns) +
+    const int routes = DEFAULT_STEP_ROWS * (limits->used + 1);
+    return (ScratchBytes){sizeof(Routing) + INPUT_KIND_COUNT * records_bytes(DEFAULT_STEP_ROWS, limits->columns) +
                               BANKS * records_bytes(routes, limits->width) + sizeof(float) * routes * limits->width,
                           sizeof(Scratch) + 2 * records_bytes(BATCH_ROWS, limits->columns)};
 }

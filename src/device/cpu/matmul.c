@@ -35,7 +35,7 @@ static size_t input_bytes(InputKind kind, int rows, int columns) {
 ScratchBytes cpu_matmul_scratch(const DeviceLimits *limits) {
     size_t shared = 0;
     for (InputKind kind = 0; kind < INPUT_KIND_COUNT; kind++)
-        shared += input_bytes(kind, MAX_STEP_ROWS, limits->columns);
+        shared += input_bytes(kind, DEFAULT_STEP_ROWS, limits->columns);
     return (ScratchBytes){shared, sizeof(Scratch) + sizeof(float) * limits->columns};
 }
 

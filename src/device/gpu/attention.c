@@ -12,10 +12,10 @@ static int spare_parts(const DeviceLimits *limits) {
 
 void gpu_attention_scratch(const DeviceLimits *limits, size_t *bytes) {
     const size_t width = ROUND_UP((size_t)limits->head_dim, HEAD_ALIGNMENT);
-    const size_t places = (size_t)(MAX_STEP_ROWS + spare_parts(limits)) * limits->heads;
+    const size_t places = (size_t)(DEFAULT_STEP_ROWS + spare_parts(limits)) * limits->heads;
     bytes[SCRATCH_PLAN] = sizeof(AttentionPlan);
     bytes[SCRATCH_QUERIES] =
-        (size_t)(MAX_STEP_ROWS + MAX_STEP_SPANS * TILE_INPUT_ROWS) * limits->heads * width * sizeof(uint16_t);
+        (size_t)(DEFAULT_STEP_ROWS + MAX_STEP_SPANS * TILE_INPUT_ROWS) * limits->heads * width * sizeof(uint16_t);
     bytes[SCRATCH_SUMS] = places * width * sizeof(float);
     bytes[SCRATCH_SOFTMAX] = places * 2 * sizeof(float);
 }

@@ -12,7 +12,7 @@ static int most_tiles(int routes, int experts) {
 }
 
 void gpu_experts_scratch(const ExpertLimits *limits, size_t *bytes) {
-    const int routes = limits->count ? MAX_STEP_ROWS * (limits->used + 1) : 0;
+    const int routes = limits->count ? DEFAULT_STEP_ROWS * (limits->used + 1) : 0;
     const size_t tiles = (size_t)most_tiles(routes, limits->count);
     bytes[SCRATCH_ROUTING] = routes ? sizeof(Routing) + tiles * sizeof(ExpertTile) : 0;
     bytes[SCRATCH_EXPERT_PRODUCTS] = sizeof(float) * routes * MAX(limits->columns, 2 * limits->width);

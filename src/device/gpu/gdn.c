@@ -9,7 +9,7 @@ static int column_lanes(const GdnConfig *config) {
 
 void gpu_gdn_scratch(const DeviceLimits *limits, size_t *bytes) {
     const GdnConfig *config = &limits->gdn;
-    const size_t column = sizeof(float) * MAX_STEP_ROWS;
+    const size_t column = sizeof(float) * DEFAULT_STEP_ROWS;
     bytes[SCRATCH_UNIT_VECTORS] = column * 2 * config->key_heads * column_lanes(config) * GDN_LANE_KEYS;
     bytes[SCRATCH_VALUES] = bytes[SCRATCH_RAW] = column * config->value_heads * config->value_dim;
     bytes[SCRATCH_GATES] = column * config->value_heads * 2;

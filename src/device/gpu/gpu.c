@@ -2,12 +2,17 @@
 #include "device/gpu/gpu.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "device/gpu/ops.h"
 
+static size_t packed_step_bytes(int rows, int output_rows, int pages) {
+    return sizeof(GpuStep) + sizeof(Row) * rows + sizeof(int32_t) * ((size_t)output_rows + pages);
+}
+
 static void scratch_sizes(const DeviceLimits *limits, size_t bytes[SCRATCH_COUNT]) {
     const size_t slices = (size_t)limits->output_rows * DIVIDE_UP(limits->vocabulary, SELECT_SLICE);
-    bytes[SCRATCH_STEP] = sizeof(Step) + sizeof(int32_t) * limits->pages;
+    bytes[SCRATCH_STEP] = packed_step_bytes(DEFAULT_STEP_ROWS, DEFAULT_STEP_ROWS, limits->pages);
     bytes[SCRATCH_KEYS] = slices * MAX_CANDIDATES * sizeof(uint64_t);
     bytes[SCRATCH_SLICE_SOFTMAX] = slices * 2 * sizeof(float);
     gpu_matmul_scratch(limits, bytes);
@@ -60,13 +65,35 @@ static void write_buffer(Device *device, DeviceBuffer *buffer, size_t offset, co
     queue_upload(((Gpu *)device)->queue, (char *)buffer + offset, in, bytes);
 }
 
+// One copy takes it all, unless the page tables are too long to be staged with the rest.
+static void upload_step(Gpu *gpu, const Step *step) {
+    const size_t head_bytes = packed_step_bytes(step->row_count, step->output_count, 0);
+    const size_t table_bytes = sizeof *step->pages * step->page_count;
+    const size_t staged_table_bytes = MIN(table_bytes, MAX_STAGED_BYTES - head_bytes);
+    const int first_page = (int)(head_bytes / sizeof(int32_t));
+    GpuStep *packed = queue_stage(gpu->queue, head_bytes + staged_table_bytes);
+    *packed = (GpuStep){.span_count = step->span_count, .first_output = first_page - step->output_count};
+    for (int i = 0; i < step->span_count; i++) {
+        packed->spans[i] = step->spans[i];
+        packed->spans[i].first_page += first_page;
+        packed->spans[i].first_window_page += first_page;
+    }
+    memcpy(packed->rows, step->rows, sizeof *step->rows * step->row_count);
+    memcpy((int32_t *)packed + packed->first_output, step->output_rows, sizeof *step->output_rows * step->output_count);
+    memcpy((int32_t *)packed + first_page, step->pages, staged_table_bytes);
+    char *target = gpu->scratch[SCRATCH_STEP];
+    queue_send(gpu->queue, target, packed, head_bytes + staged_table_bytes);
+    queue_upload(gpu->queue, target + head_bytes + staged_table_bytes, (const char *)step->pages + staged_table_bytes,
+                 table_bytes - staged_table_bytes);
+}
+
 static void begin(Device *device, const Step *step) {
     Gpu *gpu = (Gpu *)device;
     static const Error TOO_LARGE = {ERROR_LIMIT, "a step has more pages than the GPU was prepared for"};
     if (step->page_count > gpu->limits.pages)
         queue_fail(gpu->queue, &TOO_LARGE);
     gpu->step = step;
-    queue_upload(gpu->queue, gpu->scratch[SCRATCH_STEP], step, sizeof *step + sizeof *step->pages * step->page_count);
+    upload_step(gpu, step);
 }
 
 static void embed(Device *device, const DeviceMatrix *embedding, DeviceBuffer *output) {

@@ -2,7 +2,7 @@
 #include "device/gpu/ops.h"
 
 _Static_assert((int)MAX_PRODUCTS == (int)GPU_PRODUCTS, "one launch takes all of an op's products");
-_Static_assert(MAX_STEP_ROWS % (MANY_ROW_TILES * TILE_INPUT_ROWS) == 0, "padding rows stay inside the scratch");
+_Static_assert(DEFAULT_STEP_ROWS % (MANY_ROW_TILES * TILE_INPUT_ROWS) == 0, "padding rows stay inside the scratch");
 _Static_assert(SHORTLIST_RUN == MANY_PANELS * PANEL_OUTPUTS, "a run is one wave's panels");
 
 #define ASSERT_IN_ORDER(name) \
@@ -15,7 +15,7 @@ enum { ROWS_FOR_WHOLE_BLOCKS = 128 };
 void gpu_matmul_scratch(const DeviceLimits *limits, size_t *bytes) {
     for (Form form = 0; form < FORM_COUNT; form++)
         bytes[SCRATCH_FORMS + form] =
-            (size_t)MAX_STEP_ROWS / TILE_INPUT_ROWS * groups_of(limits->columns) * record_bytes(form);
+            (size_t)DEFAULT_STEP_ROWS / TILE_INPUT_ROWS * groups_of(limits->columns) * record_bytes(form);
 }
 
 // A mixer's last kernel holds each value of its output anyway, and saves a launch by preparing them too.

@@ -53,7 +53,7 @@ MemoryBudget memory_budget(const EngineOptions *options, Driver *const *cards, i
 
 ModelLimits plan_limits(const MemoryPlan *plan) {
     return (ModelLimits){plan->context,
-                         MAX_STEP_ROWS,
+                         DEFAULT_STEP_ROWS,
                          plan->device_blocks[BLOCK_PAGE],
                          0,
                          plan->device_blocks[BLOCK_STATE],

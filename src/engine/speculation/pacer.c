@@ -85,7 +85,7 @@ static void estimate_costs(const double *measured, int count, double least_slope
 typedef struct {
     Offer *offers;
     int count, spare_rows;
-    double step_costs[MAX_STEP_ROWS + 1]; // by drafts
+    double step_costs[DEFAULT_STEP_ROWS + 1]; // by drafts
     double draft_costs[MAX_DRAFTS + 1];
     double model_gains[MAX_DRAFTS + 1]; // accepted tokens, by drafts
     double lookup_gains[MAX_STEP_SPANS][MAX_DRAFTS + 1];

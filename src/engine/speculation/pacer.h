@@ -21,9 +21,9 @@ typedef struct {
     // A step takes `level` seconds times its cost. The level follows the depth of the context and the load on the
     // machine, so that a cost that was measured long ago still holds. A cost is 0 until it is measured.
     double level;
-    double step_costs[MAX_STEP_ROWS + 1]; // by rows
-    double draft_costs[MAX_DRAFTS + 1];   // by the longest draft
-    int last_rows;                        // of the step before, or 0 if it was not timed
+    double step_costs[DEFAULT_STEP_ROWS + 1]; // by rows
+    double draft_costs[MAX_DRAFTS + 1];       // by the longest draft
+    int last_rows;                            // of the step before, or 0 if it was not timed
 
     double savings; // cost that may go to trying a length which does not seem the best
     int trials;

@@ -77,7 +77,7 @@ void speculator_draft(Speculator *speculator, Tree *tree, Sequence *const *reply
     Offer offers[MAX_STEP_SPANS];
     for (int i = 0; i < count; i++)
         offers[i] = make_offer(settings, replying[i], &busy_journals);
-    pacer_choose(&speculator->pacer, offers, count, MIN(settings->rows, MAX_STEP_ROWS - rows));
+    pacer_choose(&speculator->pacer, offers, count, MIN(settings->rows, DEFAULT_STEP_ROWS - rows));
     for (int i = 0; i < count; i++)
         take_offer(tree, replying[i], offers[i]);
 

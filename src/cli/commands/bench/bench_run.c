@@ -57,7 +57,7 @@ static bool run_test(Subject *subject, const Measurement *test, int generated, E
         cursors[i] = subject->at_depth[i];
         cursors[i].write_state = i * SEQUENCE_SLOTS + RUN_SLOT;
     }
-    return run_to(subject, cursors, 1, prompted, MAX_STEP_ROWS, false, err) &&
+    return run_to(subject, cursors, 1, prompted, DEFAULT_STEP_ROWS, false, err) &&
            run_to(subject, cursors, count, prompted + generated / count, test->rows / count, true, err);
 }
 
@@ -85,7 +85,7 @@ static bool measure(Subject *subject, Measurement *test, Error *err) {
 
 static bool run_at_depth(Subject *subject, const BenchPlan *plan, Measurement *test, BenchReport *report, Error *err) {
     test->generated = 0;
-    test->rows = MAX_STEP_ROWS;
+    test->rows = DEFAULT_STEP_ROWS;
     for (int i = 0; i < plan->prompts.count; i++) {
         test->prompt = plan->prompts.values[i];
         if (test->prompt && !(measure(subject, test, err) && report->add(report, test, err)))
@@ -115,7 +115,7 @@ static bool reach_depth(Subject *subject, int depth, bool afresh, Error *err) {
         if (afresh || depth < cursor->position)
             *cursor = (Cursor){0, subject->pages + i * subject->sequence_pages, NO_STATE,
                                .write_state = i * SEQUENCE_SLOTS + DEPTH_SLOT};
-        if (!run_to(subject, cursor, 1, depth, MAX_STEP_ROWS, false, err))
+        if (!run_to(subject, cursor, 1, depth, DEFAULT_STEP_ROWS, false, err))
             return false;
     }
     return true;

@@ -61,7 +61,7 @@ int doctor_time_ops(const TimingPlan *plan, const EngineOptions *options, const 
     OpTimes times = {0};
     const int depth = plan->depth >= 0 ? plan->depth : card ? GPU_DEPTH : CPU_DEPTH;
     const BenchPlan bench = {
-        .prompts = {{MAX_STEP_ROWS}, 1},
+        .prompts = {{DEFAULT_STEP_ROWS}, 1},
         .generations = {{card ? 8 * DRAFTED_ROWS : DRAFTED_ROWS}, 1},
         .rows = {{1, DRAFTED_ROWS}, 2},
         .depths = {{0, depth}, depth ? 2 : 1},

@@ -57,7 +57,7 @@ const float *reader_predict(Reader *reader, const Corpus *corpus, int chunk, int
     if (first == corpus_first_scored(corpus))
         reader->cursor = (Cursor){0, reader->pages, NO_STATE, .write_state = 0};
     while (reader->cursor.position < first)
-        if (!run_rows(reader, tokens, MIN(MAX_STEP_ROWS, first - reader->cursor.position), 0, err))
+        if (!run_rows(reader, tokens, MIN(DEFAULT_STEP_ROWS, first - reader->cursor.position), 0, err))
             return NULL;
     return run_rows(reader, tokens, count, count, err);
 }

@@ -19,6 +19,18 @@ enum {
     CHUNK_BYTES = 16 * PANEL_OUTPUTS, // 16 bytes of each output, as one wave loads them
 };
 
+// A Step as one block. After its rows come the numbers of its output rows, and then its page tables; `first_output` and
+// the spans' first pages say where, as indices for step_word.
+typedef struct {
+    int32_t span_count, first_output;
+    Span spans[MAX_STEP_SPANS];
+    Row rows[];
+} GpuStep;
+
+static inline int32_t step_word(const GpuStep *step, int index) {
+    return ((const int32_t *)step)[index];
+}
+
 // Weights. A panel's groups follow one another, and every group is whole: short ones are padded with zeros.
 //
 // Call the columns 32s + 16h + 4t onwards, as four byte codes, word (s, h, t). Codes are cut into the planes of 4, 2
@@ -176,7 +188,7 @@ typedef struct {
 } ExpertsArguments;
 
 typedef struct {
-    const Step *step;
+    const GpuStep *step;
     const uint8_t *weights;
     float *output;
     int columns, groups;
@@ -186,7 +198,7 @@ typedef struct {
 } EmbedArguments;
 
 typedef struct {
-    const Step *step;
+    const GpuStep *step;
     const float *input;
     float *output;
     int width, unused;
@@ -207,14 +219,14 @@ typedef struct {
 } PlaceArguments;
 
 typedef struct {
-    const Step *step;
+    const GpuStep *step;
     const float *input;
     float *states, *journals, *output;
     int width, journal_rows;
 } ShiftArguments;
 
 typedef struct {
-    const Step *step;
+    const GpuStep *step;
     const float *input, *base, *weights;
     float *output;
     int width, taps, group, side;
@@ -240,7 +252,7 @@ typedef struct {
 // A page has, for each KV head, K and then V, as tiles of 16 tokens × 32 entries: [2, width / 32]. A tile is two
 // operands, with K's items being tokens and V's being entries. A q8_0 tile has bytes instead, then 16 f16 scales.
 typedef struct {
-    const Step *step;
+    const GpuStep *step;
     const AttentionPlan *plan;
     const float *query, *key, *value, *query_norm, *key_norm, *rotations;
     uint8_t *pages;
@@ -263,7 +275,7 @@ enum { GDN_LANE_KEYS = 16, GDN_THREADS = 128 };
 typedef enum { PHASE_RECALL, PHASE_UPDATE, PHASE_OUTPUT } GdnPhase;
 
 typedef struct {
-    const Step *step;
+    const GpuStep *step;
     const float *qkv, *gate, *alpha, *beta, *conv, *decay_rate, *dt_bias, *norm;
     float *states, *journals;
     float *unit_vectors; // [rows, 2 × key_heads, column_lanes × GDN_LANE_KEYS]: Q, then K, each lane's keys together

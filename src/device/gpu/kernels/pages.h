@@ -19,7 +19,7 @@ INLINE int kv_tile_bytes(KvType type) {
 INLINE KvPlane kv_plane(const AttentionArguments *a, const Span *span, int position, int kv_head, bool values) {
     const int blocks = a->width / KV_ENTRIES, key_bytes = PAGE_TILES * blocks * kv_tile_bytes(a->key_type);
     const int head_bytes = key_bytes + PAGE_TILES * blocks * kv_tile_bytes(a->value_type);
-    const size_t page = (size_t)a->step->pages[span->first_page + position / PAGE_TOKENS];
+    const size_t page = (size_t)step_word(a->step, span->first_page + position / PAGE_TOKENS);
     uint8_t *head = a->pages + (page * (size_t)a->kv_heads + (size_t)kv_head) * (size_t)head_bytes;
     return (KvPlane){values ? head + key_bytes : head, values ? a->value_type : a->key_type, blocks};
 }

@@ -59,7 +59,8 @@ KERNEL(GROUP_COLUMNS) void embed_tokens(EmbedArguments a) {
 KERNEL(256) void gather_outputs(GatherArguments a) {
     const int output_row = block_index(1), column = block_index(0) * 256 + thread_index();
     if (column < a.width)
-        a.output[output_row * a.width + column] = a.input[a.step->output_rows[output_row] * a.width + column];
+        a.output[output_row * a.width + column] =
+            a.input[step_word(a.step, a.step->first_output + output_row) * a.width + column];
 }
 
 // Blocks: [runs of 256 columns, rows].
