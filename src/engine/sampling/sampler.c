@@ -55,10 +55,17 @@ static void make_heap(Candidate *heap, int count, bool worst_first) {
         sift_down(heap, count, at, worst_first);
 }
 
-// A bit for each of the 64 tokens from `first`. Scans pass over a word with none, which most of a grammar's masks are
-// made of, and otherwise look at a token's bit only when its logit would count.
-static uint64_t allowed_from(const uint64_t *allowed, int32_t first) {
-    return allowed ? allowed[first / 64] : UINT64_MAX;
+// A bit for each of the 64 tokens from `first` that is allowed, or none if no logit among them reaches `lowest`. Scans
+// pass over a word with none, as most are, and the test of a whole word is a loop that compilers vectorise.
+static uint64_t worth_scanning(const float *logits, int count, const uint64_t *allowed, int32_t first, float lowest) {
+    const uint64_t bits = allowed ? allowed[first / 64] : UINT64_MAX;
+    if (!bits || first + 64 > count)
+        return bits;
+    const float *word = logits + first;
+    int reaching = 0;
+    for (int i = 0; i < 64; i++)
+        reaching += word[i] >= lowest;
+    return reaching ? bits : 0;
 }
 
 // The best `limit` allowed tokens whose logits reach `lowest`, in no order. Returns how many there are.
@@ -66,7 +73,7 @@ static int collect_best(const float *logits, int count, const uint64_t *allowed,
                         Candidate *out) {
     int kept = 0;
     for (int32_t first = 0; first < count; first += 64) {
-        const uint64_t bits = allowed_from(allowed, first);
+        const uint64_t bits = worth_scanning(logits, count, allowed, first, lowest);
         for (int32_t token = first, end = bits ? MIN(first + 64, count) : 0; token < end; token++) {
             if (logits[token] < lowest || !(bits >> (token - first) & 1))
                 continue;
@@ -127,7 +134,7 @@ static int32_t best_token(const float *logits, int count, const uint64_t *allowe
     int32_t best = DRAW_NONE_ALLOWED;
     float best_logit = -INFINITY;
     for (int32_t first = 0; first < count; first += 64) {
-        const uint64_t bits = allowed_from(allowed, first);
+        const uint64_t bits = worth_scanning(logits, count, allowed, first, best_logit);
         for (int32_t token = first, end = bits ? MIN(first + 64, count) : 0; token < end; token++)
             if (__builtin_expect(logits[token] > best_logit, 0) && bits >> (token - first) & 1) {
                 best = token;
