@@ -66,7 +66,7 @@ static void run_step(Engine *engine) {
         const double planned = clock_seconds();
         bool logprobs = false, hidden = false;
         for (int span = 0; span < step->span_count; span++) {
-            logprobs |= scheduler->spans[span]->job->logprobs;
+            logprobs |= scheduler->spans[span]->job->options.logprobs;
             hidden |= pooling_rows(scheduler->spans[span]->job, &step->spans[span]) > 0;
         }
         Outputs *outputs =

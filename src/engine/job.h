@@ -60,6 +60,16 @@ typedef struct {
     atomic_int cached_tokens, computed_tokens, reply_tokens;
 } JobProgress;
 
+// How a job's tokens are drawn, and what is told of each.
+typedef struct {
+    Sampling sampling;
+    int max_tokens; // negative for no limit but the context
+    bool logprobs;
+    int top_logprobs; // up to MAX_TOP_LOGPROBS
+    bool logits;
+    bool recomputes; // all of the prompt, whatever the cache holds
+} JobOptions;
+
 typedef struct Job Job;
 
 // These run on the engine's thread, so they must not block. The hook is told only tokens that are final.
@@ -77,17 +87,12 @@ struct Job {
     int turn_count;
     CacheScope scope;
 
-    int max_tokens;  // negative for no limit but the context
     int token_limit; // ids from here up are padding, and are never chosen; the same for all of an engine's jobs
-    Sampling sampling;
-    bool logprobs;
-    int top_logprobs; // up to MAX_TOP_LOGPROBS
-    bool logits;
-    bool recomputes; // all of the prompt, whatever the cache holds
+    JobOptions options;
     const JobHook *hook;
 
     // With a pooling, the job draws no token, and its prompt may fill the context. The model must have a pooling too.
-    Pooling pooling;  // the mean needs every row, and so `recomputes`
+    Pooling pooling;  // the mean needs every row, and so `options.recomputes`
     float *embedding; // receives the first `dimensions` entries of the pooled states, brought to length 1
     int dimensions;
 

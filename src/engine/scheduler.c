@@ -124,7 +124,7 @@ static void admit(Scheduler *scheduler) {
     sequence = TAILQ_FIRST(&scheduler->waiting);
     for (int passed = 0; sequence && passed < QUEUE_LOOKAHEAD; sequence = next) {
         next = TAILQ_NEXT(sequence, link);
-        const bool awaits = !sequence->job->recomputes && awaits_another(scheduler, sequence);
+        const bool awaits = !sequence->job->options.recomputes && awaits_another(scheduler, sequence);
         if (!awaits && !blocked)
             blocked = scheduler->stats.running == scheduler->parallel || !has_room(scheduler, sequence);
         if (awaits || blocked) {
@@ -141,7 +141,8 @@ static void resume(Scheduler *scheduler, Sequence *sequence, int64_t *budget) {
         sequence->started = clock_seconds();
     Match match;
     // While a sequence was preempted, another may have computed rows that its mean has not seen.
-    sequence->lease.starts_afresh = sequence->job->recomputes && (!sequence->preempted || sequence->job->pooling);
+    sequence->lease.starts_afresh =
+        sequence->job->options.recomputes && (!sequence->preempted || sequence->job->pooling);
     sequence->resumed = cache_resume(scheduler->cache, &sequence->lease, sequence_tip(sequence), budget, &match);
     if (!sequence->resumed)
         return;

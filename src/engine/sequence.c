@@ -14,7 +14,7 @@ Sequence *sequence_new(Job *job, int context, const PrefixHash *root) {
         return NULL;
     const int room = context - job->prompt_length;
     *sequence = (Sequence){.job = job,
-                           .max_tokens = job->max_tokens < 0 ? room : MIN(job->max_tokens, room),
+                           .max_tokens = job->options.max_tokens < 0 ? room : MIN(job->options.max_tokens, room),
                            .result.prompt_tokens = job->prompt_length,
                            .submitted = clock_seconds()};
     BlockTable *table = &sequence->lease.table;
@@ -65,7 +65,7 @@ Mark sequence_mark(const Sequence *sequence, int length) {
 
 static bool add_logprobs(const Job *job, Outputs *outputs, int output_row, Draw *draw, Error *err) {
     const TopLogits *top = &outputs->top_logits[output_row];
-    draw->best_count = MIN(job->top_logprobs, top->count);
+    draw->best_count = MIN(job->options.top_logprobs, top->count);
     for (int i = 0; i < draw->best_count; i++)
         draw->best[i] = (Candidate){top->best[i].score - top->log_total, top->best[i].token};
     for (int i = 0; i < top->count; i++)
@@ -89,14 +89,14 @@ static bool draw_token(const Sequence *sequence, Sampler *sampler, Outputs *outp
     const Job *job = sequence->job;
     const BlockTable *table = &sequence->lease.table;
     const Past past = {table->tokens, table->length, job->prompt_length};
-    *token = sampler_draw_from_best(sampler, &job->sampling, &outputs->top_logits[output_row], job->token_limit, past,
-                                    allowed);
+    *token = sampler_draw_from_best(sampler, &job->options.sampling, &outputs->top_logits[output_row], job->token_limit,
+                                    past, allowed);
     if (*token != DRAW_UNSETTLED)
         return true;
     const float *logits = outputs->logits(outputs, output_row, err);
     if (!logits)
         return false;
-    *token = sampler_draw(sampler, &job->sampling, logits, job->token_limit, past, allowed);
+    *token = sampler_draw(sampler, &job->options.sampling, logits, job->token_limit, past, allowed);
     return *token != DRAW_NONE_ALLOWED || FAIL(err, ERROR_INVALID, "the request bans every token");
 }
 
@@ -122,8 +122,8 @@ bool sequence_advance(Sequence *sequence, Sampler *sampler, Outputs *outputs, in
         return false;
     Draw draw = {.fills_reply = result->reply_tokens + 1 == sequence->max_tokens};
     if (!choose_token(sequence, sampler, outputs, output_row, &draw, &result->error) ||
-        (job->logprobs && !add_logprobs(job, outputs, output_row, &draw, &result->error)) ||
-        (job->logits && !add_logits(outputs, output_row, &draw, &result->error))) {
+        (job->options.logprobs && !add_logprobs(job, outputs, output_row, &draw, &result->error)) ||
+        (job->options.logits && !add_logits(outputs, output_row, &draw, &result->error))) {
         *reason = FINISH_ERROR;
         return false;
     }

@@ -178,7 +178,7 @@ void embeddings_start(Embeddings *embeddings, const LoadedModel *model,
         lane->job.scope = embeddings->scope;
         lane->job.pooling = embeddings->pooling;
         lane->job.dimensions = embeddings->dimensions;
-        lane->job.recomputes = embeddings->pooling == POOLING_MEAN;
+        lane->job.options.recomputes = embeddings->pooling == POOLING_MEAN;
         lane->job.hook = &HOOK;
         advance(lane);
     }

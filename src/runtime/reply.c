@@ -70,7 +70,7 @@ static Verdict take(Job *job, const Draw *draw) {
     const Tokenizer *tokenizer = reply->model->tokenizer;
     const int32_t id = draw->chosen.token;
     const ReplyToken token = {tokenizer_kind(tokenizer, id), tokenizer_bytes(tokenizer, id), ends_reply(reply, id)};
-    if (job->logprobs && (!token.ends_reply || reply->request.scores_last))
+    if (job->options.logprobs && (!token.ends_reply || reply->request.scores_last))
         report_logprobs(reply, draw, token.ends_reply);
     const bool was_reasoning = reply->reader.phase == PHASE_REASONING;
     const bool goes_on = reply_reader_take(&reply->reader, token);
@@ -103,13 +103,13 @@ Reply *reply_new(const LoadedModel *model, const Request *request) {
     Reply *reply = malloc(sizeof *reply);
     if (!reply)
         return NULL;
-    *reply = (Reply){.job = {.max_tokens = request->max_tokens,
+    *reply = (Reply){.job = {.options.max_tokens = request->max_tokens,
                              .token_limit = tokenizer_size(model->tokenizer),
-                             .sampling = request->sampling,
-                             .logprobs = request->logprobs,
-                             .top_logprobs = MIN(request->top_logprobs, MAX_TOP_LOGPROBS),
-                             .logits = request->logits,
-                             .recomputes = request->recomputes,
+                             .options.sampling = request->sampling,
+                             .options.logprobs = request->logprobs,
+                             .options.top_logprobs = MIN(request->top_logprobs, MAX_TOP_LOGPROBS),
+                             .options.logits = request->logits,
+                             .options.recomputes = request->recomputes,
                              .scope = request->scope,
                              .hook = &HOOK},
                      .model = model,

@@ -26,12 +26,13 @@ static int32_t choose_token(Steering steering, size_t position, unsigned *seed) 
 }
 
 static void generate(Job *job, JobResult *result) {
-    const int most = MIN((int)script->count + UNSCRIPTED_TOKENS, job->max_tokens < 0 ? CONTEXT : job->max_tokens);
+    const int most =
+        MIN((int)script->count + UNSCRIPTED_TOKENS, job->options.max_tokens < 0 ? CONTEXT : job->options.max_tokens);
     unsigned seed = (unsigned)job->prompt_length;
     result->reason = FINISH_LENGTH;
     while (result->reply_tokens < most && result->reason == FINISH_LENGTH) {
         Draw draw = {.chosen.token = choose_token(job->hook->steer(job), (size_t)result->reply_tokens, &seed),
-                     .best_count = job->logprobs ? job->top_logprobs : 0};
+                     .best_count = job->options.logprobs ? job->options.top_logprobs : 0};
         draw.fills_reply = ++result->reply_tokens == most;
         for (int i = 0; i < draw.best_count; i++)
             draw.best[i].token = (draw.chosen.token + i) % job->token_limit;

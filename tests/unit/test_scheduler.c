@@ -192,7 +192,7 @@ static void a_mean_that_is_preempted_counts_every_row_once(UNUSED void **state) 
     float vector[2];
     Client *embedded = fresh(19000);
     embedded->job.pooling = POOLING_MEAN;
-    embedded->job.recomputes = true;
+    embedded->job.options.recomputes = true;
     embedded->job.embedding = vector;
     embedded->job.dimensions = 2;
     world_submit(&world, embedded, 0);

@@ -95,12 +95,12 @@ static void arrive(Trial *trial) {
             client_open_turn(client);
         client->tokens[client->length++] = below(trial, 3);
     }
-    client->job.sampling =
+    client->job.options.sampling =
         (Sampling){.temperature = (float)below(trial, 2), .top_k = 2, .top_p = 1, .seed = (uint64_t)below(trial, 2)};
     static const LogitBias MOSTLY_ZEROS[] = {{0, 102}, {1, 100}};
-    client->job.sampling.biases = MOSTLY_ZEROS;
-    client->job.sampling.bias_count = world->speculator.clock ? COUNT_OF(MOSTLY_ZEROS) : 0;
-    client->job.recomputes = count % 7 == 3;
+    client->job.options.sampling.biases = MOSTLY_ZEROS;
+    client->job.options.sampling.bias_count = world->speculator.clock ? COUNT_OF(MOSTLY_ZEROS) : 0;
+    client->job.options.recomputes = count % 7 == 3;
     client->snapshot_hint = client->length + below(trial, 30);
     trial->seen[count] = calloc((size_t)MAX_REPLY * world->vocabulary, sizeof(float));
     world_submit(world, client, 1 + below(trial, below(trial, 2) ? 10 : MAX_REPLY));
@@ -179,7 +179,7 @@ static void check_against_solo_run(Trial *trial, const Client *client, const flo
         step_add_output(trial->solo.step, client->job.prompt_length - 1 + i);
     Error err;
     assert_true(memcmp(runner_step(&trial->solo, &err), seen, sizeof *seen * replied * trial->world.vocabulary) == 0);
-    assert_false(client->job.recomputes && client->result.cached_tokens);
+    assert_false(client->job.options.recomputes && client->result.cached_tokens);
     trial->checked++;
     trial->accepted += client->result.accepted_drafts;
     trial->cached += client->result.cached_tokens > 0;

@@ -55,8 +55,8 @@ static void answer(Runner *runner, const Sampling *sampling, bool drafts, Reply 
         world.speculator =
             (Speculator){.pacer.settings = {false, 0, DRAFTS, 1, DRAFTS}, .drafter = &drafter, .clock = clock_seconds};
     world_start(&world);
-    *reply = (Reply){.job = {PROMPT, COUNT_OF(PROMPT), .max_tokens = REPLY, .token_limit = runner->vocabulary,
-                             .sampling = *sampling, .logprobs = true, .top_logprobs = 3, .hook = &HOOK}};
+    *reply = (Reply){.job = {PROMPT, COUNT_OF(PROMPT), .token_limit = runner->vocabulary,
+                             .options = {*sampling, REPLY, .logprobs = true, .top_logprobs = 3}, .hook = &HOOK}};
     scheduler_add(&world.scheduler, sequence_new(&reply->job, CONTEXT, &world.cache.root));
     Error err;
     while (scheduler_plan(&world.scheduler, DEFAULT_STEP_ROWS, runner->step) > 0)

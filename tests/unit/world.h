@@ -126,7 +126,7 @@ static inline void client_open_turn(Client *client) {
 
 static inline Client *world_submit(World *world, Client *client, int max_tokens) {
     client->job.prompt_length = client->length;
-    client->job.max_tokens = max_tokens;
+    client->job.options.max_tokens = max_tokens;
     scheduler_add(&world->scheduler, sequence_new(&client->job, world->context, &world->cache.root));
     return client;
 }

@@ -26,7 +26,7 @@ static Proposal proposal_of(const Sequence *sequence) {
     const BlockTable *table = &sequence->lease.table;
     return (Proposal){{table->tokens, table->length, job->prompt_length},
                       table->tokens + table->length,
-                      &job->sampling,
+                      &job->options.sampling,
                       job->token_limit,
                       sequence->lease.cursor,
                       .wanted = sequence->drafts.count};
