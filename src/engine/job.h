@@ -56,7 +56,7 @@ typedef enum {
 // How far a job has come. The engine writes it, and any thread may read it.
 typedef struct {
     atomic_bool running;
-    atomic_int seat; // below the plan's `parallel`, and no other running job's; it stays once the job has left it
+    atomic_int slot; // below the plan's `parallel`, and no other running job's; it stays once the job has left it
     atomic_int cached_tokens, computed_tokens, reply_tokens;
 } JobProgress;
 

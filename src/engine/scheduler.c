@@ -32,9 +32,9 @@ static void join(Scheduler *scheduler, Sequences *list, Sequence *sequence) {
     ++*count_of(scheduler, list);
     if (list == &scheduler->running) {
         JobProgress *progress = &sequence->job->progress;
-        progress->seat = __builtin_ctzll(~scheduler->slots);
+        progress->slot = __builtin_ctzll(~scheduler->slots);
         progress->running = true;
-        scheduler->slots |= 1ull << progress->seat;
+        scheduler->slots |= 1ull << progress->slot;
     }
 }
 
@@ -42,7 +42,7 @@ static void leave(Scheduler *scheduler, Sequences *list, Sequence *sequence) {
     TAILQ_REMOVE(list, sequence, link);
     --*count_of(scheduler, list);
     if (atomic_exchange(&sequence->job->progress.running, false))
-        scheduler->slots &= ~(1ull << sequence->job->progress.seat);
+        scheduler->slots &= ~(1ull << sequence->job->progress.slot);
 }
 
 void scheduler_add(Scheduler *scheduler, Sequence *sequence) {

@@ -515,11 +515,11 @@ int exchanges_abort(Service *service, const Owner *owner, Slice id) {
     return count;
 }
 
-void exchanges_find_running(const Service *service, const Answer *seats[MAX_PARALLEL]) {
+void exchanges_find_running(const Service *service, const Answer *slots[MAX_PARALLEL]) {
     const Exchange *exchange;
     LIST_FOREACH (exchange, &service->exchanges, link) {
         const JobProgress *progress = exchange->answer.choice.progress;
         if (progress->running)
-            seats[progress->seat] = &exchange->answer;
+            slots[progress->slot] = &exchange->answer;
     }
 }

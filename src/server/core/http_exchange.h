@@ -13,5 +13,5 @@ void exchanges_cancel_all(Service *service);
 // Ends early each of the owner's replies with this id, keeping what it has so far. Returns how many there were.
 int exchanges_abort(Service *service, const Owner *owner, Slice id);
 
-// Puts each answer that the engine is working on at the index of its seat.
-void exchanges_find_running(const Service *service, const Answer *seats[MAX_PARALLEL]);
+// Puts each answer that the engine is working on at the index of its slot.
+void exchanges_find_running(const Service *service, const Answer *slots[MAX_PARALLEL]);

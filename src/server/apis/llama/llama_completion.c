@@ -22,7 +22,7 @@ static void open_object(const Answer *answer, bool is_end, Buffer *out) {
     for (size_t i = 0; (query->stream || query->lists_tokens) && i < choice->tokens.count; i++)
         buffer_printf(out, "%s%d", i ? "," : "", choice->tokens.ids[i]);
     buffer_printf(out, "],\"stop\":%s,\"id_slot\":%d,\"tokens_predicted\":%d,\"tokens_evaluated\":%d",
-                  wire_bool(is_end), choice->progress->seat, choice->drawn_tokens, choice->prompt_tokens);
+                  wire_bool(is_end), choice->progress->slot, choice->drawn_tokens, choice->prompt_tokens);
     if (choice->logprobs.count) {
         buffer_append_string(out, ",\"completion_probabilities\":");
         openai_write_token_list(&choice->logprobs, true, out);

@@ -119,24 +119,24 @@ static bool has_parameter(struct evhttp_request *request, const char *name) {
     return found;
 }
 
-// A slot is one of the engine's seats. Of another key's, a client learns only that it is taken.
+// Of a slot that another key's request has, a client learns only that it is taken.
 bool llama_page_slots(const PageRequest *page, Buffer *out, ApiError *error) {
     if (page->service->options->hides_slots) {
         error->status = HTTP_NOTIMPLEMENTED;
         return FAIL(&error->cause, ERROR_UNSUPPORTED, "/slots is turned off by --no-slots");
     }
     const EngineInfo *engine = &instance_info(page->service->instance)->engine;
-    const Answer *seats[MAX_PARALLEL] = {0};
-    exchanges_find_running(page->service, seats);
+    const Answer *slots[MAX_PARALLEL] = {0};
+    exchanges_find_running(page->service, slots);
     bool all_busy = true;
-    for (int seat = 0; seat < engine->plan.parallel; seat++) {
-        buffer_printf(out, "%s{\"id\":%d,\"n_ctx\":%d,\"speculative\":%s,\"is_processing\":%s", seat ? "," : "[", seat,
+    for (int slot = 0; slot < engine->plan.parallel; slot++) {
+        buffer_printf(out, "%s{\"id\":%d,\"n_ctx\":%d,\"speculative\":%s,\"is_processing\":%s", slot ? "," : "[", slot,
                       engine->context, wire_bool(speculation_drafts(&engine->plan.speculation) > 0),
-                      wire_bool(seats[seat] != NULL));
-        if (seats[seat] && owner_equals(&seats[seat]->owner, &page->owner))
-            write_occupant(seats[seat], out);
+                      wire_bool(slots[slot] != NULL));
+        if (slots[slot] && owner_equals(&slots[slot]->owner, &page->owner))
+            write_occupant(slots[slot], out);
         buffer_append_string(out, "}");
-        all_busy &= seats[seat] != NULL;
+        all_busy &= slots[slot] != NULL;
     }
     buffer_append_string(out, "]");
     if (!all_busy || !has_parameter(page->request, "fail_on_no_slot"))
