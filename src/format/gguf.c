@@ -344,14 +344,20 @@ bool gguf_integer(const Gguf *gguf, const char *key, int64_t *out, Error *err) {
     return true;
 }
 
+static double float_at(const Gguf *gguf, const Entry *entry, size_t index) {
+    if (entry->type == VALUE_F32)
+        return float_from_bits((uint32_t)unsigned_at(gguf, entry->values + 4 * index, 4));
+    double value;
+    memcpy(&value, gguf->header.data + entry->values + sizeof value * index, sizeof value);
+    return value;
+}
+
 bool gguf_float(const Gguf *gguf, const char *key, double *out, Error *err) {
     const Entry *entry;
     if (!find_typed(gguf, key, KIND_FLOAT, false, &entry, err))
         return false;
-    if (entry && entry->type == VALUE_F32)
-        *out = float_from_bits((uint32_t)unsigned_at(gguf, entry->values, 4));
-    else if (entry)
-        memcpy(out, gguf->header.data + entry->values, sizeof *out);
+    if (entry)
+        *out = float_at(gguf, entry, 0);
     return true;
 }
 
@@ -373,6 +379,17 @@ bool gguf_string(const Gguf *gguf, const char *key, Slice *out, Error *err) {
     return true;
 }
 
+bool gguf_bytes(const Gguf *gguf, const char *key, Slice *out, Error *err) {
+    const Entry *entry;
+    if (!find_typed(gguf, key, KIND_INTEGER, true, &entry, err))
+        return false;
+    if (entry && VALUE_TYPES[entry->type].bytes != 1)
+        return FAIL(err, ERROR_BAD_FILE, "%s has integers wider than a byte", key);
+    if (entry)
+        *out = (Slice){gguf->header.data + entry->values, entry->count};
+    return true;
+}
+
 bool gguf_integers(const Gguf *gguf, const char *key, int64_t **out, size_t *count, Error *err) {
     const Entry *entry;
     *out = NULL;
@@ -387,6 +404,23 @@ bool gguf_integers(const Gguf *gguf, const char *key, int64_t **out, size_t *cou
     *count = entry->count;
     for (size_t i = 0; i < entry->count; i++)
         (*out)[i] = integer_at(gguf, entry, i);
+    return true;
+}
+
+bool gguf_floats(const Gguf *gguf, const char *key, float **out, size_t *count, Error *err) {
+    const Entry *entry;
+    *out = NULL;
+    *count = 0;
+    if (!find_typed(gguf, key, KIND_FLOAT, true, &entry, err))
+        return false;
+    if (!entry || !entry->count)
+        return true;
+    *out = calloc(entry->count, sizeof **out);
+    if (!*out)
+        return FAIL_MEMORY(err);
+    *count = entry->count;
+    for (size_t i = 0; i < entry->count; i++)
+        (*out)[i] = (float)float_at(gguf, entry, i);
     return true;
 }
 

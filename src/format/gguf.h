@@ -34,7 +34,9 @@ bool gguf_integer(const Gguf *gguf, const char *key, int64_t *out, Error *err);
 bool gguf_float(const Gguf *gguf, const char *key, double *out, Error *err);
 bool gguf_bool(const Gguf *gguf, const char *key, bool *out, Error *err);
 bool gguf_string(const Gguf *gguf, const char *key, Slice *out, Error *err);
+bool gguf_bytes(const Gguf *gguf, const char *key, Slice *out, Error *err); // an array of 8-bit integers
 
 // Arrays are returned malloc'd; an absent key gives NULL and 0. Booleans read as integers.
 bool gguf_integers(const Gguf *gguf, const char *key, int64_t **out, size_t *count, Error *err);
+bool gguf_floats(const Gguf *gguf, const char *key, float **out, size_t *count, Error *err);
 bool gguf_strings(const Gguf *gguf, const char *key, Slice **out, size_t *count, Error *err);

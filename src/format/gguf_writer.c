@@ -39,7 +39,7 @@ void gguf_put_integer(GgufWriter *writer, const char *prefix, const char *name, 
 
 void gguf_put_float(GgufWriter *writer, const char *prefix, const char *name, float value) {
     put_key(writer, prefix, name, GGUF_FLOAT32);
-    put_u32(&writer->metadata, float_bits(value));
+    gguf_put_float_item(writer, value);
 }
 
 void gguf_put_bool(GgufWriter *writer, const char *prefix, const char *name, bool value) {
@@ -67,8 +67,17 @@ void gguf_put_array(GgufWriter *writer, const char *prefix, const char *name, Gg
     put_u64(&writer->metadata, (uint64_t)count);
 }
 
+void gguf_put_bytes(GgufWriter *writer, const char *prefix, const char *name, Slice value) {
+    gguf_put_array(writer, prefix, name, GGUF_UINT8, (int)value.length);
+    buffer_append(&writer->metadata, value.data, value.length);
+}
+
 void gguf_put_integer_item(GgufWriter *writer, int32_t value) {
     put_u32(&writer->metadata, (uint32_t)value);
+}
+
+void gguf_put_float_item(GgufWriter *writer, float value) {
+    put_u32(&writer->metadata, float_bits(value));
 }
 
 void gguf_put_bool_item(GgufWriter *writer, bool value) {

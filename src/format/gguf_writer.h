@@ -5,6 +5,7 @@
 #include "format/tensor_table.h"
 
 typedef enum {
+    GGUF_UINT8 = 0,
     GGUF_UINT32 = 4,
     GGUF_INT32 = 5,
     GGUF_FLOAT32 = 6,
@@ -27,9 +28,11 @@ void gguf_put_bool(GgufWriter *writer, const char *prefix, const char *name, boo
 void gguf_put_signed(GgufWriter *writer, const char *prefix, const char *name, int value);
 void gguf_put_text(GgufWriter *writer, const char *prefix, const char *name, Slice value);
 void gguf_put_string(GgufWriter *writer, const char *prefix, const char *name, const char *value);
+void gguf_put_bytes(GgufWriter *writer, const char *prefix, const char *name, Slice value); // as an array
 // `count` items of that type must follow.
 void gguf_put_array(GgufWriter *writer, const char *prefix, const char *name, GgufWrittenType type, int count);
 void gguf_put_integer_item(GgufWriter *writer, int32_t value);
+void gguf_put_float_item(GgufWriter *writer, float value);
 void gguf_put_bool_item(GgufWriter *writer, bool value);
 void gguf_put_text_item(GgufWriter *writer, Slice value);
 // A key and its value, as gguf_entry gives them.

@@ -1,4 +1,5 @@
-// Byte-level BPE. A loaded tokenizer never changes, so any number of threads may use it.
+// Text to tokens and back, for every kind of tokenizer.
+// A loaded tokenizer never changes, so any number of threads may use it.
 #pragma once
 
 #include <stdint.h>
@@ -41,7 +42,10 @@ typedef struct {
 Tokenizer *tokenizer_load(TokenizerSource source, Error *err);
 void tokenizer_free(Tokenizer *tokenizer);
 
-// Writes the tokenizer.ggml keys. A GGUF can only name its pre-tokenizer, so one that has no name is refused.
+// The kind, for people: "byte-level BPE", "WordPiece".
+const char *tokenizer_name(const Tokenizer *tokenizer);
+
+// Writes the tokenizer.ggml keys. A tokenizer that they cannot describe is refused.
 bool tokenizer_put_gguf(const Tokenizer *tokenizer, GgufWriter *writer, Error *err);
 
 // Appends the tokens of UTF-8 `text`, adding no BOS. `origins` has a TextOrigin for each byte; NULL means
@@ -54,6 +58,12 @@ int tokenizer_size(const Tokenizer *tokenizer);
 // A token's bytes, which may be part of a character. Empty for padding.
 Slice tokenizer_bytes(const Tokenizer *tokenizer, int32_t token);
 TokenKind tokenizer_kind(const Tokenizer *tokenizer, int32_t token);
+
+// A token's bytes where it is the first of a text. They lack the space that some tokenizers put before a text.
+Slice tokenizer_opening_bytes(const Tokenizer *tokenizer, int32_t token);
+
+// What text becomes if no token spells it, or NO_TOKEN. It is the one control token that users' text can yield.
+int32_t tokenizer_unknown(const Tokenizer *tokenizer);
 
 // The added token with this text, or NO_TOKEN.
 int32_t tokenizer_find_added(const Tokenizer *tokenizer, const char *text);

@@ -196,8 +196,8 @@ TARGETS = {
     "jinja": (jinja, ["text/jinja/*.c"]),
     "gguf": (gguf, ["format/*.c"]),
     "folder": (folder, ["format/*.c"]),
-    "tokenizer": (tokenizer, ["text/tokenizer/*.c", "chat/prompt/template_source.c"]),
-    "text": (text, ["text/tokenizer/load.c"]),
+    "tokenizer": (tokenizer, ["text/tokenizer.c", "text/tokenizer/*.c", "chat/prompt/template_source.c"]),
+    "text": (text, ["text/tokenizer.c"]),
     "json": (json_texts, ["base/json_*.c"]),
     "cache": (cache, ["engine/cache/disk.c"]),
 }

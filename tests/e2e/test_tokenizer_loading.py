@@ -163,8 +163,8 @@ SPLIT, BYTE_LEVEL = "pre_tokenizer/pretokenizers/0", "pre_tokenizer/pretokenizer
     ("place", "value", "code", "words"),
     [
         ("model", None, BAD_FILE, "model.vocab is missing"),
-        ("model/type", "Unigram", UNSUPPORTED, "'Unigram'"),
-        ("model/byte_fallback", True, UNSUPPORTED, "SentencePiece"),
+        ("model/type", "WordLevel", UNSUPPORTED, "'WordLevel'"),
+        ("model/byte_fallback", True, UNSUPPORTED, "'NFC' normalizer"),
         ("model/end_of_word_suffix", "</w>", UNSUPPORTED, "end_of_word_suffix"),
         ("model/vocab/a", 1 << 40, BAD_FILE, "'a' has id 1099511627776, outside the model's vocabulary"),
         ("model/vocab/a", "7", BAD_FILE, "token 'a' has no whole number"),
@@ -176,13 +176,13 @@ SPLIT, BYTE_LEVEL = "pre_tokenizer/pretokenizers/0", "pre_tokenizer/pretokenizer
         ("model/merges/0", None, BAD_FILE, "not a pair"),
         ("model/merges/0", [1, 2], BAD_FILE, "needs the token"),
         pytest.param("model/merges/0", ["a" * 5000, "a"], LIMIT, "2048 bytes", id="long merge"),
-        ("added_tokens/0/id", 99999, BAD_FILE, "outside the model's vocabulary"),
+        ("added_tokens/0/id", -5, BAD_FILE, "outside the model's vocabulary"),
         ("added_tokens/0/id", 5, BAD_FILE, "another token has too"),
         ("added_tokens/0/content", "", BAD_FILE, "is empty"),
         ("added_tokens/0/content", "<think>", BAD_FILE, "'<think>' is listed twice"),
         pytest.param("added_tokens/0/content", "x" * 5000, LIMIT, "2048 bytes", id="long token"),
         ("added_tokens/0", {"id": 0, "content": "!"}, UNSUPPORTED, "takes the place of a byte's token"),
-        ("added_tokens/0/rstrip", True, UNSUPPORTED, "rstrip"),
+        ("added_tokens/0/single_word", True, UNSUPPORTED, "single_word"),
         ("normalizer", {"type": "Sequence", "normalizers": [{"type": "NFKC"}]}, UNSUPPORTED, "'NFKC'"),
         ("pre_tokenizer", None, UNSUPPORTED, "no ByteLevel"),
         ("pre_tokenizer", {"type": "Metaspace"}, UNSUPPORTED, "'Metaspace'"),
@@ -193,7 +193,8 @@ SPLIT, BYTE_LEVEL = "pre_tokenizer/pretokenizers/0", "pre_tokenizer/pretokenizer
         (f"{SPLIT}/pattern/Regex", "(a", UNSUPPORTED, "does not compile: missing closing parenthesis"),
         (f"{SPLIT}/pattern/Regex", "[a-z&&[^x]]", UNSUPPORTED, "character classes"),
         (f"{BYTE_LEVEL}/add_prefix_space", True, UNSUPPORTED, "add_prefix_space"),
-        ("post_processor", {"type": "BertProcessing"}, UNSUPPORTED, "'BertProcessing'"),
+        ("post_processor", {"type": "Reversing"}, UNSUPPORTED, "'Reversing'"),
+        ("post_processor", {"type": "BertProcessing", "cls": ["[CLS]", 99999]}, BAD_FILE, "token cls is not"),
         (
             "post_processor",
             {"type": "TemplateProcessing", "single": [{"SpecialToken": {"id": "<s>"}}]},
@@ -215,11 +216,10 @@ def test_bad_tokenizer_json(tmp_path, qwen, place, value, code, words):
     ("changes", "code", "words"),
     [
         ({"model": None}, BAD_FILE, "tokenizer.ggml.model is missing"),
-        ({"model": "llama"}, UNSUPPORTED, "SentencePiece"),
-        ({"model": "bert"}, UNSUPPORTED, "'bert'"),
+        ({"model": "rwkv"}, UNSUPPORTED, "'rwkv'"),
         ({"pre": None}, BAD_FILE, "tokenizer.ggml.pre is missing"),
         ({"pre": "default"}, UNSUPPORTED, "'default'"),
-        ({"pre": "tekken"}, UNSUPPORTED, "'tekken'"),
+        ({"pre": "falcon"}, UNSUPPORTED, "'falcon'"),
         ({"normalizer.lowercase": True}, UNSUPPORTED, "lowercase"),
         ({"tokens": None}, BAD_FILE, "tokenizer.ggml.tokens is missing"),
         ({"tokens": [1, 2]}, BAD_FILE, "tokenizer.ggml.tokens"),
@@ -244,7 +244,7 @@ def test_missing_and_damaged_files(tmp_path, qwen):
     rows = row_count(qwen)
     assert_refused(tmp_path, rows, BAD_FILE, "tokenizer.json is missing")
     (tmp_path / "tokenizer.model").write_bytes(b"\n\x0e")
-    assert_refused(tmp_path, rows, UNSUPPORTED, "SentencePiece")
+    assert_refused(tmp_path, rows, UNSUPPORTED, "only as tokenizer.model, and heron reads tokenizer.json")
     (tmp_path / "tokenizer.json").write_text(f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\n")
     assert_refused(tmp_path, rows, BAD_FILE, "tokenizer.json is a Git LFS pointer")
     (tmp_path / "tokenizer.json").write_text(json.dumps(qwen)[:5000])

@@ -16,7 +16,7 @@ void fuzz_setup(void) {
     mkdir("model", 0700);
 }
 
-// A user's text never becomes an added token.
+// A user's text never becomes a marker or a control token, but for the unknown token.
 static void encode(const Tokenizer *tokenizer, Slice text, TextOrigin origin) {
     uint8_t *origins = malloc(text.length + 1);
     REQUIRE(origins);
@@ -26,7 +26,8 @@ static void encode(const Tokenizer *tokenizer, Slice text, TextOrigin origin) {
     accepted(tokenizer_encode(tokenizer, text, origins, &tokens, &err), &err);
     for (size_t i = 0; i < tokens.count; i++) {
         REQUIRE(tokens.ids[i] >= 0 && tokens.ids[i] < tokenizer_size(tokenizer));
-        REQUIRE(tokenizer_kind(tokenizer, tokens.ids[i]) <= (origin == ORIGIN_USER ? TOKEN_TEXT : TOKEN_CONTROL));
+        REQUIRE(tokens.ids[i] == tokenizer_unknown(tokenizer) ||
+                tokenizer_kind(tokenizer, tokens.ids[i]) <= (origin == ORIGIN_USER ? TOKEN_TEXT : TOKEN_CONTROL));
     }
     free(tokens.ids);
     free(origins);

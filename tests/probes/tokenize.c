@@ -1,5 +1,6 @@
-// tokenize GGUF|FOLDER ROWS: loads the tokenizer of a model with ROWS embeddings, and prints JSON lines. The first
-// describes the vocabulary. Then each input line, "TEXT" or "TEXT ORIGINS" in hexadecimal, gets its ids or an error.
+// tokenize GGUF|FOLDER ROWS [OUT]: loads the tokenizer of a model with ROWS embeddings, and prints JSON lines. The
+// first describes the vocabulary. Then each input line, "TEXT" or "TEXT ORIGINS" in hexadecimal, gets its ids or an
+// error. With OUT, the tokenizer is first saved there as a GGUF.
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -7,7 +8,7 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/json.h"
-#include "model/checkpoint.h"
+#include "text/tokenizer.h"
 
 static void print_error(const Error *err) {
     json_object *message = json_object_new_string(err->message);
@@ -16,9 +17,10 @@ static void print_error(const Error *err) {
 }
 
 static void describe(const Tokenizer *tokenizer, int rows, double seconds) {
-    printf("{\"seconds\": %f, \"size\": %d, \"bos\": %d, \"eos\": %d, \"adds_bos\": %d, \"tokens\": [", seconds,
-           tokenizer_size(tokenizer), tokenizer_bos(tokenizer), tokenizer_eos(tokenizer),
-           tokenizer_adds_bos(tokenizer));
+    printf("{\"seconds\": %f, \"size\": %d, \"bos\": %d, \"eos\": %d, \"adds_bos\": %d, \"closing\": %d, \"unknown\": "
+           "%d, \"tokens\": [",
+           seconds, tokenizer_size(tokenizer), tokenizer_bos(tokenizer), tokenizer_eos(tokenizer),
+           tokenizer_adds_bos(tokenizer), tokenizer_closing(tokenizer), tokenizer_unknown(tokenizer));
     for (int id = 0; id < rows; id++) {
         const Slice bytes = tokenizer_bytes(tokenizer, id);
         printf("%s[%d, %d, \"", id ? ", " : "", tokenizer_kind(tokenizer, id), tokenizer_is_stop(tokenizer, id));
@@ -48,7 +50,9 @@ static void encode_line(const Tokenizer *tokenizer, char *line) {
         printf("{\"seconds\": %f, \"ids\": [", clock_seconds() - start);
         for (size_t i = 0; i < tokens.count; i++)
             printf("%s%d", i ? "," : "", tokens.ids[i]);
-        puts("]}");
+        const int32_t first = tokens.count ? tokens.ids[0] : NO_TOKEN;
+        printf("], \"prefix_bytes\": %zu}\n",
+               tokenizer_bytes(tokenizer, first).length - tokenizer_opening_bytes(tokenizer, first).length);
     } else {
         print_error(&err);
     }
@@ -57,24 +61,40 @@ static void encode_line(const Tokenizer *tokenizer, char *line) {
 
 static Tokenizer *load(const char *path, int rows, Error *err) {
     if (path_is_folder(path))
-        return checkpoint_tokenizer(&(Checkpoint){.config.vocabulary = rows, .folder = path}, err);
+        return tokenizer_load((TokenizerSource){.vocabulary = rows, .folder = path}, err);
     Gguf *gguf = gguf_open(path, err);
     if (!gguf)
         return NULL;
-    Tokenizer *tokenizer = checkpoint_tokenizer(&(Checkpoint){.config.vocabulary = rows, .gguf = gguf}, err);
+    Tokenizer *tokenizer = tokenizer_load((TokenizerSource){.vocabulary = rows, .gguf = gguf}, err);
     gguf_close(gguf);
     return tokenizer;
 }
 
+static bool save(const Tokenizer *tokenizer, const char *path, Error *err) {
+    GgufWriter writer = {0};
+    Buffer header = {0};
+    gguf_put_string(&writer, "general", "architecture", "llama"); // llama.cpp reads no vocabulary without one
+    const bool is_described = tokenizer_put_gguf(tokenizer, &writer, err);
+    bool ok = gguf_writer_finish(&writer, &header) ? is_described : FAIL_MEMORY(err);
+    FILE *file = ok ? fopen(path, "wb") : NULL;
+    if (ok && !(file && fwrite(header.data, header.length, 1, file) == 1))
+        ok = FAIL(err, ERROR_IO, "cannot write %s", path);
+    if (file)
+        fclose(file);
+    buffer_free(&header);
+    return ok;
+}
+
 int main(int argc, char **argv) {
-    if (argc != 3)
+    if (argc != 3 && argc != 4)
         return 2;
     const int rows = (int)strtol(argv[2], NULL, 10);
     const double start = clock_seconds();
     Error err;
     Tokenizer *tokenizer = load(argv[1], rows, &err);
-    if (!tokenizer) {
+    if (!tokenizer || (argc == 4 && !save(tokenizer, argv[3], &err))) {
         print_error(&err);
+        tokenizer_free(tokenizer);
         return 0;
     }
     describe(tokenizer, rows, clock_seconds() - start);

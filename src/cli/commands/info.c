@@ -96,7 +96,7 @@ static void print_sampling(const RecommendedSampling *sampling) {
 static void print_text(const Tokenizer *tokenizer, const ChatTemplate *template) {
     Error reason;
     print_label("tokenizer");
-    printf("byte-level BPE, %d tokens%s\n", tokenizer_size(tokenizer),
+    printf("%s, %d tokens%s\n", tokenizer_name(tokenizer), tokenizer_size(tokenizer),
            tokenizer_adds_bos(tokenizer) ? ", BOS before raw prompts" : "");
     print_label("chat template");
     if (chat_template_usable(template, &reason))

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/sizes.h"
+#include "base/utf8.h"
 #include "text/tokenizer/vocabulary.h"
 
 struct AddedNode {
@@ -15,6 +16,8 @@ struct AddedNode {
 bool added_insert(AddedTokens *added, Slice text, int32_t token, TokenKind kind, Error *err) {
     if (!text.length)
         return FAIL(err, ERROR_BAD_FILE, "added token %d is empty", token);
+    if (utf8_valid_length(text.data, text.length) < text.length) // it could cut a character in two
+        return FAIL(err, ERROR_BAD_FILE, "added token %d is not valid UTF-8", token);
     if (!ARRAY_RESERVE(added->nodes, added->capacity, added->count + text.length))
         return FAIL_MEMORY(err);
     uint32_t *link = &added->roots[(uint8_t)text.data[0]];
@@ -32,7 +35,7 @@ bool added_insert(AddedTokens *added, Slice text, int32_t token, TokenKind kind,
     if (node->token != NO_TOKEN)
         return FAIL(err, ERROR_BAD_FILE, "added token '%.*s' is listed twice", QUOTED(text));
     node->token = token;
-    node->last_origin = kind == TOKEN_CONTROL ? ORIGIN_TEMPLATE : ORIGIN_AUTHOR;
+    node->last_origin = kind == TOKEN_CONTROL ? ORIGIN_TEMPLATE : kind == TOKEN_MARKER ? ORIGIN_AUTHOR : ORIGIN_USER;
     return true;
 }
 
@@ -68,7 +71,7 @@ int32_t added_find(const AddedTokens *added, Slice text) {
 }
 
 AddedMatch added_next(const AddedTokens *added, Slice text, const uint8_t *origins, size_t start) {
-    for (size_t at = start; at < text.length; at++) {
+    for (size_t at = start; added->count && at < text.length; at++) {
         const AddedMatch match = longest_at(added, text, origins, at);
         if (match.token != NO_TOKEN)
             return match;

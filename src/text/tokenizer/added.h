@@ -17,7 +17,7 @@ typedef struct {
     int32_t token;
 } AddedMatch;
 
-// `kind` is TOKEN_MARKER or TOKEN_CONTROL.
+// `kind` decides who may write the token: anyone for TOKEN_TEXT, and the template alone for TOKEN_CONTROL.
 bool added_insert(AddedTokens *added, Slice text, int32_t token, TokenKind kind, Error *err);
 void added_free(AddedTokens *added);
 

@@ -1,27 +1,69 @@
 #include "text/tokenizer/merges.h"
 
 #include <stdlib.h>
+#include <string.h>
 
+#include "base/half.h"
 #include "base/sizes.h"
+#include "text/tokenizer/unicode.h"
 
 enum { MAX_MERGES = MAX_INDEX_COUNT, NO_SYMBOL = -1, WINDOW_BYTES = 8 << 10 };
 static const uint32_t NO_RANK = (uint32_t)NOT_INDEXED;
 
-// A token in a linked list over the piece. It keeps the position of its first byte as it grows.
+// A token in a linked list over the piece. It keeps the position of its first symbol as it grows.
 struct Symbol {
     int32_t token;
     int32_t previous, next;
-    uint32_t rank; // of merging with the next; a heap entry that disagrees is stale
+    uint32_t rank; // of merging with the next; with scores, the token that they make
 };
 
-bool merges_init(Merges *merges, const Vocabulary *vocabulary, size_t capacity, Error *err) {
-    if (capacity > MAX_MERGES)
-        return FAIL(err, ERROR_LIMIT, "%zu merges are more than the limit of %d", capacity, MAX_MERGES);
-    *merges = (Merges){.by_rank = malloc((capacity + 1) * sizeof(Merge))};
-    if (!merges->by_rank || !index_init(&merges->by_pair, capacity))
-        return FAIL_MEMORY(err);
+void merges_init(Merges *merges, const Vocabulary *vocabulary, bool by_characters) {
+    *merges = (Merges){.vocabulary = vocabulary, .by_characters = by_characters};
     for (int value = 0; value < 256; value++)
         merges->byte_tokens[value] = vocabulary_find(vocabulary, (Slice){&(char){(char)value}, 1});
+    for (int id = 0; id < vocabulary->size; id++) {
+        if (vocabulary->entries[id].form != FORM_BYTE)
+            continue;
+        int32_t *token = &merges->byte_tokens[(uint8_t)*vocabulary_bytes(vocabulary, id).data];
+        if (*token == NO_TOKEN)
+            *token = id;
+    }
+}
+
+bool merges_reserve(Merges *merges, size_t count, Error *err) {
+    if (count > MAX_MERGES)
+        return FAIL(err, ERROR_LIMIT, "%zu merges are more than the limit of %d", count, MAX_MERGES);
+    merges->by_rank = malloc((count + 1) * sizeof(Merge));
+    return (merges->by_rank && index_init(&merges->by_pair, count)) || FAIL_MEMORY(err);
+}
+
+bool merges_add(Merges *merges, const AddedTokens *added, SpellingDecoder *decode, Slice left, Slice right,
+                Error *err) {
+    char joined[2 * MAX_TOKEN_BYTES]; // a spelling may be longer than its bytes
+    if (left.length + right.length > sizeof joined)
+        return FAIL(err, ERROR_LIMIT, "a merge is longer than the limit of %d bytes", MAX_TOKEN_BYTES);
+    memcpy(joined, left.data, left.length);
+    memcpy(joined + left.length, right.data, right.length);
+    const Slice parts[] = {left, right, {joined, left.length + right.length}};
+    int32_t ids[COUNT_OF(parts)];
+    for (size_t i = 0; i < COUNT_OF(parts); i++) {
+        char bytes[MAX_TOKEN_BYTES];
+        ids[i] = vocabulary_find(merges->vocabulary, (Slice){bytes, decode(parts[i], bytes)});
+        if (ids[i] == NO_TOKEN) // a merge to or from an added token is left out, so that text never merges into one
+            return added_find(added, parts[i]) != NO_TOKEN ||
+                   FAIL(err, ERROR_BAD_FILE, "merge '%.*s %.*s' needs the token '%.*s', which is not in the vocabulary",
+                        QUOTED(left), QUOTED(right), QUOTED(parts[i]));
+    }
+    merges->by_rank[merges->count++] = (Merge){ids[0], ids[1], ids[2]};
+    return true;
+}
+
+bool merges_split_line(Slice line, Slice *left, Slice *right, Error *err) {
+    const char *space = memchr(line.data, ' ', line.length);
+    if (!space)
+        return FAIL(err, ERROR_BAD_FILE, "merge '%.*s' is not a pair of tokens", QUOTED(line));
+    *left = (Slice){line.data, (size_t)(space - line.data)};
+    *right = (Slice){space + 1, line.length - left->length - 1};
     return true;
 }
 
@@ -43,10 +85,6 @@ static IndexPlace find_place(const Merges *merges, int32_t left, int32_t right) 
     return index_find(&merges->by_pair, hash_of(left, right), has_pair, &(Search){merges->by_rank, left, right});
 }
 
-void merges_append(Merges *merges, Merge merge) {
-    merges->by_rank[merges->count++] = merge;
-}
-
 void merges_finish(Merges *merges) {
     for (uint32_t rank = 0; rank < merges->count; rank++) {
         const Merge merge = merges->by_rank[rank], later = merges->by_rank[MIN(rank + INDEX_AHEAD, merges->count - 1)];
@@ -57,6 +95,7 @@ void merges_finish(Merges *merges) {
 
 void merges_free(Merges *merges) {
     free(merges->by_rank);
+    free(merges->scores);
     index_free(&merges->by_pair);
 }
 
@@ -82,18 +121,37 @@ static uint64_t heap_pop(MergeScratch *scratch) {
     return least;
 }
 
+static int32_t find_joined(const Vocabulary *vocabulary, int32_t left, int32_t right) {
+    const Slice first = vocabulary_bytes(vocabulary, left), second = vocabulary_bytes(vocabulary, right);
+    char joined[2 * MAX_TOKEN_BYTES];
+    memcpy(joined, first.data, first.length);
+    memcpy(joined + first.length, second.data, second.length);
+    return vocabulary_find(vocabulary, (Slice){joined, first.length + second.length});
+}
+
+// The lowest merges first, and of equals the leftmost. A score's bits are mapped so that they order as its negation.
+static uint32_t priority_of(const Merges *merges, uint32_t rank) {
+    if (!merges->scores)
+        return rank;
+    const uint32_t bits = float_bits(merges->scores[rank] + 0.0F); // the sum turns -0 into 0
+    return bits >> 31 ? bits : bits ^ INT32_MAX;
+}
+
 static void rank_pair(const Merges *merges, MergeScratch *scratch, int32_t position) {
     Symbol *left = &scratch->symbols[position];
-    left->rank = left->next == NO_SYMBOL
-                     ? NO_RANK
-                     : (uint32_t)index_get(find_place(merges, left->token, scratch->symbols[left->next].token));
+    left->rank = NO_RANK;
+    if (left->next == NO_SYMBOL)
+        return;
+    const int32_t right = scratch->symbols[left->next].token;
+    left->rank = (uint32_t)(merges->scores ? find_joined(merges->vocabulary, left->token, right)
+                                           : index_get(find_place(merges, left->token, right)));
     if (left->rank != NO_RANK)
-        heap_push(scratch, (uint64_t)left->rank << 32 | (uint32_t)position);
+        heap_push(scratch, (uint64_t)priority_of(merges, left->rank) << 32 | (uint32_t)position);
 }
 
 static void merge_pair(const Merges *merges, MergeScratch *scratch, int32_t position) {
     Symbol *left = &scratch->symbols[position], *right = &scratch->symbols[left->next];
-    left->token = merges->by_rank[left->rank].result;
+    left->token = merges->scores ? (int32_t)left->rank : merges->by_rank[left->rank].result;
     left->next = right->next;
     right->rank = NO_RANK;
     if (left->next != NO_SYMBOL)
@@ -101,6 +159,18 @@ static void merge_pair(const Merges *merges, MergeScratch *scratch, int32_t posi
     rank_pair(merges, scratch, position);
     if (left->previous != NO_SYMBOL)
         rank_pair(merges, scratch, left->previous);
+}
+
+// The token that the text at `*at` starts as, or NO_TOKEN. Moves `*at` past it.
+static int32_t next_symbol(const Merges *merges, Slice text, size_t *at) {
+    const size_t length = merges->by_characters ? character_length(text.data[*at]) : 1;
+    const bool is_whole = length > 1 && length <= text.length - *at; // a window may end inside a character
+    const int32_t character =
+        is_whole ? vocabulary_find(merges->vocabulary, (Slice){text.data + *at, length}) : NO_TOKEN;
+    if (character == NO_TOKEN)
+        return merges->byte_tokens[(uint8_t)text.data[(*at)++]];
+    *at += length;
+    return character;
 }
 
 // Leaves the text's tokens as a list that starts at the first symbol. Returns how many symbols it began with, or -1
@@ -112,8 +182,8 @@ static int32_t merge_all(const Merges *merges, Slice text, MergeScratch *scratch
         return -1;
     Symbol *symbols = scratch->symbols;
     int32_t count = 0;
-    for (size_t i = 0; i < text.length; i++) {
-        const int32_t token = merges->byte_tokens[(uint8_t)text.data[i]];
+    for (size_t at = 0; at < text.length;) {
+        const int32_t token = next_symbol(merges, text, &at);
         if (token != NO_TOKEN) {
             symbols[count] = (Symbol){.token = token, .previous = count - 1, .next = count + 1};
             count++;
@@ -126,17 +196,18 @@ static int32_t merge_all(const Merges *merges, Slice text, MergeScratch *scratch
     while (scratch->heap_count) {
         const uint64_t key = heap_pop(scratch);
         const int32_t position = (int32_t)(key & UINT32_MAX);
-        if (symbols[position].rank == key >> 32)
+        const uint32_t rank = symbols[position].rank;
+        if (rank != NO_RANK && priority_of(merges, rank) == key >> 32) // else the pair has changed since it was pushed
             merge_pair(merges, scratch, position);
     }
     return count;
 }
 
 // Where a symbol's first byte is in the text. A byte with no token has no symbol.
-static size_t offset_of(const Merges *merges, const char *text, int32_t position) {
+static size_t offset_of(const Merges *merges, Slice text, int32_t position) {
     size_t offset = 0;
-    for (; position; offset++)
-        position -= merges->byte_tokens[(uint8_t)text[offset]] != NO_TOKEN;
+    while (position)
+        position -= next_symbol(merges, text, &offset) != NO_TOKEN;
     return offset;
 }
 
@@ -147,7 +218,8 @@ bool merges_apply(const Merges *merges, Slice piece, MergeScratch *scratch, Toke
     const size_t first = out->count;
     for (size_t at = 0, window = WINDOW_BYTES; !token_list_overflows(out);) {
         const bool is_last = piece.length - at <= window;
-        const int32_t count = merge_all(merges, (Slice){piece.data + at, MIN(window, piece.length - at)}, scratch);
+        const Slice text = {piece.data + at, MIN(window, piece.length - at)};
+        const int32_t count = merge_all(merges, text, scratch);
         if (count < 0 || !ARRAY_RESERVE(out->ids, out->capacity, out->count + (size_t)count + 1))
             return false;
         const Symbol *symbols = scratch->symbols;
@@ -159,7 +231,7 @@ bool merges_apply(const Merges *merges, Slice piece, MergeScratch *scratch, Toke
         if (joins && is_last)
             break;
         if (joins && last_kept) {
-            at += offset_of(merges, piece.data + at, last_kept);
+            at += offset_of(merges, text, last_kept);
         } else {
             out->count = first;
             at = 0;

@@ -7,10 +7,6 @@
 #include "base/buffer.h"
 #include "base/error.h"
 
-// What tokenizer.json means by a ByteLevel pre-tokenizer with use_regex, and by Digits with individual_digits.
-#define GPT2_PATTERN "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+"
-#define DIGIT_PATTERN "\\p{N}"
-
 enum { MAX_SPLIT_PASSES = 8 };
 
 // A pass cuts each piece of the pass before, as a text of its own, into matches and the stretches between them.

@@ -1,9 +1,50 @@
-// utf8proc decomposes and composes. The marks are ordered here, because its own sort is quadratic in a run of them.
-#include "text/tokenizer/nfc.h"
+#include "text/tokenizer/unicode.h"
 
 #include <stdlib.h>
 #include <string.h>
 #include <utf8proc.h>
+
+int32_t next_character(Slice text, size_t *at) {
+    int32_t point = (uint8_t)text.data[*at];
+    const size_t length = character_length(text.data[*at]);
+    if (length > 1)
+        utf8proc_iterate((const uint8_t *)text.data + *at, (utf8proc_ssize_t)length, &point);
+    *at += length;
+    return point;
+}
+
+void append_character(Buffer *out, int32_t point) {
+    uint8_t encoded[4];
+    buffer_append(out, encoded, (size_t)utf8proc_encode_char(point, encoded));
+}
+
+bool is_unicode_space(int32_t point) {
+    if (point < 0x80)
+        return is_white_space((char)point);
+    const utf8proc_category_t category = utf8proc_category(point);
+    return point == 0x85 || (category >= UTF8PROC_CATEGORY_ZS && category <= UTF8PROC_CATEGORY_ZP);
+}
+
+Slice strip_left(Slice text) {
+    size_t start = 0;
+    for (size_t at = 0; at < text.length && is_unicode_space(next_character(text, &at));)
+        start = at;
+    return (Slice){text.data + start, text.length - start};
+}
+
+Slice strip_right(Slice text) {
+    while (text.length) {
+        size_t last = text.length - 1;
+        while (is_continuation_byte(text.data[last]))
+            last--;
+        if (!is_unicode_space(next_character(text, &(size_t){last})))
+            break;
+        text.length = last;
+    }
+    return text;
+}
+
+// NFC. utf8proc decomposes and composes, but the marks are ordered here, as its own sort is quadratic in a run of them.
 
 enum {
     MAX_DECOMPOSITION = 4, // code points, for one character
@@ -90,9 +131,7 @@ bool nfc_append(Buffer *out, Slice text) {
             buffer_append(out, text.data + at, settled);
             at += settled;
         } else {
-            int32_t point;
-            at +=
-                (size_t)utf8proc_iterate((const uint8_t *)text.data + at, (utf8proc_ssize_t)(text.length - at), &point);
+            const int32_t point = next_character(text, &at);
             ok = (point != HANGUL_O_YAE || compose(&pending, out)) && decompose(&pending, point);
         }
     }
