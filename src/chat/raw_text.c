@@ -35,20 +35,21 @@ bool raw_text_encode(const Tokenizer *tokenizer, RawText text, TokenList *out, E
     return text.omits_bos || !tokenizer_adds_bos(tokenizer) || !lacks_bos || insert(out, 0, bos, err);
 }
 
-static void append_text(void *out, const Event *event) {
-    buffer_append(out, event->text.data, event->text.length);
+static void append_text(void *out, PieceKind kind, Slice piece) {
+    (void)kind;
+    buffer_append(out, piece.data, piece.length);
 }
 
 void raw_text_decode(const Tokenizer *tokenizer, RawText text, bool shows_control, Buffer *out) {
-    ReplyReader reader = {.request = &(Request){.on_event = append_text, .user = out}, .phase = PHASE_ANSWER};
+    ReplyParser parser = {.options = {.give = append_text, .user = out}};
     for (size_t i = 0; i < text.count; i++)
         if (text.parts[i].token == NO_TOKEN)
-            reply_reader_take(&reader, (ReplyToken){TOKEN_TEXT, .bytes = text.parts[i].text});
+            reply_parser_take(&parser, (ReplyToken){TOKEN_TEXT, .bytes = text.parts[i].text});
         else if (shows_control || tokenizer_kind(tokenizer, text.parts[i].token) != TOKEN_CONTROL)
-            reply_reader_take(&reader,
+            reply_parser_take(&parser,
                               (ReplyToken){TOKEN_TEXT, .bytes = tokenizer_bytes(tokenizer, text.parts[i].token)});
     JobResult result = {0};
-    reply_reader_finish(&reader, &result);
+    reply_parser_finish(&parser, &result);
     out->failed |= result.reason == FINISH_ERROR;
-    reply_reader_free(&reader);
+    reply_parser_free(&parser);
 }

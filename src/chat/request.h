@@ -3,6 +3,7 @@
 
 #include "chat/conversation.h"
 #include "chat/output/answer_grammar.h"
+#include "chat/output/stop_strings.h"
 #include "chat/raw_text.h"
 #include "engine/job.h"
 
@@ -53,7 +54,7 @@ typedef struct {
     bool blames_field;       // for EVENT_END: the error's message starts with a path from a Schema, and a space
 } Event;
 
-enum { MAX_STOP_STRINGS = 64, MAX_TEMPERATURE = 100, MAX_REPETITION_PENALTY = 100 };
+enum { MAX_TEMPERATURE = 100, MAX_REPETITION_PENALTY = 100 };
 
 typedef struct {
     // A conversation, or else a raw prompt in which added tokens are recognised. Borrowed until EVENT_END, and read on

@@ -20,13 +20,13 @@ typedef struct {
     bool is_deferred;     // it is not among those that open the prompt
     bool is_found;        // a search has shown its definition
     bool is_barred;       // the grammar allows no call to it: it is yet to be found, or the request chose others
-    bool has_grammar;     // a custom tool's, which the model is only shown
-    char schema_path[96]; // in the request, of its schema or its grammar
+    bool has_grammar;     // it is a custom tool with a grammar, which the model is only shown
+    char schema_path[96]; // where the request holds its schema or its grammar
 } Tool;
 
 typedef enum {
     CHOICE_AUTO,
-    CHOICE_NARROWED, // the same, but some tools are barred
+    CHOICE_NARROWED, // as CHOICE_AUTO, but some tools are barred
     CHOICE_REQUIRED,
     CHOICE_NONE,
 } ToolChoice;
@@ -35,9 +35,9 @@ typedef enum {
 typedef struct {
     Tool *items;
     size_t count, capacity;
-    json_object *indices; // by name
+    json_object *indices; // of the items, by name
     ToolChoice choice;
-    bool one_call; // at most, in a reply
+    bool one_call; // a reply has at most one
 } Toolset;
 
 // Takes over `tool->definition`. Returns the set's tool of that name, which is an earlier one if there was one, and is

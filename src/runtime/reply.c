@@ -13,10 +13,11 @@ struct Reply {
     const LoadedModel *model;
     Request request;
     Prompt prompt;
-    ReplyReader reader;
-    Guide guide;
+    ReplyOptions output; // borrowed by the constraint
+    ReplyParser parser;
+    Constraint constraint;
     bool blames_field;
-    Error fault; // of the guide, which ends the reply
+    Error fault; // of the constraint, which ends the reply
 };
 
 // The callback may free the reply, so everything else is done first.
@@ -25,12 +26,12 @@ static void end(Reply *reply, const JobResult *result) {
         .kind = EVENT_END,
         .result = result,
         .diverged_message = result->diverged_at ? prompt_message_at(&reply->prompt, result->diverged_at) : -1,
-        .stop_string = reply_reader_stop_string(&reply->reader),
-        .reasoning_tokens = reply->guide.reasoning_tokens,
+        .stop_string = reply_parser_stop_string(&reply->parser),
+        .reasoning_tokens = reply->constraint.reasoning_tokens,
         .blames_field = reply->blames_field,
     };
-    guide_free(&reply->guide);
-    reply_reader_free(&reply->reader);
+    constraint_free(&reply->constraint);
+    reply_parser_free(&reply->parser);
     prompt_free(&reply->prompt);
     reply->request.on_event(reply->request.user, &event);
 }
@@ -38,7 +39,7 @@ static void end(Reply *reply, const JobResult *result) {
 static Steering steer(Job *job) {
     Reply *reply = (Reply *)job;
     Steering steering;
-    guide_steer(&reply->guide, &reply->reader, &steering, &reply->fault);
+    constraint_steer(&reply->constraint, &reply->parser, &steering, &reply->fault);
     return steering;
 }
 
@@ -72,19 +73,17 @@ static Verdict take(Job *job, const Draw *draw) {
     const ReplyToken token = {tokenizer_kind(tokenizer, id), tokenizer_bytes(tokenizer, id), ends_reply(reply, id)};
     if (job->options.logprobs && (!token.ends_reply || reply->request.scores_last))
         report_logprobs(reply, draw, token.ends_reply);
-    const bool was_reasoning = reply->reader.phase == PHASE_REASONING;
-    const bool goes_on = reply_reader_take(&reply->reader, token);
+    const bool goes_on = reply_parser_take(&reply->parser, token);
     if (!token.ends_reply)
-        guide_take(&reply->guide, &reply->reader, draw);
+        constraint_take(&reply->constraint, &reply->parser, draw);
     if (reply->request.reports_draws) {
-        const bool is_reasoning = was_reasoning || reply->reader.phase == PHASE_REASONING;
-        const DrawnToken drawn = {id, is_reasoning && !reply->request.inline_reasoning, token.ends_reply,
-                                  !goes_on || draw->fills_reply, draw->logits};
+        const DrawnToken drawn = {id, reply->parser.last.is_reasoning && !reply->request.inline_reasoning,
+                                  token.ends_reply, !goes_on || draw->fills_reply, draw->logits};
         reply->request.on_event(reply->request.user, &(Event){.kind = EVENT_DRAW, .drawn = &drawn});
     }
     if (!goes_on)
         return VERDICT_STOP;
-    return slice_equals(token.bytes, CALL_OPEN) ? VERDICT_SNAPSHOT_HINT : VERDICT_GO_ON;
+    return reply->parser.last.opens_call ? VERDICT_SNAPSHOT_HINT : VERDICT_GO_ON;
 }
 
 static void finish(Job *job, const JobResult *engine_result) {
@@ -94,7 +93,7 @@ static void finish(Job *job, const JobResult *engine_result) {
         result.reason = FINISH_ERROR;
         result.error = reply->fault;
     }
-    reply_reader_finish(&reply->reader, &result);
+    reply_parser_finish(&reply->parser, &result);
     end(reply, &result);
 }
 
@@ -131,20 +130,36 @@ static bool check_biases(const Sampling *sampling, int vocabulary, Error *err) {
     return true;
 }
 
+static void give_piece(void *user, PieceKind kind, Slice piece) {
+    static const EventKind EVENTS[] = {[PIECE_REASONING] = EVENT_REASONING,
+                                       [PIECE_TEXT] = EVENT_TEXT,
+                                       [PIECE_NAME] = EVENT_CALL,
+                                       [PIECE_ARGUMENTS] = EVENT_ARGUMENTS};
+    const Request *request = user;
+    request->on_event(request->user, &(Event){.kind = EVENTS[kind], .text = piece});
+}
+
 static bool prepare_reading(Reply *reply, Error *err) {
     const LoadedModel *model = reply->model;
-    const Request *request = &reply->request;
+    Request *request = &reply->request;
     const int left = engine_info(model->engine)->context - reply->job.prompt_length;
     const int room = request->max_tokens < 0 ? left : MIN(request->max_tokens, left);
-    if (!guide_init(&reply->guide, model, request, &reply->prompt, room, &reply->blames_field, err) ||
-        !reply_reader_init(&reply->reader, request, reply->guide.start, err))
-        return false;
-    // Where no call is allowed, the guide still needs to know what is quoted.
-    const Toolset *tools = request->conversation ? &request->conversation->tools : NULL;
-    if (tools && tools->count && (toolset_is_offered(tools) || reply->guide.has_free_text))
-        reply_reader_expect_calls(&reply->reader, chat_template_traits(model->template, true)->call_format,
-                                  guide_call_check(&reply->guide), reply->prompt.prefill.answer);
-    return true;
+    reply->output = (ReplyOptions){.tools = request->conversation ? &request->conversation->tools : NULL,
+                                   .answer_schema = request->answer_schema,
+                                   .grammar_limits = request->grammar_limits,
+                                   .stops = request->stops,
+                                   .stop_count = request->stop_count,
+                                   .inline_reasoning = request->inline_reasoning,
+                                   .ignore_eos = request->ignore_eos,
+                                   .has_reasoning_budget = request->has_reasoning_budget,
+                                   .reasoning_budget = request->reasoning_budget,
+                                   .ensures_answer = request->ensures_answer,
+                                   .give = give_piece,
+                                   .user = request};
+    const ConstraintVocabulary vocabulary = {model->tokenizer, model->non_eos_mask, model->token_index};
+    const ReplyStart *start = &reply->prompt.start;
+    return constraint_init(&reply->constraint, vocabulary, &reply->output, start, room, &reply->blames_field, err) &&
+           reply_parser_init(&reply->parser, &reply->output, start, constraint_call_check(&reply->constraint), err);
 }
 
 static bool prepare(Reply *reply, Error *err) {
@@ -167,7 +182,7 @@ static bool prepare(Reply *reply, Error *err) {
 // The paths of custom tools' grammars, and of what the schemas ask for in vain. A list that is too long is cut.
 static void write_unenforced(const Reply *reply, char *out, size_t size) {
     const Toolset *tools = reply->request.conversation ? &reply->request.conversation->tools : &(Toolset){0};
-    const Grammar *grammar = reply->guide.grammar;
+    const Grammar *grammar = reply->constraint.grammar;
     size_t length = (size_t)snprintf(out, size, "%s", grammar ? buffer_string(&grammar->unenforced) : "");
     for (size_t i = 0; toolset_is_offered(tools) && i < tools->count && length < size; i++)
         if (tools->items[i].has_grammar && !tools->items[i].is_barred)
@@ -175,8 +190,7 @@ static void write_unenforced(const Reply *reply, char *out, size_t size) {
                 (size_t)snprintf(out + length, size - length, "%s%s", length ? ", " : "", tools->items[i].schema_path);
 }
 
-// An answer that holds its reasoning shows where that opens, even if the prompt opened it.
-static void announce(const Reply *reply) {
+static void announce(Reply *reply) {
     const Request *request = &reply->request;
     char unenforced[1024];
     write_unenforced(reply, unenforced, sizeof unenforced);
@@ -185,10 +199,9 @@ static void announce(const Reply *reply) {
     const Event start = {.kind = EVENT_START,
                          .text = slice_of(unenforced),
                          .prompt_tokens = reply->job.prompt_length,
-                         .grammar_bytes = reply->guide.matcher ? matcher_bytes(reply->guide.matcher) : 0};
+                         .grammar_bytes = reply->constraint.matcher ? matcher_bytes(reply->constraint.matcher) : 0};
     request->on_event(request->user, &start);
-    if (request->inline_reasoning && reply->prompt.prefill.is_reasoning && !reply->prompt.prefill.is_resumed)
-        request->on_event(request->user, &(Event){.kind = EVENT_TEXT, .text = slice_of(THINK_OPEN "\n")});
+    reply_parser_begin(&reply->parser);
 }
 
 void reply_start(Reply *reply) {

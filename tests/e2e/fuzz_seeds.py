@@ -100,10 +100,17 @@ def jinja(_):
         yield parts(read(real_templates() / f"{name}.jinja"), template_variables(conversation, bos_token=""))
 
 
+MISTRAL_REPLIES = [
+    '[THINK]Hm[/THINK]So `a`[TOOL_CALLS]write[ARGS]{"text": "a"}[TOOL_CALLS]write[ARGS]{"lines": [1]}',
+    '[TOOL_CALLS]write[CALL_ID]a1B2c3D4e[ARGS]{"text": "a"}',
+    '[TOOL_CALLS][{"name": "write", "arguments": {"text": "a"}, "id": "a1B2c3D4e"}, {"arguments": {}, "name": "f"}]',
+]
+
+
 def schema(folder):
     (folder / "model.gguf").symlink_to(MINI)
     for index, root in enumerate(varied_schemas()[:120]):
-        yield parts((index % 5 > 0, index % 2, index % 3, 0), root)
+        yield parts((index % 5 > 0, index % 2, index // 2 % 6, 0), root)
     for root, is_call in itertools.product(ODD_SCHEMAS, range(2)):
         yield parts((1, is_call, 1, 0), root)
 
@@ -111,6 +118,8 @@ def schema(folder):
 def reply(_):
     for written, phase, call_format in itertools.product(REPLIES, range(3), range(3)):
         yield parts((0, phase, call_format, 0, 0, 5, call_format == 2, 0, phase), TOOLS[1], "Done", written)
+    for (call_format, written), spelled in itertools.product(enumerate(MISTRAL_REPLIES, 3), range(2)):
+        yield parts((0, 1, call_format, 0, 0, 5, spelled, 0, 0), TOOLS[1], "Done", written)
 
 
 def histories():

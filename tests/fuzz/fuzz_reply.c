@@ -1,4 +1,4 @@
-// Settings, a tool's definition, a stop string, then what a model writes. Its events must be whole characters, and the
+// Settings, a tool's definition, a stop string, then what a model writes. Its pieces must be whole characters, and the
 // same however the text is cut into tokens. In a closed code fence it must make no call, and stay whole.
 #include <string.h>
 
@@ -7,9 +7,8 @@
 #include "harness.h"
 
 typedef struct {
-    Request request;
+    ReplyOptions options;
     ReplyStart start;
-    CallFormat format;
     bool is_checked;
     FinishReason reason;
 } Setting;
@@ -17,42 +16,44 @@ typedef struct {
 typedef struct {
     Buffer events; // each run of one kind, after a byte that is no UTF-8
     Buffer arguments;
-    EventKind last;
+    PieceKind last;
 } Transcript;
 
 void fuzz_setup(void) {
 }
 
-static void record_event(void *user, const Event *event) {
+static void record_piece(void *user, PieceKind kind, Slice piece) {
     Transcript *transcript = user;
-    REQUIRE(event->text.length && is_utf8(event->text));
-    REQUIRE(event->kind != EVENT_ARGUMENTS || transcript->last == EVENT_CALL || transcript->last == EVENT_ARGUMENTS);
-    REQUIRE(event->kind != EVENT_REASONING || transcript->last <= EVENT_REASONING);
-    if (event->kind != transcript->last || event->kind == EVENT_CALL)
-        buffer_printf(&transcript->events, "\xff%d", event->kind);
-    buffer_append(&transcript->events, event->text.data, event->text.length);
-    if (event->kind == EVENT_CALL)
+    REQUIRE(piece.length && is_utf8(piece));
+    REQUIRE(kind != PIECE_ARGUMENTS || transcript->last == PIECE_NAME || transcript->last == PIECE_ARGUMENTS);
+    REQUIRE(kind != PIECE_REASONING || transcript->last == PIECE_REASONING);
+    if (kind != transcript->last || kind == PIECE_NAME)
+        buffer_printf(&transcript->events, "\xff%d", kind);
+    buffer_append(&transcript->events, piece.data, piece.length);
+    if (kind == PIECE_NAME)
         buffer_truncate(&transcript->arguments, 0);
-    if (event->kind == EVENT_ARGUMENTS)
-        buffer_append(&transcript->arguments, event->text.data, event->text.length);
-    transcript->last = event->kind;
+    if (kind == PIECE_ARGUMENTS)
+        buffer_append(&transcript->arguments, piece.data, piece.length);
+    transcript->last = kind;
 }
 
-static size_t marker_length(Slice text) {
-    return slice_starts_with(text, THINK_OPEN)    ? strlen(THINK_OPEN)
-           : slice_starts_with(text, THINK_CLOSE) ? strlen(THINK_CLOSE)
-                                                  : 0;
+// The added token that the text starts with, or one of no bytes. A vocabulary that spells its markers has none.
+static ReplyToken added_token(Slice text, const ReplyFormat *format) {
+    for (const PhaseMarker *marker = format->reasoning->markers; !format->spells_markers && marker->text; marker++)
+        if (slice_starts_with(text, marker->text))
+            return (ReplyToken){.kind = TOKEN_MARKER, .bytes = slice_of(marker->text)};
+    for (const char *const *token = format->calls->control_tokens; format->marks_tokens && *token; token++)
+        if (slice_starts_with(text, *token))
+            return (ReplyToken){.kind = TOKEN_CONTROL, .bytes = slice_of(*token)};
+    return (ReplyToken){0};
 }
 
-static ReplyToken first_token(Slice text, size_t longest, bool spells_markers) {
-    if (spells_markers)
-        return (ReplyToken){.kind = TOKEN_TEXT, .bytes = {text.data, MIN(longest, text.length)}};
-    if (marker_length(text))
-        return (ReplyToken){.kind = TOKEN_MARKER, .bytes = {text.data, marker_length(text)}};
-    size_t length = 1;
-    while (length < MIN(longest, text.length) && !marker_length((Slice){text.data + length, text.length - length}))
+static ReplyToken first_token(Slice text, size_t longest, const ReplyFormat *format) {
+    size_t length = 0;
+    while (length < MIN(longest, text.length) &&
+           !added_token((Slice){text.data + length, text.length - length}, format).bytes.length)
         length++;
-    return (ReplyToken){.kind = TOKEN_TEXT, .bytes = {text.data, length}};
+    return length ? (ReplyToken){.kind = TOKEN_TEXT, .bytes = {text.data, length}} : added_token(text, format);
 }
 
 // Stands in for a grammar, which allows some calls and not others.
@@ -63,29 +64,28 @@ static bool has_even_length(void *user, Slice calls) {
 
 static Buffer read_reply(Setting setting, Slice text, size_t token_bytes) {
     const bool is_from_tags = !memchr(text.data, '{', text.length);
-    Transcript transcript = {0};
-    setting.request.on_event = record_event;
-    setting.request.user = &transcript;
-    ReplyReader reader;
+    Transcript transcript = {.last = PIECE_REASONING};
+    setting.options.give = record_piece;
+    setting.options.user = &transcript;
+    ReplyParser parser;
     Error err;
-    REQUIRE(reply_reader_init(&reader, &setting.request, setting.start, &err));
-    reply_reader_expect_calls(&reader, setting.format,
-                              (CallCheck){.allows = setting.is_checked ? has_even_length : NULL}, slice_of(""));
+    const CallCheck check = {.allows = setting.is_checked ? has_even_length : NULL};
+    REQUIRE(reply_parser_init(&parser, &setting.options, &setting.start, check, &err));
     JobResult result = {.reason = setting.reason};
     while (text.length) {
-        const ReplyToken token = first_token(text, token_bytes, setting.start.spells_markers);
+        const ReplyToken token = first_token(text, token_bytes, &setting.start.format);
         text = (Slice){text.data + token.bytes.length, text.length - token.bytes.length};
-        if (!reply_reader_take(&reader, token)) {
+        if (!reply_parser_take(&parser, token)) {
             result.reason = FINISH_STOP;
             break;
         }
     }
-    reply_reader_finish(&reader, &result);
+    reply_parser_finish(&parser, &result);
     REQUIRE(result.reason != FINISH_ERROR);
     // JSON that the model wrote passes with its faults, but that which is made from tags has none.
     if (is_from_tags && transcript.arguments.length && setting.reason == FINISH_STOP)
         REQUIRE(is_json(slice_of_buffer(&transcript.arguments)));
-    reply_reader_free(&reader);
+    reply_parser_free(&parser);
     buffer_free(&transcript.arguments);
     return transcript.events;
 }
@@ -101,10 +101,10 @@ static void check_quoted(Setting setting, Slice text, char mark) {
     buffer_append(&quoted, text.data, text.length);
     buffer_append_string(&quoted, "\n");
     memset(buffer_extend(&quoted, marks), mark, marks);
-    buffer_printf(&expected, "\xff%d", EVENT_TEXT);
+    buffer_printf(&expected, "\xff%d", PIECE_TEXT);
     buffer_append(&expected, quoted.data, quoted.length);
     setting.start.phase = PHASE_ANSWER;
-    setting.request.stop_count = 0;
+    setting.options.stop_count = 0;
     Buffer events = read_reply(setting, slice_of_buffer(&quoted), 7);
     REQUIRE(same_bytes(slice_of_buffer(&events), slice_of_buffer(&expected)));
     buffer_free(&quoted);
@@ -126,22 +126,25 @@ static void check_mending(Slice text) {
 
 bool fuzz_one(Slice input) {
     Slice settings = take_part(&input);
-    Conversation conversation = {.tools.one_call = take_choice(&settings, 2)};
+    Toolset tools = {.one_call = take_choice(&settings, 2)};
     const Tool tool = {.definition = take_json(&input)};
     const Slice stop = take_part(&input);
-    Setting setting = {.request = {.conversation = &conversation, .stops = &stop, .stop_count = is_utf8(stop)}};
-    setting.start.phase = take_choice(&settings, PHASE_ANSWER + 1);
-    setting.format = take_choice(&settings, CALLS_BARE + 1);
+    Setting setting = {.options = {.tools = &tools, .stops = &stop, .stop_count = is_utf8(stop)}};
+    setting.start.phase = take_choice(&settings, PHASE_REASONING + 1);
+    ReplyFormat *format = &setting.start.format;
+    format->calls = take_format(&settings);
+    format->reasoning = format->calls->reasoning;
     setting.is_checked = take_choice(&settings, 2);
     setting.reason = take_choice(&settings, 2) ? FINISH_LENGTH : FINISH_STOP;
     if (!tool_name(&tool).length) {
         json_object_put(tool.definition);
         return false;
     }
-    REQUIRE(toolset_add(&conversation.tools, &tool));
+    REQUIRE(toolset_add(&tools, &tool));
     const size_t token_bytes = 2 + take_choice(&settings, 256);
-    setting.start.spells_markers = take_choice(&settings, 2);
-    setting.request.inline_reasoning = take_choice(&settings, 2);
+    format->spells_markers = take_choice(&settings, 2);
+    format->marks_tokens = format->calls->control_tokens && !format->spells_markers;
+    setting.options.inline_reasoning = take_choice(&settings, 2);
     if (is_utf8(input))
         check_quoted(setting, input, take_choice(&settings, 2) ? '~' : '`');
     check_mending(input);
@@ -150,6 +153,6 @@ bool fuzz_one(Slice input) {
     REQUIRE(same_bytes(slice_of_buffer(&bytewise), slice_of_buffer(&in_pieces)));
     buffer_free(&bytewise);
     buffer_free(&in_pieces);
-    conversation_free(&conversation);
+    toolset_free(&tools);
     return true;
 }

@@ -72,7 +72,7 @@ static void keep_arguments(void *arguments, PieceKind kind, Slice piece) {
         buffer_append(arguments, piece.data, piece.length);
 }
 
-static void check_call(Slice text, CallFormat format) {
+static void check_call(Slice text, const ChatFormat *format) {
     Buffer arguments = {0};
     CallReader reader;
     call_reader_init(&reader,
@@ -137,7 +137,7 @@ bool fuzz_one(Slice input) {
     Schema schema = {take_json(&input), take_choice(&settings, 2), "schema"};
     const bool is_call = take_choice(&settings, 2);
     const AnswerShape shape = {.schema = is_call ? NULL : &schema,
-                               .format = take_choice(&settings, CALLS_BARE + 1),
+                               .format = take_format(&settings),
                                .tools = &(Callable){slice_of("f"), schema},
                                .tool_count = is_call,
                                .must_call = is_call,

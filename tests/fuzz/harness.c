@@ -72,6 +72,13 @@ unsigned take_choice(Slice *input, unsigned choices) {
     return byte % choices;
 }
 
+const ChatFormat *take_format(Slice *input) {
+    unsigned count = 1;
+    while (CHAT_FORMATS[count])
+        count++;
+    return CHAT_FORMATS[take_choice(input, count)];
+}
+
 json_object *take_json(Slice *input) {
     const Slice part = take_part(input);
     json_object *value = NULL;

@@ -4,7 +4,7 @@
 #include <stdint.h>
 
 #include "base/json.h"
-#include "text/tokenizer.h"
+#include "chat/formats/format.h"
 
 // Each target defines these. The second returns whether the parser took the input, and aborts if a property fails.
 void fuzz_setup(void);
@@ -20,6 +20,7 @@ _Noreturn void fuzz_fail(const char *file, int line, const char *condition);
 Slice take_part(Slice *input);
 void take_bytes(Slice *input, void *out, size_t count);
 unsigned take_choice(Slice *input, unsigned choices);
+const ChatFormat *take_format(Slice *input);
 json_object *take_json(Slice *input); // NULL for a part that is no JSON
 
 bool same_bytes(Slice a, Slice b);

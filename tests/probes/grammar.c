@@ -48,7 +48,7 @@ static Grammar *compile(json_object *request, Error *err) {
     Schema schema = {.is_strict = is_strict, .path = "schema"};
     const AnswerShape shape = {
         .schema = json_object_object_get_ex(request, "schema", &schema.root) ? &schema : NULL,
-        .format = (CallFormat)number(request, "format"),
+        .format = CHAT_FORMATS[number(request, "format")],
         .tools = tools,
         .tool_count = MIN(json_length(listed), (size_t)MAX_TOOLS),
         .must_call = number(request, "must_call"),

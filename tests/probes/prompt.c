@@ -11,7 +11,7 @@ static void print_prompt(const Prompt *prompt) {
     printf("{\"turns\": [");
     for (int i = 0; i < prompt->turn_count; i++)
         printf("%s[%d, %d]", i ? "," : "", prompt->turns[i], prompt_message_at(prompt, prompt->turns[i]));
-    printf("], \"starts_in_reasoning\": %d, \"ids\": [", prompt->prefill.is_reasoning);
+    printf("], \"starts_in_reasoning\": %d, \"ids\": [", prompt->start.phase == PHASE_REASONING);
     for (size_t i = 0; i < prompt->tokens.count; i++)
         printf("%s%d", i ? "," : "", prompt->tokens.ids[i]);
     puts("]}");
@@ -41,7 +41,9 @@ static void grant_everything(const ChatTemplate *template, bool has_tools) {
     for (Ability ability = 0; ability < ABILITIES; ability++)
         traits->can[ability] = true;
     traits->lacks_system_role = false;
-    traits->has_call_format = true;
+    traits->inlines_reasoning = false;
+    traits->tools_variable = "tools";
+    traits->shows_calls = true;
 }
 
 int main(int argc, char **argv) {

@@ -37,7 +37,9 @@ static bool is_alike(const Instance *instance, const Instance *usual) {
            tokenizer_eos(a->tokenizer) == tokenizer_eos(b->tokenizer) &&
            memcmp(traits->can, known->can, sizeof known->can) == 0 &&
            memcmp(traits->takes_effort, known->takes_effort, sizeof known->takes_effort) == 0 &&
-           traits->has_call_format == known->has_call_format && traits->call_format == known->call_format &&
+           traits->shows_calls == known->shows_calls && traits->tools_variable == known->tools_variable &&
+           traits->format.calls == known->format.calls && traits->inlines_reasoning == known->inlines_reasoning &&
+           traits->spaces_answer == known->spaces_answer &&
            strcmp(instance_info(instance)->name, instance_info(usual)->name) == 0;
 }
 

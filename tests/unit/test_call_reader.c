@@ -31,10 +31,10 @@ static Toolset tools;
 typedef struct {
     Buffer read;
     PieceKind last;
-} Record;
+} Recording;
 
 static void record_piece(void *user, PieceKind kind, Slice piece) {
-    Record *record = user;
+    Recording *record = user;
     assert_true(piece.length > 0);
     assert_int_equal(utf8_valid_length(piece.data, piece.length), piece.length);
     assert_true(kind != PIECE_ARGUMENTS || record->last != PIECE_TEXT);
@@ -52,7 +52,7 @@ static bool allows_all_but_g(UNUSED void *user, Slice calls) {
 
 // The first piece has about `first` bytes, and each other about `step`.
 static Buffer read_in_pieces(CallSyntax syntax, const char *text, size_t first, size_t step, bool was_cut) {
-    Record record = {0};
+    Recording record = {0};
     syntax.tools = &tools;
     CallReader reader;
     call_reader_init(&reader,
@@ -92,7 +92,7 @@ static void test_tagged_calls(UNUSED void **state) {
         {"So " ONE("s", "a") "\nDone. ", "So[f]{\"s\":\"a\"}|\nDone. "},
         {" a < b <tool_call> c <function=g> <<tool ", " a < b <tool_call> c <function=g> <<tool "},
     };
-    check_all((CallSyntax){.format = CALLS_TAGGED}, false, CASES, COUNT_OF(CASES));
+    check_all((CallSyntax){.format = &QWEN_XML}, false, CASES, COUNT_OF(CASES));
 }
 
 static void test_slips_in_tagged_calls(UNUSED void **state) {
@@ -117,7 +117,7 @@ static void test_slips_in_tagged_calls(UNUSED void **state) {
         {OPEN("f") "{\"n\": 1}\n" CLOSE, "[f]{\"n\": 1}"},
         {JSON("{\"name\": \"f\", \"arguments\": {}}"), "[f]{}"},
     };
-    check_all((CallSyntax){.format = CALLS_TAGGED}, false, CASES, COUNT_OF(CASES));
+    check_all((CallSyntax){.format = &QWEN_XML}, false, CASES, COUNT_OF(CASES));
 }
 
 static void test_the_schema_gives_values_their_types(UNUSED void **state) {
@@ -172,7 +172,7 @@ static void test_the_schema_gives_values_their_types(UNUSED void **state) {
         TYPED("unknown", "{\"a\": 1}", "{\"a\": 1}"),
         TYPED("unknown", "a", "\"a\""),
     };
-    check_all((CallSyntax){.format = CALLS_TAGGED}, false, CASES, COUNT_OF(CASES));
+    check_all((CallSyntax){.format = &QWEN_XML}, false, CASES, COUNT_OF(CASES));
 }
 
 static void test_a_checked_value_ends_only_as_the_grammar_says(UNUSED void **state) {
@@ -183,8 +183,8 @@ static void test_a_checked_value_ends_only_as_the_grammar_says(UNUSED void **sta
         {"<function=f>", "<function=f>"},
     };
     static const Case FREE_TEXT = {"{\"parameters\": {}, \"name\": \"f\"}", "{\"parameters\": {}, \"name\": \"f\"}"};
-    check_all((CallSyntax){.format = CALLS_BARE, .is_checked = true}, false, &FREE_TEXT, 1);
-    check_all((CallSyntax){.format = CALLS_TAGGED, .is_checked = true}, false, CASES, COUNT_OF(CASES));
+    check_all((CallSyntax){.format = &LLAMA3, .is_checked = true}, false, &FREE_TEXT, 1);
+    check_all((CallSyntax){.format = &QWEN_XML, .is_checked = true}, false, CASES, COUNT_OF(CASES));
 }
 
 static void test_json_calls(UNUSED void **state) {
@@ -211,7 +211,7 @@ static void test_json_calls(UNUSED void **state) {
         {JSON("{\"a\": 1}"), JSON("{\"a\": 1}")},
         {JSON("{nonsense"), JSON("{nonsense")},
     };
-    check_all((CallSyntax){.format = CALLS_JSON}, false, CASES, COUNT_OF(CASES));
+    check_all((CallSyntax){.format = &HERMES}, false, CASES, COUNT_OF(CASES));
 }
 
 static void test_bare_calls(UNUSED void **state) {
@@ -223,7 +223,7 @@ static void test_bare_calls(UNUSED void **state) {
         {"{\"name\": \"g\", \"parameters\": {}}", "{\"name\": \"g\", \"parameters\": {}}"},
         {" {\"name\": \"f\"} ", " {\"name\": \"f\"} "},
     };
-    check_all((CallSyntax){.format = CALLS_BARE}, false, CASES, COUNT_OF(CASES));
+    check_all((CallSyntax){.format = &LLAMA3}, false, CASES, COUNT_OF(CASES));
 }
 
 #define SHOWN ONE("s", "rm")
@@ -268,8 +268,8 @@ static void test_a_quoted_call_is_text(UNUSED void **state) {
         AS_TEXT("So:\n\n    - a\n\n      " SHOWN),
         AS_TEXT("So:\n\n    <tool_call>\n    <function=f>\n    </function>\n    </tool_call>\n"),
     };
-    check_all((CallSyntax){.format = CALLS_TAGGED}, false, CASES, COUNT_OF(CASES));
-    check_all((CallSyntax){.format = CALLS_JSON, .is_checked = true}, false, CASES, COUNT_OF(CASES));
+    check_all((CallSyntax){.format = &QWEN_XML}, false, CASES, COUNT_OF(CASES));
+    check_all((CallSyntax){.format = &HERMES, .is_checked = true}, false, CASES, COUNT_OF(CASES));
 }
 
 static void test_a_call_beside_quotes_is_a_call(UNUSED void **state) {
@@ -300,9 +300,9 @@ static void test_a_call_beside_quotes_is_a_call(UNUSED void **state) {
         {"A ``` opens it.\n\n" SHOWN "\n```\na\n```", "A ``` opens it." MADE "|\n```\na\n```"},
     };
     static const Case REFUSED = AS_TEXT("```\n" SHOWN "\n" OPEN("g") CLOSE), CUT = AS_TEXT("```\n" SHOWN "\n``");
-    check_all((CallSyntax){.format = CALLS_TAGGED}, false, CASES, COUNT_OF(CASES));
-    check_all((CallSyntax){.format = CALLS_TAGGED, .is_checked = true}, false, &REFUSED, 1);
-    check_all((CallSyntax){.format = CALLS_TAGGED}, true, &CUT, 1);
+    check_all((CallSyntax){.format = &QWEN_XML}, false, CASES, COUNT_OF(CASES));
+    check_all((CallSyntax){.format = &QWEN_XML, .is_checked = true}, false, &REFUSED, 1);
+    check_all((CallSyntax){.format = &QWEN_XML}, true, &CUT, 1);
 }
 
 #define UNTAGGED "{\"name\":\"f\",\"arguments\":{\"n\":1}}"
@@ -329,12 +329,12 @@ static void test_an_answer_of_only_untagged_calls(UNUSED void **state) {
         AS_TEXT("```\n```"),
     };
     static const Case TEXT = AS_TEXT(UNTAGGED);
-    check_all((CallSyntax){.format = CALLS_JSON}, false, CALLS, COUNT_OF(CALLS));
-    check_all((CallSyntax){.format = CALLS_BARE}, false, CALLS, COUNT_OF(CALLS));
-    check_all((CallSyntax){.format = CALLS_JSON}, false, OTHERS, COUNT_OF(OTHERS));
-    check_all((CallSyntax){.format = CALLS_JSON}, true, &TEXT, 1);
-    check_all((CallSyntax){.format = CALLS_JSON, .only_at_start = true}, false, &TEXT, 1);
-    check_all((CallSyntax){.format = CALLS_TAGGED}, false, &TEXT, 1);
+    check_all((CallSyntax){.format = &HERMES}, false, CALLS, COUNT_OF(CALLS));
+    check_all((CallSyntax){.format = &LLAMA3}, false, CALLS, COUNT_OF(CALLS));
+    check_all((CallSyntax){.format = &HERMES}, false, OTHERS, COUNT_OF(OTHERS));
+    check_all((CallSyntax){.format = &HERMES}, true, &TEXT, 1);
+    check_all((CallSyntax){.format = &HERMES, .only_at_start = true}, false, &TEXT, 1);
+    check_all((CallSyntax){.format = &QWEN_XML}, false, &TEXT, 1);
 }
 
 static void test_text_is_held_only_while_it_is_undecided(UNUSED void **state) {
@@ -352,9 +352,9 @@ static void test_text_is_held_only_while_it_is_undecided(UNUSED void **state) {
         {UNTAGGED, ""},
     };
     for (const Case *test = CASES; test < CASES + COUNT_OF(CASES); test++) {
-        Record record = {0};
+        Recording record = {0};
         CallReader reader;
-        call_reader_init(&reader, (CallReading){{.tools = &tools, .format = CALLS_JSON},
+        call_reader_init(&reader, (CallReading){{.tools = &tools, .format = &HERMES},
                                                 .is_whole_answer = true,
                                                 .give = record_piece,
                                                 .user = &record});
@@ -373,7 +373,7 @@ static void test_a_cut_closes_nothing(UNUSED void **state) {
         {"a <tool_call>\n<function=f", "a <tool_call>\n<function=f"},
         {"<tool_call>{\"arguments\": {}, \"name\": \"f\"", "<tool_call>{\"arguments\": {}, \"name\": \"f\""},
     };
-    check_all((CallSyntax){.format = CALLS_TAGGED}, true, CASES, COUNT_OF(CASES));
+    check_all((CallSyntax){.format = &QWEN_XML}, true, CASES, COUNT_OF(CASES));
 }
 
 static void test_any_jumble_reads_the_same_however_it_is_cut(UNUSED void **state) {
@@ -413,7 +413,7 @@ static void test_any_jumble_reads_the_same_however_it_is_cut(UNUSED void **state
         Buffer text = {0};
         for (int i = 0; i < 18; i++)
             buffer_append_string(&text, WORDS[random_below(&seed, COUNT_OF(WORDS))]);
-        const CallSyntax syntax = {.format = (CallFormat)(round % 3)};
+        const CallSyntax syntax = {.format = CHAT_FORMATS[round % 3]};
         Buffer whole = read_in_pieces(syntax, buffer_string(&text), text.length, 1, round % 5 == 0);
         Buffer cut = read_in_pieces(syntax, buffer_string(&text), 0, 1 + round % 4, round % 5 == 0);
         assert_string_equal(buffer_string(&whole), buffer_string(&cut));
@@ -430,7 +430,7 @@ static void test_a_long_run_of_white_space(UNUSED void **state) {
     buffer_append_string(&text, OPEN("f") "<parameter=maybe>\n</parameter>");
     memset(buffer_extend(&text, LENGTH), ' ', LENGTH);
     buffer_append_string(&text, "x");
-    Buffer read = read_in_pieces((CallSyntax){.format = CALLS_TAGGED}, text.data, 0, 1, false);
+    Buffer read = read_in_pieces((CallSyntax){.format = &QWEN_XML}, text.data, 0, 1, false);
     assert_int_equal(read.length, strlen("[f]{\"maybe\":\"</parameter>x\"}") + LENGTH);
     buffer_free(&text);
     buffer_free(&read);

@@ -3,6 +3,7 @@
 
 #include "base/sizes.h"
 #include "base/utf8.h"
+#include "chat/formats/hermes.h"
 #include "chat/output/reply_parser.h"
 #include "check.h"
 
@@ -13,39 +14,37 @@ typedef struct {
     ReplyPhase phase;
     const char *script, *reasoning, *answer;
     const char *stops[3];
-    bool stopped, spells_markers, is_inline;
+    bool stopped, spells_markers, is_inline, drops_space;
 } Case;
 
 typedef struct {
     Slice stops[3];
-    Request request;
-    ReplyReader reader;
+    ReplyParser parser;
     Buffer reasoning, answer;
 } Reading;
 
-static void on_event(void *user, const Event *event) {
+static void keep_piece(void *user, PieceKind kind, Slice piece) {
     Reading *reading = user;
-    assert_true(event->text.length > 0);
-    assert_int_equal(utf8_valid_length(event->text.data, event->text.length), event->text.length);
-    assert_true(event->kind == EVENT_TEXT || (event->kind == EVENT_REASONING && !reading->answer.length));
-    buffer_append(event->kind == EVENT_TEXT ? &reading->answer : &reading->reasoning, event->text.data,
-                  event->text.length);
+    assert_true(piece.length > 0);
+    assert_int_equal(utf8_valid_length(piece.data, piece.length), piece.length);
+    assert_true(kind == PIECE_TEXT || (kind == PIECE_REASONING && !reading->answer.length));
+    buffer_append(kind == PIECE_TEXT ? &reading->answer : &reading->reasoning, piece.data, piece.length);
 }
 
 static void begin(Reading *reading, const Case *test) {
-    *reading = (Reading){
-        .request = {
-            .stops = reading->stops, .inline_reasoning = test->is_inline, .on_event = on_event, .user = reading}};
+    *reading = (Reading){0};
+    ReplyOptions options = {
+        .stops = reading->stops, .inline_reasoning = test->is_inline, .give = keep_piece, .user = reading};
     for (size_t i = 0; i < COUNT_OF(test->stops) && test->stops[i]; i++)
-        reading->stops[reading->request.stop_count++] = slice_of(test->stops[i]);
+        reading->stops[options.stop_count++] = slice_of(test->stops[i]);
+    const ReplyStart start = {
+        {&HERMES, &THINK_TAGS, .spells_markers = test->spells_markers}, test->phase, .drops_space = test->drops_space};
     Error err;
-    assert_ok(reply_reader_init(&reading->reader, &reading->request,
-                                (ReplyStart){test->phase, .spells_markers = test->spells_markers}, &err),
-              err);
+    assert_ok(reply_parser_init(&reading->parser, &options, &start, (CallCheck){0}, &err), err);
 }
 
 static void end(Reading *reading) {
-    reply_reader_free(&reading->reader);
+    reply_parser_free(&reading->parser);
     buffer_free(&reading->reasoning);
     buffer_free(&reading->answer);
 }
@@ -68,7 +67,7 @@ static ReplyToken token_for(Slice script) {
 }
 
 static bool take(Reading *reading, const char *text) {
-    return reply_reader_take(&reading->reader, token_for(slice_of(text)));
+    return reply_parser_take(&reading->parser, token_for(slice_of(text)));
 }
 
 // Bit i of `cuts` ends a token after byte i.
@@ -78,12 +77,12 @@ static void check_cut(const Case *test, uint32_t cuts) {
     bool running = true;
     for (size_t start = 0, at = 0; running && test->script[at]; at++) {
         if ((cuts >> at & 1) || strcspn(test->script + at, "[]@#$") < 2) {
-            running = reply_reader_take(&reading.reader, token_for((Slice){test->script + start, at + 1 - start}));
+            running = reply_parser_take(&reading.parser, token_for((Slice){test->script + start, at + 1 - start}));
             start = at + 1;
         }
     }
     JobResult result = {.reason = running ? FINISH_LENGTH : FINISH_STOP};
-    reply_reader_finish(&reading.reader, &result);
+    reply_parser_finish(&reading.parser, &result);
     assert_string_equal(buffer_string(&reading.reasoning), test->reasoning);
     assert_string_equal(buffer_string(&reading.answer), test->answer);
     assert_int_equal(result.reason, test->stopped ? FINISH_STOP : FINISH_LENGTH);
@@ -131,6 +130,8 @@ static void test_reasoning(UNUSED void **state) {
         {PHASE_UNDECIDED, "\n<th", "", "\n<th", .spells_markers = true},
         {PHASE_REASONING, "<\n</think>\nb", "<", "b", .spells_markers = true},
         {PHASE_REASONING, "a\n</</think>", "a\n</", "", .spells_markers = true},
+        {PHASE_UNDECIDED, "  a b", "", " a b", .drops_space = true},
+        {PHASE_UNDECIDED, " [ a] b", " a", " b", .drops_space = true},
         {PHASE_ANSWER, "[\na\n]\n\nb", "", "<think>\na\n</think>\n\nb", .stopped = false},
     };
     check_all(CASES, COUNT_OF(CASES));
@@ -221,15 +222,16 @@ static void test_a_long_near_match(UNUSED void **state) {
 
 static void test_bad_stop_strings(UNUSED void **state) {
     const Slice stops[MAX_STOP_STRINGS + 1] = {slice_of("a"), slice_of("\xa9")};
-    ReplyReader reader;
+    ReplyParser parser;
     Error err;
-    assert_false(reply_reader_init(&reader, &(Request){.stops = stops, .stop_count = 2}, (ReplyStart){0}, &err));
+    assert_false(reply_parser_init(&parser, &(ReplyOptions){.stops = stops, .stop_count = 2}, &(ReplyStart){0},
+                                   (CallCheck){0}, &err));
     assert_int_equal(err.code, ERROR_INVALID);
-    reply_reader_free(&reader);
-    const Request too_many = {.stops = stops, .stop_count = COUNT_OF(stops)};
-    assert_false(reply_reader_init(&reader, &too_many, (ReplyStart){0}, &err));
+    reply_parser_free(&parser);
+    const ReplyOptions too_many = {.stops = stops, .stop_count = COUNT_OF(stops)};
+    assert_false(reply_parser_init(&parser, &too_many, &(ReplyStart){0}, (CallCheck){0}, &err));
     assert_int_equal(err.code, ERROR_LIMIT);
-    reply_reader_free(&reader);
+    reply_parser_free(&parser);
 }
 
 int main(void) {

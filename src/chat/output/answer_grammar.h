@@ -1,9 +1,8 @@
 // What an answer may be, as a grammar: JSON of a schema, tool calls, or either.
 #pragma once
 
-#include "base/json.h"
-#include "chat/formats/call_format.h"
-#include "text/grammar/limits.h"
+#include "chat/formats/format.h"
+#include "text/grammar/schema.h"
 
 typedef struct {
     json_object *root; // NULL allows any object
@@ -17,9 +16,10 @@ typedef struct {
 } Callable;
 
 typedef struct {
-    const Schema *schema; // of an answer that is not a call; NULL for free text
-    CallFormat format;
-    const Callable *tools; // those that may be called
+    const Schema *schema;     // of an answer that is not a call; NULL for free text
+    const ChatFormat *format; // may be NULL if there is a schema and no tool
+    bool marks_tokens;        // the format's control tokens must be those tokens, and are not spelled
+    const Callable *tools;    // those that may be called
     size_t tool_count;
     bool must_call; // the answer is calls and nothing else
     bool one_call;  // at most
@@ -27,4 +27,27 @@ typedef struct {
 } AnswerShape;
 
 // Borrows nothing. A refusal's message starts with the path of the keyword at fault, and then a space.
-struct Grammar *answer_grammar(const AnswerShape *shape, Error *err);
+Grammar *answer_grammar(const AnswerShape *shape, Error *err);
+
+// The rest of this file is for formats, which build the grammar of their calls with it.
+struct CallGrammar {
+    Grammar *grammar;
+    SchemaCompiler *compiler;
+    const AnswerShape *shape;
+};
+
+// The parts of a call, in order.
+typedef struct {
+    NodeId before_name;
+    bool is_name_quoted; // as a JSON string
+    NodeId after_name;
+    const TagSyntax *tags; // of the arguments; NULL for a JSON object
+    NodeId after_arguments;
+    const char *separator; // before each further call; NULL if a reply has only one
+} CallSpelling;
+
+// The text may hold CONTROL tokens.
+NodeId call_grammar_literal(const CallGrammar *calls, const char *text);
+
+// One call to any of the shape's tools, and more if the shape allows them.
+bool call_grammar_series(const CallGrammar *calls, const CallSpelling *spelling, NodeId *out, Error *err);

@@ -7,7 +7,7 @@
 void call_reader_init(CallReader *reader, CallReading reading) {
     const CallSyntax *syntax = &reading.syntax;
     *reader = (CallReader){.reading = reading,
-                           .may_be_untagged = reading.is_whole_answer && syntax->format != CALLS_TAGGED &&
+                           .may_be_untagged = reading.is_whole_answer && syntax->format->write_call &&
                                               !syntax->only_at_start && toolset_is_offered(syntax->tools),
                            .parser.syntax = *syntax};
     quotes_feed(&reader->quotes, reading.before);
@@ -94,16 +94,16 @@ static void show_quotes(CallReader *reader, Slice taken, bool is_argument) {
 
 static size_t step(CallReader *reader, Lookahead *look) {
     CallParser *parser = &reader->parser;
-    if (parser->state != IN_TEXT && argument_holds_end_of_quote(reader) &&
-        (lookahead_sees(look, " " CALL_OPEN " <function") || lookahead_sees(look, " " CALL_OPEN " { \"")))
+    if (parser->state && argument_holds_end_of_quote(reader) &&
+        lookahead_sees_any(look, parser->syntax.format->restarts))
         end_broken_example(reader);
     if (look->waits)
         return 0;
-    if (parser->state == IN_TEXT)
+    if (!parser->state)
         show_quotes_next_word(reader, look->text);
-    const bool was_in_text = parser->state == IN_TEXT, was_in_argument = call_parser_is_in_argument(parser);
+    const bool was_in_text = !parser->state, was_in_argument = call_parser_is_in_argument(parser);
     const size_t pieces_before = parser->pieces.length, length = call_parser_step(parser, look);
-    const bool is_in_text = parser->state == IN_TEXT;
+    const bool is_in_text = !parser->state;
     if (was_in_text && !is_in_text)
         watch_opening(reader, pieces_before);
     show_quotes(reader, (Slice){look->text.data, length},
@@ -119,7 +119,9 @@ static void read_text(CallReader *reader, Slice more, bool has_ended) {
     size_t at = 0;
     Lookahead look = {0};
     while (at < reader->held.length && !look.waits && !call_reader_failed(reader)) {
-        look = (Lookahead){{reader->held.data + at, reader->held.length - at}, .has_ended = has_ended};
+        look = (Lookahead){{reader->held.data + at, reader->held.length - at},
+                           .has_ended = has_ended,
+                           .marks_tokens = reader->reading.syntax.marks_tokens};
         at += step(reader, &look);
     }
     buffer_drop_front(&reader->held, at);
@@ -147,11 +149,11 @@ void call_reader_finish(CallReader *reader, bool was_cut) {
     CallParser *parser = &reader->parser;
     if (reader->may_be_untagged)
         finish_untagged(reader, was_cut);
-    if (!was_cut || reader->is_undecided || (parser->state == IN_TEXT && !parser->claimed))
+    if (!was_cut || reader->is_undecided || (!parser->state && !parser->claimed))
         read_text(reader, slice_of(""), true);
     quotes_feed(&reader->quotes, slice_of("\n"));
     quotes_feed(&reader->literal, slice_of("\n"));
-    const bool is_broken_example = parser->state != IN_TEXT && argument_holds_end_of_quote(reader);
+    const bool is_broken_example = parser->state && argument_holds_end_of_quote(reader);
     call_parser_finish(parser, was_cut);
     if (reader->is_undecided)
         decide(reader, was_cut || is_broken_example ? QUOTED : reader->quotes.watched);
@@ -163,23 +165,26 @@ static bool holds_only_white_space(const CallReader *reader) {
 }
 
 bool call_reader_ends_in_call(const CallReader *reader) {
-    return reader->parser.is_whole && reader->parser.state == IN_TEXT && holds_only_white_space(reader);
+    return reader->parser.is_whole && !reader->parser.state && holds_only_white_space(reader);
 }
 
 bool call_reader_is_in_value(const CallReader *reader) {
     Quotes literal = reader->literal;
     quotes_feed(&literal, slice_of("\n"));
-    return reader->parser.state == IN_VALUE && holds_only_white_space(reader) &&
+    return call_parser_is_in_bare_value(&reader->parser) && holds_only_white_space(reader) &&
            !(reader->is_undecided && literal.watched == QUOTED);
 }
 
+// A call that must fill the answer cannot stand in a quote.
 bool call_reader_is_quoting(const CallReader *reader) {
+    if (!call_reader_is_active(reader) || reader->reading.syntax.format->fills_answer)
+        return false;
     if (reader->may_be_untagged)
         return reader->untagged.fence || slice_ends_with(slice_of_buffer(&reader->untagged.answer), "`");
-    if (reader->is_undecided || reader->parser.state != IN_TEXT)
+    if (reader->is_undecided || reader->parser.state)
         return reader->is_undecided;
     Quotes quotes = reader->quotes;
-    quotes_feed(&quotes, slice_of("<"));
+    quotes_feed(&quotes, slice_of(reader->reading.syntax.marks_tokens ? CONTROL_MARK_TEXT : "<"));
     return quotes_watch(&quotes) != UNQUOTED;
 }
 

@@ -6,49 +6,56 @@
 #include <string.h>
 
 #include "base/sizes.h"
-#include "chat/output/answer_grammar.h"
 
 enum { MIN_SHARED_ROOM = 16, ANSWER_TOKENS = 1024, MAX_BLANK_TOKENS = 8 };
 
-static size_t mask_bytes(const Guide *guide) {
-    return DIVIDE_UP((size_t)tokenizer_size(guide->model->tokenizer), 64) * sizeof *guide->mask;
-}
-
-static ReplyPhase first_phase(const Request *request, const Prefill *prefill) {
-    return !request->conversation || prefill->is_answering ? PHASE_ANSWER
-           : prefill->is_reasoning                         ? PHASE_REASONING
-                                                           : PHASE_UNDECIDED;
+static size_t mask_bytes(const Constraint *constraint) {
+    return DIVIDE_UP((size_t)tokenizer_size(constraint->vocabulary.tokenizer), 64) * sizeof *constraint->mask;
 }
 
 // The answer keeps half of a short reply, and a quarter of a long one.
-static int choose_budget(const Request *request, const Prompt *prompt, int room) {
-    if (prompt->forbids_reasoning) // some templates have no switch, and some models pay it no heed
+static int choose_budget(const ReplyOptions *options, const ReplyStart *start, int room) {
+    if (start->forbids_reasoning) // some templates have no switch, and some models pay it no heed
         return 0;
-    const int asked = request->has_reasoning_budget ? request->reasoning_budget : INT_MAX;
-    if (!request->ensures_answer || room < MIN_SHARED_ROOM)
+    const int asked = options->has_reasoning_budget ? options->reasoning_budget : INT_MAX;
+    if (!options->ensures_answer || room < MIN_SHARED_ROOM)
         return asked;
     return MIN(asked, room - MAX(room / 4, MIN(room / 2, ANSWER_TOKENS)));
 }
 
-static bool needs_grammar(const Request *request, const Toolset *tools) {
-    bool needs = request->answer_schema || (tools->count && tools->choice != CHOICE_AUTO);
+static bool prepare_closing(Constraint *constraint, const ReplyFormat *format, Error *err) {
+    const Tokenizer *tokenizer = constraint->vocabulary.tokenizer;
+    if (!tokenizer_encode(tokenizer, slice_of(format->reasoning->closing), NULL, &constraint->closing, err))
+        return false;
+    if (format->spells_markers) {
+        constraint->close_token = constraint->closing.ids[0];
+    } else {
+        constraint->open_token = tokenizer_find_added(tokenizer, format->reasoning->open);
+        constraint->close_token = tokenizer_find_added(tokenizer, format->reasoning->close);
+    }
+    return true;
+}
+
+static bool needs_grammar(const ReplyOptions *options, const Toolset *tools) {
+    bool needs = options->answer_schema || (tools->count && tools->choice != CHOICE_AUTO);
     for (size_t i = 0; toolset_is_offered(tools) && i < tools->count; i++)
         needs |= tools->items[i].is_strict && !tools->items[i].is_barred;
     return needs;
 }
 
-static Grammar *compile(const Guide *guide, const Toolset *tools, Error *err) {
+static Grammar *compile(const ReplyOptions *options, const Toolset *tools, const ReplyFormat *format, Error *err) {
     Callable *callables = calloc(tools->count + 1, sizeof *callables);
     if (!callables) {
         error_out_of_memory(err);
         return NULL;
     }
-    AnswerShape shape = {.schema = guide->request->answer_schema,
-                         .format = chat_template_traits(guide->model->template, true)->call_format,
+    AnswerShape shape = {.schema = options->answer_schema,
+                         .format = format->calls,
+                         .marks_tokens = format->marks_tokens,
                          .tools = callables,
                          .must_call = tools->choice == CHOICE_REQUIRED,
                          .one_call = tools->one_call,
-                         .limits = guide->request->grammar_limits};
+                         .limits = options->grammar_limits};
     for (const Tool *tool = tools->items; toolset_is_offered(tools) && tool < tools->items + tools->count; tool++)
         if (!tool->is_barred)
             callables[shape.tool_count++] =
@@ -59,163 +66,148 @@ static Grammar *compile(const Guide *guide, const Toolset *tools, Error *err) {
 }
 
 // The index is slow to build and large, so a model whose users send no schema never builds it.
-static bool open_matcher(Guide *guide, Error *err) {
+static bool open_matcher(Constraint *constraint, Error *err) {
     static pthread_mutex_t building = PTHREAD_MUTEX_INITIALIZER; // several threads prepare requests
-    TokenIndex **shared = guide->model->token_index;
+    TokenIndex **shared = constraint->vocabulary.token_index;
     pthread_mutex_lock(&building);
     if (!*shared)
-        *shared = token_index_new(guide->model->tokenizer, err);
+        *shared = token_index_new(constraint->vocabulary.tokenizer, err);
     const TokenIndex *index = *shared;
     pthread_mutex_unlock(&building);
-    guide->matcher = index ? matcher_new(guide->grammar, index, err) : NULL;
-    return guide->matcher != NULL;
+    constraint->matcher = index ? matcher_new(constraint->grammar, index, err) : NULL;
+    return constraint->matcher != NULL;
 }
 
-bool guide_init(Guide *guide, const LoadedModel *model, const Request *request, const Prompt *prompt, int room,
-                bool *blames_field, Error *err) {
+bool constraint_init(Constraint *constraint, ConstraintVocabulary vocabulary, const ReplyOptions *options,
+                     const ReplyStart *start, int room, bool *blames_field, Error *err) {
     static const Toolset NO_TOOLS;
-    const Tokenizer *tokenizer = model->tokenizer;
-    const Toolset *tools = request->conversation ? &request->conversation->tools : &NO_TOOLS;
-    const int32_t open = tokenizer_find_added(tokenizer, THINK_OPEN),
-                  close = tokenizer_find_added(tokenizer, THINK_CLOSE);
-    const bool spells_markers = open == NO_TOKEN || close == NO_TOKEN;
-    *guide = (Guide){model,
-                     request,
-                     {first_phase(request, &prompt->prefill), prompt->prefill.is_resumed, spells_markers},
-                     spells_markers ? NO_TOKEN : open,
-                     spells_markers ? NO_TOKEN : close,
-                     .budget = choose_budget(request, prompt, room),
-                     .has_free_text = !request->answer_schema && tools->choice != CHOICE_REQUIRED};
-    if (guide->start.phase != PHASE_ANSWER &&
-        !tokenizer_encode(tokenizer, slice_of("\n" THINK_CLOSE "\n\n"), NULL, &guide->closing, err))
+    const Toolset *tools = options->tools ?: &NO_TOOLS;
+    *constraint = (Constraint){.vocabulary = vocabulary,
+                               .options = options,
+                               .open_token = NO_TOKEN,
+                               .budget = choose_budget(options, start, room),
+                               .has_free_text = !options->answer_schema && tools->choice != CHOICE_REQUIRED};
+    if (start->phase != PHASE_ANSWER && !prepare_closing(constraint, &start->format, err))
         return false;
-    if (!needs_grammar(request, tools))
+    if (!needs_grammar(options, tools))
         return true;
-    guide->grammar = compile(guide, tools, err);
-    *blames_field = !guide->grammar && err->code != ERROR_MEMORY;
-    if (!guide->grammar || !open_matcher(guide, err))
+    constraint->grammar = compile(options, tools, &start->format, err);
+    *blames_field = !constraint->grammar && err->code != ERROR_MEMORY;
+    if (!constraint->grammar || !open_matcher(constraint, err))
         return false;
-    guide->mask = malloc(mask_bytes(guide));
-    return guide->mask || FAIL_MEMORY(err);
+    constraint->mask = malloc(mask_bytes(constraint));
+    return constraint->mask || FAIL_MEMORY(err);
 }
 
-void guide_free(Guide *guide) {
-    matcher_free(guide->matcher);
-    grammar_free(guide->grammar);
-    free(guide->closing.ids);
-    free(guide->mask);
+void constraint_free(Constraint *constraint) {
+    matcher_free(constraint->matcher);
+    grammar_free(constraint->grammar);
+    free(constraint->closing.ids);
+    free(constraint->mask);
 }
 
 static bool allows_calls(void *user, Slice calls) {
-    const Guide *guide = user;
-    return matcher_restart(guide->matcher, calls) && matcher_is_complete(guide->matcher);
+    const Constraint *constraint = user;
+    return matcher_restart(constraint->matcher, calls) && matcher_is_complete(constraint->matcher);
 }
 
-CallCheck guide_call_check(Guide *guide) {
-    return guide->matcher ? (CallCheck){allows_calls, guide} : (CallCheck){0};
+CallCheck constraint_call_check(Constraint *constraint) {
+    return constraint->matcher ? (CallCheck){allows_calls, constraint} : (CallCheck){0};
 }
 
-static bool is_closing(const Guide *guide, const ReplyReader *reader) {
-    if (guide->closed)
-        return guide->closed < guide->closing.count;
-    // A character or a marker that is under way is finished first.
-    const int overdue = guide->reasoning_tokens - guide->budget;
-    return reader->phase == PHASE_REASONING && overdue >= (reader->partial_length ? 3
-                                                           : *reader->marker      ? (int)strlen(THINK_CLOSE)
-                                                                                  : 0);
+// A character or a marker that is under way when the budget runs out is finished first.
+static bool is_closing(const Constraint *constraint, const ReplyPlace *place) {
+    if (constraint->closed)
+        return constraint->closed < constraint->closing.count;
+    return place->phase == PHASE_REASONING &&
+           constraint->reasoning_tokens - constraint->budget >= (int)place->unfinished;
 }
 
-// What a token has after the end of a spelled closing marker, of which `marker_length` bytes came before it.
-static Slice after_marker(const Guide *guide, int32_t token) {
-    const Slice bytes = tokenizer_bytes(guide->model->tokenizer, token);
-    const char *rest = &THINK_CLOSE[guide->marker_length];
-    return slice_starts_with(bytes, rest) ? (Slice){bytes.data + strlen(rest), bytes.length - strlen(rest)}
-                                          : slice_of("");
-}
-
-// A token such as >{" both ends the marker and begins the answer.
-static const uint64_t *mask_ends_of_marker(Guide *guide, const uint64_t *usual) {
-    uint64_t *mask =
-        usual ? memcpy(guide->mask, usual, mask_bytes(guide)) : memset(guide->mask, 0xff, mask_bytes(guide));
-    for (int32_t token = 0; token < tokenizer_size(guide->model->tokenizer); token++) {
-        const Slice start = after_marker(guide, token);
-        if (start.length && !matcher_restart(guide->matcher, start))
+// Bans each token that would end a spelled closing marker and begin an answer that the grammar refuses, such as >{"
+// where the answer is an array. `rest` is what the marker still lacks.
+static const uint64_t *mask_ends_of_marker(Constraint *constraint, const char *rest, const uint64_t *usual) {
+    const Tokenizer *tokenizer = constraint->vocabulary.tokenizer;
+    const size_t size = mask_bytes(constraint), skipped = strlen(rest);
+    uint64_t *mask = usual ? memcpy(constraint->mask, usual, size) : memset(constraint->mask, 0xff, size);
+    for (int32_t token = 0; token < tokenizer_size(tokenizer); token++) {
+        const Slice bytes = tokenizer_bytes(tokenizer, token);
+        if (bytes.length > skipped && slice_starts_with(bytes, rest) &&
+            !matcher_restart(constraint->matcher, (Slice){bytes.data + skipped, bytes.length - skipped}))
             mask[token / 64] &= ~(1ULL << token % 64);
     }
     return mask;
 }
 
-// Once a quote has closed, the grammar goes on from what the reader has not yet settled.
-static bool resume_grammar(Guide *guide, const ReplyReader *reader, Error *err) {
+// Once a quote has closed, the grammar goes on from what the parser has not yet settled.
+static bool resume_grammar(Constraint *constraint, const ReplyParser *parser, Error *err) {
     Buffer unsettled = {0};
-    buffer_append(&unsettled, reader->calls.held.data, reader->calls.held.length);
-    buffer_append(&unsettled, reader->partial, reader->partial_length);
-    matcher_restart(guide->matcher, slice_of_buffer(&unsettled));
+    reply_parser_unsettled(parser, &unsettled);
+    matcher_restart(constraint->matcher, slice_of_buffer(&unsettled));
     const bool ok = !unsettled.failed || FAIL_MEMORY(err);
     buffer_free(&unsettled);
     return ok;
 }
 
-static bool steer_by_grammar(Guide *guide, const ReplyReader *reader, Steering *out, Error *err) {
-    const bool was_suspended = guide->is_suspended;
-    guide->is_suspended = guide->has_free_text && reader->calls.reading.syntax.format != CALLS_BARE &&
-                          call_reader_is_quoting(&reader->calls);
-    if (guide->is_suspended)
+static bool steer_by_grammar(Constraint *constraint, const ReplyParser *parser, const ReplyPlace *place, Steering *out,
+                             Error *err) {
+    const bool was_suspended = constraint->is_suspended;
+    constraint->is_suspended = constraint->has_free_text && place->is_quoting;
+    if (constraint->is_suspended)
         return true;
-    const uint64_t *allowed =
-        !was_suspended || resume_grammar(guide, reader, err) ? matcher_allowed(guide->matcher, err) : NULL;
-    const uint64_t *non_eos_mask = guide->has_free_text && !reader->calls.calls ? out->allowed : NULL;
-    const bool may_reason = reader->phase == PHASE_UNDECIDED && guide->budget && guide->think_open != NO_TOKEN;
-    out->allowed = allowed;
-    if (!allowed || !(non_eos_mask || may_reason))
-        return allowed != NULL;
-    for (size_t i = 0; i < mask_bytes(guide) / sizeof *guide->mask; i++)
-        guide->mask[i] = non_eos_mask ? allowed[i] & non_eos_mask[i] : allowed[i];
+    if (was_suspended && !resume_grammar(constraint, parser, err))
+        return false;
+    const uint64_t *by_grammar = matcher_allowed(constraint->matcher, err);
+    const uint64_t *usual = constraint->has_free_text && !place->has_call ? out->allowed : NULL;
+    const bool may_reason = place->phase == PHASE_UNDECIDED && constraint->budget && constraint->open_token != NO_TOKEN;
+    out->allowed = by_grammar;
+    if (!by_grammar || !(usual || may_reason))
+        return by_grammar != NULL;
+    for (size_t i = 0; i < mask_bytes(constraint) / sizeof *constraint->mask; i++)
+        constraint->mask[i] = usual ? by_grammar[i] & usual[i] : by_grammar[i];
     if (may_reason)
-        guide->mask[guide->think_open / 64] |= 1ULL << guide->think_open % 64;
-    out->allowed = guide->mask;
+        constraint->mask[constraint->open_token / 64] |= 1ULL << constraint->open_token % 64;
+    out->allowed = constraint->mask;
     return true;
 }
 
-bool guide_steer(Guide *guide, const ReplyReader *reader, Steering *out, Error *err) {
-    const uint64_t *non_eos_mask = guide->model->non_eos_mask;
-    const bool owes_answer = guide->request->ensures_answer && !reply_reader_holds_call(reader);
+bool constraint_steer(Constraint *constraint, const ReplyParser *parser, Steering *out, Error *err) {
+    const ReplyPlace place = reply_parser_place(parser);
+    const uint64_t *non_eos_mask = constraint->vocabulary.non_eos_mask;
+    const bool owes_answer = constraint->options->ensures_answer && !place.holds_call;
     // A file that the model writes may hold the spelling of its end of turn.
-    const bool must_go_on = (guide->unanswered && owes_answer) || call_reader_is_in_value(&reader->calls);
-    *out = (Steering){.allowed = guide->request->ignore_eos || must_go_on ? non_eos_mask : NULL};
-    guide->phase = reader->phase;
-    guide->marker_length = slice_starts_with(slice_of(THINK_CLOSE), reader->marker) ? strlen(reader->marker) : 0;
-    if (is_closing(guide, reader)) {
-        *out = (Steering){.forces = true, .forced = guide->closing.ids[guide->closed++]};
-    } else if (reader->phase == PHASE_REASONING) {
-        out->kept = owes_answer || guide->matcher ? non_eos_mask : NULL;
-        out->forced = guide->start.spells_markers ? guide->closing.ids[0] : guide->think_close;
-        if (guide->matcher && guide->marker_length)
-            out->allowed = mask_ends_of_marker(guide, out->allowed);
-    } else if (guide->matcher) {
-        return steer_by_grammar(guide, reader, out, err);
+    const bool must_go_on = (constraint->unanswered && owes_answer) || place.is_in_value;
+    *out = (Steering){.allowed = constraint->options->ignore_eos || must_go_on ? non_eos_mask : NULL};
+    if (is_closing(constraint, &place)) {
+        *out = (Steering){.forces = true, .forced = constraint->closing.ids[constraint->closed++]};
+    } else if (place.phase == PHASE_REASONING) {
+        out->kept = owes_answer || constraint->matcher ? non_eos_mask : NULL;
+        out->forced = constraint->close_token;
+        if (constraint->matcher && place.closing)
+            out->allowed = mask_ends_of_marker(constraint, place.closing, out->allowed);
+    } else if (constraint->matcher) {
+        return steer_by_grammar(constraint, parser, &place, out, err);
     }
     return true;
 }
 
-static void begin_answer(Guide *guide, Slice start) {
-    guide->unanswered = slice_trim(start).length ? 0 : MAX_BLANK_TOKENS;
-    if (guide->matcher)
-        matcher_restart(guide->matcher, start);
+static void begin_answer(Constraint *constraint, Slice start) {
+    constraint->unanswered = slice_trim(start).length ? 0 : MAX_BLANK_TOKENS;
+    if (constraint->matcher)
+        matcher_restart(constraint->matcher, start);
 }
 
-void guide_take(Guide *guide, const ReplyReader *reader, const Draw *draw) {
+void constraint_take(Constraint *constraint, const ReplyParser *parser, const Draw *draw) {
     const int32_t token = draw->chosen.token;
-    if (guide->phase == PHASE_REASONING || reader->phase == PHASE_REASONING) {
-        guide->reasoning_tokens++;
-        if (reader->phase == PHASE_ANSWER)
-            begin_answer(guide, after_marker(guide, token));
-        else if (draw->is_forced && !guide->closed) // in place of an end of turn
-            guide->closed = 1;
+    if (parser->last.is_reasoning) {
+        constraint->reasoning_tokens++;
+        if (parser->last.ends_reasoning)
+            begin_answer(constraint, parser->last.answer_start);
+        else if (draw->is_forced && !constraint->closed) // the first closing token, in place of an end of turn
+            constraint->closed = 1;
         return;
     }
-    const bool is_blank = !slice_trim(tokenizer_bytes(guide->model->tokenizer, token)).length;
-    guide->unanswered = is_blank ? MAX(0, guide->unanswered - 1) : 0;
-    if (guide->matcher && !guide->is_suspended)
-        matcher_take(guide->matcher, token);
+    const bool is_blank = !slice_trim(tokenizer_bytes(constraint->vocabulary.tokenizer, token)).length;
+    constraint->unanswered = is_blank ? MAX(0, constraint->unanswered - 1) : 0;
+    if (constraint->matcher && !constraint->is_suspended)
+        matcher_take(constraint->matcher, token);
 }

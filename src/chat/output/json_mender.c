@@ -39,7 +39,7 @@ static bool take_in_escape(JsonMender *mender, char byte, Buffer *out) {
 }
 
 static void take_in_string(JsonMender *mender, char byte, Buffer *out) {
-    if (mender->escape_length && take_in_escape(mender, byte, out))
+    if (byte == CONTROL_MARK || (mender->escape_length && take_in_escape(mender, byte, out)))
         return;
     abandon_escape(mender, out);
     if (byte == mender->quote) {
@@ -54,7 +54,7 @@ static void take_in_string(JsonMender *mender, char byte, Buffer *out) {
     }
 }
 
-// 0 is the innermost.
+// The closer of an open bracket, counted from the innermost, or 0.
 static char closer_at(const JsonMender *mender, size_t outwards) {
     const Buffer *closers = &mender->closers;
     return (char)(outwards < closers->length ? closers->data[closers->length - 1 - outwards] : 0);
@@ -160,7 +160,7 @@ static bool take_outside(JsonMender *mender, char byte, Buffer *out) {
     }
     const bool was_open = json_mender_is_open(mender);
     settle_doubt(mender, byte, out);
-    if (byte == '<' || (was_open && !json_mender_is_open(mender)))
+    if (json_mender_stops_at(byte) || (was_open && !json_mender_is_open(mender)))
         return false;
     take_mark(mender, byte, out);
     return true;

@@ -4,20 +4,26 @@
 #pragma once
 
 #include "base/buffer.h"
+#include "text/grammar/token_index.h"
 
 // A zeroed JsonMender is ready for an opening bracket.
 typedef struct {
     Buffer closers; // of the brackets that are open, outermost first
-    char quote;     // that opened the string; 0 outside one
-    char last;      // outside strings, other than white space
-    char escape[6]; // held until it is known to be one
+    char quote;     // the mark that opened the current string; 0 outside one
+    char last;      // the latest byte outside strings, other than white space
+    char escape[6]; // a backslash and what follows it, held until that is known to be an escape
     size_t escape_length;
-    Buffer word;        // without quotes, held until it is whole
+    Buffer word;        // a word without quotes, held until it is whole
     Buffer doubtful;    // a comma or a wrong bracket, and the white space after it, held until what follows explains it
     bool has_respelled; // it has changed more than the inside of a string in double quotes
 } JsonMender;
 
-// Returns how many bytes it took. It stops after the value's end, or before a '<' outside a string.
+// Whether a byte outside a string starts a tag or a control token, and so ends the JSON before it.
+static inline bool json_mender_stops_at(char byte) {
+    return byte == '<' || byte == CONTROL_MARK;
+}
+
+// Returns how many bytes it took. It stops after the value's end, or before a byte that json_mender_stops_at.
 size_t json_mender_feed(JsonMender *mender, Slice text, Buffer *out);
 
 static inline bool json_mender_is_open(const JsonMender *mender) {

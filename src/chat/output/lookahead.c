@@ -3,12 +3,26 @@
 #include <string.h>
 
 #include "base/sizes.h"
+#include "text/grammar/token_index.h"
+
+// The first character of the pattern that stands for itself.
+static char next_literal(const Lookahead *look, const char *pattern) {
+    return pattern[strspn(pattern, look->marks_tokens ? " |" : " |" CONTROL_MARK_TEXT)];
+}
+
+static const char *end_of_name(const Lookahead *look, const char *at, const char *end, char next) {
+    while (at < end && *at != next && (look->is_verbatim || !strchr("\n<\\" CONTROL_MARK_TEXT, *at)))
+        at++;
+    return at;
+}
 
 bool lookahead_sees(Lookahead *look, const char *pattern) {
     const char *text = look->text.data, *at = text, *end = text + MIN(look->text.length, MAX_LOOKAHEAD), *stop = NULL;
     const bool is_all = look->text.length < MAX_LOOKAHEAD;
-    for (; !look->waits && *pattern; pattern++) {
+    for (bool has_name = false; !look->waits && *pattern; pattern++) {
         const char *start = at;
+        if (*pattern == CONTROL_MARK && !look->marks_tokens)
+            continue;
         if (*pattern == '|') {
             stop = at;
         } else if (*pattern == ' ') {
@@ -21,16 +35,29 @@ bool lookahead_sees(Lookahead *look, const char *pattern) {
         } else if (*pattern == '?') {
             at += *at == '\n';
         } else if (*pattern == '*') {
-            while (at < end && *at != pattern[1] && (look->is_verbatim || !strchr("\n<\\", *at)))
-                at++;
-            look->name = (Slice){start, (size_t)(at - start)};
-            look->name = look->is_verbatim ? look->name : slice_trim(look->name);
-            if (at < end && !look->name.length)
+            at = end_of_name(look, at, end, next_literal(look, pattern + 1));
+            const Slice whole = {start, (size_t)(at - start)}, name = look->is_verbatim ? whole : slice_trim(whole);
+            if (at < end && !name.length)
                 return false;
+            look->name = has_name ? look->name : name;
+            has_name = true;
         } else if (*pattern == '$' || *at++ != *pattern) {
             return false;
         }
     }
     look->length = (size_t)((stop ?: at) - text);
     return !look->waits;
+}
+
+bool lookahead_sees_any(Lookahead *look, const char *const *patterns) {
+    while (patterns && *patterns && !lookahead_sees(look, *patterns))
+        patterns++;
+    return patterns && *patterns;
+}
+
+bool lookahead_finds(Slice text, const char *pattern) {
+    for (size_t at = 0; at <= text.length; at++)
+        if (lookahead_sees(&(Lookahead){{text.data + at, text.length - at}, .has_ended = true}, pattern))
+            return true;
+    return false;
 }

@@ -119,7 +119,7 @@ static bool convert_container(Slice text, Buffer *out) {
     return false;
 }
 
-// Without quotes, a code span or a code fence around it.
+// The text without any quotes, code span or code fence around it.
 static Slice unwrapped(Slice text) {
     const char mark = *text.data;
     size_t marks = 0;
@@ -146,7 +146,7 @@ bool parameter_convert(Slice text, unsigned types, Buffer *out) {
     text = slice_trim(text);
     if (!text.length)
         return false;
-    json_object *encoded = NULL; // twice over, as a JSON string that holds JSON
+    json_object *encoded = NULL; // the text may be a JSON string that holds JSON
     Error err = {0};
     const bool is_encoded = *text.data == '"' && json_parse(text.data, text.length, &encoded, &err);
     out->failed |= err.code == ERROR_MEMORY;

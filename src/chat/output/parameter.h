@@ -14,5 +14,5 @@ void parameter_write(Slice text, unsigned types, bool is_checked, Buffer *out);
 // it is spelled. False, and nothing is appended, otherwise.
 bool parameter_convert(Slice text, unsigned types, Buffer *out);
 
-// Likewise for all of a call's arguments: an object, or a string that plainly means one.
+// Appends all of a call's arguments, if they are an object or a string that plainly means one.
 bool parameter_convert_object(json_object *given, Buffer *out);

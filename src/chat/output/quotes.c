@@ -8,19 +8,29 @@
 #include <string.h>
 
 #include "base/sizes.h"
+#include "text/grammar/token_index.h"
 
 enum { MIN_FENCE = 3, CODE_INDENT = 4 };
 
 // The quotes that are not Markdown's.
 typedef struct Enclosure {
     const char *open, *close;
-    bool is_tight; // it counts only if the watched place is in its first word
+    bool is_tight; // it stands right around a call, and counts only if the watched place is in its first word
 } Enclosure;
 
 static const Enclosure ENCLOSURES[] = {
-    {"<pre>", "</pre>", false}, {"<pre ", "</pre>", false}, {"<code>", "</code>", false}, {"<code ", "</code>", false},
-    {"<!--", "-->", false},     {" \"<", ">\"", true},      {" '<", ">'", true},          {"“<", ">”", true},
+    {"<pre>", "</pre>", false},
+    {"<pre ", "</pre>", false},
+    {"<code>", "</code>", false},
+    {"<code ", "</code>", false},
+    {"<!--", "-->", false},
+    {" \"", "\"", true},
+    {" '", "'", true},
+    {"“", "”", true},
 };
+
+// The bytes with which a call of any format may start, and those with which it may end.
+static const char CALL_STARTS[] = "<[" CONTROL_MARK_TEXT, CALL_ENDS[] = ">]}";
 
 static char last_byte(const Quotes *quotes) {
     return quotes->recent[sizeof quotes->recent - 1];
@@ -28,6 +38,13 @@ static char last_byte(const Quotes *quotes) {
 
 static bool ends_with(const Quotes *quotes, const char *text) {
     return slice_ends_with((Slice){quotes->recent, sizeof quotes->recent}, text);
+}
+
+// Whether the latest bytes are `before`, one of `bytes`, and `after`.
+static bool ends_around(const Quotes *quotes, const char *before, const char *bytes, const char *after) {
+    const size_t at = sizeof quotes->recent - strlen(after) - 1;
+    return ends_with(quotes, after) && quotes->recent[at] && strchr(bytes, quotes->recent[at]) &&
+           slice_ends_with((Slice){quotes->recent, at}, before);
 }
 
 static void settle(Quotes *quotes, Quoting verdict) {
@@ -164,7 +181,8 @@ static void take_visible(Quotes *quotes, char byte) {
 }
 
 static void follow_enclosures(Quotes *quotes, char byte) {
-    if (quotes->enclosure && ends_with(quotes, quotes->enclosure->close)) {
+    const Enclosure *open = quotes->enclosure;
+    if (open && (open->is_tight ? ends_around(quotes, "", CALL_ENDS, open->close) : ends_with(quotes, open->close))) {
         quotes->enclosure = NULL;
         settle(quotes, QUOTED);
     }
@@ -172,7 +190,8 @@ static void follow_enclosures(Quotes *quotes, char byte) {
         quotes->enclosure = NULL;
     const bool may_open = !quotes->enclosure && !quotes->fence.byte && !quotes->span_count;
     for (size_t i = 0; may_open && i < COUNT_OF(ENCLOSURES); i++)
-        if (ends_with(quotes, ENCLOSURES[i].open))
+        if (ENCLOSURES[i].is_tight ? ends_around(quotes, ENCLOSURES[i].open, CALL_STARTS, "")
+                                   : ends_with(quotes, ENCLOSURES[i].open))
             quotes->enclosure = &ENCLOSURES[i];
 }
 
@@ -195,9 +214,21 @@ static void take_byte(Quotes *quotes, char byte) {
     follow_enclosures(quotes, byte);
 }
 
+static bool follows_opening_of_quote(const Quotes *quotes) {
+    bool follows = false;
+    for (size_t i = 0; i < COUNT_OF(ENCLOSURES); i++)
+        follows |= ends_with(quotes, ENCLOSURES[i].open);
+    return follows;
+}
+
+// Models that open a call with a control token put it right after their text, even after a closing fence or a block
+// quote. So the token starts a line.
 void quotes_feed(Quotes *quotes, Slice text) {
-    for (size_t i = 0; i < text.length; i++)
+    for (size_t i = 0; i < text.length; i++) {
+        if (text.data[i] == CONTROL_MARK && quotes->line.has_words && !follows_opening_of_quote(quotes))
+            take_byte(quotes, '\n');
         take_byte(quotes, text.data[i]);
+    }
 }
 
 Quoting quotes_watch(Quotes *quotes) {

@@ -44,5 +44,6 @@ typedef struct {
 
 void quotes_feed(Quotes *quotes, Slice text);
 
-// Of the last byte. While that is PERHAPS_QUOTED, further text may settle `watched`; if none does, it was not quoted.
+// Tells whether the last byte is quoted. While that is PERHAPS_QUOTED, further text may settle `watched`; if none does,
+// it was not quoted.
 Quoting quotes_watch(Quotes *quotes);

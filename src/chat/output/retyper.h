@@ -13,12 +13,12 @@ typedef struct {
     struct {
         bool is_object;
         size_t index;
-        Buffer key; // as json-c holds it
+        Buffer key; // of the current member, as json-c holds it
     } levels[MAX_RETYPED_DEPTH];
     bool expects_key, in_string, is_escaped;
     enum { STRING_COPIED, STRING_KEY, STRING_HELD } string;
-    unsigned types; // that one which is held may have
-    Buffer text;    // of a key, or of one which is held, with its quotes
+    unsigned types; // those that a held string may become
+    Buffer text;    // of a key or a held string, with its quotes
 } Retyper;
 
 void retyper_feed(Retyper *retyper, Slice json, Buffer *out);

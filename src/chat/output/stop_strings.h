@@ -4,9 +4,11 @@
 #include "base/buffer.h"
 #include "base/error.h"
 
+enum { MAX_STOP_STRINGS = 64 };
+
 typedef struct StopPattern StopPattern;
 
-// A zeroed one has no strings, and lets all text through.
+// A zeroed StopStrings has no strings, and lets all text through.
 typedef struct {
     StopPattern *patterns;
     int count;

@@ -3,15 +3,13 @@
 #include <ctype.h>
 #include <stdio.h>
 
-#include "base/sizes.h"
 #include "chat/output/parameter.h"
 
-// So that other JSON is let go within a few words.
+// Looks only at an object's first words, so that other JSON is soon let go.
 static bool may_start_call(const CallSyntax *syntax, Lookahead *look) {
-    static const char *const STARTS[] = {"{ \"arguments\"", "{ \"parameters\"", "{ \"type\" : \"function\""};
-    for (size_t i = 0; i < COUNT_OF(STARTS); i++)
-        if (lookahead_sees(look, STARTS[i]))
-            return true;
+    static const char *const STARTS[] = {"{ \"arguments\"", "{ \"parameters\"", "{ \"type\" : \"function\"", NULL};
+    if (lookahead_sees_any(look, STARTS))
+        return true;
     if (!lookahead_sees(look, "{ \"name\" : \"*\""))
         return false;
     char name[MAX_LOOKAHEAD];
@@ -27,14 +25,13 @@ static bool respell(json_object *call, const CallSyntax *syntax, Buffer *out) {
     if (!tool || !given ||
         json_object_object_length(call) != 2 + !!json_member(call, "type") + !!json_member(call, "id"))
         return false;
-    const bool is_bare = syntax->format == CALLS_BARE;
-    buffer_printf(out, "%s%s{\"name\": \"", out->length ? "\n" : "", is_bare ? "" : CALL_OPEN "\n");
-    json_write_escaped(tool_name(tool), out);
-    buffer_printf(out, "\", \"%s\": ", is_bare ? "parameters" : "arguments");
-    if (!parameter_convert_object(given, out))
-        return false;
-    buffer_append_string(out, is_bare ? "}" : "}\n" CALL_CLOSE);
-    return true;
+    Buffer arguments = {0};
+    const bool is_object = parameter_convert_object(given, &arguments);
+    buffer_append_string(out, out->length ? "\n" : "");
+    syntax->format->write_call(tool_name(tool), slice_of_buffer(&arguments), out);
+    out->failed |= arguments.failed;
+    buffer_free(&arguments);
+    return is_object;
 }
 
 static bool close_object(UntaggedCalls *untagged, const CallSyntax *syntax) {
@@ -57,7 +54,8 @@ static bool step_before_all(UntaggedCalls *untagged, const CallSyntax *syntax, L
     } else if (!look->waits) {
         untagged->place = BETWEEN_OBJECTS;
     }
-    return look->waits || untagged->fence || syntax->format != CALLS_BARE; // whose parser needs no help
+    // A format whose calls have no tags anyway needs help only with a fence.
+    return look->waits || untagged->fence || !syntax->format->fills_answer;
 }
 
 static bool step(UntaggedCalls *untagged, const CallSyntax *syntax, Lookahead *look) {
@@ -83,7 +81,7 @@ static bool step(UntaggedCalls *untagged, const CallSyntax *syntax, Lookahead *l
         return step_before_all(untagged, syntax, look);
     } else if (untagged->place == BETWEEN_OBJECTS && may_start_call(syntax, look)) {
         untagged->place = IN_OBJECT;
-    } else if (untagged->calls.length && !untagged->fence && lookahead_sees(look, CALL_CLOSE)) {
+    } else if (untagged->calls.length && !untagged->fence && lookahead_sees_any(look, syntax->format->trailers)) {
         untagged->read += look->length;
     } else {
         return look->waits;

@@ -7,11 +7,11 @@
 typedef struct {
     enum { BEFORE_ALL, IN_FIRST_FENCE, IN_LANGUAGE, BETWEEN_OBJECTS, IN_OBJECT, IN_LAST_FENCE } place;
     Buffer answer; // so far
-    size_t read;   // of that
-    char fence;    // its character, or 0
+    size_t read;   // bytes of the answer
+    char fence;    // the character of the code fence, or 0
     JsonMender mender;
     Buffer object;
-    Buffer calls; // those that are whole, as the format spells them
+    Buffer calls; // the whole calls so far, as the format spells them
 } UntaggedCalls;
 
 // False once the answer is something else.

@@ -1,7 +1,7 @@
 // What a chat template can do, found by trying it.
 #pragma once
 
-#include "chat/formats/call_format.h"
+#include "chat/formats/format.h"
 #include "text/jinja/jinja.h"
 
 // Each is a thing that the template takes, and shows in the prompt.
@@ -10,12 +10,18 @@ typedef enum {
     SHOWS_SYSTEM,
     SHOWS_SYSTEM_ALONE, // with no user's message
     SHOWS_LATE_SYSTEM,
-    SHOWS_SECOND_USER, // two messages in a row with one role
+    SHOWS_SECOND_USER,  // two messages in a row with one role
+    SHOWS_EMPTY_ANSWER, // an assistant's message with nothing in it
+    SHOWS_REASONING,    // reasoning_content, in the last turn
     SHOWS_OLD_REASONING,
     SHOWS_TOOLS,
     SHOWS_CALL,
     SHOWS_ARGUMENTS,
     SHOWS_SECOND_CALL,
+    SHOWS_ANY_ID,               // where others demand 9 letters and digits
+    SHOWS_STRAY_RESULT,         // a tool's message that follows no call
+    SHOWS_USER_AFTER_RESULT,    // with no answer between them
+    SHOWS_SYSTEM_BEFORE_RESULT, // the system text, when the conversation ends with a result
     ABILITIES,
 } Ability;
 
@@ -26,12 +32,17 @@ typedef struct {
     bool can[ABILITIES];
     bool takes_effort[EFFORTS]; // as reasoning_effort; all of them if it does not read that
     bool lacks_system_role;     // so the opening instructions go in a user's message
-    bool has_call_format;       // otherwise heron describes the tools itself, and asks for CALLS_JSON
-    CallFormat call_format;
+    bool spaces_answer;         // it puts a space before an answer, which the model therefore writes too
+    bool inlines_reasoning;     // its model reasons, but it shows past reasoning only as part of a message's content
+
+    const char *tools_variable; // the name under which it takes tools; NULL if heron must describe them itself
+    bool shows_calls;           // in a form that heron reads; otherwise heron spells calls and results as text
+    ReplyFormat format;
 } TemplateTraits;
 
 // `template` may be NULL, and can then do nothing. Fails only for want of memory.
-bool template_traits_find(const JinjaTemplate *template, TemplateTraits *out, Error *err);
+bool template_traits_find(const JinjaTemplate *template, Slice source, const Tokenizer *tokenizer, TemplateTraits *out,
+                          Error *err);
 
 // The level nearest to `name` that the template takes, the higher of two. A name that is no level is returned as it is
 // if the template takes all levels. NULL leaves the choice to the template.

@@ -104,6 +104,19 @@ static bool build_masks(TokenGroup *group, const Entry *entries, size_t count, s
     return true;
 }
 
+static bool mark_controls(TokenIndex *index) {
+    const Tokenizer *tokenizer = index->tokenizer;
+    index->control_starts = calloc((size_t)tokenizer_size(tokenizer), sizeof *index->control_starts);
+    for (int32_t token = 0; index->control_starts && token < tokenizer_size(tokenizer); token++)
+        if (tokenizer_kind(tokenizer, token) == TOKEN_CONTROL) {
+            const Slice spelling = tokenizer_bytes(tokenizer, token);
+            index->control_starts[token] = (uint32_t)index->controls.length;
+            buffer_append_string(&index->controls, CONTROL_MARK_TEXT);
+            buffer_append(&index->controls, spelling.data, spelling.length);
+        }
+    return index->control_starts && !index->controls.failed;
+}
+
 static bool build(TokenIndex *index, Entry *entries) {
     size_t count = 0;
     for (int32_t token = 0; token < tokenizer_size(index->tokenizer); token++) {
@@ -136,7 +149,7 @@ TokenIndex *token_index_new(const Tokenizer *tokenizer, Error *err) {
     Entry *entries = calloc(size, sizeof *entries);
     if (index)
         *index = (TokenIndex){.tokenizer = tokenizer, .mask_words = DIVIDE_UP(size, 64)};
-    if (!index || !entries || !build(index, entries)) {
+    if (!index || !entries || !mark_controls(index) || !build(index, entries)) {
         token_index_free(index);
         index = NULL;
         error_out_of_memory(err);
@@ -153,12 +166,18 @@ void token_index_free(TokenIndex *index) {
         free(index->groups[i].masks);
     }
     free(index->stops.ids);
+    buffer_free(&index->controls);
+    free(index->control_starts);
     free(index);
 }
 
 Slice token_index_text(const TokenIndex *index, int32_t token) {
     const TokenKind kind = tokenizer_kind(index->tokenizer, token);
     const Slice text = tokenizer_bytes(index->tokenizer, token);
-    const bool is_shown = (kind == TOKEN_TEXT || kind == TOKEN_MARKER) && !tokenizer_is_stop(index->tokenizer, token);
-    return is_shown && text.length <= MAX_TOKEN_BYTES ? text : slice_of("");
+    if (kind == TOKEN_UNUSED || tokenizer_is_stop(index->tokenizer, token))
+        return slice_of("");
+    if (kind == TOKEN_CONTROL && text.length < MAX_TOKEN_BYTES)
+        return (Slice){index->controls.data + index->control_starts[token], text.length + 1};
+    const bool is_text = kind != TOKEN_CONTROL && !memchr(text.data, CONTROL_MARK, text.length);
+    return is_text && text.length <= MAX_TOKEN_BYTES ? text : slice_of("");
 }

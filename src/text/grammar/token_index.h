@@ -8,6 +8,11 @@
 #include "text/grammar/text_rule.h"
 #include "text/tokenizer.h"
 
+// To a grammar, a control token is this byte and then its spelling. UTF-8 never has the byte, so no text can pass for
+// the token, and no string can hold it.
+#define CONTROL_MARK '\xfe'
+#define CONTROL_MARK_TEXT "\xfe"
+
 enum {
     TOKEN_GROUPS = 7,
     SHORT_TOKEN = 16,       // characters; up to here there is a mask for each length
@@ -37,11 +42,13 @@ typedef struct TokenIndex {
     int longest; // in bytes
     TokenGroup groups[TOKEN_GROUPS];
     TokenList stops;
+    Buffer controls;          // the text of each control token, with its mark
+    uint32_t *control_starts; // by token: where its text is in `controls`
 } TokenIndex;
 
 // Borrows the tokenizer.
 TokenIndex *token_index_new(const Tokenizer *tokenizer, Error *err);
 void token_index_free(TokenIndex *index);
 
-// What a token adds to an answer. Empty for one that can be no part of it.
+// What a token adds to an answer, with its mark if it is a control token. Empty for one that can be no part of it.
 Slice token_index_text(const TokenIndex *index, int32_t token);
