@@ -1,4 +1,5 @@
 // OpenAI's Embeddings.
+#include <math.h>
 #include <nettle/base64.h>
 
 #include "server/apis/openai/openai.h"
@@ -64,11 +65,31 @@ bool openai_read_embeddings(const Field *body, Query *query, ApiError *error) {
     return true;
 }
 
-// Nine digits bring any float back exactly.
+// Nine digits bring any float back exactly. printf takes several times as long, which a small model's batch would show.
+static void write_entry(char before, float value, Buffer *out) {
+    double scaled = fabs((double)value) * 1e9;
+    if (!(scaled >= 1e4 && scaled < 1e9)) {
+        buffer_printf(out, "%c%.9g", before, value);
+        return;
+    }
+    int places = 9;
+    for (; scaled < 1e8; places++)
+        scaled *= 10;
+    char text[24], *end = text + sizeof text, *at = end;
+    for (uint32_t digits = (uint32_t)lrint(scaled); places--; digits /= 10)
+        *--at = (char)('0' + digits % 10);
+    *--at = '.';
+    *--at = '0';
+    if (value < 0)
+        *--at = '-';
+    *--at = before;
+    buffer_append(out, at, (size_t)(end - at));
+}
+
 void openai_write_vector(const Embeddings *embeddings, size_t index, Buffer *out) {
     const float *vector = embeddings_vector(embeddings, index);
-    for (int i = 0; i < embeddings_dimensions(embeddings); i++)
-        buffer_printf(out, "%c%.9g", i ? ',' : '[', vector[i]);
+    for (int i = 0, count = embeddings_dimensions(embeddings); i < count; i++)
+        write_entry(i ? ',' : '[', vector[i], out);
     buffer_append_string(out, "]");
 }
 
