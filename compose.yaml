@@ -2,7 +2,7 @@
 #
 #   COMPOSE_PROFILES=rocm MODEL_DIR=~/models MODEL=Qwen3-4B docker compose up -d
 #
-# The variables may be in a .env file instead. docs/containers.md lists them all.
+# The variables may be in a .env file instead. docs/deployment.md lists them all.
 
 # A name with no value is passed on only when it is set.
 x-switches: &switches

@@ -1,5 +1,5 @@
 # heron for the CPU, or with GPU_TARGETS=ptx for NVIDIA GPUs too, whose driver the container engine brings in.
-# Build it from the root of the checkout; see docs/containers.md.
+# Build it from the root of the checkout; see docs/deployment.md.
 #   runtime   the heron program
 #   bundle    only the tarball, for --output
 

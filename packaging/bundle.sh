@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Builds a relocatable tarball, checks it, and prints its path. `make bundle` runs this; docs/install.md has the settings.
+# Builds a relocatable tarball, checks it, and prints its path. `make bundle` runs this; see docs/deployment.md.
 # shellcheck source-path=SCRIPTDIR
 source "$(dirname "$0")/common.sh"
 exec 3>&1 </dev/null >&2 # standard output is the path alone

@@ -1,4 +1,4 @@
-# heron for AMD GPUs, with its own ROCm runtime. Build it from the root of the checkout; see docs/containers.md.
+# heron for AMD GPUs, with its own ROCm runtime. Build it from the root of the checkout; see docs/deployment.md.
 #   runtime   the server. It takes crane-serve's arguments, so that crane-serve's compose file works.
 #   bench     gdn_bench and topk_bench
 

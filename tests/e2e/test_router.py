@@ -1,4 +1,4 @@
-"""Two replicas behind SGLang's router, started by the command in docs/replicas.md."""
+"""Two replicas behind SGLang's router, started by the command in docs/deployment.md."""
 
 import json
 import os
@@ -59,7 +59,7 @@ class Router(Keyed):
 
 def documented_command(port, replicas):
     """With this test's addresses in place of the page's."""
-    page = (ROOT / "docs" / "replicas.md").read_text().replace("\\\n", "")
+    page = (ROOT / "docs" / "deployment.md").read_text().replace("\\\n", "")
     pin = re.search(r"pip install (\S+)", page)[1]
     assert pin in (ROOT / "requirements" / "router.txt").read_text().split()
     ours = {"sglang-router": ROOT / "build-router/bin/sglang-router", "$KEY": KEY, "30000": port, "29000": free_port()}

@@ -1,4 +1,4 @@
-// JSON Schema to grammar. docs/structured-output.md lists the keywords and the limits.
+// JSON Schema to grammar. docs/tools.md lists the keywords and the limits.
 #pragma once
 
 #include "base/json.h"
