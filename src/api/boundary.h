@@ -10,7 +10,7 @@ bool sized_check(const void *given, const char *name, Error *err);
 // Fields that `given` lacks become zero. One that it sets, and that this library lacks, is an error.
 bool sized_read(void *own, size_t own_size, const void *given, const char *name, Error *err);
 
-// Likewise for one element of an array.
+// sized_read for one element of an array, whose stride is the first element's size.
 bool sized_read_at(void *own, size_t own_size, const void *given, size_t index, const char *name, Error *err);
 
 // `given` has passed sized_check. It keeps its size, and fields that this library lacks become zero.

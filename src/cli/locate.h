@@ -8,10 +8,10 @@
 // is whole there; otherwise, if `download` allows, it is pulled first, with progress on standard error.
 bool locate_model(const char *model, bool download, Buffer *path, Error *err);
 
-// Whether locate_model takes it for a name on the hub.
+// Whether locate_model takes `model` for a name on the hub.
 bool locate_as_hub_name(const char *model, HubName *name);
 
-// The rest of locate_model, for such a name.
+// locate_model for a name that is known to be on the hub.
 bool locate_on_hub(const HubName *name, bool download, Buffer *path, Error *err);
 
 // Starts zeroed. `drafter` stays empty if there is none.
@@ -19,10 +19,10 @@ typedef struct {
     Buffer model, drafter;
 } ModelPaths;
 
-// As locate_model does. The drafter in `options` then points into `paths`.
+// Finds or downloads a model and its drafter. The drafter in `options` then points into `paths`.
 bool locate_with_drafter(const char *model, bool download, SpeculationOptions *options, ModelPaths *paths, Error *err);
 
-// Likewise, but the newest of both, whatever the cache holds.
+// Downloads the newest of a model and its drafter, whatever the cache holds.
 bool pull_with_drafter(const HubName *name, SpeculationOptions *options, ModelPaths *paths, Error *err);
 
 void model_paths_free(ModelPaths *paths);

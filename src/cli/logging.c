@@ -17,7 +17,7 @@ enum { QUEUE_BYTES = 256 << 10, MAX_LINE_BYTES = 1200, EXIT_SECONDS = 2 };
 // A place that lines go to. Each has its own thread, so that one which is stuck does not cost the other its lines.
 typedef struct {
     int descriptor;  // or -1
-    bool has_thread; // this and the above are set before other threads log
+    bool has_thread; // is set before other threads log, as are the members before it
 
     pthread_mutex_t lock; // guards the rest
     pthread_cond_t changed;

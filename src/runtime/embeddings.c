@@ -29,7 +29,7 @@ struct Embeddings {
     double started;
     Lane lanes[MAX_PARALLEL];
 
-    pthread_mutex_t lock; // guards the next three
+    pthread_mutex_t lock; // guards `taken`, `open_lanes` and `total`
     size_t taken;         // inputs that have entered a lane
     int open_lanes;
     JobResult total;

@@ -14,7 +14,7 @@ typedef struct {
     Access access;
     const Dialect *dialect;
     const char *model_path;   // as the user gave it, for status pages; or NULL
-    const char *memory_limit; // likewise crane-serve's --gpu-memory-limit, or NULL
+    const char *memory_limit; // the limit on GPU memory as the user typed it, for status pages; or NULL
     bool continues_messages;  // an assistant's, when it ends a chat request
     bool hides_slots;         // GET /slots is refused
     bool hides_web_page;      // GET / is no route

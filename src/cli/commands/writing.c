@@ -4,7 +4,7 @@
 #include "base/sizes.h"
 #include "cli/commands/commands.h"
 
-// By the same signal, so that a script that called heron ends too.
+// The process ends by the signal that it got, so that a script that called heron ends too.
 static void end_tidily(int number) {
     new_file_abandon();
     signal(number, SIG_DFL);

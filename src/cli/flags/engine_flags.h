@@ -25,7 +25,7 @@
      FLAG_CUSTOM, &(engine), .parse = engine_flags_parse_gpu_layers},                                                  \
     {"-cmoe, --cpu-moe", NULL, "keep a mixture's routed experts on the CPU, and all else on the GPU",                  \
      FLAG_CUSTOM, &(engine), .parse = engine_flags_parse_cpu_experts},                                                 \
-    {"-ncmoe, --n-cpu-moe", "N", "likewise, for the first N layers only (default: 0)",                                 \
+    {"-ncmoe, --n-cpu-moe", "N", "keep the experts of the first N layers on the CPU (default: 0)",                     \
      FLAG_INT, &(engine).cpu_expert_layers, 0, INT_MAX, NULL},                                                         \
     {"-sm, --split-mode", "MODE", "how several GPUs share a model: layer, tensor (or row) or none (default: layer)",   \
      FLAG_CUSTOM, &(engine).split, .parse = engine_flags_parse_split_mode},                                            \
@@ -58,13 +58,13 @@
      "is left, up to 8192)", FLAG_INT, &(engine).host_cache_mib, -1, INT_MAX, NULL}
 // clang-format on
 
-// For the first three, `value` is the whole EngineOptions.
+// `value` is the whole EngineOptions, or for the list of devices nothing.
 bool engine_flags_parse_device(const char *text, void *value, Error *err);
 bool engine_flags_parse_gpu_layers(const char *text, void *value, Error *err);
 bool engine_flags_parse_cpu_experts(const char *text, void *value, Error *err);
 bool engine_flags_list_devices(const char *text, void *value, Error *err);
 
-// For these it is the SplitOptions.
+// `value` is the SplitOptions.
 bool engine_flags_parse_split_mode(const char *text, void *value, Error *err);
 bool engine_flags_parse_shares(const char *text, void *value, Error *err);
 bool engine_flags_parse_main_gpu(const char *text, void *value, Error *err);

@@ -11,9 +11,9 @@
      FLAG_CUSTOM, &(overrides).mix, .parse = override_flags_parse_mix},                                                \
     {"-ctk, --cache-type-k", "TYPE", "keep keys as f16, or as q8_0 in about half the memory (default: f16)",           \
      FLAG_CUSTOM, &(overrides).key_type, .parse = override_flags_parse_kv_type},                                       \
-    {"-ctv, --cache-type-v", "TYPE", "likewise for values (default: f16)",                                             \
+    {"-ctv, --cache-type-v", "TYPE", "keep values as f16 or q8_0 (default: f16)",                                      \
      FLAG_CUSTOM, &(overrides).value_type, .parse = override_flags_parse_kv_type},                                     \
-    {"--pooling", "KIND", "make embeddings from the last token or the mean, or none (default: as the model says)",     \
+    {"--pooling", "KIND", "embed with the first token (cls), the last or the mean, or none (default: the model's)",    \
      FLAG_CUSTOM, &(overrides), .parse = override_flags_parse_pooling},                                                \
     {"--rope-scaling", "KIND", "none, linear or yarn (default: the model's, or else linear)",                          \
      FLAG_CUSTOM, &(overrides), .parse = override_flags_parse_rope_scaling},                                           \

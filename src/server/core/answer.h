@@ -25,8 +25,9 @@ size_t count_characters(Slice bytes);
 
 // The reply to one of a query's prompts, as far as it has come.
 typedef struct {
-    size_t index;          // among the query's
-    bool is_last, was_cut; // known at its end; the second means that the model had more to say
+    size_t index; // among the query's
+    bool is_last; // of the query's choices; known at its end
+    bool was_cut; // it ended while the model had more to say
     const JobProgress *progress;
     int prompt_tokens, drawn_tokens;
     bool has_newline;

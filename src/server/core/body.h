@@ -16,7 +16,7 @@ typedef struct {
 // Adds JSON text that is about to be parsed, or refuses it. A string in the body may hold such text.
 bool body_weigh(BodyLoad *load, Slice text, ApiError *error);
 
-// Likewise for the definitions that are about to be made of a list of tools.
+// Adds the definitions that are about to be made of a list of tools, or refuses them.
 bool body_weigh_tools(BodyLoad *load, json_object *list, ApiError *error);
 
 // `*body` is an object. Empties the request's buffer. Release `*body` whatever the result.

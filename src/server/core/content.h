@@ -10,7 +10,7 @@ bool content_read_role(Field field, Role *role, ApiError *error);
 // next. NULL when out of memory.
 Message *content_add_message(Query *query, Role role, Field source, ApiError *error);
 
-// Likewise, unless the last message is the assistant's: one turn may come as several items.
+// The last message if it is the assistant's, and else a new one: one turn may come as several items.
 Message *content_assistant(Query *query, Field source, ApiError *error);
 
 // Appends a string, null or a list of parts, with `gap` between parts. What the model cannot take in, such as an
@@ -24,16 +24,16 @@ bool content_read_result(Query *query, Field field, const char *gap, Buffer *out
 // Appends a past call's id or name. One that is no string is taken as its JSON.
 bool content_read_label(Field field, Buffer *out, ApiError *error);
 
-// As content_read_part does, for an image that is sent beside the content.
+// Appends the line that stands for an image which is sent beside the content.
 void content_omit_image(Query *query, Field image, Buffer *out);
 
-// Refuses a conversation whose last question has such a part, as its user would get an answer about nothing.
+// Refuses a conversation whose last question has an attachment, as its user would get an answer about nothing.
 bool content_check_seen(const Query *query, ApiError *error);
 
 typedef struct {
-    Field id, group, name; // the second may be absent
+    Field id, group, name; // `group` may be absent
     Field arguments;       // an object, or one as JSON text
-    bool is_raw;           // or else a custom tool's input
+    bool is_raw;           // `arguments` is a custom tool's input instead
 } CallFields;
 
 bool content_add_call(Query *query, Message *message, CallFields fields, ApiError *error);

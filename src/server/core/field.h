@@ -1,4 +1,4 @@
-// Typed reading of a JSON body, with refusals that name the field.
+// Typed reading of a JSON body, with errors that name the field.
 #pragma once
 
 #include "base/json.h"
@@ -13,11 +13,11 @@ typedef struct Field {
     json_object **asked; // if set, the keys that are looked up in this object are added to that one
 } Field;
 
-// Both borrow `parent`.
+// A member or an item borrows its `parent`.
 Field field_member(const Field *parent, const char *key);
 Field field_item(const Field *parent, size_t index);
 
-// Whether it is this string.
+// Whether the field's value is this string.
 bool field_is(Field field, const char *text);
 
 // Such as "messages[1].role", cut to fit.
@@ -32,7 +32,7 @@ void field_refuse(Field field, ApiError *error, ErrorCode code, const char *form
 
 bool field_require(Field field, json_type type, ApiError *error);
 
-// The rest accept an absent field, and leave `out` as it is. Ranges include their ends.
+// field_allow and the readers accept an absent field, and leave `out` as it is. Ranges include their ends.
 bool field_allow(Field field, json_type type, ApiError *error);
 bool field_read_bool(Field field, bool *out, ApiError *error);
 bool field_read_int(Field field, int minimum, int maximum, int *out, ApiError *error);

@@ -58,14 +58,14 @@ static void heartbeat_stop(Heartbeat *heartbeat) {
         event_free(heartbeat->timer);
 }
 
-// It lives until the instance's last event, whether or not the client stays: the instance borrows from it.
+// An exchange lives until the instance's last event, whether or not the client stays: the instance borrows from it.
 typedef struct Exchange {
     LIST_ENTRY(Exchange) link;
     Service *service;
     const Protocol *protocol;
     struct evhttp_request *request; // NULL once its reply has ended
-    Connection *connection;         // NULL then too, and after a hang-up
-    double arrived;                 // or when the choice before ended
+    Connection *connection;         // NULL once its reply has ended, and after a hang-up
+    double arrived;                 // when the request did, or when the choice before ended
     json_object *body;
     Query query;
     Answer answer;
@@ -313,7 +313,7 @@ static void on_event(void *user, const Event *event) {
         continue_reply(exchange, event);
 }
 
-// Without waiting for the instance to end it, which the engine's step may delay.
+// Ends the reply without waiting for the instance, which the engine's step may delay.
 static void cut_short(Exchange *exchange, const JobResult *result) {
     reply_cancel(exchange->reply);
     on_event(exchange, &(Event){.kind = EVENT_END, .result = result});
@@ -327,12 +327,13 @@ static void on_probe_late(evutil_socket_t descriptor, short what, void *user) {
     cut_short(exchange, &late);
 }
 
-// This and the next run on the instance's threads.
+// Runs on the instance's threads.
 static void wake_loop(void *user) {
     const Exchange *exchange = user;
     event_active(exchange->wake, 0, 0);
 }
 
+// Runs on a preparer's thread.
 static bool run_task(void *user, Error *err) {
     Exchange *exchange = user;
     return exchange->protocol->run_task(&exchange->answer, &exchange->whole, err) &&

@@ -17,7 +17,7 @@ typedef struct {
 typedef struct {
     uint64_t begun, completed, cancelled, failed;
     uint64_t prompt_tokens, reply_tokens;
-    uint64_t computed_tokens, timed_reply_tokens; // what the next two were spent on
+    uint64_t computed_tokens, timed_reply_tokens; // what prompt_seconds and reply_seconds were spent on
     double prompt_seconds, reply_seconds;
     int longest; // prompt and reply together
 } ReplyTotals;

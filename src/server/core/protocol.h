@@ -12,8 +12,8 @@ typedef struct {
     bool has_no_body;
     const char *id_prefix; // NULL if its replies have no id
 
-    // The first is called at the end of each choice, with the same `out`. An EVENT_END's result has the reason
-    // FINISH_STOP, FINISH_LENGTH or, if another request aborted this one, FINISH_CANCELLED: any other end is a refusal.
+    // write_whole is called at the end of each choice, with the same `out`. An EVENT_END's result has the reason
+    // FINISH_STOP, FINISH_LENGTH or, if another request aborted this one, FINISH_CANCELLED: any other end is an error.
     void (*write_whole)(const Answer *answer, const Event *end, Buffer *out);
     void (*write_event)(Answer *answer, const Event *event, Buffer *out);
     bool streams_draws; // write_event gets an EVENT_DRAW for each token, in place of events of text

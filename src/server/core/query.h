@@ -70,14 +70,15 @@ typedef struct {
     BodyLoad load;          // the body's, with the arguments of its calls
     ApiError unseen;        // for the first attachment in the last message that has one
     size_t unseen_message;  // that message's index + 1, or 0
-    bool lacks_tool_search; // it was a hosted tool
+    bool lacks_tool_search; // the tool that finds deferred ones was hosted, and so was dropped
     Buffer dropped;         // the paths of what heron passed over, for the log
 } Query;
 
 // `query` arrives holding the server's defaults.
 typedef bool QueryReader(const Field *body, Query *query, ApiError *error);
 
-// Fills a query whose first four members are set, and notes the body's members that `read`, if any, never looked at.
+// Fills a query whose members from `dialect` to `width` are set, and notes the members of the body that `read`, if
+// there is one, never looked at.
 bool query_read(Query *query, const RequestDefaults *defaults, json_object *body, QueryReader *read, ApiError *error);
 void query_free(Query *query);
 
@@ -93,18 +94,18 @@ void query_note_dropped(Query *query, Field field);
 
 typedef bool ItemReader(Field item, Query *query, ApiError *error);
 
-// Of an array, which may be absent.
+// Reads each item of an array, which may be absent.
 bool query_read_each(Query *query, Field list, ItemReader *read, ApiError *error);
 
 // Refuses a conversation with no messages, and one whose text did not fit in memory.
 bool query_check_messages(const Query *query, Field list, ApiError *error);
 
-// Has no parts if there is no such prompt.
+// The raw prompt at `index`, with no parts if there is none.
 RawText query_prompt(const Query *query, size_t index);
 
 bool query_read_token(const Query *query, Field field, int32_t *token, ApiError *error);
 
-// Each of these three adds one prompt. The last takes a string, or an array of strings and token ids.
+// Each adds one prompt. query_add_prompt takes a string, or an array of strings and token ids.
 bool query_add_text(Query *query, Slice text, ApiError *error);
 bool query_add_tokens(Query *query, Field field, ApiError *error);
 bool query_add_prompt(Query *query, Field field, ApiError *error);

@@ -19,7 +19,8 @@ typedef struct Service {
     RequestLimits limits; // the greatest, until the model has loaded
     Connections connections;
 
-    Instance *instance; // NULL while the model loads, like the next three
+    // These four are zero while the model loads.
+    Instance *instance;
     const char *model_name;
     const RequestDefaults *defaults;
     time_t started;

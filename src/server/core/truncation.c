@@ -14,7 +14,7 @@ static size_t message_bytes(const Message *message) {
     return length + message->content.length + message->reasoning.length + (1 + message->call_count) * FRAME_BYTES;
 }
 
-// It grows in steps, so that the next few requests are cut at the same place, and find their prefix in the cache.
+// The amount grows in steps, so that the next few requests are cut at the same place and find their prefix cached.
 static size_t bytes_to_drop(const Conversation *conversation, int tokens, int context) {
     size_t total = 0, step = 1;
     for (size_t i = 0; i < conversation->count; i++)

@@ -13,7 +13,7 @@ typedef struct {
     Buffer origins, hosts; // entries that each end in a NUL
 } Access;
 
-// Both take a comma-separated list.
+// Each `list` has commas between its entries.
 bool access_allow_origins(Access *access, const char *list, Error *err);
 bool access_allow_hosts(Access *access, const char *list, Error *err);
 void access_free(Access *access);
@@ -41,5 +41,5 @@ bool access_answer_preflight(struct evhttp_request *request);
 
 bool access_check_key(const Access *access, struct evhttp_request *request, ApiError *error);
 
-// Of a request that has passed that check.
+// The owner of the key in a request that has passed access_check_key.
 Owner access_owner(const Access *access, struct evhttp_request *request);

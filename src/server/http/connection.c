@@ -71,7 +71,7 @@ static void set_part(size_t *total, size_t *part, size_t bytes) {
     *part = bytes;
 }
 
-// Counts what it holds. A small request always has room, so that large ones cannot shut out the rest.
+// Counts the connection's unread input. A small request always has room, so that large ones cannot shut out the rest.
 static bool count_arriving(Connection *connection) {
     Connections *all = connection->all;
     const size_t bytes = frame_weight(&connection->frame) + evbuffer_get_length(connection->unread);

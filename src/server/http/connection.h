@@ -20,7 +20,7 @@ typedef struct {
     size_t matchers; // of all that are running
 } RequestLimits;
 
-// In 32nds, the shares are 11, 4 and 1, 12, and 4.
+// In 32nds: 11 to prepare one body, 4 for clients' arriving requests and 1 for strangers', 12 held and 4 for matchers.
 static inline RequestLimits request_limits(size_t planned) {
     return (RequestLimits){MIN(MAX_BODY_BYTES, planned / 32), planned / 8, planned / 8 * 3, planned / 8};
 }
@@ -42,11 +42,11 @@ typedef struct {
     // Of requests that are not yet whole, by whether they have passed the checks of access, so that strangers take no
     // room from clients.
     size_t arriving_bytes[2];
-    size_t unsent_bytes; // of replies to those that have
+    size_t unsent_bytes; // of replies to requests that have passed the checks of access
 } Connections;
 
-// Fill in the first fields before. Follows every connection that `http` accepts, and raises the process's limit on
-// descriptors to fit them.
+// Follows every connection that `http` accepts, and raises the process's limit on descriptors to fit them. The members
+// from `access` to `metrics` must be set.
 void connections_init(Connections *connections, struct evhttp *http);
 
 // After evhttp_free.
@@ -56,7 +56,7 @@ void connections_free(Connections *connections);
 // memory has run out.
 Connection *connection_begin_reply(Connections *connections, struct evhttp_request *request);
 
-// Fills `error` if that request was cut off at its head, as too large or malformed.
+// Fills `error` if the request was cut off at its head, as too large or malformed.
 bool connection_check_body(const Connection *connection, ApiError *error);
 
 // Calls `on_hang_up`, after which the connection is gone, if the client leaves or is dropped. NULL stops watching, and

@@ -32,7 +32,7 @@ typedef struct {
     Buffer body;
 } Frame;
 
-// It must not move afterwards. Freeing it leaves it ready for the next request.
+// A frame must not move once it is initialised. Freeing it leaves it ready for the next request.
 void frame_init(Frame *frame);
 void frame_free(Frame *frame);
 
@@ -53,7 +53,7 @@ static inline bool frame_has_head(const Frame *frame) {
 // Whether the client waits for "100 Continue" before it sends the body.
 bool frame_expects_continue(const Frame *frame);
 
-// Roughly the memory that it holds.
+// Roughly the memory that the frame holds.
 size_t frame_weight(const Frame *frame);
 
 // Appends the head, as that of a request with no body.

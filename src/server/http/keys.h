@@ -13,7 +13,7 @@ typedef struct {
     size_t count, capacity;
 } Keys;
 
-// Both fail if they find no key, and their errors never quote one.
+// Adding fails if the text holds no key. An error never quotes one.
 bool keys_add_list(Keys *keys, const char *comma_separated, Error *err);
 bool keys_add_file(Keys *keys, const char *path, Error *err);
 

@@ -23,7 +23,7 @@ bool http_move_bytes(Buffer *from, struct evbuffer *to);
 
 #define JSON_TYPE "application/json"
 
-// Each of these finishes the reply. The first may leave `body` empty.
+// The senders and http_end_stream finish the reply. http_send may take the bytes out of `body`.
 void http_send(struct evhttp_request *request, int status, const char *content_type, Buffer *body);
 void http_send_error(struct evhttp_request *request, ErrorWriter *write_error, const ApiError *error);
 void http_end_stream(struct evhttp_request *request);

@@ -10,7 +10,7 @@ bool doctor_open_report(const char *path, Error *err);
 bool doctor_close_report(Error *err); // fails if anything could not be written
 void doctor_say(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
-// Likewise for text that may quote the user's paths and variables, which the report leaves out.
+// Says text that may quote the user's paths and variables, which the report leaves out.
 void doctor_quote(const char *lead, const char *text);
 
 // Quotes the log's warnings that have not been said yet, and drops its other lines.

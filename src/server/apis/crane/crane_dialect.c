@@ -20,7 +20,7 @@ static bool read_prompt(const Field *body, Query *query, ApiError *error) {
 
 static bool read_generate(const Field *body, Query *query, ApiError *error) {
     const Field params = field_member(body, "sampling_params"), id = field_member(body, "rid");
-    if (query->dialect == &CRANE_DIALECT) { // these differ from its other routes'
+    if (query->dialect == &CRANE_DIALECT) { // crane-serve gives /generate defaults of its own
         query->max_tokens = 128;
         query->sampling.top_k = 20;
         query->sampling.repetition_penalty = 1;

@@ -12,7 +12,7 @@ static bool read_completion(const Field *body, Query *query, ApiError *error) {
            openai_read_settings(body, false, query, error) && llama_read_settings(body, query, error);
 }
 
-// The members that a token's event shares with the last.
+// The members that a token's event shares with the event that ends the reply.
 static void open_object(const Answer *answer, bool is_end, Buffer *out) {
     const Choice *choice = &answer->choice;
     const Query *query = answer->query;

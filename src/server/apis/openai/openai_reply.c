@@ -158,7 +158,7 @@ static void write_chat_whole(const Answer *answer, const Event *end, Buffer *out
     close_whole(answer, true, end, out);
 }
 
-// Of the last part. A custom tool's input lags behind its arguments, so the piece is not the event's text.
+// What is new of the last call. A custom tool's input lags behind its arguments, so that is not the event's text.
 static void write_call_delta(Answer *answer, bool opens, Buffer *out) {
     Parts *parts = &answer->choice.parts;
     const Slice text = slice_of_buffer(&parts->items[parts->count - 1].text);
