@@ -5,7 +5,9 @@
 #include <strings.h>
 
 #include "api/boundary.h"
+#include "base/sizes.h"
 #include "base/utf8.h"
+#include "runtime/parameters.h"
 
 enum { MAX_STOP_TOKENS = 4096, MAX_INPUTS = 1 << 20 };
 
@@ -65,26 +67,33 @@ static bool copy_input(OwnedRequest *out, const heron_request *given, const Inst
     }
     if (!copy_text(&out->prompt, "the prompt", given->prompt, given->prompt_length, err))
         return false;
-    out->request.raw_prompt = slice_of_buffer(&out->prompt);
+    out->prompt_part = (PromptPart){slice_of_buffer(&out->prompt), NO_TOKEN};
+    out->request.prompt = (RawText){&out->prompt_part, .count = 1};
     return true;
 }
 
-static bool check_range(const char *name, float value, int most, Error *err) {
-    return (value >= 0 && value <= most) ||
-           FAIL(err, ERROR_INVALID, "%s is %g, but must be from 0 to %d", name, value, most);
-}
-
-static bool copy_sampling(Sampling *out, const heron_request *given, Error *err) {
-    *out = (Sampling){.repetition_penalty = given->repeat_penalty,
-                      .repetition_window = -1,
-                      .temperature = given->temperature,
-                      .top_k = given->top_k > 0 ? given->top_k : 0,
-                      .top_p = given->top_p ?: 1,
-                      .min_p = given->min_p,
-                      .seed = given->seed ?: random_seed()};
-    return check_range("temperature", given->temperature, MAX_TEMPERATURE, err) &&
-           check_range("top_p", given->top_p, 1, err) && check_range("min_p", given->min_p, 1, err) &&
-           check_range("repeat_penalty", given->repeat_penalty, MAX_REPETITION_PENALTY, err);
+// The struct's own fields, in which zero is always the default.
+static bool copy_fields(GenerateOptions *options, const heron_request *given, Error *err) {
+    const struct {
+        const char *name;
+        double value;
+    } fields[] = {
+        {"max_tokens", MAX(given->max_tokens, 0)},
+        {"temperature", given->temperature},
+        {"top_k", MAX(given->top_k, 0)},
+        {"top_p", given->top_p},
+        {"min_p", given->min_p},
+        {"repeat_penalty", given->repeat_penalty},
+    };
+    options->job.sampling.seed = given->seed;
+    options->needs_seed = !given->seed;
+    for (size_t i = 0; i < COUNT_OF(fields); i++) {
+        Error cause;
+        if (fields[i].value != 0 &&
+            !parameter_set_number(parameter_find(fields[i].name), fields[i].value, options, &cause))
+            return FAIL(err, cause.code, "%s is %g, but %.200s", fields[i].name, fields[i].value, cause.message);
+    }
+    return true;
 }
 
 static bool check_list(const char *name, const void *items, size_t count, size_t most, Error *err) {
@@ -103,8 +112,8 @@ static bool copy_stop_tokens(OwnedRequest *out, const heron_request *given, int 
                         vocabulary - 1);
         buffer_append(&out->stop_tokens, &token, sizeof token);
     }
-    out->request.stop_tokens = (const int32_t *)out->stop_tokens.data;
-    out->request.stop_token_count = (int)given->stop_token_count;
+    out->request.options.stop_tokens = (const int32_t *)out->stop_tokens.data;
+    out->request.options.stop_token_count = (int)given->stop_token_count;
     return !out->stop_tokens.failed || FAIL_MEMORY(err);
 }
 
@@ -116,20 +125,24 @@ static bool copy_stop_strings(OwnedRequest *out, const heron_request *given, Err
         if (!copy_text(&out->stop_text, "a stop string", given->stop_strings[i], 0, err))
             return false;
         if (out->stop_text.length > start)
-            out->stops[out->request.stop_count++].length = out->stop_text.length - start;
+            out->stops[out->request.options.reply.stop_count++].length = out->stop_text.length - start;
     }
     const char *text = out->stop_text.data; // which has stopped moving
-    for (int i = 0; i < out->request.stop_count; text += out->stops[i++].length)
+    for (int i = 0; i < out->request.options.reply.stop_count; text += out->stops[i++].length)
         out->stops[i].data = text;
-    out->request.stops = out->stops;
+    out->request.options.reply.stops = out->stops;
     return true;
 }
 
 bool request_copy(OwnedRequest *out, const heron_request *given, const Instance *instance, Error *err) {
-    out->request.max_tokens = given->max_tokens ?: -1;
-    out->request.logits = given->wants_logits;
-    return copy_input(out, given, instance, err) && copy_sampling(&out->request.sampling, given, err) &&
-           copy_stop_tokens(out, given, instance_info(instance)->vocabulary, err) && copy_stop_strings(out, given, err);
+    GenerateOptions *options = &out->request.options;
+    *options = PLAIN_OPTIONS;
+    options->job.logits = given->wants_logits;
+    options->reports_draws = true;
+    if (!copy_input(out, given, instance, err) || !copy_fields(options, given, err))
+        return false;
+    options_settle_seed(options);
+    return copy_stop_tokens(out, given, instance_info(instance)->vocabulary, err) && copy_stop_strings(out, given, err);
 }
 
 static bool copy_embedded(OwnedRequest *out, const heron_input *input, int vocabulary, Error *err) {
@@ -179,6 +192,7 @@ bool request_copy_inputs(OwnedRequest *out, const heron_embed_request *given, co
             !copy_embedded(out, &input, instance_info(instance)->vocabulary, err))
             return FAIL_IN(err, "input %zu", i);
     }
+    out->request.kind = REQUEST_EMBED;
     out->request.embeddings = embeddings_new(given->input_count, (int)MIN(given->dimensions, INT_MAX));
     if (!out->request.embeddings)
         return FAIL_MEMORY(err);

@@ -10,6 +10,7 @@ typedef struct {
     Request request; // all but its callback
     Conversation conversation;
     Buffer prompt, stop_tokens, stop_text;
+    PromptPart prompt_part;
     Slice stops[MAX_STOP_STRINGS];
     Buffer input_parts; // of PromptPart, for embeddings; their text is in `prompt`
 } OwnedRequest;

@@ -78,7 +78,7 @@ static void on_event(void *user, const Event *event) {
 static heron_stream *stream_new(void) {
     heron_stream *stream = malloc(sizeof *stream);
     if (stream)
-        *stream = (heron_stream){.owned.request = {.reports_draws = true, .on_event = on_event, .user = stream},
+        *stream = (heron_stream){.owned.request = {.on_event = on_event, .user = stream},
                                  .lock = PTHREAD_MUTEX_INITIALIZER,
                                  .changed = PTHREAD_COND_INITIALIZER};
     return stream;

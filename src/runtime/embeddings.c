@@ -22,7 +22,6 @@ struct Embeddings {
     Pooling pooling;
     int dimensions;
     float *vectors; // [count, dimensions]
-    CacheScope scope;
     Engine *engine;
     void (*end)(Reply *reply, const JobResult *result);
     Reply *reply;
@@ -60,10 +59,6 @@ void embeddings_free(Embeddings *embeddings) {
 
 void embeddings_set_input(Embeddings *embeddings, size_t index, RawText input) {
     embeddings->inputs[index].text = input;
-}
-
-void embeddings_set_scope(Embeddings *embeddings, CacheScope scope) {
-    embeddings->scope = scope;
 }
 
 size_t embeddings_count(const Embeddings *embeddings) {
@@ -161,7 +156,7 @@ static void finish(Job *job, const JobResult *result) {
     advance(lane);
 }
 
-void embeddings_start(Embeddings *embeddings, const LoadedModel *model,
+void embeddings_start(Embeddings *embeddings, const LoadedModel *model, CacheScope scope,
                       void (*end)(Reply *reply, const JobResult *result), Reply *reply) {
     static const JobHook HOOK = {.finish = finish};
     const int lanes = engine_info(model->engine)->plan.parallel;
@@ -175,10 +170,11 @@ void embeddings_start(Embeddings *embeddings, const LoadedModel *model,
         Lane *lane = &embeddings->lanes[i]; // its job may have been cancelled already, which must stay so
         lane->owner = embeddings;
         lane->job.token_limit = tokenizer_size(model->tokenizer);
-        lane->job.scope = embeddings->scope;
+        lane->job.scope = scope;
         lane->job.pooling = embeddings->pooling;
         lane->job.dimensions = embeddings->dimensions;
-        lane->job.options.recomputes = embeddings->pooling == POOLING_MEAN;
+        lane->job.options.recomputes =
+            embeddings->pooling != POOLING_LAST; // the others need rows that a cached prefix would skip
         lane->job.hook = &HOOK;
         advance(lane);
     }

@@ -16,13 +16,12 @@ size_t embeddings_count(const Embeddings *embeddings);
 int embeddings_dimensions(const Embeddings *embeddings);
 const float *embeddings_vector(const Embeddings *embeddings, size_t index);
 
-// The rest is the instance's. This says why a model cannot give them.
+// Settles the pooling and the dimensions, or says why the model cannot give such vectors.
 bool embeddings_fit(Embeddings *embeddings, const InstanceInfo *model, Error *err);
-void embeddings_set_scope(Embeddings *embeddings, CacheScope scope);
 
 // Tokenises every input, so that one which is too long is refused before any work, and starts the engine on them.
 // Calls `end` once, perhaps before it returns, with the inputs' figures added up.
-void embeddings_start(Embeddings *embeddings, const LoadedModel *model,
+void embeddings_start(Embeddings *embeddings, const LoadedModel *model, CacheScope scope,
                       void (*end)(Reply *reply, const JobResult *result), Reply *reply);
 
 // Safe in a signal handler.

@@ -126,11 +126,9 @@ bool instance_can_chat(const Instance *instance, Error *err) {
 }
 
 Reply *instance_submit(Instance *instance, const Request *request, Error *err) {
-    if (request->embeddings ? !embeddings_fit(request->embeddings, &instance->info, err)
-                            : !request->task && !instance_can_generate(instance, err))
+    if (request->kind == REQUEST_EMBED ? !embeddings_fit(request->embeddings, &instance->info, err)
+                                       : request->kind == REQUEST_GENERATE && !instance_can_generate(instance, err))
         return NULL;
-    if (request->embeddings)
-        embeddings_set_scope(request->embeddings, request->scope);
     Reply *reply = reply_new(&instance->model, request);
     if (reply && preparers_add(instance->preparers, reply, request->weight))
         return reply;

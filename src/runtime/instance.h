@@ -1,8 +1,8 @@
 // A loaded model that takes requests and answers with events. The server and the terminal are both built on this.
 #pragma once
 
-#include "chat/request.h"
 #include "engine/engine.h"
+#include "runtime/request.h"
 
 // Nothing here changes once it is loaded.
 typedef struct {

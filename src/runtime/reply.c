@@ -44,8 +44,8 @@ static Steering steer(Job *job) {
 }
 
 static bool ends_reply(const Reply *reply, int32_t token) {
-    for (int i = 0; i < reply->request.stop_token_count; i++)
-        if (reply->request.stop_tokens[i] == token)
+    for (int i = 0; i < reply->request.options.stop_token_count; i++)
+        if (reply->request.options.stop_tokens[i] == token)
             return true;
     return tokenizer_is_stop(reply->model->tokenizer, token);
 }
@@ -71,13 +71,13 @@ static Verdict take(Job *job, const Draw *draw) {
     const Tokenizer *tokenizer = reply->model->tokenizer;
     const int32_t id = draw->chosen.token;
     const ReplyToken token = {tokenizer_kind(tokenizer, id), tokenizer_bytes(tokenizer, id), ends_reply(reply, id)};
-    if (job->options.logprobs && (!token.ends_reply || reply->request.scores_last))
+    if (job->options.logprobs && (!token.ends_reply || reply->request.options.scores_last))
         report_logprobs(reply, draw, token.ends_reply);
     const bool goes_on = reply_parser_take(&reply->parser, token);
     if (!token.ends_reply)
         constraint_take(&reply->constraint, &reply->parser, draw);
-    if (reply->request.reports_draws) {
-        const DrawnToken drawn = {id, reply->parser.last.is_reasoning && !reply->request.inline_reasoning,
+    if (reply->request.options.reports_draws) {
+        const DrawnToken drawn = {id, reply->parser.last.is_reasoning && !reply->request.options.reply.inline_reasoning,
                                   token.ends_reply, !goes_on || draw->fills_reply, draw->logits};
         reply->request.on_event(reply->request.user, &(Event){.kind = EVENT_DRAW, .drawn = &drawn});
     }
@@ -102,14 +102,9 @@ Reply *reply_new(const LoadedModel *model, const Request *request) {
     Reply *reply = malloc(sizeof *reply);
     if (!reply)
         return NULL;
-    *reply = (Reply){.job = {.options.max_tokens = request->max_tokens,
+    *reply = (Reply){.job = {.scope = request->scope,
                              .token_limit = tokenizer_size(model->tokenizer),
-                             .options.sampling = request->sampling,
-                             .options.logprobs = request->logprobs,
-                             .options.top_logprobs = MIN(request->top_logprobs, MAX_TOP_LOGPROBS),
-                             .options.logits = request->logits,
-                             .options.recomputes = request->recomputes,
-                             .scope = request->scope,
+                             .options = request->options.job,
                              .hook = &HOOK},
                      .model = model,
                      .request = *request};
@@ -117,9 +112,7 @@ Reply *reply_new(const LoadedModel *model, const Request *request) {
 }
 
 static bool encode_raw_prompt(const Tokenizer *tokenizer, const Request *request, Prompt *out, Error *err) {
-    const RawText whole = {&(PromptPart){request->raw_prompt, NO_TOKEN}, .count = 1};
-    return raw_text_encode(tokenizer, request->raw_parts.count ? request->raw_parts : whole, &out->tokens, err) ||
-           FAIL_IN(err, "the prompt");
+    return raw_text_encode(tokenizer, request->prompt, &out->tokens, err) || FAIL_IN(err, "the prompt");
 }
 
 static bool check_biases(const Sampling *sampling, int vocabulary, Error *err) {
@@ -143,19 +136,12 @@ static bool prepare_reading(Reply *reply, Error *err) {
     const LoadedModel *model = reply->model;
     Request *request = &reply->request;
     const int left = engine_info(model->engine)->context - reply->job.prompt_length;
-    const int room = request->max_tokens < 0 ? left : MIN(request->max_tokens, left);
-    reply->output = (ReplyOptions){.tools = request->conversation ? &request->conversation->tools : NULL,
-                                   .answer_schema = request->answer_schema,
-                                   .grammar_limits = request->grammar_limits,
-                                   .stops = request->stops,
-                                   .stop_count = request->stop_count,
-                                   .inline_reasoning = request->inline_reasoning,
-                                   .ignore_eos = request->ignore_eos,
-                                   .has_reasoning_budget = request->has_reasoning_budget,
-                                   .reasoning_budget = request->reasoning_budget,
-                                   .ensures_answer = request->ensures_answer,
-                                   .give = give_piece,
-                                   .user = request};
+    const int room = request->options.job.max_tokens < 0 ? left : MIN(request->options.job.max_tokens, left);
+    reply->output = request->options.reply;
+    reply->output.tools = request->conversation ? &request->conversation->tools : NULL;
+    reply->output.has_reasoning_budget = reply->output.reasoning_budget >= 0;
+    reply->output.give = give_piece;
+    reply->output.user = request;
     const ConstraintVocabulary vocabulary = {model->tokenizer, model->non_eos_mask, model->token_index};
     const ReplyStart *start = &reply->prompt.start;
     return constraint_init(&reply->constraint, vocabulary, &reply->output, start, room, &reply->blames_field, err) &&
@@ -176,7 +162,7 @@ static bool prepare(Reply *reply, Error *err) {
     reply->job.prompt_length = (int)prompt->tokens.count;
     reply->job.turns = prompt->turns;
     reply->job.turn_count = prompt->turn_count;
-    return check_biases(&request->sampling, reply->job.token_limit, err) && prepare_reading(reply, err);
+    return check_biases(&request->options.job.sampling, reply->job.token_limit, err) && prepare_reading(reply, err);
 }
 
 // The paths of custom tools' grammars, and of what the schemas ask for in vain. A list that is too long is cut.
@@ -209,10 +195,10 @@ void reply_start(Reply *reply) {
     JobResult result = {.reason = FINISH_ERROR};
     if (atomic_load(&reply->job.cancelled)) {
         result.reason = FINISH_CANCELLED;
-    } else if (request->embeddings) {
-        embeddings_start(request->embeddings, reply->model, end, reply);
+    } else if (request->kind == REQUEST_EMBED) {
+        embeddings_start(request->embeddings, reply->model, request->scope, end, reply);
         return;
-    } else if (request->task) {
+    } else if (request->kind == REQUEST_TASK) {
         if (request->task(request->task_user, &result.error))
             result.reason = FINISH_STOP;
     } else if (prepare(reply, &result.error)) {
@@ -230,7 +216,7 @@ const JobProgress *reply_progress(const Reply *reply) {
 
 void reply_cancel(Reply *reply) {
     atomic_store(&reply->job.cancelled, true);
-    if (reply->request.embeddings)
+    if (reply->request.kind == REQUEST_EMBED)
         embeddings_cancel(reply->request.embeddings);
 }
 

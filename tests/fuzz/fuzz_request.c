@@ -74,8 +74,7 @@ static void on_event(void *user, const Event *event) {
 
 static bool run_choice(Exchange *exchange, size_t index) {
     Request request = query_request(&exchange->query, index);
-    request.reports_draws = exchange->protocol->streams_draws;
-    request.embeddings = exchange->query.embeddings;
+    request.options.reports_draws = exchange->protocol->streams_draws;
     request.on_event = on_event;
     request.user = exchange;
     Reply *reply = reply_new(instance_model(exchange->answer.instance), &request);
@@ -89,7 +88,7 @@ static bool run_choice(Exchange *exchange, size_t index) {
 }
 
 static bool answer(Exchange *exchange) {
-    Embeddings *embeddings = exchange->query.embeddings;
+    Embeddings *embeddings = exchange->query.request.embeddings;
     Error *err = &exchange->error.cause;
     if (embeddings &&
         !(embeddings_fit(embeddings, instance_info(exchange->answer.instance), err) && run_choice(exchange, 0)))
@@ -116,7 +115,7 @@ static bool serve(const Protocol *protocol, const Dialect *dialect, const Instan
     Exchange exchange = {protocol, .query = {dialect, dialect == &LLAMA_DIALECT,
                                              .vocabulary = instance_info(instance)->vocabulary, .load.room = SIZE_MAX}};
     RequestDefaults defaults = dialect_defaults(dialect, instance_info(instance));
-    defaults.seeded = true;
+    defaults.options.needs_seed = false;
     bool ok = query_read(&exchange.query, &defaults, body, protocol->read_query, &exchange.error);
     const Slice id = exchange.query.id.length ? exchange.query.id : slice_of("id");
     exchange.answer = (Answer){&exchange.query, instance, "model", .id = id};

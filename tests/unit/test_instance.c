@@ -18,6 +18,7 @@ enum { CONTEXT = 256 };
 // What a request's callback saw. It asserts nothing itself, since cmocka may fail on the main thread only.
 typedef struct {
     Reply *reply;
+    PromptPart prompt;
     int starts, ends;
     bool disordered;
     Buffer reasoning, text;
@@ -28,10 +29,10 @@ typedef struct {
     bool pauses;
     EventKind pause_at;
     sem_t paused, resume;
-} Record;
+} Recording;
 
 static void on_event(void *user, const Event *event) {
-    Record *record = user;
+    Recording *record = user;
     if (record->pauses && event->kind == record->pause_at) {
         record->pauses = false;
         sem_post(&record->paused);
@@ -60,14 +61,23 @@ static Instance *open_instance(const char *path) {
 }
 
 // Greedy.
-static Request raw(const char *prompt, int max_tokens) {
-    return (Request){.raw_prompt = slice_of(prompt), .sampling = {.top_p = 1}, .max_tokens = max_tokens};
+// The prompt's part lives only as long as the block that names it, so `submit` copies it.
+#define raw(prompt, max_tokens) plain_request(&(PromptPart){slice_of(prompt), NO_TOKEN}, max_tokens)
+
+static Request plain_request(const PromptPart *text, int max_tokens) {
+    Request request = {.prompt = {text, .count = 1}, .options = PLAIN_OPTIONS};
+    request.options.job.max_tokens = max_tokens;
+    return request;
 }
 
-static void submit(Instance *instance, Request request, Record *record) {
+static void submit(Instance *instance, Request request, Recording *record) {
     sem_init(&record->ended, 0, 0);
     sem_init(&record->paused, 0, 0);
     sem_init(&record->resume, 0, 0);
+    if (request.prompt.count) {
+        record->prompt = *request.prompt.parts;
+        request.prompt.parts = &record->prompt;
+    }
     request.on_event = on_event;
     request.user = record;
     Error err;
@@ -75,20 +85,20 @@ static void submit(Instance *instance, Request request, Record *record) {
     assert_ok(record->reply, err);
 }
 
-static void await(Record *record) {
+static void await(Recording *record) {
     sem_wait(&record->ended);
     reply_free(record->reply);
     assert_false(record->disordered);
     assert_int_equal(record->ends, 1);
 }
 
-static void forget(Record *record) {
+static void forget(Recording *record) {
     buffer_free(&record->reasoning);
     buffer_free(&record->text);
 }
 
 static JobResult run(Instance *instance, Request request) {
-    Record record = {0};
+    Recording record = {0};
     submit(instance, request, &record);
     await(&record);
     assert_int_equal(record.starts, record.result.reason != FINISH_ERROR);
@@ -98,7 +108,7 @@ static JobResult run(Instance *instance, Request request) {
 
 static void assert_reply(Instance *instance, Request request, const char *reasoning, const char *text,
                          FinishReason reason) {
-    Record record = {0};
+    Recording record = {0};
     submit(instance, request, &record);
     await(&record);
     assert_string_equal(buffer_string(&record.reasoning), reasoning);
@@ -123,8 +133,8 @@ static void test_raw_replies(UNUSED void **state) {
     Request request = raw(MINI_PROMPT, -1);
     assert_reply(instance, request, "", "A greeting.\n</think>\n\nHello! How can I help?", FINISH_STOP);
     const Slice stops[] = {slice_of("helped"), slice_of("o! H")};
-    request.stops = stops;
-    request.stop_count = COUNT_OF(stops);
+    request.options.reply.stops = stops;
+    request.options.reply.stop_count = COUNT_OF(stops);
     assert_reply(instance, request, "", "A greeting.\n</think>\n\nHell", FINISH_STOP);
     assert_reply(instance, raw(MINI_PROMPT, 1), "", "A", FINISH_LENGTH);
     instance_close(instance);
@@ -177,8 +187,8 @@ static void test_refusals(UNUSED void **state) {
     assert_refused(instance, raw("\xff", 1), ERROR_INVALID, "UTF-8");
 
     Request request = raw("a", 1);
-    request.stops = &(Slice){"\xff", 1};
-    request.stop_count = 1;
+    request.options.reply.stops = &(Slice){"\xff", 1};
+    request.options.reply.stop_count = 1;
     assert_refused(instance, request, ERROR_INVALID, "stop string");
 
     Conversation conversation = {0};
@@ -223,7 +233,7 @@ static void test_incomplete_folders(UNUSED void **state) {
 static void test_cancel(UNUSED void **state) {
     Instance *instance = open_instance(MINI);
     // While the first is held at its start, the second cannot have been prepared.
-    Record started = {.pauses = true, .pause_at = EVENT_START}, waiting = {0};
+    Recording started = {.pauses = true, .pause_at = EVENT_START}, waiting = {0};
     submit(instance, raw(MINI_PROMPT, -1), &started);
     submit(instance, raw(MINI_PROMPT, -1), &waiting);
     sem_wait(&started.paused);
@@ -235,7 +245,7 @@ static void test_cancel(UNUSED void **state) {
     assert_true(started.result.reason == FINISH_CANCELLED && started.starts == 1 && !started.text.length);
     assert_true(waiting.result.reason == FINISH_CANCELLED && waiting.starts == 0);
 
-    Record running = {.pauses = true, .pause_at = EVENT_TEXT};
+    Recording running = {.pauses = true, .pause_at = EVENT_TEXT};
     submit(instance, raw(MINI_PROMPT, -1), &running);
     sem_wait(&running.paused);
     reply_cancel(running.reply);
@@ -252,13 +262,13 @@ static void test_cancel(UNUSED void **state) {
 static void test_close_ends_every_request(UNUSED void **state) {
     enum { COUNT = 2000 };
     Instance *instance = open_instance(MINI);
-    Record *records = calloc(COUNT, sizeof *records);
+    Recording *records = calloc(COUNT, sizeof *records);
     assert_non_null(records);
     for (int i = 0; i < COUNT; i++)
         submit(instance, raw(MINI_PROMPT, -1), &records[i]);
     instance_close(instance);
     assert_int_equal(records[COUNT - 1].result.reason, FINISH_CANCELLED);
-    for (Record *record = records; record < records + COUNT; record++) {
+    for (Recording *record = records; record < records + COUNT; record++) {
         assert_int_equal(record->ends, 1);
         await(record);
         assert_true(record->result.reason == FINISH_CANCELLED || record->result.reason == FINISH_STOP);
@@ -268,7 +278,7 @@ static void test_close_ends_every_request(UNUSED void **state) {
 }
 
 static void free_at_end(void *user, const Event *event) {
-    Record *record = user;
+    Recording *record = user;
     if (event->kind == EVENT_END) {
         sem_wait(&record->resume); // until `reply` is set
         reply_free(record->reply);
@@ -281,7 +291,7 @@ static void free_at_end(void *user, const Event *event) {
 static void test_a_reply_may_be_freed_in_its_callback(UNUSED void **state) {
     Instance *instance = open_instance(MINI);
     for (int refused = 0; refused < 2; refused++) {
-        Record record = {0};
+        Recording record = {0};
         sem_init(&record.resume, 0, 0);
         sem_init(&record.ended, 0, 0);
         Request request = raw(refused ? "" : MINI_PROMPT, 1);

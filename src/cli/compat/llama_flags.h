@@ -10,14 +10,14 @@
 // Rows to put before MODEL_FLAGS, for the flags whose defaults differ.
 // clang-format off
 #define LLAMA_SAMPLING_FLAGS(options)                                                                                  \
-    {"--min-p", "P", "drop tokens under P times as likely as the best (default: the model's, or else 0.05)",           \
-     FLAG_FLOAT, &(options).min_p, 0, 1, NULL},                                                                        \
-    {"--samplers", "LIST", "the stages that act, in order (default: penalties;top_k;top_p;min_p;temperature)",         \
-     FLAG_CUSTOM, &(options).order, .parse = model_options_parse_samplers},                                            \
-    {"--presence-penalty", "X", "subtract X from the logit of each token that has been seen (default: 0)",             \
-     FLAG_FLOAT, &(options).presence_penalty, -2, 2, NULL},                                                            \
-    {"--repeat-last-n", "N", "how many of the last tokens the penalties look at; -1 for all (default: 64)",            \
-     FLAG_INT, &(options).repetition_window, -1, INT_MAX, NULL}
+    PARAMETER_FLAG((options).parameters, "min_p", "--min-p", "P",                                                      \
+                   "drop tokens under P times as likely as the best (default: the model's, or else 0.05)"),            \
+    PARAMETER_FLAG((options).parameters, "samplers", "--samplers", "LIST",                                             \
+                   "the stages that act, in order (default: penalties;top_k;top_p;min_p;temperature)"),                \
+    PARAMETER_FLAG((options).parameters, "presence_penalty", "--presence-penalty", "X",                                \
+                   "subtract X from the logit of each token that has been seen (default: 0)"),                         \
+    PARAMETER_FLAG((options).parameters, "repeat_last_n", "--repeat-last-n", "N",                                      \
+                   "how many of the last tokens the penalties look at; -1 for all (default: 64)")
 // clang-format on
 
 extern const Flag LLAMA_FOREIGN_FLAGS[];

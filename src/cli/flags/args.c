@@ -35,13 +35,17 @@ static bool is_spelled(const char *spelling, const char *name, size_t length) {
 }
 
 const Flag *flag_find(const Flag *flags, const char *name, size_t length) {
-    for (const Flag *flag = flags; flag && flag->names; flag++)
+    for (const Flag *flag = flags; flag && flag->names; flag++) {
+        const Flag *member = flag->kind == FLAG_GROUP ? flag_find(flag->value, name, length) : NULL;
+        if (member)
+            return member;
         for (const char *spelling = flag->names; *spelling; spelling += strspn(spelling, ", ")) {
             const size_t spelling_length = strcspn(spelling, ",");
             if (spelling_length == length && is_spelled(spelling, name, length))
                 return flag;
             spelling += spelling_length;
         }
+    }
     return NULL;
 }
 
@@ -176,17 +180,23 @@ static void print_foreign(const Command *command) {
     print_list("Refused, unless they ask for nothing", &refused);
 }
 
-// The manual page and the shell completion are made from this text.
-static void print_help(const Command *command) {
-    printf("Usage: %s%s %s [options]\n\n%s\n\nOptions:\n", command_prefix(command), command->name, command->operands,
-           command->description);
-    for (const Flag *flag = command->flags; flag->names; flag++) {
+static void print_flags(const Command *command, const Flag *flags) {
+    for (const Flag *flag = flags; flag->names; flag++) {
+        if (flag->kind == FLAG_GROUP)
+            print_flags(command, flag->value);
         Buffer names = {0};
         append_spellings(command, flag, &names);
         if (names.length)
             print_flag(names.data, flag->placeholder, flag->help);
         buffer_free(&names);
     }
+}
+
+// The manual page and the shell completion are made from this text.
+static void print_help(const Command *command) {
+    printf("Usage: %s%s %s [options]\n\n%s\n\nOptions:\n", command_prefix(command), command->name, command->operands,
+           command->description);
+    print_flags(command, command->flags);
     if (command->print_version)
         print_flag("--version", NULL, "show the version");
     print_flag("-h, --help", NULL, "show this help");

@@ -12,8 +12,9 @@ typedef enum {
     FLAG_SWITCH_OFF, // bool, which it clears
     FLAG_TEXT,       // const char *
     FLAG_INT,        // int, within [minimum, maximum]
-    FLAG_FLOAT,      // float, likewise
+    FLAG_FLOAT,      // float, within [minimum, maximum]
     FLAG_CUSTOM,     // whatever `parse` fills
+    FLAG_GROUP,      // stands for the rows at `value`, which end with a zeroed one; its `names` is ""
     FLAG_GRANTED,    // asks for what heron always does
 
     // Other programs' flags. A row may hold many; `help` says what heron lacks.
@@ -48,13 +49,13 @@ typedef struct {
 enum { MAX_OPERANDS = 4 };
 
 typedef struct {
-    const char *name;        // "run"
-    const char *operands;    // "MODEL [PROMPT]"
-    const char *description; // paragraphs for --help, already wrapped
-    const char *examples;    // lines for --help, already indented
-    const Flag *flags;       // ends with a zeroed row, as do the next two
-    const Flag *foreign;     // or NULL
-    const Variable *variables;
+    const char *name;          // "run"
+    const char *operands;      // "MODEL [PROMPT]"
+    const char *description;   // paragraphs for --help, already wrapped
+    const char *examples;      // lines for --help, already indented
+    const Flag *flags;         // ends with a zeroed row
+    const Flag *foreign;       // other programs' flags; ends with a zeroed row, or is NULL
+    const Variable *variables; // ends with a zeroed row, or is NULL
     int max_operands;
     bool is_program;             // `name` is a link's, and follows no "heron"
     void (*print_version)(void); // for --version, or NULL
@@ -67,7 +68,7 @@ bool args_parse(const Command *command, int argc, char **argv, const char *opera
 
 // The first row of `flags`, which may be NULL, that has this spelling; or NULL.
 const Flag *flag_find(const Flag *flags, const char *name, size_t length);
-// Likewise among its own flags, and then the foreign ones.
+// The first row with this spelling among the command's own flags, and then its foreign ones; or NULL.
 const Flag *command_flag(const Command *command, Slice name);
 
 // Gives a flag of heron's own its value, which is NULL for a switch.

@@ -4,14 +4,13 @@
 #include "base/json.h"
 #include "cli/flags/args.h"
 
-// Starts zeroed, but for its budget.
+// Starts zeroed.
 typedef struct {
     Buffer source;          // empty for the model's own template
     json_object *arguments; // owned, or NULL
-    json_object *reasoning; // likewise: those that the reasoning flags set, until template_flags_finish
+    json_object *reasoning; // owned, or NULL: the arguments that the reasoning flags set, until template_flags_finish
     bool inline_reasoning;
     bool preserves_by_default;
-    int reasoning_budget; // negative for none
 } TemplateOptions;
 
 // Rows for a command's table of flags.
@@ -23,8 +22,6 @@ typedef struct {
      "has it)", FLAG_CUSTOM, &(options).reasoning, .parse = template_flags_parse_thinking},                            \
     {"--reasoning-effort", "LEVEL", "the template's reasoning_effort, such as low or high (default: its own)",         \
      FLAG_CUSTOM, &(options).reasoning, .parse = template_flags_parse_effort},                                         \
-    {"--reasoning-budget", "N", "close the reasoning after N tokens (default: -1, no limit)",                          \
-     FLAG_INT, &(options).reasoning_budget, -1, INT_MAX, NULL},                                                        \
     {"--reasoning-preserve", NULL, "ask the template to keep earlier turns' reasoning",                                \
      FLAG_CUSTOM, &(options).reasoning, .parse = template_flags_parse_preserve},                                       \
     {"--no-reasoning-preserve", NULL, "ask it to drop that",                                                           \

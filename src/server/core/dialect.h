@@ -37,7 +37,9 @@ extern const Dialect HERON_DIALECT;
 
 // The dialect's sampling and output cap for this model, for the command line's to be laid over.
 static inline RequestDefaults dialect_defaults(const Dialect *dialect, const InstanceInfo *model) {
-    RequestDefaults defaults = {.sampling = model->sampling, .max_tokens = -1, .reasoning_budget = -1};
+    RequestDefaults defaults = {.options = PLAIN_OPTIONS};
+    defaults.options.job.sampling = model->sampling;
+    defaults.options.needs_seed = true;
     if (dialect->set_defaults)
         dialect->set_defaults(model, &defaults);
     return defaults;

@@ -10,58 +10,12 @@
 
 enum { MAX_BIAS = 100 };
 
-static bool read_seed(Field field, uint64_t *seed, ApiError *error) {
-    if (!field.value)
-        return true;
-    const double number = json_object_get_double(field.value);
-    const bool whole =
-        json_object_is_type(field.value, json_type_int) ||
-        (json_object_is_type(field.value, json_type_double) && fabs(number) <= 0x1p53 && number == floor(number));
-    if (!whole)
-        return REFUSE(field, error, ERROR_INVALID, "must be a whole number of at most 64 bits");
-    if (number == -1) // llama.cpp's clients ask for a random seed so
-        *seed = random_seed();
-    else
-        *seed = number < 0 ? (uint64_t)json_object_get_int64(field.value) : json_object_get_uint64(field.value);
+static bool read_parameters(const Field *body, Query *query, ApiError *error) {
+    for (const Parameter *parameter = PARAMETERS; *parameter->names; parameter++)
+        for (const char *const *name = parameter->names; *name; name++)
+            if (!query_read_parameter(query, field_member(body, *name), *name, error))
+                return false;
     return true;
-}
-
-static bool read_filters(const Field *body, Sampling *sampling, ApiError *error) {
-    if (!field_read_int(field_member(body, "top_k"), -1, INT_MAX, &sampling->top_k, error))
-        return false;
-    sampling->top_k = MAX(sampling->top_k, 0); // vLLM's clients spell "keep all" as -1
-    return field_read_float(field_member(body, "temperature"), 0, MAX_TEMPERATURE, &sampling->temperature, error) &&
-           field_read_float(field_member(body, "top_p"), 0, 1, &sampling->top_p, error) &&
-           field_read_float(field_member(body, "min_p"), 0, 1, &sampling->min_p, error) &&
-           read_seed(field_member(body, "sampling_seed"), &sampling->seed, error) &&
-           read_seed(field_member(body, "seed"), &sampling->seed, error);
-}
-
-// An array of names, or a string with a letter for each.
-static bool read_order(Field field, SamplerOrder *order, ApiError *error) {
-    if (!field.value)
-        return true;
-    const bool has_letters = json_object_is_type(field.value, json_type_string);
-    if (!has_letters && !field_allow(field, json_type_array, error))
-        return false;
-    Error err;
-    bool ok = sampler_order_from_letters(order, json_slice(field.value), &err);
-    for (size_t i = 0; ok && i < json_length(field.value); i++) {
-        const Field name = field_item(&field, i);
-        if (!field_require(name, json_type_string, error))
-            return false;
-        ok = sampler_order_add(order, json_slice(name.value), &err);
-    }
-    return ok || REFUSE(field, error, err.code, "%.200s", err.message);
-}
-
-static bool read_penalties(const Field *body, Sampling *sampling, ApiError *error) {
-    float *repetition = &sampling->repetition_penalty;
-    return field_read_float(field_member(body, "presence_penalty"), -2, 2, &sampling->presence_penalty, error) &&
-           field_read_float(field_member(body, "frequency_penalty"), -2, 2, &sampling->frequency_penalty, error) &&
-           field_read_float(field_member(body, "repeat_penalty"), 0, MAX_REPETITION_PENALTY, repetition, error) &&
-           field_read_float(field_member(body, "repetition_penalty"), 0, MAX_REPETITION_PENALTY, repetition, error) &&
-           field_read_int(field_member(body, "repeat_last_n"), -1, INT_MAX, &sampling->repetition_window, error);
 }
 
 static bool add_bias(Field field, int32_t token, Query *query, ApiError *error) {
@@ -69,7 +23,8 @@ static bool add_bias(Field field, int32_t token, Query *query, ApiError *error) 
     float bias = 0;
     if (!is_false && !field_read_float(field, -MAX_BIAS, MAX_BIAS, &bias, error))
         return false;
-    query->biases[query->sampling.bias_count++] = (LogitBias){token, is_false || bias == -MAX_BIAS ? -INFINITY : bias};
+    query->biases[query->request.options.job.sampling.bias_count++] =
+        (LogitBias){token, is_false || bias == -MAX_BIAS ? -INFINITY : bias};
     return true;
 }
 
@@ -106,7 +61,7 @@ static bool read_biases(Field field, Query *query, ApiError *error) {
         field.value && !pairs ? (size_t)json_object_object_length(field.value) : json_length(field.value);
     if (!count)
         return true;
-    query->sampling.biases = query->biases = calloc(count, sizeof *query->biases);
+    query->request.options.job.sampling.biases = query->biases = calloc(count, sizeof *query->biases);
     if (!query->biases)
         return FAIL_MEMORY(&error->cause);
     return pairs ? read_bias_pairs(field, query, error) : read_bias_object(field, query, error);
@@ -117,13 +72,14 @@ static bool add_stop(Field field, Query *query, ApiError *error) {
         return false;
     const Slice stop = json_slice(field.value);
     if (stop.length) // an empty one is a settings box left blank, and would end every reply at once
-        query->stops[query->stop_count++] = stop;
+        query->stops[query->request.options.reply.stop_count++] = stop;
     return true;
 }
 
 static bool read_stops(Field field, Query *query, ApiError *error) {
     const bool is_list = json_object_is_type(field.value, json_type_array);
-    if (query->stop_count + (is_list ? json_length(field.value) : field.value != NULL) > MAX_STOP_STRINGS)
+    if (query->request.options.reply.stop_count + (is_list ? json_length(field.value) : field.value != NULL) >
+        MAX_STOP_STRINGS)
         return REFUSE(field, error, ERROR_LIMIT, "may hold at most %d strings", MAX_STOP_STRINGS);
     if (!is_list)
         return !field.value || add_stop(field, query, error);
@@ -134,12 +90,13 @@ static bool read_stops(Field field, Query *query, ApiError *error) {
 }
 
 static bool read_stop_tokens(Field field, Query *query, ApiError *error) {
+    GenerateOptions *options = &query->request.options;
     if (!field_allow(field, json_type_array, error))
         return false;
     if (json_length(field.value) > MAX_STOP_TOKENS)
         return REFUSE(field, error, ERROR_LIMIT, "may hold at most %d ids", MAX_STOP_TOKENS);
-    query->stop_token_count = (int)json_length(field.value);
-    for (int i = 0; i < query->stop_token_count; i++)
+    options->stop_token_count = (int)json_length(field.value);
+    for (int i = 0; i < options->stop_token_count; i++)
         if (!query_read_token(query, field_item(&field, i), &query->stop_tokens[i], error))
             return false;
     return true;
@@ -147,9 +104,10 @@ static bool read_stop_tokens(Field field, Query *query, ApiError *error) {
 
 // A floor on the reply's length is met where nothing could end it early.
 static bool check_floor(Field field, const Query *query, ApiError *error) {
+    const GenerateOptions *options = &query->request.options;
     int least = 0;
-    const bool is_endless = query->ignore_eos && !query->stop_count && !query->stop_token_count &&
-                            !query->schema.path && !toolset_is_offered(&query->conversation.tools);
+    const bool is_endless = options->reply.ignore_eos && !options->reply.stop_count && !options->stop_token_count &&
+                            !options->reply.answer_schema && !toolset_is_offered(&query->conversation.tools);
     return field_read_int(field, 0, INT_MAX, &least, error) &&
            (!least || is_endless ||
             REFUSE(field, error, ERROR_UNSUPPORTED,
@@ -157,37 +115,28 @@ static bool check_floor(Field field, const Query *query, ApiError *error) {
 }
 
 static bool read_ending(const Field *body, Query *query, ApiError *error) {
-    static const char *const CEILINGS[] = {"max_new_tokens", "max_tokens", "max_completion_tokens",
-                                           "max_output_tokens"};
-    if (!field_read_int(field_member(body, "n_predict"), -2, INT_MAX, &query->max_tokens, error))
-        return false;
-    for (size_t i = 0; i < COUNT_OF(CEILINGS); i++)
-        if (!field_read_int(field_member(body, CEILINGS[i]), -1, INT_MAX, &query->max_tokens, error))
-            return false;
     return read_stops(field_member(body, "stop"), query, error) &&
            read_stops(field_member(body, "stop_sequences"), query, error) &&
            read_stop_tokens(field_member(body, "stop_token_ids"), query, error) &&
-           field_read_bool(field_member(body, "ignore_eos"), &query->ignore_eos, error) &&
            check_floor(field_member(body, "min_tokens"), query, error) &&
            check_floor(field_member(body, "min_new_tokens"), query, error);
 }
 
 bool generation_read_sampling(const Field *body, Query *query, ApiError *error) {
-    Sampling *sampling = &query->sampling;
-    return read_order(field_member(body, "samplers"), &sampling->order, error) &&
-           unsupported_check_common(body, &sampling->order, error) && read_filters(body, sampling, error) &&
-           read_penalties(body, sampling, error) && read_biases(field_member(body, "logit_bias"), query, error) &&
-           read_ending(body, query, error);
+    return read_parameters(body, query, error) &&
+           unsupported_check_common(body, &query->request.options.job.sampling.order, error) &&
+           read_biases(field_member(body, "logit_bias"), query, error) && read_ending(body, query, error);
 }
 
 // llama-server's and SGLang's ways to leave the reasoning in the answer. "raw" and "parsed" are Groq's words.
 static bool read_reasoning_format(const Field *body, Query *query, ApiError *error) {
+    GenerateOptions *options = &query->request.options;
     const Field format = field_member(body, "reasoning_format");
     const bool none = field_is(format, "none") || field_is(format, "raw"), legacy = field_is(format, "deepseek-legacy");
     if (!format.value)
-        return field_read_negated(field_member(body, "separate_reasoning"), !query->inline_reasoning,
-                                  &query->inline_reasoning, error);
-    query->inline_reasoning = none || (legacy && query->stream);
+        return field_read_negated(field_member(body, "separate_reasoning"), !options->reply.inline_reasoning,
+                                  &options->reply.inline_reasoning, error);
+    options->reply.inline_reasoning = none || (legacy && query->stream);
     return none || legacy || field_is(format, "auto") || field_is(format, "deepseek") || field_is(format, "parsed") ||
            REFUSE(format, error, ERROR_INVALID, "must be auto, deepseek, deepseek-legacy or none");
 }
@@ -204,6 +153,7 @@ static bool require_json(Field schema, bool is_strict, Query *query, ApiError *e
         return REFUSE(schema, error, ERROR_UNSUPPORTED, "cannot be enforced on a message that has already begun");
     field_write_path(schema, query->schema_path, sizeof query->schema_path);
     query->schema = (Schema){schema.value, is_strict, query->schema_path};
+    query->request.options.reply.answer_schema = &query->schema;
     return field_allow(schema, json_type_object, error);
 }
 
@@ -242,7 +192,8 @@ static bool read_format(const Field *body, Query *query, ApiError *error) {
 bool generation_read(const Field *body, Query *query, ApiError *error) {
     return read_format(body, query, error) && generation_read_sampling(body, query, error) &&
            read_special_tokens(body, query, error) &&
-           field_read_negated(field_member(body, "cache_prompt"), true, &query->recomputes, error) &&
+           field_read_negated(field_member(body, "cache_prompt"), true, &query->request.options.job.recomputes,
+                              error) &&
            field_read_bool(field_member(body, "stream"), &query->stream, error) &&
            read_reasoning_format(body, query, error);
 }

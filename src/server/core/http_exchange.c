@@ -217,9 +217,10 @@ static void end_task(Exchange *exchange) {
     http_send(let_go(exchange), HTTP_OK, JSON_TYPE, hung_up ? &(Buffer){0} : &exchange->whole);
 }
 
-// The first of such a request's two turns with the instance. The second is its task, which writes the vectors out.
+// Whether this is the first of an embedding request's two turns with the instance. The second is its task, which writes
+// the vectors out.
 static bool is_embedding(const Exchange *exchange) {
-    return exchange->query.embeddings && exchange->answer.choice.index == 0;
+    return exchange->query.request.kind == REQUEST_EMBED && exchange->answer.choice.index == 0;
 }
 
 static void on_end(Exchange *exchange, const Event *end) {
@@ -355,20 +356,22 @@ static bool submit(Exchange *exchange, Error *err) {
     Choice *choice = &exchange->answer.choice;
     Instance *instance = exchange->service->instance;
     Request request = query_request(query, choice->index);
-    request.scope = (CacheScope){exchange->answer.owner, query->cache_salt};
+    request.scope.owner = exchange->answer.owner;
     request.weight = query->load.weight;
     const RequestLimits *limits = &exchange->service->limits;
     const size_t for_matcher = limits->matchers / (size_t)instance_info(instance)->engine.plan.parallel;
-    request.grammar_limits = (GrammarLimits){limits->held / 2, MAX(for_matcher, (size_t)MIN_MATCHER_BYTES)};
-    request.reports_draws = protocol->streams_draws;
-    request.task = protocol->run_task ? run_task : NULL;
+    request.options.reply.grammar_limits =
+        (GrammarLimits){limits->held / 2, MAX(for_matcher, (size_t)MIN_MATCHER_BYTES)};
+    request.options.reports_draws = protocol->streams_draws;
+    if (protocol->run_task && !is_embedding(exchange))
+        request.kind = REQUEST_TASK;
+    request.task = run_task;
     request.task_user = exchange;
-    request.embeddings = is_embedding(exchange) ? query->embeddings : NULL;
     request.on_event = inbox_put;
     request.user = &exchange->inbox;
-    if (query->logprobs)
+    if (query->request.options.job.logprobs)
         choice->logprobs.characters_before =
-            count_prompt_characters(instance_model(instance)->tokenizer, request.raw_parts);
+            count_prompt_characters(instance_model(instance)->tokenizer, request.prompt);
     exchange->reply = instance_submit(instance, &request, err);
     if (!exchange->reply)
         return false;
@@ -431,7 +434,7 @@ static bool read_query(Exchange *exchange, ApiError *error) {
 }
 
 static bool weigh_vectors(Exchange *exchange, ApiError *error) {
-    const Embeddings *embeddings = exchange->query.embeddings;
+    const Embeddings *embeddings = exchange->query.request.embeddings;
     const int width = instance_info(exchange->answer.instance)->config.width;
     if (!embeddings || weigh_reply(exchange,
                                    embeddings_count(embeddings) * BYTES_PER_DIMENSION *

@@ -14,21 +14,20 @@ static void note_unread(Query *query, const Field *body) {
 }
 
 static bool read_cache_salt(Field field, Query *query, ApiError *error) {
-    query->cache_salt = json_slice(field.value);
+    query->request.scope.salt = json_slice(field.value);
     return field_allow(field, json_type_string, error) &&
-           (query->cache_salt.length <= MAX_SALT_BYTES ||
+           (query->request.scope.salt.length <= MAX_SALT_BYTES ||
             REFUSE(field, error, ERROR_LIMIT, "may hold at most %d bytes", MAX_SALT_BYTES));
 }
 
 bool query_read(Query *query, const RequestDefaults *defaults, json_object *body, QueryReader *read, ApiError *error) {
     query->body = body;
     query->samples = 1;
-    query->sampling = defaults->sampling;
-    query->max_tokens = defaults->max_tokens;
-    query->reasoning_budget = defaults->reasoning_budget;
-    query->inline_reasoning = defaults->inline_reasoning;
-    if (!defaults->seeded)
-        query->sampling.seed = random_seed();
+    GenerateOptions *options = &query->request.options;
+    *options = defaults->options;
+    options->reply.stops = query->stops;
+    options->stop_tokens = query->stop_tokens;
+    options->reply.ensures_answer = true;
     if (defaults->template_arguments && // a copy, as the request adds to it and another thread reads it
         json_object_deep_copy(defaults->template_arguments, &query->conversation.template_arguments, NULL) != 0)
         return FAIL_MEMORY(&error->cause);
@@ -38,6 +37,7 @@ bool query_read(Query *query, const RequestDefaults *defaults, json_object *body
         read_cache_salt(field_member(&root, "cache_salt"), query, error) && (!read || read(&root, query, error));
     if (ok && body)
         note_unread(query, &root);
+    options_settle_seed(options);
     json_object_put(asked);
     return ok;
 }
@@ -48,33 +48,22 @@ void query_free(Query *query) {
     free(query->prompts.ends);
     buffer_free(&query->prompts.joined);
     free(query->biases);
-    embeddings_free(query->embeddings);
+    embeddings_free(query->request.embeddings);
     buffer_free(&query->dropped);
 }
 
 Request query_request(const Query *query, size_t choice) {
-    Request request = {
-        .conversation = query->conversation.count ? &query->conversation : NULL,
-        .raw_parts = query_prompt(query, choice / query->samples),
-        .sampling = query->sampling,
-        .max_tokens = query->max_tokens,
-        .stops = query->stops,
-        .stop_count = query->stop_count,
-        .stop_tokens = query->stop_tokens,
-        .stop_token_count = query->stop_token_count,
-        .ignore_eos = query->ignore_eos,
-        .logprobs = query->logprobs,
-        .top_logprobs = query->top_logprobs,
-        .scores_last = query->scores_last,
-        .recomputes = query->recomputes,
-        .inline_reasoning = query->inline_reasoning,
-        .has_reasoning_budget = query->reasoning_budget >= 0,
-        .reasoning_budget = query->reasoning_budget,
-        .ensures_answer = true,
-        .answer_schema = query->schema.path ? &query->schema : NULL,
-    };
-    request.sampling.seed += choice % query->samples;
+    Request request = query->request;
+    request.conversation = query->conversation.count ? &query->conversation : NULL;
+    request.prompt = query_prompt(query, choice / query->samples);
+    request.options.job.sampling.seed += choice % query->samples;
     return request;
+}
+
+bool query_read_parameter(Query *query, Field field, const char *name, ApiError *error) {
+    Error err;
+    return !field.value || parameter_set_json(parameter_find(name), field.value, &query->request.options, &err) ||
+           REFUSE(field, error, err.code, "%.240s", err.message);
 }
 
 void query_note_dropped(Query *query, Field field) {

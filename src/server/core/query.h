@@ -4,6 +4,7 @@
 #include "chat/conversation.h"
 #include "runtime/embeddings.h"
 #include "runtime/instance.h"
+#include "runtime/parameters.h"
 #include "server/core/body.h"
 #include "server/core/field.h"
 
@@ -11,12 +12,8 @@ enum { MAX_STOP_TOKENS = 256, MAX_PROMPTS = 1024, MAX_SAMPLES = 128 };
 
 // What a request gets for the settings that it leaves out.
 typedef struct {
-    Sampling sampling;
-    bool seeded;                     // otherwise each request draws a seed of its own
-    int max_tokens;                  // negative for no limit but the context
+    GenerateOptions options;
     json_object *template_arguments; // a borrowed object, or NULL
-    int reasoning_budget;            // negative for none
-    bool inline_reasoning;           // it stays in the answer, with its markers
 } RequestDefaults;
 
 // Raw prompts, which are answered one after another.
@@ -29,42 +26,33 @@ typedef struct {
     bool omits_bos, control_is_plain;
 } Prompts;
 
-// Its slices point into the body, which outlives it.
+// Its slices point into the body, which outlives it. Its request points into it, so it must not move.
 typedef struct {
     const struct Dialect *dialect;
     bool continues_messages; // the server's option
     int vocabulary;          // the model's, which token ids are checked against
     int width;               // the model's, which is the most that an embedding has
-    Slice id;                // the client's own name for the request, or no bytes
-    Slice cache_salt;        // requests share cached prompts only if this is the same
 
+    // What all its choices share; query_request adds each one's input. The query owns the embeddings, if there are any.
+    Request request;
+
+    // What the request borrows.
     Conversation conversation; // empty when the prompts are raw
     Prompts prompts;
-    int samples; // replies to each of those
-    bool recomputes;
-    Embeddings *embeddings; // owned; to be made of the prompts, if the query asks for that and not for replies
-    bool in_base64;
-
-    Schema schema; // of the answer, if it has a path
+    Schema schema;
     char schema_path[64];
-    int reasoning_budget; // negative for none
-
-    Sampling sampling;
-    LogitBias *biases; // owned; `sampling` borrows them
-    int max_tokens;
+    LogitBias *biases;
     Slice stops[MAX_STOP_STRINGS];
-    int stop_count;
     int32_t stop_tokens[MAX_STOP_TOKENS];
-    int stop_token_count;
-    bool ignore_eos;
-    bool keeps_stop; // the stop string stays in the answer
-    bool truncates;  // a conversation that is too long loses its oldest turns
 
-    bool logprobs, scores_last; // the second includes the token that ends the turn
-    int top_logprobs;
-    bool inline_reasoning;
-    bool lists_tokens, lists_pieces; // the ids of a reply, and the text of each id
+    // How it is answered.
+    Slice id;    // the client's own name for the request, or no bytes
+    int samples; // replies to each prompt
     bool stream, stream_usage;
+    bool keeps_stop;                 // the stop string stays in the answer
+    bool truncates;                  // a conversation that is too long loses its oldest turns
+    bool lists_tokens, lists_pieces; // the ids of a reply, and the text of each id
+    bool in_base64;                  // embeddings
 
     json_object *body;      // for what a reply repeats
     BodyLoad load;          // the body's, with the arguments of its calls
@@ -89,6 +77,9 @@ static inline size_t query_choice_count(const Query *query) {
 
 // The instance's request for one choice, with no callback. It borrows from the query.
 Request query_request(const Query *query, size_t choice);
+
+// Sets the table's parameter of that name, unless the field is absent.
+bool query_read_parameter(Query *query, Field field, const char *name, ApiError *error);
 
 void query_note_dropped(Query *query, Field field);
 

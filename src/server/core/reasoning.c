@@ -1,5 +1,4 @@
 // Reads whether and how long the model is to think, in every client's spelling, and the template's other arguments.
-#include <limits.h>
 
 #include "server/core/generation.h"
 
@@ -35,7 +34,7 @@ static bool read_effort(Field field, Query *query, ApiError *error) {
 }
 
 static bool read_budget(Field field, Query *query, ApiError *error) {
-    return field_read_int(field, -1, INT_MAX, &query->reasoning_budget, error);
+    return query_read_parameter(query, field, "thinking_budget", error);
 }
 
 static bool read_switch_or_effort(Field field, Query *query, ApiError *error) {
@@ -85,10 +84,6 @@ bool reasoning_read(const Field *body, Query *query, ApiError *error) {
            read_reasoning(field_member(body, "reasoning"), query, error) &&
            read_effort(field_member(body, "reasoning_effort"), query, error) &&
            read_effort(field_member(&output, "effort"), query, error) &&
-           read_budget(field_member(body, "thinking_budget"), query, error) &&
-           read_budget(field_member(body, "thinking_token_budget"), query, error) &&
-           read_budget(field_member(body, "thinking_budget_tokens"), query, error) &&
-           read_budget(field_member(body, "reasoning_budget_tokens"), query, error) &&
            (!slice_ends_with(model, "-nothink") || reasoning_switch(query, false, error)) &&
            read_template_arguments(field_member(body, "chat_template_kwargs"), query, error);
 }

@@ -96,15 +96,10 @@ static bool watch_reply(Instance *instance, Request request, Viewer *viewer, Err
 bool turn_take(Instance *instance, const RequestDefaults *settings, const Conversation *conversation, Slice raw_prompt,
                SummaryPrinter *show_summary, Turn *turn, Error *err) {
     *turn = (Turn){0};
-    Request request = {.conversation = conversation,
-                       .raw_prompt = raw_prompt,
-                       .sampling = settings->sampling,
-                       .max_tokens = settings->max_tokens,
-                       .inline_reasoning = settings->inline_reasoning,
-                       .has_reasoning_budget = settings->reasoning_budget >= 0,
-                       .reasoning_budget = settings->reasoning_budget};
-    if (!settings->seeded)
-        request.sampling.seed = random_seed();
+    const PromptPart text = {raw_prompt, NO_TOKEN};
+    Request request = {REQUEST_GENERATE, .conversation = conversation, .prompt = {&text, .count = 1},
+                       .options = settings->options};
+    options_settle_seed(&request.options);
     Viewer viewer = {.turn = turn, .answer = output_open(stdout, false), .aside = output_open(stderr, true)};
     if (!watch_reply(instance, request, &viewer, err))
         return false;
@@ -113,7 +108,7 @@ bool turn_take(Instance *instance, const RequestDefaults *settings, const Conver
         return turn->output_closed ||
                FAIL(err, ERROR_IO, "cannot write the reply: %s", strerror(viewer.answer.failure));
     if (turn->result.reason != FINISH_ERROR && show_summary)
-        show_summary(&turn->result, settings->max_tokens);
+        show_summary(&turn->result, request.options.job.max_tokens);
     return !(turn->reasoning.failed || turn->text.failed) || FAIL_MEMORY(err);
 }
 

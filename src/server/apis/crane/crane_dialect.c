@@ -19,18 +19,19 @@ static bool read_prompt(const Field *body, Query *query, ApiError *error) {
 }
 
 static bool read_generate(const Field *body, Query *query, ApiError *error) {
+    JobOptions *job = &query->request.options.job;
     const Field params = field_member(body, "sampling_params"), id = field_member(body, "rid");
     if (query->dialect == &CRANE_DIALECT) { // crane-serve gives /generate defaults of its own
-        query->max_tokens = 128;
-        query->sampling.top_k = 20;
-        query->sampling.repetition_penalty = 1;
+        job->max_tokens = 128;
+        job->sampling.top_k = 20;
+        job->sampling.repetition_penalty = 1;
     }
     query->id = json_slice(id.value);
     return read_prompt(body, query, error) && unsupported_check(body, IN_BODY, error) &&
            field_allow(id, json_type_string, error) &&
            field_read_bool(field_member(body, "stream"), &query->stream, error) &&
            field_allow(params, json_type_object, error) && unsupported_check(&params, IN_SAMPLING_PARAMS, error) &&
-           unsupported_check_common(body, &query->sampling.order, error) &&
+           unsupported_check_common(body, &job->sampling.order, error) &&
            generation_refuse_openai_only(&params, error) && generation_read_sampling(&params, query, error);
 }
 
@@ -59,7 +60,7 @@ static void write_event(Answer *answer, const Event *event, Buffer *out) {
 
 static bool ask_for_a_token(const Field *body, Query *query, ApiError *error) {
     (void)body;
-    query->max_tokens = 1;
+    query->request.options.job.max_tokens = 1;
     return query_add_text(query, slice_of("1"), error);
 }
 
@@ -129,9 +130,9 @@ static void write_error(const ApiError *error, Buffer *out) {
 
 static void set_defaults(const InstanceInfo *model, RequestDefaults *defaults) {
     (void)model;
-    defaults->sampling = (Sampling){
+    defaults->options.job.sampling = (Sampling){
         .repetition_penalty = 1.05f, .repetition_window = -1, .temperature = 0.8f, .top_k = 40, .top_p = 0.95f};
-    defaults->max_tokens = 512;
+    defaults->options.job.max_tokens = 512;
 }
 
 const Dialect CRANE_DIALECT = {

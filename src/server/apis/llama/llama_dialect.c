@@ -87,7 +87,7 @@ void llama_write_error(const ApiError *error, Buffer *out) {
 }
 
 static void set_defaults(const InstanceInfo *model, RequestDefaults *defaults) {
-    Sampling *sampling = &defaults->sampling;
+    Sampling *sampling = &defaults->options.job.sampling;
     sampling->repetition_window = 64;
     sampling->order = (SamplerOrder){true, "edskfypmxta"}; // the temperature comes after the filters
     sampling->penalises_window = true;

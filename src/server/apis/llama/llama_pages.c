@@ -73,13 +73,8 @@ static void write_template(const Service *service, Buffer *out) {
 bool llama_page_props(const PageRequest *page, Buffer *out, ApiError *error) {
     (void)error;
     const Service *service = page->service;
-    const RequestDefaults *defaults = service->defaults;
     const InstanceInfo *info = instance_info(service->instance);
-    Query bare = {.sampling = defaults->sampling,
-                  .max_tokens = defaults->max_tokens,
-                  .inline_reasoning = defaults->inline_reasoning};
-    if (!defaults->seeded)
-        bare.sampling.seed = LLAMA_RANDOM_SEED;
+    const Query bare = {.request.options = service->defaults->options};
     buffer_append_string(out, "{\"default_generation_settings\":{\"params\":");
     llama_write_settings(&bare, info, false, out);
     buffer_printf(out, ",\"n_ctx\":%d},\"total_slots\":%d", info->engine.context, info->engine.plan.parallel);
@@ -99,7 +94,7 @@ bool llama_page_props(const PageRequest *page, Buffer *out, ApiError *error) {
 static void write_occupant(const Answer *answer, Buffer *out) {
     const Choice *choice = &answer->choice;
     const int drawn = choice->progress->reply_tokens, cached = choice->progress->cached_tokens;
-    const int computed = choice->progress->computed_tokens, most = answer->query->max_tokens;
+    const int computed = choice->progress->computed_tokens, most = answer->query->request.options.job.max_tokens;
     buffer_printf(out, ",\"id_task\":%" PRId64 ",\"n_prompt_tokens\":%d", answer->number,
                   MIN(cached + computed, choice->prompt_tokens) + drawn);
     buffer_printf(out, ",\"n_prompt_tokens_processed\":%d,\"n_prompt_tokens_cache\":%d,\"params\":", computed, cached);

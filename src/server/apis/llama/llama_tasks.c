@@ -29,7 +29,7 @@ static bool apply_template(const Answer *answer, Buffer *out, Error *err) {
 
 // Each input has a list of vectors, which pooling makes a list of one.
 static bool write_embeddings(const Answer *answer, Buffer *out, Error *err) {
-    const Embeddings *embeddings = answer->query->embeddings;
+    const Embeddings *embeddings = answer->query->request.embeddings;
     for (size_t i = 0; i < embeddings_count(embeddings); i++) {
         buffer_printf(out, "%c{\"index\":%zu,\"embedding\":[", i ? ',' : '[', i);
         openai_write_vector(embeddings, i, out);

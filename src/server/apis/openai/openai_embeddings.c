@@ -57,11 +57,12 @@ bool openai_read_embeddings(const Field *body, Query *query, ApiError *error) {
     if (dimensions > query->width)
         return REFUSE(size, error, ERROR_INVALID, "is %d, but the model's vectors have only %d", dimensions,
                       query->width);
-    query->embeddings = embeddings_new(query->prompts.count, dimensions);
-    if (!query->embeddings)
+    query->request.kind = REQUEST_EMBED;
+    query->request.embeddings = embeddings_new(query->prompts.count, dimensions);
+    if (!query->request.embeddings)
         return FAIL_MEMORY(&error->cause);
     for (size_t i = 0; i < query->prompts.count; i++)
-        embeddings_set_input(query->embeddings, i, query_prompt(query, i));
+        embeddings_set_input(query->request.embeddings, i, query_prompt(query, i));
     return true;
 }
 
@@ -103,7 +104,7 @@ static void write_base64(const Embeddings *embeddings, size_t index, Buffer *out
 }
 
 static bool write_embeddings(const Answer *answer, Buffer *out, Error *err) {
-    const Embeddings *embeddings = answer->query->embeddings;
+    const Embeddings *embeddings = answer->query->request.embeddings;
     buffer_append_string(out, "{\"object\":\"list\",\"data\":[");
     for (size_t i = 0; i < embeddings_count(embeddings); i++) {
         buffer_printf(out, "%s{\"object\":\"embedding\",\"index\":%zu,\"embedding\":", i ? "," : "", i);

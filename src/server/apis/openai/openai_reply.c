@@ -50,7 +50,7 @@ static void open_object(const Answer *answer, bool chat, Buffer *out) {
 static void write_logprobs(const Answer *answer, bool chat, Buffer *out) {
     const Logprobs *logprobs = &answer->choice.logprobs;
     const bool with_ids = answer->query->dialect->lists_logprobs_with_ids;
-    if (!answer->query->logprobs || (answer->query->stream && !logprobs->count)) {
+    if (!answer->query->request.options.job.logprobs || (answer->query->stream && !logprobs->count)) {
         buffer_append_string(out, "null");
     } else if (chat || with_ids) {
         buffer_append_string(out, "{\"content\":");

@@ -4,24 +4,26 @@
 
 // A completion gives the number of alternatives in `logprobs` itself.
 static bool read_logprobs(const Field *body, bool chat, Query *query, ApiError *error) {
+    JobOptions *job = &query->request.options.job;
     const Field wanted = field_member(body, "logprobs"), top = field_member(body, "top_logprobs");
     if (!chat && wanted.value && !json_object_is_type(wanted.value, json_type_boolean)) {
-        query->logprobs = true;
-        return field_read_int(wanted, 0, MAX_TOP_LOGPROBS, &query->top_logprobs, error);
+        job->logprobs = true;
+        return field_read_int(wanted, 0, MAX_TOP_LOGPROBS, &job->top_logprobs, error);
     }
-    if (!field_read_bool(wanted, &query->logprobs, error) ||
-        !field_read_int(top, 0, MAX_TOP_LOGPROBS, &query->top_logprobs, error))
+    if (!field_read_bool(wanted, &job->logprobs, error) ||
+        !field_read_int(top, 0, MAX_TOP_LOGPROBS, &job->top_logprobs, error))
         return false;
-    return query->logprobs || !query->top_logprobs || REFUSE(top, error, ERROR_INVALID, "needs logprobs to be true");
+    return job->logprobs || !job->top_logprobs || REFUSE(top, error, ERROR_INVALID, "needs logprobs to be true");
 }
 
 // llama-server's way to ask for them.
 static bool read_likeliest(Field field, Query *query, ApiError *error) {
+    JobOptions *job = &query->request.options.job;
     int count = 0;
     if (!field_read_int(field, 0, MAX_TOP_LOGPROBS, &count, error))
         return false;
-    query->top_logprobs = count ?: query->top_logprobs;
-    query->logprobs |= count > 0;
+    job->top_logprobs = count ?: job->top_logprobs;
+    job->logprobs |= count > 0;
     return true;
 }
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "chat/conversation.h"
-#include "chat/output/answer_grammar.h"
+#include "chat/output/reply_parser.h"
 #include "chat/output/stop_strings.h"
 #include "chat/raw_text.h"
 #include "engine/job.h"
@@ -54,44 +54,46 @@ typedef struct {
     bool blames_field;       // for EVENT_END: the error's message starts with a path from a Schema, and a space
 } Event;
 
-enum { MAX_TEMPERATURE = 100, MAX_REPETITION_PENALTY = 100 };
-
+// How a reply is generated. Start from PLAIN_OPTIONS. What the members point to is borrowed until EVENT_END.
 typedef struct {
-    // A conversation, or else a raw prompt in which added tokens are recognised. Borrowed until EVENT_END, and read on
-    // another thread.
-    const Conversation *conversation;
-    Slice raw_prompt;
-    RawText raw_parts; // in place of raw_prompt, if it has any
+    JobOptions job;     // for the engine
+    ReplyOptions reply; // the runtime sets its tools and its callback; a negative reasoning_budget is none
+    bool needs_seed;    // the sampling's seed is yet to be drawn, by options_settle_seed
 
-    size_t weight; // roughly its size in memory, if known; large requests are prepared one at a time
-    CacheScope scope;
-    Sampling sampling;  // its biases are borrowed likewise, as are the stops
-    int max_tokens;     // negative for no limit but the context
-    const Slice *stops; // strings that end the answer and are left out of it
-    int stop_count;
     const int32_t *stop_tokens; // end the reply as the model's own do
     int stop_token_count;
-    bool ignore_eos; // the model's own stop tokens are never drawn
-    bool logprobs;
-    int top_logprobs;           // up to MAX_TOP_LOGPROBS
-    bool scores_last;           // the token that ends the turn gets an EVENT_TOKEN too, with no bytes
-    bool reports_draws, logits; // an Inbox carries no logits
-    bool recomputes;            // none of the prompt is taken from the cache
-    bool inline_reasoning;      // it is part of the answer, with its markers
 
-    bool has_reasoning_budget;
-    int reasoning_budget;        // after so many tokens, the reasoning is closed
-    bool ensures_answer;         // it is also closed in time to leave room, and in place of an end of turn inside it
-    const Schema *answer_schema; // borrowed, or NULL
-    GrammarLimits grammar_limits;
+    bool scores_last;   // with logprobs, the token that ends the turn gets an EVENT_TOKEN too, with no bytes
+    bool reports_draws; // every token gets an EVENT_DRAW; an Inbox does not carry its logits
+} GenerateOptions;
 
-    // Runs on one of the instance's threads in place of all the above, for work that is too long for the caller's. The
-    // only event is then EVENT_END, with FINISH_STOP if it went well.
-    bool (*task)(void *task_user, Error *err);
+// The likeliest token each time, until the model stops or the context is full.
+#define PLAIN_OPTIONS                                                                         \
+    ((GenerateOptions){{.sampling = {.repetition_window = -1, .top_p = 1}, .max_tokens = -1}, \
+                       .reply.reasoning_budget = -1})
+
+// A request of any kind but the first gets EVENT_END alone, with FINISH_STOP if it went well.
+typedef enum {
+    REQUEST_GENERATE,
+    REQUEST_EMBED,
+    REQUEST_TASK, // work that is too long for the caller's thread, such as tokenising a large text
+} RequestKind;
+
+// The server, the terminal and the library all ask in this form. Only the members of its kind are read.
+typedef struct {
+    RequestKind kind;
+    size_t weight; // roughly its size in memory, if known; large requests are prepared one at a time
+    CacheScope scope;
+
+    // For REQUEST_GENERATE. The input is borrowed until EVENT_END, and read on another thread.
+    const Conversation *conversation;
+    RawText prompt; // if there is no conversation
+    GenerateOptions options;
+
+    struct Embeddings *embeddings; // for REQUEST_EMBED: its inputs and vectors; borrowed until reply_free
+
+    bool (*task)(void *task_user, Error *err); // for REQUEST_TASK; it runs on one of the instance's threads
     void *task_user;
-
-    // Likewise in place of the above, and with EVENT_END alone: inputs to embed. Borrowed until reply_free.
-    struct Embeddings *embeddings;
 
     // Called on the instance's threads, one event at a time, perhaps before instance_submit returns. Must not block.
     void (*on_event)(void *user, const Event *event);
