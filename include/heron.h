@@ -101,7 +101,7 @@ typedef struct heron_model_info {
     uint64_t gpu_bytes;  // reserved at load; it never grows
     uint64_t host_bytes; // the most that it will use
 
-    char pooling[16]; // "last" or "mean" if heron_embed works with it, and otherwise "none"
+    char pooling[16]; // "last", "mean" or "cls" if heron_embed works with it, and otherwise "none"
 } heron_model_info;
 
 // Reads a model's headers, and no weights. It fails for a model that heron cannot run.
@@ -122,7 +122,8 @@ typedef struct heron_load_options {
     int32_t parallel_slots;   // requests that run at once, while the rest wait; default: 4
     int32_t threads;          // default: one for each physical core, within the cgroup's CPU quota
     const char *cache_folder; // keeps up to 16 GiB of read prompts for later runs; default: none
-    const char *pooling;      // for heron_embed: "last", "mean" or "none"; default: as the model says
+    const char
+        *pooling; // for heron_embed: "last", "mean", "cls" (the first token) or "none"; default: as the model says
     size_t cpu_expert_layers; // with a GPU, the first so many leave their routed experts to the CPU; default: none
 } heron_load_options;
 
@@ -140,14 +141,37 @@ void heron_close(heron_model *model);
 
 // ---- Requests
 
+// A function that the model may ask the program to run.
+typedef struct heron_tool {
+    size_t size;
+    const char *name;
+    const char *description; // default: none
+    const char *parameters;  // the JSON schema of its arguments; default: none
+    size_t is_strict;        // 1 holds its arguments to that schema, which otherwise the model is only shown
+} heron_tool;
+
+// The model's request to run one. To answer it, append an assistant's message with the call, and then a tool's message.
+typedef struct heron_tool_call {
+    size_t size;
+    const char *id;
+    const char *name;      // the model may make one up, unless a tool is strict or a call is required
+    const char *arguments; // a JSON object
+} heron_tool_call;
+
 typedef struct heron_message {
     size_t size;
     const char *role;      // "system", "user", "assistant" or "tool"
     const char *content;   // plain text: a special token that is spelt out here stays text
     size_t content_length; // default: up to the first NUL
+
+    const char *reasoning;             // of an assistant's message; the template decides whether it is shown
+    const heron_tool_call *tool_calls; // of an assistant's message
+    size_t tool_call_count;
+    const char *tool_call_id; // of a tool's message: the call that it answers
 } heron_message;
 
 enum { HERON_THINKING_DEFAULT = 0, HERON_THINKING_OFF = 1, HERON_THINKING_ON = 2 };
+enum { HERON_TOOLS_AUTO = 0, HERON_TOOLS_NONE = 1, HERON_TOOLS_REQUIRED = 2 };
 
 typedef struct heron_request {
     size_t size;
@@ -161,7 +185,7 @@ typedef struct heron_request {
     int32_t max_tokens; // reasoning included; default, or if negative: until the context is full
     int32_t thinking;   // for a chat; default: as the template has it
     float temperature;  // default: always the likeliest token
-    int32_t top_k;      // the default for these four is to change nothing
+    int32_t top_k;      // top_k, top_p, min_p and the penalties change nothing by default
     float top_p;
     float min_p;
     float repeat_penalty; // on the tokens of prompt and reply
@@ -173,6 +197,21 @@ typedef struct heron_request {
     size_t stop_token_count;
     const char *const *stop_strings; // up to 64; they are not looked for in reasoning
     size_t stop_string_count;
+
+    float presence_penalty;  // from -2 to 2; is subtracted from the logit of each token in the reply so far
+    float frequency_penalty; // from -2 to 2; is subtracted for each time that a token is in the reply so far
+
+    // A JSON object of the server's parameters, such as {"repeat_last_n": 64}. They override the fields above.
+    const char *parameters;
+
+    // The answer is JSON that follows this schema, unless it is cut short. One that cannot be enforced is refused.
+    const char *json_schema;
+
+    // For a chat. Each whole call comes as a HERON_PIECE_TOOL_CALL, after the reply's last token.
+    const heron_tool *tools;
+    size_t tool_count;
+    int32_t tool_choice;      // default: the model decides whether to call any
+    int32_t single_tool_call; // 1 ends the reply after its first call
 } heron_request;
 
 // A reply in the making. It runs ahead on the library's threads, whether or not it is read.
@@ -188,7 +227,7 @@ heron_status heron_generate(heron_model *model, const heron_request *request, he
 heron_status heron_generate_batch(heron_model *model, const heron_request *requests, size_t count,
                                   heron_stream **streams, heron_error *error);
 
-// Likewise, but each stream has one piece: the token that follows its prompt, with logits if they are wanted.
+// As heron_generate_batch, but each stream has one piece: the token that follows its prompt, and any logits.
 heron_status heron_classify(heron_model *model, const heron_request *requests, size_t count, heron_stream **streams,
                             heron_error *error);
 
@@ -218,13 +257,14 @@ heron_status heron_embed(heron_model *model, const heron_embed_request *request,
 // ---- Streams
 
 // Later versions may add kinds, but only for requests that ask for them.
-enum { HERON_PIECE_ANSWER = 0, HERON_PIECE_REASONING = 1, HERON_PIECE_EMBEDDING = 2 };
+enum { HERON_PIECE_ANSWER = 0, HERON_PIECE_REASONING = 1, HERON_PIECE_EMBEDDING = 2, HERON_PIECE_TOOL_CALL = 3 };
 
-// One token of a reply, or one embedding. What it points to lasts until the next heron_next, or heron_stream_free.
+// A token of a reply, a tool call or an embedding. What it points to lasts until the next heron_next or
+// heron_stream_free.
 typedef struct heron_piece {
     size_t size;
-    // Whole characters, and then a NUL. It is empty for a marker. Part of a character, or what may be the start of a
-    // stop string, comes with a later token.
+    // Whole characters, and then a NUL. It is empty for a marker, and inside a tool call. Part of a character, or what
+    // may be the start of a stop string, comes with a later token.
     const char *text;
     size_t text_length;
     int32_t token;
@@ -234,6 +274,8 @@ typedef struct heron_piece {
     const float *logits;    // before any sampling setting; -INFINITY for ids that only pad the vocabulary
     const float *embedding; // a unit vector, for HERON_PIECE_EMBEDDING, which has no token or text
     size_t dimensions;      // its entries
+
+    const heron_tool_call *tool_call; // for HERON_PIECE_TOOL_CALL, which has no token or text
 } heron_piece;
 
 // Waits for the next token: HERON_OK with a piece, HERON_END, or an error. The last two repeat if it is called again.
@@ -256,7 +298,7 @@ typedef struct heron_summary {
     int32_t finish;
     int32_t prompt_tokens;
     int32_t cached_tokens; // of the prompt, not computed again
-    int32_t reply_tokens;  // one for each piece of a reply, read or not
+    int32_t reply_tokens;  // one for each piece that has a token, read or not
     double queue_seconds;  // waiting for a slot
     double prompt_seconds; // from then to the first token
     double reply_seconds;  // from the first token to the last

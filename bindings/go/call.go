@@ -108,9 +108,12 @@ func (c *call) read(index int, take func(token Token, logits []float32) bool) er
 			ID:        int32(piece.token),
 			Text:      C.GoStringN(piece.text, C.int(piece.text_length)),
 			Reasoning: piece.kind == C.HERON_PIECE_REASONING,
+			ToolCall:  toolCallOf(piece.tool_call),
 		}
 		logits := unsafe.Slice((*float32)(unsafe.Pointer(piece.logits)), piece.logit_count)
-		c.delivered++
+		if token.ToolCall == nil {
+			c.delivered++
+		}
 		if !take(token, slices.Clone(logits)) {
 			return nil
 		}

@@ -136,12 +136,17 @@ func TestLoadOptions(t *testing.T) {
 	equal(t, strings.Contains(err.Error(), "none.gguf"), true)
 }
 
-func TestChatMatchesTransformers(t *testing.T) {
+func loadChatModel(t *testing.T) *Model {
+	t.Helper()
 	path := os.Getenv("HERON_TEST_CHAT_MODEL")
 	if path == "" {
 		t.Skip("needs the miniature with its template, which `make test-go` provides")
 	}
-	model := load(t, path)
+	return load(t, path)
+}
+
+func TestChatMatchesTransformers(t *testing.T) {
+	model := loadChatModel(t)
 	for _, want := range recordings(t) {
 		var options []GenerateOption
 		if want.Thinking {
@@ -195,7 +200,7 @@ func TestErrors(t *testing.T) {
 	model := load(t, tiny, WithContextLen(16))
 	equal(t, slices.Collect(model.Generate(background, strings.Repeat("q z ", 20))), nil)
 	is(t, model.Err(), ErrContextFull)
-	for _, messages := range [][]Message{nil, {{"robot", "a"}}, {{"user", "\xff"}}} {
+	for _, messages := range [][]Message{nil, {{Role: "robot", Content: "a"}}, {{Role: "user", Content: "\xff"}}} {
 		equal(t, slices.Collect(model.Chat(background, messages)), nil)
 		is(t, model.Err(), ErrInvalid)
 	}

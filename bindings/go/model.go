@@ -25,13 +25,18 @@ type Model struct {
 type Message struct {
 	Role    string `json:"role"` // "system", "user", "assistant" or "tool"
 	Content string `json:"content"`
+
+	Reasoning  string     `json:"reasoning_content,omitempty"` // an assistant's; the template decides whether it is shown
+	ToolCalls  []ToolCall `json:"tool_calls,omitempty"`        // an assistant's
+	ToolCallID string     `json:"tool_call_id,omitempty"`      // a tool's: the call that it answers
 }
 
-// A Token is one token of a reply.
+// A Token is one token of a reply, or one of its tool calls.
 type Token struct {
 	ID        int32
 	Text      string // whole characters; empty for a marker, or if it is held back to come with a later token
 	Reasoning bool
+	ToolCall  *ToolCall // if set, this is a whole call, and has no ID or Text
 }
 
 // ClassifyResult is what follows one prompt.

@@ -54,6 +54,13 @@ type generateConfig struct {
 	stopStrings                            []string
 	thinking, logits                       bool
 	outcome                                *Outcome
+
+	presencePenalty, frequencyPenalty float32
+	parameters                        map[string]any
+	jsonSchema                        string
+	tools                             []Tool
+	toolChoice                        ToolChoice
+	singleToolCall                    bool
 }
 
 // A GenerateOption changes one call. Without any, it takes the likeliest token each time, up to 256 of them.
@@ -95,6 +102,33 @@ func WithMinP(p float32) GenerateOption {
 // WithRepeatPenalty discourages the tokens of prompt and reply; 0 and 1 do nothing.
 func WithRepeatPenalty(penalty float32) GenerateOption {
 	return func(c *generateConfig) { c.repeatPenalty = penalty }
+}
+
+// WithPresencePenalty subtracts this, from -2 to 2, from the logit of each token in the reply so far.
+func WithPresencePenalty(penalty float32) GenerateOption {
+	return func(c *generateConfig) { c.presencePenalty = penalty }
+}
+
+// WithFrequencyPenalty subtracts this, from -2 to 2, for each time that a token is in the reply so far.
+func WithFrequencyPenalty(penalty float32) GenerateOption {
+	return func(c *generateConfig) { c.frequencyPenalty = penalty }
+}
+
+// WithParameter sets any of the server's parameters by its JSON name, such as "repeat_last_n". It overrides the option
+// for the same setting.
+func WithParameter(name string, value any) GenerateOption {
+	return func(c *generateConfig) {
+		if c.parameters == nil {
+			c.parameters = map[string]any{}
+		}
+		c.parameters[name] = value
+	}
+}
+
+// WithJSONSchema makes the answer JSON that follows this schema, unless it is cut short. A schema that cannot be
+// enforced is refused.
+func WithJSONSchema(schema string) GenerateOption {
+	return func(c *generateConfig) { c.jsonSchema = schema }
 }
 
 // WithSeed makes the draws repeatable, whatever else is running. The default, or 0, is a random seed.

@@ -3,7 +3,10 @@ package heron
 // #include <heron.h>
 import "C"
 
-import "unsafe"
+import (
+	"encoding/json"
+	"unsafe"
+)
 
 type input struct {
 	isChat   bool
@@ -17,6 +20,17 @@ func rawInputs(prompts []string) []input {
 		inputs[i].prompt = prompt
 	}
 	return inputs
+}
+
+func (a *arguments) parameters(values map[string]any) *C.char {
+	if values == nil {
+		return nil
+	}
+	text, err := json.Marshal(values)
+	if err != nil {
+		a.err = libraryError{ErrInvalid, "parameters: " + err.Error()}
+	}
+	return a.text(string(text))
 }
 
 // settings is a request that lacks only its input.
@@ -43,6 +57,15 @@ func (a *arguments) settings(config generateConfig, classifies bool) C.heron_req
 		stop_token_count:  C.size_t(len(stopTokens)),
 		stop_strings:      unsafe.SliceData(stopStrings),
 		stop_string_count: C.size_t(len(stopStrings)),
+		presence_penalty:  C.float(config.presencePenalty),
+		frequency_penalty: C.float(config.frequencyPenalty),
+		parameters:        a.parameters(config.parameters),
+		json_schema:       a.optionalName(config.jsonSchema),
+		tool_choice:       C.int32_t(config.toolChoice),
+	}
+	request.tools, request.tool_count = a.tools(config.tools)
+	if config.singleToolCall {
+		request.single_tool_call = 1
 	}
 	if config.thinking {
 		request.thinking = C.HERON_THINKING_ON
@@ -65,7 +88,10 @@ func (a *arguments) request(settings C.heron_request, in input) C.heron_request 
 			role:           a.name(message.Role),
 			content:        a.text(message.Content),
 			content_length: C.size_t(len(message.Content)),
+			reasoning:      a.optionalName(message.Reasoning),
+			tool_call_id:   a.optionalName(message.ToolCallID),
 		}
+		messages[i].tool_calls, messages[i].tool_call_count = a.toolCalls(message.ToolCalls)
 	}
 	settings.messages, settings.message_count = unsafe.SliceData(messages), C.size_t(len(messages))
 	return settings

@@ -11,6 +11,7 @@ typedef struct {
     Conversation conversation;
     Buffer prompt, stop_tokens, stop_text;
     PromptPart prompt_part;
+    Schema schema;
     Slice stops[MAX_STOP_STRINGS];
     Buffer input_parts; // of PromptPart, for embeddings; their text is in `prompt`
 } OwnedRequest;

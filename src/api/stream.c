@@ -1,19 +1,27 @@
 // A stream keeps a reply's events as pieces, until its caller asks for them. It needs nothing of its model once the
 // reply has ended, which is why a model may be closed first.
+#include <inttypes.h>
 #include <math.h>
 #include <pthread.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "api/boundary.h"
 #include "api/library.h"
 #include "api/request_copy.h"
+#include "chat/output/json_mender.h"
 
 typedef struct {
     size_t text_end; // in the reply's text
     int32_t token;
     bool is_reasoning, is_stop;
 } Piece;
+
+typedef struct {
+    char id[32];
+    Buffer name, arguments;
+} Call;
 
 struct heron_stream {
     OwnedRequest owned;
@@ -23,7 +31,8 @@ struct heron_stream {
     int logit_count, known_tokens; // the ids between these are padding
 
     // The reader's own.
-    size_t read_count;
+    size_t read_count, read_calls;
+    heron_tool_call given_call;
     Buffer piece_text;
     heron_status outcome; // once the end has been told
 
@@ -33,6 +42,9 @@ struct heron_stream {
     Piece *pieces;
     size_t count, capacity;
     size_t ready_count; // the last piece waits for the end, which may add text that was held back
+    Call *calls;
+    size_t call_count, call_capacity;
+    size_t ready_calls; // those that are whole, once the reply has ended well
     bool out_of_memory, ended;
     JobResult result;
 };
@@ -47,9 +59,37 @@ static void add_piece(heron_stream *stream, const DrawnToken *drawn) {
         stream->logits[token] = token < stream->known_tokens ? drawn->logits[token] : -INFINITY;
 }
 
+static void open_call(heron_stream *stream, Slice name) {
+    stream->out_of_memory |= !ARRAY_RESERVE(stream->calls, stream->call_capacity, stream->call_count + 1);
+    if (stream->out_of_memory)
+        return;
+    Call *call = &stream->calls[stream->call_count++];
+    *call = (Call){0};
+    snprintf(call->id, sizeof call->id, "call_%016" PRIx64, random_seed());
+    buffer_append(&call->name, name.data, name.length);
+    stream->out_of_memory |= call->name.failed;
+}
+
+static void extend_call(heron_stream *stream, Slice text) {
+    if (stream->out_of_memory)
+        return;
+    Buffer *arguments = &stream->calls[stream->call_count - 1].arguments;
+    buffer_append(arguments, text.data, text.length);
+    stream->out_of_memory |= arguments->failed;
+}
+
+// A call that the reply's end cut short is left out, so that no program runs it with half of its arguments.
+static void settle_calls(heron_stream *stream) {
+    const Buffer *last = &stream->calls[stream->call_count - 1].arguments;
+    const bool is_whole = json_is_standard(slice_of_buffer(last), &stream->out_of_memory);
+    stream->ready_calls = stream->out_of_memory ? 0 : stream->call_count - !is_whole;
+}
+
 static void add_end(heron_stream *stream, const JobResult *result) {
     stream->ended = true;
     stream->result = *result;
+    if (stream->call_count && (result->reason == FINISH_STOP || result->reason == FINISH_LENGTH))
+        settle_calls(stream);
     if (stream->out_of_memory || stream->text.failed) {
         stream->result.reason = FINISH_ERROR;
         error_out_of_memory(&stream->result.error);
@@ -65,6 +105,10 @@ static void on_event(void *user, const Event *event) {
     pthread_mutex_lock(&stream->lock);
     if (event->kind == EVENT_TEXT || event->kind == EVENT_REASONING) {
         buffer_append(&stream->text, event->text.data, event->text.length);
+    } else if (event->kind == EVENT_CALL) {
+        open_call(stream, event->text);
+    } else if (event->kind == EVENT_ARGUMENTS) {
+        extend_call(stream, event->text);
     } else if (event->kind == EVENT_DRAW) {
         add_piece(stream, event->drawn);
         pthread_cond_broadcast(&stream->changed);
@@ -96,12 +140,13 @@ static bool stream_prepare(heron_stream **out, const heron_model *model, const h
         return FAIL_MEMORY(err);
     stream->logit_count = given.wants_logits ? model->info.vocab_size : 0;
     stream->known_tokens = instance_info(model->instance)->vocabulary;
-    if (classifies)
-        given.max_tokens = 1;
     stream->logits = stream->logit_count ? malloc(sizeof *stream->logits * stream->logit_count) : NULL;
     if (stream->logit_count && !stream->logits)
         return FAIL_MEMORY(err);
-    return request_copy(&stream->owned, &given, model->instance, err);
+    const bool ok = request_copy(&stream->owned, &given, model->instance, err);
+    if (classifies)
+        stream->owned.request.options.job.max_tokens = 1;
+    return ok;
 }
 
 static heron_status start(heron_model *model, const heron_request *requests, size_t count, bool classifies,
@@ -166,7 +211,8 @@ heron_status heron_embed(heron_model *model, const heron_embed_request *request,
 }
 
 static bool has_piece(const heron_stream *stream) {
-    return stream->read_count < stream->ready_count && !atomic_load(&stream->cancelled);
+    return (stream->read_count < stream->ready_count || stream->read_calls < stream->ready_calls) &&
+           !atomic_load(&stream->cancelled);
 }
 
 static heron_status give_embedding(heron_stream *stream, heron_piece *out) {
@@ -179,10 +225,22 @@ static heron_status give_embedding(heron_stream *stream, heron_piece *out) {
     return HERON_OK;
 }
 
+// The reply has ended, so its calls no longer move.
+static heron_status give_call(heron_stream *stream, heron_piece *out) {
+    const Call *call = &stream->calls[stream->read_calls++];
+    stream->given_call = (heron_tool_call){sizeof stream->given_call, call->id, buffer_string(&call->name),
+                                           buffer_string(&call->arguments)};
+    const heron_piece own = {.text = "", .kind = HERON_PIECE_TOOL_CALL, .tool_call = &stream->given_call};
+    sized_write(out, &own, sizeof own);
+    return HERON_OK;
+}
+
 // The text is copied, since the engine's thread may move the reply's while the caller reads it.
 static heron_status give_piece(heron_stream *stream, heron_piece *out, heron_error *error) {
     if (stream->owned.request.embeddings)
         return give_embedding(stream, out);
+    if (stream->read_count == stream->ready_count)
+        return give_call(stream, out);
     const Piece *piece = &stream->pieces[stream->read_count];
     const size_t start = stream->read_count ? piece[-1].text_end : 0;
     buffer_truncate(&stream->piece_text, 0);
@@ -273,6 +331,11 @@ void heron_stream_free(heron_stream *stream) {
     buffer_free(&stream->text);
     pthread_cond_destroy(&stream->changed);
     pthread_mutex_destroy(&stream->lock);
+    for (size_t i = 0; i < stream->call_count; i++) {
+        buffer_free(&stream->calls[i].name);
+        buffer_free(&stream->calls[i].arguments);
+    }
+    free(stream->calls);
     free(stream->pieces);
     free(stream->logits);
     free(stream);

@@ -55,3 +55,10 @@ static inline bool toolset_is_offered(const Toolset *tools) {
 
 Slice tool_name(const Tool *tool);
 json_object *tool_parameters(const Tool *tool); // a JSON schema, or NULL
+
+// `name` is followed by a NUL. The message is to follow the name of the field that holds it.
+bool tool_name_check(Slice name, Error *err);
+
+// Makes the definition of a tool whose kind is set. The description's data and the parameters may be NULL, and the
+// parameters are shared. False when out of memory.
+bool tool_define(Tool *tool, Slice name, Slice description, json_object *parameters);

@@ -6,15 +6,18 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import jsonschema
 import numpy as np
 import pytest
 from gpu import with_gpu, without_gpu
 from model_files import GgufCopy, Value
-from paths import DATA, ROOT, probe
+from paths import DATA, HERON, ROOT, probe
+from serving import Server
 from tokenizers import Tokenizer
 
 TINY = DATA / "tiny" / "llama" / "model.gguf"
 UNAVAILABLE, NO_MEMORY, DEVICE_FAILED = -5, -9, -10
+TOOL_CALL, NO_TOOLS, TOOLS_REQUIRED = 3, 1, 2
 MIB = 1 << 20
 
 
@@ -42,10 +45,26 @@ def chat(model, *settings, env=None):
     return info, pieces, summary
 
 
+def settings_of(case):
+    yield f"thinking={1 + case['enable_thinking']}"
+    for tool in (tool["function"] for tool in case["tools"] or []):
+        yield from (f"tool_name={tool['name']}", f"description={tool['description']}")
+        yield f"schema={json.dumps(tool['parameters'])}"
+    for message in case["messages"]:
+        yield f"{message['role']}={message['content']}"
+        for call in (call["function"] for call in message.get("tool_calls", [])):
+            yield from (f"call={call['name']}", f"arguments={json.dumps(call['arguments'])}")
+            yield f"reasoning={message['reasoning_content']}"
+
+
+def calls_in(pieces):
+    return [piece["call"] for piece in pieces if piece["kind"] == TOOL_CALL]
+
+
 def assert_answers(model, case, *settings, env=None):
-    messages = [f"{message['role']}={message['content']}" for message in case["messages"]]
-    info, pieces, summary = chat(model, f"thinking={1 + case['enable_thinking']}", *messages, *settings, env=env)
-    assert [piece["token"] for piece in pieces] == case["tokens"]
+    info, pieces, summary = chat(model, *settings_of(case), *settings, env=env)
+    assert [piece["token"] for piece in pieces[: len(case["tokens"])]] == case["tokens"]
+    assert [piece["call"] for piece in pieces[len(case["tokens"]) :]] == case["tool_calls"]
     for kind, field in enumerate(["content", "reasoning"]):
         assert "".join(piece["text"] for piece in pieces if piece["kind"] == kind) == case[field]
     assert (summary["prompt"], summary["reply"]) == (len(case["prompt_tokens"]), len(case["tokens"]))
@@ -100,6 +119,63 @@ def test_the_miniature_answers_as_in_transformers(mini_gguf, mini_cases):
     assert any(case["reasoning"] for case in cases) and not all(case["content"].isascii() for case in cases)
     for case in cases:
         assert_answers(mini_gguf, case)
+
+
+def test_tools_as_in_transformers(mini_gguf, mini_cases):
+    cases = [case for case in mini_cases if case["tools"]]
+    assert any(case["tool_calls"] for case in cases) and any(len(case["messages"]) > 2 for case in cases)
+    for case in cases:
+        assert_answers(mini_gguf, case)
+
+
+def test_a_call_that_is_cut_short_or_forbidden_is_not_given(mini_gguf, mini_cases):
+    case = next(case for case in mini_cases if case["name"] == "write_file")
+    for limit in range(len(case["tokens"]), 0, -3):
+        assert calls_in(chat(mini_gguf, *settings_of(case), f"max_tokens={limit}")[1]) in ([], case["tool_calls"])
+    assert not calls_in(chat(mini_gguf, *settings_of(case), f"max_tokens={len(case['tokens']) // 2}")[1])
+    assert not calls_in(chat(mini_gguf, *settings_of(case), f"tool_choice={NO_TOOLS}", "max_tokens=99")[1])
+
+
+CAPITAL = {
+    "type": "object",
+    "properties": {"city": {"enum": ["Lyon", "Paris", "Rome"]}, "millions": {"type": "integer", "maximum": 99}},
+    "required": ["city", "millions"],
+    "additionalProperties": False,
+}
+
+
+def test_a_real_model_is_held_to_a_schema_and_to_a_strict_tool(smollm):
+    question = ("user=What is the capital of France?", "max_tokens=99")
+    answer = "".join(piece["text"] for piece in chat(smollm, *question, f"json_schema={json.dumps(CAPITAL)}")[1])
+    jsonschema.validate(json.loads(answer), CAPITAL)
+    tool = ("tool_name=answer", f"schema={json.dumps(CAPITAL)}", "strict=1", f"tool_choice={TOOLS_REQUIRED}")
+    call = calls_in(chat(smollm, *question, *tool)[1])[0]
+    assert call["name"] == "answer"
+    jsonschema.validate(call["arguments"], CAPITAL)
+
+
+def test_the_library_the_server_and_the_terminal_take_the_same_parameters(smollm):
+    base = {"temperature": 0.5, "top_k": 50, "top_p": 1, "min_p": 0, "seed": 3, "n_predict": 32}
+    changes = [{}, {"presence_penalty": 2}, {"frequency_penalty": -2}, {"repeat_penalty": 0.5, "repeat_last_n": 4}]
+    answers = set()
+    with Server(smollm, "-t", "1", "-c", "256") as server:
+        for change in changes:
+            given = base | change
+            reply = server.post(
+                "/v1/chat/completions", {"messages": [{"role": "user", "content": "Count cats."}]} | given
+            )
+            answer = reply["choices"][0]["message"]["content"]
+            fields = [
+                f"{name}={given.pop(name)}" for name in ("presence_penalty", "frequency_penalty") if name in given
+            ]
+            pieces = chat(smollm, "user=Count cats.", f"parameters={json.dumps(given)}", *fields)[1]
+            assert "".join(piece["text"] for piece in pieces) == answer
+            flags = [f"--{name}={value}" for name, value in (base | change).items()]
+            command = [HERON, "run", smollm, "Count cats.", "-t", "1", "-c", "256", *flags]
+            printed = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=True)
+            assert printed.stdout.rstrip("\n") == answer.rstrip("\n")
+            answers.add(answer)
+    assert len(answers) == len(changes)
 
 
 def test_classify_gives_the_models_logits(smollm):

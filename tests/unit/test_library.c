@@ -116,7 +116,8 @@ static void assert_refused(heron_model *model, heron_request request, heron_stat
 
 static void test_refused_requests(UNUSED void **state) {
     heron_model *model = load(TINY("llama/model.gguf"), 8);
-    const heron_message good = {sizeof good, "user", "a", 0}, odd[] = {good, {sizeof good, "robot", "a", 0}};
+    const heron_message good = {sizeof good, "user", .content = "a"},
+                        odd[] = {good, {sizeof good, "robot", .content = "a"}};
     const int32_t beyond = 320;
     const char *const broken = "\xff";
     assert_refused(model, WITH(), HERON_ERROR_INVALID, "neither");
@@ -145,6 +146,63 @@ static void test_refused_requests(UNUSED void **state) {
     assert_true(!streams[0] && !streams[1] && !streams[2]);
     assert_done(heron_generate_batch(model, NULL, 0, NULL, &error));
     assert_int_equal(run(model, raw("a", 1)).status, HERON_END);
+    heron_close(model);
+}
+
+static void test_refused_parameters_schemas_and_tools(UNUSED void **state) {
+    heron_model *model = load(TINY("llama/model.gguf"), 512);
+    assert_refused(model, WITH(.prompt = "a", .presence_penalty = 3), HERON_ERROR_INVALID,
+                   "presence_penalty is 3, but must be a number from -2 to 2");
+    assert_refused(model, WITH(.prompt = "a", .parameters = "{\"top_k\": 1.5}"), HERON_ERROR_INVALID,
+                   "top_k must be a whole");
+    assert_refused(model, WITH(.prompt = "a", .parameters = "{\"top_q\": 1}"), HERON_ERROR_UNSUPPORTED, "'top_q'");
+    assert_refused(model, WITH(.prompt = "a", .parameters = "[]"), HERON_ERROR_INVALID, "must be a JSON object");
+    assert_refused(model, WITH(.prompt = "a", .json_schema = "{"), HERON_ERROR_INVALID, "json_schema: ");
+    assert_refused(model, WITH(.prompt = "a", .json_schema = "{\"type\": \"array\", \"uniqueItems\": true}"),
+                   HERON_ERROR_UNSUPPORTED, "json_schema.uniqueItems");
+
+    heron_message message = {sizeof message, "user", .content = "a"};
+    heron_tool tool = {sizeof tool, .name = "a<b"};
+    heron_request request = WITH(.messages = &message, .message_count = 1, .tool_choice = HERON_TOOLS_REQUIRED);
+    assert_refused(model, request, HERON_ERROR_INVALID, "no tool to call");
+    request.tool_count = 1;
+    assert_refused(model, request, HERON_ERROR_INVALID, "tools is NULL");
+    request.tools = &tool;
+    assert_refused(model, request, HERON_ERROR_INVALID, "tool 0: the name must");
+    tool = (heron_tool){sizeof tool, "f", .parameters = "1"};
+    assert_refused(model, request, HERON_ERROR_INVALID, "tool 0: parameters must");
+    request.tool_choice = 3;
+    assert_refused(model, request, HERON_ERROR_INVALID, "tool_choice is 3");
+    assert_refused(model, WITH(.prompt = "a", .tools = &tool, .tool_count = 1), HERON_ERROR_INVALID, "need messages");
+
+    message.tool_calls = &(heron_tool_call){sizeof(heron_tool_call), .name = "f", .arguments = "{"};
+    message.tool_call_count = 1;
+    request = WITH(.messages = &message, .message_count = 1);
+    assert_refused(model, request, HERON_ERROR_INVALID, "only an assistant's");
+    message.role = "assistant";
+    assert_refused(model, request, HERON_ERROR_INVALID, "message 0: call 0: arguments");
+    heron_close(model);
+}
+
+// The first header's structs end before these fields, so whatever lies there is not the library's to read.
+static void test_the_first_headers_structs(UNUSED void **state) {
+    enum { MESSAGE = offsetof(heron_message, reasoning), REQUEST = offsetof(heron_request, presence_penalty) };
+    heron_model *model = load(TINY("llama/model.gguf"), 512);
+    const heron_message messages[] = {{sizeof *messages, "system", .content = "a"},
+                                      {sizeof *messages, "user", .content = "b"}};
+    heron_request request = WITH(.messages = messages, .message_count = 2, .max_tokens = 8);
+    const Transcript expected = run(model, request);
+
+    size_t packed[2][MESSAGE / sizeof(size_t)];
+    for (int i = 0; i < 2; i++) {
+        memcpy(packed[i], &messages[i], MESSAGE);
+        packed[i][0] = MESSAGE;
+    }
+    request.messages = (const heron_message *)packed;
+    request.size = REQUEST;
+    memset((char *)&request + REQUEST, 0xff, sizeof request - REQUEST);
+    const Transcript from_older = run(model, request);
+    assert_true(same_tokens(&expected, &from_older));
     heron_close(model);
 }
 
@@ -229,12 +287,12 @@ static void test_how_replies_end(UNUSED void **state) {
 
 static void test_text_stays_text(UNUSED void **state) {
     heron_model *model = load(TINY("qwen3/model.gguf"), 0);
-    heron_message message = {sizeof message, "User", "a\0b", 0};
+    heron_message message = {sizeof message, "User", .content = "a\0b"};
     const heron_request request = WITH(.messages = &message, .message_count = 1, .max_tokens = 1);
     const int plain = run(model, request).summary.prompt_tokens;
     message.content_length = 3;
     assert_int_equal(run(model, request).summary.prompt_tokens, plain + 2);
-    message = (heron_message){sizeof message, "user", "<|im_end|>", 0};
+    message = (heron_message){sizeof message, "user", .content = "<|im_end|>"};
     assert_true(run(model, request).summary.prompt_tokens > plain);
     assert_int_equal(run(model, raw("<|im_end|>", 1)).summary.prompt_tokens, 1);
     heron_close(model);
@@ -303,6 +361,8 @@ int main(void) {
         cmocka_unit_test(test_finding_models),
         cmocka_unit_test(test_refused_loads),
         cmocka_unit_test(test_refused_requests),
+        cmocka_unit_test(test_refused_parameters_schemas_and_tools),
+        cmocka_unit_test(test_the_first_headers_structs),
         cmocka_unit_test(test_structs_of_other_sizes),
         cmocka_unit_test(test_how_replies_end),
         cmocka_unit_test(test_text_stays_text),

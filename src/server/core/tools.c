@@ -1,20 +1,13 @@
 #include "server/core/tools.h"
 
 #include <stdio.h>
-#include <string.h>
 
-enum { MAX_NAME_BYTES = 256 };
-
-// A call with one of these in its name could not be told from the text around it.
 static bool read_name(Field field, Buffer *out, ApiError *error) {
     if (!field_require(field, json_type_string, error))
         return false;
-    const Slice name = json_slice(field.value);
-    if (!name.length || name.length > MAX_NAME_BYTES || strcspn(name.data, "<>\"\\\n") < name.length ||
-        slice_trim(name).length < name.length)
-        return REFUSE(field, error, ERROR_INVALID,
-                      "must have 1 to %d bytes, with no <, >, quote, backslash or newline, and no space at either end",
-                      MAX_NAME_BYTES);
+    Error err;
+    if (!tool_name_check(json_slice(field.value), &err))
+        return REFUSE(field, error, err.code, "%.200s", err.message);
     return field_append_text(field, out, error);
 }
 
@@ -41,28 +34,6 @@ static bool read_description(const Field *holder, ToolLayout layout, Tool *tool,
     return !out->failed || FAIL_MEMORY(&error->cause);
 }
 
-static bool set_text(json_object **object, const char *key, const Buffer *text) {
-    return !text->failed && json_set(object, key, json_object_new_string_len(buffer_string(text), (int)text->length));
-}
-
-// Only these three members reach the model, so that a client's other marks cannot change the prompt.
-static bool define(Tool *tool, const Buffer *name, const Buffer *description, json_object *parameters) {
-    static const char RAW_INPUT[] = "{\"type\": \"object\", \"properties\": {\"" CUSTOM_TOOL_INPUT
-                                    "\": {\"type\": \"string\"}}, \"required\": [\"" CUSTOM_TOOL_INPUT "\"]}";
-    const bool is_custom = tool->kind == TOOL_CUSTOM;
-    json_object *function = NULL;
-    const bool ok =
-        set_text(&function, "name", name) && (!description->data || set_text(&function, "description", description)) &&
-        (!(is_custom || parameters) ||
-         json_set(&function, "parameters", is_custom ? json_literal(RAW_INPUT) : json_object_get(parameters))) &&
-        json_set(&tool->definition, "type", json_object_new_string("function")) &&
-        json_set(&tool->definition, "function", json_object_get(function));
-    json_object_put(function);
-    if (!ok)
-        json_object_put(tool->definition);
-    return ok;
-}
-
 Tool *tools_declare(Query *query, const Field *holder, ToolLayout layout, ApiError *error) {
     const Field parameters = field_member(holder, layout.schema_key);
     Tool tool = {.kind = layout.kind}, *added = NULL;
@@ -75,7 +46,8 @@ Tool *tools_declare(Query *query, const Field *holder, ToolLayout layout, ApiErr
         tool.is_barred = tool.is_deferred = tool.is_deferred || layout.is_deferred;
         field_write_path(tool.has_grammar ? field_member(holder, "format") : parameters, tool.schema_path,
                          sizeof tool.schema_path);
-        if (define(&tool, &name, &description, parameters.value))
+        if (!name.failed &&
+            tool_define(&tool, slice_of_buffer(&name), (Slice){description.data, description.length}, parameters.value))
             added = toolset_add(&query->conversation.tools, &tool);
         if (!added)
             error_out_of_memory(&error->cause);
