@@ -31,7 +31,9 @@ bool raw_text_encode(const Tokenizer *tokenizer, RawText text, TokenList *out, E
                   : insert(out, out->count, text.parts[i].token, err)))
             return false;
     const int32_t bos = tokenizer_bos(tokenizer);
-    const bool lacks_bos = out->count && text.parts->token == NO_TOKEN && out->ids[0] != bos;
+    // An encoder's input has both of its ends, even if its text has no tokens.
+    const bool has_start = out->count ? out->ids[0] == bos : tokenizer_closing(tokenizer) == NO_TOKEN;
+    const bool lacks_bos = text.count && text.parts->token == NO_TOKEN && !has_start;
     return text.omits_bos || !tokenizer_adds_bos(tokenizer) || !lacks_bos || insert(out, 0, bos, err);
 }
 
@@ -41,7 +43,8 @@ static void append_text(void *out, PieceKind kind, Slice piece) {
 }
 
 void raw_text_decode(const Tokenizer *tokenizer, RawText text, bool shows_control, Buffer *out) {
-    ReplyParser parser = {.options = {.give = append_text, .user = out}};
+    ReplyParser parser = {.options = {.give = append_text, .user = out},
+                          .drops_space = !shows_control && tokenizer_prefixes_space(tokenizer)};
     for (size_t i = 0; i < text.count; i++)
         if (text.parts[i].token == NO_TOKEN)
             reply_parser_take(&parser, (ReplyToken){TOKEN_TEXT, .bytes = text.parts[i].text});

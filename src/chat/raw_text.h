@@ -18,5 +18,6 @@ typedef struct {
 // Each part is encoded by itself. Free `out`, whatever the result.
 bool raw_text_encode(const Tokenizer *tokenizer, RawText text, TokenList *out, Error *err);
 
-// Appends valid UTF-8: a broken character becomes U+FFFD, as it does in a reply.
+// Appends valid UTF-8: a broken character becomes U+FFFD, as it does in a reply. The space that a tokenizer puts before
+// a text is shown only with the control tokens.
 void raw_text_decode(const Tokenizer *tokenizer, RawText text, bool shows_control, Buffer *out);

@@ -216,10 +216,8 @@ const char *tokenizer_name(const Tokenizer *tokenizer) {
     return tokenizer->model->name;
 }
 
-Slice tokenizer_opening_bytes(const Tokenizer *tokenizer, int32_t token) {
-    const Slice bytes = tokenizer_bytes(tokenizer, token);
-    return tokenizer->prefixes_space && slice_starts_with(bytes, " ") ? (Slice){bytes.data + 1, bytes.length - 1}
-                                                                      : bytes;
+bool tokenizer_prefixes_space(const Tokenizer *tokenizer) {
+    return tokenizer->prefixes_space;
 }
 
 int32_t tokenizer_unknown(const Tokenizer *tokenizer) {

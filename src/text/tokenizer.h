@@ -59,8 +59,8 @@ int tokenizer_size(const Tokenizer *tokenizer);
 Slice tokenizer_bytes(const Tokenizer *tokenizer, int32_t token);
 TokenKind tokenizer_kind(const Tokenizer *tokenizer, int32_t token);
 
-// A token's bytes where it is the first of a text. They lack the space that some tokenizers put before a text.
-Slice tokenizer_opening_bytes(const Tokenizer *tokenizer, int32_t token);
+// Whether it puts a space before a text, so that a space at the front of a text's first token is no part of the text.
+bool tokenizer_prefixes_space(const Tokenizer *tokenizer);
 
 // What text becomes if no token spells it, or NO_TOKEN. It is the one control token that users' text can yield.
 int32_t tokenizer_unknown(const Tokenizer *tokenizer);

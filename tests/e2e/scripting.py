@@ -31,10 +31,10 @@ class ScriptedServer(Server):
         self.byte_tokens = {byte: vocabulary.index(spelling) for byte, spelling in bytes_to_unicode().items()}
 
     def tokens_of(self, text, bytewise=False):
-        """With `bytewise`, each byte is a token, but for the ends of the reasoning and of the turn."""
+        """With `bytewise`, each byte is a token, but for the ends of the reasoning and control tokens."""
         if not bytewise:
             return self.post("/tokenize", {"content": text})["tokens"]
-        pieces = re.split(r"(</?think>|<\|im_\w+\|>)", text)
+        pieces = re.split(r"(</?think>|<\|im_\w+\|>|\[/?[A-Z_]{4,}\])", text)
         tokens = (
             self.tokens_of(piece) if index % 2 else [self.byte_tokens[byte] for byte in piece.encode()]
             for index, piece in enumerate(pieces)
@@ -43,7 +43,9 @@ class ScriptedServer(Server):
 
     def script(self, text, bytewise=False, pace="fast"):
         """Sets the next reply that has no script yet, and returns its tokens."""
-        tokens = self.tokens_of(text, bytewise)
+        return self.script_tokens(self.tokens_of(text, bytewise), pace)
+
+    def script_tokens(self, tokens, pace="fast"):
         with self.file.open("a") as file:
             print(pace, *tokens, file=file)
         return tokens

@@ -1,8 +1,10 @@
 """Conversations to tokens, against jinja2 and the tokenizers library."""
 
 import json
+from pathlib import Path
 
 import pytest
+from huggingface_hub import hf_hub_download
 from model_files import GgufCopy, Value, copy_folder, editing_json
 from paths import DATA, probe, real_templates
 from templating import CONVERSATIONS, JINJA, TOOLS, ask, call, render_all, say, template_variables, tool
@@ -47,6 +49,8 @@ def with_template(folder, source):
 
 
 def published(name):
+    if name == "smollm3":  # which trl does not ship
+        return Path(hf_hub_download("HuggingFaceTB/SmolLM3-3B", "chat_template.jinja")).read_text()
     return (real_templates() / f"{name}.jinja").read_text()
 
 

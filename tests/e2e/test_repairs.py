@@ -9,7 +9,7 @@ from apis import MESSAGES, RESPONSES
 from model_files import copy_folder
 from paths import probe
 from serving import CHAT
-from templating import ask, call, say, tool
+from templating import JINJA, ask, call, say, template_variables, tool
 from test_prompts import TINY, added_tokens, published, text_of
 
 SCHEMA = {"type": "object", "properties": {"path": {"type": "string"}}}
@@ -21,8 +21,8 @@ QWEN35, TOOLS = "qwen3_5_think", [tool("read", "Reads", path={"type": "string"})
 def prompts(tmp_path_factory):
     folder = copy_folder(TINY / "model", tmp_path_factory.mktemp("repairs") / "model")
 
-    def render(route, *bodies, template=QWEN35):
-        (folder / "chat_template.jinja").write_text("{% set bos_token = '' %}" + published(template))
+    def render(route, *bodies, template=QWEN35, source=None):
+        (folder / "chat_template.jinja").write_text("{% set bos_token = '' %}" + (source or published(template)))
         return ask([probe("prompt"), folder, route], bodies)
 
     return render
@@ -137,7 +137,8 @@ AGENTS = {MESSAGES: claude_code, RESPONSES: codex, CHAT: chat_agent}
 TEMPLATES = [
     *("qwen2", "qwen2_5", "qwen3", "qwen3_instruct_2507", "qwen3_thinking_2507", "qwen3_coder", "qwen3_coder_next"),
     *("qwen3_5_think", "qwen3_5_nothink", "qwen3_6", "qwen3_8", "llama3", "llama3_1", "llama3_2", "smollm2"),
-    *("mistral", "mistral_v2", "mistral_v3", "gemma", "phi3", "phi4"),
+    *("mistral", "mistral_v2", "mistral_v3", "mistral_medium_3_5", "mistral_medium_3_5_v2"),
+    *("mistral_large_4", "mistral_large_4_v2", "gemma", "gemma3", "phi3", "phi4", "smollm3"),
 ]
 
 
@@ -326,8 +327,41 @@ def test_a_template_that_knows_no_tools_is_told_of_them(prompts):
     system, *_, caller, results, _ = turns_of(prompt)
     assert system[1].startswith("You are\n\nan agent\n\nYou can call these functions:\n<tools>\n")
     assert json.loads(system[1].split("\n")[6]) == TOOLS[0]
-    assert caller[1].startswith('<tool_call>\n{"name": "read", "arguments": {"path":"a"}}\n</tool_call>\n<tool_call>')
+    assert caller[1].startswith('<tool_call>\n{"name": "read", "arguments": {"path": "a"}}\n</tool_call>\n<tool_call>')
     assert results[1].startswith("<tool_response>\nalpha\n</tool_response>\n<tool_response>\nomega")
+
+
+@pytest.mark.parametrize("variable", ["tools", "xml_tools"])
+def test_a_template_that_lists_tools_and_drops_calls_is_given_them_as_text(prompts, variable):
+    source = published("smollm3")
+    if variable == "xml_tools":  # as SmolLM3's first templates had it
+        source = "{% set tools = none %}" + source
+    request = chat_agent()
+    request["messages"].pop()
+    thinking, plain = prompts(CHAT, request, request | {"enable_thinking": False}, source=source)
+    calls = "\n".join(
+        f'<tool_call>\n{{"name": "read", "arguments": {{"path": "{key}"}}}}\n</tool_call>' for key in "ab"
+    )
+    results = "\n".join(f"<tool_response>\n{words}\n</tool_response>" for words in ("alpha", f"omega\n{IMAGE_LINE}\n"))
+    for prompt, thought in (thinking, "<think>\nBoth files\n</think>\n\n"), (plain, ""):
+        messages = [say("system", "You are\n\nan agent"), say("user", "A reminder"), say("user", "Look")]
+        messages += [say("assistant", thought + calls), say("tool", results)]
+        given = {"messages": messages, variable: TOOLS, "enable_thinking": bool(thought)}
+        assert text_of(prompt) == JINJA.from_string(source).render(template_variables(given))
+
+
+def test_a_continued_answer_gets_the_space_that_the_template_puts_before_one(prompts):
+    messages = [say("user", "Hi"), say("assistant", "Well")]
+    (begun,) = prompts(MESSAGES, {"messages": messages}, template="mistral")
+    (later,) = prompts(MESSAGES, {"messages": [*messages, say("user", "More")]}, template="mistral")
+    assert text_of(begun).endswith("[/INST] Well") and text_of(later).startswith(text_of(begun))
+
+
+def test_a_call_is_spelled_as_models_write_it(prompts):
+    arguments = {"a": [1, {"b": None}], 'c,"d:\\': "é\\", "e": "f:g"}
+    messages = [say("user", "Go"), say("assistant", "", tool_calls=[call("1", "read", **arguments)])]
+    (prompt,) = prompts(CHAT, {"messages": [*messages, say("user", "On")]}, template="gemma3")
+    assert json.dumps({"name": "read", "arguments": arguments}, ensure_ascii=False) in text_of(prompt)
 
 
 def test_llama_3_gets_its_calls_one_at_a_time(prompts):

@@ -51,8 +51,8 @@ static void encode_line(const Tokenizer *tokenizer, char *line) {
         for (size_t i = 0; i < tokens.count; i++)
             printf("%s%d", i ? "," : "", tokens.ids[i]);
         const int32_t first = tokens.count ? tokens.ids[0] : NO_TOKEN;
-        printf("], \"prefix_bytes\": %zu}\n",
-               tokenizer_bytes(tokenizer, first).length - tokenizer_opening_bytes(tokenizer, first).length);
+        printf("], \"prefix_bytes\": %d}\n",
+               tokenizer_prefixes_space(tokenizer) && slice_starts_with(tokenizer_bytes(tokenizer, first), " "));
     } else {
         print_error(&err);
     }

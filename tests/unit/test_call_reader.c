@@ -36,7 +36,8 @@ typedef struct {
 static void record_piece(void *user, PieceKind kind, Slice piece) {
     Recording *record = user;
     assert_true(piece.length > 0);
-    assert_int_equal(utf8_valid_length(piece.data, piece.length), piece.length);
+    const size_t valid = utf8_valid_length(piece.data, piece.length);
+    assert_true(valid == piece.length || (kind == PIECE_TEXT && piece.data[valid] == CONTROL_MARK));
     assert_true(kind != PIECE_ARGUMENTS || record->last != PIECE_TEXT);
     buffer_append_string(&record->read, kind == PIECE_NAME                           ? "["
                                         : kind == PIECE_TEXT && record->last != kind ? "|"
@@ -337,6 +338,54 @@ static void test_an_answer_of_only_untagged_calls(UNUSED void **state) {
     check_all((CallSyntax){.format = &QWEN_XML}, false, &TEXT, 1);
 }
 
+#define CALLS CONTROL("[TOOL_CALLS]")
+#define ARGS CONTROL("[ARGS]")
+#define NAMED(name, arguments) CALLS name ARGS arguments
+#define LISTED(name, arguments) "{\"name\": \"" name "\", \"arguments\": " arguments ", \"id\": \"a1B2c3D4e\"}"
+
+static void test_mistral_calls(UNUSED void **state) {
+    static const Case CASES[] = {
+        {"Hi é" NAMED("f", "{\"s\": \"}[中\"}") NAMED("g", "{}"), "Hi é[f]{\"s\": \"}[中\"}[g]{}"},
+        {CALLS "f" CONTROL("[CALL_ID]") "a1B2c3D4e" ARGS "{\"n\": 1}", "[f]{\"n\": 1}"},
+        {NAMED(" f ", " {'n': '1',}") "Done", "[f]{\"n\": 1}|Done"},
+        {NAMED("f", "{\"list\": [1") NAMED("f", "{}"), "[f]{\"list\": [1]}[f]{}"},
+        {NAMED("f", "{\"s\": \"" NAMED("g", "") "\"}"), "[f]{\"s\": \"[TOOL_CALLS]g[ARGS]\"}"},
+        {NAMED("f", "") NAMED("g", ""), "[f]{}[g]{}"},
+        {CALLS "f{\"n\": 1}", "[f]{\"n\": 1}"},
+        AS_TEXT(CALLS "g{}"),
+        AS_TEXT("It writes [TOOL_CALLS]f[ARGS]{} for that."),
+        // No newline comes before a call, so it may follow the end of a quote on that quote's line.
+        {"```\na\n```" NAMED("f", "{}") "\n```", "```\na\n```[f]{}|\n```"},
+        {"> a" NAMED("f", "{}"), "> a[f]{}"},
+        {"So:\n\n    a" NAMED("f", "{}"), "So:\n\n    a[f]{}"},
+        AS_TEXT("```\n" NAMED("f", "{}") "\n```"),
+        AS_TEXT("Like `" NAMED("f", "{}") "`."),
+        AS_TEXT("Like \"" NAMED("f", "{\"s\": \"a\"}") "\"."),
+        AS_TEXT("> " NAMED("f", "{}")),
+    };
+    static const Case SPELLED = {"So[TOOL_CALLS]f[CALL_ID]a[ARGS]{}[TOOL_CALLS]g[ARGS]{}", "So[f]{}[g]{}"};
+    static const Case CUT[] = {
+        {NAMED("f", "{\"s\": \"a"), "[f]{\"s\": \"a"}, {NAMED("f", ""), "[f]"}, AS_TEXT(CALLS "f")};
+    check_all((CallSyntax){.format = &MISTRAL_WITH_IDS, .marks_tokens = true}, false, CASES, COUNT_OF(CASES));
+    check_all((CallSyntax){.format = &MISTRAL_WITH_IDS}, false, &SPELLED, 1);
+    check_all((CallSyntax){.format = &MISTRAL, .marks_tokens = true}, true, CUT, COUNT_OF(CUT));
+}
+
+static void test_mistral_lists_of_calls(UNUSED void **state) {
+    static const Case CASES[] = {
+        {CALLS "[" LISTED("f", "{\"list\": [{}]}") ", " LISTED("g", "{}") "]", "[f]{\"list\": [{}]}[g]{}"},
+        {"Hi" CALLS " [" LISTED("f", "{}") "] Done, {a}", "Hi[f]{}| Done, {a}"},
+        {CALLS "[{\"arguments\": {\"n\": 1}, \"name\": \"f\"},{\"id\": 1, \"name\": \"g\"}]", "[f]{\"n\":1}[g]{}"},
+        {CALLS "[{\"name\": \"f\", \"arguments\": \"{\\\"n\\\": 1}\"}]", "[f]{\"n\": 1}"},
+        {CALLS LISTED("f", "{}"), "[f]{}"},
+        {CALLS "[" LISTED("f", "{}"), "[f]{}"},
+        AS_TEXT(CALLS "[{\"a\": 1}]"),
+        AS_TEXT("[" LISTED("f", "{}") ", " LISTED("f", "{}") "]"),
+        AS_TEXT("```\n" CALLS "[" LISTED("f", "{}") ", " LISTED("f", "{}") "]\n```"),
+    };
+    check_all((CallSyntax){.format = &MISTRAL_LIST, .marks_tokens = true}, false, CASES, COUNT_OF(CASES));
+}
+
 static void test_text_is_held_only_while_it_is_undecided(UNUSED void **state) {
     static const Case CASES[] = {
         {"```c\nint a", "```c\nint a"},
@@ -407,13 +456,18 @@ static void test_any_jumble_reads_the_same_however_it_is_cut(UNUSED void **state
         ",",
         "True",
         "\"n\":",
+        CALLS,
+        NAMED("f", ""),
     };
     uint64_t seed = 1;
-    for (int round = 0; round < 20000; round++) {
+    const ChatFormat *const *format = CHAT_FORMATS;
+    for (int round = 0; round < 30000; round++) {
+        format = format[1] ? format + 1 : CHAT_FORMATS;
         Buffer text = {0};
+        const int words = (int)COUNT_OF(WORDS) - ((*format)->control_tokens ? 0 : 2); // the last two have marks
         for (int i = 0; i < 18; i++)
-            buffer_append_string(&text, WORDS[random_below(&seed, COUNT_OF(WORDS))]);
-        const CallSyntax syntax = {.format = CHAT_FORMATS[round % 3]};
+            buffer_append_string(&text, WORDS[random_below(&seed, words)]);
+        const CallSyntax syntax = {.format = *format, .marks_tokens = (*format)->control_tokens != NULL};
         Buffer whole = read_in_pieces(syntax, buffer_string(&text), text.length, 1, round % 5 == 0);
         Buffer cut = read_in_pieces(syntax, buffer_string(&text), 0, 1 + round % 4, round % 5 == 0);
         assert_string_equal(buffer_string(&whole), buffer_string(&cut));
@@ -447,6 +501,8 @@ int main(void) {
         cmocka_unit_test(test_a_quoted_call_is_text),
         cmocka_unit_test(test_a_call_beside_quotes_is_a_call),
         cmocka_unit_test(test_an_answer_of_only_untagged_calls),
+        cmocka_unit_test(test_mistral_calls),
+        cmocka_unit_test(test_mistral_lists_of_calls),
         cmocka_unit_test(test_text_is_held_only_while_it_is_undecided),
         cmocka_unit_test(test_a_cut_closes_nothing),
         cmocka_unit_test(test_any_jumble_reads_the_same_however_it_is_cut),

@@ -137,6 +137,24 @@ static void test_reasoning(UNUSED void **state) {
     check_all(CASES, COUNT_OF(CASES));
 }
 
+// Markers of several tokens, and phases that come again, as in a format with channels.
+static void test_markers_are_a_table(UNUSED void **state) {
+    const ReasoningFormat channels = {
+        .markers = (const PhaseMarker[]){{"<|im_start|>a:", PHASE_UNDECIDED, PHASE_REASONING},
+                                         {"<|im_start|>f:", PHASE_UNDECIDED, PHASE_ANSWER},
+                                         {"</think><|im_start|>", PHASE_REASONING, PHASE_UNDECIDED},
+                                         {0}}};
+    Reading reading;
+    begin(&reading, &(Case){.phase = PHASE_UNDECIDED});
+    reading.parser.format.reasoning = &channels;
+    const char *const tokens[] = {"#", "a", ":one", "]", "#", "#", "a:", " two", "]", "!", "]", "#", "#", "f:ok"};
+    for (size_t i = 0; i < COUNT_OF(tokens); i++)
+        assert_true(take(&reading, tokens[i]));
+    assert_string_equal(buffer_string(&reading.reasoning), "one two</think>!");
+    assert_string_equal(buffer_string(&reading.answer), "ok");
+    end(&reading);
+}
+
 static void test_stop_strings(UNUSED void **state) {
     static const Case CASES[] = {
         {PHASE_ANSWER, "one END two", "", "one ", {"END"}, .stopped = true},
@@ -238,6 +256,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_characters),
         cmocka_unit_test(test_reasoning),
+        cmocka_unit_test(test_markers_are_a_table),
         cmocka_unit_test(test_stop_strings),
         cmocka_unit_test(test_only_what_could_match_is_held_back),
         cmocka_unit_test(test_stop_strings_against_strstr),

@@ -70,14 +70,14 @@ static bool is_in_round(Normaliser *normaliser) {
 // A new message, or the last one where the template wants speakers to take turns. Mistral's templates do not count
 // calls and results as a turn, and so want an answer before the user speaks again.
 static NormalMessage *next_turn(Normaliser *normaliser, Role role, const Message *source) {
-    if (role == ROLE_USER && is_in_round(normaliser) && !normaliser->traits->can[SHOWS_USER_AFTER_RESULT])
+    const bool *can = normaliser->traits->can;
+    if (role == ROLE_USER && is_in_round(normaliser) && !can[SHOWS_USER_AFTER_RESULT])
         put(add(normaliser, ROLE_ASSISTANT, NULL), MISSING_ANSWER, ORIGIN_DISGUISE);
     NormalMessage *last = last_of(normaliser);
-    if (normaliser->traits->can[SHOWS_SECOND_USER])
-        return add(normaliser, role, source);
-    if (last && last->role == role && !last->call_count)
+    if (!can[SHOWS_SECOND_USER] && last && last->role == role && !last->call_count)
         return go_on(last, "\n\n");
-    if (role == ROLE_ASSISTANT && (!last || last->role == ROLE_SYSTEM))
+    const bool is_first = !last || (normaliser->out->count == 1 && last->role == ROLE_SYSTEM);
+    if (role == ROLE_ASSISTANT && is_first && !(can[SHOWS_ANSWER_FIRST] && can[SHOWS_SECOND_USER]))
         add(normaliser, ROLE_USER, NULL);
     return add(normaliser, role, source);
 }
@@ -133,9 +133,26 @@ static void add_remark(Normaliser *normaliser, const Message *source) {
     put(message, disguised ? HERMES_RESULT_CLOSE : "", ORIGIN_DISGUISE);
 }
 
+// Models write a space after each comma and colon, and the prefix cache holds their calls so.
+static void write_spaced(json_object *value, Buffer *out) {
+    Buffer compact = {0};
+    json_write(value, &compact);
+    bool in_string = false, is_escaped = false;
+    for (size_t i = 0; i < compact.length; i++) {
+        const char byte = compact.data[i];
+        in_string ^= byte == '"' && !is_escaped;
+        is_escaped = byte == '\\' && !is_escaped;
+        buffer_append(out, &byte, 1);
+        if (!in_string && (byte == ',' || byte == ':'))
+            buffer_append_string(out, " ");
+    }
+    out->failed |= compact.failed;
+    buffer_free(&compact);
+}
+
 static void spell_call(Normaliser *normaliser, NormalMessage *message, const ToolCall *call) {
     Buffer arguments = {0}, text = {0};
-    json_write(call->arguments, &arguments);
+    write_spaced(call->arguments, &arguments);
     normaliser->traits->format.calls->write_call(slice_of_buffer(&call->name), slice_of_buffer(&arguments), &text);
     text.failed |= arguments.failed;
     buffer_free(&arguments);

@@ -33,7 +33,7 @@ typedef struct {
     ReplyPhase phase;
     bool is_resumed;        // the reasoning already has words, or the client opened it, so a newline is no framing
     bool forbids_reasoning; // the request switched reasoning off, whatever the template made of that
-    bool drops_space;       // a space that opens the reply is the template's, and no part of the answer
+    bool drops_space;       // a space that opens the reply is framing, and no part of the answer
     Slice answer;           // as much of it as the prompt has, borrowed from the conversation
 } ReplyStart;
 

@@ -20,7 +20,7 @@ const char *const EFFORT_NAMES[EFFORTS] = {"none", "minimal", "low", "medium", "
 #define ID "call00001"
 #define CALL(id, name, value)                                                                                          \
     "{\"id\":\"" id "\",\"type\":\"function\",\"function\":{\"name\":\"" name "\",\"arguments\":{\"x\":\"" value "\"}" \
-                                                                                                                 "}}"
+    "}}"
 #define RESULT(id, text) "{\"role\":\"tool\",\"tool_call_id\":\"" id "\",\"content\":\"" text "\"}"
 #define ROUND(id, calls) ",{\"role\":\"assistant\",\"content\":\"\",\"tool_calls\":[" calls "]}," RESULT(id, "r")
 
@@ -31,6 +31,7 @@ static const char *const TRIALS[ABILITIES] = {
     [SHOWS_SYSTEM_ALONE] = "{\"messages\":[" SAYS("system", SOUGHT) "]}",
     [SHOWS_LATE_SYSTEM] = ASKS "," SAYS("system", "b") "," SAYS("assistant", "c") "," SAYS("system", SOUGHT) "]}",
     [SHOWS_SECOND_USER] = ASKS "," SAYS("user", SOUGHT) "]}",
+    [SHOWS_ANSWER_FIRST] = "{\"messages\":[" SAYS("assistant", SOUGHT) "," SAYS("user", "a") "]}",
     [SHOWS_EMPTY_ANSWER] = ASKS "," SAYS("assistant", "") "," SAYS("user", SOUGHT) "]}",
     [SHOWS_REASONING] = ASKS "," THINKS "]}",
     [SHOWS_OLD_REASONING] =
@@ -135,7 +136,7 @@ bool template_traits_find(const JinjaTemplate *template, Slice source, const Tok
         out->takes_effort[level] = takes(&trials, ASKS "],\"reasoning_effort\":\"%s\"}", EFFORT_NAMES[level]);
     // Nothing is known of a template that does not even show a question.
     out->lacks_system_role = out->can[SHOWS_TEXT] && !out->can[SHOWS_SYSTEM];
-    out->spaces_answer = spaces_answer(&trials);
+    out->spaces_answer = spaces_answer(&trials) || tokenizer_prefixes_space(tokenizer);
     out->format = reply_format_choose(find_call_format(&trials, out), source, tokenizer);
     out->inlines_reasoning = holds(source, out->format.reasoning->open) && !out->can[SHOWS_REASONING] &&
                              keeps_think_block(&trials, out->format.reasoning);

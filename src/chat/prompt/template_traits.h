@@ -11,6 +11,7 @@ typedef enum {
     SHOWS_SYSTEM_ALONE, // with no user's message
     SHOWS_LATE_SYSTEM,
     SHOWS_SECOND_USER,  // two messages in a row with one role
+    SHOWS_ANSWER_FIRST, // an assistant's message before any user's
     SHOWS_EMPTY_ANSWER, // an assistant's message with nothing in it
     SHOWS_REASONING,    // reasoning_content, in the last turn
     SHOWS_OLD_REASONING,
@@ -32,7 +33,7 @@ typedef struct {
     bool can[ABILITIES];
     bool takes_effort[EFFORTS]; // as reasoning_effort; all of them if it does not read that
     bool lacks_system_role;     // so the opening instructions go in a user's message
-    bool spaces_answer;         // it puts a space before an answer, which the model therefore writes too
+    bool spaces_answer;         // it or the tokenizer puts a space before an answer, so the model writes that too
     bool inlines_reasoning;     // its model reasons, but it shows past reasoning only as part of a message's content
 
     const char *tools_variable; // the name under which it takes tools; NULL if heron must describe them itself
