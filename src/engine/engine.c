@@ -9,7 +9,6 @@
 #include "base/log.h"
 #include "base/thread.h"
 #include "engine/identity.h"
-#include "engine/pooling.h"
 #include "engine/runner.h"
 #include "engine/scheduler.h"
 #include "engine/speculation/model_drafter.h"
@@ -47,7 +46,7 @@ struct Engine {
     bool closing;
 };
 
-// Before any request hears of it, so that a health check which follows agrees.
+// A failure is published before any request hears of it, so that a health check which follows agrees.
 static void publish_failure(Engine *engine, const Error *err) {
     pthread_mutex_lock(&engine->lock);
     engine->stats.device_failed = true;
@@ -67,7 +66,7 @@ static void run_step(Engine *engine) {
         bool logprobs = false, hidden = false;
         for (int span = 0; span < step->span_count; span++) {
             logprobs |= scheduler->spans[span]->job->options.logprobs;
-            hidden |= pooling_rows(scheduler->spans[span]->job, &step->spans[span]) > 0;
+            hidden |= sequence_pools(scheduler->spans[span], &step->spans[span]);
         }
         Outputs *outputs =
             runner_step_top_k(&engine->runner, scheduler->spans[0]->job->token_limit, logprobs, hidden, &err);
@@ -84,7 +83,8 @@ static bool is_called(const Engine *engine) {
     return !TAILQ_EMPTY(&engine->arrivals) || !SLIST_EMPTY(&engine->flushes) || engine->closing;
 }
 
-// With the lock held, which it lets go of meanwhile: removing files takes time, and engine_stats must not wait.
+// Serves one flush. It is called with the lock held, and lets go of it meanwhile: removing files takes time, and
+// engine_stats must not wait.
 static void flush_cache(Engine *engine) {
     Flush *flush = SLIST_FIRST(&engine->flushes);
     SLIST_REMOVE_HEAD(&engine->flushes, link);
@@ -148,19 +148,29 @@ bool engine_accepts(const Engine *engine, int prompt_length, Error *err) {
                 context, (size_t)prompt_length > engine->info.counted_tokens ? "at least " : "", prompt_length);
 }
 
-void engine_submit(Engine *engine, Job *job) {
-    Sequence *sequence = sequence_new(job, engine->info.context, &engine->cache.root);
-    if (!sequence) {
-        JobResult refusal = {.reason = FINISH_ERROR, .prompt_tokens = job->prompt_length};
-        error_out_of_memory(&refusal.error);
-        job->hook->finish(job, &refusal);
-        return;
+void engine_submit_all(Engine *engine, Job *const *jobs, int count) {
+    Sequences made = TAILQ_HEAD_INITIALIZER(made);
+    int made_count = 0;
+    for (int i = 0; i < count; i++) {
+        Sequence *sequence = sequence_new(jobs[i], engine->info.context, &engine->cache.root);
+        if (sequence) {
+            TAILQ_INSERT_TAIL(&made, sequence, link);
+            made_count++;
+        } else {
+            JobResult refusal = {.reason = FINISH_ERROR, .prompt_tokens = jobs[i]->prompt_length};
+            error_out_of_memory(&refusal.error);
+            jobs[i]->hook->finish(jobs[i], &refusal);
+        }
     }
     pthread_mutex_lock(&engine->lock);
-    TAILQ_INSERT_TAIL(&engine->arrivals, sequence, link);
-    engine->stats.waiting++;
+    TAILQ_CONCAT(&engine->arrivals, &made, link);
+    engine->stats.waiting += made_count;
     pthread_cond_signal(&engine->wake);
     pthread_mutex_unlock(&engine->lock);
+}
+
+void engine_submit(Engine *engine, Job *job) {
+    engine_submit_all(engine, &job, 1);
 }
 
 void engine_flush_cache(Engine *engine, const Owner *owner) {
@@ -175,7 +185,7 @@ void engine_flush_cache(Engine *engine, const Owner *owner) {
     sem_destroy(&flush.done);
 }
 
-// From the start of a sequence, into the first page, which the cache takes to be free.
+// Drafts one token at the start of a sequence, into the first page, which the cache takes to be free.
 static bool prove_drafter(Engine *engine, int vocabulary, Error *err) {
     int32_t tokens[2] = {0};
     Proposal proposal = {
@@ -186,24 +196,37 @@ static bool prove_drafter(Engine *engine, int vocabulary, Error *err) {
            FAIL(err, ERROR_COMPUTE, "the drafter computed values that are not finite; its weights may be damaged");
 }
 
-// A real prefill and decode, so that a model that cannot run fails to load instead of failing its first request. The
-// cache takes no notice: to it, that page and state are free.
+static bool all_finite(const float *values, int count) {
+    for (int i = 0; i < count; i++)
+        if (!isfinite(values[i]))
+            return false;
+    return true;
+}
+
+// Runs a real prefill and then, unless the model is an encoder, a decode step, so that a model that cannot run fails to
+// load instead of failing its first request. The cache takes no notice: to it, the first pages and state are free.
 static bool prove_working(Engine *engine, int vocabulary, Error *err) {
     static const int32_t TOKENS[8] = {0}, PAGES[1] = {0};
     Runner *runner = &engine->runner;
-    Cursor cursor = {0, PAGES, NO_STATE, .write_state = 0};
-    const Outputs *outputs = NULL;
-    for (int rows = MIN((int)COUNT_OF(TOKENS), engine->info.context - 1), pass = 0; pass < 2; rows = 1, pass++) {
-        const double start = clock_seconds();
+    const bool encodes = runner->plan.encodes;
+    const int rows = MIN((int)COUNT_OF(TOKENS), engine->info.context - 1);
+    Cursor cursor = {.pages = PAGES, .read_state = NO_STATE};
+    const double start = clock_seconds();
+    step_clear(runner->step);
+    step_add_span(runner->step, &cursor, TOKENS, rows);
+    if (!encodes)
+        step_add_output(runner->step, rows - 1);
+    const Outputs *outputs = runner_step_top_k(runner, vocabulary, false, encodes, err);
+    engine->seconds_per_cost = (clock_seconds() - start) / rows;
+    if (outputs && !encodes) {
         step_clear(runner->step);
-        step_add_output(runner->step, step_add_span(runner->step, &cursor, TOKENS, rows) + rows - 1);
+        step_add_output(runner->step, step_add_span(runner->step, &cursor, TOKENS, 1));
         outputs = runner_step_top_k(runner, vocabulary, false, false, err);
-        if (!outputs)
-            return false;
-        if (pass == 0)
-            engine->seconds_per_cost = (clock_seconds() - start) / rows;
     }
-    return outputs->top_logits[0].count || FAIL(err, ERROR_COMPUTE, "%s", NOT_FINITE_MESSAGE);
+    if (!outputs)
+        return false;
+    const bool finite = encodes ? all_finite(outputs->hidden, rows * outputs->width) : outputs->top_logits[0].count > 0;
+    return finite || FAIL(err, ERROR_COMPUTE, "%s", NOT_FINITE_MESSAGE);
 }
 
 // Attention's multiply-adds for each earlier position, over a row's other ones. They are floats, and cost double.
@@ -218,7 +241,9 @@ static double depth_cost(const Checkpoint *checkpoint) {
 static bool open_cache(Engine *engine, const Checkpoint *checkpoint, const EngineOptions *options, Error *err) {
     Runner *runner = &engine->runner;
     CacheOptions cache = {
-        .folder = options->cache_folder,
+        .window = runner->plan.window,
+        .keeps_nothing = runner->plan.encodes,
+        .folder = runner->plan.has_disk ? options->cache_folder : NULL,
         .disk_bytes = (uint64_t)(options->disk_cache_mib ? options->disk_cache_mib : DEFAULT_DISK_CACHE_MIB) << 20,
     };
     for (BlockKind kind = 0; kind < BLOCK_KINDS; kind++) {
@@ -234,15 +259,20 @@ static bool start(Engine *engine, const Checkpoint *checkpoint, const EngineOpti
     Runner *runner = &engine->runner;
     if (!runner_plan(runner, checkpoint, options, err))
         return false;
-    if (options->context > config->trained_context)
+    if (runner->plan.context > config->trained_context)
         log_line(LOG_WARNING, "the model was trained on %d tokens of context; replies get worse beyond that",
                  config->trained_context);
-    engine->info = (EngineInfo){runner->plan.context,  runner->hardware.threads,
-                                runner->hardware.name, runner->hardware.reason,
-                                runner->plan,          MAX(MIN_COUNTED_TOKENS, 4 * (size_t)runner->plan.context)};
+    engine->info = (EngineInfo){.context = runner->plan.context,
+                                .threads = runner->hardware.threads,
+                                .device = runner->hardware.name,
+                                .reason = runner->hardware.reason,
+                                .plan = runner->plan,
+                                .counted_tokens = MAX(MIN_COUNTED_TOKENS, 4 * (size_t)runner->plan.context)};
     engine->scheduler = (Scheduler){.cache = &engine->cache,
                                     .sampler = sampler_new(config->vocabulary),
                                     .parallel = runner->plan.parallel,
+                                    .step_rows = runner->plan.rows,
+                                    .encodes = runner->plan.encodes,
                                     .depth_cost = depth_cost(checkpoint),
                                     .speculator = {.pacer.settings = runner->plan.speculation,
                                                    .drafter = &engine->drafter.drafter,

@@ -7,7 +7,8 @@
 
 typedef struct {
     int context, threads;
-    const char *device, *reason; // for people; the second names it and says why, and is empty if there was no choice
+    const char *device,
+        *reason; // for people; `reason` names the device and says why, or is empty if there was no choice
     MemoryPlan plan;
     size_t counted_tokens; // a prompt that is too long need be tokenised no further, for the refusal to give its size
 } EngineInfo;
@@ -22,7 +23,7 @@ void engine_close(Engine *engine);
 
 const EngineInfo *engine_info(const Engine *engine);
 
-// From any thread, without waiting for a step.
+// May be called from any thread, and does not wait for a step.
 EngineStats engine_stats(Engine *engine);
 
 // Whether a prompt of this length can be answered.
@@ -31,6 +32,9 @@ bool engine_accepts(const Engine *engine, int prompt_length, Error *err);
 // Queues a job, from any thread, without waiting. Its prompt must be one that the engine accepts or, with a pooling,
 // one that fills the context. Out of memory, it finishes at once, on the caller's thread.
 void engine_submit(Engine *engine, Job *job);
+
+// Queues several jobs at once, so that they share their first step.
+void engine_submit_all(Engine *engine, Job *const *jobs, int count);
 
 // Drops all of the owner's cache that no running job holds, or everyone's for the zeroed Owner. Waits for the step in
 // progress.

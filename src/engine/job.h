@@ -85,6 +85,10 @@ struct Job {
     int prompt_length;
     const int *turns; // where in the prompt each message opens, rising; the last is the reply's own. May be empty.
     int turn_count;
+    // Parts of the prompt whose rows see each other, and so go through the model in one span. No request resumes inside
+    // one. They rise, do not overlap, and each fits in the plan's `rows`. An encoder's whole prompt is one unasked.
+    const TokenRange *indivisible;
+    int indivisible_count;
     CacheScope scope;
 
     int token_limit; // ids from here up are padding, and are never chosen; the same for all of an engine's jobs
@@ -92,7 +96,7 @@ struct Job {
     const JobHook *hook;
 
     // With a pooling, the job draws no token, and its prompt may fill the context. The model must have a pooling too.
-    Pooling pooling;  // the mean needs every row, and so `options.recomputes`
+    Pooling pooling;  // only POOLING_LAST takes anything from the cache
     float *embedding; // receives the first `dimensions` entries of the pooled states, brought to length 1
     int dimensions;
 

@@ -8,7 +8,7 @@ enum { DEFAULT_PARALLEL = 16, MAX_PARALLEL = MAX_STEP_SPANS, DEFAULT_DISK_CACHE_
 typedef enum {
     SPECULATE_AUTO = 1, // alone: whatever there is, as far as it pays
     SPECULATE_LOOKUP = 2,
-    SPECULATE_MTP = 4, // at most one of these four
+    SPECULATE_MTP = 4, // at most one of the types that have weights may be named
     SPECULATE_DFLASH = 8,
     SPECULATE_DFLASH2 = 16,
     SPECULATE_SMALL_MODEL = 32,
@@ -39,9 +39,10 @@ typedef struct {
 
 // Zeroed, these ask for the largest context that fits, draft nothing, and keep nothing beyond the device.
 typedef struct {
-    int context;         // each request's window, for prompt and reply; 0 for the largest that fits, up to the model's
-    int context_ceiling; // if not 0, a further bound on that choice
+    int context;         // each request's tokens, for prompt and reply; 0 for the largest that fits, up to the model's
+    int context_ceiling; // if not 0, a further bound on the largest context
     int parallel;        // sequences that run at once; 0 or less for as many as fit, up to DEFAULT_PARALLEL
+    int step_rows;       // the most in one step; 0 for DEFAULT_STEP_ROWS. No result depends on it.
     int threads;         // 0 or less for usable_core_count()
     const char *kernels; // a CPU kernel set by name; NULL for the best that the machine runs
 
@@ -53,7 +54,8 @@ typedef struct {
 
     SpeculationOptions speculation;
 
-    ProfileSettings profile; // for measuring, like the next two
+    // For measuring.
+    ProfileSettings profile;
     bool top_k_on_host, unfused_gdn;
 
     int memory_mib;           // the most to plan for; 0 to go by what is free

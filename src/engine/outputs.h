@@ -15,7 +15,6 @@ typedef struct Outputs {
     // All of an output row's logits, for a draw that its best do not settle. Valid until the next call.
     const float *(*logits)(struct Outputs *outputs, int output_row, Error *err);
 
-    // Hidden states as [count, width], if the step was asked to keep them. Valid until the next call.
-    const float *(*hidden)(struct Outputs *outputs, int first_row, int count, Error *err);
+    const float *hidden; // [rows, width], if the step was asked to keep its hidden states
     int width;
 } Outputs;

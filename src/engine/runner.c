@@ -12,8 +12,8 @@ static Model *model_of(Storage *storage) {
     return owner_of(storage, offsetof(Runner, storage))->model;
 }
 
-static void copy_page(Storage *storage, int from, int to) {
-    model_copy_block(model_of(storage), BLOCK_PAGE, from, to);
+static void copy(Storage *storage, BlockKind kind, int from, int to) {
+    model_copy_block(model_of(storage), kind, from, to);
 }
 
 static bool save(Storage *storage, BlockKind kind, int index, void *out) {
@@ -27,11 +27,6 @@ static void load(Storage *storage, BlockKind kind, int index, const void *in) {
 static const float *fetch_logits(Outputs *outputs, int output_row, Error *err) {
     Runner *runner = owner_of(outputs, offsetof(Runner, outputs));
     return model_read_logits(runner->model, output_row, runner->row, err) ? runner->row : NULL;
-}
-
-static const float *fetch_hidden(Outputs *outputs, int first_row, int count, Error *err) {
-    Runner *runner = owner_of(outputs, offsetof(Runner, outputs));
-    return model_read_hidden(runner->model, first_row, count, runner->hidden, err) ? runner->hidden : NULL;
 }
 
 // With GPUs, the CPU is opened too, for the layers that are left to it.
@@ -54,21 +49,21 @@ static bool open_devices(Runner *runner, int layers, const EngineOptions *option
 }
 
 bool runner_plan(Runner *runner, const Checkpoint *checkpoint, const EngineOptions *options, Error *err) {
-    *runner = (Runner){.outputs = {.logits = fetch_logits, .hidden = fetch_hidden, .width = checkpoint->config.width},
+    *runner = (Runner){.outputs = {.logits = fetch_logits, .width = checkpoint->config.width},
                        .vocabulary = checkpoint->config.vocabulary,
                        .top_k_on_host = options->top_k_on_host};
     if (!hardware_open(&runner->hardware, options, err) ||
         !open_devices(runner, checkpoint->config.layers, options, err))
         return false;
-    const MemoryBudget budget = memory_budget(options, runner->hardware.cards, runner->hardware.card_count);
+    const MemoryBudget budget = memory_budget(options->memory_mib, runner->hardware.cards, runner->hardware.card_count);
     EngineOptions planned = *options;
     if (options->unfused_gdn) // which cannot replay
         planned.speculation.types = 0;
     if (!plan_make(checkpoint, runner->placement, &planned, budget, &runner->plan, err))
         return false;
-    const MemoryPlan *plan = &runner->plan;
-    runner->storage =
-        (Storage){{plan_block_bytes(plan, BLOCK_PAGE), plan_block_bytes(plan, BLOCK_STATE)}, copy_page, save, load};
+    runner->storage = (Storage){.copy = copy, .save = save, .load = load};
+    for (BlockKind kind = 0; kind < BLOCK_KINDS; kind++)
+        runner->storage.bytes[kind] = plan_block_bytes(&runner->plan, kind);
     return true;
 }
 
@@ -88,11 +83,13 @@ static bool check_cards(const Hardware *hardware, const Checkpoint *checkpoint, 
 bool runner_load(Runner *runner, const Checkpoint *checkpoint, Error *err) {
     const MemoryPlan *plan = &runner->plan;
     const ModelLimits limits = plan_limits(plan);
-    runner->step = step_new(DEFAULT_STEP_ROWS, plan->parallel * DIVIDE_UP(plan->context, PAGE_TOKENS));
+    const int tables = plan->parallel * (plan->window ? 2 : 1);
+    runner->step = step_new(plan->rows, tables * DIVIDE_UP(plan->context, PAGE_TOKENS));
     runner->top_logits = calloc((size_t)limits.output_rows, sizeof *runner->top_logits);
     runner->row = calloc((size_t)runner->vocabulary, sizeof *runner->row);
     if (checkpoint->config.pooling)
-        runner->hidden = calloc(DEFAULT_STEP_ROWS, sizeof *runner->hidden * checkpoint->config.width);
+        runner->outputs.hidden = runner->hidden =
+            calloc((size_t)plan->rows, sizeof *runner->hidden * checkpoint->config.width);
     if (!runner->step || !runner->top_logits || !runner->row || (checkpoint->config.pooling && !runner->hidden))
         return FAIL_MEMORY(err);
     if (!check_cards(&runner->hardware, checkpoint, err))
@@ -114,22 +111,36 @@ void runner_close(Runner *runner) {
     free(runner->hidden);
 }
 
+bool runner_window_ring(const Runner *runner, int sequence, int sequences, int32_t *table) {
+    const MemoryPlan *plan = &runner->plan;
+    const int ring = plan->device_blocks[BLOCK_WINDOW_PAGE] / sequences;
+    for (int number = 0; ring && number < DIVIDE_UP(plan->context, PAGE_TOKENS); number++)
+        table[number] = sequence * ring + number % ring;
+    return ring >= plan_least_window_pages(plan) - 1; // no snapshot is ever copied
+}
+
 const float *runner_step(Runner *runner, Error *err) {
     model_submit(runner->model, runner->step, (TopKRequest){0});
     return model_collect(runner->model, err);
 }
 
-Outputs *runner_step_top_k(Runner *runner, int count, bool with_totals, bool with_hidden, Error *err) {
-    if (!runner->top_k_on_host) {
-        model_submit(runner->model, runner->step, (TopKRequest){count, TOP_LOGITS, with_totals, with_hidden});
-        runner->outputs.top_logits = model_collect_best(runner->model, err);
-        return runner->outputs.top_logits ? &runner->outputs : NULL;
-    }
-    model_submit(runner->model, runner->step, (TopKRequest){.hidden = with_hidden});
+static const TopLogits *collect_top_k_on_host(Runner *runner, int count, bool with_totals, Error *err) {
     const float *logits = model_collect(runner->model, err);
     for (int output_row = 0; logits && output_row < runner->step->output_count; output_row++)
         top_logits_make(logits + (size_t)output_row * runner->vocabulary, count, TOP_LOGITS, with_totals,
                         &runner->top_logits[output_row]);
-    runner->outputs.top_logits = runner->top_logits;
-    return logits ? &runner->outputs : NULL;
+    return logits ? runner->top_logits : NULL;
+}
+
+// Hidden states come over in one read, since each read waits for a GPU.
+Outputs *runner_step_top_k(Runner *runner, int count, bool with_totals, bool with_hidden, Error *err) {
+    const bool on_host = runner->top_k_on_host || runner->plan.encodes; // an encoder has no logits
+    model_submit(runner->model, runner->step,
+                 on_host ? (TopKRequest){.hidden = with_hidden}
+                         : (TopKRequest){count, TOP_LOGITS, with_totals, with_hidden});
+    runner->outputs.top_logits =
+        on_host ? collect_top_k_on_host(runner, count, with_totals, err) : model_collect_best(runner->model, err);
+    const bool ok = runner->outputs.top_logits &&
+                    (!with_hidden || model_read_hidden(runner->model, 0, runner->step->row_count, runner->hidden, err));
+    return ok ? &runner->outputs : NULL;
 }

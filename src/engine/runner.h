@@ -10,15 +10,15 @@ typedef struct {
     Storage storage;
     Outputs outputs;
     Hardware hardware;
-    Placement placement; // as it was asked for; the plan has it as it is
+    Placement placement; // as it was asked for; the plan has the one that is used
     MemoryPlan plan;
     Model *model;
     Step *step; // with room for as many spans as may run at once
     int vocabulary;
     bool top_k_on_host;
-    TopLogits *top_logits; // if so: one for each output row
+    TopLogits *top_logits; // for top_k_on_host: one for each output row
     float *row;            // of logits
-    float *hidden;         // [DEFAULT_STEP_ROWS, width], if the model has a pooling
+    float *hidden;         // [plan.rows, width], if the model has a pooling
 } Runner;
 
 // Opens the devices and makes the plan, reading no weights. Close the runner whatever the result.
@@ -28,8 +28,12 @@ bool runner_plan(Runner *runner, const Checkpoint *checkpoint, const EngineOptio
 bool runner_load(Runner *runner, const Checkpoint *checkpoint, Error *err);
 void runner_close(Runner *runner);
 
+// For callers that run steps with no cache: fills one of so many sequences' window tables, for the whole context, with
+// a ring of its share of the window pool. False if that share is too small.
+bool runner_window_ring(const Runner *runner, int sequence, int sequences, int32_t *table);
+
 // Runs the step, and returns its output rows' logits, valid until the next.
 const float *runner_step(Runner *runner, Error *err);
 
-// Likewise, but brings over only the best of each output row's first `count` logits.
+// Runs the step, and brings over only the best of each output row's first `count` logits.
 Outputs *runner_step_top_k(Runner *runner, int count, bool with_totals, bool with_hidden, Error *err);

@@ -4,12 +4,12 @@
 #include <string.h>
 
 #include "base/clock.h"
-#include "engine/pooling.h"
 
 enum {
     RESTORE_BYTES = 128 << 20, // from the offload tiers before each step, so that other streams go on meanwhile
     MIN_AWAITED_TOKENS = 64,   // for fewer, it is quicker to read them too than to wait for another sequence to
-    QUEUE_LOOKAHEAD = 64,
+    QUEUE_LOOKAHEAD = 64,      // waiting sequences that are looked at in each step
+    STEPS_RESERVED_AHEAD = 16,
 };
 
 void scheduler_init(Scheduler *scheduler) {
@@ -47,6 +47,10 @@ static void leave(Scheduler *scheduler, Sequences *list, Sequence *sequence) {
 
 void scheduler_add(Scheduler *scheduler, Sequence *sequence) {
     sequence->arrival = scheduler->arrivals++;
+    if (scheduler->encodes) {
+        sequence->lease.table.indivisible = &sequence->whole;
+        sequence->lease.table.indivisible_count = 1;
+    }
     join(scheduler, &scheduler->waiting, sequence);
 }
 
@@ -79,7 +83,8 @@ static bool awaits_another(Scheduler *scheduler, Sequence *sequence) {
         const BlockTable *theirs = &other->lease.table;
         if (other->result.reply_tokens || !hash_equals(block_table_scope(table), block_table_scope(theirs)))
             continue;
-        const int shared = tokens_shared(table->tokens, theirs->tokens, MIN(table->length - 1, theirs->length));
+        const int shared = block_table_boundary(
+            table, tokens_shared(table->tokens, theirs->tokens, MIN(table->length - 1, theirs->length)));
         if (shared > MAX(fork, other->lease.cursor.position)) {
             fork = shared;
             leader = other;
@@ -96,20 +101,35 @@ static bool awaits_another(Scheduler *scheduler, Sequence *sequence) {
     return true;
 }
 
-// For its tokens so far and the next, with a copy of a page that it holds only part of.
+// The pages that a table lacks for its tokens so far and the next, with a copy of a page that it holds only part of.
 static int pages_wanted(const BlockTable *table) {
     return DIVIDE_UP(table->length + 1, PAGE_TOKENS) - table->held / PAGE_TOKENS;
 }
 
+// The window pages that a table lacks for its widest window, and for the page that it is about to move into.
+static int window_pages_wanted(const WindowPool *pool, const BlockTable *table) {
+    const int most = MIN(DIVIDE_UP(table->length + 1, PAGE_TOKENS), window_pages(pool->window) + 1);
+    return MAX(0, most - (table->window_end - table->window_first));
+}
+
 static bool has_room(Scheduler *scheduler, Sequence *sequence) {
     Tree *tree = &scheduler->cache->tree;
+    const WindowPool *windows = &scheduler->cache->windows;
     BlockTable *table = &sequence->lease.table;
     tree_follow(tree, table, table->length);
-    int wanted = pages_wanted(table);
+    int wanted = pages_wanted(table), window_wanted = window_pages_wanted(windows, table);
+    int longest = table->length;
     const Sequence *other;
-    TAILQ_FOREACH (other, &scheduler->running, link)
+    TAILQ_FOREACH (other, &scheduler->running, link) {
         wanted += pages_wanted(&other->lease.table);
-    if (wanted <= tree_available(tree) || !scheduler->stats.running)
+        window_wanted += window_pages_wanted(windows, &other->lease.table);
+        longest = MAX(longest, sequence_remaining(other));
+    }
+    if (longest > windows->window) // a step's rows then come on top of a whole window
+        window_wanted += MIN(longest - windows->window, scheduler->step_rows) / PAGE_TOKENS;
+    const bool fits =
+        wanted <= tree_available(tree) && (!windows->window || window_wanted <= window_pool_available(windows));
+    if (fits || !scheduler->stats.running)
         return true;
     cache_release(scheduler->cache, &sequence->lease);
     return false;
@@ -124,7 +144,8 @@ static void admit(Scheduler *scheduler) {
     sequence = TAILQ_FIRST(&scheduler->waiting);
     for (int passed = 0; sequence && passed < QUEUE_LOOKAHEAD; sequence = next) {
         next = TAILQ_NEXT(sequence, link);
-        const bool awaits = !sequence->job->options.recomputes && awaits_another(scheduler, sequence);
+        const bool awaits =
+            !scheduler->encodes && !sequence_recomputes(sequence) && awaits_another(scheduler, sequence);
         if (!awaits && !blocked)
             blocked = scheduler->stats.running == scheduler->parallel || !has_room(scheduler, sequence);
         if (awaits || blocked) {
@@ -140,17 +161,17 @@ static void resume(Scheduler *scheduler, Sequence *sequence, int64_t *budget) {
     if (!sequence->started)
         sequence->started = clock_seconds();
     Match match;
-    // While a sequence was preempted, another may have computed rows that its mean has not seen.
-    sequence->lease.starts_afresh =
-        sequence->job->options.recomputes && (!sequence->preempted || sequence->job->pooling);
+    // While a sequence was preempted, another may have computed rows that its pooling has not seen.
+    sequence->lease.starts_afresh = sequence_recomputes(sequence) && (!sequence->preempted || sequence->job->pooling);
     sequence->resumed = cache_resume(scheduler->cache, &sequence->lease, sequence_tip(sequence), budget, &match);
     if (!sequence->resumed)
         return;
     sequence->resumed_at = match.length;
-    sequence->fork = match.diverged ? match.matched : 0;
+    const int diverged_at = match.diverged ? match.matched : 0;
+    sequence->fork = block_table_boundary(&sequence->lease.table, diverged_at);
     if (!sequence->preempted) {
         sequence->job->progress.cached_tokens = sequence->result.cached_tokens = match.length;
-        sequence->result.diverged_at = sequence->fork;
+        sequence->result.diverged_at = diverged_at;
         scheduler->stats.cached_tokens += (uint64_t)match.length;
     }
 }
@@ -201,42 +222,63 @@ static double fair_share(const Scheduler *scheduler, double budget) {
     return share;
 }
 
-// Finds pages for up to `rows`, taking them from younger sequences if need be. Returns how many rows have them.
-static int plan_span(Scheduler *scheduler, Sequence *sequence, int rows) {
-    Tree *tree = &scheduler->cache->tree;
-    BlockTable *table = &sequence->lease.table;
+// Where a sequence's span would end with `rows` rows. It stops before an indivisible part that it cannot finish, unless
+// it starts with that part, which it then takes whole if that needs no more than `most_rows`.
+static int span_end(const Sequence *sequence, int rows, int most_rows) {
+    const BlockTable *table = &sequence->lease.table;
     const int start = sequence->lease.cursor.position;
     int end = MIN(table->length, start + rows);
     if (sequence->awaited > start)
         end = MIN(end, sequence->awaited);
+    const TokenRange *part = block_table_part_at(table, end);
+    if (!part)
+        return end;
+    return part->start == start && part->end - start <= most_rows ? part->end : part->start;
+}
+
+// How far towards `end` both pools have pages for the table.
+static int reach_pages(Cache *cache, BlockTable *table, int end) {
+    return cache_extend_window(cache, table, MIN(end, tree_reach(&cache->tree, table)));
+}
+
+// Finds pages for the sequence's rows up to `end`, taking them from younger sequences if need be. Returns how many rows
+// have them.
+static int plan_span(Scheduler *scheduler, Sequence *sequence, int end) {
+    Tree *tree = &scheduler->cache->tree;
+    BlockTable *table = &sequence->lease.table;
     tree_follow(tree, table, end);
     sequence->first_new_position = table->held;
     // Evicting waits for every card, so a long prompt that keeps several busy does it seldom.
-    if (end > table->held && table->length - end > DEFAULT_STEP_ROWS && !scheduler_is_streaming(scheduler))
+    if (end > table->held && table->length - end > scheduler->step_rows && !scheduler_is_streaming(scheduler))
         tree_reserve_ahead(tree, DIVIDE_UP(end - table->held, PAGE_TOKENS),
-                           MIN(table->length - table->held, 16 * DEFAULT_STEP_ROWS) / PAGE_TOKENS);
-    while (!tree_extend(tree, table, end) && TAILQ_NEXT(sequence, link))
+                           MIN(table->length - table->held, STEPS_RESERVED_AHEAD * scheduler->step_rows) / PAGE_TOKENS);
+    int reach;
+    while ((reach = reach_pages(scheduler->cache, table, end)) < end && TAILQ_NEXT(sequence, link))
         preempt(scheduler, TAILQ_LAST(&scheduler->running, Sequences));
-    sequence->span_end = MIN(end, table->held);
+    end = block_table_boundary(table, reach);
+    tree_extend(tree, table, end);
+    sequence->span_end = block_table_boundary(table, MIN(end, table->held));
     sequence->drafts = (Drafts){0};
-    return sequence->span_end - start;
+    return sequence->span_end - sequence->lease.cursor.position;
 }
 
 // Lists the step's sequences in `spans`, and returns how many there are. Each gets at least a row, and the step has
-// room for that, and for drafts, on top of the budget.
+// room for that, and for drafts, on top of the budget. Only an indivisible part takes more than its sequence's share:
+// the oldest go first, for as long as the budget lasts, and younger sequences may then miss the step.
 static int plan_spans(Scheduler *scheduler, double budget) {
     const int for_drafts = scheduler_is_streaming(scheduler) ? scheduler->speculator.pacer.settings.rows : 0;
     const double share =
-        fair_share(scheduler, fmin(budget, DEFAULT_STEP_ROWS - scheduler->stats.running + 1 - for_drafts));
+        fair_share(scheduler, fmin(budget, scheduler->step_rows - scheduler->stats.running + 1 - for_drafts));
     Sequence *replying[MAX_STEP_SPANS], *sequence;
     int count = 0, replying_count = 0, all_rows = 0;
     uint64_t busy_journals = 0;
     TAILQ_FOREACH (sequence, &scheduler->running, link) {
         const Cursor *cursor = &sequence->lease.cursor;
-        const int rows =
-            sequence->resumed
-                ? plan_span(scheduler, sequence, MAX(1, (int)(share / row_cost(scheduler, cursor->position) + 1e-6)))
-                : 0;
+        const int spare_rows = scheduler->step_rows - all_rows;
+        const int shared_rows = MAX(1, (int)(share / row_cost(scheduler, cursor->position) + 1e-6));
+        const int end =
+            span_end(sequence, MIN(shared_rows, spare_rows), all_rows - replying_count < budget ? spare_rows : 0);
+        const int rows = sequence->resumed && end > cursor->position ? plan_span(scheduler, sequence, end) : 0;
         if (rows)
             scheduler->spans[count++] = sequence;
         if (rows && sequence_remaining(sequence) == 1 && !sequence->job->pooling)
@@ -244,8 +286,8 @@ static int plan_spans(Scheduler *scheduler, double budget) {
         all_rows += rows;
         busy_journals |= (uint64_t)(cursor->replay > 0) << cursor->journal;
     }
-    speculator_draft(&scheduler->speculator, &scheduler->cache->tree, replying, replying_count, all_rows,
-                     busy_journals);
+    const StepOutline outline = {replying, replying_count, all_rows, scheduler->step_rows - all_rows, busy_journals};
+    speculator_draft(&scheduler->speculator, scheduler->cache, &outline);
     return count;
 }
 
@@ -262,7 +304,7 @@ static void add_span(Scheduler *scheduler, Sequence *sequence, Step *step) {
     step->spans[step->span_count - 1].first_new_position = sequence->first_new_position;
     for (int length = start + 1; length <= end; length++) {
         const Mark mark = sequence_mark(sequence, length);
-        if (mark)
+        if (mark && scheduler->cache->snapshots.count)
             step->rows[first_row + length - start - 1].save_state =
                 snapshots_offer(&scheduler->cache->snapshots, table, length, mark);
     }
@@ -369,7 +411,7 @@ static void take_outputs(Scheduler *scheduler, Sequence *sequence, Outputs *outp
 
 static void take_states(Scheduler *scheduler, Sequence *sequence, const Span *span, Outputs *outputs) {
     Error err;
-    if (!pooling_take(sequence->job, span, outputs, &err)) {
+    if (!sequence_pool(sequence, span, outputs, &err)) {
         fail(scheduler, sequence, &err);
     } else if (!sequence_remaining(sequence)) {
         tree_prove(&scheduler->cache->tree, &sequence->lease.table);

@@ -1,9 +1,9 @@
 // Decides what each step carries. It touches no tensor and has no thread: the engine calls plan, runs the step, and
 // calls commit.
 //
-// Sequences are admitted in order of arrival, once the pool has room for their prompts. Every one that is replying gets
-// a row in every step, and perhaps drafts after it, and those that are reading a prompt share a budget. When the pool
-// runs out, the youngest gives up its pages and waits again; it resumes from whatever the cache has kept.
+// Sequences are admitted in order of arrival, once the pools have room for their prompts. Every one that is replying
+// gets a row in every step, and perhaps drafts after it, and those that are reading a prompt share a budget. When a
+// pool runs out, the youngest gives up its pages and waits again; it resumes from whatever the cache has kept.
 #pragma once
 
 #include "engine/speculation/speculator.h"
@@ -14,20 +14,21 @@ typedef TAILQ_HEAD(Sequences, Sequence) Sequences;
 typedef struct {
     Cache *cache;
     Sampler *sampler;
-    int parallel;
+    int parallel, step_rows;
+    bool encodes;      // the model is an encoder, so every prompt is indivisible
     double depth_cost; // a row costs 1 + its position × this
     Speculator speculator;
 
     Sequences waiting, running; // both in order of arrival
     int64_t arrivals;
-    PrefixHash drafted_scope;        // for which the drafter was last reset
+    PrefixHash drafted_scope;        // the scope for which the drafter was last reset
     uint64_t slots;                  // a bit for each that is taken
     Sequence *spans[MAX_STEP_SPANS]; // of the step that was planned
     EngineStats stats;
 } Scheduler;
 
-// Fill in the first fields, then call this. The scheduler must not move afterwards. The cache must have a page more
-// than the context needs and, for a model with GDN layers, two states more than `parallel`.
+// Fill in the fields up to `speculator`, then call this. The scheduler must not move afterwards. The cache must have at
+// least the blocks that a memory plan gives it, and a step must have more rows than the sequences and their drafts.
 void scheduler_init(Scheduler *scheduler);
 
 void scheduler_add(Scheduler *scheduler, Sequence *sequence);

@@ -1,5 +1,6 @@
 #include "engine/sequence.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -16,6 +17,7 @@ Sequence *sequence_new(Job *job, int context, const PrefixHash *root) {
     *sequence = (Sequence){.job = job,
                            .max_tokens = job->options.max_tokens < 0 ? room : MIN(job->options.max_tokens, room),
                            .result.prompt_tokens = job->prompt_length,
+                           .whole = {0, job->prompt_length},
                            .submitted = clock_seconds()};
     BlockTable *table = &sequence->lease.table;
     if (!block_table_init(table, job->prompt_length + sequence->max_tokens, root, &job->scope)) {
@@ -25,7 +27,9 @@ Sequence *sequence_new(Job *job, int context, const PrefixHash *root) {
     }
     memcpy(table->tokens, job->prompt, sizeof *job->prompt * job->prompt_length);
     table->length = job->prompt_length;
-    sequence->lease.cursor = (Cursor){0, table->pages, NO_STATE, .write_state = NO_STATE};
+    table->indivisible = job->indivisible;
+    table->indivisible_count = job->indivisible_count;
+    lease_rewind(&sequence->lease);
     return sequence;
 }
 
@@ -48,12 +52,19 @@ int sequence_tip(const Sequence *sequence) {
     return job->turn_count ? job->turns[job->turn_count - 1] : job->prompt_length - 1;
 }
 
+bool sequence_recomputes(const Sequence *sequence) {
+    const Job *job = sequence->job;
+    return job->options.recomputes || (job->pooling && job->pooling != POOLING_LAST);
+}
+
 static int compare_ints(const void *a, const void *b) {
     return *(const int *)a - *(const int *)b;
 }
 
 Mark sequence_mark(const Sequence *sequence, int length) {
     const Job *job = sequence->job;
+    if (block_table_part_at(&sequence->lease.table, length))
+        return MARK_NONE;
     if (length == sequence_tip(sequence) || length == sequence->snapshot_hint)
         return MARK_TIP;
     if (length == sequence->fork || length == sequence->awaited)
@@ -139,4 +150,49 @@ bool sequence_advance(Sequence *sequence, Sampler *sampler, Outputs *outputs, in
     if (verdict == VERDICT_STOP)
         *reason = FINISH_STOP;
     return verdict != VERDICT_STOP && result->reply_tokens < sequence->max_tokens;
+}
+
+static bool ends_prompt(const Job *job, const Span *span) {
+    return span->first_position + span->row_count == job->prompt_length;
+}
+
+// The positions of a span whose hidden states go into its job's embedding.
+static TokenRange pooled_positions(const Job *job, const Span *span) {
+    const int start = job->pooling == POOLING_LAST ? job->prompt_length - 1 : 0;
+    const int end = job->pooling == POOLING_FIRST ? 1 : job->pooling ? job->prompt_length : 0;
+    return (TokenRange){MAX(start, span->first_position), MIN(end, span->first_position + span->row_count)};
+}
+
+bool sequence_pools(const Sequence *sequence, const Span *span) {
+    const TokenRange pooled = pooled_positions(sequence->job, span);
+    return pooled.start < pooled.end;
+}
+
+// A sum has the direction of the mean, so it is never divided by the count.
+static bool normalise(float *vector, int dimensions, Error *err) {
+    double squares = 0;
+    for (int i = 0; i < dimensions; i++)
+        squares += (double)vector[i] * vector[i];
+    if (!isfinite(squares))
+        return FAIL(err, ERROR_COMPUTE, "%s", NOT_FINITE_MESSAGE);
+    const double scale = squares > 0 ? 1 / sqrt(squares) : 0;
+    for (int i = 0; i < dimensions; i++)
+        vector[i] = (float)(vector[i] * scale);
+    return true;
+}
+
+bool sequence_pool(const Sequence *sequence, const Span *span, const Outputs *outputs, Error *err) {
+    const Job *job = sequence->job;
+    const TokenRange pooled = pooled_positions(job, span);
+    float *restrict sum = job->embedding;
+    const int dimensions = job->dimensions;
+    if (job->pooling == POOLING_LAST || span->first_position == 0)
+        memset(sum, 0, sizeof *sum * dimensions);
+    for (int position = pooled.start; position < pooled.end; position++) {
+        const float *hidden =
+            outputs->hidden + (size_t)(span->first_row + position - span->first_position) * outputs->width;
+        for (int i = 0; i < dimensions; i++)
+            sum[i] += hidden[i];
+    }
+    return !ends_prompt(job, span) || normalise(sum, dimensions, err);
 }

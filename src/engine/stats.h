@@ -11,7 +11,7 @@ typedef struct {
     int pool_tokens;                 // what the pool of KV pages holds
     int active_tokens;               // of the pool, in pages that running requests use
     int idle_tokens;                 // of the pool, in pages that are kept for later requests
-    int snapshots;                   // of GDN state, on the device
+    int snapshots;                   // of recurrent states and windows, on the device
     uint64_t host_bytes, disk_bytes; // of cache that has left the device
 
     uint64_t computed_tokens; // of prompts, and of replies that were read again after a preemption

@@ -53,6 +53,11 @@ void engine_submit(Engine *engine, Job *job) {
     job->hook->finish(job, &result);
 }
 
+void engine_submit_all(Engine *engine, Job *const *jobs, int count) {
+    for (int i = 0; i < count; i++)
+        engine_submit(engine, jobs[i]);
+}
+
 bool engine_accepts(const Engine *engine, int prompt_length, Error *err) {
     return (prompt_length > 0 && prompt_length < engine->info.context) ||
            FAIL(err, ERROR_CONTEXT, "the prompt is empty or too long");

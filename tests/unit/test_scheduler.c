@@ -5,7 +5,7 @@
 
 enum { CONTEXT = 20000, VOCABULARY = 1000, PAGES = CONTEXT / PAGE_TOKENS + 1, BLOCK_BYTES = 1000 };
 
-static void copy_nothing(UNUSED Storage *storage, UNUSED int from, UNUSED int to) {
+static void copy_nothing(UNUSED Storage *storage, UNUSED BlockKind kind, UNUSED int from, UNUSED int to) {
 }
 
 static bool save_zeros(UNUSED Storage *storage, UNUSED BlockKind kind, UNUSED int index, void *out) {
@@ -174,36 +174,78 @@ static void the_youngest_is_preempted_and_resumes_from_the_host(UNUSED void **st
     assert_int_equal(world.scheduler.stats.computed_tokens, 2 * 9003);
 }
 
-enum { EARLY_ROWS = 1000 };
+static int early_rows;
 
-// A row's state is (1, whether it is early), so a mean tells how often rows of each kind were counted.
-static const float *tally_states(UNUSED Outputs *outputs, int first_row, int count, UNUSED Error *err) {
+// A row's hidden state is (1, whether it is early), so a mean tells how often rows of each kind were counted.
+static void run_embedding_step(int budget) {
     static float hidden[DEFAULT_STEP_ROWS][2];
-    for (int i = 0; i < count; i++) {
-        hidden[i][0] = 1;
-        hidden[i][1] = step->rows[first_row + i].position < EARLY_ROWS;
+    if (scheduler_plan(&world.scheduler, budget, step) == 0)
+        return;
+    for (int row = 0; row < step->row_count; row++) {
+        hidden[row][0] = 1;
+        hidden[row][1] = step->rows[row].position < early_rows;
     }
-    return *hidden;
+    TopLogits top;
+    top_logits_make(*logits, VOCABULARY, 2, false, &top);
+    scheduler_commit(&world.scheduler, step, &(Outputs){&top, .hidden = *hidden, .width = 2}, NULL);
+}
+
+static Client *embed(Client *client, Pooling pooling, float vector[2]) {
+    client->job.pooling = pooling;
+    client->job.embedding = vector;
+    client->job.dimensions = 2;
+    return world_submit(&world, client, 0);
 }
 
 static void a_mean_that_is_preempted_counts_every_row_once(UNUSED void **state) {
     start(2, (CacheOptions){.device_blocks = {PAGES, 4}});
     ask(fresh(10), 3000);
     float vector[2];
-    Client *embedded = fresh(19000);
-    embedded->job.pooling = POOLING_MEAN;
-    embedded->job.options.recomputes = true;
-    embedded->job.embedding = vector;
-    embedded->job.dimensions = 2;
-    world_submit(&world, embedded, 0);
-    TopLogits top;
-    top_logits_make(*logits, VOCABULARY, 2, false, &top);
+    early_rows = 1000;
+    const Client *embedded = embed(fresh(19000), POOLING_MEAN, vector);
     while (!embedded->ended)
-        if (scheduler_plan(&world.scheduler, 10, step) > 0)
-            scheduler_commit(&world.scheduler, step, &(Outputs){&top, .hidden = tally_states, .width = 2}, NULL);
+        run_embedding_step(10);
     assert_int_equal(embedded->result.reason, FINISH_STOP);
     assert_int_equal(world.scheduler.stats.preemptions, 1);
-    assert_int_equal(lroundf(EARLY_ROWS * vector[0] / vector[1]), 19000);
+    assert_int_equal(lroundf((float)early_rows * vector[0] / vector[1]), 19000);
+}
+
+static void pooling_takes_the_first_or_the_last_row_whatever_is_cached(UNUSED void **state) {
+    start(1, (CacheOptions){.device_blocks = {PAGES, 8}});
+    const Client *text = fresh(100);
+    early_rows = 1;
+    for (int i = 0; i < 4; i++) {
+        float vector[2] = {5, 7};
+        const Client *client = embed(client_new(&world, text, 100), i % 2 ? POOLING_FIRST : POOLING_LAST, vector);
+        while (!client->ended)
+            run_embedding_step(30);
+        assert_int_equal(lroundf(1000 * vector[0]), i % 2 ? 707 : 1000);
+        assert_int_equal(lroundf(1000 * vector[1]), i % 2 ? 707 : 0);
+    }
+}
+
+static void an_encoder_fills_its_steps_with_whole_inputs_and_keeps_nothing(UNUSED void **state) {
+    enum { INPUTS = 300, POOL = DEFAULT_STEP_ROWS / PAGE_TOKENS + MAX_STEP_SPANS };
+    start(MAX_STEP_SPANS, (CacheOptions){.device_blocks = {POOL}, .keeps_nothing = true});
+    static float vectors[INPUTS][2];
+    const Client *text = fresh(DEFAULT_STEP_ROWS);
+    int tokens = 0;
+    early_rows = 1;
+    for (int i = 0; i < INPUTS; i++) {
+        const int length = i % 100 == 50 ? DEFAULT_STEP_ROWS : 1 + random_below(&seed, i % 10 ? 30 : 200);
+        tokens += embed(client_new(&world, text, length), POOLING_MEAN, vectors[i])->length;
+    }
+    while (!scheduler_is_idle(&world.scheduler)) {
+        run_embedding_step(10000);
+        assert_true(step->row_count <= DEFAULT_STEP_ROWS && step->output_count == 0);
+        for (int span = 0; span < step->span_count; span++)
+            assert_true(step->spans[span].first_position == 0 && step->spans[span].first_new_position == 0);
+    }
+    for (int i = 0; i < INPUTS; i++)
+        assert_int_equal(lroundf(vectors[i][0] / vectors[i][1]), world.clients[1 + i]->length);
+    assert_int_equal(world.scheduler.stats.spans, INPUTS);
+    assert_in_range(world.scheduler.stats.steps, tokens / DEFAULT_STEP_ROWS, tokens / DEFAULT_STEP_ROWS + 2);
+    assert_int_equal(scheduler_stats(&world.scheduler).idle_tokens, 0);
 }
 
 static void an_abort_stops_at_once_and_keeps_its_work(UNUSED void **state) {
@@ -364,6 +406,8 @@ int main(void) {
         TEST(a_prompt_that_waits_for_room_is_not_overtaken),
         TEST(the_youngest_is_preempted_and_resumes_from_the_host),
         TEST(a_mean_that_is_preempted_counts_every_row_once),
+        TEST(pooling_takes_the_first_or_the_last_row_whatever_is_cached),
+        TEST(an_encoder_fills_its_steps_with_whole_inputs_and_keeps_nothing),
         TEST(an_abort_stops_at_once_and_keeps_its_work),
         TEST(a_value_that_is_not_finite_fails_one_request_and_is_not_cached),
         TEST(an_old_conversation_is_thinned_before_it_is_dropped),

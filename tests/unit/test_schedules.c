@@ -331,7 +331,8 @@ static void on_two_cards_by_tensor(UNUSED void **state) {
     on_standin_cards("ROCm0,ROCm1", SPLIT_BY_TENSOR, 0, &subjects[3]);
 }
 
-int main(void) {
+// An argument names the tests to run, with wildcards.
+int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         {.name = "hybrid", .test_func = on_this_machine, .initial_state = &subjects[0]},
         {.name = "plain", .test_func = on_this_machine, .initial_state = &subjects[1]},
@@ -344,5 +345,7 @@ int main(void) {
         cmocka_unit_test(on_two_cards_by_layer),
         cmocka_unit_test(on_two_cards_by_tensor),
     };
+    if (argc > 1)
+        cmocka_set_test_filter(argv[1]);
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

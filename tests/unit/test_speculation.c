@@ -33,11 +33,11 @@ static void draft(UNUSED Drafter *drafter, Proposal *proposals, int count) {
         }
 }
 
-static void copy_nothing(UNUSED Storage *storage, UNUSED int from, UNUSED int to) {
+static void copy_nothing(UNUSED Storage *storage, UNUSED BlockKind kind, UNUSED int from, UNUSED int to) {
 }
 
 static void start(Setup chosen, SpeculationSettings settings) {
-    static Storage storage = {{1, 1}, .copy_page = copy_nothing};
+    static Storage storage = {{1, 1}, .copy = copy_nothing};
     static Drafter drafter = {.draft = draft};
     setup = chosen;
     seed = 1;

@@ -47,17 +47,22 @@ typedef struct {
     CacheOptions options;
     int context, parallel, vocabulary;
     Speculator speculator;
+    int step_rows; // 0 for the default
     Cache cache;
     Scheduler scheduler;
     Client *clients[1024];
     int client_count;
 } World;
 
-// Fill in the first fields before.
+// Fill in the world's fields up to `step_rows` first.
 static inline void world_start(World *world) {
     Error err;
     assert_ok(cache_open(&world->cache, &world->options, world->storage, &err), err);
-    world->scheduler = (Scheduler){&world->cache, sampler_new(world->vocabulary), .parallel = world->parallel,
+    world->scheduler = (Scheduler){&world->cache,
+                                   sampler_new(world->vocabulary),
+                                   .parallel = world->parallel,
+                                   .step_rows = world->step_rows ?: DEFAULT_STEP_ROWS,
+                                   .encodes = world->options.keeps_nothing,
                                    .speculator = world->speculator};
     scheduler_init(&world->scheduler);
 }
@@ -66,8 +71,11 @@ static inline void world_start(World *world) {
 static inline void world_stop(World *world) {
     scheduler_cancel_all(&world->scheduler);
     assert_int_equal(world->cache.tree.held_count, 0);
+    assert_int_equal(world->cache.windows.held_count, 0);
     for (int index = 0; index < world->cache.snapshots.count; index++)
         assert_int_equal(world->cache.snapshots.states[index].users, 0);
+    snapshots_drop_all(&world->cache.snapshots, EVERY_OWNER);
+    assert_int_equal(world->cache.windows.spare_count, world->cache.windows.capacity);
     cache_close(&world->cache);
     free(world->scheduler.sampler);
 }

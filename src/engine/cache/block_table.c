@@ -43,8 +43,9 @@ bool block_table_init(BlockTable *table, int capacity, const PrefixHash *root, c
     const size_t pages = (size_t)capacity / PAGE_TOKENS + 1;
     *table = (BlockTable){.tokens = malloc(sizeof *table->tokens * pages * PAGE_TOKENS),
                           .hashes = malloc(sizeof *table->hashes * pages),
-                          .pages = malloc(sizeof *table->pages * pages)};
-    if (!table->tokens || !table->hashes || !table->pages)
+                          .pages = malloc(sizeof *table->pages * pages),
+                          .window_pages = calloc(pages, sizeof *table->window_pages)};
+    if (!table->tokens || !table->hashes || !table->pages || !table->window_pages)
         return false;
     const PrefixHash owned = hash_extend(root, &scope->owner, sizeof scope->owner);
     table->hashes[table->hash_count++] = hash_extend(&owned, scope->salt.data ?: "", scope->salt.length);
@@ -56,6 +57,7 @@ void block_table_free(BlockTable *table) {
     free(table->tokens);
     free(table->hashes);
     free(table->pages);
+    free(table->window_pages);
 }
 
 BlockKey block_table_key(BlockTable *table, int length) {
@@ -73,4 +75,16 @@ bool block_table_starts_with(BlockTable *table, const BlockKey *key) {
         return false;
     const BlockKey own = block_table_key(table, block_key_length(key));
     return block_key_shared(&own, key) == key->count;
+}
+
+const TokenRange *block_table_part_at(const BlockTable *table, int length) {
+    for (int i = 0; i < table->indivisible_count; i++)
+        if (table->indivisible[i].start < length && length < table->indivisible[i].end)
+            return &table->indivisible[i];
+    return NULL;
+}
+
+int block_table_boundary(const BlockTable *table, int length) {
+    const TokenRange *part = block_table_part_at(table, length);
+    return part ? part->start : length;
 }

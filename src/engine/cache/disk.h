@@ -1,4 +1,4 @@
-// The cache's files: one for each page or snapshot, in a private folder that one process has at a time.
+// The cache's files: one for each block, in a private folder that one process has at a time.
 // Nothing is synced. A file appears under its name only when it is written out, and a checksum catches the rest.
 #pragma once
 
@@ -20,7 +20,7 @@ uint64_t disk_free_bytes(const Disk *disk);
 typedef void DiskVisitor(void *user, const BlockKey *key, double worth, uint64_t file_bytes);
 void disk_list(Disk *disk, BlockKind kind, DiskVisitor *visit, void *user);
 
-// The cache is disposable, so these log a failure and leave no file behind.
+// The cache is disposable, so writing and reading only log a failure, and leave no file behind.
 bool disk_write(Disk *disk, BlockKind kind, const BlockKey *key, double worth, const void *block, size_t size);
 bool disk_read(Disk *disk, BlockKind kind, const BlockKey *key, void *block, size_t size);
 void disk_remove(Disk *disk, BlockKind kind, const BlockKey *key);

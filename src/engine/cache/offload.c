@@ -5,7 +5,7 @@
 
 enum { NONE = -1, BUCKETS = 1 << 14 };
 
-// Apart from its key, so that a search for the lowest rank reads little memory.
+// A block's entry is kept apart from its key, so that a search for the lowest rank reads little memory.
 typedef struct {
     Rank rank;
     uint64_t file_bytes; // 0 when it is not on disk
@@ -20,7 +20,7 @@ struct Offload {
     Entry *entries;
     BlockKey *keys;
     int entry_count, unused;
-    int buckets[BUCKETS]; // by the key before the key's page, so that siblings are together
+    int buckets[BUCKETS]; // by the hash of what precedes a key's page, so that siblings are together
 
     uint8_t *host;  // places are filled in order, and one that falls free takes the last one's block
     int *occupants; // the entry at each place
@@ -85,7 +85,7 @@ static double value_of(const Offload *offload, int index) {
     return rank_value(offload->entries[index].rank, *offload->options.now);
 }
 
-// NONE if the tier is empty.
+// The entry of least value in a tier, or NONE if the tier is empty.
 static int lowest_in(const Offload *offload, OffloadTier tier) {
     int lowest = NONE;
     for (int i = 0; i < offload->entry_count; i++)
@@ -114,7 +114,7 @@ static void note_file(Offload *offload, int index, uint64_t file_bytes) {
     offload->disk_count++;
 }
 
-// From host memory if it is there, and otherwise from the device's block.
+// Writes an entry's file: from host memory if the block is there, and otherwise from the device.
 static void copy_to_disk(Offload *offload, int index, int device_index) {
     const OffloadOptions *options = &offload->options;
     Entry *entry = &offload->entries[index];
@@ -174,7 +174,7 @@ const BlockKey *offload_find(Offload *offload, const BlockKey *wanted, int *serv
     for (int i = *bucket_of(offload, wanted); i != NONE; i = offload->entries[i].next) {
         const BlockKey *key = &offload->keys[i];
         const int shared = block_key_shared(key, wanted);
-        if (shared > *served && (offload->options.kind == BLOCK_PAGE || shared == key->count)) {
+        if (shared > *served && (offload->options.kind != BLOCK_STATE || shared == key->count)) {
             *served = shared;
             best = key;
         }
@@ -184,17 +184,22 @@ const BlockKey *offload_find(Offload *offload, const BlockKey *wanted, int *serv
 
 void offload_put(Offload *offload, const BlockKey *key, Rank rank, int device_index, OffloadTier tier) {
     const OffloadOptions *options = &offload->options;
+    if (!offload->block_bytes)
+        return;
     int served;
     const BlockKey *found = offload_find(offload, key, &served);
     if (served == key->count) {
         const int index = (int)(found - offload->keys);
         Entry *entry = &offload->entries[index];
-        entry->rank = (Rank){rank.worth, MAX(rank.used, entry->rank.used)};
+        if (options->kind != BLOCK_WINDOW_PAGE)
+            entry->rank = (Rank){rank.worth, MAX(rank.used, entry->rank.used)};
+        else if (rank_value(rank, *options->now) > value_of(offload, index)) // the best snapshot that needs it counts
+            entry->rank = rank;
         if (tier == TIER_DISK)
             copy_to_disk(offload, index, device_index);
         return;
     }
-    if (found && options->kind == BLOCK_PAGE && served == found->count) // the page has grown since
+    if (found && options->kind != BLOCK_STATE && served == found->count) // the page has grown since
         offload_remove(offload, found);
 
     const int index = add_entry(offload, key, rank), place = tier == TIER_HOST ? take_place(offload, index) : NONE;
@@ -223,9 +228,13 @@ bool offload_flush_one(Offload *offload) {
     return best != NONE;
 }
 
+void offload_touch(Offload *offload, const BlockKey *found) {
+    offload->entries[found - offload->keys].rank.used = *offload->options.now;
+}
+
 const void *offload_read(Offload *offload, const BlockKey *found) {
-    Entry *entry = &offload->entries[found - offload->keys];
-    entry->rank.used = *offload->options.now;
+    const Entry *entry = &offload->entries[found - offload->keys];
+    offload_touch(offload, found);
     if (entry->place != NONE)
         return block_at(offload, entry->place);
     if (disk_read(offload->options.disk, offload->options.kind, found, offload->staging, offload->block_bytes))

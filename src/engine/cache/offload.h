@@ -1,9 +1,10 @@
-// Pages or snapshots that have left the device: in host memory first, and from there on disk.
+// An offload store: the blocks of one kind that have left the device. Its tiers are host memory, and below that the
+// disk.
 #pragma once
 
 #include "engine/cache/disk.h"
 
-// What decides who leaves, in every tier. Time is counted in requests.
+// What decides which block leaves a tier. Time is counted in requests.
 typedef struct {
     double worth; // among blocks of one kind, in proportion to the prefill that keeping it is expected to save
     int64_t used;
@@ -45,11 +46,14 @@ void offload_put(Offload *offload, const BlockKey *key, Rank rank, int index, Of
 bool offload_flush_one(Offload *offload);
 
 // The block that serves most of the key's page, and in `*served` for how many tokens; NULL if there is none. A page
-// serves as far as it agrees, and a snapshot only if all of it does. The result lasts until the offload store next
-// changes.
+// serves as far as it agrees, and a recurrent state only if all of it does. The result lasts until the offload store
+// next changes.
 const BlockKey *offload_find(Offload *offload, const BlockKey *wanted, int *served);
 
-// The bytes of what shelf_find returned, valid until the offload store next changes. NULL, and it is gone, if it is
+// Counts what offload_find returned as just used, so that the evictions which make room for it do not push it out.
+void offload_touch(Offload *offload, const BlockKey *found);
+
+// The bytes of what offload_find returned, valid until the offload store next changes. NULL, and it is gone, if it is
 // damaged.
 const void *offload_read(Offload *offload, const BlockKey *found);
 void offload_remove(Offload *offload, const BlockKey *found);

@@ -1,4 +1,4 @@
-// Whose a request is, and so with which others it may share what has been computed.
+// What a request tells the cache: with which others it may share what has been computed, and where it may be cut.
 #pragma once
 
 #include <stdint.h>
@@ -20,3 +20,8 @@ typedef struct {
     Owner owner;
     Slice salt; // by which an owner keeps its own users apart; borrowed for as long as the prompt
 } CacheScope;
+
+// A prompt's tokens from `start` up to `end`.
+typedef struct {
+    int start, end;
+} TokenRange;

@@ -29,11 +29,16 @@ static Page *page_of(const Tree *tree, const BlockTable *table, int number) {
 static void let_go(Tree *tree, Page *page) {
     if (--page->users)
         return;
+    tree->held_count--;
+    if (tree->keeps_nothing) {
+        LIST_REMOVE(page, sibling);
+        LIST_INSERT_HEAD(&tree->spare, page, sibling);
+        return;
+    }
     page->used = *tree->now;
     page->persisted = false;
     TAILQ_INSERT_TAIL(&tree->idle, page, idle_link);
     tree->idle_count++;
-    tree->held_count--;
 }
 
 // Makes `page` the one with the block table's next position, in place of any that it holds part of.
@@ -134,54 +139,58 @@ void tree_reserve_ahead(Tree *tree, int now, int soon) {
         }
 }
 
-// A page that is in no list, with a copy of the block table's `number`th if `copies`; or NULL.
+// A page that is in no list, with a copy of the block table's `number`th if `copies`. One must be available.
 static Page *take_spare(Tree *tree, const BlockTable *table, int number, bool copies) {
-    if (!tree_reserve(tree))
-        return NULL;
+    tree_reserve(tree);
     Page *page = LIST_FIRST(&tree->spare);
+    ASSUME(page);
     LIST_REMOVE(page, sibling);
-    *page = (Page){0};
+    *page = (Page){.forgotten = tree->keeps_nothing};
     if (copies)
-        tree->storage->copy_page(tree->storage, table->pages[number], index_of(tree, page));
+        tree->storage->copy(tree->storage, BLOCK_PAGE, table->pages[number], index_of(tree, page));
     return page;
 }
 
-// Makes it a page that could have the block table's next position.
+// Puts a page where it could have the block table's next position.
 static void graft(Tree *tree, const BlockTable *table, Page *page) {
     LIST_INSERT_HEAD(&page_of(tree, table, table->held / PAGE_TOKENS - 1)->children, page, sibling);
     TAILQ_INSERT_TAIL(&tree->idle, page, idle_link);
     tree->idle_count++;
 }
 
-// Moves the block table to a new page, with a copy of what it has of its last one.
+// Moves the table to a new page, with a copy of what it has of its last one.
 static Page *branch(Tree *tree, BlockTable *table) {
     const int kept = table->held % PAGE_TOKENS;
     Page *page = take_spare(tree, table, table->held / PAGE_TOKENS, kept);
-    if (page) {
-        page->written = kept;
-        graft(tree, table, page);
-        move_to(tree, table, page);
-    }
+    page->written = kept;
+    graft(tree, table, page);
+    move_to(tree, table, page);
     return page;
 }
 
-bool tree_extend(Tree *tree, BlockTable *table, int end) {
+// The table's last page if the table can go on in it, because it has room and no other has gone on there; or NULL.
+static Page *open_page(const Tree *tree, const BlockTable *table) {
+    const int kept = table->held % PAGE_TOKENS;
+    Page *page = kept ? page_of(tree, table, table->held / PAGE_TOKENS) : NULL;
+    return page && page->key.count == kept ? page : NULL;
+}
+
+int tree_reach(const Tree *tree, const BlockTable *table) {
+    const int pages = table->held / PAGE_TOKENS + (open_page(tree, table) != NULL) + tree_available(tree);
+    return MAX(table->held, pages * PAGE_TOKENS);
+}
+
+void tree_extend(Tree *tree, BlockTable *table, int end) {
     while (table->held < end) {
-        const int number = table->held / PAGE_TOKENS, kept = table->held % PAGE_TOKENS;
         int shared;
         best_next(tree, table, end, &shared);
-        if (shared > kept)
-            return true;
-        Page *page = kept ? page_of(tree, table, number) : NULL;
-        if (!page || page->key.count > kept)
-            page = branch(tree, table);
-        if (!page)
-            return false;
-        table->held = MIN(end, (number + 1) * PAGE_TOKENS);
+        if (shared > table->held % PAGE_TOKENS)
+            return;
+        Page *page = open_page(tree, table) ?: branch(tree, table);
+        table->held = MIN(end, ROUND_UP(table->held + 1, PAGE_TOKENS));
         page->key = block_table_key(table, table->held);
         page->proven = false;
     }
-    return true;
 }
 
 void tree_commit(Tree *tree, const BlockTable *table) {

@@ -25,11 +25,12 @@ typedef struct {
     Offload *offload; // takes the pages that are evicted
     const int64_t *now;
     Page *pages, root;
-    int capacity, filled;    // pages from `filled` on are free
-    LIST_HEAD(, Page) spare; // likewise, and linked as siblings
+    int capacity, filled;    // pages from `filled` on have never been used
+    LIST_HEAD(, Page) spare; // the other free pages, linked as siblings
     // Pages with no user, least recently used first. A child always comes before its parent, so the first is a leaf.
     TAILQ_HEAD(IdlePages, Page) idle;
     int idle_count, held_count;
+    bool keeps_nothing; // every page is forgotten from the start, and is free again once it is let go of
 } Tree;
 
 // The tree must not move afterwards. Free it whatever the result.
@@ -47,11 +48,14 @@ void tree_follow(Tree *tree, BlockTable *table, int end);
 // Whether the block table holds something, and the tree goes on from there with a token that is not the block table's.
 bool tree_goes_on(const Tree *tree, const BlockTable *table);
 
-// Then lets it hold pages to write the rest into. It stops short where another block table is about to write the same
-// token, or, returning false, when every page is held.
-bool tree_extend(Tree *tree, BlockTable *table, int end);
+// How many positions the table could hold if it took every available page.
+int tree_reach(const Tree *tree, const BlockTable *table);
 
-// Evicts now, if the next page would need it. False when every page is held.
+// After tree_follow, lets the table hold pages to write the rest of its first `end` tokens into, which must be within
+// its reach. It stops short where another table is about to write the same token.
+void tree_extend(Tree *tree, BlockTable *table, int end);
+
+// Makes sure of a spare page, by evicting if need be. False when every page is held.
 bool tree_reserve(Tree *tree);
 
 // If fewer than `now` pages are free, evicts until `soon` are, or all that can be.
@@ -67,14 +71,15 @@ typedef struct {
 } DraftBlocks;
 
 // Lets a block table that holds all of its tokens write from the last of them up to `end`. If it is about to write that
-// token, no other block table can extend its page in this step, and it goes on there; otherwise it is lent a copy.
+// token, no other block table can extend its page in this step, and it goes on there; otherwise it gets a copy.
 // False when every page is held.
 bool tree_take_draft_blocks(Tree *tree, const BlockTable *table, bool last_is_new, int end, DraftBlocks *blocks);
 
-// Puts the pages into the block table's table, or takes them out again. The tree must never see them there.
+// Puts the draft blocks into the table, or takes them out again. The tree must never see them there.
 void draft_blocks_swap(DraftBlocks *blocks, BlockTable *table);
 
-// The device has written the block table's tokens up to `end`. It comes to hold them, and the draft blocks ends.
+// The device has written the block table's tokens up to `end`. It comes to hold them, and the draft blocks are given
+// up.
 void tree_settle(Tree *tree, BlockTable *table, DraftBlocks *blocks, int end);
 
 void tree_release(Tree *tree, BlockTable *table);
@@ -85,7 +90,7 @@ void tree_prove(Tree *tree, const BlockTable *table);
 // Hides the block table's pages from `position` on, or from the first that is not proven. Returns where that began.
 int tree_forget(Tree *tree, const BlockTable *table, int position);
 
-// Frees each of the owner's pages that has no user, and offload tiers none.
+// Frees each of the owner's pages that has no user, and offloads none.
 void tree_drop_idle(Tree *tree, OwnerTag owner);
 
 // Offers one more idle page to the disk, most recent first. False when none is left.

@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "base/log.h"
-#include "base/system_memory.h"
 #include "base/units.h"
 #include "engine/cache/cache.h"
 #include "model/drafter.h"
@@ -20,46 +19,27 @@ enum {
     SPARE_STATES = 2,              // a sequence may read one snapshot and save another in one step
     STATES_PER_SEQUENCE = 4,       // its own, and snapshots where its last turn opened, called a tool and ended
     MIN_STATES_WANTED = 8,
+    EMPTY_STATES = 256,   // where only layers slide, a state takes no memory, and just keeps a snapshot's place
+    MIN_PROMPT_ROWS = 16, // that a step has beside those of replies and drafts
+    ROW_ALIGNMENT = 64,   // the most rows in a kernel's tile
+
 };
 
-static void grant(MemoryBudget *budget, int memory, uint64_t asked, uint64_t available) {
-    budget->bytes[memory] = MIN(asked, available);
-    if (asked <= available)
-        budget->limited_by[memory] = "--memory";
-    else
-        log_line(LOG_WARNING, "--memory asks for %s, but is capped at the %s that %s allows", size_text(asked).text,
-                 size_text(available).text, budget->limited_by[memory]);
-}
-
-MemoryBudget memory_budget(const EngineOptions *options, Driver *const *cards, int card_count) {
-    const uint64_t asked = (uint64_t)options->memory_mib * MIB;
-    MemoryBudget budget = {.shared = card_count || !asked};
-    const uint64_t available = MIN(system_memory_available("", &budget.limited_by[MEMORY_HOST]), INT64_MAX / 4);
-    budget.bytes[MEMORY_HOST] = available - available / 16; // the kernel and the page cache need some
-    if (!budget.shared)
-        grant(&budget, MEMORY_HOST, asked, available);
-    for (int memory = MEMORY_FIRST_CARD; memory <= card_count; memory++) {
-        const GpuInfo *gpu = &cards[memory - MEMORY_FIRST_CARD]->info;
-        budget.bytes[memory] = gpu->usable_bytes;
-        budget.limited_by[memory] = gpu->limited_by;
-        budget.labels[memory] = card_count > 1 ? gpu->label : NULL;
-        budget.own_bytes[memory] = gpu->own_bytes;
-        if (asked)
-            grant(&budget, memory, asked, gpu->usable_bytes);
-        budget.shared &= !asked || budget.bytes[memory] <= gpu->own_bytes;
-    }
-    return budget;
-}
-
 ModelLimits plan_limits(const MemoryPlan *plan) {
-    return (ModelLimits){plan->context,
-                         DEFAULT_STEP_ROWS,
-                         plan->device_blocks[BLOCK_PAGE],
-                         0,
-                         plan->device_blocks[BLOCK_STATE],
-                         plan->parallel + plan->speculation.rows,
-                         plan->speculation.sequences,
-                         speculation_drafts(&plan->speculation)};
+    return (ModelLimits){.context = plan->context,
+                         .rows = plan->rows,
+                         .pages = plan->device_blocks[BLOCK_PAGE],
+                         .window_pages = plan->device_blocks[BLOCK_WINDOW_PAGE],
+                         .states = plan->device_blocks[BLOCK_STATE],
+                         .output_rows = plan->parallel + plan->speculation.rows,
+                         .journals = plan->speculation.sequences,
+                         .drafts = speculation_drafts(&plan->speculation)};
+}
+
+// The window, the step's rows, a page that those end in, and the page of a snapshot that it copies.
+int plan_least_window_pages(const MemoryPlan *plan) {
+    const int sliding = window_pages(plan->window) + DIVIDE_UP(plan->rows, PAGE_TOKENS) + 1;
+    return plan->window ? MIN(sliding, DIVIDE_UP(plan->context, PAGE_TOKENS)) + 1 : 0;
 }
 
 ModelSizes plan_sizes(const MemoryPlan *plan) {
@@ -74,13 +54,17 @@ size_t plan_block_bytes(const MemoryPlan *plan, BlockKind kind) {
 }
 
 uint64_t plan_host_cache_bytes(const MemoryPlan *plan) {
-    return plan->host_blocks[BLOCK_PAGE] * plan_block_bytes(plan, BLOCK_PAGE) +
-           plan->host_blocks[BLOCK_STATE] * plan_block_bytes(plan, BLOCK_STATE);
+    uint64_t bytes = 0;
+    for (BlockKind kind = 0; kind < BLOCK_KINDS; kind++)
+        bytes += plan->host_blocks[kind] * plan_block_bytes(plan, kind);
+    return bytes;
 }
 
 uint64_t plan_overhead_bytes(const MemoryPlan *plan) {
     uint64_t bytes = PROGRAM_BYTES + plan->request_bytes + (uint64_t)plan->cards * GPU_RUNTIME_BYTES +
                      sizeof(Page) * plan->device_blocks[BLOCK_PAGE] +
+                     sizeof(WindowPage) * plan->device_blocks[BLOCK_WINDOW_PAGE] +
+                     sizeof(int32_t) * window_pages(plan->window) * plan->device_blocks[BLOCK_STATE] +
                      (uint64_t)plan->parallel * plan->context * 2 * sizeof(int32_t);
     for (BlockKind kind = 0; kind < BLOCK_KINDS; kind++)
         bytes += offload_overhead_bytes(plan_block_bytes(plan, kind), plan->host_blocks[kind], plan->has_disk);
@@ -89,8 +73,10 @@ uint64_t plan_overhead_bytes(const MemoryPlan *plan) {
 
 static uint64_t model_bytes(const MemoryPlan *plan, int memory) {
     const ModelSizes *sizes = &plan->sizes[memory];
-    return sizes->weights + sizes->scratch + plan->device_blocks[BLOCK_PAGE] * sizes->block_bytes[BLOCK_PAGE] +
-           plan->device_blocks[BLOCK_STATE] * sizes->block_bytes[BLOCK_STATE];
+    uint64_t bytes = sizes->weights + sizes->scratch;
+    for (BlockKind kind = 0; kind < BLOCK_KINDS; kind++)
+        bytes += plan->device_blocks[kind] * sizes->block_bytes[kind];
+    return bytes;
 }
 
 uint64_t plan_total(const MemoryPlan *plan, int memory) {
@@ -138,7 +124,7 @@ static bool fits(const MemoryPlan *plan, Ceiling ceiling) {
     return overfilled(plan, ceiling) < 0;
 }
 
-// That lets a plan which fits take a share of the room that it has left.
+// A ceiling that lets a plan which fits take a share of the room that it has left.
 static Ceiling share_of(const MemoryPlan *plan, Ceiling ceiling, double share) {
     for (int memory = 0; memory < MEMORIES; memory++)
         ceiling.bytes[memory] -= (uint64_t)((1 - share) * (double)(ceiling.bytes[memory] - plan_total(plan, memory)));
@@ -147,7 +133,7 @@ static Ceiling share_of(const MemoryPlan *plan, Ceiling ceiling, double share) {
 
 // Adds as many as fit, up to `wanted`, to one of the plan's counts.
 static void grow(MemoryPlan *plan, int *blocks, BlockKind kind, int wanted, Ceiling ceiling) {
-    for (int step = MAX_CONTEXT; step && plan_block_bytes(plan, kind); step /= 2) {
+    for (int step = MAX_CONTEXT; step; step /= 2) {
         blocks[kind] += step;
         if (step <= wanted && fits(plan, ceiling))
             wanted -= step;
@@ -156,13 +142,21 @@ static void grow(MemoryPlan *plan, int *blocks, BlockKind kind, int wanted, Ceil
     }
 }
 
+// The kinds of block that the model has share the bytes equally, and pages take what the others cannot use.
 static void add_host_cache(MemoryPlan *plan, uint64_t bytes, Ceiling ceiling) {
-    const uint64_t state_bytes = MAX(1, plan_block_bytes(plan, BLOCK_STATE)),
-                   page_bytes = MAX(1, plan_block_bytes(plan, BLOCK_PAGE));
-    grow(plan, plan->host_blocks, BLOCK_STATE, (int)MIN(MAX_TIER_BLOCKS, bytes / 2 / state_bytes),
-         share_of(plan, ceiling, 0.5));
-    grow(plan, plan->host_blocks, BLOCK_PAGE,
-         (int)MIN(MAX_TIER_BLOCKS, (bytes - plan_host_cache_bytes(plan)) / page_bytes), ceiling);
+    static const BlockKind ORDER[] = {BLOCK_STATE, BLOCK_WINDOW_PAGE, BLOCK_PAGE};
+    int kinds_left = 0;
+    for (BlockKind kind = 0; kind < BLOCK_KINDS; kind++)
+        kinds_left += plan_block_bytes(plan, kind) > 0;
+    for (const BlockKind *kind = ORDER; kinds_left && kind < ORDER + COUNT_OF(ORDER); kind++) {
+        const uint64_t block_bytes = plan_block_bytes(plan, *kind);
+        if (!block_bytes)
+            continue;
+        const uint64_t blocks = (bytes - plan_host_cache_bytes(plan)) / kinds_left / block_bytes;
+        grow(plan, plan->host_blocks, *kind, (int)MIN(MAX_TIER_BLOCKS, blocks),
+             share_of(plan, ceiling, 1.0 / kinds_left));
+        kinds_left--;
+    }
 }
 
 // What a plan is made from.
@@ -174,13 +168,41 @@ typedef struct {
     uint64_t request_bytes;
 } Problem;
 
-// The least that runs: one window of pages, and one more to copy into.
+// An encoder's step must hold any one input.
+static int step_rows(const MemoryPlan *plan, int asked) {
+    const int least = plan->encodes ? plan->context : plan->parallel + plan->speculation.rows + MIN_PROMPT_ROWS;
+    const int wanted = asked > 0 ? asked : DEFAULT_STEP_ROWS;
+    return MIN(ROUND_UP(MAX(wanted, least), ROW_ALIGNMENT), MAX_STEP_ROWS);
+}
+
+// A decoder needs one context of pages, and one more to copy into. An encoder needs pages only for the inputs of one
+// step, each of which may leave one part empty.
+static void add_least_blocks(MemoryPlan *plan, const EngineOptions *options) {
+    int *blocks = plan->device_blocks;
+    if (plan->encodes) {
+        blocks[BLOCK_PAGE] = plan->rows / PAGE_TOKENS + plan->parallel;
+        blocks[BLOCK_WINDOW_PAGE] = plan->window ? blocks[BLOCK_PAGE] : 0;
+        return;
+    }
+    blocks[BLOCK_PAGE] = DIVIDE_UP(plan->context, PAGE_TOKENS) + 1;
+    blocks[BLOCK_WINDOW_PAGE] = plan_least_window_pages(plan);
+    if (plan_block_bytes(plan, BLOCK_STATE))
+        blocks[BLOCK_STATE] = MAX(options->parallel, 1) + SPARE_STATES;
+    else if (plan->window)
+        blocks[BLOCK_STATE] = EMPTY_STATES;
+    add_host_cache(plan, (uint64_t)MAX(0, options->host_cache_mib) * MIB, no_ceiling());
+}
+
+// The least that runs.
 static MemoryPlan least_plan(const Problem *problem, int context) {
     const EngineOptions *options = &problem->options;
     const int layers = problem->checkpoint->config.layers;
     const bool has_gpu = problem->placement.front;
+    const ModelConfig *config = &problem->checkpoint->config;
     MemoryPlan plan = {.context = context,
                        .parallel = options->parallel > 0 ? options->parallel : DEFAULT_PARALLEL,
+                       .window = MIN(config->window, context),
+                       .encodes = config->bidirectional,
                        .layers = layers,
                        .gpu_layers = has_gpu ? layers - problem->placement.front_layers : 0,
                        .cards = has_gpu ? problem->placement.count : 0,
@@ -188,10 +210,11 @@ static MemoryPlan least_plan(const Problem *problem, int context) {
                        .has_disk = options->cache_folder,
                        .request_bytes = problem->request_bytes,
                        .budget = problem->budget};
-    if (has_gpu && problem->checkpoint->config.experts.count)
+    if (has_gpu && config->experts.count)
         plan.host_expert_layers = MAX(0, problem->placement.front_expert_layers - problem->placement.front_layers);
     plan.speculation = speculation_settings(problem->checkpoint, &options->speculation, plan.parallel);
     plan.drafter = plan.speculation.model_drafts ? drafter_kind_name(problem->checkpoint->drafter) : NULL;
+    plan.rows = step_rows(&plan, options->step_rows);
     const ModelLimits limits = plan_limits(&plan);
     model_measure(problem->checkpoint, problem->placement, &limits, plan.sizes);
     if (!has_gpu) { // the one device is the host
@@ -201,43 +224,81 @@ static MemoryPlan least_plan(const Problem *problem, int context) {
     for (int card = 0; card < plan.cards; card++)
         plan.sizes[MEMORY_FIRST_CARD + card].scratch +=
             (uint64_t)(placement_layers(&plan.placement, layers, card) + 4) * GPU_PAGE_BYTES;
-    plan.device_blocks[BLOCK_PAGE] = DIVIDE_UP(context, PAGE_TOKENS) + 1;
-    if (plan_block_bytes(&plan, BLOCK_STATE))
-        plan.device_blocks[BLOCK_STATE] = MAX(options->parallel, 1) + SPARE_STATES;
-    add_host_cache(&plan, (uint64_t)MAX(0, options->host_cache_mib) * MIB, no_ceiling());
+    if (!plan_block_bytes(&plan, BLOCK_WINDOW_PAGE))
+        plan.window = 0;
+    add_least_blocks(&plan, options);
     return plan;
 }
 
-static int states_lacking(const MemoryPlan *plan) {
-    return MAX(MIN_STATES_WANTED, STATES_PER_SEQUENCE * plan->parallel) - plan->device_blocks[BLOCK_STATE];
+// The window pages that the plan lacks for so many windows. It has no use for more than its sequences' whole contexts.
+static int window_pages_lacking(const MemoryPlan *plan, int windows) {
+    const int64_t sliding = (int64_t)(windows - 1) * (window_pages(plan->window) + 1) + plan_least_window_pages(plan);
+    const int64_t whole = (int64_t)plan->parallel * (DIVIDE_UP(plan->context, PAGE_TOKENS) + 1);
+    return plan->window
+               ? (int)MIN(MIN(sliding, whole), MAX_CONTEXT / PAGE_TOKENS) - plan->device_blocks[BLOCK_WINDOW_PAGE]
+               : 0;
 }
 
-// Up to `limit`, beside `more_slots`; 0 if not even a page fits.
-static int largest_context(const Problem *problem, int limit, int more_states) {
+static int snapshots_wanted(const MemoryPlan *plan) {
+    return MAX(MIN_STATES_WANTED, STATES_PER_SEQUENCE * plan->parallel);
+}
+
+// Adds recurrent states for snapshots, and a window for each sequence and for the fewest snapshots. `share` is of the
+// room that the plan leaves under the ceiling.
+static void add_states(MemoryPlan *plan, Ceiling ceiling, double share) {
+    ceiling = share_of(plan, ceiling, share);
+    if (plan_block_bytes(plan, BLOCK_STATE))
+        grow(plan, plan->device_blocks, BLOCK_STATE, snapshots_wanted(plan) - plan->device_blocks[BLOCK_STATE],
+             plan->window ? share_of(plan, ceiling, 0.5) : ceiling);
+    grow(plan, plan->device_blocks, BLOCK_WINDOW_PAGE,
+         window_pages_lacking(plan, MAX(plan->parallel, MIN_STATES_WANTED)), ceiling);
+}
+
+// Adds pages for the other sequences' contexts, and windows for more snapshots.
+static void add_pages(MemoryPlan *plan, Ceiling ceiling) {
+    int *blocks = plan->device_blocks;
+    const int64_t more_pages = (int64_t)(plan->parallel - 1) * blocks[BLOCK_PAGE];
+    grow(plan, blocks, BLOCK_WINDOW_PAGE, window_pages_lacking(plan, snapshots_wanted(plan)),
+         share_of(plan, ceiling, 0.5));
+    grow(plan, blocks, BLOCK_PAGE, (int)MIN(more_pages, MAX_CONTEXT / PAGE_TOKENS), ceiling);
+    grow(plan, blocks, BLOCK_WINDOW_PAGE, window_pages_lacking(plan, snapshots_wanted(plan)), ceiling);
+}
+
+// The largest context up to `limit` that fits beside `more` blocks of each kind, which may be NULL; 0 if not even a
+// page does.
+static int largest_context(const Problem *problem, int limit, const int *more) {
     int fitting = 0;
     for (int step = MAX_CONTEXT; step >= PAGE_TOKENS; step /= 2) {
         MemoryPlan plan = least_plan(problem, MIN(limit, fitting + step));
-        plan.device_blocks[BLOCK_STATE] += more_states;
+        for (BlockKind kind = 0; more && kind < BLOCK_KINDS; kind++)
+            plan.device_blocks[kind] += more[kind];
         if (fits(&plan, whole_budget(&problem->budget)))
             fitting = plan.context;
     }
     return fitting;
 }
 
-// A window that took every byte would leave a model with GDN layers no snapshots, so they get up to a quarter.
+// A context that took every byte would leave no room for snapshots, so they get up to a quarter. Windows are counted at
+// the shortest context that fills them.
 static int default_context(const Problem *problem) {
-    const int trained = problem->checkpoint->config.trained_context, ceiling = problem->options.context_ceiling;
-    const int limit = ceiling ? MIN(ceiling, trained) : trained;
-    const MemoryPlan least = least_plan(problem, MIN(limit, MIN_CONTEXT));
-    MemoryPlan roomy = least;
-    if (!fits(&least, whole_budget(&problem->budget)))
+    const ModelConfig *config = &problem->checkpoint->config;
+    const int ceiling = problem->options.context_ceiling;
+    const int limit = ceiling ? MIN(ceiling, config->trained_context) : config->trained_context;
+    const Ceiling budget = whole_budget(&problem->budget);
+    MemoryPlan least = least_plan(problem, MIN(limit, MAX(MIN_CONTEXT, 2 * config->window)));
+    if (!fits(&least, budget))
+        least = least_plan(problem, MIN(limit, MIN_CONTEXT));
+    if (!fits(&least, budget))
         return least.context;
-    grow(&roomy, roomy.device_blocks, BLOCK_STATE, states_lacking(&least),
-         share_of(&least, whole_budget(&problem->budget), 0.25));
-    return largest_context(problem, limit, roomy.device_blocks[BLOCK_STATE] - least.device_blocks[BLOCK_STATE]);
+    MemoryPlan roomy = least;
+    add_states(&roomy, budget, 0.25);
+    int more[BLOCK_KINDS];
+    for (BlockKind kind = 0; kind < BLOCK_KINDS; kind++)
+        more[kind] = roomy.device_blocks[kind] - least.device_blocks[kind];
+    return largest_context(problem, limit, least.encodes ? NULL : more);
 }
 
-// 0 if no number does.
+// The most layers on the GPUs with which the plan's context fits; 0 if no number does.
 static int most_gpu_layers(Problem problem, const MemoryPlan *plan) {
     for (int layers = plan->gpu_layers - 1; layers > 0; layers--) {
         problem.placement.front_layers = plan->layers - layers;
@@ -248,7 +309,8 @@ static int most_gpu_layers(Problem problem, const MemoryPlan *plan) {
     return 0;
 }
 
-// Likewise. Experts on the host cost much less speed than whole layers there.
+// The fewest layers whose experts must stay on the host for the plan's context to fit; 0 if no number is enough.
+// Experts on the host cost much less speed than whole layers there.
 static int fewest_host_expert_layers(Problem problem, const MemoryPlan *plan) {
     Placement *placement = &problem.placement;
     while (plan->cards && problem.checkpoint->config.experts.count && placement->front_expert_layers++ < plan->layers) {
@@ -264,10 +326,10 @@ static bool refuse(const Problem *problem, const MemoryPlan *plan, Error *err) {
     const int memory = overfilled(plan, whole_budget(budget));
     ASSUME(memory >= 0);
     Problem modest = *problem;
-    modest.options.parallel = 1;
+    modest.options.parallel = plan->encodes ? plan->parallel : 1;
     modest.options.host_cache_mib = 0;
-    const int as_asked = largest_context(problem, plan->context, 0),
-              at_best = largest_context(&modest, plan->context, 0);
+    const int as_asked = largest_context(problem, plan->context, NULL),
+              at_best = largest_context(&modest, plan->context, NULL);
     const int expert_layers = at_best ? 0 : fewest_host_expert_layers(*problem, plan);
     const int gpu_layers = at_best ? 0 : most_gpu_layers(*problem, plan);
     const MemoryPlan least = least_plan(&modest, MIN(plan->context, MIN_CONTEXT));
@@ -290,7 +352,7 @@ static bool refuse(const Problem *problem, const MemoryPlan *plan, Error *err) {
                 budget->limited_by[memory], size_text(budget->bytes[memory]).text, advice);
 }
 
-// Least when the cards are equally full.
+// A measure that is least when the cards are equally full.
 static double unevenness(const Problem *problem) {
     const int trained = problem->checkpoint->config.trained_context;
     const MemoryPlan plan = least_plan(problem, problem->options.context ?: MIN(trained, USUAL_CONTEXT));
@@ -319,7 +381,7 @@ static bool even_out(Problem *problem) {
     return false;
 }
 
-// Cards that work side by side wait for the slowest, so they get the same. Layers follow the room on each, which the
+// Cards in tensor parallel wait for the slowest, so they get the same. Layers follow the room on each, which the
 // embedding, the head and a drafter also take from.
 static void choose_shares(Problem *problem) {
     Placement *placement = &problem->placement;
@@ -333,7 +395,7 @@ static void choose_shares(Problem *problem) {
     }
 }
 
-// With a share of what the plan leaves of the host's budget.
+// The memory for requests, with a share of what the plan leaves of the host's budget.
 static uint64_t more_request_bytes(const Problem *problem, const MemoryPlan *plan, int divisor) {
     const uint64_t budget = problem->budget.bytes[MEMORY_HOST],
                    spare = budget - MIN(budget, plan_total(plan, MEMORY_HOST));
@@ -347,7 +409,7 @@ static bool plan_as_asked(const Checkpoint *checkpoint, Placement placement, con
         choose_shares(&problem);
     if (!placement_check(&problem.placement, checkpoint, err))
         return false;
-    if (!options->context) { // or it would take all
+    if (!options->context) { // requests get their share first, or the context would take all
         *plan = least_plan(&problem, MIN_CONTEXT);
         problem.request_bytes = more_request_bytes(&problem, plan, 16);
     }
@@ -360,11 +422,14 @@ static bool plan_as_asked(const Checkpoint *checkpoint, Placement placement, con
     if (!fits(plan, ceiling))
         return refuse(&problem, plan, err);
 
-    // What is left goes to snapshots, then to requests, then to windows for the other sequences, then to the host
-    // cache.
-    grow(plan, plan->device_blocks, BLOCK_STATE, states_lacking(plan),
-         share_of(plan, ceiling, options->context ? 0.5 : 1));
-    if (options->parallel <= 0 && plan->device_blocks[BLOCK_STATE])
+    if (plan->encodes) {
+        plan->request_bytes = more_request_bytes(&problem, plan, 4);
+        return true;
+    }
+
+    // What is left goes to snapshots, then to requests, then to the other sequences' pages, then to the host cache.
+    add_states(plan, ceiling, options->context || plan->window ? 0.5 : 1);
+    if (options->parallel <= 0 && plan_block_bytes(plan, BLOCK_STATE))
         plan->parallel = MIN(plan->parallel, plan->device_blocks[BLOCK_STATE] / 2);
     plan->request_bytes = more_request_bytes(&problem, plan, 4);
     if (budget.shared)
@@ -372,19 +437,32 @@ static bool plan_as_asked(const Checkpoint *checkpoint, Placement placement, con
     Ceiling for_pages = ceiling;
     if (options->host_cache_mib < 0)
         for_pages.bytes[MEMORY_HOST] = share_of(plan, ceiling, 0.75).bytes[MEMORY_HOST];
-    const int64_t more_pages = (int64_t)(plan->parallel - 1) * plan->device_blocks[BLOCK_PAGE];
-    grow(plan, plan->device_blocks, BLOCK_PAGE, (int)MIN(more_pages, MAX_CONTEXT / PAGE_TOKENS), for_pages);
+    add_pages(plan, for_pages);
     if (options->host_cache_mib < 0)
         add_host_cache(plan, (uint64_t)MAX_HOST_CACHE_MIB * MIB, ceiling);
     return true;
 }
 
+// An encoder's inputs cost nothing to run together, and leave nothing to cache. It has no positions beyond those that
+// it was trained on, and takes each input in one step.
+static EngineOptions encoder_options(const ModelConfig *config, EngineOptions options) {
+    const int longest = MIN(config->trained_context, MAX_STEP_ROWS);
+    if (options.context > longest)
+        log_line(LOG_WARNING, "this encoder takes at most %d tokens in an input, so that is its context", longest);
+    options.context = MIN(options.context, longest);
+    options.context_ceiling = MIN(options.context_ceiling ?: longest, longest);
+    options.parallel = MAX_PARALLEL;
+    options.cache_folder = NULL;
+    return options;
+}
+
 // Drafting that nobody asked for is no reason to refuse.
 bool plan_make(const Checkpoint *checkpoint, Placement placement, const EngineOptions *options, MemoryBudget budget,
                MemoryPlan *plan, Error *err) {
-    EngineOptions plain = *options;
-    plain.speculation.types = 0;
-    const bool optional = options->speculation.types == SPECULATE_AUTO && !options->speculation.draft_model;
-    return plan_as_asked(checkpoint, placement, options, budget, plan, err) ||
-           (optional && plan_as_asked(checkpoint, placement, &plain, budget, plan, err));
+    EngineOptions asked = checkpoint->config.bidirectional ? encoder_options(&checkpoint->config, *options) : *options;
+    if (plan_as_asked(checkpoint, placement, &asked, budget, plan, err))
+        return true;
+    const bool optional = asked.speculation.types == SPECULATE_AUTO && !asked.speculation.draft_model;
+    asked.speculation.types = 0;
+    return optional && plan_as_asked(checkpoint, placement, &asked, budget, plan, err);
 }

@@ -25,12 +25,45 @@ static void describe_total(const MemoryPlan *plan, int memory, const char *name,
     buffer_printf(out, "\n");
 }
 
+static void describe_pools(const MemoryPlan *plan, Buffer *out) {
+    const int *blocks = plan->device_blocks;
+    const size_t page = plan_block_bytes(plan, BLOCK_PAGE), window_page = plan_block_bytes(plan, BLOCK_WINDOW_PAGE);
+    const size_t state = plan_block_bytes(plan, BLOCK_STATE);
+    if (page)
+        buffer_printf(out, "%-14s%s: %d tokens of %s\n", "KV pool", size_text(blocks[BLOCK_PAGE] * page).text,
+                      blocks[BLOCK_PAGE] * PAGE_TOKENS, size_text(page / PAGE_TOKENS).text);
+    if (window_page)
+        buffer_printf(out, "%-14s%s: %d tokens of %s, for layers that keep the last %d\n", "window pool",
+                      size_text(blocks[BLOCK_WINDOW_PAGE] * window_page).text, blocks[BLOCK_WINDOW_PAGE] * PAGE_TOKENS,
+                      size_text(window_page / PAGE_TOKENS).text, plan->window);
+    if (state)
+        buffer_printf(out, "%-14s%s: %d running states and snapshots of %s\n", "GDN state",
+                      size_text(blocks[BLOCK_STATE] * state).text, blocks[BLOCK_STATE], size_text(state).text);
+}
+
+static void describe_host_cache(const MemoryPlan *plan, Buffer *out) {
+    const int *blocks = plan->host_blocks;
+    const bool has_pages = plan_block_bytes(plan, BLOCK_PAGE);
+    buffer_printf(out, "%-14s%s: ", "host cache", size_text(plan_host_cache_bytes(plan)).text);
+    if (has_pages)
+        buffer_printf(out, "%d tokens", blocks[BLOCK_PAGE] * PAGE_TOKENS);
+    if (plan->window)
+        buffer_printf(out, "%s%d tokens of windows", has_pages ? " and " : "", blocks[BLOCK_WINDOW_PAGE] * PAGE_TOKENS);
+    if (plan_block_bytes(plan, BLOCK_STATE))
+        buffer_printf(out, "%s%d snapshots", has_pages || plan->window ? " and " : "", blocks[BLOCK_STATE]);
+    buffer_printf(out, "\n");
+}
+
 void plan_describe(const MemoryPlan *plan, Buffer *out) {
-    const int *device = plan->device_blocks, *host = plan->host_blocks;
-    const size_t page = plan_block_bytes(plan, BLOCK_PAGE), state = plan_block_bytes(plan, BLOCK_STATE);
     const ModelSizes sizes = plan_sizes(plan);
-    buffer_printf(out, "%-14s%d tokens a request, and up to %d at once\n", "context", plan->context, plan->parallel);
-    describe_drafts(plan, out);
+    if (plan->encodes) {
+        buffer_printf(out, "%-14s%d tokens an input, and up to %d inputs or %d tokens in a step\n", "context",
+                      plan->context, plan->parallel, plan->rows);
+    } else {
+        buffer_printf(out, "%-14s%d tokens a request, and up to %d at once\n", "context", plan->context,
+                      plan->parallel);
+        describe_drafts(plan, out);
+    }
     buffer_printf(out, "%-14s%s", "weights", size_text(sizes.weights).text);
     if (sizes.widening)
         buffer_printf(out, " (%s more than on disk, since some types are widened)", size_text(sizes.widening).text);
@@ -39,16 +72,9 @@ void plan_describe(const MemoryPlan *plan, Buffer *out) {
                       plan->cards > 1 ? "s" : "");
     buffer_printf(out, plan->host_expert_layers ? ", but the experts of %d of those on the CPU\n" : "\n",
                   plan->host_expert_layers);
-    buffer_printf(out, "%-14s%s: %d tokens of %s\n", "KV pool", size_text(device[BLOCK_PAGE] * page).text,
-                  device[BLOCK_PAGE] * PAGE_TOKENS, size_text(page / PAGE_TOKENS).text);
-    if (state)
-        buffer_printf(out, "%-14s%s: %d running states and snapshots of %s\n", "GDN state",
-                      size_text(device[BLOCK_STATE] * state).text, device[BLOCK_STATE], size_text(state).text);
-    if (plan_host_cache_bytes(plan)) {
-        buffer_printf(out, "%-14s%s: %d tokens", "host cache", size_text(plan_host_cache_bytes(plan)).text,
-                      host[BLOCK_PAGE] * PAGE_TOKENS);
-        buffer_printf(out, state ? " and %d snapshots\n" : "\n", host[BLOCK_STATE]);
-    }
+    describe_pools(plan, out);
+    if (plan_host_cache_bytes(plan))
+        describe_host_cache(plan, out);
     buffer_printf(out, "%-14s%s, of which %s for requests\n", "working",
                   size_text(plan_overhead_bytes(plan) + sizes.scratch).text, size_text(plan->request_bytes).text);
     for (int memory = MEMORY_FIRST_CARD; memory <= plan->cards; memory++)

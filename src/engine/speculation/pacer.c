@@ -12,8 +12,9 @@ enum {
 static const int GRADE_MATCHES[LOOKUP_GRADES] = {1, 2, 3, 4, 6, 9, 16, MAX_LOOKUP_MATCH};
 static const double LOOKUP_PRIORS[LOOKUP_GRADES] = {0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 0.95};
 static const double MODEL_PRIOR = 0.7;
-static const double MIN_LOOKUP_CHANCE =
-    0.15;                                  // so that one sequence's long guess does not bring in the others' poor ones
+// A lookup ends where its chance falls below this, so that one sequence's long guess does not bring in the others' poor
+// ones.
+static const double MIN_LOOKUP_CHANCE = 0.15;
 static const double MIN_ADDED_COST = 0.02; // of a row or a draft that has never been timed
 static const double TRIAL_SHARE = 0.01;    // of the time
 static const double MIN_TRIAL_COST = 0.25; // of a step, so that trials stay rare where they seem free
@@ -85,7 +86,7 @@ static void estimate_costs(const double *measured, int count, double least_slope
 typedef struct {
     Offer *offers;
     int count, spare_rows;
-    double step_costs[DEFAULT_STEP_ROWS + 1]; // by drafts
+    double step_costs[MAX_DRAFT_ROWS + 1]; // by drafts
     double draft_costs[MAX_DRAFTS + 1];
     double model_gains[MAX_DRAFTS + 1]; // accepted tokens, by drafts
     double lookup_gains[MAX_STEP_SPANS][MAX_DRAFTS + 1];
@@ -120,7 +121,7 @@ typedef struct {
     double tokens, cost;
 } Choice;
 
-// Gives each offer the better of the two.
+// Gives each offer the better of the drafter's guess and its lookup, each up to the given length.
 static Choice apply(const Outlook *outlook, int model, int lookup) {
     double tokens = outlook->count;
     int rows = 0, longest = 0;

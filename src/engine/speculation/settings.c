@@ -7,11 +7,10 @@ enum {
     NAMED_DRAFTS = 3,   // as llama.cpp has it
     PACED_DRAFTS = 7,   // by a drafter that takes a pass for each
     LOOKUP_DRAFTS = 15, // with their anchor, one tile of a GPU
-    // Each sequence needs a journal, and each row logits. With more than the first two, a step is no longer bound by
-    // memory.
+    // The most sequences and rows that paced drafting takes. Each sequence needs a journal, and each row logits, and
+    // with more a step is no longer bound by memory.
     PACED_SEQUENCES = 8,
     PACED_ROWS = 48,
-    NAMED_ROWS = 256,
 };
 
 static unsigned type_of(const Checkpoint *drafter) {
@@ -71,6 +70,7 @@ SpeculationSettings speculation_settings(const Checkpoint *model, const Speculat
     if (options->types && model->drafter)
         settings.model_drafts = model_drafts(model->drafter, settings.paced, asked);
     settings.sequences = settings.paced ? MIN(parallel, PACED_SEQUENCES) : parallel;
-    settings.rows = MIN(settings.sequences * speculation_drafts(&settings), settings.paced ? PACED_ROWS : NAMED_ROWS);
+    settings.rows =
+        MIN(settings.sequences * speculation_drafts(&settings), settings.paced ? PACED_ROWS : MAX_DRAFT_ROWS);
     return settings;
 }

@@ -7,6 +7,8 @@
 // Gives the model at `path` the drafter that the options name or, left to choose, the MTP head that its files hold.
 bool speculation_open_drafter(Checkpoint *model, const char *path, const SpeculationOptions *options, Error *err);
 
+enum { MAX_DRAFT_ROWS = 256 }; // in one step, over all sequences
+
 // Zeroed, nothing is drafted.
 typedef struct {
     bool paced;                      // lengths follow what is measured; otherwise they are the longest

@@ -56,12 +56,13 @@ static void run_drafter(Speculator *speculator, Sequence *const *replying, int c
 }
 
 // Drafts take only pages that nobody needs.
-static void take_offer(Tree *tree, Sequence *sequence, Offer offer) {
+static void take_offer(Cache *cache, Sequence *sequence, Offer offer) {
     Drafts *drafts = &sequence->drafts;
-    const BlockTable *table = &sequence->lease.table;
+    BlockTable *table = &sequence->lease.table;
     const bool anchor_is_new = sequence->first_new_position < table->length;
-    if (!offer.wanted ||
-        !tree_take_draft_blocks(tree, table, anchor_is_new, table->length + offer.wanted, &drafts->blocks))
+    const int end = table->length + offer.wanted;
+    if (!offer.wanted || cache_extend_window(cache, table, end) < end ||
+        !tree_take_draft_blocks(&cache->tree, table, anchor_is_new, end, &drafts->blocks))
         return;
     sequence->first_new_position = table->length - 1;
     drafts->asked = drafts->count = offer.wanted;
@@ -69,17 +70,19 @@ static void take_offer(Tree *tree, Sequence *sequence, Offer offer) {
     memcpy(drafts->tokens, drafts->lookup.tokens, sizeof drafts->tokens);
 }
 
-void speculator_draft(Speculator *speculator, Tree *tree, Sequence *const *replying, int count, int rows,
-                      uint64_t busy_journals) {
+void speculator_draft(Speculator *speculator, Cache *cache, const StepOutline *step) {
     const SpeculationSettings *settings = &speculator->pacer.settings;
     if (!settings->rows)
         return;
+    Sequence *const *replying = step->replying;
+    const int count = step->replying_count, rows = step->rows;
+    uint64_t busy_journals = step->busy_journals;
     Offer offers[MAX_STEP_SPANS];
     for (int i = 0; i < count; i++)
         offers[i] = make_offer(settings, replying[i], &busy_journals);
-    pacer_choose(&speculator->pacer, offers, count, MIN(settings->rows, DEFAULT_STEP_ROWS - rows));
+    pacer_choose(&speculator->pacer, offers, count, MIN(settings->rows, step->spare_rows));
     for (int i = 0; i < count; i++)
-        take_offer(tree, replying[i], offers[i]);
+        take_offer(cache, replying[i], offers[i]);
 
     const double start = speculator->clock();
     speculator->longest = 0;

@@ -13,17 +13,22 @@ typedef struct {
 
     // Of the step that was planned.
     int timed_rows; // 0 if it also reads a prompt
-    int longest;
+    int longest;    // of the drafter's drafts
     double drafting_seconds, started;
 } Speculator;
 
-// `replying` are those that have one row in the step, which has `rows` in all. `busy_journals` has a bit for each
-// journal that a running sequence has yet to replay.
-void speculator_draft(Speculator *speculator, Tree *tree, Sequence *const *replying, int count, int rows,
-                      uint64_t busy_journals);
+// A step as it stands before drafts are added.
+typedef struct {
+    Sequence *const *replying; // the sequences that have one row in it, and draw from that
+    int replying_count;
+    int rows, spare_rows;
+    uint64_t busy_journals; // a bit for each that a running sequence has yet to replay
+} StepOutline;
 
-// As soon as the step has run.
+void speculator_draft(Speculator *speculator, Cache *cache, const StepOutline *step);
+
+// Times the step, and so must be called as soon as it has run.
 void speculator_note_step(Speculator *speculator);
 
-// The sequence has drawn its last `drawn` tokens from that step.
+// Judges the guesses by the last `drawn` tokens of the sequence, which came from the step that has just run.
 void speculator_note_tokens(Speculator *speculator, const Sequence *sequence, int drawn);

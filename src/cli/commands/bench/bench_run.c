@@ -10,7 +10,7 @@
 // Sequences that each run extends from the same depth. Only a generation with --apart has use for more than one.
 typedef struct {
     Runner runner;
-    int32_t *tokens, *pages;
+    int32_t *tokens, *pages, *window_pages;
     int sequences, sequence_pages;
     Cursor at_depth[MAX_PARALLEL];
     const float *logits; // of the latest step
@@ -115,6 +115,8 @@ static bool reach_depth(Subject *subject, int depth, bool afresh, Error *err) {
         if (afresh || depth < cursor->position)
             *cursor = (Cursor){0, subject->pages + i * subject->sequence_pages, NO_STATE,
                                .write_state = i * SEQUENCE_SLOTS + DEPTH_SLOT};
+        if (subject->runner.plan.window)
+            cursor->window_pages = subject->window_pages + i * subject->sequence_pages;
         if (!run_to(subject, cursor, 1, depth, DEFAULT_STEP_ROWS, false, err))
             return false;
     }
@@ -123,7 +125,11 @@ static bool reach_depth(Subject *subject, int depth, bool afresh, Error *err) {
 
 static bool run_tests(Subject *subject, const BenchPlan *plan, Measurement *test, BenchReport *report, Error *err) {
     const int *blocks = subject->runner.plan.device_blocks;
-    if (blocks[BLOCK_PAGE] < subject->sequences * subject->sequence_pages ||
+    bool has_windows = true;
+    for (int i = 0; i < subject->sequences; i++)
+        has_windows &= runner_window_ring(&subject->runner, i, subject->sequences,
+                                          subject->window_pages + i * subject->sequence_pages);
+    if (!has_windows || blocks[BLOCK_PAGE] < subject->sequences * subject->sequence_pages ||
         (blocks[BLOCK_STATE] && blocks[BLOCK_STATE] < subject->sequences * SEQUENCE_SLOTS))
         return FAIL(err, ERROR_MEMORY, "there is not enough memory for %d sequences at that depth", subject->sequences);
     for (int i = 0; i < plan->depths.count; i++) {
@@ -171,10 +177,11 @@ static bool bench_run(const BenchPlan *plan, const char *name, const Checkpoint 
     Subject subject = {.sequences = plan->apart ? options.parallel : 1,
                        .sequence_pages = DIVIDE_UP(options.context, PAGE_TOKENS)};
     const int tokens = options.context + subject.sequences, pages = subject.sequences * subject.sequence_pages;
-    subject.tokens = calloc((size_t)tokens + pages, sizeof(int32_t));
+    subject.tokens = calloc((size_t)tokens + 2 * (size_t)pages, sizeof(int32_t));
     if (!subject.tokens)
         return FAIL_MEMORY(err);
     subject.pages = subject.tokens + tokens;
+    subject.window_pages = subject.pages + pages;
     for (int i = 0; i < tokens; i++)
         subject.tokens[i] = (int32_t)((i + 1) * 2654435761ULL % (uint64_t)checkpoint->config.vocabulary);
     for (int i = 0; i < pages; i++)

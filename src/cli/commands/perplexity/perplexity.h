@@ -31,7 +31,7 @@ typedef struct {
     Tokenizer *tokenizer;
     Runner runner;
     bool planned;
-    int32_t *pages;
+    int32_t *pages, *window_pages; // in one allocation
     Cursor cursor;
 } Reader;
 

@@ -23,11 +23,15 @@ bool reader_load(Reader *reader, const EngineOptions *options, int chunk_tokens,
         return false;
     // That bounds a step's picks. Planning for so many sequences would also reserve pages and state for each.
     reader->runner.plan.parallel = PREDICTIONS_AT_ONCE;
-    reader->pages = calloc((size_t)pages, sizeof *reader->pages);
+    reader->pages = calloc(2 * (size_t)pages, sizeof *reader->pages);
     if (!reader->pages)
         return FAIL_MEMORY(err);
     for (int i = 0; i < pages; i++)
         reader->pages[i] = i;
+    if (reader->runner.plan.window) {
+        reader->window_pages = reader->pages + pages;
+        runner_window_ring(&reader->runner, 0, 1, reader->window_pages);
+    }
     return runner_load(&reader->runner, reader->checkpoint, err);
 }
 
@@ -55,7 +59,7 @@ static const float *run_rows(Reader *reader, const int32_t *chunk, int count, in
 const float *reader_predict(Reader *reader, const Corpus *corpus, int chunk, int first, int count, Error *err) {
     const int32_t *tokens = corpus->tokens.ids + (size_t)chunk * corpus->chunk_tokens;
     if (first == corpus_first_scored(corpus))
-        reader->cursor = (Cursor){0, reader->pages, NO_STATE, .write_state = 0};
+        reader->cursor = (Cursor){0, reader->pages, NO_STATE, .write_state = 0, .window_pages = reader->window_pages};
     while (reader->cursor.position < first)
         if (!run_rows(reader, tokens, MIN(DEFAULT_STEP_ROWS, first - reader->cursor.position), 0, err))
             return NULL;
