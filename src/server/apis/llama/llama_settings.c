@@ -20,7 +20,11 @@ bool llama_read_settings(const Field *body, Query *query, ApiError *error) {
            field_read_bool(field_member(body, "return_tokens"), &query->lists_tokens, error);
 }
 
-// A setting is shown with the value that turns it off if heron lacks it, or if the order leaves its stage out.
+static bool stage_acts(const Sampling *sampling, char letter) {
+    return strchr(sampler_order_letters(&sampling->order), letter) && sampler_stage(letter)->is_active(sampling);
+}
+
+// A setting is shown with the value that turns it off if heron lacks it, or if its stage does not act.
 static void write_sampling(const GenerateOptions *options, Buffer *out) {
     static const struct {
         const char *name;
@@ -51,15 +55,15 @@ static void write_sampling(const GenerateOptions *options, Buffer *out) {
         {"adaptive_decay", 0.9},
         {"min_keep", 0},
     };
-    const char *order = sampler_order_letters(&options->job.sampling.order);
     for (size_t i = 0; i < COUNT_OF(SETTINGS); i++) {
         const Parameter *parameter = parameter_find(SETTINGS[i].name);
-        const bool is_in_force = parameter && (!parameter->stage || strchr(order, parameter->stage));
+        const bool is_in_force =
+            parameter && (!parameter->stage || stage_acts(&options->job.sampling, parameter->stage));
         buffer_printf(out, ",\"%s\":%.*g", SETTINGS[i].name, is_in_force && parameter->type == PARAMETER_INT ? 10 : 7,
                       is_in_force ? parameter_number(parameter, options) : SETTINGS[i].off);
     }
     buffer_append_string(out, ",\"samplers\":[");
-    for (const char *letter = order, *comma = ""; *letter; letter++)
+    for (const char *letter = sampler_order_letters(&options->job.sampling.order), *comma = ""; *letter; letter++)
         if (sampler_stage(*letter)->is_active) {
             wire_member(comma, slice_of(sampler_stage(*letter)->names[0]), out);
             comma = ",";
