@@ -67,6 +67,8 @@ def run_peer(folder: Path, text: str) -> Run:
     """Its fastest call keeps no offsets. Making a Python list of the ids is not timed."""
     start = time.perf_counter()
     tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    tokenizer.no_truncation()  # an encoder's file may ask for both
+    tokenizer.no_padding()
     loaded = time.perf_counter()
     (encoding,) = tokenizer.encode_batch_fast([text], add_special_tokens=False)
     return Run(loaded - start, time.perf_counter() - loaded, encoding.ids)

@@ -64,10 +64,17 @@ static TokenKind added_kind(const Tokenizer *tokenizer, const AddedToken *token)
     return tokenizer->model->has_words && !looks_like_markup(token->text) ? TOKEN_TEXT : TOKEN_MARKER;
 }
 
-// Two words may normalise alike, or to nothing. The first then has the text.
-bool tokenizer_index_word(Tokenizer *tokenizer, Slice text, int32_t id, Error *err) {
-    return !text.length || added_find(&tokenizer->normalized_words, text) != NO_TOKEN ||
-           added_insert(&tokenizer->normalized_words, text, id, TOKEN_TEXT, err);
+bool tokenizer_index_word(Tokenizer *tokenizer, int32_t id, Slice text, bool normalizes, Error *err) {
+    if (utf8_valid_length(text.data, text.length) < text.length)
+        return FAIL(err, ERROR_BAD_FILE, "added token %d is not valid UTF-8", id);
+    Buffer normalized = {0};
+    bool ok = !normalizes || tokenizer->model->normalize(tokenizer, text, &normalized) || FAIL_MEMORY(err);
+    text = normalizes ? slice_of_buffer(&normalized) : text;
+    // A word may normalise to nothing, or as an earlier word did, which then keeps the text.
+    if (ok && text.length && added_find(&tokenizer->normalized_words, text) == NO_TOKEN)
+        ok = added_insert(&tokenizer->normalized_words, text, id, TOKEN_TEXT, err);
+    buffer_free(&normalized);
+    return ok;
 }
 
 bool tokenizer_add_added(Tokenizer *tokenizer, const AddedToken *token, Error *err) {

@@ -1,4 +1,4 @@
-"""Encoding, against the tokenizers library, from both kinds of file."""
+"""Byte-level BPE, against the tokenizers library, from both kinds of file."""
 
 import json
 import random
@@ -64,7 +64,7 @@ def expected(spec, texts):
     return [tokenizer.encode(text, add_special_tokens=False).ids for text in texts]
 
 
-@pytest.fixture(scope="module", params=["qwen2", "qwen35", "llama-bpe", "smollm"])
+@pytest.fixture(scope="module", params=["qwen2", "qwen35", "llama-bpe", "smollm", "tekken"])
 def model(request, tmp_path_factory):
     pre = request.param
     real = pre == "smollm"
@@ -110,7 +110,7 @@ def test_every_character_is_normalised(qwen):
 
 def test_megabyte_runs(model):
     """Quadratic work on any of these would take hours, and backtracking would exhaust PCRE2."""
-    units = ["a", " ", "\n", "7", "!", "\u0301", "\u0301\u0323", " \n", "<|im_en"]
+    units = ["a", "A", " ", "\n", "7", "!", "\u0301", "\u0301\u0323", " \n", "<|im_en"]
     texts = [unit * (MEGABYTE // len(unit.encode())) + "x" for unit in units]
     vocabulary = model.vocabulary()
     for text, ids in zip(texts, encode(model.folder, row_count(model.spec), texts), strict=True):

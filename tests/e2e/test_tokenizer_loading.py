@@ -15,11 +15,14 @@ from tokenizer_files import (
     PADDING_ROWS,
     SAMPLES,
     UNSUPPORTED,
+    assert_refused,
+    changed,
     encode,
     gguf_fields,
     oracle,
     row_count,
     run_probe,
+    specials,
     token_ids,
     train,
     write_folder,
@@ -35,14 +38,6 @@ def qwen():
 @pytest.fixture(scope="module")
 def llama():
     return train("llama-bpe")
-
-
-def specials(path, rows):
-    """BOS, EOS, whether BOS is added, and the set of stop tokens, as text."""
-    [found] = run_probe(path, rows)
-    texts = {number: bytes.fromhex(text).decode(errors="replace") for number, (*_, text) in enumerate(found["tokens"])}
-    stops = {texts[number] for number, (_, stop, _) in enumerate(found["tokens"]) if stop}
-    return texts.get(found["bos"]), texts.get(found["eos"]), bool(found["adds_bos"]), stops
 
 
 def test_smollm_specials(smollm):
@@ -67,6 +62,12 @@ def test_a_gguf_whose_converter_did_not_know_the_tokenizer(tmp_path, family, pre
     path = write_gguf(tmp_path, gguf_fields(spec, pre), family.removesuffix("-bpe"))
     wanted = [encoding.ids for encoding in oracle(spec).encode_batch(SAMPLES, add_special_tokens=False)]
     assert encode(path, row_count(spec), SAMPLES) == wanted
+
+
+def test_smollm3_takes_no_bos_though_its_pre_tokenizer_is_llamas(tmp_path, llama):
+    fields = gguf_fields(llama, "smaug-bpe") | {"bos_token_id": token_ids(llama)["<|begin_of_text|>"]}
+    adds_bos = [specials(write_gguf(tmp_path, fields, name), row_count(llama))[2] for name in ("llama", "smollm3")]
+    assert adds_bos == [True, False]
 
 
 VERSION_2 = DATA / "tokenizers-2.0"
@@ -150,12 +151,6 @@ def test_padding_in_older_gguf_files(tmp_path, qwen):
     assert run_probe(write_gguf(tmp_path, fields), row_count(qwen))[0]["size"] == row_count(qwen) - PADDING_ROWS
 
 
-def assert_refused(path, rows, code, words):
-    [answer] = run_probe(path, rows)
-    assert words in answer.get("error", "it loaded")
-    assert answer["code"] == code
-
-
 SPLIT, BYTE_LEVEL = "pre_tokenizer/pretokenizers/0", "pre_tokenizer/pretokenizers/1"
 
 
@@ -204,12 +199,7 @@ SPLIT, BYTE_LEVEL = "pre_tokenizer/pretokenizers/0", "pre_tokenizer/pretokenizer
     ],
 )
 def test_bad_tokenizer_json(tmp_path, qwen, place, value, code, words):
-    node = spec = copy.deepcopy(qwen)
-    *parents, last = (int(key) if key.isdigit() else key for key in place.split("/"))
-    for key in parents:
-        node = node[key]
-    node[last] = value
-    assert_refused(write_folder(tmp_path, spec), row_count(qwen), code, words)
+    assert_refused(write_folder(tmp_path, changed(qwen, place, value)), row_count(qwen), code, words)
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Trains small tokenizers shaped like published ones, writes them as either kind of file, and drives the probe."""
 
+import copy
 import json
 import random
 import subprocess
@@ -22,6 +23,9 @@ PATTERNS = {
     r"| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+",
     "llama-bpe": r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}"
     r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+",
+    "tekken": r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+"
+    r"|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*|\p{N}"
+    r"| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+",
 }
 
 SAMPLES = [
@@ -68,7 +72,7 @@ def train(pre):
         [pre_tokenizers.Split(Regex(PATTERNS[pre]), "isolated"), byte_level]
     )
     tokenizer.decoder = decoders.ByteLevel()
-    if pre == "llama-bpe":
+    if pre in ("llama-bpe", "tekken"):
         return finish_as_llama(tokenizer)
     tokenizer.normalizer = normalizers.NFC()
     tokenizer.add_special_tokens(["<|endoftext|>", "<|im_start|>", "<|im_end|>"])
@@ -93,7 +97,9 @@ def oracle(spec):
 
 
 def token_ids(spec):
-    return spec["model"]["vocab"] | {token["content"]: token["id"] for token in spec["added_tokens"]}
+    vocab = spec["model"]["vocab"]
+    pieces = vocab if isinstance(vocab, dict) else {piece: number for number, (piece, _) in enumerate(vocab)}
+    return pieces | {token["content"]: token["id"] for token in spec["added_tokens"]}
 
 
 def row_count(spec):
@@ -126,7 +132,9 @@ def write_gguf(folder, fields, architecture="llama"):
     """A field that is None is left out."""
     writer = gguf.GGUFWriter(folder / "vocabulary.gguf", architecture)
     for name, value in fields.items():
-        if value is not None:
+        if isinstance(value, bytes):
+            writer.add_array(f"tokenizer.ggml.{name}", value)
+        elif value is not None:
             writer.add_key_value(f"tokenizer.ggml.{name}", value, gguf.GGUFValueType.get_type(value))
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
@@ -134,7 +142,7 @@ def write_gguf(folder, fields, architecture="llama"):
     return folder / "vocabulary.gguf"
 
 
-def run_probe(path: Path, rows, texts=()):
+def run_probe(path: Path, rows, texts=(), save_as=None):
     """The vocabulary's description, then an answer for each text: a string, bytes, or (string, origin) parts."""
     lines = []
     for text in texts:
@@ -143,9 +151,40 @@ def run_probe(path: Path, rows, texts=()):
             lines.append("".join(part for part, _ in text).encode().hex() + " " + origins.hex() + "\n")
         else:
             lines.append((text if isinstance(text, bytes) else text.encode()).hex() + "\n")
-    command = [probe("tokenize"), path, str(rows)]
+    command = [probe("tokenize"), path, str(rows), *([save_as] if save_as else [])]
     output = subprocess.run(command, input="".join(lines).encode(), stdout=subprocess.PIPE, check=True).stdout
     return [json.loads(line) for line in output.splitlines()]
+
+
+def save(path, rows, output):
+    """Has heron write the tokenizer as a GGUF."""
+    [description] = run_probe(path, rows, save_as=output)
+    assert "error" not in description, description
+    return output
+
+
+def specials(path, rows):
+    """BOS, EOS, whether BOS is added, and the set of stop tokens, as text."""
+    [found] = run_probe(path, rows)
+    texts = {number: bytes.fromhex(text).decode(errors="replace") for number, (*_, text) in enumerate(found["tokens"])}
+    stops = {texts[number] for number, (_, stop, _) in enumerate(found["tokens"]) if stop}
+    return texts.get(found["bos"]), texts.get(found["eos"]), bool(found["adds_bos"]), stops
+
+
+def assert_refused(path, rows, code, words, save_as=None):
+    [answer] = run_probe(path, rows, save_as=save_as)
+    assert words in answer.get("error", "it loaded")
+    assert answer["code"] == code
+
+
+def changed(spec, place, value):
+    """A copy with the value at a path such as model/merges/0."""
+    node = spec = copy.deepcopy(spec)
+    *parents, last = (int(key) if key.isdigit() else key for key in place.split("/"))
+    for key in parents:
+        node = node[key]
+    node[last] = value
+    return spec
 
 
 def encode(path, rows, texts):

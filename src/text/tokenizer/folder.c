@@ -238,22 +238,14 @@ static bool read_post_processor(void *user, const char *type, json_object *step,
 
 // tokenizer.json spells a word as a user writes it, and the normaliser is only known after the tokens are read.
 static bool index_normalized_words(Tokenizer *tokenizer, json_object *list, Error *err) {
-    Buffer normalized = {0};
-    bool ok = true;
-    for (size_t i = 0; ok && i < json_length(list); i++) {
+    for (size_t i = 0; i < json_length(list); i++) {
         json_object *token = json_object_array_get_idx(list, i);
         const int64_t id = id_of(json_member(token, "id"));
-        const Slice text = json_slice(json_member(token, "content"));
-        if (!json_flag(token, "normalized", false) || vocabulary_kind(&tokenizer->vocabulary, id) != TOKEN_TEXT ||
-            !text.length)
-            continue;
-        buffer_truncate(&normalized, 0);
-        ok = tokenizer->model->normalize(tokenizer, text, &normalized)
-                 ? tokenizer_index_word(tokenizer, slice_of_buffer(&normalized), (int32_t)id, err)
-                 : FAIL_MEMORY(err);
+        if (json_flag(token, "normalized", false) && vocabulary_kind(&tokenizer->vocabulary, id) == TOKEN_TEXT &&
+            !tokenizer_index_word(tokenizer, (int32_t)id, json_slice(json_member(token, "content")), true, err))
+            return false;
     }
-    buffer_free(&normalized);
-    return ok;
+    return true;
 }
 
 // Special tokens.

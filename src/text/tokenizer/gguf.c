@@ -31,16 +31,11 @@ static bool is_named_as_padding(int64_t id, Slice text) {
     return slice_equals(text, name);
 }
 
-// GGUF spells a word as it stands in normalised text, which is where SentencePiece seeks its user-defined pieces.
 static bool read_user_defined(Tokenizer *tokenizer, int64_t id, Slice text, Error *err) {
     const char *prefix = tokenizer->model->gguf_added_prefix;
     if (prefix && slice_starts_with(text, prefix))
         text = (Slice){text.data + strlen(prefix), text.length - strlen(prefix)};
-    if (!tokenizer_add_added(tokenizer, &(AddedToken){id, text, .normalized = true}, err))
-        return false;
-    const Vocabulary *vocabulary = &tokenizer->vocabulary;
-    return vocabulary_kind(vocabulary, id) != TOKEN_TEXT ||
-           tokenizer_index_word(tokenizer, prefix ? text : vocabulary_bytes(vocabulary, id), (int32_t)id, err);
+    return tokenizer_add_added(tokenizer, &(AddedToken){id, text, .normalized = true}, err);
 }
 
 static bool read_token(Tokenizer *tokenizer, int64_t id, Slice text, int64_t type, Error *err) {
@@ -130,10 +125,24 @@ static bool read_special_ids(Tokenizer *tokenizer, const Gguf *gguf, Error *err)
     return true;
 }
 
+// Words are sought in normalised text, as SentencePiece seeks its user-defined pieces. Those are spelled as they stand
+// there. A kind with a prefix for added tokens has them as users write them, behind the space that the prefix became.
+static bool index_words(Tokenizer *tokenizer, Error *err) {
+    for (int id = 0; id < tokenizer_size(tokenizer); id++) {
+        if (tokenizer->vocabulary.entries[id].form != FORM_WORD)
+            continue;
+        const bool is_as_written = tokenizer->model->gguf_added_prefix;
+        const Slice text = is_as_written ? tokenizer_opening_bytes(tokenizer, id) : tokenizer_bytes(tokenizer, id);
+        if (!tokenizer_index_word(tokenizer, id, text, is_as_written, err))
+            return false;
+    }
+    return true;
+}
+
 bool tokenizer_read_gguf(Tokenizer *tokenizer, const Gguf *gguf, Error *err) {
     return (choose_model(tokenizer, gguf, err) && require_key(gguf, KEY("tokens"), err) &&
             read_tokens(tokenizer, gguf, err) && read_special_ids(tokenizer, gguf, err) &&
-            tokenizer->model->read_gguf(tokenizer, gguf, err)) ||
+            tokenizer->model->read_gguf(tokenizer, gguf, err) && index_words(tokenizer, err)) ||
            FAIL_IN(err, "the GGUF file's tokenizer");
 }
 

@@ -22,7 +22,9 @@ void merges_init(Merges *merges, const Vocabulary *vocabulary, bool by_character
     for (int value = 0; value < 256; value++)
         merges->byte_tokens[value] = vocabulary_find(vocabulary, (Slice){&(char){(char)value}, 1});
     for (int id = 0; id < vocabulary->size; id++) {
-        if (vocabulary->entries[id].form != FORM_BYTE)
+        const TokenEntry entry = vocabulary->entries[id];
+        if (entry.form != FORM_BYTE &&
+            !(entry.form == FORM_WORD && entry.length == 1)) // a word may stand in for <0xNN>
             continue;
         int32_t *token = &merges->byte_tokens[(uint8_t)*vocabulary_bytes(vocabulary, id).data];
         if (*token == NO_TOKEN)

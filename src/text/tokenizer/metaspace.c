@@ -49,14 +49,62 @@ static bool read_scheme(Slice name, SpacePrefix *out, Error *err) {
     return FAIL(err, ERROR_UNSUPPORTED, "prepend_scheme '%.*s' is not supported", QUOTED(name));
 }
 
-bool metaspace_read_json(Metaspace *metaspace, json_object *step, Error *err) {
+// `scheme_key` differs between the versions of tokenizer.json.
+static bool read_metaspace_step(Metaspace *metaspace, json_object *step, const char *scheme_key, Error *err) {
     const Slice replacement = json_slice(json_member(step, "replacement"));
     if (!slice_equals(replacement, METASPACE))
         return FAIL(err, ERROR_UNSUPPORTED, "Metaspace's replacement '%.*s' is not supported", QUOTED(replacement));
-    metaspace->splits = json_flag(step, "split", true);
+    metaspace->maps_spaces = true;
     if (metaspace->prefix == PREFIX_ALWAYS || !json_flag(step, "add_prefix_space", true))
         return true;
-    return read_scheme(slice_of(json_member_string(step, "prepend_scheme") ?: "always"), &metaspace->prefix, err);
+    return read_scheme(slice_of(json_member_string(step, scheme_key) ?: "always"), &metaspace->prefix, err);
+}
+
+// Version 2.0 has a Metaspace as a stage of its own, and its splitting as a pre-tokenizer.
+static bool read_piece_normalizer(Metaspace *metaspace, json_object *step, Error *err) {
+    const char *type = json_slice(json_member(step, "type")).data;
+    const char *spaces = json_member_string(step, "whitespace_match") ?: "only_space";
+    metaspace->maps_white_space = strcmp(spaces, "any_unicode") == 0;
+    if (strcmp(type, "Metaspace") != 0)
+        return FAIL(err, ERROR_UNSUPPORTED, "piece normalizer '%s' is not supported", type);
+    if (!metaspace->maps_white_space && strcmp(spaces, "only_space") != 0)
+        return FAIL(err, ERROR_UNSUPPORTED, "whitespace_match '%s' is not supported", spaces);
+    return read_metaspace_step(metaspace, step, "prepend", err);
+}
+
+static bool read_split(Metaspace *metaspace, json_object *step, Error *err) {
+    const Slice pattern = json_slice(json_member(json_member(step, "pattern"), "String"));
+    const bool starts_words =
+        slice_equals(pattern, METASPACE) && slice_equals(json_slice(json_member(step, "behavior")), "MergedWithNext");
+    const bool is_idle = slice_equals(pattern, " "); // no space is left to split at
+    metaspace->splits |= starts_words;
+    return (metaspace->maps_spaces && !json_flag(step, "invert", false) && (starts_words || is_idle)) ||
+           FAIL(err, ERROR_UNSUPPORTED, "this Split is not supported, only one before each U+2581");
+}
+
+static bool read_pre_tokenizer(void *user, const char *type, json_object *step, Error *err) {
+    Metaspace *metaspace = user;
+    if (strcmp(type, "Split") == 0)
+        return read_split(metaspace, step, err);
+    if (strcmp(type, "Metaspace") == 0) {
+        metaspace->splits = json_flag(step, "split", true);
+        return read_metaspace_step(metaspace, step, "prepend_scheme", err);
+    }
+    metaspace->maps_white_space = true;
+    return strcmp(type, "WhitespaceSplit") == 0 ||
+           FAIL(err, ERROR_UNSUPPORTED, "pre-tokenizer '%s' is not supported, only Metaspace", type);
+}
+
+bool metaspace_read_json(Metaspace *metaspace, json_object *root, Error *err) {
+    json_object *piece_normalizer = json_member(root, "piece_normalizer");
+    if ((piece_normalizer && !read_piece_normalizer(metaspace, piece_normalizer, err)) ||
+        !read_pre_tokenizers(root, read_pre_tokenizer, metaspace, err))
+        return false;
+    if (!metaspace->maps_spaces)
+        return FAIL(err, ERROR_UNSUPPORTED, "this model is supported only with a step that turns spaces into U+2581");
+    metaspace->splits |= metaspace->maps_white_space;
+    return !metaspace->maps_white_space || metaspace->prefix == PREFIX_MISSING ||
+           FAIL(err, ERROR_UNSUPPORTED, "WhitespaceSplit is supported only with the prepend_scheme 'always'");
 }
 
 bool metaspace_read_gguf(Metaspace *metaspace, const Gguf *gguf, bool adds_prefix, Error *err) {

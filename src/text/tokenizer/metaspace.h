@@ -15,6 +15,8 @@ typedef enum {
 
 typedef struct {
     SpacePrefix prefix;
+    bool maps_spaces;      // some step of tokenizer.json turns spaces into U+2581
+    bool maps_white_space; // any run of white space counts as one space, and none at a text's ends
     bool splits;           // each space starts a word that is encoded by itself
     bool joins_space[256]; // by byte: some piece has a space after it, so a word cannot be cut there
 } Metaspace;
@@ -25,8 +27,8 @@ void metaspace_spell(Slice bytes, Buffer *out);
 // Appends the text with each U+2581 as a space.
 void metaspace_append(Slice text, Buffer *out);
 
-// `step` is tokenizer.json's Metaspace pre-tokenizer.
-bool metaspace_read_json(Metaspace *metaspace, json_object *step, Error *err);
+// Reads the pre-tokenizer of tokenizer.json. Call it after the normalizer, which may set `prefix` and `maps_spaces`.
+bool metaspace_read_json(Metaspace *metaspace, json_object *root, Error *err);
 
 // `adds_prefix` holds where the file does not say.
 bool metaspace_read_gguf(Metaspace *metaspace, const Gguf *gguf, bool adds_prefix, Error *err);

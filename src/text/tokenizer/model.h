@@ -73,13 +73,16 @@ typedef struct {
     int64_t id;
     Slice text;
     bool special;
-    bool normalized; // if it is a word, the caller will give its normalised text to tokenizer_index_word
+    bool normalized; // if it is a word, the caller will pass it to tokenizer_index_word
     bool lstrip, rstrip;
 } AddedToken;
 
 bool tokenizer_add_added(Tokenizer *tokenizer, const AddedToken *token, Error *err);
-bool tokenizer_index_word(Tokenizer *tokenizer, Slice text, int32_t id, Error *err);
 bool tokenizer_add_piece(Tokenizer *tokenizer, int64_t id, Slice spelling, SpellingDecoder *decode, Error *err);
+
+// Has a word sought in normalised text, once the kind has read its settings. With `normalizes`, `text` is normalised
+// first.
+bool tokenizer_index_word(Tokenizer *tokenizer, int32_t id, Slice text, bool normalizes, Error *err);
 
 // Whether a token with this text is a control token whatever its file says.
 bool is_turn_delimiter(Slice text);

@@ -8,7 +8,6 @@
 typedef struct {
     Merges merges;
     Metaspace metaspace;
-    bool maps_spaces; // some step of tokenizer.json turns spaces into U+2581
 } SentencePiece;
 
 static bool normalize(const Tokenizer *tokenizer, Slice text, Buffer *out) {
@@ -34,12 +33,10 @@ static bool prepare(Tokenizer *tokenizer, Error *err) {
     SentencePiece *model = tokenizer->state;
     metaspace_finish(&model->metaspace, tokenizer);
     merges_init(&model->merges, &tokenizer->vocabulary, true);
-    for (int byte = 0; byte <= 0xf4; byte++) {
-        const bool is_word = added_find(&tokenizer->normalized_words, (Slice){&(char){(char)byte}, 1}) != NO_TOKEN;
-        if (model->merges.byte_tokens[byte] == NO_TOKEN && !is_word && byte != 0xc0 && byte != 0xc1)
+    for (int byte = 0; byte <= 0xf4; byte++)
+        if (model->merges.byte_tokens[byte] == NO_TOKEN && byte != 0xc0 && byte != 0xc1)
             return FAIL(err, ERROR_UNSUPPORTED, "SentencePiece needs byte fallback, but there is no token <0x%02X>",
                         byte);
-    }
     return true;
 }
 
@@ -50,42 +47,27 @@ static void free_state(void *state) {
 
 // Reading tokenizer.json.
 
-static bool has_space_pattern(json_object *step) {
-    return slice_equals(json_slice(json_member(json_member(step, "pattern"), "String")), " ");
-}
-
 static bool read_normalizer(void *user, const char *type, json_object *step, Error *err) {
     SentencePiece *model = user;
     if (strcmp(type, "Prepend") == 0 && slice_equals(json_slice(json_member(step, "prepend")), METASPACE))
         model->metaspace.prefix = PREFIX_ALWAYS;
-    else if (strcmp(type, "Replace") == 0 && has_space_pattern(step) &&
+    else if (strcmp(type, "Replace") == 0 &&
+             slice_equals(json_slice(json_member(json_member(step, "pattern"), "String")), " ") &&
              slice_equals(json_slice(json_member(step, "content")), METASPACE))
-        model->maps_spaces = true;
+        model->metaspace.maps_spaces = true;
     else
         return FAIL(err, ERROR_UNSUPPORTED,
                     "this '%s' normalizer is not supported, only Prepend of U+2581 and Replace of spaces by it", type);
     return true;
 }
 
-static bool read_pre_tokenizer(void *user, const char *type, json_object *step, Error *err) {
-    SentencePiece *model = user;
-    if (strcmp(type, "Split") == 0 && has_space_pattern(step) && model->maps_spaces &&
-        !json_flag(step, "invert", false))
-        return true; // no space is left to split at
-    if (strcmp(type, "Metaspace") != 0)
-        return FAIL(err, ERROR_UNSUPPORTED, "this '%s' pre-tokenizer is not supported, only Metaspace", type);
-    model->maps_spaces = true;
-    return metaspace_read_json(&model->metaspace, step, err);
-}
-
 static bool read_json(Tokenizer *tokenizer, json_object *root, Error *err) {
     SentencePiece *model = tokenizer->state;
     json_object *json = json_member(root, "model");
-    if (!read_normalizers(root, read_normalizer, model, err) ||
-        !read_pre_tokenizers(root, read_pre_tokenizer, model, err))
+    if (!read_normalizers(root, read_normalizer, model, err) || !metaspace_read_json(&model->metaspace, root, err))
         return false;
-    if (!model->maps_spaces)
-        return FAIL(err, ERROR_UNSUPPORTED, "byte_fallback is supported only where spaces become U+2581");
+    if (model->metaspace.maps_white_space)
+        return FAIL(err, ERROR_UNSUPPORTED, "WhitespaceSplit with byte_fallback is not supported");
     if (json_flag(json, "ignore_merges", false))
         return FAIL(err, ERROR_UNSUPPORTED, "ignore_merges with byte_fallback is not supported");
     tokenizer->unknown = tokenizer_find_spelled(tokenizer, json_slice(json_member(json, "unk_token")));

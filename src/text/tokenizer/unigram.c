@@ -24,8 +24,6 @@ typedef struct {
     size_t trie_units; // of 4 bytes each
     Slice replacements;
     bool strips_left, strips_right, collapses; // spaces at either end go, and a run of them becomes one
-    bool splits_white_space;                   // every kind of white space counts as a space
-    bool has_metaspace;                        // tokenizer.json has that step
 } Unigram;
 
 // The character map. Its trie is a double array in the layout of the Darts-clone library: a child's index is its
@@ -107,11 +105,12 @@ static void tidy_spaces(const Unigram *model, size_t start, Buffer *buffer) {
     for (size_t at = start; at < text.length;) {
         const size_t from = at;
         const int32_t point = next_character(text, &at);
-        if (point == ' ' || (model->splits_white_space && is_unicode_space(point))) {
+        if (point == ' ' || (model->metaspace.maps_white_space && is_unicode_space(point))) {
             if (length == start ? !model->strips_left : !model->collapses || length == solid_length)
                 buffer->data[length++] = ' ';
         } else if (point == 0x2581) {
-            length = model->splits_white_space ? solid_length : length; // a word that starts with it needs no other
+            length =
+                model->metaspace.maps_white_space ? solid_length : length; // a word that starts with it needs no other
             buffer->data[length++] = ' ';
             solid_length = length;
         } else {
@@ -249,7 +248,8 @@ static bool read_base64(Slice text, Buffer *out, Error *err) {
 
 static bool collapses_spaces(json_object *replace) {
     const Slice content = json_slice(json_member(replace, "content"));
-    return slice_equals(json_slice(json_member(json_member(replace, "pattern"), "Regex")), " {2,}") &&
+    json_object *regex = json_member(json_member(replace, "pattern"), "Regex"); // an object in version 2.0
+    return slice_equals(json_slice(json_member(regex, "pattern") ?: regex), " {2,}") &&
            (slice_equals(content, " ") || slice_equals(content, METASPACE));
 }
 
@@ -268,26 +268,14 @@ static bool read_normalizer(void *user, const char *type, json_object *step, Err
                 "this '%s' normalizer is not supported, only Precompiled, Strip and Replace of runs of spaces", type);
 }
 
-static bool read_pre_tokenizer(void *user, const char *type, json_object *step, Error *err) {
-    Unigram *model = user;
-    if (strcmp(type, "Metaspace") == 0) {
-        model->has_metaspace = true;
-        return metaspace_read_json(&model->metaspace, step, err);
-    }
-    model->splits_white_space = model->collapses = model->strips_left = model->strips_right = true;
-    return strcmp(type, "WhitespaceSplit") == 0 ||
-           FAIL(err, ERROR_UNSUPPORTED, "pre-tokenizer '%s' is not supported, only WhitespaceSplit and Metaspace",
-                type);
-}
-
 static bool read_json(Tokenizer *tokenizer, json_object *root, Error *err) {
     Unigram *model = tokenizer->state;
     json_object *json = json_member(root, "model"), *vocab = json_member(json, "vocab");
-    if (!read_normalizers(root, read_normalizer, model, err) ||
-        !read_pre_tokenizers(root, read_pre_tokenizer, model, err) || !allocate_scores(tokenizer, err))
+    if (!read_normalizers(root, read_normalizer, model, err) || !metaspace_read_json(&model->metaspace, root, err) ||
+        !allocate_scores(tokenizer, err))
         return false;
-    if (!model->has_metaspace || (model->splits_white_space && model->metaspace.prefix != PREFIX_MISSING))
-        return FAIL(err, ERROR_UNSUPPORTED, "Unigram needs a Metaspace pre-tokenizer that marks where words start");
+    if (model->metaspace.maps_white_space)
+        model->collapses = model->strips_left = model->strips_right = true;
     for (size_t id = 0; id < json_length(vocab); id++)
         model->scores[id] = json_object_get_double(json_object_array_get_idx(json_object_array_get_idx(vocab, id), 1));
     json_object *unknown = json_member(json, "unk_id");
