@@ -1,9 +1,11 @@
-"""Codex and Claude Code, unmodified and set up by `heron setup`, do a task whose model output is scripted."""
+"""Codex and Claude Code, unmodified and set up by `heron setup`, do a task: with the model's output scripted, and with
+the real model that HERON_AGENT_MODEL names, if it names one."""
 
 import itertools
 import json
 import os
 import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -20,31 +22,47 @@ def turn(thought, *said):
     return f"{thought}\n</think>\n\n" + "\n".join(said) + END
 
 
-def run_task(agent, model, folder, replies):
-    """Returns the agent's output, having checked by the server's log that each turn went well and read little."""
+def confined(*command, **options):
+    done = subprocess.run(
+        [ROOT / "tests/confined.sh", *command], stdin=subprocess.DEVNULL, capture_output=True, text=True, **options
+    )
+    if done.returncode == 125:
+        pytest.skip(done.stderr)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def run_task(agent, model, folder, replies, **more):
+    """Returns the agent's output and each turn's tokens, having checked by the server's log that all went well."""
     (folder / "work").mkdir()
     (folder / "work/note.txt").write_text("blue owl\n")
     variables = {"HERON_BUILD": str(BUILD), "HERON_SYSTEM_ROOT": os.environ["HERON_SYSTEM_ROOT"]}
     task = {"agent": agent, "agents": AGENTS, "model": model, "folder": folder, "variables": variables}
-    task |= {"prompt": "What does the note say?", "replies": replies}
-    command = [
-        ROOT / "tests/confined.sh",
-        sys.executable,
-        ROOT / "tests/e2e/agent_task.py",
-        json.dumps(task, default=str),
-    ]
-    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=900)
-    if done.returncode == 125:
-        pytest.skip(done.stderr)
-    assert done.returncode == 0, done.stderr
-    report = json.loads(done.stdout)
+    task |= {"prompt": "What does the note say?", "replies": replies, "permission_mode": "acceptEdits", "seconds": 600}
+    task |= {"flags": ["-c", "131072", "-t", "2", "--spec-type", "none"], **more}
+    command = sys.executable, ROOT / "tests/e2e/agent_task.py", json.dumps(task, default=str)
+    report = json.loads(confined(*command, timeout=task["seconds"] + 300))
     log = "".join(report["log"])
     print(log, report["output"], report["errors"])
     assert report["status"] == 0
     assert set(re.findall(r"/v1/(?:responses|messages)\S* (\d+)", log)) == {"200"}
     turns = [tuple(map(int, found)) for found in re.findall(r"(\d+) prompt tokens \((\d+) cached\).* (\d+) reply", log)]
-    assert len(turns) == len(replies)
+    assert replies is None or len(turns) == len(replies)
     return report["output"], turns
+
+
+def test_an_agent_sees_only_its_own_files(tmp_path):
+    for name in "work", "programs", "private":
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "file").touch()
+    probe = 'for path; do test -e "$path/file" && echo "sees $path"; touch "$path/new" && echo "writes $path"; done; :'
+    command = ROOT / "tests/confined_files.sh", tmp_path / "programs", "sh", "-c", probe, "sh"
+    found = confined(*command, ".", "../programs", "../private", "/usr", cwd=tmp_path / "work")
+    assert found.splitlines() == ["sees .", "writes .", "sees ../programs"]
+
+
+def completed_items(output):
+    return [event["item"] for event in map(json.loads, output.splitlines()) if event["type"] == "item.completed"]
 
 
 def test_codex(mini_gguf, tmp_path):
@@ -57,7 +75,7 @@ def test_codex(mini_gguf, tmp_path):
         turn("Done.", "It says: blue owl"),
     ]
     output, turns = run_task("codex", mini_gguf, tmp_path, replies)
-    items = [event["item"] for event in map(json.loads, output.splitlines()) if event["type"] == "item.completed"]
+    items = completed_items(output)
     printed = [item["aggregated_output"] for item in items if item["type"] == "command_execution"]
     assert sorted(printed) == ["9\n", "blue owl\n", "note.txt\n", "note.txt\nblue owl\n"]
     assert items[-1]["text"] == "It says: blue owl"
@@ -80,3 +98,18 @@ def test_claude_code(mini_gguf, tmp_path):
     assert Path(copy).read_text() == '\tblue <owl> && "é"\n\n'
     for (prompt, _, _), (_, cached, _) in itertools.pairwise(turns):
         assert cached >= prompt  # it may rewrite a call, which is then read again
+
+
+@pytest.mark.parametrize("agent", ["codex", "claude"])
+def test_a_real_model_answers_from_a_file(agent, tmp_path):
+    """With each agent's default permissions, under which it may only read."""
+    if "HERON_AGENT_MODEL" not in os.environ:
+        pytest.skip("HERON_AGENT_MODEL names no model")
+    model, *flags = shlex.split(os.environ["HERON_AGENT_MODEL"])
+    task = {"prompt": "Read the file note.txt in the current folder and tell me what it says.", "seconds": 3600}
+    task |= {"flags": ["-c", "49152", "-np", "1", "--seed", "1", *flags], "permission_mode": "default"}
+    output, turns = run_task(agent, Path(model).resolve(), tmp_path, None, **task)
+    answer = completed_items(output)[-1]["text"] if agent == "codex" else json.loads(output)["result"]
+    assert "blue owl" in answer.lower()
+    for (prompt, _, _), (_, cached, _) in itertools.pairwise(turns):
+        assert cached >= prompt
