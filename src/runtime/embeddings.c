@@ -117,8 +117,9 @@ static bool prepare(Embeddings *embeddings, const LoadedModel *model, Error *err
     return embeddings->vectors || FAIL_MEMORY(err);
 }
 
-// Gives the lane the next input, or else closes it. The last to close ends the request, which may free everything.
-static void advance(Lane *lane) {
+// Puts the next input in the lane's job, for the caller to submit, or else closes the lane and returns false. The last
+// lane to close ends the request, which may free everything.
+static bool advance(Lane *lane) {
     Embeddings *embeddings = lane->owner;
     JobResult *total = &embeddings->total;
     pthread_mutex_lock(&embeddings->lock);
@@ -130,11 +131,11 @@ static void advance(Lane *lane) {
         lane->job.prompt = embeddings->inputs[index].tokens.ids;
         lane->job.prompt_length = (int)embeddings->inputs[index].tokens.count;
         lane->job.embedding = embeddings->vectors + index * embeddings->dimensions;
-        engine_submit(embeddings->engine, &lane->job);
     } else if (is_last) {
         total->prompt_seconds = clock_seconds() - embeddings->started - total->queue_seconds;
         embeddings->end(embeddings->reply, total);
     }
+    return goes_on;
 }
 
 // The first input that does not end well decides for all.
@@ -153,7 +154,8 @@ static void finish(Job *job, const JobResult *result) {
         embeddings_cancel(embeddings);
     }
     pthread_mutex_unlock(&embeddings->lock);
-    advance(lane);
+    if (advance(lane))
+        engine_submit(embeddings->engine, job);
 }
 
 void embeddings_start(Embeddings *embeddings, const LoadedModel *model, CacheScope scope,
@@ -166,6 +168,8 @@ void embeddings_start(Embeddings *embeddings, const LoadedModel *model, CacheSco
     embeddings->reply = reply;
     embeddings->started = clock_seconds();
     embeddings->open_lanes = lanes;
+    Job *jobs[MAX_PARALLEL];
+    int job_count = 0;
     for (int i = 0; i < lanes; i++) {
         Lane *lane = &embeddings->lanes[i]; // its job may have been cancelled already, which must stay so
         lane->owner = embeddings;
@@ -173,11 +177,12 @@ void embeddings_start(Embeddings *embeddings, const LoadedModel *model, CacheSco
         lane->job.scope = scope;
         lane->job.pooling = embeddings->pooling;
         lane->job.dimensions = embeddings->dimensions;
-        lane->job.options.recomputes =
-            embeddings->pooling != POOLING_LAST; // the others need rows that a cached prefix would skip
         lane->job.hook = &HOOK;
-        advance(lane);
+        if (advance(lane))
+            jobs[job_count++] = &lane->job;
     }
+    if (job_count)
+        engine_submit_all(model->engine, jobs, job_count);
 }
 
 void embeddings_cancel(Embeddings *embeddings) {
