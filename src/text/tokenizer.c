@@ -223,6 +223,10 @@ const char *tokenizer_name(const Tokenizer *tokenizer) {
     return tokenizer->model->name;
 }
 
+const char *tokenizer_gguf_model(const Tokenizer *tokenizer) {
+    return tokenizer->model->gguf_model;
+}
+
 bool tokenizer_prefixes_space(const Tokenizer *tokenizer) {
     return tokenizer->prefixes_space;
 }

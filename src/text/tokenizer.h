@@ -45,6 +45,9 @@ void tokenizer_free(Tokenizer *tokenizer);
 // The kind, for people: "byte-level BPE", "WordPiece".
 const char *tokenizer_name(const Tokenizer *tokenizer);
 
+// The kind, as tokenizer.ggml.model names it.
+const char *tokenizer_gguf_model(const Tokenizer *tokenizer);
+
 // Writes the tokenizer.ggml keys. A tokenizer that they cannot describe is refused.
 bool tokenizer_put_gguf(const Tokenizer *tokenizer, GgufWriter *writer, Error *err);
 

@@ -72,6 +72,8 @@ int32_t added_find(const AddedTokens *added, Slice text) {
 
 AddedMatch added_next(const AddedTokens *added, Slice text, const uint8_t *origins, size_t start) {
     for (size_t at = start; added->count && at < text.length; at++) {
+        if (!added->roots[(uint8_t)text.data[at]])
+            continue;
         const AddedMatch match = longest_at(added, text, origins, at);
         if (match.token != NO_TOKEN)
             return match;

@@ -132,8 +132,8 @@ static bool index_words(Tokenizer *tokenizer, Error *err) {
         if (tokenizer->vocabulary.entries[id].form != FORM_WORD)
             continue;
         const bool is_as_written = tokenizer->model->gguf_added_prefix;
-        const Slice text = is_as_written ? tokenizer_opening_bytes(tokenizer, id) : tokenizer_bytes(tokenizer, id);
-        if (!tokenizer_index_word(tokenizer, id, text, is_as_written, err))
+        const Slice bytes = tokenizer_bytes(tokenizer, id);
+        if (!tokenizer_index_word(tokenizer, id, is_as_written ? slice_trim(bytes) : bytes, is_as_written, err))
             return false;
     }
     return true;
