@@ -74,10 +74,10 @@ def folder(_):
 
 
 def tokenizer(folder):
-    text = PROSE + "<|im_end|><think> 12345"
-    for model in DATA.glob("tiny/*/model"):
+    text = PROSE + "<|im_end|><think> 12345 <s>[CLS]  ▁É中\u0301\n\n<mask>"
+    for model in [*DATA.glob("tiny/*/model"), *DATA.glob("encoders/*/model")]:
         names = ["tokenizer", "tokenizer_config", "config", "generation_config"]
-        yield parts(text, *(json.loads(read(model / f"{name}.json")) for name in names))
+        yield parts(text, *(json.loads(read(model / f"{name}.json") or "{}") for name in names))
         copy = GgufCopy(model.with_suffix(".gguf"))
         copy.keys, copy.tensors = {key: value for key, value in copy.keys.items() if "tokenizer" in key}, {}
         yield parts(text, copy.write(folder / "seed.gguf").read_bytes())

@@ -254,6 +254,7 @@ def test_props_and_models_describe_the_file(server, mini_gguf):
     assert model["id"] == listing["models"][0]["name"] == str(mini_gguf)
     assert model == server.get(f"/v1/models/{mini_gguf}")
     assert model["meta"]["n_vocab"] == len(file.fields["tokenizer.ggml.tokens"].data)
+    assert model["meta"]["vocab_type"] == 2  # BPE
     assert model["meta"]["n_embd"] == file.fields["qwen35.embedding_length"].contents()
     assert model["meta"]["n_ctx_train"] == file.fields["qwen35.context_length"].contents()
 

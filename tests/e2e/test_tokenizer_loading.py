@@ -73,7 +73,7 @@ def test_smollm3_takes_no_bos_though_its_pre_tokenizer_is_llamas(tmp_path, llama
 VERSION_2 = DATA / "tokenizers-2.0"
 
 
-@pytest.mark.parametrize("name", ["llama", "qwen35", "embedding", "smollm"])
+@pytest.mark.parametrize("name", ["llama", "qwen35", "embedding", "smollm", "mistral", "gemma3", "bert", "xlm-roberta"])
 def test_version_2_gives_the_ids_of_tokenizers_1(name):
     recorded = json.loads((VERSION_2 / name / "ids.json").read_text())
     assert encode(VERSION_2 / name, 320, recorded) == list(recorded.values())

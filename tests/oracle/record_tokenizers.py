@@ -6,7 +6,16 @@ from pathlib import Path
 from tokenizers import Tokenizer
 
 DATA = Path(__file__).resolve().parents[1] / "data"
-SOURCES = {"llama": "tiny/llama", "qwen35": "tiny/qwen35", "embedding": "embedding", "smollm": "tiny/qwen2"}
+SOURCES = {
+    "llama": "tiny/llama",
+    "qwen35": "tiny/qwen35",
+    "embedding": "embedding",
+    "smollm": "tiny/qwen2",
+    "mistral": "tiny/mistral",
+    "gemma3": "tiny/gemma3",
+    "bert": "encoders/bert",
+    "xlm-roberta": "encoders/xlm-roberta",
+}
 SMOLLM_SPLIT = [
     {"type": "Digits", "individual_digits": True},
     {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True, "use_regex": True},

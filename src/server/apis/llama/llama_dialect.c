@@ -1,12 +1,20 @@
 // llama-server's routes, and its ways where they differ from heron's.
 #include <inttypes.h>
+#include <string.h>
 
 #include "base/sizes.h"
 #include "server/apis/llama/llama.h"
 #include "server/apis/openai/openai.h"
 #include "server/core/wire.h"
 
-enum { VOCABULARY_BPE = 2 }; // llama.cpp's number for it
+// llama.cpp's number for the kind of tokenizer, or 0 for one that it lacks.
+static int vocab_type(const Tokenizer *tokenizer) {
+    static const char *const GGUF_MODELS[] = {"llama", "gpt2", "bert", "t5"};
+    for (size_t i = 0; i < COUNT_OF(GGUF_MODELS); i++)
+        if (strcmp(tokenizer_gguf_model(tokenizer), GGUF_MODELS[i]) == 0)
+            return (int)i + 1;
+    return 0;
+}
 
 static void write_model_members(const Service *service, Buffer *out) {
     const InstanceInfo *info = instance_info(service->instance);
@@ -14,8 +22,8 @@ static void write_model_members(const Service *service, Buffer *out) {
     buffer_append_string(
         out, "],\"tags\":[],\"architecture\":{\"input_modalities\":[\"text\"],\"output_modalities\":[\"text\"]}");
     buffer_printf(out, ",\"meta\":{\"vocab_type\":%d,\"n_vocab\":%d,\"n_ctx\":%d,\"n_ctx_train\":%d,\"n_embd\":%d",
-                  VOCABULARY_BPE, info->config.vocabulary, info->engine.context, info->config.trained_context,
-                  info->config.width);
+                  vocab_type(instance_model(service->instance)->tokenizer), info->config.vocabulary,
+                  info->engine.context, info->config.trained_context, info->config.width);
     buffer_printf(out, ",\"n_params\":%" PRIu64 ",\"size\":%" PRIu64 ",\"ftype\":\"%s\"}", info->parameters,
                   info->weight_bytes, info->type_name);
 }
