@@ -47,7 +47,9 @@ static bool open_instance(heron_model *model, const char *path, const heron_load
     };
     const locale_t callers = use_plain_locale();
     pthread_mutex_lock(&turn);
-    model->instance = instance_open(path, &overrides, &engine_options, err);
+    Runtime *runtime = runtime_share(&engine_options, err);
+    model->instance = runtime ? instance_open(runtime, path, &overrides, &engine_options, err) : NULL;
+    runtime_release(runtime);
     pthread_mutex_unlock(&turn);
     uselocale(callers);
     if (!model->instance)

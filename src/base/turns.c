@@ -8,10 +8,13 @@ void turns_take(Turns *turns) {
     if (!turns)
         return;
     pthread_mutex_lock(&turns->lock);
-    for (const uint64_t own = turns->asked++; turns->finished < own;)
+    const uint64_t own = turns->asked++;
+    const bool waits = turns->finished < own;
+    while (turns->finished < own)
         pthread_cond_wait(&turns->changed, &turns->lock);
     pthread_mutex_unlock(&turns->lock);
     turns->started = clock_seconds();
+    turns->waited = waits;
 }
 
 void turns_give(Turns *turns) {
@@ -23,13 +26,13 @@ void turns_give(Turns *turns) {
     pthread_mutex_unlock(&turns->lock);
 }
 
-bool turns_awaited(Turns *turns) {
+bool turns_contended(Turns *turns) {
     if (!turns)
         return false;
     pthread_mutex_lock(&turns->lock);
     const bool awaited = turns->asked > turns->finished + 1;
     pthread_mutex_unlock(&turns->lock);
-    return awaited;
+    return awaited || turns->waited;
 }
 
 void turns_pass(Turns *turns) {

@@ -11,6 +11,7 @@ typedef struct {
     pthread_cond_t changed;
     uint64_t asked, finished; // turns
     double started;           // the present turn, on the clock
+    bool waited;              // the present turn did not come at once
 } Turns;
 
 #define TURNS_INITIALIZER {.lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER}
@@ -18,8 +19,8 @@ typedef struct {
 void turns_take(Turns *turns);
 void turns_give(Turns *turns);
 
-// Whether another thread is waiting for the caller's turn to end.
-bool turns_awaited(Turns *turns);
+// Whether the caller had to wait for its turn, or another thread now waits for it to end.
+bool turns_contended(Turns *turns);
 
 // For long work, at a point where it may pause: if the caller's turn has lasted a while, those who wait get one each.
 void turns_pass(Turns *turns);

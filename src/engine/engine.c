@@ -9,12 +9,11 @@
 #include "base/log.h"
 #include "base/thread.h"
 #include "engine/identity.h"
-#include "engine/runner.h"
 #include "engine/scheduler.h"
 #include "engine/speculation/model_drafter.h"
 
 // How long a step that reads prompts should take. It is the longest that a new request or a hang-up waits, and the gap
-// between the tokens of other streams.
+// between the tokens of other streams, those of other models too.
 static const double SLICE_SECONDS = 1, STREAMING_SLICE_SECONDS = 0.25;
 static const double MIN_PROMPT_BUDGET = 16; // rows; a step takes little less with fewer
 
@@ -57,7 +56,8 @@ static void publish_failure(Engine *engine, const Error *err) {
 static void run_step(Engine *engine) {
     Scheduler *scheduler = &engine->scheduler;
     Step *step = engine->runner.step;
-    const double slice = scheduler_is_streaming(scheduler) ? STREAMING_SLICE_SECONDS : SLICE_SECONDS;
+    const bool is_watched = scheduler_is_streaming(scheduler) || turns_contended(engine->runner.turns);
+    const double slice = is_watched ? STREAMING_SLICE_SECONDS : SLICE_SECONDS;
     const double start = clock_seconds();
     const double cost = scheduler_plan(scheduler, fmax(MIN_PROMPT_BUDGET, slice / engine->seconds_per_cost), step);
     if (cost > 0) {
@@ -120,19 +120,31 @@ static bool meet_callers(Engine *engine, Patience patience) {
     return open;
 }
 
+// Offers one more block to the disk, in a turn of its own. False when none is left.
+static bool persist_one(Engine *engine) {
+    if (!engine->cache.disk)
+        return false;
+    turns_take(engine->runner.turns);
+    const bool found = cache_persist_one(&engine->cache);
+    turns_give(engine->runner.turns);
+    return found;
+}
+
 static void *engine_main(void *argument) {
     Engine *engine = argument;
     for (Patience patience = PATIENCE_ENDLESS; meet_callers(engine, patience);) {
         if (scheduler_is_idle(&engine->scheduler)) {
-            patience = cache_persist_one(&engine->cache) ? PATIENCE_NONE : PATIENCE_ENDLESS;
+            patience = persist_one(engine) ? PATIENCE_NONE : PATIENCE_ENDLESS;
         } else {
+            turns_take(engine->runner.turns);
             run_step(engine);
+            turns_give(engine->runner.turns);
             patience = scheduler_is_idle(&engine->scheduler) ? PATIENCE_BRIEF : PATIENCE_NONE;
         }
     }
     scheduler_cancel_all(&engine->scheduler);
     const double deadline = clock_seconds() + CLOSING_SAVE_SECONDS;
-    while (clock_seconds() < deadline && cache_persist_one(&engine->cache)) {
+    while (clock_seconds() < deadline && persist_one(engine)) {
     }
     return NULL;
 }
@@ -254,10 +266,11 @@ static bool open_cache(Engine *engine, const Checkpoint *checkpoint, const Engin
            cache_open(&engine->cache, &cache, &runner->storage, err);
 }
 
-static bool start(Engine *engine, const Checkpoint *checkpoint, const EngineOptions *options, Error *err) {
+static bool start(Engine *engine, const Checkpoint *checkpoint, const EngineOptions *options,
+                  const Allowance *allowance, Error *err) {
     const ModelConfig *config = &checkpoint->config;
     Runner *runner = &engine->runner;
-    if (!runner_plan(runner, checkpoint, options, err))
+    if (!runner_plan_within(runner, checkpoint, options, allowance, err))
         return false;
     if (runner->plan.context > config->trained_context)
         log_line(LOG_WARNING, "the model was trained on %d tokens of context; replies get worse beyond that",
@@ -293,7 +306,8 @@ static bool start(Engine *engine, const Checkpoint *checkpoint, const EngineOpti
     return engine->started;
 }
 
-Engine *engine_open(const Checkpoint *checkpoint, const EngineOptions *options, Error *err) {
+Engine *engine_open(const Checkpoint *checkpoint, const EngineOptions *options, const Allowance *allowance,
+                    Error *err) {
     Engine *engine = calloc(1, sizeof *engine);
     if (!engine) {
         error_out_of_memory(err);
@@ -302,7 +316,10 @@ Engine *engine_open(const Checkpoint *checkpoint, const EngineOptions *options, 
     pthread_mutex_init(&engine->lock, NULL);
     pthread_cond_init(&engine->wake, NULL);
     TAILQ_INIT(&engine->arrivals);
-    if (start(engine, checkpoint, options, err))
+    turns_take(allowance->turns);
+    const bool started = start(engine, checkpoint, options, allowance, err);
+    turns_give(allowance->turns);
+    if (started)
         return engine;
     engine_close(engine);
     return NULL;
@@ -318,7 +335,9 @@ void engine_close(Engine *engine) {
     if (engine->started)
         pthread_join(engine->thread, NULL);
     cache_close(&engine->cache);
+    turns_take(engine->runner.turns);
     runner_close(&engine->runner);
+    turns_give(engine->runner.turns);
     pthread_cond_destroy(&engine->wake);
     pthread_mutex_destroy(&engine->lock);
     free(engine->scheduler.sampler);

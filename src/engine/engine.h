@@ -2,7 +2,7 @@
 #pragma once
 
 #include "engine/job.h"
-#include "engine/memory/plan.h"
+#include "engine/runner.h"
 #include "engine/stats.h"
 
 typedef struct {
@@ -16,7 +16,7 @@ typedef struct {
 typedef struct Engine Engine;
 
 // Plans memory, loads the weights, and runs a prefill and a decode step. Keeps no reference to the checkpoint.
-Engine *engine_open(const Checkpoint *checkpoint, const EngineOptions *options, Error *err);
+Engine *engine_open(const Checkpoint *checkpoint, const EngineOptions *options, const Allowance *allowance, Error *err);
 
 // Finishes every job that is left as cancelled, and spends a moment saving the cache to disk.
 void engine_close(Engine *engine);

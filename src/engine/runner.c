@@ -48,14 +48,16 @@ static bool open_devices(Runner *runner, int layers, const EngineOptions *option
     return placement->front;
 }
 
-bool runner_plan(Runner *runner, const Checkpoint *checkpoint, const EngineOptions *options, Error *err) {
-    *runner = (Runner){.outputs = {.logits = fetch_logits, .width = checkpoint->config.width},
-                       .vocabulary = checkpoint->config.vocabulary,
-                       .top_k_on_host = options->top_k_on_host};
-    if (!hardware_open(&runner->hardware, options, err) ||
-        !open_devices(runner, checkpoint->config.layers, options, err))
+static Runner new_runner(const Checkpoint *checkpoint, const EngineOptions *options) {
+    return (Runner){.outputs = {.logits = fetch_logits, .width = checkpoint->config.width},
+                    .vocabulary = checkpoint->config.vocabulary,
+                    .top_k_on_host = options->top_k_on_host};
+}
+
+static bool make_plan(Runner *runner, const Checkpoint *checkpoint, const EngineOptions *options, MemoryBudget budget,
+                      Error *err) {
+    if (!open_devices(runner, checkpoint->config.layers, options, err))
         return false;
-    const MemoryBudget budget = memory_budget(options->memory_mib, runner->hardware.cards, runner->hardware.card_count);
     EngineOptions planned = *options;
     if (options->unfused_gdn) // which cannot replay
         planned.speculation.types = 0;
@@ -65,6 +67,22 @@ bool runner_plan(Runner *runner, const Checkpoint *checkpoint, const EngineOptio
     for (BlockKind kind = 0; kind < BLOCK_KINDS; kind++)
         runner->storage.bytes[kind] = plan_block_bytes(&runner->plan, kind);
     return true;
+}
+
+bool runner_plan(Runner *runner, const Checkpoint *checkpoint, const EngineOptions *options, Error *err) {
+    *runner = new_runner(checkpoint, options);
+    const Hardware *hardware = &runner->hardware;
+    return hardware_open(&runner->hardware, options, err) &&
+           make_plan(runner, checkpoint, options,
+                     memory_budget(options->memory_mib, hardware->cards, hardware->card_count), err);
+}
+
+bool runner_plan_within(Runner *runner, const Checkpoint *checkpoint, const EngineOptions *options,
+                        const Allowance *allowance, Error *err) {
+    *runner = new_runner(checkpoint, options);
+    runner->hardware = *allowance->hardware;
+    runner->turns = allowance->turns;
+    return make_plan(runner, checkpoint, options, allowance->budget, err);
 }
 
 static bool check_cards(const Hardware *hardware, const Checkpoint *checkpoint, Error *err) {
@@ -104,7 +122,8 @@ void runner_close(Runner *runner) {
         runner->placement.devices[i]->close(runner->placement.devices[i]);
     if (runner->placement.front)
         runner->placement.front->close(runner->placement.front);
-    hardware_close(&runner->hardware);
+    if (!runner->turns)
+        hardware_close(&runner->hardware);
     free(runner->step);
     free(runner->top_logits);
     free(runner->row);

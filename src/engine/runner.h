@@ -1,15 +1,24 @@
 // A model on its devices, within a memory plan.
 #pragma once
 
+#include "base/turns.h"
 #include "engine/cache/cache.h"
 #include "engine/hardware.h"
 #include "engine/memory/plan.h"
 #include "engine/outputs.h"
 
+// What a model is given of hardware that it shares with others.
+typedef struct {
+    const Hardware *hardware; // must outlive the model
+    Turns *turns;             // whoever uses the hardware's threads or drivers must have the turn
+    MemoryBudget budget;
+} Allowance;
+
 typedef struct {
     Storage storage;
     Outputs outputs;
-    Hardware hardware;
+    Hardware hardware; // the runner's own, or if there are `turns` a copy of what it shares
+    Turns *turns;
     Placement placement; // as it was asked for; the plan has the one that is used
     MemoryPlan plan;
     Model *model;
@@ -21,10 +30,14 @@ typedef struct {
     float *hidden;         // [plan.rows, width], if the model has a pooling
 } Runner;
 
-// Opens the devices and makes the plan, reading no weights. Close the runner whatever the result.
+// Opens hardware for this model alone, and makes the plan, reading no weights. Close the runner whatever the result.
 bool runner_plan(Runner *runner, const Checkpoint *checkpoint, const EngineOptions *options, Error *err);
 
-// On a GPU, first checks the kernels that the model uses.
+// As runner_plan, on shared hardware. The caller must have the turn for this call and for every later one.
+bool runner_plan_within(Runner *runner, const Checkpoint *checkpoint, const EngineOptions *options,
+                        const Allowance *allowance, Error *err);
+
+// Loads the weights, passing the turn on now and then. On a GPU, first checks the kernels that the model uses.
 bool runner_load(Runner *runner, const Checkpoint *checkpoint, Error *err);
 void runner_close(Runner *runner);
 

@@ -1,6 +1,7 @@
 // Loads a model, and passes requests to those who prepare them for its engine.
 #include "runtime/instance.h"
 
+#include <malloc.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/random.h>
@@ -15,6 +16,7 @@
 static const Sampling DEFAULT_SAMPLING = {.temperature = 0.8f, .top_k = 40, .top_p = 0.95f, .min_p = 0};
 
 struct Instance {
+    Runtime *runtime;
     LoadedModel model;
     InstanceInfo info;
     char *name;
@@ -55,7 +57,7 @@ static bool load(Instance *instance, const Checkpoint *checkpoint, const char *t
     if (model->template && template_source && !chat_template_replace(model->template, slice_of(template_source), err))
         return false;
     model->non_eos_mask = model->template ? mask_stop_tokens(model->tokenizer, err) : NULL;
-    model->engine = model->non_eos_mask ? engine_open(checkpoint, options, err) : NULL;
+    model->engine = model->non_eos_mask ? runtime_open_engine(instance->runtime, checkpoint, options, err) : NULL;
     if (!model->engine)
         return false;
     instance->name = strdup(checkpoint->name);
@@ -76,22 +78,24 @@ void instance_close(Instance *instance) {
     if (!instance)
         return;
     preparers_stop(instance->preparers);
-    engine_close(instance->model.engine);
+    runtime_close_engine(instance->runtime, instance->model.engine);
     token_index_free(instance->token_index);
     chat_template_free(instance->model.template);
     tokenizer_free(instance->model.tokenizer);
     free(instance->model.non_eos_mask);
     free(instance->name);
     free(instance);
+    malloc_trim(0); // blocks below malloc's threshold for mapping would otherwise stay with the process
 }
 
-Instance *instance_open(const char *model_path, const ConfigOverrides *overrides, const EngineOptions *options,
-                        Error *err) {
+Instance *instance_open(Runtime *runtime, const char *model_path, const ConfigOverrides *overrides,
+                        const EngineOptions *options, Error *err) {
     Instance *instance = calloc(1, sizeof *instance);
     if (!instance) {
         error_out_of_memory(err);
         return NULL;
     }
+    instance->runtime = runtime;
     Checkpoint *checkpoint = checkpoint_open_with(model_path, overrides, err);
     const bool loaded = checkpoint && speculation_open_drafter(checkpoint, model_path, &options->speculation, err) &&
                         load(instance, checkpoint, overrides ? overrides->chat_template : NULL, options, err);

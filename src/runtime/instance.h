@@ -1,8 +1,8 @@
 // A loaded model that takes requests and answers with events. The server and the terminal are both built on this.
 #pragma once
 
-#include "engine/engine.h"
 #include "runtime/request.h"
+#include "runtime/runtime.h"
 
 // Nothing here changes once it is loaded.
 typedef struct {
@@ -27,11 +27,12 @@ typedef struct {
 typedef struct Instance Instance;
 typedef struct Reply Reply;
 
-// Returns when the model is loaded and has been seen to run.
-Instance *instance_open(const char *model_path, const ConfigOverrides *overrides, const EngineOptions *options,
-                        Error *err);
+// Returns when the model is loaded and has been seen to run. The instance keeps the runtime open, so the caller may
+// release that.
+Instance *instance_open(Runtime *runtime, const char *model_path, const ConfigOverrides *overrides,
+                        const EngineOptions *options, Error *err);
 
-// Ends every request that is left, as cancelled, before it returns.
+// Ends every request that is left, as cancelled, before it returns. The runtime's other instances go on running.
 void instance_close(Instance *instance);
 
 const InstanceInfo *instance_info(const Instance *instance);

@@ -8,7 +8,7 @@ endif()
 
 # The parsers and what is around them, over an engine that has no model.
 folder_sources(PARSERS base quant format text model chat runtime server)
-list(FILTER PARSERS EXCLUDE REGEX "/quant/encode|/model/random_model|/server/(server|router|http/listen|web)\\.c")
+list(FILTER PARSERS EXCLUDE REGEX "/runtime/runtime\\.c|/quant/encode|/model/random_model|/server/(server|router|http/listen|web)\\.c")
 file(GLOB ENGINE_FILES ${PROJECT_SOURCE_DIR}/src/engine/cache/*.c ${PROJECT_SOURCE_DIR}/src/engine/sampling/*.c)
 add_library(parsers STATIC ${PARSERS} ${ENGINE_FILES} ${PROJECT_SOURCE_DIR}/src/device/shapes.c)
 target_include_directories(parsers PUBLIC ${PROJECT_SOURCE_DIR}/src)

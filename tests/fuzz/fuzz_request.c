@@ -34,7 +34,7 @@ void fuzz_setup(void) {
         Error err;
         REQUIRE(file_read_all(found.gl_pathv[instance_count], SIZE_MAX, &source, &err));
         const ConfigOverrides overrides = {.has_pooling = true, .pooling = POOLING_LAST, .chat_template = source.data};
-        instances[instance_count] = instance_open("model.gguf", &overrides, &(EngineOptions){0}, &err);
+        instances[instance_count] = instance_open(NULL, "model.gguf", &overrides, &(EngineOptions){0}, &err);
         REQUIRE(instances[instance_count]);
         buffer_free(&source);
     }

@@ -1,8 +1,8 @@
 #include "puppet.h"
 
 #include "base/sizes.h"
-#include "engine/engine.h"
 #include "engine/speculation/settings.h"
+#include "runtime/runtime.h"
 
 enum { CONTEXT = 8192, UNSCRIPTED_TOKENS = 24 };
 
@@ -63,14 +63,14 @@ bool engine_accepts(const Engine *engine, int prompt_length, Error *err) {
            FAIL(err, ERROR_CONTEXT, "the prompt is empty or too long");
 }
 
-Engine *engine_open(const Checkpoint *checkpoint, const EngineOptions *options, Error *err) {
+Engine *runtime_open_engine(Runtime *runtime, const Checkpoint *checkpoint, const EngineOptions *options, Error *err) {
     static Engine engine = {{.context = CONTEXT, .threads = 1, .device = "none", .reason = "", .plan.parallel = 1}};
-    (void)checkpoint, (void)options, (void)err;
+    (void)runtime, (void)checkpoint, (void)options, (void)err;
     return &engine;
 }
 
-void engine_close(Engine *engine) {
-    (void)engine;
+void runtime_close_engine(Runtime *runtime, Engine *engine) {
+    (void)runtime, (void)engine;
 }
 
 const EngineInfo *engine_info(const Engine *engine) {

@@ -15,7 +15,9 @@
 static Instance *load(const char *path, long failing, long *made, Error *err) {
     const EngineOptions options = {.context = 64, .parallel = 1, .threads = 1, .cpu_only = true, .host_cache_mib = 1};
     *allocations_left = failing;
-    Instance *instance = instance_open(path, &(ConfigOverrides){0}, &options, err);
+    Runtime *runtime = runtime_share(&options, err);
+    Instance *instance = runtime ? instance_open(runtime, path, &(ConfigOverrides){0}, &options, err) : NULL;
+    runtime_release(runtime);
     if (instance) {
         const LoadedModel *model = instance_model(instance);
         *model->token_index = token_index_new(model->tokenizer, err); // as the first request with a schema does

@@ -52,10 +52,18 @@ static void on_event(void *user, const Event *event) {
     }
 }
 
+static Instance *try_instance(const char *path, Error *err) {
+    const EngineOptions options = {.context = CONTEXT, .threads = 1, .cpu_only = true};
+    Runtime *runtime = runtime_open(&options, err);
+    assert_ok(runtime, *err);
+    Instance *instance = instance_open(runtime, path, &(ConfigOverrides){0}, &options, err);
+    runtime_release(runtime);
+    return instance;
+}
+
 static Instance *open_instance(const char *path) {
     Error err;
-    Instance *instance = instance_open(path, &(ConfigOverrides){0},
-                                       &(EngineOptions){.context = CONTEXT, .threads = 1, .cpu_only = true}, &err);
+    Instance *instance = try_instance(path, &err);
     assert_ok(instance, err);
     return instance;
 }
@@ -224,7 +232,7 @@ static void test_incomplete_folders(UNUSED void **state) {
     assert_sampling(folder, (Sampling){.temperature = 0.8f, .top_k = 40, .top_p = 0.95f});
     for (size_t i = 1; i < COUNT_OF(NAMES); i++) {
         unlink(links[i]);
-        assert_null(instance_open(folder, &(ConfigOverrides){0}, &(EngineOptions){0}, &err));
+        assert_null(try_instance(folder, &err));
         assert_non_null(strstr(err.message, i == 1 ? "tokenizer.json" : "config.json"));
     }
     scratch_remove(folder);

@@ -29,9 +29,10 @@ Instance *model_options_open(const ModelOptions *options, Error *err) {
     EngineOptions engine = options->engine;
     engine_options_from_environment(&engine);
     ModelPaths paths = {0};
-    Instance *instance = locate_with_drafter(options->model, true, &engine.speculation, &paths, err)
-                             ? instance_open(paths.model.data, &options->overrides, &engine, err)
-                             : NULL;
+    Runtime *runtime =
+        locate_with_drafter(options->model, true, &engine.speculation, &paths, err) ? runtime_open(&engine, err) : NULL;
+    Instance *instance = runtime ? instance_open(runtime, paths.model.data, &options->overrides, &engine, err) : NULL;
+    runtime_release(runtime);
     model_paths_free(&paths);
     return instance;
 }
