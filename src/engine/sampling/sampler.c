@@ -246,7 +246,7 @@ int32_t sampler_draw_from_best(Sampler *sampler, const Sampling *sampling, const
                                const uint64_t *allowed) {
     Chain chain;
     make_chain(sampling, &chain);
-    if (!only_lowers(sampling, &chain))
+    if (top->count < 1 || !only_lowers(sampling, &chain))
         return DRAW_UNSETTLED;
     for (int i = 0; i < top->count; i++)
         sampler->adjusted[top->best[i].token] = top->best[i].score;
