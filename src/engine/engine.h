@@ -10,7 +10,7 @@ typedef struct {
     const char *device,
         *reason; // for people; `reason` names the device and says why, or is empty if there was no choice
     MemoryPlan plan;
-    size_t counted_tokens; // a prompt that is too long need be tokenised no further, for the refusal to give its size
+    size_t counted_tokens; // tokenising may stop here; the refusal of a longer prompt then says "at least"
 } EngineInfo;
 
 typedef struct Engine Engine;
@@ -29,8 +29,8 @@ EngineStats engine_stats(Engine *engine);
 // Whether a prompt of this length can be answered.
 bool engine_accepts(const Engine *engine, int prompt_length, Error *err);
 
-// Queues a job, from any thread, without waiting. Its prompt must be one that the engine accepts or, with a pooling,
-// one that fills the context. Out of memory, it finishes at once, on the caller's thread.
+// Queues a job, from any thread, without waiting. Its prompt must be one that the engine accepts; with a pooling, it
+// may also fill the context. Out of memory, the job finishes at once, on the caller's thread.
 void engine_submit(Engine *engine, Job *job);
 
 // Queues several jobs at once, so that they share their first step.

@@ -86,7 +86,8 @@ struct Job {
     const int *turns; // where in the prompt each message opens, rising; the last is the reply's own. May be empty.
     int turn_count;
     // Parts of the prompt whose rows see each other, and so go through the model in one span. No request resumes inside
-    // one. They rise, do not overlap, and each fits in the plan's `rows`. An encoder's whole prompt is one unasked.
+    // one. They rise, do not overlap, and each fits in the plan's `rows`. The engine itself makes an encoder's whole
+    // prompt one.
     const TokenRange *indivisible;
     int indivisible_count;
     CacheScope scope;
@@ -97,7 +98,7 @@ struct Job {
 
     // With a pooling, the job draws no token, and its prompt may fill the context. The model must have a pooling too.
     Pooling pooling;  // only POOLING_LAST takes anything from the cache
-    float *embedding; // receives the first `dimensions` entries of the pooled states, brought to length 1
+    float *embedding; // receives the first `dimensions` entries of the pooled hidden states, brought to length 1
     int dimensions;
 
     JobProgress progress;

@@ -6,7 +6,7 @@
 enum { DEFAULT_PARALLEL = 16, MAX_PARALLEL = MAX_STEP_SPANS, DEFAULT_DISK_CACHE_MIB = 16384 };
 
 typedef enum {
-    SPECULATE_AUTO = 1, // alone: whatever there is, as far as it pays
+    SPECULATE_AUTO = 1, // stands alone, and uses whatever drafter there is, as far as that pays
     SPECULATE_LOOKUP = 2,
     SPECULATE_MTP = 4, // at most one of the types that have weights may be named
     SPECULATE_DFLASH = 8,
@@ -49,8 +49,8 @@ typedef struct {
     const char *device; // GPUs by name, with commas between; NULL for the best and its like, if there are any
     SplitOptions split;
     bool cpu_only;
-    int gpu_layers;        // the last so many; 0 for all
-    int cpu_expert_layers; // the first so many leave their routed experts to the CPU
+    int gpu_layers;        // how many of the model's last layers go on the GPUs; 0 for all
+    int cpu_expert_layers; // how many of the first layers leave their routed experts to the CPU
 
     SpeculationOptions speculation;
 

@@ -6,9 +6,10 @@
 #include "base/clock.h"
 
 enum {
-    RESTORE_BYTES = 128 << 20, // from the offload tiers before each step, so that other streams go on meanwhile
-    MIN_AWAITED_TOKENS = 64,   // for fewer, it is quicker to read them too than to wait for another sequence to
-    QUEUE_LOOKAHEAD = 64,      // waiting sequences that are looked at in each step
+    RESTORE_BYTES = 128
+        << 20, // brought back from the offload tiers before each step, so that other streams go on meanwhile
+    MIN_AWAITED_TOKENS = 64, // for fewer, it is quicker to read them too than to wait for another sequence to
+    QUEUE_LOOKAHEAD = 64,    // waiting sequences that are looked at in each step
     STEPS_RESERVED_AHEAD = 16,
 };
 
@@ -362,7 +363,8 @@ static void keep_drafts(Scheduler *scheduler, Sequence *sequence, int count) {
     tree_settle(&scheduler->cache->tree, &lease->table, &sequence->drafts.blocks, lease->cursor.position);
 }
 
-// The snapshot that the sequence started from goes too, as the fault may lie there.
+// Ends a sequence with an error, and discards what it computed. The snapshot that it started from goes too, as the
+// fault may lie there.
 static void fail(Scheduler *scheduler, Sequence *sequence, const Error *err) {
     keep_drafts(scheduler, sequence, 0);
     cache_discard(scheduler->cache, &sequence->lease, sequence->resumed_at);

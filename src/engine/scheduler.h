@@ -22,8 +22,8 @@ typedef struct {
     Sequences waiting, running; // both in order of arrival
     int64_t arrivals;
     PrefixHash drafted_scope;        // the scope for which the drafter was last reset
-    uint64_t slots;                  // a bit for each that is taken
-    Sequence *spans[MAX_STEP_SPANS]; // of the step that was planned
+    uint64_t slots;                  // a bit for each slot that a running job has
+    Sequence *spans[MAX_STEP_SPANS]; // the sequence of each span of the step that was planned
     EngineStats stats;
 } Scheduler;
 
@@ -44,7 +44,7 @@ bool scheduler_is_streaming(const Scheduler *scheduler);
 // the step's cost, which is 0 if it has no rows and need not run.
 double scheduler_plan(Scheduler *scheduler, double budget, Step *step);
 
-// Takes what the step gave, and moves each sequence on. With NULL, the step failed with `err`.
+// Takes what the step gave, and moves each sequence on. If `outputs` is NULL, the step failed with `err`.
 void scheduler_commit(Scheduler *scheduler, const Step *step, Outputs *outputs, const Error *err);
 
 // Ends every job as cancelled.

@@ -37,7 +37,7 @@ typedef struct Sequence {
     TAILQ_ENTRY(Sequence) link;
 } Sequence;
 
-// The prompt must be as engine_submit says. NULL when out of memory.
+// The job's prompt must be one that engine_submit takes. NULL when out of memory.
 Sequence *sequence_new(Job *job, int context, const PrefixHash *root);
 
 // Gives the job its result, and frees the sequence, which must hold nothing in the cache.
@@ -64,6 +64,6 @@ bool sequence_advance(Sequence *sequence, Sampler *sampler, Outputs *outputs, in
 // Whether the job's embedding needs the hidden state of any row of this span.
 bool sequence_pools(const Sequence *sequence, const Span *span);
 
-// Adds those rows to the embedding, and with the prompt's last span brings it to length 1. Rows are added one by one,
-// in order, so where the prompt was cut into spans changes no bit.
+// Adds the span's rows that are pooled to the job's embedding, and with the prompt's last span brings it to length 1.
+// Rows are added one by one, in order, so where the prompt was cut into spans changes no bit.
 bool sequence_pool(const Sequence *sequence, const Span *span, const Outputs *outputs, Error *err);

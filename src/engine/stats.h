@@ -22,6 +22,6 @@ typedef struct {
     uint64_t steps, preemptions;
     uint64_t spans; // the sequences in each step, added up
     double busy_seconds;
-    bool device_failed; // in the last step, and so it will in every other
-    Error device_error; // says why
+    bool device_failed; // the last step failed, and so will every later one
+    Error device_error; // why the device failed
 } EngineStats;

@@ -1,4 +1,5 @@
-// A loaded model that takes requests and answers with events. The server and the terminal are both built on this.
+// A loaded model that takes requests and answers with events. The server, the terminal and the library are all built on
+// this.
 #pragma once
 
 #include "runtime/request.h"
@@ -38,7 +39,7 @@ void instance_close(Instance *instance);
 const InstanceInfo *instance_info(const Instance *instance);
 const LoadedModel *instance_model(const Instance *instance);
 
-// From any thread, without waiting for the engine.
+// May be called from any thread, and does not wait for the engine.
 EngineStats instance_stats(Instance *instance);
 
 // Whether the model can write text, and whether it can take conversations; if not, `err` says why.
@@ -52,11 +53,11 @@ Reply *instance_submit(Instance *instance, const Request *request, Error *err);
 // Asks for an early EVENT_END. Safe from any thread and from a signal handler, until reply_free.
 void reply_cancel(Reply *reply);
 
-// Valid until reply_free.
+// How far a reply has come. The pointer is valid until reply_free.
 const JobProgress *reply_progress(const Reply *reply);
 
-// Call it once EVENT_END has been delivered; inside that callback is allowed.
+// Frees a reply once its EVENT_END has been delivered; inside that callback is allowed.
 void reply_free(Reply *reply);
 
-// For requests that name no seed.
+// A seed for a request that names none.
 uint64_t random_seed(void);

@@ -6,7 +6,7 @@
 
 typedef struct {
     int device_blocks[BLOCK_KINDS], host_blocks[BLOCK_KINDS];
-    int window;         // of the sliding layers, or 0
+    int window;         // the tokens that a sliding layer sees, or 0
     bool keeps_nothing; // no sequence finds what another has computed
     const char *folder; // for the disk tier, or NULL
     uint64_t disk_bytes;
@@ -42,7 +42,7 @@ void lease_rewind(Lease *lease);
 typedef struct {
     int length;    // tokens that need not be computed. The last always must, for its logits.
     int matched;   // tokens whose K and V are known; more than `length` when no snapshot is there
-    bool diverged; // a cached sequence goes on differently after those
+    bool diverged; // a cached sequence goes on differently after the matched tokens
 } Match;
 
 // Lets the block table hold what the device has of it, and says how far any tier would take it.
@@ -64,8 +64,8 @@ void cache_release(Cache *cache, Lease *lease);
 // Ends the lease, and makes sure that nothing from `position` on, or that came before and is in doubt, is used again.
 void cache_discard(Cache *cache, Lease *lease, int position);
 
-// Between steps, drops from every tier all of the owner's that no running sequence holds. The zeroed Owner stands for
-// everyone.
+// Between steps, drops from every tier all of the owner's blocks that no running sequence holds. The zeroed Owner
+// stands for everyone.
 void cache_flush(Cache *cache, const Owner *owner);
 
 // Offers one more block to the disk. False when none is left, or there is no disk.

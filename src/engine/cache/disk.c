@@ -22,7 +22,8 @@ static const char *const EXTENSIONS[BLOCK_KINDS] = {
     [BLOCK_WINDOW_PAGE] = ".window", [BLOCK_PAGE] = ".page", [BLOCK_STATE] = ".state"};
 enum { NAME_DIGITS = 32, FILE_SYSTEM_BLOCK = 4096 };
 
-// The block follows. The format needs no version: the keys of one build mean nothing to another.
+// A file is this header, and then the block. The format needs no version: the keys of one build mean nothing to
+// another.
 typedef struct {
     BlockKey key;
     double worth;
@@ -35,7 +36,7 @@ typedef struct {
 
 struct Disk {
     int folder;   // locked
-    DIR *listing; // of the same descriptor, which it owns
+    DIR *listing; // reads `folder`, and owns that descriptor
     bool warned;
 };
 

@@ -11,7 +11,7 @@ typedef struct {
     uint64_t file_bytes; // 0 when it is not on disk
     int place;           // in host memory, or NONE
     int next;            // in its bucket, or among the unused
-    bool refused;        // by the disk, so that flushing does not try it for ever
+    bool refused;        // the disk did not take it, and flushing must not try it for ever
 } Entry;
 
 struct Offload {
@@ -133,7 +133,7 @@ static void copy_to_disk(Offload *offload, int index, int device_index) {
         note_file(offload, index, disk_file_bytes(offload->block_bytes));
 }
 
-// A free place, or that of a lower entry, which moves down to the disk; or NONE.
+// A place in host memory for an entry: a free one, or that of a lower entry, which moves down to the disk; or NONE.
 static int take_place(Offload *offload, int index) {
     if (offload->host_count < offload->options.host_blocks)
         return offload->host_count++;

@@ -9,7 +9,7 @@
 
 typedef struct Page {
     BlockKey key;
-    int written; // of the key's tokens; the rest are in the step being planned
+    int written; // how many of the key's tokens the page has; the rest are in the step being planned
     int users;   // block tables that hold it; each also holds all of its ancestors
     int64_t used;
     bool proven;    // finite logits have come from it. Only then may it leave the device.
@@ -61,30 +61,29 @@ bool tree_reserve(Tree *tree);
 // If fewer than `now` pages are free, evicts until `soon` are, or all that can be.
 void tree_reserve_ahead(Tree *tree, int now, int soon);
 
-// The device has filled what tree_extend gave.
+// Notes that the device has filled the pages that tree_extend gave the table.
 void tree_commit(Tree *tree, const BlockTable *table);
 
-// Pages outside the tree, for drafts: their tokens are not yet known to follow. Zeroed, it has none.
+// Pages outside the tree, for drafts: their tokens are not yet known to follow. A zeroed one has no pages.
 typedef struct {
-    int first, count; // of the block table's page numbers
+    int first, count; // the run of the table's page numbers that the pages stand in for
     int32_t pages[2];
 } DraftBlocks;
 
-// Lets a block table that holds all of its tokens write from the last of them up to `end`. If it is about to write that
-// token, no other block table can extend its page in this step, and it goes on there; otherwise it gets a copy.
-// False when every page is held.
+// Gives a table that holds all of its tokens the pages to write from the last of them up to `end`. If the table is
+// about to write that token, no other can extend its page in this step, and the drafts go on there; otherwise they go
+// on in a copy. False when every page is held.
 bool tree_take_draft_blocks(Tree *tree, const BlockTable *table, bool last_is_new, int end, DraftBlocks *blocks);
 
 // Puts the draft blocks into the table, or takes them out again. The tree must never see them there.
 void draft_blocks_swap(DraftBlocks *blocks, BlockTable *table);
 
-// The device has written the block table's tokens up to `end`. It comes to hold them, and the draft blocks are given
-// up.
+// Once the device has written the table's tokens up to `end`, lets the table hold them, and ends its draft blocks.
 void tree_settle(Tree *tree, BlockTable *table, DraftBlocks *blocks, int end);
 
 void tree_release(Tree *tree, BlockTable *table);
 
-// The block table's last logits were finite, so all that it holds is.
+// Marks the table's pages as proven: its last logits were finite, so all of its K and V are.
 void tree_prove(Tree *tree, const BlockTable *table);
 
 // Hides the block table's pages from `position` on, or from the first that is not proven. Returns where that began.

@@ -26,8 +26,8 @@ typedef struct {
     MemoryBudget budget;
 } MemoryPlan;
 
-// Refuses what does not fit, and says what would. With GPUs, the placement has a front. If it has no shares, the plan's
-// own has those that suit the budget.
+// Refuses what does not fit, and says what would. With GPUs, the placement must have a front device. If it gives the
+// cards no shares, the plan chooses those that suit the budget.
 bool plan_make(const Checkpoint *checkpoint, Placement placement, const EngineOptions *options, MemoryBudget budget,
                MemoryPlan *plan, Error *err);
 
@@ -40,5 +40,5 @@ uint64_t plan_gpu_total(const MemoryPlan *plan);
 uint64_t plan_host_cache_bytes(const MemoryPlan *plan);
 uint64_t plan_overhead_bytes(const MemoryPlan *plan); // the program itself, requests, and the cache's indexes
 
-// Appends a few lines, for people.
+// Appends the plan as a few lines, for people.
 void plan_describe(const MemoryPlan *plan, Buffer *out);

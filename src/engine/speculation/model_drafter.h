@@ -1,4 +1,4 @@
-// Drafts with the MTP head, DFlash drafter or smaller model that was loaded with the target.
+// Drafts with the weights that were loaded with the target: a token in each pass, or a block in one.
 #pragma once
 
 #include "engine/speculation/drafter.h"
@@ -12,5 +12,5 @@ typedef struct {
     int32_t mask_token;
 } ModelDrafter;
 
-// It borrows everything, and uses the step only while it drafts.
+// The drafter borrows every argument, and uses the step only while it drafts.
 ModelDrafter model_drafter(Model *model, const Checkpoint *own, Step *step, Sampler *sampler);
