@@ -37,7 +37,7 @@ static bool add_roles(Blueprint *blueprint, Checkpoint *checkpoint, Error *err) 
 }
 
 static bool add_rope_divisors(Blueprint *blueprint, const Checkpoint *input, Error *err) {
-    const int rotary_dim = input->config.attention.rotary_dim;
+    const int rotary_dim = input->config.rope.rotary_dim;
     StoredTensor stored;
     rope_llama3_divisors(&input->rope, rotary_dim, blueprint->rope_divisors);
     return describe(&stored, "rope_freqs.weight", WEIGHT_F32, &(uint64_t){(uint64_t)rotary_dim / 2}, 1, err) &&

@@ -33,7 +33,7 @@ static void put_dimensions(GgufWriter *writer, const char *prefix, const Checkpo
     gguf_put_integer(writer, prefix, "attention.key_length", config->attention.head_dim);
     gguf_put_integer(writer, prefix, "attention.value_length", config->attention.head_dim);
     gguf_put_float(writer, prefix, "attention.layer_norm_rms_epsilon", config->norm_epsilon);
-    gguf_put_integer(writer, prefix, "rope.dimension_count", config->attention.rotary_dim);
+    gguf_put_integer(writer, prefix, "rope.dimension_count", config->rope.rotary_dim);
     if (config->pooling)
         gguf_put_integer(writer, prefix, "pooling_type", config->pooling);
     if (config->family == FAMILY_LLAMA)
@@ -160,7 +160,7 @@ bool blueprint_put_settings(GgufWriter *writer, const Checkpoint *input, const C
         put_experts(writer, prefix, config);
     put_rope(writer, prefix, &input->rope);
     if ((target ? target : input)->config.family == FAMILY_QWEN35)
-        put_sections(writer, prefix, settings_json(&rope, "mrope_section"), config->attention.rotary_dim);
+        put_sections(writer, prefix, settings_json(&rope, "mrope_section"), config->rope.rotary_dim);
     if (config->family == FAMILY_QWEN35)
         put_hybrid(writer, prefix, input);
     if (target)

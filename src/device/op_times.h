@@ -11,8 +11,8 @@ typedef struct {
 typedef struct {
     char label[96]; // the op and its sizes
     int calls;
-    double seconds; // these two are totals
-    Work work;
+    double seconds; // over all calls
+    Work work;      // over all calls
 } OpTime;
 
 typedef struct {
@@ -26,11 +26,5 @@ void op_times_add(OpTimes *times, const char *label, double seconds, Work work);
 // The time that the work would take if the device reached its ceilings.
 double work_seconds(Work work, DeviceRates ceilings);
 
-// Of `rows` times one of `count` matrices, which are stacked. Each row takes `used` of them, evenly and by itself.
-Work matrix_work(WeightType type, int stacked_outputs, int columns, int rows, int count, int used);
-Work attention_work(const AttentionConfig *config, const Step *step);
-Work gdn_work(const GdnConfig *config, const Step *step);
-
-static inline Work work_plus(Work a, Work b) {
-    return (Work){a.bytes + b.bytes, a.multiply_adds + b.multiply_adds};
-}
+// Zero for an op with too little work to have a ceiling.
+Work op_work(const Op *op, const Step *step);

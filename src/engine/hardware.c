@@ -172,6 +172,9 @@ bool hardware_open(Hardware *hardware, const EngineOptions *options, Error *err)
     if (!cpu_kernels_select(options->kernels, &hardware->kernels, err) ||
         (!options->cpu_only && !open_cards(hardware, options, err)))
         return false;
+    hardware->pool = pool_new(hardware->threads, err);
+    if (!hardware->pool)
+        return false;
     if (hardware->card_count > 1)
         describe_cards(hardware, options->split.mode);
     else if (hardware->driver)
@@ -184,17 +187,19 @@ bool hardware_open(Hardware *hardware, const EngineOptions *options, Error *err)
 void hardware_close(Hardware *hardware) {
     for (int i = 0; i < hardware->card_count; i++)
         hardware->cards[i]->close(hardware->cards[i]);
+    pool_free(hardware->pool);
+    hardware->pool = NULL;
     hardware->card_count = 0;
     hardware->driver = NULL;
 }
 
 Device *hardware_new_device(const Hardware *hardware, Driver *card, Error *err) {
-    Device *device =
-        card ? gpu_open(card, hardware->threads, err) : cpu_open(&hardware->kernels, hardware->threads, err);
+    Device *device = card ? gpu_open(card, hardware->pool, err) : cpu_open(&hardware->kernels, hardware->pool, err);
     if (!device)
         return NULL;
-    device->unfused_gdn = hardware->unfused_gdn;
-    return profile_wrap(device, hardware->profile);
+    device->plain_ops = hardware->unfused_gdn ? 1U << OP_GDN : 0;
+    profile_attach(device, hardware->profile);
+    return device;
 }
 
 static Device *open_for_check(void *user, Error *err) {
@@ -206,8 +211,8 @@ CheckTarget hardware_check_target(Hardware *hardware) {
     return (CheckTarget){open_for_check, hardware, .half_attention = hardware->driver != NULL};
 }
 
-static bool check_pair(Driver *sender, Driver *receiver, Error *err) {
-    Device *from = gpu_open(sender, 1, err), *to = from ? gpu_open(receiver, 1, err) : NULL;
+static bool check_pair(Driver *sender, Driver *receiver, Pool *pool, Error *err) {
+    Device *from = gpu_open(sender, pool, err), *to = from ? gpu_open(receiver, pool, err) : NULL;
     const bool ok = to && device_check_exchange(from, to, err);
     if (to)
         to->close(to);
@@ -220,7 +225,7 @@ static bool check_pair(Driver *sender, Driver *receiver, Error *err) {
 bool hardware_check_exchange(const Hardware *hardware, Error *err) {
     for (int i = 0; i < hardware->card_count; i++)
         for (int j = 0; j < hardware->card_count; j++)
-            if (i != j && !check_pair(hardware->cards[i], hardware->cards[j], err))
+            if (i != j && !check_pair(hardware->cards[i], hardware->cards[j], hardware->pool, err))
                 return false;
     return true;
 }

@@ -1,6 +1,7 @@
 // The hardware that a process computes on: its processor, and the GPUs that were chosen, if any.
 #pragma once
 
+#include "base/pool.h"
 #include "device/check/check.h"
 #include "device/cpu/kernels.h"
 #include "device/gpu/driver.h"
@@ -13,6 +14,7 @@ typedef struct {
     int card_count;
     CpuKernels kernels;
     int threads;
+    Pool *pool; // of that many, which all of its devices share
     ProfileSettings profile;
     bool unfused_gdn;
     char name[160];    // for people

@@ -60,16 +60,16 @@ bool config_read_sampling(const Settings *settings, RecommendedSampling *out, Er
            settings_integer(settings, "top_k", -1, INT_MAX, &out->top_k, err);
 }
 
-static bool check_attention(const AttentionConfig *attention, Family family, Error *err) {
+static bool check_attention(const AttentionConfig *attention, int rotary_dim, Family family, Error *err) {
     if (attention->heads % attention->kv_heads)
         return FAIL(err, ERROR_BAD_FILE, "%d attention heads cannot share %d KV heads evenly", attention->heads,
                     attention->kv_heads);
-    if (attention->rotary_dim < 2 || attention->rotary_dim % 2 || attention->rotary_dim > attention->head_dim)
-        return FAIL(err, ERROR_BAD_FILE, "RoPE cannot rotate %d of a head's %d entries", attention->rotary_dim,
+    if (rotary_dim < 2 || rotary_dim % 2 || rotary_dim > attention->head_dim)
+        return FAIL(err, ERROR_BAD_FILE, "RoPE cannot rotate %d of a head's %d entries", rotary_dim,
                     attention->head_dim);
-    if (family != FAMILY_QWEN35 && attention->rotary_dim != attention->head_dim)
-        return FAIL(err, ERROR_UNSUPPORTED, "RoPE on %d of a head's %d entries is not supported for %s",
-                    attention->rotary_dim, attention->head_dim, architecture_name(family, false));
+    if (family != FAMILY_QWEN35 && rotary_dim != attention->head_dim)
+        return FAIL(err, ERROR_UNSUPPORTED, "RoPE on %d of a head's %d entries is not supported for %s", rotary_dim,
+                    attention->head_dim, architecture_name(family, false));
     const int width = ((attention->gated ? 2 : 1) * attention->heads + 2 * attention->kv_heads) * attention->head_dim;
     return width <= MAX_WIDTH ||
            FAIL(err, ERROR_LIMIT, "the attention heads are %d wide in all; the limit is %d", width, MAX_WIDTH);
@@ -96,7 +96,7 @@ static bool check_experts(const ModelConfig *config, Error *err) {
 }
 
 bool config_check(const ModelConfig *config, Error *err) {
-    return check_attention(&config->attention, config->family, err) &&
+    return check_attention(&config->attention, config->rope.rotary_dim, config->family, err) &&
            (!config->experts.count || check_experts(config, err)) &&
            (!config_count_layers(config, MIXER_GDN) || check_gdn(&config->gdn, err));
 }

@@ -30,6 +30,7 @@ typedef struct {
     bool bidirectional; // an encoder: each row sees all of its input, which must therefore be in one step
     MixerKind mixers[MAX_LAYERS];
     AttentionConfig attention;
+    RopeTable rope;
     GdnConfig gdn;         // zeroed when no layer uses it
     ExpertsConfig experts; // zeroed in a dense model
 } ModelConfig;

@@ -88,7 +88,7 @@ static bool read_attention(const Settings *settings, const Settings *rope, Model
         !settings_dimension(settings, "head_dim", MAX_HEAD_DIM, &attention->head_dim, err) ||
         !settings_float(rope, "partial_rotary_factor", 0, 1, &rotary_share, err))
         return false;
-    attention->rotary_dim = (int)((float)attention->head_dim * rotary_share);
+    config->rope.rotary_dim = (int)((float)attention->head_dim * rotary_share);
     return true;
 }
 

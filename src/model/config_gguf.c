@@ -80,8 +80,8 @@ static bool read_attention(const Settings *settings, ModelConfig *config, Error 
          !settings_dimension(settings, "attention.head_count_kv", MAX_HEADS, &attention->kv_heads, err)) ||
         !settings_dimension(settings, "attention.key_length", MAX_HEAD_DIM, &attention->head_dim, err))
         return false;
-    int value_dim = attention->rotary_dim = attention->head_dim;
-    return settings_dimension(settings, "rope.dimension_count", MAX_HEAD_DIM, &attention->rotary_dim, err) &&
+    int value_dim = config->rope.rotary_dim = attention->head_dim;
+    return settings_dimension(settings, "rope.dimension_count", MAX_HEAD_DIM, &config->rope.rotary_dim, err) &&
            settings_dimension(settings, "attention.value_length", MAX_HEAD_DIM, &value_dim, err) &&
            (value_dim == attention->head_dim ||
             FAIL(err, ERROR_UNSUPPORTED, "attention.value_length is %d, but key_length is %d: they must be equal",

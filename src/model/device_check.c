@@ -1,141 +1,84 @@
-// The quick check that comes before a model is loaded.
-#include "device/check/ops.h"
+// Describes a checkpoint's ops to the quick check that comes before a model is loaded.
 #include "model/model.h"
 
-// The long run passes the first segment of 256 keys, both in a large step and in small ones.
-enum { LONG_ROWS = 262, SHORT_ROWS = 20 };
-static const int CUTS[] = {1, 3, 253, 1, 0};
+enum { MOST_OPS = 4 * WEIGHT_TYPE_LIMIT + 16 };
 
-static void note_types(const Checkpoint *checkpoint, bool *used) {
-    const Tensor *own[] = {checkpoint_head(checkpoint), &checkpoint->fuse, &checkpoint->selector};
-    for (size_t i = 0; i < COUNT_OF(own); i++)
-        used[own[i]->type] |= own[i]->file != NULL;
-    for (int i = 0; i < checkpoint->config.layers; i++) {
-        const LayerTensors *layer = &checkpoint->layers[i];
-        const Tensor *matrices[] = {&layer->query,
-                                    &layer->key,
-                                    &layer->value,
-                                    &layer->attention_out,
-                                    &layer->gdn_qkv,
-                                    &layer->gdn_gate,
-                                    &layer->gdn_alpha,
-                                    &layer->gdn_beta,
-                                    &layer->gdn_out,
-                                    &layer->ffn_gate,
-                                    &layer->ffn_up,
-                                    &layer->ffn_down,
-                                    &layer->router,
-                                    &layer->shared_router,
-                                    &layer->experts_gate,
-                                    &layer->experts_up,
-                                    &layer->experts_down,
-                                    &layer->mixer_convolution.projection,
-                                    &layer->ffn_convolution.projection};
+typedef struct {
+    DeviceMatrix matrices[WEIGHT_TYPE_LIMIT];
+    bool dense[WEIGHT_TYPE_LIMIT], routed[WEIGHT_TYPE_LIMIT];
+    Op ops[MOST_OPS];
+    size_t count;
+} Outline;
+
+static void add(Outline *outline, Op op) {
+    outline->ops[outline->count++] = op;
+}
+
+static void add_matmul(Outline *outline, WeightType type, int shortlist_runs) {
+    add(outline, (Op){OP_MATMUL, .matmul = {.activation = ACTIVATION_SILU,
+                                            .products = {{.weights = &outline->matrices[type]}},
+                                            .shortlist_runs = shortlist_runs}});
+}
+
+static void add_layers(Outline *outline, const Checkpoint *checkpoint) {
+    const ModelConfig *config = &checkpoint->config;
+    bool seen[2] = {0};
+    for (int i = 0; i < config->layers; i++) {
+        const LayerTensors *l = &checkpoint->layers[i];
+        const Tensor *matrices[] = {&l->experts_gate,
+                                    &l->experts_up,
+                                    &l->experts_down,
+                                    &l->ffn_gate,
+                                    &l->ffn_up,
+                                    &l->ffn_down,
+                                    &l->query,
+                                    &l->key,
+                                    &l->value,
+                                    &l->attention_out,
+                                    &l->gdn_qkv,
+                                    &l->gdn_gate,
+                                    &l->gdn_alpha,
+                                    &l->gdn_beta,
+                                    &l->gdn_out,
+                                    &l->router,
+                                    &l->shared_router,
+                                    &l->mixer_convolution.projection,
+                                    &l->ffn_convolution.projection,
+                                    checkpoint_head(checkpoint),
+                                    &checkpoint->fuse,
+                                    &checkpoint->selector};
         for (size_t j = 0; j < COUNT_OF(matrices); j++)
-            used[matrices[j]->type] |= matrices[j]->file != NULL;
+            (j < 6 && l->router.file ? outline->routed : outline->dense)[matrices[j]->type] |=
+                matrices[j]->file != NULL;
+        const bool is_gdn = config->mixers[i] == MIXER_GDN;
+        if (seen[is_gdn])
+            continue;
+        seen[is_gdn] = true;
+        add(outline, is_gdn ? (Op){OP_GDN, .gdn.config = config->gdn}
+                            : (Op){OP_ATTENTION, .attention = {config->attention, checkpoint->dflash.visibility[i],
+                                                               .rope = &config->rope}});
+        add_matmul(outline, is_gdn ? l->gdn_out.type : l->attention_out.type, 0);
     }
-}
-
-static void check_matrices(Rig *rig, const Checkpoint *checkpoint) {
-    bool used[WEIGHT_TYPE_LIMIT] = {0};
-    note_types(checkpoint, used);
-    if (checkpoint->drafter)
-        note_types(checkpoint->drafter, used);
-    rig_open(rig, (DeviceLimits){.columns = BRIEF_COLUMNS});
-    for (int type = 0; type < WEIGHT_TYPE_LIMIT; type++)
-        if (used[type])
-            check_matmul_briefly(rig, (WeightType)type);
-    check_embedding(rig, checkpoint->embedding.type);
-}
-
-// Kernels depend on a head's width, not on how many heads there are, so few are run.
-static void check_attention_layer(Rig *rig, AttentionConfig config, const LayerTensors *layer) {
-    const int group = config.heads / config.kv_heads;
-    const bool normalized = layer->query_norm.file != NULL;
-    config.amplitude = 1; // the tolerance is for scores of about 1
-    config.kv_heads = MIN(config.kv_heads, 2);
-    config.heads = config.kv_heads * MIN(group, 8);
-    check_attention(rig, config, normalized, (MixerRun){SHORT_ROWS, CUTS, .follower = layer->attention_out.type});
-    config.heads = config.kv_heads = 1;
-    check_attention(rig, config, normalized, (MixerRun){LONG_ROWS, CUTS, .follower = layer->attention_out.type});
-}
-
-static void check_gdn_layer(Rig *rig, GdnConfig config, const LayerTensors *layer) {
-    const int group = config.value_heads / config.key_heads;
-    config.key_heads = group == 1 ? 2 : 1;
-    config.value_heads = 2;
-    check_gdn(rig, config, (MixerRun){SHORT_ROWS, CUTS, .follower = layer->gdn_out.type});
-}
-
-static const LayerTensors *first_layer(const Checkpoint *checkpoint, MixerKind kind) {
-    for (int i = 0; i < checkpoint->config.layers; i++)
-        if (checkpoint->config.mixers[i] == kind)
-            return &checkpoint->layers[i];
-    return NULL;
-}
-
-static void check_mixers(Rig *rig, const Checkpoint *checkpoint) {
-    const LayerTensors *attention = first_layer(checkpoint, MIXER_ATTENTION), *gdn = first_layer(checkpoint, MIXER_GDN);
-    if (attention)
-        check_attention_layer(rig, checkpoint->config.attention, attention);
-    if (gdn)
-        check_gdn_layer(rig, checkpoint->config.gdn, gdn);
-}
-
-static void note_expert_types(const Checkpoint *checkpoint, bool *used) {
-    for (int i = 0; checkpoint && i < checkpoint->config.layers; i++) {
-        const LayerTensors *layer = &checkpoint->layers[i];
-        const Tensor *matrices[] = {&layer->experts_gate, &layer->experts_up, &layer->experts_down,
-                                    &layer->ffn_gate,     &layer->ffn_up,     &layer->ffn_down};
-        for (size_t j = 0; layer->router.file && j < COUNT_OF(matrices); j++)
-            used[matrices[j]->type] |= matrices[j]->file != NULL;
-    }
-}
-
-// The experts have code of their own for each type, and the types differ from layer to layer.
-static void check_mixtures(Rig *rig, const Checkpoint *checkpoint) {
-    bool used[WEIGHT_TYPE_LIMIT] = {0}, any = false;
-    note_expert_types(checkpoint, used);
-    note_expert_types(checkpoint->drafter, used);
-    for (int type = 0; type < WEIGHT_TYPE_LIMIT; type++) {
-        any |= used[type];
-        if (used[type])
-            check_experts_briefly(rig, (WeightType)type);
-    }
-    if (any)
-        check_experts_of_a_prompt(rig);
-}
-
-// An MTP head's attention is its model's.
-static void check_drafter(Rig *rig, const Checkpoint *target, const Checkpoint *drafter) {
-    AttentionConfig attention = drafter->config.attention;
-    attention.amplitude = 1;
-    attention.heads = attention.kv_heads = 1;
-    check_drafting_ops(rig, checkpoint_head(target)->type);
-    if (drafter->kind == CHECKPOINT_DFLASH)
-        check_draft_attention(rig, attention);
-    if (drafter->kind == CHECKPOINT_MODEL)
-        check_mixers(rig, drafter);
-}
-
-static void check_model(Rig *rig, const void *argument) {
-    const Checkpoint *checkpoint = argument;
-    check_matrices(rig, checkpoint);
-    check_mixers(rig, checkpoint);
-    check_mixtures(rig, checkpoint);
-    check_select_briefly(rig, checkpoint->config.vocabulary);
-    if (checkpoint->drafter)
-        check_drafter(rig, checkpoint, checkpoint->drafter);
 }
 
 bool device_check_model(const CheckTarget *target, const Checkpoint *checkpoint, Error *err) {
-    Error cause;
-    if (rig_run(target, check_model, checkpoint, &cause))
-        return true;
-    *err = cause;
-    return cause.code == ERROR_COMPUTE &&
-           FAIL(err, ERROR_COMPUTE,
-                "the device failed its check: %s; please report what 'heron doctor' prints, and use --cpu until it is "
-                "fixed",
-                cause.message);
+    Outline outline = {0};
+    add_layers(&outline, checkpoint);
+    if (checkpoint->drafter) {
+        add_layers(&outline, checkpoint->drafter);
+        add_matmul(&outline, checkpoint_head(checkpoint)->type, 1);
+        add(&outline, (Op){.kind = OP_NORM});
+        add(&outline, (Op){.kind = OP_SHIFT});
+    }
+    for (WeightType type = 0; type < (WeightType)WEIGHT_TYPE_LIMIT; type++) {
+        DeviceMatrix *matrix = &outline.matrices[type];
+        matrix->type = type;
+        if (outline.dense[type])
+            add_matmul(&outline, type, 0);
+        if (outline.routed[type])
+            add(&outline, (Op){OP_EXPERTS, .experts.banks = {{NULL, matrix, matrix, matrix}}});
+    }
+    add(&outline, (Op){OP_EMBED, .embed.matrix = &outline.matrices[checkpoint->embedding.type]});
+    add(&outline, (Op){OP_TOP_K, .top_k.width = checkpoint->config.vocabulary});
+    return device_check_ops(target, outline.ops, outline.count, err);
 }

@@ -10,25 +10,25 @@ void dflash_follow(const Model *target, const Step *step) {
     const DraftModel *drafter = target->drafter;
     const Shard *shard = drafter->body.shards;
     shard_begin(shard, step);
-    shard->device->matmul(shard->device, &(MatmulOp){last_shard(target)->activations.taps,
-                                                     .products = {{drafter->fuse, drafter->hidden, NULL}}});
+    run_matmul(shard->device,
+               &(MatmulOp){last_shard(target)->activations.taps, .products = {{drafter->fuse, drafter->hidden, NULL}}});
     for (int i = 0; i < shard->end_layer; i++)
         store_keys_and_values(shard, &shard->layers[i].attention, drafter->hidden, drafter->hidden_norm);
 }
 
 static void convolve(const DraftModel *drafter, const Convolution *weights, int side, DeviceBuffer *output) {
     const Shard *shard = drafter->body.shards;
-    shard->device->convolve(shard->device, &(ConvolveOp){
-                                               .input = drafter->hidden,
-                                               .base = weights->base,
-                                               .weights = drafter->convolution_weights,
-                                               .width = shard->config.width,
-                                               .taps = drafter->dflash.conv_taps,
-                                               .group = drafter->dflash.conv_group,
-                                               .side = side,
-                                               .adds = side == 1,
-                                               .output = output,
-                                           });
+    run_convolve(shard->device, &(ConvolveOp){
+                                    .input = drafter->hidden,
+                                    .base = weights->base,
+                                    .weights = drafter->convolution_weights,
+                                    .width = shard->config.width,
+                                    .taps = drafter->dflash.conv_taps,
+                                    .group = drafter->dflash.conv_group,
+                                    .side = side,
+                                    .adds = side == 1,
+                                    .output = output,
+                                });
 }
 
 // These two make x += conv₁(f(conv₀(u))) of a mixer or an FFN f, with u = norm(x). Both take their weights from u.
@@ -37,9 +37,8 @@ static Route convolve_input(const DraftModel *drafter, const Convolution *weight
     if (!weights->base)
         return onto_residual(shard->activations.residual, norm);
     place_rows(shard, shard->activations.residual, norm, drafter->hidden, 0, 1);
-    shard->device->matmul(
-        shard->device,
-        &(MatmulOp){drafter->hidden, .products = {{weights->projection, drafter->convolution_weights, NULL}}});
+    run_matmul(shard->device,
+               &(MatmulOp){drafter->hidden, .products = {{weights->projection, drafter->convolution_weights, NULL}}});
     convolve(drafter, weights, 0, drafter->convolved);
     return (Route){.input = drafter->convolved, .output = drafter->hidden, .epilogue = EPILOGUE_STORE};
 }
@@ -57,9 +56,9 @@ void dflash_draft(const DraftModel *drafter, const Step *step) {
     Device *device = shard->device;
     DeviceBuffer *x = shard->activations.residual;
     shard_begin(shard, step);
-    device->embed(device, drafter->body.embedding, x);
+    run_op(device, (Op){OP_EMBED, .embed = {drafter->body.embedding, .output = x}});
     if (scale != 1)
-        device->place(device, &(PlaceOp){x, width, .scale = scale, .output = x, .output_width = width});
+        run_norm(device, &(NormOp){x, false, width, .scale = scale, .output = x, .output_width = width});
     for (const Layer *layer = shard->layers; layer < shard->layers + shard->end_layer; layer++) {
         attention_mixer(shard, &layer->attention,
                         convolve_input(drafter, &layer->mixer_convolution, layer->mixer_norm));
@@ -67,7 +66,7 @@ void dflash_draft(const DraftModel *drafter, const Step *step) {
         feed_forward(shard, &layer->ffn, convolve_input(drafter, &layer->ffn_convolution, layer->ffn.norm));
         convolve_output(drafter, &layer->ffn_convolution);
     }
-    device->gather_outputs(device, x, width, shard->activations.output_rows_only);
+    run_op(device, (Op){OP_GATHER, .gather = {x, width, shard->activations.output_rows_only}});
 }
 
 static void look_up(const Codebook *codebook, int rank, int32_t token, float *out) {

@@ -36,12 +36,12 @@ static void run_head(const DraftModel *drafter) {
                    .epsilon = body->config.norm_epsilon};
     op.products[0] = (Product){drafter->selector, drafter->selector_queries, NULL};
     if (drafter->selector)
-        device->matmul(device, &op);
+        run_matmul(device, &op);
     op.products[0] = (Product){body->head, a->logits, NULL};
     op.shortlist = drafter->shortlist_runs;
     op.shortlist_runs = runs;
-    device->matmul(device, &op);
-    device->top_k(device, &(TopKOp){a->logits, width, width, wanted, false, a->top_logits});
+    run_matmul(device, &op);
+    run_top_k(device, &(TopKOp){a->logits, width, width, wanted, false, a->top_logits});
     device->submit(device);
 }
 

@@ -24,7 +24,7 @@ static bool check_mtp(ModelConfig *own, const ModelConfig *target, Error *err) {
                       expect_same("KV head count", own->attention.kv_heads, target->attention.kv_heads, err) &&
                       expect_same("head size", own->attention.head_dim, target->attention.head_dim, err);
     if (same)
-        own->attention = target->attention;
+        own->attention = target->attention, own->rope = target->rope;
     return same;
 }
 

@@ -32,7 +32,7 @@ void all_reduce(const Model *model, Stage stage, Juncture juncture) {
                 shard->device->receive(shard->device, &stage.shards[i].outboxes[juncture], bytes, a->partials[i]);
             op.inputs[i] = a->partials[i];
         }
-        shard->device->add(shard->device, &op);
+        run_add(shard->device, &op);
     }
 }
 

@@ -20,43 +20,42 @@ static void run_with_host(const Shard *shard, const FeedForward *weights, Expert
     const int width = shard->config.width;
     const size_t bytes = sizeof(float) * *host->row_count * width;
     bring_to_host(shard, op.input, width, host->rows);
-    bring_to_host(shard, op.banks[BANK_ROUTED].scores, op.config->count, host->scores);
+    bring_to_host(shard, op.banks[BANK_ROUTED].scores, op.config.count, host->scores);
 
     op.banks[BANK_ROUTED] = (ExpertBank){0};
     if (weights->dense.gate) {
-        gpu->experts(gpu, &op);
+        run_experts(gpu, &op);
         gpu->submit(gpu);
     }
-    cpu->experts(cpu, &(ExpertsOp){
-                          .config = op.config,
-                          .input = host->rows,
-                          .norm = weights->host_norm,
-                          .epsilon = op.epsilon,
-                          .banks[BANK_ROUTED] = bank_of(&weights->experts, host->scores),
-                          .output = host->rows,
-                      });
+    run_experts(cpu, &(ExpertsOp){
+                         .config = op.config,
+                         .input = host->rows,
+                         .norm = weights->host_norm,
+                         .epsilon = op.epsilon,
+                         .banks[BANK_ROUTED] = bank_of(&weights->experts, host->scores),
+                         .output = host->rows,
+                     });
     cpu->send(cpu, host->rows, bytes, &host->outbox);
 
     const bool adds = weights->dense.gate || op.epilogue == EPILOGUE_ADD;
     gpu->receive(gpu, &host->outbox, bytes, adds ? shard->activations.from_host : op.output);
     if (adds)
-        gpu->add(gpu, &(AddOp){{shard->activations.from_host}, 1, width, op.output});
+        run_add(gpu, &(AddOp){{shard->activations.from_host}, 1, width, op.output});
 }
 
 void mixture_of_experts(const Shard *shard, const FeedForward *weights, Route route) {
     Device *device = shard->device;
     DeviceBuffer *scores = shard->activations.projected[0], *shared_scores = shard->activations.projected[1];
-    device->matmul(device,
-                   &(MatmulOp){
-                       .input = route.input,
-                       .output_rows_only = route.output_rows_only,
-                       .norm = route.norm,
-                       .epsilon = shard->config.norm_epsilon,
-                       .products = {{weights->router, scores, NULL},
-                                    {weights->shared_router, weights->shared_router ? shared_scores : NULL, NULL}},
-                   });
+    run_matmul(device, &(MatmulOp){
+                           .input = route.input,
+                           .output_rows_only = route.output_rows_only,
+                           .norm = route.norm,
+                           .epsilon = shard->config.norm_epsilon,
+                           .products = {{weights->router, scores, NULL},
+                                        {weights->shared_router, weights->shared_router ? shared_scores : NULL, NULL}},
+                       });
     const ExpertsOp op = {
-        .config = &shard->config.experts,
+        .config = shard->config.experts,
         .input = route.input,
         .output_rows_only = route.output_rows_only,
         .norm = route.norm,
@@ -68,5 +67,5 @@ void mixture_of_experts(const Shard *shard, const FeedForward *weights, Route ro
     if (weights->host_norm)
         run_with_host(shard, weights, op);
     else
-        device->experts(device, &op);
+        run_experts(device, &op);
 }

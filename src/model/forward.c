@@ -8,16 +8,16 @@ static void run_head(const Model *model, TopKRequest request) {
     const Activations *a = &last_shard(model)->activations;
     if (request.hidden)
         place_rows(last_shard(model), a->residual, model->final_norm, a->hidden, 0, 1);
-    device->matmul(device, &(MatmulOp){
-                               .input = a->output_rows_only,
-                               .output_rows_only = true,
-                               .norm = model->final_norm,
-                               .epsilon = model->config.norm_epsilon,
-                               .products = {{model->head, a->logits, NULL}},
-                           });
+    run_matmul(device, &(MatmulOp){
+                           .input = a->output_rows_only,
+                           .output_rows_only = true,
+                           .norm = model->final_norm,
+                           .epsilon = model->config.norm_epsilon,
+                           .products = {{model->head, a->logits, NULL}},
+                       });
     if (request.count)
-        device->top_k(device, &(TopKOp){a->logits, model->config.vocabulary, request.count, request.wanted,
-                                        request.with_totals, a->top_logits});
+        run_top_k(device, &(TopKOp){a->logits, model->config.vocabulary, request.count, request.wanted,
+                                    request.with_totals, a->top_logits});
     device->submit(device);
 }
 
@@ -39,7 +39,7 @@ static void run_stage(const Model *model, Stage stage, const Step *step) {
     for (const Shard *shard = stage.shards; shard <= lead; shard++)
         shard_begin(shard, step);
     if (stage.shards == model->shards) {
-        lead->device->embed(lead->device, model->embedding, lead->activations.residual);
+        run_op(lead->device, (Op){OP_EMBED, .embed = {model->embedding, .output = lead->activations.residual}});
         share_embedding(model, stage);
     } else {
         take_over(model, stage);

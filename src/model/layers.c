@@ -7,7 +7,7 @@ void shard_begin(const Shard *shard, const Step *step) {
     shard->device->begin(shard->device, step);
     if (shard->host_experts)
         shard->host_experts->device->begin(shard->host_experts->device, step);
-    shard->device->rotations(shard->device, &shard->config.attention, shard->activations.rotations);
+    run_op(shard->device, (Op){OP_ROTATIONS, .rotations = {&shard->config.rope, shard->activations.rotations}});
 }
 
 static void attend(const Shard *shard, const AttentionLayer *weights, const DeviceBuffer *input,
@@ -21,34 +21,35 @@ static void attend(const Shard *shard, const AttentionLayer *weights, const Devi
                                 {0}},
                   *first = queries ? products : products + 1;
 
-    device->matmul(device, &(MatmulOp){
-                               .input = input,
-                               .norm = norm,
-                               .epsilon = shard->config.norm_epsilon,
-                               .products = {first[0], first[1], first[2]},
-                           });
-    device->attention(device, &(AttentionOp){
-                                  .config = &shard->config.attention,
-                                  .visibility = weights->visibility,
-                                  .query = query,
-                                  .key = key,
-                                  .value = value,
-                                  .query_norm = weights->query_norm,
-                                  .key_norm = weights->key_norm,
-                                  .epsilon = shard->config.norm_epsilon,
-                                  .rotations = a->rotations,
-                                  .pages = weights->pages,
-                                  .output = a->mixed,
-                              });
+    run_matmul(device, &(MatmulOp){
+                           .input = input,
+                           .norm = norm,
+                           .epsilon = shard->config.norm_epsilon,
+                           .products = {first[0], first[1], first[2]},
+                       });
+    run_attention(device, &(AttentionOp){
+                              .config = shard->config.attention,
+                              .visibility = weights->visibility,
+                              .query = query,
+                              .key = key,
+                              .value = value,
+                              .query_norm = weights->query_norm,
+                              .key_norm = weights->key_norm,
+                              .epsilon = shard->config.norm_epsilon,
+                              .rope = &shard->config.rope,
+                              .rotations = a->rotations,
+                              .pages = weights->pages,
+                              .output = a->mixed,
+                          });
 }
 
 static void project_out(const Shard *shard, const DeviceMatrix *weights, const DeviceBuffer *input, Route route) {
-    shard->device->matmul(shard->device, &(MatmulOp){
-                                             .input = input,
-                                             .output_rows_only = route.output_rows_only,
-                                             .epilogue = route.epilogue,
-                                             .products = {{weights, route.output, NULL}},
-                                         });
+    run_matmul(shard->device, &(MatmulOp){
+                                  .input = input,
+                                  .output_rows_only = route.output_rows_only,
+                                  .epilogue = route.epilogue,
+                                  .products = {{weights, route.output, NULL}},
+                              });
 }
 
 // W_out · attention(W_q · u, W_k · u, W_v · u), with u = norm(x).
@@ -68,44 +69,45 @@ static void gdn_mixer(const Shard *shard, const GdnLayer *weights, Route route) 
     const Activations *a = &shard->activations;
     DeviceBuffer *qkv = a->projected[0], *gate = a->projected[1], *alpha = a->projected[2], *beta = a->projected[3];
 
-    device->matmul(device, &(MatmulOp){
-                               .input = route.input,
-                               .norm = route.norm,
-                               .epsilon = shard->config.norm_epsilon,
-                               .products = {{weights->qkv, qkv, NULL},
-                                            {weights->gate, gate, NULL},
-                                            {weights->alpha, alpha, NULL},
-                                            {weights->beta, beta, NULL}},
-                           });
-    device->gdn(device, &(GdnOp){
-                            .config = &shard->config.gdn,
-                            .qkv = qkv,
-                            .gate = gate,
-                            .alpha = alpha,
-                            .beta = beta,
-                            .conv = weights->conv,
-                            .decay_rate = weights->decay_rate,
-                            .dt_bias = weights->dt_bias,
-                            .norm = weights->norm,
-                            .epsilon = shard->config.norm_epsilon,
-                            .states = weights->states,
-                            .journals = weights->journals,
-                            .output = a->mixed,
-                        });
+    run_matmul(device, &(MatmulOp){
+                           .input = route.input,
+                           .norm = route.norm,
+                           .epsilon = shard->config.norm_epsilon,
+                           .products = {{weights->qkv, qkv, NULL},
+                                        {weights->gate, gate, NULL},
+                                        {weights->alpha, alpha, NULL},
+                                        {weights->beta, beta, NULL}},
+                       });
+    run_gdn(device, &(GdnOp){
+                        .config = shard->config.gdn,
+                        .qkv = qkv,
+                        .gate = gate,
+                        .alpha = alpha,
+                        .beta = beta,
+                        .conv = weights->conv,
+                        .decay_rate = weights->decay_rate,
+                        .dt_bias = weights->dt_bias,
+                        .norm = weights->norm,
+                        .epsilon = shard->config.norm_epsilon,
+                        .states = weights->states,
+                        .journals = weights->journals,
+                        .output = a->mixed,
+                    });
     project_out(shard, weights->out, a->mixed, route);
 }
 
 // W_down · (silu(W_gate · u) × W_up · u), with u = norm(x).
 static void dense_ffn(const Shard *shard, const FfnMatrices *weights, Route route) {
     DeviceBuffer *hidden = shard->activations.projected[0];
-    shard->device->matmul(shard->device, &(MatmulOp){
-                                             .input = route.input,
-                                             .output_rows_only = route.output_rows_only,
-                                             .norm = route.norm,
-                                             .epsilon = shard->config.norm_epsilon,
-                                             .epilogue = EPILOGUE_SWIGLU,
-                                             .products = {{weights->gate, hidden, NULL}, {weights->up, NULL, NULL}},
-                                         });
+    run_matmul(shard->device, &(MatmulOp){
+                                  .input = route.input,
+                                  .output_rows_only = route.output_rows_only,
+                                  .norm = route.norm,
+                                  .epsilon = shard->config.norm_epsilon,
+                                  .epilogue = EPILOGUE_GATED,
+                                  .activation = ACTIVATION_SILU,
+                                  .products = {{weights->gate, hidden, NULL}, {weights->up, NULL, NULL}},
+                              });
     project_out(shard, weights->down, hidden, route);
 }
 
@@ -119,8 +121,8 @@ void feed_forward(const Shard *shard, const FeedForward *weights, Route route) {
 void place_rows(const Shard *shard, const DeviceBuffer *input, const DeviceBuffer *norm, DeviceBuffer *output, int part,
                 int parts) {
     const int width = shard->config.width;
-    shard->device->place(shard->device, &(PlaceOp){input, width, norm, shard->config.norm_epsilon, 1, output,
-                                                   parts * width, part * width});
+    run_norm(shard->device, &(NormOp){input, false, width, norm, .epsilon = shard->config.norm_epsilon,
+                                      .output = output, parts * width, part * width});
 }
 
 // A lone shard adds to the residual as it goes. Several each make a partial sum, which all_reduce then adds.
@@ -157,7 +159,7 @@ static void run_last_feed_forward(const Model *model, Stage stage, int index) {
                           (model->drafter && model->drafter->kind == CHECKPOINT_MTP);
     if (all_rows)
         run_feed_forward(model, stage, index);
-    lead->device->gather_outputs(lead->device, a->residual, model->config.width, a->output_rows_only);
+    run_op(lead->device, (Op){OP_GATHER, .gather = {a->residual, model->config.width, a->output_rows_only}});
     if (!all_rows)
         feed_forward(
             lead, weights,

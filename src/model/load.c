@@ -70,7 +70,8 @@ static Loader load_shard(Model *model, Shard *shard, const Checkpoint *checkpoin
     const bool embeds = shard == lead_of(stage_of(model, model->shards)), last = shard == last_shard(model);
     Loader loader = {shard->device, limits, host->err, .failed = !host->err, .host = host};
     loader.needs =
-        (DeviceLimits){.context = limits->context,
+        (DeviceLimits){.rows = DEFAULT_STEP_ROWS,
+                       .context = limits->context,
                        .output_rows = limits->output_rows,
                        .pages = MIN(limits->output_rows, MAX_STEP_SPANS) * DIVIDE_UP(limits->context, PAGE_TOKENS)};
     loader_layers(&loader, checkpoint, shard, 0);
@@ -106,7 +107,7 @@ void model_measure(const Checkpoint *checkpoint, Placement placement, const Mode
     DraftModel unused_drafter = {0};
     Model unused = {.drafter = checkpoint->drafter && limits->drafts ? &unused_drafter : NULL};
     arrange(&unused, checkpoint, &placement);
-    Loader host = {placement.front, limits, .failed = true};
+    Loader host = {placement.front, limits, .failed = true, .needs.rows = DEFAULT_STEP_ROWS};
     memset(sizes, 0, sizeof *sizes * (1 + MAX_CARDS));
     for (int i = 0; i < unused.shard_count; i++) {
         const Loader loader = load_shard(&unused, &unused.shards[i], checkpoint, &host);
@@ -127,7 +128,7 @@ Model *model_load(const Checkpoint *checkpoint, Placement placement, const Model
     bool ok = (model && (!drafts || model->drafter)) || FAIL_MEMORY(err);
     if (ok)
         arrange(model, checkpoint, &placement);
-    Loader host = {placement.front, limits, .err = err};
+    Loader host = {placement.front, limits, .err = err, .needs.rows = DEFAULT_STEP_ROWS};
     for (int i = 0; ok && i < model->shard_count; i++)
         ok = !load_shard(model, &model->shards[i], checkpoint, &host).failed;
     if (ok)

@@ -190,7 +190,9 @@ void loader_layers(Loader *loader, const Checkpoint *checkpoint, Shard *shard, i
 // A model and its drafter share the device's scratch.
 static void widen_needs(DeviceLimits *needs, const ModelConfig *config, int logits) {
     needs->heads = MAX(needs->heads, config->attention.heads);
-    needs->head_dim = MAX(needs->head_dim, config->attention.head_dim);
+    needs->columns = MAX(needs->columns, config->width);
+    needs->head_entries =
+        MAX(needs->head_entries, config->attention.heads * ROUND_UP(config->attention.head_dim, HEAD_ALIGNMENT));
     needs->gdn.key_heads = MAX(needs->gdn.key_heads, config->gdn.key_heads);
     needs->gdn.value_heads = MAX(needs->gdn.value_heads, config->gdn.value_heads);
     needs->gdn.key_dim = MAX(needs->gdn.key_dim, config->gdn.key_dim);
@@ -207,7 +209,7 @@ Activations loader_activations(Loader *loader, const ModelConfig *config, int ou
     const int ffn_width = config->experts.count ?: config->ffn_width; // a mixture keeps only its scores here
     Activations a = {0};
     a.residual = loader_rows(loader, DEFAULT_STEP_ROWS, config->width);
-    a.rotations = loader_rows(loader, DEFAULT_STEP_ROWS, attention->rotary_dim);
+    a.rotations = loader_rows(loader, DEFAULT_STEP_ROWS, rotation_floats(&config->rope));
     a.projected[0] = loader_rows(loader, DEFAULT_STEP_ROWS, MAX(ffn_width, MAX(query_width, gdn_channels(gdn))));
     a.projected[1] = loader_rows(loader, DEFAULT_STEP_ROWS, MAX(kv_width, values_width));
     a.projected[2] = loader_rows(loader, DEFAULT_STEP_ROWS, MAX(kv_width, gdn->value_heads));

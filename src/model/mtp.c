@@ -8,16 +8,16 @@ static void fuse(const DraftModel *drafter, const DeviceBuffer *hidden) {
     Device *device = shard->device;
     DeviceBuffer *x = shard->activations.residual;
     place_rows(shard, hidden, drafter->hidden_norm, drafter->joined, 1, 2);
-    device->embed(device, drafter->body.embedding, x);
+    run_op(device, (Op){OP_EMBED, .embed = {drafter->body.embedding, .output = x}});
     place_rows(shard, x, drafter->embedding_norm, drafter->joined, 0, 2);
-    device->matmul(device, &(MatmulOp){drafter->joined, .products = {{drafter->fuse, x, NULL}}});
+    run_matmul(device, &(MatmulOp){drafter->joined, .products = {{drafter->fuse, x, NULL}}});
 }
 
 // Each row's h, from the step's own hidden states if it has any, and for a span's first from its slot or log.
 static const DeviceBuffer *hidden_before(const DraftModel *drafter, const DeviceBuffer *hidden) {
     const Shard *shard = drafter->body.shards;
-    shard->device->shift(shard->device, &(ShiftOp){hidden, shard->config.width, drafter->last_hidden,
-                                                   drafter->hidden_logs, shard->activations.residual});
+    run_shift(shard->device, &(ShiftOp){hidden, shard->config.width, drafter->last_hidden, drafter->hidden_logs,
+                                        shard->activations.residual});
     return shard->activations.residual;
 }
 

@@ -58,8 +58,22 @@ typedef struct {
     Convolution mixer_convolution, ffn_convolution;
 } Layer;
 
-// One step's activations. Layers take turns with them.
-typedef struct {
+static inline void run_op(Device *device, Op op) {
+    Error unused;
+    if (device_prepare(device, &op, &unused))
+        device_run(device, &op);
+}
+
+// clang-format off
+#define DEFINE_RUN(field, KIND, Type) \
+    static inline void run_##field(Device *device, const Type *op) { run_op(device, (Op){KIND, .field = *op}); }
+DEFINE_RUN(matmul, OP_MATMUL, MatmulOp) DEFINE_RUN(attention, OP_ATTENTION, AttentionOp) DEFINE_RUN(gdn, OP_GDN, GdnOp)
+DEFINE_RUN(experts, OP_EXPERTS, ExpertsOp) DEFINE_RUN(shift, OP_SHIFT, ShiftOp) DEFINE_RUN(add, OP_ADD, AddOp)
+DEFINE_RUN(convolve, OP_CONVOLVE, ConvolveOp) DEFINE_RUN(top_k, OP_TOP_K, TopKOp) DEFINE_RUN(norm, OP_NORM, NormOp)
+    // clang-format on
+
+    // One step's activations. Layers take turns with them.
+    typedef struct {
     DeviceBuffer *residual;            // [rows, D]
     DeviceBuffer *rotations;           // [rows, rotary_dim]
     DeviceBuffer *projected[4];        // a mixer's inputs: Q, K and V, or QKV, gate, α and β. An FFN uses them too

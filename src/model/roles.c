@@ -268,7 +268,7 @@ static bool assign_own_roles(const Assignment *self, const char *prefix, bool ti
 
 static bool apply_rope_divisors(const Assignment *self, Error *err) {
     static const char NAME[] = "rope_freqs.weight";
-    AttentionConfig *attention = &self->checkpoint->config.attention;
+    RopeTable *attention = &self->checkpoint->config.rope;
     Tensor divisors = {.rows = 1, .columns = attention->rotary_dim / 2};
     return !self->checkpoint->gguf || !tensor_table_find(self->table, NAME) ||
            (locate(self, NAME, &divisors, err) && rope_divide_frequencies(attention, &divisors, err));

@@ -72,7 +72,7 @@ static double slowing(const Rope *rope, int rotary_dim, int pair) {
 }
 
 bool rope_apply(const Rope *trained, const Rope *rope, ModelConfig *config, Error *err) {
-    AttentionConfig *attention = &config->attention;
+    RopeTable *attention = &config->rope;
     const int rotary_dim = attention->rotary_dim;
     const bool llama3 = trained->scaling == ROPE_LLAMA3;
     if (llama3 && trained->high_frequency_factor <= trained->low_frequency_factor)
@@ -96,7 +96,7 @@ void rope_llama3_divisors(const Rope *rope, int rotary_dim, float *out) {
         out[pair] = (float)(1 / slowing(rope, rotary_dim, pair));
 }
 
-bool rope_divide_frequencies(AttentionConfig *attention, const Tensor *divisors, Error *err) {
+bool rope_divide_frequencies(RopeTable *attention, const Tensor *divisors, Error *err) {
     float values[MAX_HEAD_DIM / 2];
     if (!tensor_read_floats(divisors, values, err))
         return false;

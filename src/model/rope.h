@@ -29,11 +29,11 @@ Rope rope_defaults(int trained_context);
 
 bool rope_set_scaling(Rope *rope, Slice name, Error *err);
 
-// Fills in the frequencies and amplitude for `config->attention.rotary_dim`. YaRN also lengthens the trained context.
+// Fills in the frequencies and amplitude for `config->rope.rotary_dim`. YaRN also lengthens the trained context.
 // Llama 3's scaling is taken from the file's own RoPE, `trained`, and never from `rope`. It thus lies under any
 // override, as it does when a GGUF holds it as a tensor.
 bool rope_apply(const Rope *trained, const Rope *rope, ModelConfig *config, Error *err);
 
 // GGUF's form of llama3 scaling: a tensor with a divisor for each frequency.
 void rope_llama3_divisors(const Rope *rope, int rotary_dim, float *out);
-bool rope_divide_frequencies(AttentionConfig *attention, const Tensor *divisors, Error *err);
+bool rope_divide_frequencies(RopeTable *attention, const Tensor *divisors, Error *err);

@@ -9,7 +9,7 @@ enum { MAX_POSTPONED_ROWS = 16 };
 static void run(const DraftModel *drafter, const Step *step) {
     const Shard *shard = drafter->body.shards;
     shard_begin(shard, step);
-    shard->device->embed(shard->device, drafter->body.embedding, shard->activations.residual);
+    run_op(shard->device, (Op){OP_EMBED, .embed = {drafter->body.embedding, .output = shard->activations.residual}});
     run_layers(&drafter->body, shard);
 }
 

@@ -195,7 +195,7 @@ def test_every_compiler_that_the_build_accepts(version, chip, tmp_path):
 @pytest.mark.amd_full
 def test_clang_23s_miscompilation_is_caught(tmp_path):
     """embed_tokens again takes its layout at run time."""
-    call = "*out = weight_at(a.layout, lookup_of(a.palette), a.weights, group, token % PANEL_OUTPUTS, thread_index());"
+    call = "weight = weight_at(a.layout, lookup_of(a.palette), a.weights, group, index % PANEL_OUTPUTS, thread_index());"
     image = compile_heron_kernels(tmp_path, "gfx1151", clang_of(23), ("rows.h", "EACH_LAYOUT(EMBED)", call))
     result = doctor(on_cards(tmp_path, "gfx1151") | {"OTHER_KERNELS": str(image)}, WITH_OTHER_KERNELS)
     assert sorted(re.findall(r"embed, (\w+) +FAILED", result.stdout)) == ["Q2_K", "Q4_K", "Q5_K"]

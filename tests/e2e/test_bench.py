@@ -132,7 +132,7 @@ def test_the_comparison_knows_ik_llama_cpp_and_reads_its_tables(tmp_path):
 @pytest.mark.parametrize(("flags", "prompts"), [([], 1), (["--apart"], 3)])
 def test_rows_that_are_apart_each_have_their_own_prompt(flags, prompts):
     result = bench(HYBRID, "-p", "0", "-n", "5", "-d", "40", "--rows", "3", "-r", "1", *flags, HERON_PROF="1")
-    passes = re.findall(r"pass \d+, (\d+) rows, (\d+) picks", result.stderr)
+    passes = re.findall(r"pass \d+, (\d+) rows, (\d+) output rows", result.stderr)
     assert passes == [("40", "1")] * prompts + [("3", "3")] * 4
 
 
@@ -205,7 +205,7 @@ def test_topk(variable, arms):
 
 def test_the_profile_has_each_pass_and_each_matmul_shape():
     log = bench("--shape", "tiny:Q8_0", "-p", "7", "-n", "0", "-r", "2", "--cpu", HERON_PROF="1").stderr
-    passes = re.findall(r"profile: pass (\d), 7 rows, 1 picks: submit ([\d.]+) \+ device [\d.]+ ms; (.*)", log)
+    passes = re.findall(r"profile: pass (\d), 7 rows, 1 output rows: submit ([\d.]+) \+ device [\d.]+ ms; (.*)", log)
     assert [number for number, *_ in passes] == ["1", "2", "3"]
     for _, total, ops in passes:
         names, counts, times = zip(*re.findall(r"(\w+) x(\d+) ([\d.]+) \+", ops), strict=True)
@@ -220,9 +220,9 @@ def test_the_profile_has_each_pass_and_each_matmul_shape():
 @pytest.mark.parametrize(
     ("arguments", "kernel"),
     [
-        (["topk", "5000", "40", "2"], "select_best"),
+        (["topk", "5000", "40", "2"], "top_k_merge"),
         (["gdn", "2", "9", "32", "32", "2"], "gdn_recur_8"),
-        (["gdn", "2", "9", "32", "32", "2"], "gdn_op"),
+        (["gdn", "2", "9", "32", "32", "2"], "gdn_unfused"),
     ],
 )
 def test_a_wrong_result_on_a_gpu_gets_no_time(arguments, kernel):

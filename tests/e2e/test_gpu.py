@@ -129,7 +129,7 @@ def test_plain_launches_take_over_from_graphs_and_give_the_same_reply(
 
 
 @pytest.mark.parametrize(
-    "kernel", ["add_rows", "matmul_few", "matmul_many_F32", "attention_merge", "gdn_recur_8", "select_best"]
+    "kernel", ["add_rows", "matmul_few", "matmul_many_F32", "attention_merge", "gdn_recur_8", "top_k_merge"]
 )
 def test_a_kernel_that_miscomputes_stops_the_load(kernel):
     result = heron("run", HYBRID, "Hi", *SMALL, env=with_gpu(faults=f"wrong={kernel}"))

@@ -21,10 +21,10 @@ bool check_checkpoint(const char *path) {
     const ModelConfig *config = &checkpoint->config;
     REQUIRE(config->layers > 0 && config->layers <= MAX_LAYERS && config->width > 0 && config->width <= MAX_WIDTH);
     REQUIRE(config->attention.heads % config->attention.kv_heads == 0);
-    REQUIRE(config->attention.rotary_dim % 2 == 0 && config->attention.rotary_dim <= config->attention.head_dim);
-    REQUIRE(__builtin_isfinite(config->norm_epsilon) && __builtin_isfinite(config->attention.amplitude));
-    for (int i = 0; i < config->attention.rotary_dim / 2; i++)
-        REQUIRE(__builtin_isfinite(config->attention.frequencies[i]));
+    REQUIRE(config->rope.rotary_dim % 2 == 0 && config->rope.rotary_dim <= config->attention.head_dim);
+    REQUIRE(__builtin_isfinite(config->norm_epsilon) && __builtin_isfinite(config->rope.amplitude));
+    for (int i = 0; i < config->rope.rotary_dim / 2; i++)
+        REQUIRE(__builtin_isfinite(config->rope.frequencies[i]));
     read_last_row(&checkpoint->embedding);
     read_last_row(&checkpoint->head);
     read_last_row(&checkpoint->fuse);

@@ -9,6 +9,7 @@
 #include "device/cpu/cpu.h"
 #include "engine/runner.h"
 #include "support/kernel_sets.h"
+#include "support/pools.h"
 
 enum { MAX_TOKENS = 8192, PAGES = MAX_TOKENS / PAGE_TOKENS, ROWS = 100 };
 
@@ -62,7 +63,7 @@ static bool run_on_cpus(const Checkpoint *checkpoint, const CpuKernels *kernels,
     bool ok = true;
     for (int i = 0; ok && i < MAX_CARDS && (i == 0 || split->shares[i] > 0); i++) {
         placement.shares[i] = split->shares[i];
-        placement.devices[i] = cpu_open(kernels, threads, err);
+        placement.devices[i] = cpu_open(kernels, test_pool(threads), err);
         ok = placement.devices[i];
         placement.count += ok;
     }

@@ -10,6 +10,7 @@
 #include "device/gpu/choose.h"
 #include "device/gpu/gpu.h"
 #include "support/kernel_sets.h"
+#include "support/pools.h"
 #include "support/standin.h"
 
 // It points into itself, so it is not copied.
@@ -25,8 +26,8 @@ typedef struct {
 // Runs that a check compares bit for bit are on successive devices, so the thread count differs between them.
 static inline Device *test_device_open(void *user, Error *err) {
     TestDevice *device = user;
-    const int threads = device->opened++ % 2 ? 1 : 3;
-    return device->driver ? gpu_open(device->driver, threads, err) : cpu_open(&device->kernels, threads, err);
+    Pool *pool = test_pool(device->opened++ % 2 ? 1 : 3);
+    return device->driver ? gpu_open(device->driver, pool, err) : cpu_open(&device->kernels, pool, err);
 }
 
 // With HERON_TEST_GPU set, the tests run on this machine's own GPU, and on nothing else.

@@ -17,8 +17,17 @@ typedef enum {
     ATTENTION_BY_STEP,
     GDN_OFF,
     GDN_NO_SNAPSHOT,
-    SELECT_SWAPPED,
+    TOP_K_SWAPPED,
     DEVICE_LOST,
+    GELU_OTHER_FORM,
+    ADD_NO_BIAS,
+    EMBED_BY_TOKEN,
+    NORM_NOT_CENTRED,
+    WINDOW_TOO_LONG,
+    WINDOW_BY_ORDINARY_TABLE,
+    ATTENTION_USUAL_SCALE,
+    ATTENTION_ONE_WAY,
+    NO_QUERY_SCALE,
     EXPERTS_ONE_FEWER,
     EXPERTS_OTHER_SOFTMAX,
     EXPERTS_NO_SHARED,
@@ -39,14 +48,23 @@ static void nudge(float *value) {
     *value = nextafterf(*value, INFINITY);
 }
 
+static void run_sound(Device *device, const Op *op) {
+    sound.ops[op->kind].run(device, op);
+}
+
 static void begin(Device *device, const Step *given) {
     step = (Step *)given;
     sound.begin(device, given);
 }
 
-static void matmul(Device *device, const MatmulOp *op) {
-    float *output = floats(op->products[0].output);
-    sound.matmul(device, op);
+static void matmul(Device *device, const Op *op) {
+    float *output = floats(op->matmul.products[0].output);
+    Op changed = *op;
+    if (fault == GELU_OTHER_FORM && op->matmul.activation == ACTIVATION_GELU_ERF)
+        changed.matmul.activation = ACTIVATION_GELU_TANH;
+    if (fault == ADD_NO_BIAS && op->matmul.epilogue == EPILOGUE_ADD)
+        changed.matmul.products[0].bias = NULL;
+    run_sound(device, &changed);
     if (fault == MATMUL_OFF || fault == MATMUL_NAN)
         output[0] = fault == MATMUL_NAN ? NAN : output[0] + 0.01f;
     if (fault == MATMUL_BY_PLACE && step->row_count == 1)
@@ -58,50 +76,68 @@ static void matmul(Device *device, const MatmulOp *op) {
     }
 }
 
-static void experts(Device *device, const ExpertsOp *op) {
-    ExpertsConfig config = *op->config;
-    ExpertsOp changed = *op;
-    changed.config = &config;
-    config.used -= fault == EXPERTS_ONE_FEWER;
-    config.renormalizes ^= fault == EXPERTS_OTHER_SOFTMAX;
+static void experts(Device *device, const Op *op) {
+    Op changed = *op;
+    changed.experts.config.used -= fault == EXPERTS_ONE_FEWER;
+    changed.experts.config.renormalizes ^= fault == EXPERTS_OTHER_SOFTMAX;
     if (fault == EXPERTS_NO_SHARED)
-        changed.banks[BANK_SHARED] = (ExpertBank){0};
+        changed.experts.banks[BANK_SHARED] = (ExpertBank){0};
     if (fault == EXPERTS_NO_EPSILON)
-        changed.epsilon = 0;
-    sound.experts(device, &changed);
-    if (fault == EXPERTS_BY_STEP && op->output_rows_only)
-        nudge(floats(op->output));
+        changed.experts.epsilon = 0;
+    run_sound(device, &changed);
+    if (fault == EXPERTS_BY_STEP && op->experts.output_rows_only)
+        nudge(floats(op->experts.output));
 }
 
-static void embed(Device *device, const DeviceMatrix *embedding, DeviceBuffer *output) {
-    sound.embed(device, embedding, output);
+static void embed(Device *device, const Op *op) {
+    Op changed = *op;
+    changed.embed.by_position &= fault != EMBED_BY_TOKEN;
+    run_sound(device, &changed);
     if (fault == EMBED_OFF)
-        nudge(floats(output) + 7);
+        nudge(floats(op->embed.output) + 7);
 }
 
-static void attention(Device *device, const AttentionOp *op) {
-    const int width = op->config->heads * op->config->head_dim;
-    sound.attention(device, op);
+static void norm(Device *device, const Op *op) {
+    Op changed = *op;
+    changed.norm.centres &= fault != NORM_NOT_CENTRED;
+    run_sound(device, &changed);
+}
+
+static void rotations(Device *device, const Op *op) {
+    RopeTable rope = *op->rotations.rope;
+    if (fault == NO_QUERY_SCALE)
+        rope.query_scale_beta = 0;
+    run_sound(device, &(Op){OP_ROTATIONS, .rotations = {&rope, op->rotations.output}});
+}
+
+static void attention(Device *device, const Op *op) {
+    const int width = op->attention.config.heads * op->attention.config.head_dim;
+    Op changed = *op;
+    changed.attention.visibility.window += fault == WINDOW_TOO_LONG && op->attention.visibility.window;
+    changed.attention.visibility.sees_span &= fault != ATTENTION_ONE_WAY;
+    changed.attention.windowed &= fault != WINDOW_BY_ORDINARY_TABLE;
+    if (fault == ATTENTION_USUAL_SCALE)
+        changed.attention.scale = 0;
+    run_sound(device, &changed);
     for (int row = 0; row < step->row_count; row++)
         if (fault == ATTENTION_OFF || (fault == ATTENTION_LATE_SEGMENT && step->rows[row].position >= 256))
-            floats(op->output)[row * width + 1] += 0.005f;
+            floats(op->attention.output)[row * width + 1] += 0.005f;
     if (fault == ATTENTION_BY_STEP && step->span_count > 1)
-        nudge(floats(op->output));
+        nudge(floats(op->attention.output));
 }
 
-static void gdn(Device *device, const GdnOp *op) {
+static void gdn(Device *device, const Op *op) {
     for (int row = 0; fault == GDN_NO_SNAPSHOT && row < step->row_count; row++)
         step->rows[row].save_state = NO_STATE;
-    sound.gdn(device, op);
+    run_sound(device, op);
     if (fault == GDN_OFF)
-        floats(op->output)[2] += 2e-4f;
+        floats(op->gdn.output)[2] += 2e-4f;
 }
 
-static void select_best(Device *device, const TopKOp *op) {
-    Candidate *best = ((TopLogits *)op->output)->best;
-    sound.top_k(device, op);
-    if (fault == SELECT_SWAPPED)
-        best[0].token++;
+static void top_k(Device *device, const Op *op) {
+    run_sound(device, op);
+    if (fault == TOP_K_SWAPPED)
+        ((TopLogits *)op->top_k.output)->best[0].token++;
 }
 
 static const void *wait_for(Device *device, const DeviceBuffer *result, size_t bytes, Error *err) {
@@ -113,17 +149,21 @@ static const void *wait_for(Device *device, const DeviceBuffer *result, size_t b
 
 static Device *open_faulty(UNUSED void *user, Error *err) {
     CpuKernels kernels;
-    Device *device = cpu_kernels_select(NULL, &kernels, err) ? cpu_open(&kernels, 1, err) : NULL;
+    Device *device = cpu_kernels_select(NULL, &kernels, err) ? cpu_open(&kernels, test_pool(1), err) : NULL;
     if (!device)
         return NULL;
     sound = *device;
     device->begin = begin;
-    device->matmul = matmul;
-    device->experts = experts;
-    device->embed = embed;
-    device->attention = attention;
-    device->gdn = gdn;
-    device->top_k = select_best;
+    static OpImpl ops[OP_KINDS];
+    device->ops = memcpy(ops, sound.ops, sizeof ops);
+    ops[OP_EMBED].run = embed;
+    ops[OP_ROTATIONS].run = rotations;
+    ops[OP_MATMUL].run = matmul;
+    ops[OP_NORM].run = norm;
+    ops[OP_ATTENTION].run = attention;
+    ops[OP_EXPERTS].run = experts;
+    ops[OP_GDN].run = gdn;
+    ops[OP_TOP_K].run = top_k;
     device->wait = wait_for;
     return device;
 }
@@ -144,7 +184,7 @@ static const struct {
     {ATTENTION_BY_STEP, "width 42", "attention, ", "rows differ when cut up"},
     {GDN_OFF, "no history", "GDN, ", "row 0, index 2: got "},
     {GDN_NO_SNAPSHOT, "no history", "GDN, ", "rows differ when resumed"},
-    {SELECT_SWAPPED, "select", "select, ", "row 0, index 0: got token"},
+    {TOP_K_SWAPPED, "top-k", "top-k, ", "row 0, index 0: got token"},
     {DEVICE_LOST, "Q8_0", ", Q8_0, ", "the device is lost"},
 };
 
@@ -173,25 +213,63 @@ static void the_quick_check_catches_each_fault(UNUSED void **state) {
     checkpoint_close(checkpoint);
 }
 
+static int part_named(const char *words) {
+    int part = 0;
+    while (!strstr(device_check_name(part), words))
+        part++;
+    return part;
+}
+
 static void the_full_check_catches_each_fault(UNUSED void **state) {
     for (size_t i = 0; i < COUNT_OF(CASES); i++) {
         Error err;
-        int part = 0;
-        while (!strstr(device_check_name(part), CASES[i].part))
-            part++;
         fault = CASES[i].fault;
-        assert_caught(device_check_part(&FAULTY, part, &err), &err, i);
+        assert_caught(device_check_part(&FAULTY, part_named(CASES[i].part), &err), &err, i);
     }
 }
 
 static void the_full_check_catches_each_fault_in_experts(UNUSED void **state) {
-    int part = 0;
-    while (strcmp(device_check_name(part), "experts, routing") != 0)
-        part++;
+    const int part = part_named("experts, routing");
     for (fault = EXPERTS_ONE_FEWER; fault <= EXPERTS_BY_STEP; fault++) {
         Error err;
         assert_false(device_check_part(&FAULTY, part, &err));
         assert_non_null(strstr(err.message, fault == EXPERTS_BY_STEP ? "with fewer rows" : " within "));
+    }
+}
+
+// The quick check must follow each option of the ops that it is given, and the full one must have them all.
+static void both_checks_catch_an_option_that_is_ignored(UNUSED void **state) {
+    static const DeviceMatrix MATRIX = {.type = WEIGHT_Q8_0};
+    static const RopeTable ROPE = {.rotary_dim = 32, .query_scale_beta = 0.1f};
+    const AttentionConfig heads = {.heads = 4, .kv_heads = 2, .head_dim = 32};
+    const Op gelu = {OP_MATMUL, .matmul = {.activation = ACTIVATION_GELU_ERF, .products = {{.weights = &MATRIX}}}};
+    const Op sliding = {OP_ATTENTION, .attention = {heads, {.window = 1024}, .windowed = true}};
+    const struct {
+        Fault fault;
+        Op op;
+        const char *part, *subject;
+    } cases[] = {
+        {GELU_OTHER_FORM, gelu, "each activation", "erf-GELU"},
+        {ADD_NO_BIAS, gelu, "Q8_0", "that adds"},
+        {EMBED_BY_TOKEN, {OP_EMBED, .embed.matrix = &MATRIX}, "Q8_0", "embed by position"},
+        {NORM_NOT_CENTRED, {.kind = OP_NORM}, "norms", "LayerNorm"},
+        {WINDOW_TOO_LONG, sliding, "window of 64", "attention"},
+        {WINDOW_BY_ORDINARY_TABLE, sliding, "window of 64", "attention"},
+        {ATTENTION_USUAL_SCALE, {OP_ATTENTION, .attention = {heads, .scale = 1}}, "a scale", "attention"},
+        {ATTENTION_ONE_WAY, {OP_ATTENTION, .attention = {heads, {.sees_span = true}}}, "two-way", "two-way"},
+        {NO_QUERY_SCALE, {OP_ATTENTION, .attention = {heads, .rope = &ROPE}}, "by position", "attention"},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        const Op list[] = {{OP_ATTENTION, .attention.config = heads}, cases[i].op};
+        Error err;
+        fault = NO_FAULT;
+        assert_ok(device_check_ops(&FAULTY, list, COUNT_OF(list), &err), err);
+        fault = cases[i].fault;
+        assert_ok(device_check_ops(&FAULTY, list, 1, &err), err);
+        assert_false(device_check_ops(&FAULTY, list, COUNT_OF(list), &err));
+        assert_non_null(strstr(err.message, cases[i].subject));
+        assert_false(device_check_part(&FAULTY, part_named(cases[i].part), &err));
+        assert_non_null(strstr(err.message, cases[i].subject));
     }
 }
 
@@ -221,6 +299,7 @@ int main(void) {
         cmocka_unit_test(the_quick_check_catches_each_fault),
         cmocka_unit_test(the_full_check_catches_each_fault),
         cmocka_unit_test(the_full_check_catches_each_fault_in_experts),
+        cmocka_unit_test(both_checks_catch_an_option_that_is_ignored),
         cmocka_unit_test(a_fault_in_an_op_that_the_model_lacks_does_not_matter),
         cmocka_unit_test(every_test_device_passes_the_quick_check),
     };

@@ -58,7 +58,7 @@ static void check_weights(Device *device) {
     enum { COLUMNS = GROUP_COLUMNS, PANEL_FLOATS = PANEL_OUTPUTS * COLUMNS };
     const int panel = (int)(FAR / (sizeof(float) * PANEL_FLOATS));
     Error err;
-    assert_ok(device->reserve(device, &(DeviceLimits){.columns = COLUMNS, .pages = 1}, &err), err);
+    assert_ok(device->reserve(device, &(DeviceLimits){.rows = 1, .columns = COLUMNS, .pages = 1}, &err), err);
     DeviceBuffer *weights = device->new_buffer(device, FAR + sizeof(float) * PANEL_FLOATS, NULL, &err);
     DeviceBuffer *output = weights ? device->new_buffer(device, sizeof(float) * COLUMNS, NULL, &err) : NULL;
     assert_ok(output, err);
@@ -71,9 +71,10 @@ static void check_weights(Device *device) {
     step_add_span(step, &(Cursor){0, (int32_t[]){0}, NO_STATE, .write_state = 0},
                   (int32_t[]){panel * PANEL_OUTPUTS + 5}, 1);
     device->begin(device, step);
-    device->embed(
-        device, &(DeviceMatrix){(const uint8_t *)weights, LAYOUT_F32, (panel + 1) * PANEL_OUTPUTS, .columns = COLUMNS},
-        output);
+    const DeviceMatrix matrix = {WEIGHT_F32, (panel + 1) * PANEL_OUTPUTS, COLUMNS, (const uint8_t *)weights};
+    Op op = {OP_EMBED, .embed = {&matrix, .output = output}};
+    assert_ok(device_prepare(device, &op, &err), err);
+    device_run(device, &op);
     const float *row = device->wait(device, output, sizeof(float) * COLUMNS, &err);
     assert_ok(row, err);
     for (int i = 0; row && i < COLUMNS; i++)
@@ -87,7 +88,7 @@ static void on_each_gpu(void **check) {
         if (!on.driver)
             continue;
         Error err;
-        Device *device = gpu_open(on.driver, 1, &err);
+        Device *device = gpu_open(on.driver, test_pool(1), &err);
         assert_ok(device, err);
         ((void (*)(Device *))*check)(device);
         device->close(device);

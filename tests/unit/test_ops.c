@@ -41,16 +41,60 @@ static void activation_is_accurate_and_stays_finite(UNUSED void **state) {
     }
 }
 
+static void expect_refused(Device *device, Op op, const char *cause) {
+    Error err;
+    assert_false(device_prepare(device, &op, &err));
+    if (err.code != ERROR_UNSUPPORTED || !strstr(err.message, cause))
+        fail_msg("wanted '%s', not '%s'", cause, err.message);
+}
+
+static void preparing_refuses_what_cannot_run(UNUSED void **state) {
+    static const DeviceMatrix FITS = {WEIGHT_F32, 8, 64, NULL}, TALLER = {WEIGHT_F32, 9, 64, NULL},
+                              WIDER = {WEIGHT_F32, 8, 96, NULL};
+    const Product fits = {.weights = &FITS};
+    Op matmul = {OP_MATMUL, .matmul.products = {fits}};
+    Op attention = {OP_ATTENTION, .attention.config = {.heads = 4, .kv_heads = 2, .head_dim = 40}};
+    Op gdn = {OP_GDN, .gdn = {.config = {1, 1, 8, 8, 4, false}, .journals.rows = 3}};
+    DeviceLimits limits = {.rows = 4, .context = 4, .pages = 1};
+    op_widen_limits(&matmul, &limits);
+    op_widen_limits(&attention, &limits);
+    op_widen_limits(&gdn, &limits);
+    TestDevice on = {0};
+    for (int i = 0; test_device(i, &on); i++) {
+        Error err;
+        Device *device = test_device_open(&on, &err);
+        assert_ok(device && device->reserve(device, &limits, &err), err);
+        assert_ok(device_prepare(device, &matmul, &err) && device_prepare(device, &attention, &err) &&
+                      device_prepare(device, &gdn, &err),
+                  err);
+        expect_refused(device, (Op){OP_MATMUL, .matmul.products = {{.weights = &WIDER}}}, "more scratch");
+        expect_refused(device, (Op){OP_MATMUL, .matmul.products = {fits, {.weights = &WIDER}}}, "columns");
+        expect_refused(
+            device, (Op){OP_MATMUL, .matmul = {.epilogue = EPILOGUE_GATED, .products = {fits, {.weights = &TALLER}}}},
+            "one shape");
+        expect_refused(device, (Op){OP_ATTENTION, .attention.config = {.heads = 4, .kv_heads = 2, .head_dim = 65}},
+                       "more scratch");
+        expect_refused(device, (Op){OP_ATTENTION, .attention.config = {.heads = 4, .kv_heads = 3, .head_dim = 40}},
+                       "evenly");
+        expect_refused(device, (Op){OP_NORM, .norm = {.width = 8, .first_column = 1}}, "too narrow");
+        device->plain_ops = 1U << OP_GDN;
+        if (on.driver)
+            expect_refused(device, gdn, "drafts");
+        device->close(device);
+    }
+}
+
 // An argument is a pattern for the names of the tests to run, such as 'GDN*'.
 int main(int argc, char **argv) {
     static int parts[DEVICE_CHECK_PARTS];
-    struct CMUnitTest tests[2 + DEVICE_CHECK_PARTS] = {
+    struct CMUnitTest tests[3 + DEVICE_CHECK_PARTS] = {
         cmocka_unit_test(pages_take_16_or_8_and_a_half_bits_an_entry),
+        cmocka_unit_test(preparing_refuses_what_cannot_run),
         cmocka_unit_test(activation_is_accurate_and_stays_finite),
     };
     for (int i = 0; i < DEVICE_CHECK_PARTS; i++) {
         parts[i] = i;
-        tests[2 + i] = (struct CMUnitTest){device_check_name(i), run_part, .initial_state = &parts[i]};
+        tests[3 + i] = (struct CMUnitTest){device_check_name(i), run_part, .initial_state = &parts[i]};
     }
     if (argc > 1)
         cmocka_set_test_filter(argv[1]);

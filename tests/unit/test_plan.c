@@ -5,6 +5,7 @@
 #include "check.h"
 #include "device/cpu/cpu.h"
 #include "engine/memory/plan.h"
+#include "support/pools.h"
 
 #define MIB(count) ((uint64_t)(count) << 20)
 
@@ -15,7 +16,7 @@ static int open_model(UNUSED void **state) {
     Error err;
     CpuKernels kernels;
     checkpoint = checkpoint_open(MINI, &err);
-    device = cpu_kernels_select(NULL, &kernels, &err) ? cpu_open(&kernels, 1, &err) : NULL;
+    device = cpu_kernels_select(NULL, &kernels, &err) ? cpu_open(&kernels, test_pool(1), &err) : NULL;
     return !checkpoint || !device;
 }
 

@@ -29,7 +29,8 @@ typedef struct {
 
 static void trial_open(Trial *trial, const Checkpoint *checkpoint, const TestDevice *on, int threads) {
     Error err;
-    *trial = (Trial){.device = on->driver ? gpu_open(on->driver, 1, &err) : cpu_open(&on->kernels, threads, &err),
+    *trial = (Trial){.device = on->driver ? gpu_open(on->driver, test_pool(1), &err)
+                                          : cpu_open(&on->kernels, test_pool(threads), &err),
                      .step = step_new(DEFAULT_STEP_ROWS, SEQUENCES * PAGES),
                      .row_bytes = sizeof(float) * checkpoint->config.vocabulary};
     assert_ok(trial->device, err);

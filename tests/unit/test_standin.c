@@ -222,7 +222,7 @@ static bool rig_open(Rig *rig, int vendor, const char *faults) {
                                        .input = gpu->allocate(gpu, ROW_BYTES, err),
                                        .output = gpu->allocate(gpu, ROW_BYTES, err),
                                        .width = WIDTH};
-    rig->kernel = gpu->find_kernel(gpu, "gather_picks", err);
+    rig->kernel = gpu->find_kernel(gpu, "gather_outputs", err);
     rig->host = gpu->allocate_pinned(gpu, MAX(sizeof(GpuStep), ROW_BYTES), err);
     assert_ok(rig->kernel, *err);
     assert_non_null(rig->host);
@@ -325,7 +325,7 @@ static void misuse_is_refused(UNUSED void **state) {
 
 static void faults_come_when_asked(UNUSED void **state) {
     Rig rig;
-    for (int vendor = 0; rig_open(&rig, vendor, "allocation=4 launch=2 wait=3 wrong=gather_picks"); vendor++) {
+    for (int vendor = 0; rig_open(&rig, vendor, "allocation=4 launch=2 wait=3 wrong=gather_outputs"); vendor++) {
         Driver *gpu = rig.gpu;
         assert_null(gpu->allocate(gpu, 1, &rig.err));
         assert_int_equal(rig.err.code, ERROR_MEMORY);

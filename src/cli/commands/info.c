@@ -59,7 +59,7 @@ static void print_shape(const ModelConfig *config) {
     print_label("attention");
     printf("layers %d, heads %d, KV heads %d, head width %d, rotary width %d%s\n",
            config_count_layers(config, MIXER_ATTENTION), attention->heads, attention->kv_heads, attention->head_dim,
-           attention->rotary_dim, attention->gated ? ", gated" : "");
+           config->rope.rotary_dim, attention->gated ? ", gated" : "");
     if (config_count_layers(config, MIXER_GDN)) {
         print_label("GDN");
         printf("layers %d, key heads %d, key width %d, value heads %d, value width %d\n",

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/system_cores.h"
+#include "cli/compat/crane_profile.h"
 #include "device/cpu/kernels.h"
 #include "device/gpu/choose.h"
 
@@ -99,14 +100,13 @@ static long number_in(const char *name) {
 
 // Crane's switches and rocBLAS's hold under every name, each with the values that its owner takes.
 void engine_options_from_environment(EngineOptions *options) {
-    enum { CRANE_WINDOW = 64, ROCBLAS_PROFILE_BIT = 4 };
-    const long every = number_in("CRANE_PROF_EVERY");
+    enum { ROCBLAS_PROFILE_BIT = 4 };
     const char *crane_portable = getenv("CRANE_GDN_PORTABLE");
     options->kernels = getenv("HERON_KERNELS");
     options->profile.times_ops = is_set("HERON_PROF");
     options->profile.counts_shapes = number_in("ROCBLAS_LAYER") & ROCBLAS_PROFILE_BIT;
     if (is_set("CRANE_PROF"))
-        options->profile.crane_window = every > 0 ? (int)MIN(every, 1 << 20) : CRANE_WINDOW;
+        crane_profile_enable(&options->profile, number_in("CRANE_PROF_EVERY"));
     options->top_k_on_host = is_set("HERON_TOPK_HOST") || number_in("CRANE_TOPK_HOST") == 1;
     options->unfused_gdn = is_set("HERON_GDN_PORTABLE") || (crane_portable && *crane_portable);
 }

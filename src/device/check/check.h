@@ -11,11 +11,15 @@ typedef struct {
     bool half_attention; // the device rounds all of attention's operands to f16, as a GPU does
 } CheckTarget;
 
+// Checks only the kernels that these ops use, at small sizes. It reads their shapes, their options and the types of
+// their matrices, and no buffer or weights. The error says what to do next.
+bool device_check_ops(const CheckTarget *target, const Op *ops, size_t count, Error *err);
+
 // Sends rows from one device to another and adds them there, twice over, as a model on both would. It leaves a few MiB
 // allocated on each, so the devices are for this alone.
 bool device_check_exchange(Device *from, Device *to, Error *err);
 
 // The full check, in parts: every kernel, at sizes under, at and over its tiles.
-enum { DEVICE_CHECK_PARTS = 35 };
+enum { DEVICE_CHECK_PARTS = 45 };
 const char *device_check_name(int part);
 bool device_check_part(const CheckTarget *target, int part, Error *err);

@@ -1,8 +1,5 @@
-// The ops that only drafters use, and those ways of using others, against their formulas.
-#include <string.h>
-
+// The ops that only drafters use, against their formulas.
 #include "device/check/ops.h"
-#include "device/check/reference.h"
 
 enum { WIDTH = 304, GROUP = 16, TAPS = 3, FIRST_ROWS = 5, ROWS = 9, COUNT = ROWS * WIDTH };
 static const double FLOAT_ERROR = 2e-6; // of results up to a few, from a few roundings
@@ -15,40 +12,13 @@ static void begin_two_spans(Rig *rig, Cursor *first, Cursor *second) {
     step_add_span(rig->step, second, ZEROS, ROWS - FIRST_ROWS);
 }
 
-static const float *finish(Rig *rig, const DeviceBuffer *output, size_t count) {
-    rig_finish(rig, NULL, 0);
-    return rig_read(rig, output, count);
-}
-
-static void check_place(Rig *rig) {
-    const float *inputs = rig_random(rig, COUNT, 0, 1), *norm = rig_random(rig, WIDTH, 1, 0.5f);
-    const DeviceBuffer *input = rig_upload(rig, inputs, COUNT), *weights = rig_upload(rig, norm, WIDTH);
-    DeviceBuffer *output = rig_output(rig, (size_t)2 * COUNT);
-    rig_subject(rig, "place, %d rows of %d", ROWS, WIDTH);
-    rig_plain_step(rig, ROWS);
-    rig->device->begin(rig->device, rig->step);
-    rig->device->place(rig->device, &(PlaceOp){input, WIDTH, weights, 0.25f, 1, output, 2 * WIDTH, WIDTH});
-    rig->device->place(rig->device, &(PlaceOp){input, WIDTH, NULL, 0, 3, output, 2 * WIDTH, 0});
-    const float *got = finish(rig, output, (size_t)2 * COUNT);
-    for (int row = 0; row < ROWS; row++) {
-        double want[2 * WIDTH];
-        for (int i = 0; i < WIDTH; i++) {
-            want[i] = 3 * inputs[row * WIDTH + i];
-            want[WIDTH + i] = inputs[row * WIDTH + i];
-        }
-        reference_norm(want + WIDTH, norm, WIDTH, 0.25, want + WIDTH);
-        for (size_t at = (size_t)row * 2 * WIDTH, i = 0; i < COUNT_OF(want); i++)
-            rig_expect_near(rig, at + i, 2 * WIDTH, got[at + i], want[i], FLOAT_ERROR);
-    }
-}
-
 // `sources` has the row of `inputs` that each row of the output must be, or -1 for zeros.
 static void expect_shifted(Rig *rig, ShiftOp op, const float *inputs, const int *sources) {
     const size_t count = (size_t)rig->step->row_count * WIDTH;
     op.output = rig_output(rig, count);
-    rig->device->begin(rig->device, rig->step);
-    rig->device->shift(rig->device, &op);
-    const float *got = finish(rig, op.output, count);
+    rig_begin(rig);
+    rig_queue(rig, (Op){OP_SHIFT, .shift = op});
+    const float *got = rig_result(rig, op.output, count);
     for (size_t at = 0; at < count; at++)
         rig_expect_near(rig, at, WIDTH, got[at],
                         sources[at / WIDTH] < 0 ? 0 : inputs[sources[at / WIDTH] * WIDTH + at % WIDTH], 0);
@@ -90,9 +60,9 @@ static void check_convolve(Rig *rig, int side) {
         rig->device->write(rig->device, op.output, 0, before, sizeof *before * COUNT);
     rig_subject(rig, "convolve, side %d, %d rows of %d", side, ROWS, WIDTH);
     begin_two_spans(rig, &(Cursor){.pages = ZEROS}, &(Cursor){.pages = ZEROS});
-    rig->device->begin(rig->device, rig->step);
-    rig->device->convolve(rig->device, &op);
-    const float *got = finish(rig, op.output, COUNT);
+    rig_begin(rig);
+    rig_queue(rig, (Op){OP_CONVOLVE, .convolve = op});
+    const float *got = rig_result(rig, op.output, COUNT);
     for (int at = 0; at < COUNT; at++) {
         const int row = at / WIDTH, column = at % WIDTH;
         double want = op.adds ? before[at] : 0;
@@ -104,35 +74,9 @@ static void check_convolve(Rig *rig, int side) {
     }
 }
 
-// It must give the very bits of the whole product.
-static void check_shortlist(Rig *rig, WeightType type, int rows) {
-    static const int32_t RUNS[] = {4, 0, 3};
-    enum { OUTPUTS = 5 * SHORTLIST_RUN, LISTED = COUNT_OF(RUNS) * SHORTLIST_RUN, COLUMNS = 256 };
-    const Weights weights = rig_weights(rig, type, OUTPUTS, COLUMNS, RANDOM_BYTES);
-    const DeviceMatrix *matrix = rig_matrix(rig, &weights);
-    const DeviceBuffer *input = rig_upload(rig, rig_random(rig, (size_t)rows * COLUMNS, 0, 1), (size_t)rows * COLUMNS);
-    DeviceBuffer *whole = rig_output(rig, (size_t)rows * OUTPUTS), *listed = rig_output(rig, (size_t)rows * LISTED);
-    DeviceBuffer *runs = rig_output(rig, COUNT_OF(RUNS));
-    rig->device->write(rig->device, runs, 0, RUNS, sizeof RUNS);
-    rig_subject(rig, "matmul of a shortlist, %s, %d rows", weight_type_info(type)->name, rows);
-    rig_plain_step(rig, rows);
-    rig->device->begin(rig->device, rig->step);
-    rig->device->matmul(rig->device, &(MatmulOp){input, .products = {{matrix, whole, NULL}}});
-    rig->device->matmul(rig->device, &(MatmulOp){input, .products = {{matrix, listed, NULL}}, .shortlist = runs,
-                                                 .shortlist_runs = COUNT_OF(RUNS)});
-    const float *want = finish(rig, whole, (size_t)rows * OUTPUTS), *got = rig_read(rig, listed, (size_t)rows * LISTED);
-    for (int at = 0; at < rows * LISTED; at++)
-        rig_expect_near(
-            rig, (size_t)at, LISTED, got[at],
-            want[at / LISTED * OUTPUTS + RUNS[at % LISTED / SHORTLIST_RUN] * SHORTLIST_RUN + at % SHORTLIST_RUN], 0);
-}
-
-void check_drafting_ops(Rig *rig, WeightType head) {
-    rig_open(rig, (DeviceLimits){.columns = WIDTH, .output_rows = 4, .pages = 4});
-    check_place(rig);
+void check_drafting_ops(Rig *rig) {
+    rig_open(rig, (DeviceLimits){.output_rows = 4, .pages = 4});
     check_shift(rig);
     check_convolve(rig, 0);
     check_convolve(rig, 1);
-    check_shortlist(rig, head, 3);
-    check_shortlist(rig, head, 19);
 }

@@ -30,10 +30,9 @@ static bool check_sums(const float *sums, Error *err) {
 }
 
 static bool exchange(Device *from, Device *to, const Step *step, float *values, Error *err) {
-    AddOp op = {.count = PARCELS, .width = WIDTH, .output = upload(to, PARCELS, values, err)};
-    const DeviceLimits least = {
-        1, ROWS, .heads = 1, .head_dim = 2, .output_rows = 1, .vocabulary = 1, .pages = step->page_count};
-    if (!op.output || !to->reserve(to, &least, err))
+    Op op = {OP_ADD, .add = {.count = PARCELS, .width = WIDTH, .output = upload(to, PARCELS, values, err)}};
+    const DeviceLimits limits = {.rows = ROWS, .context = ROWS, .pages = step->page_count};
+    if (!op.add.output || !to->reserve(to, &limits, err) || !device_prepare(to, &op, err))
         return false;
     to->begin(to, step);
     for (int parcel = 0; parcel < PARCELS; parcel++) {
@@ -44,16 +43,16 @@ static bool exchange(Device *from, Device *to, const Step *step, float *values, 
             return false;
         from->send(from, sent, BYTES, &outbox);
         to->receive(to, &outbox, BYTES, received);
-        op.inputs[parcel] = received;
+        op.add.inputs[parcel] = received;
     }
-    to->add(to, &op);
-    const float *sums = to->wait(to, op.output, BYTES, err);
+    device_run(to, &op);
+    const float *sums = to->wait(to, op.add.output, BYTES, err);
     return sums && from->wait(from, NULL, 0, err) && check_sums(sums, err);
 }
 
 bool device_check_exchange(Device *from, Device *to, Error *err) {
     static const int32_t ZEROS[ROWS];
-    Step *step = step_new(DEFAULT_STEP_ROWS, DIVIDE_UP(ROWS, PAGE_TOKENS));
+    Step *step = step_new(ROWS, DIVIDE_UP(ROWS, PAGE_TOKENS));
     float *values = malloc(BYTES);
     if (step)
         step_add_span(step, &(Cursor){.pages = ZEROS}, ZEROS, ROWS);

@@ -11,6 +11,7 @@ static const float EPSILON = 0.25f; // large enough to show if it is left out
 static const double DEVIATIONS = 6; // of the noise that rounding the hidden values to int8 makes
 
 enum { GATE, UP, DOWN, MATRICES };
+enum { EXTRA_ROWS = 3 }; // that a step has beside its output rows
 
 typedef struct {
     ExpertsConfig config; // with no experts used, there is only the shared one
@@ -44,14 +45,15 @@ static float *make_scores(Rig *rig, int rows, int experts) {
 static Mixture make_mixture(Rig *rig, const Trial *trial) {
     const int columns = trial->columns, widths[BANKS] = {trial->config.width, trial->shared_width};
     Mixture m = {*trial, .experts = {trial->config.used ? trial->config.count : 0, trial->shared_width > 0}};
-    rig_open(rig, (DeviceLimits){.output_rows = trial->rows,
+    rig_open(rig, (DeviceLimits){.rows = trial->rows + EXTRA_ROWS,
+                                 .output_rows = trial->rows,
                                  .experts = {trial->config.count, trial->config.used, columns,
                                              MAX(widths[0], widths[1]), UINT32_MAX}});
     m.inputs = exact_inputs(rig, trial->rows, columns);
     m.norm = trial->normalized ? rig_random(rig, (size_t)columns, 0, 1) : NULL;
     for (int i = 0; m.norm && i < columns; i++)
         m.norm[i] = copysignf(0.5f, m.norm[i]);
-    m.op = (ExpertsOp){&trial->config, .norm = rig_upload(rig, m.norm, (size_t)columns), .epsilon = EPSILON,
+    m.op = (ExpertsOp){trial->config, .norm = rig_upload(rig, m.norm, (size_t)columns), .epsilon = EPSILON,
                        .epilogue = trial->epilogue};
     for (BankKind kind = 0; kind < BANKS; kind++) {
         if (!m.experts[kind])
@@ -69,7 +71,7 @@ static Mixture make_mixture(Rig *rig, const Trial *trial) {
     return m;
 }
 
-// Some of the rows, in place. As output rows, they come with a step of other rows.
+// Runs some of the rows, in place. As output rows, they come with a step of other rows.
 static const float *run_rows(Rig *rig, const Mixture *m, int first, int rows, bool output_rows_only) {
     const size_t count = (size_t)rows * m->trial.columns;
     ExpertsOp op = m->op;
@@ -80,13 +82,12 @@ static const float *run_rows(Rig *rig, const Mixture *m, int first, int rows, bo
         if (m->experts[kind])
             op.banks[kind].scores =
                 rig_upload(rig, m->scores[kind] + first * m->experts[kind], (size_t)rows * m->experts[kind]);
-    rig_plain_step(rig, output_rows_only ? rows + 3 : rows);
+    rig_plain_step(rig, output_rows_only ? rows + EXTRA_ROWS : rows);
     for (int row = 0; output_rows_only && row < rows; row++)
         step_add_output(rig->step, row);
-    rig->device->begin(rig->device, rig->step);
-    rig->device->experts(rig->device, &op);
-    rig_finish(rig, NULL, 0);
-    return rig_read(rig, op.output, count);
+    rig_begin(rig);
+    rig_queue(rig, (Op){OP_EXPERTS, .experts = op});
+    return rig_result(rig, op.output, count);
 }
 
 static bool is_chosen(const ExpertsConfig *config, const float *scores, int expert) {
@@ -219,6 +220,13 @@ void check_experts_routing(Rig *rig) {
          true,
          EPILOGUE_STORE},
         {{259, 9, 32, true}, 0, 2, 32, {{WEIGHT_Q4_0, WEIGHT_Q4_0, WEIGHT_Q4_0}}, false, EPILOGUE_STORE},
+        {{3, 1, 32, true},
+         0,
+         DEFAULT_STEP_ROWS + 3,
+         32,
+         {{WEIGHT_Q8_0, WEIGHT_Q8_0, WEIGHT_Q8_0}},
+         false,
+         EPILOGUE_ADD},
         {{4, 0, 32, true}, 32, 17, 32, {{0}, {WEIGHT_Q8_0, WEIGHT_Q8_0, WEIGHT_Q8_0}}, false, EPILOGUE_ADD},
     };
     for (size_t i = 0; i < COUNT_OF(TRIALS); i++)

@@ -8,22 +8,23 @@ static const double GDN_ERROR = 5e-5;
 enum { QKV, GATE, ALPHA, BETA };
 enum { CONV, DECAY_RATE, DT_BIAS, NORM };
 
-static void queue(Device *device, const void *config, const MixerBuffers *buffers) {
-    device->gdn(device, &(GdnOp){
-                            .config = config,
-                            .qkv = buffers->inputs[QKV],
-                            .gate = buffers->inputs[GATE],
-                            .alpha = buffers->inputs[ALPHA],
-                            .beta = buffers->inputs[BETA],
-                            .conv = buffers->constants[CONV],
-                            .decay_rate = buffers->constants[DECAY_RATE],
-                            .dt_bias = buffers->constants[DT_BIAS],
-                            .norm = buffers->constants[NORM],
-                            .epsilon = EPSILON,
-                            .states = buffers->state,
-                            .journals = buffers->journals,
-                            .output = buffers->output,
-                        });
+static void queue(Rig *rig, const void *config, const MixerBuffers *buffers) {
+    const GdnOp op = {
+        .config = *(const GdnConfig *)config,
+        .qkv = buffers->inputs[QKV],
+        .gate = buffers->inputs[GATE],
+        .alpha = buffers->inputs[ALPHA],
+        .beta = buffers->inputs[BETA],
+        .conv = buffers->constants[CONV],
+        .decay_rate = buffers->constants[DECAY_RATE],
+        .dt_bias = buffers->constants[DT_BIAS],
+        .norm = buffers->constants[NORM],
+        .epsilon = EPSILON,
+        .states = buffers->state,
+        .journals = buffers->journals,
+        .output = buffers->output,
+    };
+    rig_queue(rig, (Op){OP_GDN, .gdn = op});
 }
 
 static MixerArray random_array(Rig *rig, int rows, int width, float centre, float spread) {
@@ -40,7 +41,7 @@ Mixer random_gdn_mixer(Rig *rig, const GdnConfig *config, MixerRun run) {
         .config = config,
         .queue = queue,
         .state_bytes = gdn_state_bytes(config),
-        .journal_floats = run.unfused_gdn ? 0 : gdn_journal_entry(config).floats,
+        .journal_floats = gdn_journal_entry(config).floats,
         .width = width,
         .want = want,
         .error = GDN_ERROR,
@@ -70,9 +71,8 @@ Mixer random_gdn_mixer(Rig *rig, const GdnConfig *config, MixerRun run) {
         if (!reference_gdn(&op, want + first * width))
             rig_out_of_memory(rig);
     }
-    rig_subject(rig, "GDN%s, %d rows, %d key heads of %d, %d value heads of %d, %d taps",
-                run.unfused_gdn ? " op by op" : "", run.rows, config->key_heads, config->key_dim, heads,
-                config->value_dim, config->conv_taps);
+    rig_subject(rig, "GDN%s, %d rows, %d key heads of %d, %d value heads of %d, %d taps", run.plain ? " op by op" : "",
+                run.rows, config->key_heads, config->key_dim, heads, config->value_dim, config->conv_taps);
     return mixer;
 }
 

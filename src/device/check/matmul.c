@@ -1,4 +1,4 @@
-// The matmul, embed and gather_outputs ops against plain sums.
+// The matmul and gather ops against plain sums.
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
@@ -8,8 +8,11 @@
 #include "quant/layout.h"
 #include "quant/noise.h"
 
-static const double FLOAT_ERROR = 2e-6; // of the sum of the terms' magnitudes
-static const float EPSILON = 0.25f;     // large enough to show if it is left out
+static const double FLOAT_ERROR = 2e-6;      // of the sum of the terms' magnitudes
+static const double ACTIVATION_ERROR = 5e-7; // of its argument: a few roundings of a factor up to 1
+static const float EPSILON = 0.25f;          // large enough to show if it is left out
+
+enum { FULL_ROWS = 579, FULL_COLUMNS = 12544 };
 
 // A GPU changes kernels after 16 rows, has tiles of 64 rows, of 16, 32 and 128 outputs and of 256 columns, and takes
 // 24 groups of columns in a round. The CPU has tiles of 4 rows and up to 32 outputs, and blocks of 256 rows.
@@ -19,9 +22,8 @@ static const struct {
     {1, 1, 1},     {1, 131, 800},  {2, 33, 255},  {3, 31, 257},   {4, 32, 256},   {5, 17, 64},
     {7, 65, 96},   {8, 16, 512},   {9, 7, 288},   {13, 9, 33},    {15, 15, 256},  {16, 128, 256},
     {17, 17, 288}, {33, 32, 255},  {63, 127, 32}, {64, 128, 256}, {65, 129, 257}, {1, 17, 6144},
-    {3, 17, 6145}, {16, 3, 12544}, {17, 3, 6400}, {259, 3, 32},   {512, 2, 32},
+    {3, 17, 6145}, {16, 3, 12544}, {17, 3, 6400}, {259, 3, 32},   {512, 2, 32},   {FULL_ROWS, 2, 32},
 };
-enum { FULL_COLUMNS = 12544 };
 
 float *exact_inputs(Rig *rig, int rows, int columns) {
     float *values = rig_allocate(rig, sizeof *values * rows * columns);
@@ -32,6 +34,8 @@ float *exact_inputs(Rig *rig, int rows, int columns) {
         }
     return values;
 }
+
+static const char *const ACTIVATIONS[ACTIVATION_COUNT] = {"", " with SiLU", " with tanh-GELU", " with erf-GELU"};
 
 typedef struct {
     double value, error;
@@ -82,9 +86,9 @@ void expect_rounded_product(Rig *rig, const Weights *weights, const float *input
 
 static void run_ops(Rig *rig, const MatmulOp *ops, size_t count, int rows) {
     rig_plain_step(rig, rows);
-    rig->device->begin(rig->device, rig->step);
+    rig_begin(rig);
     for (size_t i = 0; i < count; i++)
-        rig->device->matmul(rig->device, &ops[i]);
+        rig_queue(rig, (Op){OP_MATMUL, .matmul = ops[i]});
     rig_finish(rig, NULL, 0);
 }
 
@@ -146,44 +150,92 @@ static void check_norm(Rig *rig, WeightType type) {
     expect_rounded_product(rig, &weights, input, 1, got, 5);
 }
 
-static void check_epilogues(Rig *rig, WeightType type, WeightType second_type, int rows) {
-    enum { OUTPUTS = 37, COLUMNS = 512 };
-    const size_t count = (size_t)rows * OUTPUTS;
-    const Weights first = rig_weights(rig, type, OUTPUTS, COLUMNS, RANDOM_BYTES);
-    const Weights second = rig_weights(rig, second_type, OUTPUTS, COLUMNS, RANDOM_BYTES);
-    const DeviceMatrix *one = rig_matrix(rig, &first), *two = rig_matrix(rig, &second);
-    const float *inputs = exact_inputs(rig, rows, COLUMNS), *addends = rig_random(rig, count, 0, 1);
-    const DeviceBuffer *input = rig_upload(rig, inputs, (size_t)rows * COLUMNS);
-    DeviceBuffer *biased = rig_output(rig, count), *plain = rig_output(rig, count);
-    DeviceBuffer *added = rig_output(rig, count), *gated = rig_output(rig, count);
-    rig->device->write(rig->device, added, 0, addends, sizeof *addends * count);
-    const MatmulOp ops[] = {
-        {input, .products = {{one, biased, rig_upload(rig, addends, OUTPUTS)}, {two, plain, NULL}}},
-        {input, .epilogue = EPILOGUE_ADD, .products = {{one, added, NULL}}},
-        {input, .epilogue = EPILOGUE_SWIGLU, .products = {{one, gated, NULL}, {two, NULL, NULL}}},
-    };
-    name_product(rig, "", &second, rows);
-    run_ops(rig, ops, COUNT_OF(ops), rows);
-    expect_product(rig, &second, inputs, rows, rig_read(rig, plain, count));
+// Two matrices of one shape, their input, and each one's plain products.
+typedef struct {
+    int rows;
+    Weights weights[2];
+    const DeviceMatrix *matrices[2];
+    const DeviceBuffer *input;
+    Sum *sums[2];
+} Pair;
 
-    Sum *sums = rig_allocate(rig, sizeof *sums * count);
-    name_product(rig, " with a bias", &first, rows);
-    const float *got = rig_read(rig, biased, count);
-    for (size_t i = 0; i < count; i++) {
-        sums[i] = plain_sum(&first, inputs, (int)i);
-        rig_expect_near(rig, i, OUTPUTS, got[i], sums[i].value + addends[i % OUTPUTS], sums[i].error + FLOAT_ERROR);
+enum { PAIR_OUTPUTS = 37, PAIR_COLUMNS = 512 };
+
+static Pair make_pair(Rig *rig, WeightType first_type, WeightType second_type, int rows) {
+    const float *inputs = exact_inputs(rig, rows, PAIR_COLUMNS);
+    Pair pair = {rows, .input = rig_upload(rig, inputs, (size_t)rows * PAIR_COLUMNS)};
+    for (int i = 0; i < 2; i++) {
+        pair.weights[i] = rig_weights(rig, i ? second_type : first_type, PAIR_OUTPUTS, PAIR_COLUMNS, RANDOM_BYTES);
+        pair.matrices[i] = rig_matrix(rig, &pair.weights[i]);
+        pair.sums[i] = rig_allocate(rig, sizeof(Sum) * rows * PAIR_OUTPUTS);
+        for (int at = 0; at < rows * PAIR_OUTPUTS; at++)
+            pair.sums[i][at] = plain_sum(&pair.weights[i], inputs, at);
     }
-    name_product(rig, " that adds", &first, rows);
-    got = rig_read(rig, added, count);
-    for (size_t i = 0; i < count; i++)
-        rig_expect_near(rig, i, OUTPUTS, got[i], sums[i].value + addends[i], sums[i].error + FLOAT_ERROR);
-    name_product(rig, " with SwiGLU", &first, rows);
-    got = rig_read(rig, gated, count);
-    for (size_t i = 0; i < count; i++) {
-        const Sum a = sums[i], b = plain_sum(&second, inputs, (int)i);
-        rig_expect_near(rig, i, OUTPUTS, got[i], reference_silu(a.value) * b.value,
-                        fabs(a.value) * b.error + fabs(b.value) * a.error);
+    return pair;
+}
+
+// A product plus an addend, which may be NULL, and the rounding of that sum.
+static Sum plus(Sum sum, const float *addends, size_t index) {
+    return addends ? (Sum){sum.value + addends[index], sum.error + FLOAT_ERROR} : sum;
+}
+
+// Storing and adding are tried with the second product beside the first, and with no bias of its own.
+static void check_epilogue(Rig *rig, const Pair *pair, Epilogue epilogue, Activation activation, bool biased) {
+    static const char *const EPILOGUES[] = {"", " that adds", " that gates"};
+    const size_t count = (size_t)pair->rows * PAIR_OUTPUTS;
+    const bool gates = epilogue == EPILOGUE_GATED;
+    const float *before = epilogue == EPILOGUE_ADD ? rig_random(rig, count, 0, 1) : NULL, *biases[2];
+    MatmulOp op = {pair->input, .epilogue = epilogue, .activation = activation};
+    for (int i = 0; i < 2; i++) {
+        biases[i] = biased && (i == 0 || gates) ? rig_random(rig, PAIR_OUTPUTS, 0, 1) : NULL;
+        op.products[i] = (Product){pair->matrices[i], i && gates ? NULL : rig_output(rig, count),
+                                   rig_upload(rig, biases[i], PAIR_OUTPUTS)};
+        if (before)
+            rig->device->write(rig->device, op.products[i].output, 0, before, sizeof *before * count);
     }
+    char variant[64];
+    snprintf(variant, sizeof variant, "%s%s%s", EPILOGUES[epilogue], ACTIVATIONS[activation],
+             biased ? " after a bias" : "");
+    name_product(rig, variant, &pair->weights[0], pair->rows);
+    run_ops(rig, &op, 1, pair->rows);
+    for (int i = 0; i < (gates ? 1 : 2); i++) {
+        name_product(rig, variant, &pair->weights[i], pair->rows);
+        const float *got = rig_read(rig, op.products[i].output, count);
+        for (size_t at = 0; at < count; at++) {
+            const Sum a = plus(plus(pair->sums[i][at], biases[i], at % PAIR_OUTPUTS), before, at);
+            const Sum b = gates ? plus(pair->sums[1][at], biases[1], at % PAIR_OUTPUTS) : (Sum){1, 0};
+            rig_expect_near(rig, at, PAIR_OUTPUTS, got[at], reference_activation(activation, a.value) * b.value,
+                            fabs(a.value) * b.error + fabs(b.value) * a.error);
+        }
+    }
+}
+
+static void check_epilogues(Rig *rig, WeightType type, WeightType second_type, int rows, uint32_t activations) {
+    const Pair pair = make_pair(rig, type, second_type, rows);
+    check_epilogue(rig, &pair, EPILOGUE_STORE, ACTIVATION_NONE, true);
+    check_epilogue(rig, &pair, EPILOGUE_ADD, ACTIVATION_NONE, true);
+    for (Activation activation = ACTIVATION_SILU; activation < ACTIVATION_COUNT; activation++)
+        if (activations >> activation & 1) {
+            check_epilogue(rig, &pair, EPILOGUE_STORE, activation, true);
+            check_epilogue(rig, &pair, EPILOGUE_GATED, activation, false);
+        }
+}
+
+// An identity matrix hands each activation values from all over its range, where it must be accurate and finite.
+static void check_activation_range(Rig *rig, Activation activation) {
+    enum { ROWS = 64, COUNT = ROWS * STRIP_COLUMNS };
+    float identity[STRIP_COLUMNS * STRIP_COLUMNS] = {0}, inputs[COUNT];
+    for (int i = 0; i < STRIP_COLUMNS; i++)
+        identity[i * STRIP_COLUMNS + i] = 1;
+    for (int i = 0; i < COUNT; i++)
+        inputs[i] = i < STRIP_COLUMNS ? ldexpf(i % 2 ? -1 : 1, 2 * i) : (float)(2 * i - COUNT) * 0.00501f;
+    const Weights weights = {WEIGHT_F32, STRIP_COLUMNS, STRIP_COLUMNS, (const uint8_t *)identity, identity};
+    rig_subject(rig, "matmul%s, over all of its range", ACTIVATIONS[activation]);
+    const MatmulOp op = {.activation = activation, .products = {{.weights = rig_matrix(rig, &weights)}}};
+    const float *got = run_op(rig, op, &weights, inputs, ROWS);
+    for (size_t i = 0; i < COUNT; i++)
+        rig_expect_near(rig, i, STRIP_COLUMNS, got[i], reference_activation(activation, inputs[i]),
+                        ACTIVATION_ERROR * fabsf(inputs[i]));
 }
 
 // Rounding must not turn a damaged row into plausible numbers, nor let it reach its neighbours.
@@ -200,38 +252,49 @@ static void check_not_finite(Rig *rig, WeightType type, int rows) {
             rig_mismatch(rig, "row %d: got %.9g from an input that is not finite", row, got[row]);
 }
 
-void check_embedding(Rig *rig, WeightType type) {
-    enum { TOKENS = 35 };
-    const Weights weights = rig_weights(rig, type, TOKENS, 300, RANDOM_BYTES);
-    const int columns = weights.columns;
+// A shortlist must give the very bits of the whole product.
+static void check_shortlist_rows(Rig *rig, WeightType type, int rows) {
+    static const int32_t RUNS[] = {4, 0, 3};
+    enum { OUTPUTS = 5 * SHORTLIST_RUN, LISTED = COUNT_OF(RUNS) * SHORTLIST_RUN, COLUMNS = 256 };
+    const Weights weights = rig_weights(rig, type, OUTPUTS, COLUMNS, RANDOM_BYTES);
     const DeviceMatrix *matrix = rig_matrix(rig, &weights);
-    DeviceBuffer *output = rig_output(rig, (size_t)TOKENS * columns);
-    rig_subject(rig, "embed, %s, %d tokens, %d columns", weight_type_info(type)->name, TOKENS, columns);
-    rig_plain_step(rig, TOKENS);
-    for (int row = 0; row < TOKENS; row++)
-        rig->step->rows[row].token = row * 11 % TOKENS;
-    rig->device->begin(rig->device, rig->step);
-    rig->device->embed(rig->device, matrix, output);
-    rig_finish(rig, NULL, 0);
-    const float *got = rig_read(rig, output, (size_t)TOKENS * columns);
-    for (int i = 0; i < TOKENS * columns; i++)
-        rig_expect_near(rig, (size_t)i, columns, got[i],
-                        weights.values[rig->step->rows[i / columns].token * columns + i % columns], 0);
+    const DeviceBuffer *input = rig_upload(rig, rig_random(rig, (size_t)rows * COLUMNS, 0, 1), (size_t)rows * COLUMNS);
+    DeviceBuffer *whole = rig_output(rig, (size_t)rows * OUTPUTS), *listed = rig_output(rig, (size_t)rows * LISTED);
+    DeviceBuffer *runs = rig_output(rig, COUNT_OF(RUNS));
+    rig->device->write(rig->device, runs, 0, RUNS, sizeof RUNS);
+    rig_subject(rig, "matmul of a shortlist, %s, %d rows", weight_type_info(type)->name, rows);
+    const MatmulOp ops[] = {
+        {input, .products = {{matrix, whole, NULL}}},
+        {input, .products = {{matrix, listed, NULL}}, .shortlist = runs, .shortlist_runs = COUNT_OF(RUNS)},
+    };
+    run_ops(rig, ops, COUNT_OF(ops), rows);
+    const float *want = rig_read(rig, whole, (size_t)rows * OUTPUTS),
+                *got = rig_read(rig, listed, (size_t)rows * LISTED);
+    for (int at = 0; at < rows * LISTED; at++)
+        rig_expect_near(
+            rig, (size_t)at, LISTED, got[at],
+            want[at / LISTED * OUTPUTS + RUNS[at % LISTED / SHORTLIST_RUN] * SHORTLIST_RUN + at % SHORTLIST_RUN], 0);
+}
+
+void check_shortlist(Rig *rig, WeightType type) {
+    check_shortlist_rows(rig, type, 3);
+    check_shortlist_rows(rig, type, 19);
 }
 
 // Runs `rows` rows together, and then the last few alone for each count, which moves them to other places in a tile.
-static void check_row_independence(Rig *rig, WeightType type, bool swiglu, int rows, const int *counts) {
+static void check_row_independence(Rig *rig, WeightType type, Activation gate, int rows, const int *counts) {
     const Weights weights = rig_weights(rig, type, 33, 544, RANDOM_BYTES);
     const Weights second = rig_weights(rig, type, 33, 544, RANDOM_BYTES);
     const float *inputs = rig_random(rig, (size_t)rows * weights.columns, 0, 1);
     MatmulOp op = {.products = {{.weights = rig_matrix(rig, &weights)}}};
-    if (swiglu) {
+    if (gate != ACTIVATION_NONE) {
         op.norm = rig_upload(rig, rig_random(rig, (size_t)weights.columns, 1, 0.5f), (size_t)weights.columns);
         op.epsilon = EPSILON;
-        op.epilogue = EPILOGUE_SWIGLU;
+        op.epilogue = EPILOGUE_GATED;
+        op.activation = gate;
         op.products[1].weights = rig_matrix(rig, &second);
     }
-    name_product(rig, swiglu ? " with a norm and SwiGLU" : "", &weights, rows);
+    name_product(rig, gate != ACTIVATION_NONE ? " with a norm and a gate" : "", &weights, rows);
     const float *together = run_op(rig, op, &weights, inputs, rows);
     for (; *counts; counts++) {
         const int first = rows - *counts;
@@ -242,31 +305,44 @@ static void check_row_independence(Rig *rig, WeightType type, bool swiglu, int r
     }
 }
 
-void check_matmul_briefly(Rig *rig, WeightType type) {
-    check_epilogues(rig, type, type, 3);
-    check_epilogues(rig, type, type, 18);
+void check_matmul_briefly(Rig *rig, WeightType type, uint32_t activations) {
+    check_epilogues(rig, type, type, 3, activations);
+    check_epilogues(rig, type, type, 18, activations);
     check_norm(rig, type);
-    check_row_independence(rig, type, false, 18, (const int[]){1, 15, 0});
+    check_row_independence(rig, type, ACTIVATION_NONE, 18, (const int[]){1, 15, 0});
 }
 
 void check_matmul_fully(Rig *rig, WeightType type) {
-    rig_open(rig, (DeviceLimits){.columns = FULL_COLUMNS});
+    rig_open(rig, (DeviceLimits){.rows = FULL_ROWS, .columns = FULL_COLUMNS});
     for (size_t i = 0; i < COUNT_OF(SIZES); i++)
         check_size(rig, type, SIZES[i].rows, SIZES[i].outputs, SIZES[i].columns);
     check_extremes(rig, type);
     check_input_range(rig, type);
     check_norm(rig, type);
     for (int rows = 6; rows <= 19; rows += 13) {
-        check_epilogues(rig, type, WEIGHT_Q6_K, rows);
+        check_epilogues(rig, type, WEIGHT_Q6_K, rows, 1U << (ACTIVATION_SILU + (type + rows) % 3));
         check_not_finite(rig, type, rows);
     }
     check_embedding(rig, type);
-    check_row_independence(rig, type, false, 70,
+    check_shortlist(rig, type);
+    check_row_independence(rig, type, ACTIVATION_NONE, 70,
                            (const int[]){1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 65, 0});
-    check_row_independence(rig, type, true, 21, (const int[]){1, 16, 17, 0});
+    check_row_independence(rig, type, ACTIVATION_SILU, 21, (const int[]){1, 16, 17, 0});
 }
 
-// These share their kernels with types that are checked at every size, and bring only their decoders and palettes.
+void check_activations(Rig *rig) {
+    rig_open(rig, (DeviceLimits){.columns = BRIEF_COLUMNS});
+    const Pair few = make_pair(rig, WEIGHT_Q8_0, WEIGHT_F16, 3), many = make_pair(rig, WEIGHT_F16, WEIGHT_Q8_0, 18);
+    for (Activation activation = ACTIVATION_SILU; activation < ACTIVATION_COUNT; activation++) {
+        check_activation_range(rig, activation);
+        check_epilogue(rig, &few, EPILOGUE_GATED, activation, true);
+        check_epilogue(rig, &many, EPILOGUE_GATED, activation, true);
+        check_row_independence(rig, WEIGHT_Q8_0, activation, 21, (const int[]){1, 16, 17, 0});
+    }
+}
+
+// The other palettes share their kernels with types that are checked at every size, and bring only their decoders and
+// palettes.
 void check_other_palettes(Rig *rig) {
     static const WeightType TYPES[] = {WEIGHT_IQ1_S, WEIGHT_IQ1_M,   WEIGHT_IQ2_XXS, WEIGHT_IQ2_XS,
                                        WEIGHT_IQ2_S, WEIGHT_IQ3_XXS, WEIGHT_IQ3_S,   WEIGHT_MXFP4};
@@ -276,7 +352,7 @@ void check_other_palettes(Rig *rig) {
         check_size(rig, TYPES[i], 18, 17, 288);
         check_extremes(rig, TYPES[i]);
         check_embedding(rig, TYPES[i]);
-        check_row_independence(rig, TYPES[i], false, 18, (const int[]){1, 0});
+        check_row_independence(rig, TYPES[i], ACTIVATION_NONE, 18, (const int[]){1, 0});
     }
 }
 
@@ -335,21 +411,21 @@ void check_output_rows(Rig *rig) {
     const DeviceBuffer *input = rig_upload(rig, inputs, (size_t)ROWS * COLUMNS);
     for (size_t i = 0; i < COUNT_OF(OUTPUT_ROWS); i++) {
         const size_t output_rows = (size_t)OUTPUT_ROWS[i];
-        DeviceBuffer *output_rows_only = rig_output(rig, output_rows * COLUMNS),
+        DeviceBuffer *gathered_rows = rig_output(rig, output_rows * COLUMNS),
                      *output = rig_output(rig, output_rows * OUTPUTS);
         float *logits = rig_allocate(rig, sizeof *logits * output_rows * OUTPUTS);
         rig_plain_step(rig, ROWS);
         for (int output_row = 0; output_row < OUTPUT_ROWS[i]; output_row++)
             step_add_output(rig->step, 2 * output_row + 5);
         rig_subject(rig, "gather_picks, %zu of %d rows, %d columns", output_rows, ROWS, COLUMNS);
-        rig->device->begin(rig->device, rig->step);
-        rig->device->gather_outputs(rig->device, input, COLUMNS, output_rows_only);
-        rig->device->matmul(
-            rig->device, &(MatmulOp){output_rows_only, .output_rows_only = true, .products = {{matrix, output, NULL}}});
+        rig_begin(rig);
+        rig_queue(rig, (Op){OP_GATHER, .gather = {input, COLUMNS, gathered_rows}});
+        rig_queue(rig, (Op){OP_MATMUL,
+                            .matmul = {gathered_rows, .output_rows_only = true, .products = {{matrix, output, NULL}}}});
         memcpy(logits, rig_finish(rig, output, sizeof *logits * output_rows * OUTPUTS),
                sizeof *logits * output_rows * OUTPUTS);
 
-        const float *gathered = rig_read(rig, output_rows_only, output_rows * COLUMNS);
+        const float *gathered = rig_read(rig, gathered_rows, output_rows * COLUMNS);
         for (size_t at = 0; at < output_rows * COLUMNS; at++)
             rig_expect_near(rig, at, COLUMNS, gathered[at],
                             inputs[rig->step->output_rows[at / COLUMNS] * COLUMNS + at % COLUMNS], 0);

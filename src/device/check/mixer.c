@@ -4,7 +4,7 @@
 #include <string.h>
 
 enum { FOLLOWER_OUTPUTS = 5, SEQUENCES = 2, DRAFTS = 5 };
-enum { RESUMED_SLOT = SEQUENCES, SNAPSHOT_SLOT, COPIED_SLOT, STATES }; // after the sequences' own
+enum { RESUMED_STATE = SEQUENCES, SNAPSHOT_STATE, COPIED_STATE, STATES }; // after the sequences' own
 
 typedef struct {
     Cursor cursor;
@@ -25,8 +25,9 @@ typedef struct {
     MixerBuffers buffers;
     DeviceBuffer *inputs[MIXER_ARRAYS], *product;
     float *staged[MIXER_ARRAYS];
-    int sources[DEFAULT_STEP_ROWS]; // the mixer's row for each of the step's
+    int *sources; // the mixer's row for each of the step's
     Sequence sequences[SEQUENCES];
+    int pages; // that the sequences have. The one after them is never written, and so holds NaN.
 } Feed;
 
 static int total_rows(const Mixer *mixer) {
@@ -38,29 +39,38 @@ static Results new_results(Rig *rig, const Mixer *mixer) {
                      rig_allocate(rig, sizeof(float) * total_rows(mixer) * FOLLOWER_OUTPUTS)};
 }
 
+// Only an op with a journal takes drafts, and its plain variant need not.
+static bool takes_drafts(const Feed *feed) {
+    return feed->mixer->journal_floats && !feed->rig->device->plain_ops;
+}
+
 static Feed open_feed(Rig *rig, const Mixer *mixer, const Weights *follower) {
     const int first_pages = DIVIDE_UP(mixer->run.rows, PAGE_TOKENS);
     const int pages = first_pages + DIVIDE_UP(SECOND_ROWS, PAGE_TOKENS);
-    const size_t rows = (size_t)MIN(total_rows(mixer), DEFAULT_STEP_ROWS);
+    const size_t rows = (size_t)total_rows(mixer);
     DeviceLimits limits = mixer->limits;
+    limits.rows = total_rows(mixer);
     limits.columns = mixer->width;
     limits.context = mixer->run.rows;
     limits.output_rows = SEQUENCES;
-    limits.pages = pages;
+    limits.pages = 2 * pages;
     rig_open(rig, limits);
-    rig->device->unfused_gdn |= mixer->run.unfused_gdn;
+    rig->device->plain_ops |= mixer->run.plain ? UINT32_MAX : 0;
 
-    Feed feed = {rig, mixer, .matrix = rig_matrix(rig, follower)};
+    Feed feed = {rig, mixer, .matrix = rig_matrix(rig, follower), .pages = pages};
+    feed.sources = rig_allocate(rig, sizeof *feed.sources * rows);
     for (int i = 0; i < MIXER_ARRAYS; i++) {
         const size_t count = rows * mixer->inputs[i].width;
         feed.buffers.inputs[i] = feed.inputs[i] = rig_output(rig, count);
         feed.staged[i] = rig_allocate(rig, sizeof(float) * count);
         feed.buffers.constants[i] = rig_upload(rig, mixer->constants[i].values, (size_t)mixer->constants[i].width);
     }
-    feed.buffers.state = rig_output(rig, (mixer->page_bytes * pages + mixer->state_bytes * STATES) / sizeof(float));
-    feed.buffers.rotations = rig_output(rig, rows * limits.head_dim);
+    feed.buffers.state =
+        rig_output(rig, (mixer->page_bytes * (pages + 1) + mixer->state_bytes * STATES) / sizeof(float));
+    feed.buffers.rotations = rig_output(rig, rows * mixer->rotation_floats);
     feed.buffers.output = rig_output(rig, rows * mixer->width);
-    feed.buffers.journals = (Journals){rig_output(rig, (size_t)SEQUENCES * DRAFTS * mixer->journal_floats), DRAFTS};
+    if (takes_drafts(&feed))
+        feed.buffers.journals = (Journals){rig_output(rig, (size_t)SEQUENCES * DRAFTS * mixer->journal_floats), DRAFTS};
     feed.product = rig_output(rig, rows * FOLLOWER_OUTPUTS);
 
     int32_t *table = rig_allocate(rig, sizeof *table * pages);
@@ -76,19 +86,34 @@ static bool finished(const Sequence *sequence) {
     return sequence->cursor.position == sequence->rows;
 }
 
+// A sliding layer has no use for the ordinary table, for what that has cached, or for the pages before its window.
+static void spoil_all_but_the_window(const Feed *feed, Span *span) {
+    int32_t *tables = feed->rig->step->pages;
+    const int end = span->first_position + span->row_count;
+    const int hidden = visible_first((Visibility){.window = feed->mixer->window}, span->first_position) / PAGE_TOKENS;
+    span->first_new_position = end;
+    for (int page = 0; page < DIVIDE_UP(end, PAGE_TOKENS); page++)
+        tables[span->first_page + page] = feed->pages;
+    for (int page = 0; page < hidden; page++)
+        tables[span->first_window_page + page] = feed->pages;
+}
+
 // Adds up to `most` of the sequence's next rows to the step.
 static void add_span(Feed *feed, Sequence *sequence, int most) {
-    static const int32_t TOKENS[DEFAULT_STEP_ROWS];
     Step *step = feed->rig->step;
     const int position = sequence->cursor.position, rows = MIN(most, sequence->rows - position);
     if (rows == 0)
         return;
-    const int first = step_add_span(step, &sequence->cursor, TOKENS, rows);
+    if (feed->mixer->window)
+        sequence->cursor.window_pages = sequence->cursor.pages;
+    const int first = step_add_span(step, &sequence->cursor, feed->rig->counting, rows);
     step->spans[step->span_count - 1].first_new_position = MAX(position, sequence->cached);
+    if (feed->mixer->window)
+        spoil_all_but_the_window(feed, &step->spans[step->span_count - 1]);
     for (int i = 0; i < rows; i++) {
         const int source = feed->sources[first + i] = sequence->first_row + position + i;
         if (position + i + 1 == sequence->snapshot_at)
-            step->rows[first + i].save_state = SNAPSHOT_SLOT;
+            step->rows[first + i].save_state = SNAPSHOT_STATE;
         for (int j = 0; j < MIXER_ARRAYS && feed->mixer->inputs[j].values; j++) {
             const MixerArray *input = &feed->mixer->inputs[j];
             float *staged = feed->staged[j] + (first + i) * input->width;
@@ -110,10 +135,10 @@ static void run_step(Feed *feed, const Results *results) {
                            sizeof(float) * rows * mixer->inputs[i].width);
     rig_poison(rig, feed->buffers.output, rows * width);
     rig_poison(rig, feed->product, rows * FOLLOWER_OUTPUTS);
-    rig->device->begin(rig->device, rig->step);
-    mixer->queue(rig->device, mixer->config, &feed->buffers);
-    rig->device->matmul(rig->device,
-                        &(MatmulOp){feed->buffers.output, .products = {{feed->matrix, feed->product, NULL}}});
+    rig_begin(rig);
+    mixer->queue(rig, mixer->config, &feed->buffers);
+    rig_queue(rig,
+              (Op){OP_MATMUL, .matmul = {feed->buffers.output, .products = {{feed->matrix, feed->product, NULL}}}});
     rig_finish(rig, NULL, 0);
 
     const float *outputs = rig_read(rig, feed->buffers.output, rows * width);
@@ -127,10 +152,8 @@ static void run_step(Feed *feed, const Results *results) {
 }
 
 static void run_alone(Feed *feed, Sequence *sequence, const Results *results) {
-    while (!finished(sequence)) {
-        add_span(feed, sequence, DEFAULT_STEP_ROWS);
-        run_step(feed, results);
-    }
+    add_span(feed, sequence, sequence->rows);
+    run_step(feed, results);
 }
 
 static void run_side_by_side(Feed *feed, const Results *results) {
@@ -171,10 +194,10 @@ static void expect_same(const Feed *feed, const char *how, const Results *got, c
     rig_expect_same(feed->rig, of_products, got->products, want->products, total_rows(feed->mixer), FOLLOWER_OUTPUTS);
 }
 
-// Runs the first sequence's last rows again, over its own pages, or from the state in `slot`.
-static void resume(Feed *feed, int slot, const Results *results, const Results *want) {
+// Runs the first sequence's last rows again, over its own pages, or from a recurrent state.
+static void resume(Feed *feed, int state, const Results *results, const Results *want) {
     Sequence resumed = feed->sequences[0];
-    resumed.cursor = (Cursor){resumed.snapshot_at, resumed.cursor.pages, slot, .write_state = RESUMED_SLOT};
+    resumed.cursor = (Cursor){resumed.snapshot_at, resumed.cursor.pages, state, .write_state = RESUMED_STATE};
     resumed.cached = resumed.rows - 1;
     run_alone(feed, &resumed, results);
     expect_same(feed, "rows differ when resumed", results, want);
@@ -196,13 +219,13 @@ void check_mixer(Rig *rig, const Mixer *mixer) {
     feed.sequences[0].snapshot_at = mixer->run.rows - 3;
     run_side_by_side(&feed, &pieces);
     expect_same(&feed, "rows differ when cut up and beside others", &pieces, &whole);
-    resume(&feed, SNAPSHOT_SLOT, &pieces, &whole);
+    resume(&feed, SNAPSHOT_STATE, &pieces, &whole);
     if (mixer->state_bytes) { // the copy shows that reading the snapshot left it as it was
-        rig->device->copy(rig->device, feed.buffers.state, SNAPSHOT_SLOT * mixer->state_bytes,
-                          COPIED_SLOT * mixer->state_bytes, mixer->state_bytes);
-        resume(&feed, COPIED_SLOT, &pieces, &whole);
+        rig->device->copy(rig->device, feed.buffers.state, SNAPSHOT_STATE * mixer->state_bytes,
+                          COPIED_STATE * mixer->state_bytes, mixer->state_bytes);
+        resume(&feed, COPIED_STATE, &pieces, &whole);
     }
-    if (mixer->journal_floats) {
+    if (takes_drafts(&feed)) {
         run_in_rounds(&feed, &pieces);
         expect_same(&feed, "rows differ when drafted and replayed", &pieces, &whole);
     }

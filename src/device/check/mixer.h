@@ -23,11 +23,13 @@ typedef struct {
     MixerRun run;
     DeviceLimits limits; // those that the op itself needs
     const void *config;
-    void (*queue)(Device *device, const void *config, const MixerBuffers *buffers);
+    void (*queue)(Rig *rig, const void *config, const MixerBuffers *buffers);
     MixerArray inputs[MIXER_ARRAYS];    // the first sequence's rows, then the second's
     MixerArray constants[MIXER_ARRAYS]; // one row each
     size_t page_bytes, state_bytes;     // one is 0
-    int journal_floats;                 // of an entry; 0 if the op has no log
+    int window;                         // if not 0, the op numbers its pages by the window table
+    int rotation_floats;                // of a row
+    int journal_floats;                 // of an entry; 0 if the op has no journal
     int width;                          // of the output
     const double *want;
     double error;

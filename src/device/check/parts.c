@@ -1,7 +1,6 @@
 // The parts of the full check.
 #include "device/check/ops.h"
 
-enum { SEGMENT = 256 }; // keys, on every device
 static const int CUTS[] = {1, 2, 31, 1, 7, 33, 3, 1, 50, 0};
 
 typedef struct Part Part;
@@ -11,11 +10,7 @@ struct Part {
     void (*check)(Rig *rig, const Part *part);
     WeightType type; // of the weights, or of the matmul that follows a mixer
     int rows;
-    struct {
-        int heads, kv_heads, head_dim, rotary_dim;
-        bool gated, normalized;
-        float amplitude;
-    } attention;
+    AttentionCase attention;
     GdnConfig gdn;
     void (*plain)(Rig *rig);
 };
@@ -24,20 +19,31 @@ static void matmul(Rig *rig, const Part *part) {
     check_matmul_fully(rig, part->type);
 }
 
+// Mixing the types of K and V only moves V within a page, so short runs with no window are enough for that.
 static void attention(Rig *rig, const Part *part) {
-    AttentionConfig config = {
-        .heads = part->attention.heads,
-        .kv_heads = part->attention.kv_heads,
-        .head_dim = part->attention.head_dim,
-        .gated = part->attention.gated,
-        .rotary_dim = part->attention.rotary_dim,
-        .amplitude = part->attention.amplitude,
-    };
-    for (config.key_type = KV_F16; config.key_type <= KV_Q8_0; config.key_type++)
-        for (config.value_type = KV_F16; config.value_type <= KV_Q8_0; config.value_type++)
-            if (part->rows < SEGMENT || config.key_type == config.value_type) // mixing them only moves V within a page
-                check_attention(rig, config, part->attention.normalized,
-                                (MixerRun){part->rows, CUTS, .follower = part->type});
+    AttentionCase form = part->attention;
+    AttentionConfig *config = &form.config;
+    for (config->key_type = KV_F16; config->key_type <= KV_Q8_0; config->key_type++)
+        for (config->value_type = KV_F16; config->value_type <= KV_Q8_0; config->value_type++)
+            if (config->key_type == config->value_type || (part->rows < SEGMENT_KEYS && !form.visibility.window))
+                check_attention(rig, form, (MixerRun){part->rows, CUTS, .follower = part->type});
+}
+
+// An encoder's step has many short spans, or a long one.
+static void two_way(Rig *rig, const Part *part) {
+    static const int SHORT[] = {7, 1, 32, 33, 2, 16, 49, 5, 0};
+    AttentionCase form = part->attention;
+    check_two_way_attention(rig, form, SHORT);
+    form.config.heads = form.config.kv_heads = 1;
+    form.config.key_type = form.config.value_type = KV_Q8_0;
+    check_two_way_attention(rig, form, (const int[]){3, part->rows, 0});
+}
+
+static void norms(Rig *rig, const Part *part) {
+    (void)part;
+    static const int WIDTHS[] = {1, 19, 256, 384, 1025};
+    for (size_t i = 0; i < COUNT_OF(WIDTHS); i++)
+        check_norms(rig, WIDTHS[i]);
 }
 
 static void gdn(Rig *rig, const Part *part) {
@@ -46,14 +52,15 @@ static void gdn(Rig *rig, const Part *part) {
     config.tiled_heads = true;
     if (config.key_heads > 1)
         check_gdn(rig, config, (MixerRun){part->rows, CUTS, .follower = part->type});
-    check_gdn(rig, config, (MixerRun){9, CUTS, part->type, .unfused_gdn = true});
+    check_gdn(rig, config, (MixerRun){9, CUTS, part->type, .plain = true});
 }
 
 static void drafting(Rig *rig, const Part *part) {
-    check_drafting_ops(rig, part->type);
+    (void)part;
+    check_drafting_ops(rig);
     for (KvType type = KV_F16; type <= KV_Q8_0; type++) {
-        check_draft_attention(rig, (AttentionConfig){3, 1, 64, .rotary_dim = 64, .amplitude = 1, .value_type = type});
-        check_draft_attention(rig, (AttentionConfig){1, 1, 128, .rotary_dim = 128, .amplitude = 1, .value_type = type});
+        check_block_attention(rig, (AttentionCase){{3, 1, 64, .value_type = type}, .rotary_dim = 64});
+        check_block_attention(rig, (AttentionCase){{1, 1, 128, .value_type = type}, .rotary_dim = 128});
     }
 }
 
@@ -80,16 +87,40 @@ static const Part PARTS[] = {
     {"matmul and embed, other IQ types, MXFP4", plain, .plain = check_other_palettes},
     {"matmul of mixed types", plain, .plain = check_mixed_products},
     {"matmul of picked rows", plain, .plain = check_output_rows},
+    {"matmul with each activation", plain, .plain = check_activations},
+    {"norms", .check = norms},
     {"experts, each layout", plain, .plain = check_experts_of_each_layout},
     {"experts, routing", plain, .plain = check_experts_routing},
-    {"attention, width 32, three segments", attention, WEIGHT_Q8_0, 2 * SEGMENT + 20,
-     .attention = {2, 1, 32, 32, false, true, 1}},
-    {"attention, width 42, odd groups", attention, WEIGHT_F16, 70, .attention = {6, 2, 42, 42, false, false, 1.2f}},
-    {"attention, width 64, a large group", attention, WEIGHT_BF16, 35, .attention = {17, 1, 64, 64, false, false, 1}},
-    {"attention, width 128, two segments", attention, WEIGHT_Q4_1, SEGMENT + 6,
-     .attention = {1, 1, 128, 128, false, true, 1}},
-    {"attention, width 256, gated", attention, WEIGHT_Q4_K, 40, .attention = {2, 2, 256, 64, true, true, 1}},
-    {"attention, width 512", attention, WEIGHT_F32, 35, .attention = {2, 1, 512, 512, false, true, 1}},
+    {"attention, width 32, three segments", attention, WEIGHT_Q8_0, 2 * SEGMENT_KEYS + 20,
+     .attention = {{.heads = 2, .kv_heads = 1, .head_dim = 32}, .rotary_dim = 32, .normalized = true}},
+    {"attention, width 42, odd groups", attention, WEIGHT_F16, 70,
+     .attention = {{.heads = 6, .kv_heads = 2, .head_dim = 42}, .rotary_dim = 42, .amplitude = 1.2f}},
+    {"attention, width 64, a large group", attention, WEIGHT_BF16, 35,
+     .attention = {{.heads = 17, .kv_heads = 1, .head_dim = 64}, .rotary_dim = 64}},
+    {"attention, width 128, two segments", attention, WEIGHT_Q4_1, SEGMENT_KEYS + 6,
+     .attention = {{.heads = 1, .kv_heads = 1, .head_dim = 128}, .rotary_dim = 128, .normalized = true}},
+    {"attention, width 256, gated", attention, WEIGHT_Q4_K, 40,
+     .attention = {{.heads = 2, .kv_heads = 2, .head_dim = 256, .gated = true}, .rotary_dim = 64, .normalized = true}},
+    {"attention, width 512", attention, WEIGHT_F32, 35,
+     .attention = {{.heads = 2, .kv_heads = 1, .head_dim = 512}, .rotary_dim = 512, .normalized = true}},
+    {"attention, queries scaled by position", attention, WEIGHT_Q8_0, 35,
+     .attention = {{.heads = 2, .kv_heads = 1, .head_dim = 32}, .rotary_dim = 32, .query_scale_beta = 0.2f}},
+    {"window of 290, width 32, no RoPE", attention, WEIGHT_Q8_0, 2 * SEGMENT_KEYS + 60,
+     .attention = {{.heads = 1, .kv_heads = 1, .head_dim = 32}, .visibility = {.window = 290}}},
+    {"window of 5, width 64, a scale", attention, WEIGHT_F16, SEGMENT_KEYS + 12,
+     .attention = {{.heads = 3, .kv_heads = 1, .head_dim = 64}, .scale = 0.09f, .visibility = {.window = 5}}},
+    {"window of 64, width 128", attention, WEIGHT_Q4_0, 110,
+     .attention = {{.heads = 2, .kv_heads = 2, .head_dim = 128}, .rotary_dim = 128, .visibility = {.window = 64}}},
+    {"window of 33, width 256", attention, WEIGHT_Q4_K, 70,
+     .attention = {{.heads = 2, .kv_heads = 1, .head_dim = 256},
+                   .rotary_dim = 256,
+                   .visibility = {.window = 33},
+                   .normalized = true}},
+    {"two-way attention, width 32", two_way, WEIGHT_F32, 2 * SEGMENT_KEYS + 9,
+     .attention = {{.heads = 2, .kv_heads = 2, .head_dim = 32}, .rotary_dim = 0}},
+    {"two-way attention, width 64, a window", two_way, WEIGHT_F32, SEGMENT_KEYS + 30,
+     .attention = {{.heads = 2, .kv_heads = 1, .head_dim = 64}, .rotary_dim = 64, .visibility = {.window = 20}}},
+    {"attention, unlike layers in one step", plain, .plain = check_unlike_layers},
     {"attention, values that are not finite", plain, .plain = check_attention_not_finite},
     {"rotations at far positions", plain, .plain = check_far_rotations},
     {"GDN, key width 128", gdn, WEIGHT_Q5_K, 40, .gdn = {1, 2, 128, 128, 4, false}},
@@ -97,8 +128,8 @@ static const Part PARTS[] = {
     {"GDN, key width 8, no history", gdn, WEIGHT_F32, 9, .gdn = {2, 2, 8, 8, 1, false}},
     {"GDN, key width 129, long history", gdn, WEIGHT_Q4_0, 20, .gdn = {1, 2, 129, 48, MAX_CONV_TAPS, false}},
     {"GDN, key width 512", gdn, WEIGHT_F16, 9, .gdn = {1, 1, 512, 300, 4, false}},
-    {"drafters' ops", drafting, .type = WEIGHT_Q6_K},
-    {"select", plain, .plain = check_select_fully},
+    {"drafters' ops", .check = drafting},
+    {"top-k", plain, .plain = check_top_k_fully},
 };
 _Static_assert(COUNT_OF(PARTS) == DEVICE_CHECK_PARTS, "check.h counts them");
 

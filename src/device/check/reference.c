@@ -23,6 +23,27 @@ double reference_silu(double x) {
     return x * sigmoid(x);
 }
 
+double reference_activation(Activation activation, double x) {
+    switch (activation) {
+    case ACTIVATION_SILU:
+        return reference_silu(x);
+    case ACTIVATION_GELU_TANH:
+        return x * (1 + tanh(sqrt(2 / M_PI) * (x + 0.044715 * x * x * x))) / 2;
+    case ACTIVATION_GELU_ERF:
+        return x * (1 + erf(x / sqrt(2))) / 2;
+    default:
+        return x;
+    }
+}
+
+void reference_centre(double *values, int count) {
+    double sum = 0;
+    for (int i = 0; i < count; i++)
+        sum += values[i];
+    for (int i = 0; i < count; i++)
+        values[i] -= sum / count;
+}
+
 void reference_norm(const double *in, const float *weights, int count, double epsilon, double *out) {
     const double root = sqrt(dot(in, in, count) / count + epsilon);
     for (int i = 0; i < count; i++)
@@ -35,10 +56,10 @@ static void place_head(const ReferenceAttention *op, const float *head, const fl
         out[i] = head[i];
     if (norm)
         reference_norm(out, norm, config->head_dim, op->epsilon, out);
-    for (int i = 0, pairs = config->rotary_dim / 2; i < pairs; i++) {
-        const double angle = (double)position * config->frequencies[i], a = out[i], b = out[pairs + i];
-        out[i] = (a * cos(angle) - b * sin(angle)) * config->amplitude;
-        out[pairs + i] = (b * cos(angle) + a * sin(angle)) * config->amplitude;
+    for (int i = 0, pairs = op->rope->rotary_dim / 2; i < pairs; i++) {
+        const double angle = (double)position * op->rope->frequencies[i], a = out[i], b = out[pairs + i];
+        out[i] = (a * cos(angle) - b * sin(angle)) * op->rope->amplitude;
+        out[pairs + i] = (b * cos(angle) + a * sin(angle)) * op->rope->amplitude;
     }
 }
 
@@ -65,7 +86,7 @@ typedef struct {
     double key[MAX_HEAD_DIM], value[MAX_HEAD_DIM];
 } Cached;
 
-// True if it lies near a tie.
+// Gives a row's key and value as the pages hold them. True if either lies near a tie.
 static bool cache_row(const ReferenceAttention *op, int kv_head, int row, Cached *out) {
     const AttentionConfig *config = op->config;
     const int dim = config->head_dim, at = (row * config->kv_heads + kv_head) * dim;
@@ -89,10 +110,12 @@ static void attend(const ReferenceAttention *op, const Cached *cache, int head, 
     const float *projected = op->query + (row * config->heads + head) * dim * (config->gated ? 2 : 1);
     double query[MAX_HEAD_DIM] = {0}, sums[MAX_HEAD_DIM] = {0}, total = 0;
     place_head(op, projected, op->query_norm, row, query);
+    const double scale =
+        op->scale * (1 + op->rope->query_scale_beta * log(1 + floor((double)row / op->rope->query_scale_context)));
     for (int seen = 0; seen < (op->visibility.sees_span ? op->rows : row + 1); seen++) {
         if (op->visibility.window && abs(seen - row) >= op->visibility.window)
             continue;
-        const double weight = exp(dot(query, cache[seen].key, dim) / sqrt(dim));
+        const double weight = exp(dot(query, cache[seen].key, dim) * scale);
         total += weight;
         for (int i = 0; i < dim; i++)
             sums[i] += weight * cache[seen].value[i];
@@ -175,7 +198,7 @@ bool reference_gdn(const ReferenceGdn *op, double *out) {
     return true;
 }
 
-void reference_select(const float *logits, int count, int wanted, TopLogits *out) {
+void reference_top_k(const float *logits, int count, int wanted, TopLogits *out) {
     *out = (TopLogits){0};
     double total = 0;
     for (int token = 0; token < count; token++) {

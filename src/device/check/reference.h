@@ -6,11 +6,16 @@
 
 // out = in × weights / sqrt(mean(in²) + epsilon).
 void reference_norm(const double *in, const float *weights, int count, double epsilon, double *out);
+// Subtracts their mean from the values.
+void reference_centre(double *values, int count);
 double reference_silu(double x);
+double reference_activation(Activation activation, double x);
 
 // One sequence. Arrays are as in AttentionOp, with a row for each position.
 typedef struct {
     const AttentionConfig *config;
+    const RopeTable *rope;
+    double scale;
     const float *query, *key, *value;
     const float *query_norm, *key_norm; // or NULL
     double epsilon;
@@ -35,5 +40,5 @@ typedef struct {
 
 bool reference_gdn(const ReferenceGdn *op, double *out);
 
-// Always with the total.
-void reference_select(const float *logits, int count, int wanted, TopLogits *out);
+// It always gives the log total.
+void reference_top_k(const float *logits, int count, int wanted, TopLogits *out);

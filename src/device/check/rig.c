@@ -19,7 +19,7 @@ struct Allocation {
     max_align_t bytes[];
 };
 
-// Apart from rig_run, whose rig a jump could leave indeterminate.
+// The setjmp is kept apart from rig_run, whose rig a jump could leave indeterminate.
 static __attribute__((noinline)) bool attempt(Rig *rig, void (*check)(Rig *, const void *), const void *argument) {
     if (setjmp(rig->escape))
         return false;
@@ -47,7 +47,7 @@ bool rig_run(const CheckTarget *target, void (*check)(Rig *rig, const void *argu
     return ok;
 }
 
-// For a call that has filled in the error.
+// Ends the check after a call that has failed, and has filled in the error.
 static void require(Rig *rig, bool ok) {
     if (!ok)
         longjmp(rig->escape, 1);
@@ -92,17 +92,18 @@ float *rig_random(Rig *rig, size_t count, float centre, float spread) {
 }
 
 void rig_open(Rig *rig, DeviceLimits limits) {
-    limits.columns = MAX(limits.columns, 1);
-    limits.context = MAX(limits.context, DEFAULT_STEP_ROWS);
-    limits.heads = MAX(limits.heads, 1);
-    limits.head_dim = MAX(limits.head_dim, 2);
+    limits.rows = limits.rows ?: DEFAULT_STEP_ROWS;
+    limits.context = MAX(limits.context, limits.rows);
     limits.output_rows = MAX(limits.output_rows, 1);
-    limits.vocabulary = MAX(limits.vocabulary, 1);
     limits.pages = MAX(limits.pages, DIVIDE_UP(limits.context, PAGE_TOKENS));
     close_device(rig);
-    rig->step = step_new(DEFAULT_STEP_ROWS, limits.pages);
+    rig->step = step_new(limits.rows, limits.pages);
     if (!rig->step)
         rig_out_of_memory(rig);
+    int32_t *counting = rig_allocate(rig, sizeof *counting * MAX(limits.rows, limits.pages));
+    for (int i = 0; i < MAX(limits.rows, limits.pages); i++)
+        counting[i] = i;
+    rig->counting = counting;
     rig->device = rig->target->open(rig->target->user, rig->err);
     require(rig, rig->device && rig->device->reserve(rig->device, &limits, rig->err));
 }
@@ -133,11 +134,17 @@ void rig_poison(Rig *rig, DeviceBuffer *output, size_t count) {
 }
 
 void rig_plain_step(Rig *rig, int rows) {
-    int32_t counting[DEFAULT_STEP_ROWS];
-    for (int i = 0; i < DEFAULT_STEP_ROWS; i++)
-        counting[i] = i;
     step_clear(rig->step);
-    step_add_span(rig->step, &(Cursor){0, counting, NO_STATE, .write_state = 0}, counting, rows);
+    step_add_span(rig->step, &(Cursor){0, rig->counting, NO_STATE, .write_state = 0}, rig->counting, rows);
+}
+
+void rig_begin(Rig *rig) {
+    rig->device->begin(rig->device, rig->step);
+}
+
+void rig_queue(Rig *rig, Op op) {
+    require(rig, device_prepare(rig->device, &op, rig->err));
+    device_run(rig->device, &op);
 }
 
 const void *rig_finish(Rig *rig, const DeviceBuffer *result, size_t bytes) {
@@ -160,6 +167,11 @@ float *rig_read(Rig *rig, const DeviceBuffer *output, size_t count) {
         if (float_bits(values[i]) != UINT32_MAX)
             rig_mismatch(rig, "%g was written at index %zu of an output of %zu", values[i], i, count);
     return values;
+}
+
+float *rig_result(Rig *rig, const DeviceBuffer *output, size_t count) {
+    rig_finish(rig, NULL, 0);
+    return rig_read(rig, output, count);
 }
 
 void rig_expect_near(Rig *rig, size_t index, int width, float got, double want, double within) {

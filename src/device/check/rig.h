@@ -11,6 +11,7 @@ typedef struct {
     const CheckTarget *target;
     Device *device;
     Step *step;
+    const int32_t *counting; // 0, 1, 2 and so on, for as many rows or pages as the step has room for
     uint64_t seed;
     char subject[256]; // what is being checked, for messages
     Allocation *allocations;
@@ -30,22 +31,28 @@ void *rig_allocate(Rig *rig, size_t bytes);
 // Uniform within `spread` of `centre`.
 float *rig_random(Rig *rig, size_t count, float centre, float spread);
 
-// Replaces the device with a fresh one. Limits left at zero become the least that a model could have.
+// Replaces the device with a fresh one. A step's limits that are left at zero become those of a small model.
 void rig_open(Rig *rig, DeviceLimits limits);
 
-// NULL for NULL.
+// Gives NULL if `values` is NULL.
 DeviceBuffer *rig_upload(Rig *rig, const float *values, size_t count);
 // `count` floats and a guard, all NaN as f32 and as f16, so that reading what was never written shows.
 DeviceBuffer *rig_output(Rig *rig, size_t count);
-// Makes such a buffer as new again, for up to as many floats as it had.
+// Makes a buffer from rig_output as new again, for up to as many floats as it had.
 void rig_poison(Rig *rig, DeviceBuffer *output, size_t count);
 
 // Makes the step one span from position 0, with the tokens 0, 1, 2 and so on.
 void rig_plain_step(Rig *rig, int rows);
+// Begins the rig's step.
+void rig_begin(Rig *rig);
+// Prepares an op and runs it.
+void rig_queue(Rig *rig, Op op);
 // Submits the ops and waits. The result is valid until the device's next call.
 const void *rig_finish(Rig *rig, const DeviceBuffer *result, size_t bytes);
 // A copy of an output, whose guard must be untouched.
 float *rig_read(Rig *rig, const DeviceBuffer *output, size_t count);
+// rig_finish, and then rig_read.
+float *rig_result(Rig *rig, const DeviceBuffer *output, size_t count);
 
 // `index` is into rows of `width`. NaN is near nothing.
 void rig_expect_near(Rig *rig, size_t index, int width, float got, double want, double within);

@@ -10,7 +10,7 @@
 
 enum {
     GDN_BATCH = 10, // ops between waits, so that the wait itself hardly counts
-    SELECT_WARM_UPS = 20,
+    TOP_K_WARM_UPS = 20,
 };
 
 typedef struct {
@@ -35,9 +35,9 @@ static double run_gdn(Rig *rig, const Mixer *mixer, const MixerBuffers *steps, c
     for (Cursor cursor = {0, zeros, NO_STATE, .write_state = 0}; cursor.position < mixer->run.rows; steps++) {
         step_clear(rig->step);
         step_add_span(rig->step, &cursor, zeros, MIN(DEFAULT_STEP_ROWS, mixer->run.rows - cursor.position));
-        rig->device->begin(rig->device, rig->step);
+        rig_begin(rig);
         for (int i = 0; i < repeats; i++)
-            mixer->queue(rig->device, mixer->config, steps);
+            mixer->queue(rig, mixer->config, steps);
         rig_finish(rig, NULL, 0);
     }
     return clock_seconds() - start;
@@ -48,7 +48,7 @@ static ArmTime time_gdn_arm(Rig *rig, const Mixer *mixer, bool unfused, int iter
     const int32_t *zeros = rig_allocate(rig, sizeof *zeros * rows);
     MixerBuffers *steps = rig_allocate(rig, sizeof *steps * step_count);
     rig_open(rig, (DeviceLimits){.columns = mixer->width, .context = rows, .gdn = mixer->limits.gdn});
-    rig->device->unfused_gdn |= unfused;
+    rig->device->plain_ops |= unfused ? 1U << OP_GDN : 0;
     DeviceBuffer *state = rig_output(rig, mixer->state_bytes / sizeof(float));
     for (int step = 0; step < step_count; step++) {
         const size_t first = (size_t)step * DEFAULT_STEP_ROWS, count = MIN(DEFAULT_STEP_ROWS, rows - first);
@@ -74,7 +74,7 @@ static ArmTime time_gdn_arm(Rig *rig, const Mixer *mixer, bool unfused, int iter
         run_gdn(rig, mixer, steps, zeros, MIN(GDN_BATCH, iterations));
     for (int left = iterations; left > 0; left -= GDN_BATCH)
         add_samples(&samples, run_gdn(rig, mixer, steps, zeros, MIN(GDN_BATCH, left)), MIN(GDN_BATCH, left));
-    return summarise(&samples, rig->device->unfused_gdn);
+    return summarise(&samples, device_wants_plain(rig->device, OP_GDN));
 }
 
 static void time_gdn_arms(Rig *rig, const void *argument) {
@@ -88,24 +88,24 @@ bool time_gdn(const CheckTarget *target, GdnTiming *timing, Error *err) {
     return rig_run(target, time_gdn_arms, (const void *)&timing, err);
 }
 
-static void run_select(Rig *rig, const TopKOp *op, bool on_host, TopLogits *out) {
-    rig->device->begin(rig->device, rig->step);
+static void run_top_k(Rig *rig, const TopKOp *op, bool on_host, TopLogits *out) {
+    rig_begin(rig);
     if (on_host) {
         top_logits_make(rig_finish(rig, op->logits, sizeof(float) * op->count), op->count, op->wanted, false, out);
     } else {
-        rig->device->top_k(rig->device, op);
+        rig_queue(rig, (Op){OP_TOP_K, .top_k = *op});
         memcpy(out, rig_finish(rig, op->output, sizeof *out), sizeof *out);
     }
 }
 
-static void time_select_arms(Rig *rig, const void *argument) {
-    SelectTiming *timing = *(SelectTiming *const *)argument;
+static void time_top_k_arms(Rig *rig, const void *argument) {
+    TopKTiming *timing = *(TopKTiming *const *)argument;
     float *logits = rig_allocate(rig, sizeof *logits * timing->count);
     for (int i = 0; i < timing->count; i++)
         for (int term = 0; term < 12; term++) // near enough to normal, with a deviation of 4
             logits[i] += 2 * noise_float(&rig->seed);
     TopLogits want, got;
-    reference_select(logits, timing->count, timing->wanted, &want);
+    reference_top_k(logits, timing->count, timing->wanted, &want);
 
     rig_open(rig, (DeviceLimits){.vocabulary = timing->count});
     const TopKOp op = {rig_upload(rig, logits, (size_t)timing->count), timing->count, timing->count, timing->wanted,
@@ -115,18 +115,18 @@ static void time_select_arms(Rig *rig, const void *argument) {
     for (int arm = 0; arm < ARMS; arm++) {
         const bool on_host = arm > 0 || timing->host_only;
         Samples samples = {0};
-        rig_subject(rig, "select%s, the best %d of %d", on_host ? " on the host" : "", op.wanted, op.count);
-        for (int i = -SELECT_WARM_UPS; i < timing->iterations; i++) {
+        rig_subject(rig, "top-k%s, the best %d of %d", on_host ? " on the host" : "", op.wanted, op.count);
+        for (int i = -TOP_K_WARM_UPS; i < timing->iterations; i++) {
             const double start = clock_seconds();
-            run_select(rig, &op, on_host, &got);
+            run_top_k(rig, &op, on_host, &got);
             if (i >= 0)
                 add_samples(&samples, clock_seconds() - start, 1);
-            expect_selection(rig, 0, &got, &want, false);
+            expect_top_logits(rig, 0, &got, &want, false);
         }
         timing->arms[arm] = summarise(&samples, on_host);
     }
 }
 
-bool time_select(const CheckTarget *target, SelectTiming *timing, Error *err) {
-    return rig_run(target, time_select_arms, (const void *)&timing, err);
+bool time_top_k(const CheckTarget *target, TopKTiming *timing, Error *err) {
+    return rig_run(target, time_top_k_arms, (const void *)&timing, err);
 }

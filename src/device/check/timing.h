@@ -22,7 +22,7 @@ typedef struct {
     int count, wanted, iterations;
     bool host_only;
     ArmTime arms[ARMS]; // out: on the device, then read back and selected on the host
-} SelectTiming;
+} TopKTiming;
 
 bool time_gdn(const CheckTarget *target, GdnTiming *timing, Error *err);
-bool time_select(const CheckTarget *target, SelectTiming *timing, Error *err);
+bool time_top_k(const CheckTarget *target, TopKTiming *timing, Error *err);

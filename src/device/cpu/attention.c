@@ -1,5 +1,6 @@
 // The attention op. A query's keys are cut into segments by position alone, each summed afresh and merged in order, so
 // the result is the same whether one task walks all of them or, to share out a long context, each has its own task.
+// Segments and pages outside a query's window are never visited.
 #include <math.h>
 #include <string.h>
 
@@ -22,49 +23,60 @@ typedef struct {
     const Cpu *cpu;
     const AttentionOp *op;
     const AttentionConfig *config;
+    float scale;                         // of the scores
     int group;                           // query heads for each KV head
     int width;                           // head_dim, padded
     size_t head_bytes;                   // of one KV head in a page
     int first_block[MAX_STEP_SPANS + 1]; // of each span, for one KV head
     int blocks;
 
-    // When splitting: every query's result for every segment, as [kv_heads, segments, rows × group].
+    // When splitting: every query's result for each segment that its block sees, as [kv_heads, segments, rows × group].
     int segments;
     float *split_sums;
     Softmax *split_parts;
 } Job;
 
-// Consecutive queries of one span that share a KV head. Query q is head q % group of the step's row q / group.
+// Consecutive queries of one span that share a KV head.
 typedef struct {
     const Span *span;
     int kv_head;
-    int first, count;
+    int first, count;        // query q of the step is head q % group of its row q / group
+    int rows[BLOCK_QUERIES]; // of the step, for each query
+    int heads[BLOCK_QUERIES];
+    int first_keys[BLOCK_QUERIES], end_keys[BLOCK_QUERIES]; // the positions that each query sees
+    int first_segment, end_segment;                         // that any query sees
 } Block;
 
-static size_t split_bytes(size_t queries, int segments, int width) {
-    return queries * segments * (sizeof(float) * width + sizeof(Softmax));
+// `entries` is the padded width of all of a row's heads.
+static size_t split_bytes(int rows, int segments, int heads, int entries) {
+    return (size_t)rows * segments * (sizeof(float) * entries + sizeof(Softmax) * heads);
 }
 
 ScratchBytes cpu_attention_scratch(const DeviceLimits *limits) {
-    return (ScratchBytes){split_bytes((size_t)SPLIT_ROWS * limits->heads, DIVIDE_UP(limits->context, SEGMENT_KEYS),
-                                      ROUND_UP(limits->head_dim, HEAD_ALIGNMENT)),
-                          sizeof(Scratch)};
+    const int segments = DIVIDE_UP(limits->context, SEGMENT_KEYS);
+    return (ScratchBytes){split_bytes(SPLIT_ROWS, segments, limits->heads, limits->head_entries), sizeof(Scratch)};
 }
 
 static uint8_t *page_of(const Job *job, const Span *span, int position, int kv_head) {
-    const size_t page = (size_t)job->cpu->step->pages[span->first_page + position / PAGE_TOKENS];
+    const int table = job->op->windowed ? span->first_window_page : span->first_page;
+    const size_t page = (size_t)job->cpu->step->pages[table + position / PAGE_TOKENS];
     return (uint8_t *)job->op->pages + (page * job->config->kv_heads + kv_head) * job->head_bytes;
+}
+
+static const float *rotation_of(const Job *job, int row) {
+    return row_of(job->op->rotations, row, rotation_floats(job->op->rope));
 }
 
 // Normalises, scales and rotates one head of Q or K.
 static void place_head(const Job *job, const float *head, const DeviceBuffer *norm, float scale, int row, float *out) {
     const CpuKernels *kernels = &job->cpu->kernels;
-    const int head_dim = job->config->head_dim, rotary_dim = job->config->rotary_dim;
+    const int head_dim = job->config->head_dim;
     if (norm)
         kernels->normalize(head, floats_of(norm), head_dim, 1.0f / (float)head_dim, job->op->epsilon, scale, out);
     else
         kernels->sigmoid_gate(head, scale, NULL, head_dim, out);
-    kernels->rotate(out, floats_of(job->op->rotations) + (size_t)row * rotary_dim, rotary_dim / 2);
+    if (job->op->rope)
+        kernels->rotate(out, rotation_of(job, row), job->op->rope->rotary_dim / 2);
 }
 
 // `place` is the token's, in its page.
@@ -111,7 +123,7 @@ static void store_keys_and_values(void *context, int index, int thread) {
     for (int row = first_row; row < MIN(first_row + PAGE_TOKENS, step->row_count); row++) {
         const int position = step->rows[row].position, place = position % PAGE_TOKENS;
         const Span *span = &step->spans[step->rows[row].span];
-        if (position < span->first_new_position)
+        if (position < span->first_new_position && !job->op->windowed)
             continue;
         const size_t at = ((size_t)row * kv_heads + kv_head) * head_dim;
         uint8_t *page = page_of(job, span, position, kv_head);
@@ -123,65 +135,68 @@ static void store_keys_and_values(void *context, int index, int thread) {
     }
 }
 
-static Block block_at(const Job *job, int index) {
-    const int block = index % job->blocks;
+static void find_block(const Job *job, int index, Block *block) {
+    const Visibility visibility = job->op->visibility;
+    const int own = index % job->blocks;
     int span_index = 0;
-    while (block >= job->first_block[span_index + 1])
+    while (own >= job->first_block[span_index + 1])
         span_index++;
-    const Span *span = &job->cpu->step->spans[span_index];
-    const int skipped = (block - job->first_block[span_index]) * BLOCK_QUERIES;
-    return (Block){span, index / job->blocks, span->first_row * job->group + skipped,
-                   MIN(BLOCK_QUERIES, span->row_count * job->group - skipped)};
+    const Span *span = block->span = &job->cpu->step->spans[span_index];
+    const int skipped = (own - job->first_block[span_index]) * BLOCK_QUERIES;
+    block->kv_head = index / job->blocks;
+    block->first = span->first_row * job->group + skipped;
+    block->count = MIN(BLOCK_QUERIES, span->row_count * job->group - skipped);
+    ASSUME(block->count > 0);
+    for (int i = 0; i < block->count; i++) {
+        block->rows[i] = (block->first + i) / job->group;
+        block->heads[i] = block->kv_head * job->group + (block->first + i) % job->group;
+        const int position = job->cpu->step->rows[block->rows[i]].position;
+        block->first_keys[i] = visible_first(visibility, position);
+        block->end_keys[i] = visible_end(visibility, span, position);
+    }
+    block->first_segment = block->first_keys[0] / SEGMENT_KEYS;
+    block->end_segment = DIVIDE_UP(block->end_keys[block->count - 1], SEGMENT_KEYS);
 }
 
-// Of the block's i'th query, counting heads through all of the step's rows.
+// Where the block's i'th query is among the heads of all of the step's rows.
 static size_t head_index(const Job *job, const Block *block, int i) {
-    const int query = block->first + i;
-    return (size_t)(query / job->group) * job->config->heads + block->kv_head * job->group + query % job->group;
+    return (size_t)block->rows[i] * job->config->heads + block->heads[i];
 }
 
 static const float *query_of(const Job *job, const Block *block, int i) {
     return floats_of(job->op->query) + head_index(job, block, i) * job->config->head_dim * (job->config->gated ? 2 : 1);
 }
 
-static int position_of(const Job *job, const Block *block, int i) {
-    return job->cpu->step->rows[(block->first + i) / job->group].position;
-}
-
-static int keys_seen(const Job *job, const Block *block, int i) {
-    return visible_end(job->op->visibility, block->span, position_of(job, block, i));
-}
-
-static int first_segment(const Job *job, const Block *block) {
-    return visible_first(job->op->visibility, position_of(job, block, 0)) / SEGMENT_KEYS;
-}
-
-static int segments_seen(const Job *job, const Block *block, int i) {
-    return DIVIDE_UP(keys_seen(job, block, i), SEGMENT_KEYS);
-}
-
 static void place_queries(const Job *job, const Block *block, Scratch *scratch) {
-    const float scale = 1 / sqrtf((float)job->config->head_dim);
-    for (int i = 0; i < block->count; i++)
-        place_head(job, query_of(job, block, i), job->op->query_norm, scale, (block->first + i) / job->group,
+    const RopeTable *rope = job->op->rope;
+    for (int i = 0; i < block->count; i++) {
+        const float by_position = rope ? rotation_of(job, block->rows[i])[rope->rotary_dim] : 1;
+        place_head(job, query_of(job, block, i), job->op->query_norm, job->scale * by_position, block->rows[i],
                    scratch->queries + i * job->width);
+    }
 }
 
-// Fills `sums` and `parts` for those of the block's queries that reach the segment.
+static bool sees_segment(const Block *block, int i, int segment) {
+    return block->first_keys[i] < (segment + 1) * SEGMENT_KEYS && block->end_keys[i] > segment * SEGMENT_KEYS;
+}
+
+// Fills `sums` and `parts` for those of the block's queries that see the segment, which are consecutive.
 static void attend_segment(const Job *job, const Block *block, int segment_index, Scratch *scratch, float *sums,
                            Softmax *parts) {
     const int first_key = segment_index * SEGMENT_KEYS;
-    int visible[BLOCK_QUERIES], hidden[BLOCK_QUERIES], skipped = 0;
-    for (int i = 0; i < block->count; i++) {
-        visible[i] = MIN(SEGMENT_KEYS, keys_seen(job, block, i) - first_key);
-        hidden[i] = MIN(visible[i], visible_first(job->op->visibility, position_of(job, block, i)) - first_key);
-        skipped += visible[i] <= 0;
+    int firsts[BLOCK_QUERIES], ends[BLOCK_QUERIES], skipped = 0, count = 0;
+    while (!sees_segment(block, skipped, segment_index))
+        skipped++;
+    for (int i = skipped; i < block->count && sees_segment(block, i, segment_index); i++, count++) {
+        firsts[count] = MAX(0, block->first_keys[i] - first_key);
+        ends[count] = MIN(SEGMENT_KEYS, block->end_keys[i] - first_key);
     }
+    ASSUME(count > 0);
     Segment segment = {
         .queries = scratch->queries + skipped * job->width,
-        .visible = visible + skipped,
-        .hidden = hidden + skipped,
-        .count = block->count - skipped,
+        .firsts = firsts,
+        .ends = ends,
+        .count = count,
         .head_dim = job->config->head_dim,
         .key_type = job->config->key_type,
         .value_type = job->config->value_type,
@@ -189,9 +204,9 @@ static void attend_segment(const Job *job, const Block *block, int segment_index
         .sums = sums + skipped * job->width,
         .softmax = parts + skipped,
     };
-    const int last_key = keys_seen(job, block, block->count - 1) - 1;
-    for (int page = 0; page < SEGMENT_PAGES && first_key + page * PAGE_TOKENS <= last_key; page++)
+    for (int page = firsts[0] / PAGE_TOKENS; page * PAGE_TOKENS < ends[count - 1]; page++)
         segment.pages[page] = page_of(job, block->span, first_key + page * PAGE_TOKENS, block->kv_head);
+    const int last_key = block->end_keys[block->count - 1] - 1;
     segment.next_page = page_of(job, block->span, MIN(first_key + SEGMENT_KEYS, last_key), block->kv_head);
     job->cpu->kernels.attend(&segment);
 }
@@ -200,10 +215,10 @@ static void merge_segment(const Job *job, const Block *block, int segment, Scrat
                           const Softmax *parts) {
     for (int i = 0; i < block->count; i++) {
         float *total_sums = scratch->total_sums + i * job->width;
-        if (segment == first_segment(job, block)) {
+        if (segment == block->first_keys[i] / SEGMENT_KEYS) {
             scratch->totals[i] = parts[i];
             memcpy(total_sums, sums + i * job->width, sizeof *sums * job->width);
-        } else if (segment < segments_seen(job, block, i)) {
+        } else if (sees_segment(block, i, segment)) {
             job->cpu->kernels.merge(&scratch->totals[i], total_sums, parts[i], sums + i * job->width, job->width);
         }
     }
@@ -219,25 +234,29 @@ static void write_outputs(const Job *job, const Block *block, const Scratch *scr
 
 static void attend_block(void *context, int index, int thread) {
     const Job *job = context;
-    const Block block = block_at(job, index);
     Scratch *scratch = thread_scratch(job->cpu, thread);
+    Block block;
+    find_block(job, index, &block);
     place_queries(job, &block, scratch);
-    for (int segment = first_segment(job, &block); segment < segments_seen(job, &block, block.count - 1); segment++) {
+    for (int segment = block.first_segment; segment < block.end_segment; segment++) {
         attend_segment(job, &block, segment, scratch, scratch->part_sums, scratch->parts);
         merge_segment(job, &block, segment, scratch, scratch->part_sums, scratch->parts);
     }
     write_outputs(job, &block, scratch);
 }
 
+// Where the block's results for a segment go when splitting.
 static size_t split_index(const Job *job, const Block *block, int segment) {
-    return ((size_t)block->kv_head * job->segments + segment) * job->cpu->step->row_count * job->group + block->first;
+    const size_t part = (size_t)block->kv_head * job->segments + segment - block->first_segment;
+    return part * job->cpu->step->row_count * job->group + block->first;
 }
 
 static void attend_split_segment(void *context, int index, int thread) {
     const Job *job = context;
-    const Block block = block_at(job, index / job->segments);
-    const int segment = index % job->segments;
-    if (segment < first_segment(job, &block) || segment >= segments_seen(job, &block, block.count - 1))
+    Block block;
+    find_block(job, index / job->segments, &block);
+    const int segment = block.first_segment + index % job->segments;
+    if (segment >= block.end_segment)
         return;
     Scratch *scratch = thread_scratch(job->cpu, thread);
     const size_t at = split_index(job, &block, segment);
@@ -247,23 +266,26 @@ static void attend_split_segment(void *context, int index, int thread) {
 
 static void merge_split_block(void *context, int index, int thread) {
     const Job *job = context;
-    const Block block = block_at(job, index);
     Scratch *scratch = thread_scratch(job->cpu, thread);
-    for (int segment = first_segment(job, &block); segment < segments_seen(job, &block, block.count - 1); segment++) {
+    Block block;
+    find_block(job, index, &block);
+    for (int segment = block.first_segment; segment < block.end_segment; segment++) {
         const size_t at = split_index(job, &block, segment);
         merge_segment(job, &block, segment, scratch, job->split_sums + at * job->width, job->split_parts + at);
     }
     write_outputs(job, &block, scratch);
 }
 
-void cpu_attention(Device *device, const AttentionOp *op) {
+void cpu_attention(Device *device, const Op *op) {
     const Cpu *cpu = (Cpu *)device;
     const Step *step = cpu->step;
-    const AttentionConfig *config = op->config;
+    const AttentionOp *attention = &op->attention;
+    const AttentionConfig *config = &attention->config;
     Job job = {
         .cpu = cpu,
-        .op = op,
+        .op = attention,
         .config = config,
+        .scale = attention->scale != 0 ? attention->scale : 1 / sqrtf((float)config->head_dim),
         .group = config->heads / config->kv_heads,
         .width = ROUND_UP(config->head_dim, HEAD_ALIGNMENT),
         .head_bytes = attention_page_bytes(config) / config->kv_heads,
@@ -272,18 +294,17 @@ void cpu_attention(Device *device, const AttentionOp *op) {
         const Span *span = &step->spans[i];
         job.blocks += DIVIDE_UP(span->row_count * job.group, BLOCK_QUERIES);
         job.first_block[i + 1] = job.blocks;
-        job.segments = MAX(job.segments, DIVIDE_UP(span->first_position + span->row_count, SEGMENT_KEYS));
+        job.segments = MAX(job.segments, span_segments(attention->visibility, span));
     }
     pool_run(cpu->pool, DIVIDE_UP(step->row_count, PAGE_TOKENS) * config->kv_heads, store_keys_and_values, &job);
-    if (!op->query)
+    if (!attention->query)
         return;
 
-    const int blocks = job.blocks * config->kv_heads;
-    const size_t queries = (size_t)step->row_count * config->heads;
+    const int blocks = job.blocks * config->kv_heads, entries = config->heads * job.width;
     if (cpu->threads > 1 && job.segments > 1 && blocks < SPLIT_BELOW * cpu->threads &&
-        split_bytes(queries, job.segments, job.width) <= cpu->shared_scratch_bytes) {
+        split_bytes(step->row_count, job.segments, config->heads, entries) <= cpu->shared_scratch_bytes) {
         job.split_sums = (float *)cpu->shared_scratch;
-        job.split_parts = (Softmax *)(job.split_sums + queries * job.segments * job.width);
+        job.split_parts = (Softmax *)(job.split_sums + (size_t)step->row_count * job.segments * entries);
         pool_run(cpu->pool, blocks * job.segments, attend_split_segment, &job);
         pool_run(cpu->pool, blocks, merge_split_block, &job);
     } else {

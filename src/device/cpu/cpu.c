@@ -1,4 +1,4 @@
-// The CPU device's life, its memory, and its small ops.
+// The CPU device's life, its memory, and its table of ops.
 #include "device/cpu/cpu.h"
 
 #include <stdatomic.h>
@@ -52,18 +52,24 @@ static DeviceMatrix *new_matrix(Device *device, const Tensor *tensor, Error *err
     if (!matrix)
         return NULL;
     const int panel_rows = cpu->kernels.panel_rows;
-    PackedMatrix *packed = &matrix->packed;
-    *packed = packed_matrix_describe(tensor->type, tensor->rows, tensor->columns, panel_rows);
-    packed->panels = memory_allocate_weights(&cpu->memory, matrix_bytes(device, tensor), err);
-    if (!packed->panels)
+    *matrix = (DeviceMatrix){tensor->type, tensor->rows, tensor->columns,
+                             memory_allocate_weights(&cpu->memory, matrix_bytes(device, tensor), err)};
+    if (!matrix->panels)
         return NULL;
-    Repacking job = {tensor, packed, panel_rows * (int)DIVIDE_UP(SLICE_BYTES, packed->panel_bytes), false, err};
+    const PackedMatrix packed = packed_of(cpu, matrix);
+    Repacking job = {tensor, &packed, panel_rows * (int)DIVIDE_UP(SLICE_BYTES, packed.panel_bytes), false, err};
     pool_run(cpu->pool, DIVIDE_UP(tensor->rows, job.slice_rows), repack_slice, &job);
     return job.failed ? NULL : matrix;
 }
 
+static bool new_outbox(Device *device, size_t bytes, Outbox *out, Error *err) {
+    *out = (Outbox){.memory = new_buffer(device, bytes, NULL, err)};
+    return out->memory;
+}
+
+// Ops take turns with the scratch, so it is the largest that any needs.
 static ScratchBytes scratch_for(const DeviceLimits *limits) {
-    const ScratchBytes needs[] = {cpu_matmul_scratch(limits), cpu_experts_scratch(&limits->experts),
+    const ScratchBytes needs[] = {cpu_rowwise_scratch(limits), cpu_matmul_scratch(limits), cpu_experts_scratch(limits),
                                   cpu_attention_scratch(limits), cpu_gdn_scratch()};
     ScratchBytes most = {0};
     for (size_t i = 0; i < COUNT_OF(needs); i++) {
@@ -81,6 +87,7 @@ static size_t scratch_bytes(Device *device, const DeviceLimits *limits) {
 static bool reserve(Device *device, const DeviceLimits *limits, Error *err) {
     Cpu *cpu = (Cpu *)device;
     const ScratchBytes bytes = scratch_for(limits);
+    device->limits = *limits;
     cpu->shared_scratch_bytes = bytes.shared;
     cpu->thread_scratch_bytes = bytes.thread;
     cpu->shared_scratch = memory_allocate(&cpu->memory, cpu->shared_scratch_bytes, err);
@@ -90,7 +97,6 @@ static bool reserve(Device *device, const DeviceLimits *limits, Error *err) {
 
 static void close_device(Device *device) {
     Cpu *cpu = (Cpu *)device;
-    pool_free(cpu->pool);
     memory_release(&cpu->memory);
     free(cpu);
 }
@@ -114,54 +120,12 @@ static void begin(Device *device, const Step *step) {
     ((Cpu *)device)->step = step;
 }
 
-// An op that fills each row of its output from that row's token or position.
-typedef struct {
-    const Step *step;
-    const void *source;
-    float *output;
-} RowFill;
-
-static void embed_row(void *context, int row, int thread) {
-    (void)thread;
-    const RowFill *job = context;
-    const PackedMatrix *matrix = job->source;
-    unpack_row(matrix, job->step->rows[row].token, job->output + (size_t)row * matrix->columns);
+static void send_rows(Device *device, const DeviceBuffer *buffer, size_t bytes, const Outbox *outbox) {
+    read_buffer(device, buffer, 0, outbox->memory, bytes);
 }
 
-static void embed(Device *device, const DeviceMatrix *embedding, DeviceBuffer *output) {
-    const Cpu *cpu = (Cpu *)device;
-    pool_run(cpu->pool, cpu->step->row_count, embed_row, &(RowFill){cpu->step, &embedding->packed, floats_of(output)});
-}
-
-static void rotation_row(void *context, int row, int thread) {
-    (void)thread;
-    const RowFill *job = context;
-    const AttentionConfig *config = job->source;
-    attention_rotation(config, job->step->rows[row].position, job->output + (size_t)row * config->rotary_dim);
-}
-
-static void rotations(Device *device, const AttentionConfig *config, DeviceBuffer *output) {
-    const Cpu *cpu = (Cpu *)device;
-    pool_run(cpu->pool, cpu->step->row_count, rotation_row, &(RowFill){cpu->step, config, floats_of(output)});
-}
-
-static void gather_outputs(Device *device, const DeviceBuffer *input, int width, DeviceBuffer *output) {
-    const Step *step = ((Cpu *)device)->step;
-    for (int i = 0; i < step->output_count; i++)
-        memcpy(floats_of(output) + (size_t)i * width, floats_of(input) + (size_t)step->output_rows[i] * width,
-               sizeof(float) * width);
-}
-
-static void select_row(void *context, int output_row, int thread) {
-    (void)thread;
-    const TopKOp *op = context;
-    top_logits_make(floats_of(op->logits) + (size_t)output_row * op->width, op->count, op->wanted, op->with_totals,
-                    (TopLogits *)op->output + output_row);
-}
-
-static void select_best(Device *device, const TopKOp *op) {
-    const Cpu *cpu = (Cpu *)device;
-    pool_run(cpu->pool, cpu->step->output_count, select_row, (void *)op);
+static void receive_rows(Device *device, const Outbox *outbox, size_t bytes, DeviceBuffer *buffer) {
+    write_buffer(device, buffer, 0, outbox->memory, bytes);
 }
 
 static void submit(Device *device) {
@@ -173,16 +137,32 @@ static const void *wait_for(Device *device, const DeviceBuffer *result, size_t b
     return result ? (const void *)result : device;
 }
 
-Device *cpu_open(const CpuKernels *kernels, int threads, Error *err) {
+static const OpImpl OPS[OP_KINDS] = {
+    [OP_EMBED] = {.run = cpu_embed},
+    [OP_ROTATIONS] = {.run = cpu_rotations},
+    [OP_MATMUL] = {.run = cpu_matmul},
+    [OP_NORM] = {.run = cpu_norm},
+    [OP_ATTENTION] = {.run = cpu_attention},
+    [OP_EXPERTS] = {.run = cpu_experts},
+    [OP_GDN] = {.run = cpu_gdn, .prepare = cpu_prepare_gdn},
+    [OP_SHIFT] = {.run = cpu_shift},
+    [OP_CONVOLVE] = {.run = cpu_convolve},
+    [OP_ADD] = {.run = cpu_add},
+    [OP_GATHER] = {.run = cpu_gather},
+    [OP_TOP_K] = {.run = cpu_top_k},
+};
+
+Device *cpu_open(const CpuKernels *kernels, Pool *pool, Error *err) {
     Cpu *cpu = calloc(1, sizeof *cpu);
     if (!cpu) {
         error_out_of_memory(err);
         return NULL;
     }
     cpu->device = (Device){
+        .ops = OPS,
         .new_buffer = new_buffer,
         .new_matrix = new_matrix,
-        .new_outbox = cpu_new_outbox,
+        .new_outbox = new_outbox,
         .reserve = reserve,
         .close = close_device,
         .matrix_bytes = matrix_bytes,
@@ -191,30 +171,14 @@ Device *cpu_open(const CpuKernels *kernels, int threads, Error *err) {
         .read = read_buffer,
         .write = write_buffer,
         .begin = begin,
-        .embed = embed,
-        .rotations = rotations,
-        .matmul = cpu_matmul,
-        .experts = cpu_experts,
-        .attention = cpu_attention,
-        .gdn = cpu_gdn,
-        .place = cpu_place,
-        .shift = cpu_shift,
-        .convolve = cpu_convolve,
-        .add = cpu_add,
-        .send = cpu_send,
-        .receive = cpu_receive,
-        .gather_outputs = gather_outputs,
-        .top_k = select_best,
+        .send = send_rows,
+        .receive = receive_rows,
         .submit = submit,
         .wait = wait_for,
         .measure = cpu_measure,
     };
     cpu->kernels = *kernels;
-    cpu->threads = threads;
-    cpu->pool = pool_new(threads, err);
-    if (!cpu->pool) {
-        free(cpu);
-        return NULL;
-    }
+    cpu->pool = pool;
+    cpu->threads = pool_size(pool);
     return &cpu->device;
 }

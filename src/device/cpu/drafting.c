@@ -5,34 +5,12 @@
 
 typedef struct {
     const Cpu *cpu;
-    const void *op;
+    const ConvolveOp *op;
 } Job;
-
-static float *row_of(const DeviceBuffer *buffer, int row, int width) {
-    return floats_of(buffer) + (size_t)row * width;
-}
-
-static void place_row(void *context, int row, int thread) {
-    (void)thread;
-    const Job *job = context;
-    const PlaceOp *op = job->op;
-    const float *in = row_of(op->input, row, op->width);
-    float *out = row_of(op->output, row, op->output_width) + op->first_column;
-    if (op->norm)
-        job->cpu->kernels.normalize(in, floats_of(op->norm), op->width, 1.0f / (float)op->width, op->epsilon, op->scale,
-                                    out);
-    else
-        job->cpu->kernels.sigmoid_gate(in, op->scale, NULL, op->width, out);
-}
-
-void cpu_place(Device *device, const PlaceOp *op) {
-    const Cpu *cpu = (Cpu *)device;
-    pool_run(cpu->pool, cpu->step->row_count, place_row, &(Job){cpu, op});
-}
 
 static void shift_span(const Step *step, const Span *span, const ShiftOp *op) {
     const size_t bytes = sizeof(float) * op->width;
-    float *journal = log_of(op->journals, span, op->width), *first = row_of(op->output, span->first_row, op->width);
+    float *journal = journal_of(op->journals, span, op->width), *first = row_of(op->output, span->first_row, op->width);
     if (span->replay)
         memcpy(first, journal + (span->replay - 1) * op->width, bytes);
     else if (span->read_state != NO_STATE)
@@ -54,10 +32,10 @@ static void shift_span(const Step *step, const Span *span, const ShiftOp *op) {
     }
 }
 
-void cpu_shift(Device *device, const ShiftOp *op) {
+void cpu_shift(Device *device, const Op *op) {
     const Step *step = ((Cpu *)device)->step;
     for (int i = 0; i < step->span_count; i++)
-        shift_span(step, &step->spans[i], op);
+        shift_span(step, &step->spans[i], &op->shift);
 }
 
 static void convolve_row(void *context, int row, int thread) {
@@ -79,7 +57,7 @@ static void convolve_row(void *context, int row, int thread) {
     }
 }
 
-void cpu_convolve(Device *device, const ConvolveOp *op) {
+void cpu_convolve(Device *device, const Op *op) {
     const Cpu *cpu = (Cpu *)device;
-    pool_run(cpu->pool, cpu->step->row_count, convolve_row, &(Job){cpu, op});
+    pool_run(cpu->pool, cpu->step->row_count, convolve_row, &(Job){cpu, &op->convolve});
 }

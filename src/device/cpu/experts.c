@@ -22,17 +22,21 @@ typedef struct {
     float weight;
 } Choice;
 
+typedef struct {
+    PackedMatrix gate, up, down;
+} PackedBank;
+
 // Consecutive routes through one expert.
 typedef struct {
-    const ExpertBank *bank;
-    int expert; // within that
+    BankKind bank;
+    int expert; // within its bank
     int first, rows;
 } Batch;
 
 typedef struct {
-    alignas(64) Choice choices[DEFAULT_STEP_ROWS][MAX_ROW_EXPERTS];
-    ExpertRoute routes[MAX_STEP_ROUTES]; // by expert, and then by row
-    Batch batches[MAX_EXPERTS + 1 + MAX_STEP_ROUTES / BATCH_ROWS];
+    Choice *choices;     // [rows, choices]
+    ExpertRoute *routes; // by expert, and then by row
+    Batch *batches;
 } Routing;
 
 typedef struct {
@@ -50,9 +54,11 @@ typedef struct {
 typedef struct {
     const Cpu *cpu;
     const ExpertsOp *op;
-    int rows, columns, choices; // the last for each row
-    int width;                  // the larger F
-    Routing *routing;
+    PackedBank banks[BANKS];
+    int rows, columns;
+    int choices; // that each row makes
+    int width;   // the larger F
+    Routing routing;
     int batches, routes;
     int runs;                         // that a batch's panels are cut into, for the phase at hand
     Records inputs[INPUT_KIND_COUNT]; // of the step's rows; zeroed for kinds that no matrix wants
@@ -64,17 +70,25 @@ static size_t records_bytes(int rows, int columns) {
     return (size_t)ROUND_UP(rows + TILE_ROWS, TILE_ROWS) * DIVIDE_UP(columns, GROUP_COLUMNS) * MAX_RECORD_BYTES;
 }
 
-ScratchBytes cpu_experts_scratch(const ExpertLimits *limits) {
-    if (!limits->count)
-        return (ScratchBytes){0};
-    const int routes = DEFAULT_STEP_ROWS * (limits->used + 1);
-    return (ScratchBytes){sizeof(Routing) + INPUT_KIND_COUNT * records_bytes(DEFAULT_STEP_ROWS, limits->columns) +
-                              BANKS * records_bytes(routes, limits->width) + sizeof(float) * routes * limits->width,
-                          sizeof(Scratch) + 2 * records_bytes(BATCH_ROWS, limits->columns)};
+// Each expert, and the shared one, may leave a batch part empty.
+static size_t routing_bytes(int routes, int experts) {
+    const size_t batches = (size_t)routes / BATCH_ROWS + experts + 1;
+    return ROUND_UP((sizeof(Choice) + sizeof(ExpertRoute)) * routes + sizeof(Batch) * batches, CACHE_LINE_BYTES);
 }
 
-static InputKind input_of(const Job *job, const DeviceMatrix *matrix) {
-    return job->cpu->kernels.matmul[matrix->packed.layout].input;
+ScratchBytes cpu_experts_scratch(const DeviceLimits *limits) {
+    const ExpertLimits *experts = &limits->experts;
+    if (!experts->count)
+        return (ScratchBytes){0};
+    const int routes = limits->rows * (experts->used + 1);
+    const size_t inputs = INPUT_KIND_COUNT * records_bytes(limits->rows, experts->columns);
+    const size_t hidden = BANKS * records_bytes(routes, experts->width) + sizeof(float) * routes * experts->width;
+    return (ScratchBytes){routing_bytes(routes, experts->count) + inputs + hidden,
+                          sizeof(Scratch) + 2 * records_bytes(BATCH_ROWS, experts->columns)};
+}
+
+static InputKind input_of(const Job *job, const PackedMatrix *matrix) {
+    return job->cpu->kernels.matmul[matrix->layout].input;
 }
 
 static uint8_t *record_at(Records records, int group, int row) {
@@ -87,12 +101,14 @@ static void prepare(const Job *job, const float *values, int columns, Records re
                                                       record_at(records, column / GROUP_COLUMNS, row));
 }
 
-// Best first. Whatever the scores hold, the experts are distinct.
-static void choose_routed(const ExpertsConfig *config, const float *scores, Choice *best) {
+// Gives the experts that a row uses, best first. Whatever the scores hold, the experts are distinct.
+static void choose_routed(const ExpertsConfig *config, const float *scores, Choice *out) {
+    Choice best[MAX_EXPERTS_USED + 1]; // the one that drops out lands after the last
+    ASSUME(config->count > 0);
     for (int expert = 0; expert < config->count; expert++) {
         int place = MIN(expert, config->used);
         for (; place > 0 && scores[expert] > best[place - 1].weight; place--)
-            best[place] = best[place - 1]; // the one that drops out lands on the shared expert's place
+            best[place] = best[place - 1];
         best[place] = (Choice){expert, scores[expert]};
     }
     const float peak = best[0].weight;
@@ -100,18 +116,18 @@ static void choose_routed(const ExpertsConfig *config, const float *scores, Choi
     for (int i = 0; i < (config->renormalizes ? config->used : config->count); i++)
         total += expf((config->renormalizes ? best[i].weight : scores[i]) - peak);
     for (int i = 0; i < config->used; i++)
-        best[i].weight = expf(best[i].weight - peak) / total;
+        out[i] = (Choice){best[i].expert, expf(best[i].weight - peak) / total};
 }
 
 static void start_row(void *context, int row, int thread) {
     const Job *job = context;
     const ExpertsOp *op = job->op;
-    const float *routed = floats_of(op->banks[BANK_ROUTED].scores), *shared = floats_of(op->banks[BANK_SHARED].scores);
-    Choice *choices = job->routing->choices[row];
-    if (routed)
-        choose_routed(op->config, routed + (size_t)row * op->config->count, choices);
-    if (shared)
-        choices[job->choices - 1] = (Choice){op->config->count, 1 / (1 + expf(-shared[row]))};
+    const ExpertBank *routed = &op->banks[BANK_ROUTED], *shared = &op->banks[BANK_SHARED];
+    Choice *choices = job->routing.choices + row * job->choices;
+    if (routed->gate)
+        choose_routed(&op->config, row_of(routed->scores, row, op->config.count), choices);
+    if (shared->gate)
+        choices[job->choices - 1] = (Choice){op->config.count, 1 / (1 + expf(-floats_of(shared->scores)[row]))};
 
     const float *values = floats_of(op->input) + (size_t)row * job->columns;
     if (op->norm) {
@@ -129,30 +145,30 @@ static void start_row(void *context, int row, int thread) {
 
 // A counting sort.
 static void sort_routes(Job *job) {
-    Routing *routing = job->routing;
-    const int routed = job->op->config->count;
+    const Routing *routing = &job->routing;
+    const int routed = job->op->config.count;
     int next[MAX_EXPERTS + 1] = {0};
-    for (int row = 0; row < job->rows; row++)
-        for (int i = 0; i < job->choices; i++)
-            next[routing->choices[row][i].expert]++;
+    for (int i = 0; i < job->routes; i++)
+        next[routing->choices[i].expert]++;
     for (int expert = 0, first = 0; expert <= routed; expert++) {
         const int rows = next[expert];
-        const ExpertBank *bank = &job->op->banks[expert < routed ? BANK_ROUTED : BANK_SHARED];
+        const BankKind bank = expert < routed ? BANK_ROUTED : BANK_SHARED;
         for (int done = 0; done < rows; done += BATCH_ROWS)
             routing->batches[job->batches++] =
                 (Batch){bank, expert < routed ? expert : 0, first + done, MIN(BATCH_ROWS, rows - done)};
         next[expert] = first;
         first += rows;
     }
+    const Choice *choice = routing->choices;
     for (int row = 0; row < job->rows; row++)
-        for (const Choice *choice = routing->choices[row]; choice < routing->choices[row] + job->choices; choice++)
+        for (int i = 0; i < job->choices; i++, choice++)
             routing->routes[next[choice->expert]++] = (ExpertRoute){row, choice->weight};
 }
 
 // Copies the records of a batch's rows side by side.
 static Records gather(const Job *job, const Batch *batch, InputKind kind, uint8_t *room) {
     const Records gathered = {room, kind, ROUND_UP(batch->rows, TILE_ROWS)};
-    const ExpertRoute *routes = job->routing->routes + batch->first;
+    const ExpertRoute *routes = job->routing.routes + batch->first;
     for (int group = 0; group < DIVIDE_UP(job->columns, GROUP_COLUMNS); group++)
         for (int i = 0; i < batch->rows; i++)
             memcpy(record_at(gathered, group, i), record_at(job->inputs[kind], group, routes[i].row),
@@ -161,9 +177,8 @@ static Records gather(const Job *job, const Batch *batch, InputKind kind, uint8_
 }
 
 // `panel` counts through the whole stack.
-static void multiply_panel(const Job *job, const DeviceMatrix *stack, int panel, Records input, int first_row, int rows,
-                           float *products) {
-    const PackedMatrix *matrix = &stack->packed;
+static void multiply_panel(const Job *job, const PackedMatrix *matrix, int panel, Records input, int first_row,
+                           int rows, float *products) {
     job->cpu->kernels.matmul[matrix->layout].multiply(&(Panel){
         .weights = matrix->panels + panel * matrix->panel_bytes,
         .strips = matrix->strips,
@@ -178,46 +193,52 @@ static void multiply_panel(const Job *job, const DeviceMatrix *stack, int panel,
 // hidden = silu(W_gate · u) × W_up · u, for a run of one batch's panels.
 static void run_up(void *context, int index, int thread) {
     const Job *job = context;
-    const Batch *batch = &job->routing->batches[index / job->runs];
-    const ExpertBank *bank = batch->bank;
-    const int panel_rows = job->cpu->kernels.panel_rows, panels = bank->down->packed.columns / panel_rows;
+    const Batch *batch = &job->routing.batches[index / job->runs];
+    const PackedBank *bank = &job->banks[batch->bank];
+    const int panel_rows = job->cpu->kernels.panel_rows, panels = bank->down.columns / panel_rows;
     const int run = index % job->runs;
     Scratch *scratch = thread_scratch(job->cpu, thread);
-    const Records for_gate = gather(job, batch, input_of(job, bank->gate), scratch->room);
+    const Records for_gate = gather(job, batch, input_of(job, &bank->gate), scratch->room);
     const Records for_up =
-        input_of(job, bank->up) == for_gate.kind
+        input_of(job, &bank->up) == for_gate.kind
             ? for_gate
-            : gather(job, batch, input_of(job, bank->up), scratch->room + records_bytes(BATCH_ROWS, job->columns));
+            : gather(job, batch, input_of(job, &bank->up), scratch->room + records_bytes(BATCH_ROWS, job->columns));
 
     for (int panel = panels * run / job->runs; panel < panels * (run + 1) / job->runs; panel++) {
-        multiply_panel(job, bank->gate, batch->expert * panels + panel, for_gate, 0, batch->rows, scratch->products[0]);
-        multiply_panel(job, bank->up, batch->expert * panels + panel, for_up, 0, batch->rows, scratch->products[1]);
-        job->cpu->kernels.finish_panel(EPILOGUE_SWIGLU, scratch->products[0], scratch->products[1], batch->rows,
-                                       panel_rows, job->hidden + (size_t)batch->first * job->width + panel * panel_rows,
-                                       (size_t)job->width);
+        multiply_panel(job, &bank->gate, batch->expert * panels + panel, for_gate, 0, batch->rows,
+                       scratch->products[0]);
+        multiply_panel(job, &bank->up, batch->expert * panels + panel, for_up, 0, batch->rows, scratch->products[1]);
+        job->cpu->kernels.finish_panel(&(PanelFinish){
+            .epilogue = EPILOGUE_GATED,
+            .activation = ACTIVATION_SILU,
+            .products = {scratch->products[0], scratch->products[1]},
+            .rows = batch->rows,
+            .columns = panel_rows,
+            .destination = {job->hidden + (size_t)batch->first * job->width + panel * panel_rows, (size_t)job->width},
+        });
     }
 }
 
 static void prepare_hidden(void *context, int index, int thread) {
     (void)thread;
     const Job *job = context;
-    const Batch *batch = &job->routing->batches[index];
+    const Batch *batch = &job->routing.batches[index];
     for (int route = batch->first; route < batch->first + batch->rows; route++)
-        prepare(job, job->hidden + (size_t)route * job->width, batch->bank->down->packed.columns,
-                job->hidden_records[batch->bank - job->op->banks], route);
+        prepare(job, job->hidden + (size_t)route * job->width, job->banks[batch->bank].down.columns,
+                job->hidden_records[batch->bank], route);
 }
 
 // output += weight × W_down · hidden. A task has a run of the output's columns to itself, and takes every batch in
 // turn.
 static void run_down(void *context, int run, int thread) {
     const Job *job = context;
-    const Routing *routing = job->routing;
+    const Routing *routing = &job->routing;
     const int panel_rows = job->cpu->kernels.panel_rows, panels = job->columns / panel_rows;
     float *products = ((Scratch *)thread_scratch(job->cpu, thread))->products[0];
     for (const Batch *batch = routing->batches; batch < routing->batches + job->batches; batch++)
         for (int panel = panels * run / job->runs; panel < panels * (run + 1) / job->runs; panel++) {
-            multiply_panel(job, batch->bank->down, batch->expert * panels + panel,
-                           job->hidden_records[batch->bank - job->op->banks], batch->first, batch->rows, products);
+            multiply_panel(job, &job->banks[batch->bank].down, batch->expert * panels + panel,
+                           job->hidden_records[batch->bank], batch->first, batch->rows, products);
             job->cpu->kernels.scatter_panel(products, routing->routes + batch->first, batch->rows,
                                             floats_of(job->op->output) + panel * panel_rows, (size_t)job->columns);
         }
@@ -233,34 +254,39 @@ static Records take_records(uint8_t **next, InputKind kind, int rows, int column
 static void measure_banks(Job *job) {
     for (BankKind kind = 0; kind < BANKS; kind++) {
         const ExpertBank *bank = &job->op->banks[kind];
-        if (!bank->scores)
+        if (!bank->gate)
             continue;
-        job->choices += kind == BANK_ROUTED ? job->op->config->used : 1;
-        job->columns = bank->gate->packed.columns;
-        job->width = MAX(job->width, bank->down->packed.columns);
+        job->banks[kind] = (PackedBank){packed_of(job->cpu, bank->gate), packed_of(job->cpu, bank->up),
+                                        packed_of(job->cpu, bank->down)};
+        job->choices += kind == BANK_ROUTED ? job->op->config.used : 1;
+        job->columns = bank->gate->columns;
+        job->width = MAX(job->width, bank->down->columns);
     }
     job->routes = job->rows * job->choices;
 }
 
 static void place_in_scratch(Job *job) {
-    job->routing = (Routing *)job->cpu->shared_scratch;
-    uint8_t *next = (uint8_t *)(job->routing + 1);
+    Routing *routing = &job->routing;
+    routing->choices = (Choice *)job->cpu->shared_scratch;
+    routing->routes = (ExpertRoute *)(routing->choices + job->routes);
+    routing->batches = (Batch *)(routing->routes + job->routes);
+    uint8_t *next = job->cpu->shared_scratch + routing_bytes(job->routes, job->cpu->device.limits.experts.count);
     for (BankKind kind = 0; kind < BANKS; kind++) {
-        const ExpertBank *bank = &job->op->banks[kind];
-        if (!bank->scores)
+        const PackedBank *bank = &job->banks[kind];
+        if (!job->op->banks[kind].gate)
             continue;
-        const InputKind wanted[] = {input_of(job, bank->gate), input_of(job, bank->up)};
+        const InputKind wanted[] = {input_of(job, &bank->gate), input_of(job, &bank->up)};
         for (size_t i = 0; i < COUNT_OF(wanted); i++)
             if (!job->inputs[wanted[i]].start)
                 job->inputs[wanted[i]] = take_records(&next, wanted[i], job->rows, job->columns);
-        job->hidden_records[kind] = take_records(&next, input_of(job, bank->down), job->routes, job->width);
+        job->hidden_records[kind] = take_records(&next, input_of(job, &bank->down), job->routes, job->width);
     }
     job->hidden = (float *)next;
 }
 
-void cpu_experts(Device *device, const ExpertsOp *op) {
+void cpu_experts(Device *device, const Op *op) {
     const Cpu *cpu = (Cpu *)device;
-    Job job = {cpu, op, .rows = op->output_rows_only ? cpu->step->output_count : cpu->step->row_count};
+    Job job = {cpu, &op->experts, .rows = op_rows(cpu->step, op->experts.output_rows_only)};
     measure_banks(&job);
     if (job.routes == 0)
         return;

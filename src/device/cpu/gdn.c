@@ -1,13 +1,14 @@
 // The Gated DeltaNet op. A task takes one span through one key head and the value heads that read it. Those share
 // nothing with other heads, so convolution, recurrence and norm run with no barrier between them.
 //
-// A slot is the state as [value_heads, tiles, key_dim, STATE_COLUMNS], then the convolution's last inputs, oldest
-// first, as [conv_taps - 1, channels].
+// A recurrent state is the matrices as [value_heads, tiles, key_dim, STATE_COLUMNS], then the convolution's last
+// inputs, oldest first, as [conv_taps - 1, channels].
 #include <math.h>
 #include <string.h>
 
 #include "device/cpu/ops.h"
 
+enum { VARIANT_FUSED, VARIANT_OP_BY_OP };
 enum { CHUNK_ROWS = 32 };
 _Static_assert((int)MAX_DRAFTS <= (int)CHUNK_ROWS, "a span's drafts are one chunk");
 static const float L2_NORM_EPSILON = 1e-6f;
@@ -28,31 +29,32 @@ typedef struct {
     int value_width;    // value_dim, padded
     size_t head_floats; // of state
     GdnJournalEntry entry;
+    void (*delta_rule)(const DeltaRule *rule);
 } Job;
 
 // One task's work on some consecutive rows.
 typedef struct {
     const Job *job;
     Scratch *scratch;
-    int slot;
+    int state;
     int first_row, rows;
-    float *journal; // if they are drafts
+    float *journal; // NULL unless the rows are drafts
 } Chunk;
 
 ScratchBytes cpu_gdn_scratch(void) {
     return (ScratchBytes){0, sizeof(Scratch)};
 }
 
-static float *slot_at(const Job *job, int slot, size_t offset) {
-    return floats_of(job->op->states) + slot * (gdn_state_bytes(job->config) / sizeof(float)) + offset;
+static float *state_at(const Job *job, int state, size_t offset) {
+    return floats_of(job->op->states) + state * (gdn_state_bytes(job->config) / sizeof(float)) + offset;
 }
 
-static size_t state_offset(const Job *job, int value_head) {
+static size_t matrix_offset(const Job *job, int value_head) {
     return value_head * job->head_floats;
 }
 
 static size_t history_offset(const Job *job, int age, int channel) {
-    return state_offset(job, job->config->value_heads) + (size_t)age * job->channels + channel;
+    return matrix_offset(job, job->config->value_heads) + (size_t)age * job->channels + channel;
 }
 
 static int value_head_of(const Job *job, int key_head, int i) {
@@ -73,9 +75,9 @@ static int value_channel(const GdnConfig *config, int value_head) {
 
 static void copy_floats(const Job *job, int from, int to, size_t offset, size_t count) {
     if (from == NO_STATE)
-        memset(slot_at(job, to, offset), 0, sizeof(float) * count);
+        memset(state_at(job, to, offset), 0, sizeof(float) * count);
     else
-        memcpy(slot_at(job, to, offset), slot_at(job, from, offset), sizeof(float) * count);
+        memcpy(state_at(job, to, offset), state_at(job, from, offset), sizeof(float) * count);
 }
 
 static void copy_history(const Job *job, int from, int to, int channel, int count) {
@@ -83,8 +85,8 @@ static void copy_history(const Job *job, int from, int to, int channel, int coun
         copy_floats(job, from, to, history_offset(job, age, channel), (size_t)count);
 }
 
-// Copies the part of a slot that belongs to one key head.
-static void copy_slot(const Job *job, int from, int to, int key_head) {
+// Copies the part of a state that belongs to one key head.
+static void copy_state(const Job *job, int from, int to, int key_head) {
     const GdnConfig *config = job->config;
     if (from == to)
         return;
@@ -93,7 +95,7 @@ static void copy_slot(const Job *job, int from, int to, int key_head) {
     for (int i = 0; i < job->group; i++) {
         const int head = value_head_of(job, key_head, i);
         copy_history(job, from, to, value_channel(config, head), config->value_dim);
-        copy_floats(job, from, to, state_offset(job, head), job->head_floats);
+        copy_floats(job, from, to, matrix_offset(job, head), job->head_floats);
     }
 }
 
@@ -103,18 +105,18 @@ static void copy_rows(const float *from, int from_stride, float *to, int to_stri
 }
 
 // Notes `count` floats of each row, if the rows are drafts.
-static void write_log(const Chunk *chunk, const float *values, int stride, int offset, int count) {
+static void write_journal(const Chunk *chunk, const float *values, int stride, int offset, int count) {
     if (chunk->journal)
         copy_rows(values, stride, chunk->journal + offset, chunk->job->entry.floats, chunk->rows, count);
 }
 
-// Moves `count` channels of the slot's history past the chunk's rows, whose inputs are `stride` apart.
+// Moves `count` channels of the state's history past the chunk's rows, whose inputs are `stride` apart.
 static void advance_history(const Chunk *chunk, const float *inputs, int stride, int channel, int count) {
     const Job *job = chunk->job;
     const int past = job->config->conv_taps - 1;
     for (int age = 0, source = chunk->rows; age < past; age++, source++)
-        memcpy(slot_at(job, chunk->slot, history_offset(job, age, channel)),
-               source < past ? slot_at(job, chunk->slot, history_offset(job, source, channel))
+        memcpy(state_at(job, chunk->state, history_offset(job, age, channel)),
+               source < past ? state_at(job, chunk->state, history_offset(job, source, channel))
                              : inputs + (source - past) * stride + channel,
                sizeof(float) * count);
 }
@@ -131,7 +133,7 @@ static void convolve_channels(const Chunk *chunk, int channel, int count, float 
     const float *qkv = floats_of(job->op->qkv) + (size_t)chunk->first_row * job->channels;
     const float *inputs[MAX_CONV_TAPS + CHUNK_ROWS];
     for (int age = 0; age < past; age++)
-        inputs[age] = slot_at(job, chunk->slot, history_offset(job, age, channel));
+        inputs[age] = state_at(job, chunk->state, history_offset(job, age, channel));
     for (int row = 0; row < chunk->rows; row++)
         inputs[past + row] = qkv + row * job->channels + channel;
     for (int row = 0; row < chunk->rows; row++) {
@@ -139,7 +141,7 @@ static void convolve_channels(const Chunk *chunk, int channel, int count, float 
         job->cpu->kernels.convolve(inputs + row, floats_of(job->op->conv) + channel, (size_t)job->channels, past + 1,
                                    count, out + row * out_stride);
     }
-    write_log(chunk, qkv + channel, job->channels, channel, count);
+    write_journal(chunk, qkv + channel, job->channels, channel, count);
     if (!chunk->journal)
         advance_history(chunk, qkv, job->channels, channel, count);
 }
@@ -189,18 +191,16 @@ static void delta_rule_op_by_op(const DeltaRule *rule) {
 static void recur(const Chunk *chunk, int head, const float *queries) {
     const Job *job = chunk->job;
     const int key_dim = job->config->key_dim, value_dim = job->config->value_dim;
-    void (*delta_rule)(const DeltaRule *) =
-        job->cpu->device.unfused_gdn ? delta_rule_op_by_op : job->cpu->kernels.delta_rule;
     Scratch *scratch = chunk->scratch;
     for (int row = 0; row < chunk->rows; row++)
         memset(scratch->values + row * job->value_width + value_dim, 0, sizeof(float) * (job->value_width - value_dim));
     for (int column = 0; column < value_dim; column += STATE_COLUMNS) {
-        float *state = slot_at(job, chunk->slot, state_offset(job, head) + column * key_dim);
+        float *state = state_at(job, chunk->state, matrix_offset(job, head) + column * key_dim);
         const float *next_state = state + key_dim * STATE_COLUMNS;
         if (chunk->journal)
             state = memcpy(scratch->state, state, sizeof *state * key_dim * STATE_COLUMNS);
-        delta_rule(&(DeltaRule){state, key_dim, chunk->rows, queries, scratch->keys, scratch->decays, scratch->betas,
-                                scratch->values + column, job->value_width, next_state});
+        job->delta_rule(&(DeltaRule){state, key_dim, chunk->rows, queries, scratch->keys, scratch->decays,
+                                     scratch->betas, scratch->values + column, job->value_width, next_state});
     }
 }
 
@@ -218,9 +218,9 @@ static void run_value_head(const Chunk *chunk, int head) {
         scratch->decays[row] = expf(floats_of(op->decay_rate)[head] * interval);
         scratch->betas[row] = 1 / (1 + expf(-floats_of(op->beta)[at]));
     }
-    write_log(chunk, scratch->values, job->value_width, job->entry.values + head * value_dim, value_dim);
-    write_log(chunk, scratch->decays, 1, job->entry.gates + 2 * head, 1);
-    write_log(chunk, scratch->betas, 1, job->entry.gates + 2 * head + 1, 1);
+    write_journal(chunk, scratch->values, job->value_width, job->entry.values + head * value_dim, value_dim);
+    write_journal(chunk, scratch->decays, 1, job->entry.gates + 2 * head, 1);
+    write_journal(chunk, scratch->betas, 1, job->entry.gates + 2 * head + 1, 1);
     recur(chunk, head, scratch->queries);
     for (int row = 0; row < chunk->rows; row++) {
         const size_t at = ((size_t)(chunk->first_row + row) * heads + head) * value_dim;
@@ -232,7 +232,8 @@ static void run_value_head(const Chunk *chunk, int head) {
     }
 }
 
-// The same arithmetic as when the rows ran, so the state ends with the same bits as if they had never been drafts.
+// Replaying does the same arithmetic as when the rows ran, so the state ends with the same bits as if they had never
+// been drafts.
 static void replay(const Chunk *chunk, const float *journal, int key_head) {
     const Job *job = chunk->job;
     const GdnConfig *config = job->config;
@@ -258,8 +259,8 @@ static void run_chunk(const Chunk *chunk, int key_head) {
     prepare_unit_vectors(chunk, query_channel(config, key_head), 1 / sqrtf((float)config->key_dim),
                          chunk->scratch->queries);
     prepare_unit_vectors(chunk, key_channel(config, key_head), 1, chunk->scratch->keys);
-    write_log(chunk, chunk->scratch->keys, config->key_dim, job->entry.keys + key_head * config->key_dim,
-              config->key_dim);
+    write_journal(chunk, chunk->scratch->keys, config->key_dim, job->entry.keys + key_head * config->key_dim,
+                  config->key_dim);
     for (int i = 0; i < job->group; i++)
         run_value_head(chunk, value_head_of(job, key_head, i));
 }
@@ -277,10 +278,10 @@ static void run_key_head(void *context, int index, int thread) {
     const Step *step = job->cpu->step;
     const Span *span = &step->spans[index % step->span_count];
     const int key_head = index / step->span_count, end = span->first_row + span->row_count - span->drafts;
-    float *journal = log_of(job->op->journals, span, job->entry.floats);
+    float *journal = journal_of(job->op->journals, span, job->entry.floats);
     Chunk chunk = {job, thread_scratch(job->cpu, thread), span->write_state, span->first_row, span->replay, NULL};
 
-    copy_slot(job, span->read_state, span->write_state, key_head);
+    copy_state(job, span->read_state, span->write_state, key_head);
     if (span->replay)
         replay(&chunk, journal, key_head);
     for (; chunk.first_row < end; chunk.first_row += chunk.rows) {
@@ -288,7 +289,7 @@ static void run_key_head(void *context, int index, int thread) {
         run_chunk(&chunk, key_head);
         const int save_state = step->rows[chunk.first_row + chunk.rows - 1].save_state;
         if (save_state != NO_STATE)
-            copy_slot(job, span->write_state, save_state, key_head);
+            copy_state(job, span->write_state, save_state, key_head);
     }
     chunk.rows = span->drafts;
     chunk.journal = journal;
@@ -296,19 +297,26 @@ static void run_key_head(void *context, int index, int thread) {
         run_chunk(&chunk, key_head);
 }
 
-void cpu_gdn(Device *device, const GdnOp *op) {
+bool cpu_prepare_gdn(Device *device, Op *op, Error *err) {
+    (void)err;
+    op->variant = device_wants_plain(device, OP_GDN) ? VARIANT_OP_BY_OP : VARIANT_FUSED;
+    return true;
+}
+
+void cpu_gdn(Device *device, const Op *op) {
     const Cpu *cpu = (Cpu *)device;
-    const GdnConfig *config = op->config;
+    const GdnConfig *config = &op->gdn.config;
     const int value_width = ROUND_UP(config->value_dim, STATE_COLUMNS);
     Job job = {
         .cpu = cpu,
-        .op = op,
+        .op = &op->gdn,
         .config = config,
         .channels = gdn_channels(config),
         .group = config->value_heads / config->key_heads,
         .value_width = value_width,
         .head_floats = (size_t)config->key_dim * value_width,
         .entry = gdn_journal_entry(config),
+        .delta_rule = op->variant == VARIANT_OP_BY_OP ? delta_rule_op_by_op : cpu->kernels.delta_rule,
     };
     pool_run(cpu->pool, config->key_heads * cpu->step->span_count, run_key_head, &job);
 }

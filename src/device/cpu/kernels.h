@@ -7,11 +7,10 @@
 
 #include "base/error.h"
 #include "device/cpu/layout.h"
-#include "device/device.h"
+#include "device/shapes.h"
 
 enum {
-    TILE_ROWS = 4,      // matmul kernels round their rows up to this, reading and writing the padding
-    SEGMENT_KEYS = 256, // attention sums each segment of keys afresh, and merges them in order
+    TILE_ROWS = 4, // matmul kernels round their rows up to this, reading and writing the padding
     SEGMENT_PAGES = SEGMENT_KEYS / PAGE_TOKENS,
     STATE_COLUMNS = HEAD_ALIGNMENT, // GDN state, K and V are all held in tiles this wide
     TO_SECOND_LEVEL = 2,            // as __builtin_prefetch's third argument
@@ -70,6 +69,16 @@ typedef struct {
     void (*multiply)(const Panel *panel);
 } Matmul;
 
+// What becomes of a panel's products, as Epilogue describes.
+typedef struct {
+    Epilogue epilogue;
+    Activation activation;
+    const float *products[2]; // [rows, panel_rows], aligned; the second is for EPILOGUE_GATED
+    const float *biases[2];   // [columns] for each of those, or NULL
+    int rows, columns;        // a matrix's last panel may have fewer columns than panel_rows
+    Destination destination;
+} PanelFinish;
+
 // A row on its way through one expert.
 typedef struct {
     int row;
@@ -95,12 +104,12 @@ static inline int kv_tile_offset(KvType type, int entry) {
 // Queries that share a KV head, over one segment of keys. W is head_dim padded to HEAD_ALIGNMENT.
 typedef struct {
     const float *queries; // [count, W], already scaled
-    const int *visible;   // how many of the segment's keys each query sees: at least 1, and in rising order
-    const int *hidden;    // how many of the first of those are before its window. They must be finite.
+    // Query q sees the segment's keys from firsts[q] up to ends[q], which is at least one. Both rise with q.
+    const int *firsts, *ends;
     int count, head_dim;
     KvType key_type, value_type;
-    const uint8_t *pages[SEGMENT_PAGES]; // the KV head's part of each
-    const uint8_t *next_page;            // likewise, and only prefetched
+    const uint8_t *pages[SEGMENT_PAGES]; // the KV head's part of each; unset for pages that no query sees
+    const uint8_t *next_page;            // the KV head's part of the page that is read next; only prefetched
     float *scores;                       // scratch: [count, SEGMENT_KEYS], aligned
     float *sums;                         // out: [count, W], aligned
     Softmax *softmax;                    // out: [count]
@@ -124,10 +133,7 @@ typedef struct {
     Matmul matmul[LAYOUT_COUNT];
     // Makes one record from up to GROUP_COLUMNS values.
     void (*prepare_input[INPUT_KIND_COUNT])(const float *values, int count, void *record);
-    // Moves a panel's products into the first `columns` columns of `out`. `extra` is the bias or NULL, or for
-    // EPILOGUE_SWIGLU the second panel's products.
-    void (*finish_panel)(Epilogue epilogue, const float *products, const float *extra, int rows, int columns,
-                         float *out, size_t out_stride);
+    void (*finish_panel)(const PanelFinish *finish);
     // Adds each row of a whole panel's products, times its weight, to the row of `out` that its route names.
     void (*scatter_panel)(const float *products, const ExpertRoute *routes, int rows, float *out, size_t out_stride);
 
@@ -140,6 +146,10 @@ typedef struct {
     // out = in × weights × scale / sqrt(Σin² × square_scale + epsilon); `weights` may be NULL.
     void (*normalize)(const float *in, const float *weights, int count, float square_scale, float epsilon, float scale,
                       float *out);
+    // out = in - mean(in).
+    void (*centre)(const float *in, int count, float *out);
+    // out += in.
+    void (*accumulate)(const float *in, int count, float *out);
     // `rotation` is `pairs` cosines, then as many sines.
     void (*rotate)(float *head, const float *rotation, int pairs);
     // Pads `out` with zeros to a multiple of HEAD_ALIGNMENT.

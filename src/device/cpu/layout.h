@@ -29,12 +29,12 @@ static inline int sub_scale_bits(Scheme scheme) {
     return has_six_bit_subs(scheme) ? 6 : 8;
 }
 
-// Once unfolded.
+// The lines that a group's sub-scales take once they are unfolded.
 static inline int sub_scale_lines(Scheme scheme) {
     return 2 * sub_scale_bytes(scheme) / sub_scale_bits(scheme);
 }
 
-// Bytes a row.
+// The bytes of a group's header, for each row.
 static inline int header_bytes(Scheme scheme, int strips) {
     if (scheme.bits > 8)
         return 0;
@@ -43,7 +43,7 @@ static inline int header_bytes(Scheme scheme, int strips) {
     return strips * (scheme.minimums ? 4 : 2);
 }
 
-// Bytes a row, for any number of strips: only a row's last group may be short.
+// A row's bytes, for any number of strips: only a row's last group may be short.
 static inline size_t packed_bytes(Scheme scheme, int strips) {
     const size_t headers = scheme.sub_scales ? (size_t)header_bytes(scheme, GROUP_STRIPS) * (strips / GROUP_STRIPS)
                                              : (size_t)header_bytes(scheme, strips);

@@ -20,6 +20,7 @@ typedef struct {
 typedef struct {
     const Cpu *cpu;
     const MatmulOp *op;
+    PackedMatrix matrices[MAX_PRODUCTS];
     int rows, columns;
     int padded_rows;
     uint8_t *inputs[INPUT_KIND_COUNT]; // [groups, padded_rows] records; NULL for kinds that no product wants
@@ -35,7 +36,7 @@ static size_t input_bytes(InputKind kind, int rows, int columns) {
 ScratchBytes cpu_matmul_scratch(const DeviceLimits *limits) {
     size_t shared = 0;
     for (InputKind kind = 0; kind < INPUT_KIND_COUNT; kind++)
-        shared += input_bytes(kind, DEFAULT_STEP_ROWS, limits->columns);
+        shared += input_bytes(kind, ROUND_UP(limits->rows, TILE_ROWS), limits->columns);
     return (ScratchBytes){shared, sizeof(Scratch) + sizeof(float) * limits->columns};
 }
 
@@ -57,9 +58,9 @@ static void prepare_row(void *context, int row, int thread) {
         }
 }
 
-static void multiply_panel(const Job *job, const DeviceMatrix *weights, int panel, int first_row, int rows,
-                           float *products, Destination destination) {
-    const PackedMatrix *matrix = &weights->packed;
+static void multiply_panel(const Job *job, int product, int panel, int first_row, int rows, float *products,
+                           Destination destination) {
+    const PackedMatrix *matrix = &job->matrices[product];
     const Matmul *kernel = &job->cpu->kernels.matmul[matrix->layout];
     const size_t record_bytes = input_record_bytes(kernel->input);
     kernel->multiply(&(Panel){
@@ -74,8 +75,9 @@ static void multiply_panel(const Job *job, const DeviceMatrix *weights, int pane
     });
 }
 
-static int output_width(const MatmulOp *op, int output) {
-    return op->shortlist ? op->shortlist_runs * SHORTLIST_RUN : op->products[output].weights->packed.rows;
+// A product's bias from a column on, or NULL.
+static const float *bias_from(const Product *product, int column) {
+    return product->bias ? floats_of(product->bias) + column : NULL;
 }
 
 // The row of the weights that gives a column of the output.
@@ -92,22 +94,28 @@ static void run_task(void *context, int index, int thread) {
     while (task >= job->first_task[output + 1])
         output++;
     const Product *product = &job->op->products[output];
-    const int width = output_width(job->op, output), panel_rows = job->cpu->kernels.panel_rows;
+    const int width = matmul_output_width(job->op, output), panel_rows = job->cpu->kernels.panel_rows;
     const int first_panel = (task - job->first_task[output]) * job->task_panels;
     Scratch *scratch = thread_scratch(job->cpu, thread);
 
     for (int panel = first_panel; panel < first_panel + job->task_panels && panel * panel_rows < width; panel++) {
         const int column = panel * panel_rows;
-        const float *extra = product->bias ? floats_of(product->bias) + column : NULL;
-        const Destination out = {floats_of(product->output) + (size_t)first_row * width + column, (size_t)width};
-        if (job->op->epilogue == EPILOGUE_SWIGLU) {
-            multiply_panel(job, product[1].weights, panel, first_row, rows, scratch->products[1], (Destination){0});
-            extra = scratch->products[1];
+        PanelFinish finish = {
+            .epilogue = job->op->epilogue,
+            .activation = job->op->activation,
+            .products = {scratch->products[0], scratch->products[1]},
+            .biases = {bias_from(product, column)},
+            .rows = rows,
+            .columns = MIN(panel_rows, width - column),
+            .destination = {row_of(product->output, first_row, width) + column, (size_t)width},
+        };
+        if (finish.epilogue == EPILOGUE_GATED) {
+            multiply_panel(job, 1, panel, first_row, rows, scratch->products[1], (Destination){0});
+            finish.biases[1] = bias_from(&product[1], column);
         }
-        multiply_panel(job, product->weights, source_row(job->op, column) / panel_rows, first_row, rows,
-                       scratch->products[0], out);
-        job->cpu->kernels.finish_panel(job->op->epilogue, scratch->products[0], extra, rows,
-                                       MIN(panel_rows, width - column), out.first, out.stride);
+        multiply_panel(job, output, source_row(job->op, column) / panel_rows, first_row, rows, scratch->products[0],
+                       finish.destination);
+        job->cpu->kernels.finish_panel(&finish);
     }
 }
 
@@ -115,8 +123,8 @@ static void run_task(void *context, int index, int thread) {
 static size_t place_inputs(Job *job) {
     uint8_t *next = job->cpu->shared_scratch;
     size_t row_bytes = 0;
-    for (int i = 0; i < MAX_PRODUCTS && job->op->products[i].weights; i++) {
-        const InputKind kind = job->cpu->kernels.matmul[job->op->products[i].weights->packed.layout].input;
+    for (int i = 0; i < matmul_product_count(job->op); i++) {
+        const InputKind kind = job->cpu->kernels.matmul[job->matrices[i].layout].input;
         if (!job->inputs[kind]) {
             job->inputs[kind] = next;
             next += input_bytes(kind, job->padded_rows, job->columns);
@@ -133,26 +141,29 @@ static int plan_tasks(Job *job, size_t row_bytes) {
     const int blocks = DIVIDE_UP(job->rows, most_rows);
     job->block_rows = ROUND_UP(DIVIDE_UP(job->rows, blocks), TILE_ROWS);
     job->task_panels = MAX(1, TASK_WEIGHTS_TIMES_ROWS / (job->columns * panel_rows) / job->rows);
-    for (int i = 0; i < MAX_PRODUCTS && job->op->products[i].output; i++) {
-        const int panels = DIVIDE_UP(output_width(job->op, i), panel_rows);
+    job->outputs = job->op->epilogue == EPILOGUE_GATED ? 1 : matmul_product_count(job->op);
+    for (int i = 0; i < job->outputs; i++) {
+        const int panels = DIVIDE_UP(matmul_output_width(job->op, i), panel_rows);
         job->first_task[i + 1] = job->first_task[i] + DIVIDE_UP(panels, job->task_panels);
-        job->outputs++;
     }
     return DIVIDE_UP(job->rows, job->block_rows) * job->first_task[job->outputs];
 }
 
-void cpu_matmul(Device *device, const MatmulOp *op) {
+void cpu_matmul(Device *device, const Op *op) {
     const Cpu *cpu = (Cpu *)device;
-    const int rows = op->output_rows_only ? cpu->step->output_count : cpu->step->row_count;
+    const MatmulOp *matmul = &op->matmul;
+    const int rows = op_rows(cpu->step, matmul->output_rows_only);
     if (rows == 0)
         return;
     Job job = {
         .cpu = cpu,
-        .op = op,
+        .op = matmul,
         .rows = rows,
-        .columns = op->products[0].weights->packed.columns,
+        .columns = matmul->products[0].weights->columns,
         .padded_rows = ROUND_UP(rows, TILE_ROWS),
     };
+    for (int i = 0; i < matmul_product_count(matmul); i++)
+        job.matrices[i] = packed_of(cpu, matmul->products[i].weights);
     const int tasks = plan_tasks(&job, place_inputs(&job));
     pool_run(cpu->pool, rows, prepare_row, &job);
     pool_run(cpu->pool, tasks, run_task, &job);

@@ -1,5 +1,6 @@
 #include "device/cpu/memory.h"
 
+#include <malloc.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 
@@ -59,4 +60,5 @@ void memory_release(Memory *memory) {
         free(memory->allocations[i]);
     free((void *)memory->allocations);
     *memory = (Memory){0};
+    malloc_trim(0); // or the C library keeps the smaller blocks resident, and another model cannot be planned into them
 }

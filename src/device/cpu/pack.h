@@ -11,12 +11,12 @@ typedef struct {
     Layout layout;
     int rows, columns;
     int strips;     // the columns, padded with zeros to whole strips
-    int panel_rows; // likewise, the last panel is padded with rows of zeros
+    int panel_rows; // the last panel is padded with rows of zeros
     size_t panel_bytes;
     uint8_t *panels;
 } PackedMatrix;
 
-// Everything but the memory.
+// Fills in all of a matrix but its panels.
 PackedMatrix packed_matrix_describe(WeightType type, int rows, int columns, int panel_rows);
 
 // Fills the panel that starts at this row, in memory that starts as zeros, from its rows' blocks.

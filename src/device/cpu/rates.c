@@ -67,7 +67,7 @@ static void multiply_cached(void *context, int index, int thread) {
                                        sizeof operands->input[0], PROBE_ROWS, .products = operands->products});
 }
 
-// `work` is one thread's.
+// Raises `rate` to the best of a few tries. `work` is what one thread's task does.
 static void raise_to_best(const Cpu *cpu, PoolTask *task, void *job, double work, double *rate) {
     for (int i = 0; i < TRIES; i++) {
         const double start = clock_seconds();

@@ -224,7 +224,7 @@ void driver_give_up_graphs(Driver *driver, const Error *cause) {
              cause->message);
 }
 
-// Before the card is touched, since that may be what crashes.
+// The warnings come before the card is touched, since touching it may be what crashes.
 static void warn_of_errata(const Card *card) {
     Buffer lines = {0};
     errata_list(card, &lines);

@@ -49,7 +49,7 @@ struct Driver {
     void (*free_event)(Driver *driver, void *event);
     bool (*signal)(Driver *driver, void *event, Error *err);
     bool (*await)(Driver *driver, void *event, Error *err);
-    // The first lets it do the second.
+    // add_peer lets a card copy from the peer.
     bool (*add_peer)(Driver *driver, Driver *peer, Error *err);
     bool (*copy_from_peer)(Driver *driver, void *to, Driver *peer, const void *from, size_t bytes, Error *err);
 
@@ -66,5 +66,5 @@ static inline bool driver_uses_graphs(const Driver *driver) {
     return driver->no_graphs.code == ERROR_NONE;
 }
 
-// For good, with a warning in the log.
+// Stops using graphs for good, with a warning in the log.
 void driver_give_up_graphs(Driver *driver, const Error *cause);

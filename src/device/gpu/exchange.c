@@ -1,4 +1,4 @@
-// The ops of a model that runs on several devices. An outbox is pinned host memory, which needs nothing of the bus but
+// Rows on their way between devices. An outbox is pinned host memory, which needs nothing of the bus but
 // plain copies, unless the cards have been made peers.
 #include "device/gpu/ops.h"
 
@@ -19,12 +19,4 @@ void gpu_receive(Device *device, const Outbox *outbox, size_t bytes, DeviceBuffe
         queue_copy_from_peer(queue, buffer, outbox->card, outbox->memory, bytes);
     else
         queue_copy(queue, COPY_TO_GPU, buffer, outbox->memory, bytes);
-}
-
-void gpu_add(Device *device, const AddOp *op) {
-    Gpu *gpu = (Gpu *)device;
-    AddArguments arguments = {.output = floats_of(op->output), .count = op->count, .width = op->width};
-    for (int i = 0; i < op->count; i++)
-        arguments.inputs[i] = floats_of(op->inputs[i]);
-    queue_launch(gpu->queue, KERNEL_add_rows, grid_of(groups_of(op->width), gpu->step->row_count, 1), &arguments);
 }

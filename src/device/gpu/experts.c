@@ -11,22 +11,34 @@ static int most_tiles(int routes, int experts) {
     return MIN(routes, routes / TILE_INPUT_ROWS + experts + 1);
 }
 
-void gpu_experts_scratch(const ExpertLimits *limits, size_t *bytes) {
-    const int routes = limits->count ? DEFAULT_STEP_ROWS * (limits->used + 1) : 0;
-    const size_t tiles = (size_t)most_tiles(routes, limits->count);
-    bytes[SCRATCH_ROUTING] = routes ? sizeof(Routing) + tiles * sizeof(ExpertTile) : 0;
-    bytes[SCRATCH_EXPERT_PRODUCTS] = sizeof(float) * routes * MAX(limits->columns, 2 * limits->width);
+void gpu_experts_scratch(const DeviceLimits *limits, size_t *bytes) {
+    const ExpertLimits *experts = &limits->experts;
+    const int routes = experts->count ? limits->rows * (experts->used + 1) : 0;
+    const size_t tiles = (size_t)most_tiles(routes, experts->count);
+    bytes[SCRATCH_ROUTING] = routes ? sizeof(int32_t) * (3 * routes + 1) + sizeof(ExpertTile) * tiles : 0;
+    bytes[SCRATCH_EXPERT_PRODUCTS] = sizeof(float) * routes * MAX(experts->columns, 2 * experts->width);
     for (Layout layout = 0; layout < LAYOUT_COUNT; layout++) {
         const Form form = form_for(layout);
-        const size_t wanted = tiles * groups_of(MAX(limits->columns, limits->width)) * record_bytes(form);
-        if (limits->layouts >> layout & 1)
+        const size_t wanted = tiles * groups_of(MAX(experts->columns, experts->width)) * record_bytes(form);
+        if (experts->layouts >> layout & 1)
             bytes[SCRATCH_FORMS + form] = MAX(bytes[SCRATCH_FORMS + form], wanted);
     }
 }
 
+static Routing routing_in_scratch(const Gpu *gpu, int routes) {
+    int32_t *words = gpu->scratch[SCRATCH_ROUTING];
+    return (Routing){
+        .experts = words,
+        .items = words + routes,
+        .weights = (float *)(words + 2 * routes),
+        .tile_count = words + 3 * routes,
+        .tiles = (ExpertTile *)(words + 3 * routes + 1),
+    };
+}
+
 // Adds a stack of matrices, each of so many outputs, to a bank's pass.
 static void add_product(const Gpu *gpu, ExpertPass *pass, int index, const DeviceMatrix *stack, int outputs) {
-    const Form form = form_for(stack->layout);
+    const Form form = form_for(layout_of(stack->type));
     pass->prepared.forms[form] = gpu->scratch[SCRATCH_FORMS + form];
     pass->prepared.columns = stack->columns;
     pass->products[index] = (GpuProduct){
@@ -35,8 +47,8 @@ static void add_product(const Gpu *gpu, ExpertPass *pass, int index, const Devic
         .output = (float *)gpu->scratch[SCRATCH_EXPERT_PRODUCTS] + index * outputs,
         .outputs = outputs,
         .panels = outputs / PANEL_OUTPUTS,
-        .layout = stack->layout,
-        .palette = stack->palette,
+        .layout = layout_of(stack->type),
+        .palette = palette_of(stack),
     };
 }
 
@@ -47,37 +59,37 @@ static void multiply(const Gpu *gpu, const ExpertsArguments *arguments, int outp
                  arguments);
 }
 
-// All but the passes.
+// Fills in everything but the banks' passes.
 static ExpertsArguments arguments_of(const Gpu *gpu, const ExpertsOp *op) {
     const ExpertBank *routed = &op->banks[BANK_ROUTED], *shared = &op->banks[BANK_SHARED];
     ExpertsArguments a = {
-        .routing = gpu->scratch[SCRATCH_ROUTING],
-        .routed_scores = floats_of(routed->scores),
-        .shared_scores = floats_of(shared->scores),
+        .routed_scores = routed->gate ? floats_of(routed->scores) : NULL,
+        .shared_scores = shared->gate ? floats_of(shared->scores) : NULL,
         .input = floats_of(op->input),
         .norm = floats_of(op->norm),
         .products = gpu->scratch[SCRATCH_EXPERT_PRODUCTS],
         .output = floats_of(op->output),
-        .experts = routed->scores ? op->config->count : 0,
-        .used = op->config->used,
-        .renormalizes = op->config->renormalizes,
-        .rows = op->output_rows_only ? gpu->step->output_count : gpu->step->row_count,
-        .choices = (routed->scores ? op->config->used : 0) + (shared->scores ? 1 : 0),
-        .columns = (routed->scores ? routed : shared)->gate->columns,
+        .experts = routed->gate ? op->config.count : 0,
+        .used = op->config.used,
+        .renormalizes = op->config.renormalizes,
+        .rows = op_rows(gpu->step, op->output_rows_only),
+        .choices = (routed->gate ? op->config.used : 0) + (shared->gate ? 1 : 0),
+        .columns = (routed->gate ? routed : shared)->gate->columns,
         .epsilon = op->epsilon,
         .adds = op->epilogue == EPILOGUE_ADD,
     };
+    a.routing = routing_in_scratch(gpu, a.rows * a.choices);
     a.shares = a.rows < ROWS_FOR_WHOLE_BLOCKS ? a.choices * groups_of(a.columns) : 1;
     return a;
 }
 
-void gpu_experts(Device *device, const ExpertsOp *op) {
+void gpu_experts(Device *device, const Op *op) {
     const Gpu *gpu = (Gpu *)device;
-    ExpertsArguments up = arguments_of(gpu, op), down = up;
+    ExpertsArguments up = arguments_of(gpu, &op->experts), down = up;
     int width = 0;
     for (BankKind kind = 0; kind < BANKS; kind++) {
-        const ExpertBank *bank = &op->banks[kind];
-        if (!bank->scores)
+        const ExpertBank *bank = &op->experts.banks[kind];
+        if (!bank->gate)
             continue;
         add_product(gpu, &up.banks[kind], 0, bank->gate, bank->down->columns);
         add_product(gpu, &up.banks[kind], 1, bank->up, bank->down->columns);
@@ -93,7 +105,7 @@ void gpu_experts(Device *device, const ExpertsOp *op) {
     queue_launch(gpu->queue, KERNEL_experts_choose, grid_of(up.rows, 1, 1), &up);
     queue_launch(gpu->queue, KERNEL_experts_sort, grid_of(up.shares, up.rows, 1), &up);
     multiply(gpu, &up, width, 2);
-    queue_launch(gpu->queue, KERNEL_experts_activate, grid_of(groups_of(width), up.rows * up.choices, 1), &down);
+    queue_launch(gpu->queue, KERNEL_experts_activate, grid_of(up.rows * up.choices, groups_of(width), 1), &down);
     multiply(gpu, &down, up.columns, 1);
     queue_launch(gpu->queue, KERNEL_experts_combine, grid_of(groups_of(up.columns), up.rows, 1), &down);
 }

@@ -1,4 +1,4 @@
-// The GPU device's life, and its small ops.
+// The GPU device's life, its steps, and its table of ops.
 #include "device/gpu/gpu.h"
 
 #include <stdlib.h>
@@ -11,12 +11,10 @@ static size_t packed_step_bytes(int rows, int output_rows, int pages) {
 }
 
 static void scratch_sizes(const DeviceLimits *limits, size_t bytes[SCRATCH_COUNT]) {
-    const size_t slices = (size_t)limits->output_rows * DIVIDE_UP(limits->vocabulary, SELECT_SLICE);
-    bytes[SCRATCH_STEP] = packed_step_bytes(DEFAULT_STEP_ROWS, DEFAULT_STEP_ROWS, limits->pages);
-    bytes[SCRATCH_KEYS] = slices * MAX_CANDIDATES * sizeof(uint64_t);
-    bytes[SCRATCH_SLICE_SOFTMAX] = slices * 2 * sizeof(float);
+    bytes[SCRATCH_STEP] = packed_step_bytes(limits->rows, limits->rows, limits->pages);
+    gpu_top_k_scratch(limits, bytes);
     gpu_matmul_scratch(limits, bytes);
-    gpu_experts_scratch(&limits->experts, bytes);
+    gpu_experts_scratch(limits, bytes);
     gpu_attention_scratch(limits, bytes);
     gpu_gdn_scratch(limits, bytes);
 }
@@ -34,7 +32,7 @@ static bool reserve(Device *device, const DeviceLimits *limits, Error *err) {
     Gpu *gpu = (Gpu *)device;
     size_t bytes[SCRATCH_COUNT];
     scratch_sizes(limits, bytes);
-    gpu->limits = *limits;
+    device->limits = *limits;
     for (Scratch scratch = 0; scratch < SCRATCH_COUNT; scratch++) {
         gpu->scratch[scratch] = gpu_new_buffer(device, bytes[scratch], NULL, err);
         if (!gpu->scratch[scratch])
@@ -47,7 +45,6 @@ static void close_device(Device *device) {
     Gpu *gpu = (Gpu *)device;
     queue_free(gpu->queue);
     gpu_release_memory(gpu);
-    pool_free(gpu->pool);
     buffer_free(&gpu->result);
     free(gpu);
 }
@@ -89,41 +86,12 @@ static void upload_step(Gpu *gpu, const Step *step) {
 
 static void begin(Device *device, const Step *step) {
     Gpu *gpu = (Gpu *)device;
-    static const Error TOO_LARGE = {ERROR_LIMIT, "a step has more pages than the GPU was prepared for"};
-    if (step->page_count > gpu->limits.pages)
+    static const Error TOO_LARGE = {ERROR_LIMIT, "a step has more rows or pages than the GPU was prepared for"};
+    if (step->row_count > device->limits.rows || step->page_count > device->limits.pages)
         queue_fail(gpu->queue, &TOO_LARGE);
     gpu->step = step;
+    gpu->plan_count = 0;
     upload_step(gpu, step);
-}
-
-static void embed(Device *device, const DeviceMatrix *embedding, DeviceBuffer *output) {
-    Gpu *gpu = (Gpu *)device;
-    const int groups = groups_of(embedding->columns);
-    queue_launch(gpu->queue, KERNEL_embed_tokens, grid_of(groups, gpu->step->row_count, 1),
-                 &(EmbedArguments){gpu->scratch[SCRATCH_STEP], embedding->panels, floats_of(output), embedding->columns,
-                                   groups, .layout = embedding->layout, .palette = embedding->palette});
-}
-
-static void gather_outputs(Device *device, const DeviceBuffer *input, int width, DeviceBuffer *output) {
-    Gpu *gpu = (Gpu *)device;
-    queue_launch(gpu->queue, KERNEL_gather_outputs, grid_of(groups_of(width), gpu->step->output_count, 1),
-                 &(GatherArguments){gpu->scratch[SCRATCH_STEP], floats_of(input), floats_of(output), .width = width});
-}
-
-static void select_best(Device *device, const TopKOp *op) {
-    Gpu *gpu = (Gpu *)device;
-    const SelectArguments arguments = {
-        .logits = floats_of(op->logits),
-        .keys = gpu->scratch[SCRATCH_KEYS],
-        .softmax = gpu->scratch[SCRATCH_SLICE_SOFTMAX],
-        .output = (TopLogits *)op->output,
-        .width = op->width,
-        .count = op->count,
-        .wanted = op->wanted,
-        .slices = DIVIDE_UP(op->count, SELECT_SLICE),
-    };
-    queue_launch(gpu->queue, KERNEL_select_slices, grid_of(arguments.slices, gpu->step->output_count, 1), &arguments);
-    queue_launch(gpu->queue, KERNEL_select_best, grid_of(gpu->step->output_count, 1, 1), &arguments);
 }
 
 static void submit(Device *device) {
@@ -137,13 +105,29 @@ static const void *wait_for(Device *device, const DeviceBuffer *result, size_t b
     return (copy || FAIL_MEMORY(err)) && queue_download(gpu->queue, copy, result, bytes, err) ? copy : NULL;
 }
 
-Device *gpu_open(Driver *driver, int threads, Error *err) {
+static const OpImpl OPS[OP_KINDS] = {
+    [OP_EMBED] = {.run = gpu_embed},
+    [OP_ROTATIONS] = {.run = gpu_rotations},
+    [OP_MATMUL] = {.run = gpu_matmul},
+    [OP_NORM] = {.run = gpu_norm},
+    [OP_ATTENTION] = {.run = gpu_attention, .prepare = gpu_prepare_attention},
+    [OP_EXPERTS] = {.run = gpu_experts},
+    [OP_GDN] = {.run = gpu_gdn, .prepare = gpu_prepare_gdn},
+    [OP_SHIFT] = {.run = gpu_shift},
+    [OP_CONVOLVE] = {.run = gpu_convolve},
+    [OP_ADD] = {.run = gpu_add},
+    [OP_GATHER] = {.run = gpu_gather},
+    [OP_TOP_K] = {.run = gpu_top_k},
+};
+
+Device *gpu_open(Driver *driver, Pool *pool, Error *err) {
     Gpu *gpu = calloc(1, sizeof *gpu);
     if (!gpu) {
         error_out_of_memory(err);
         return NULL;
     }
     gpu->device = (Device){
+        .ops = OPS,
         .new_buffer = gpu_new_buffer,
         .new_matrix = gpu_new_matrix,
         .new_outbox = gpu_new_outbox,
@@ -155,28 +139,16 @@ Device *gpu_open(Driver *driver, int threads, Error *err) {
         .read = read_buffer,
         .write = write_buffer,
         .begin = begin,
-        .embed = embed,
-        .rotations = gpu_rotations,
-        .matmul = gpu_matmul,
-        .experts = gpu_experts,
-        .attention = gpu_attention,
-        .gdn = gpu_gdn,
-        .place = gpu_place,
-        .shift = gpu_shift,
-        .convolve = gpu_convolve,
-        .add = gpu_add,
         .send = gpu_send,
         .receive = gpu_receive,
-        .gather_outputs = gather_outputs,
-        .top_k = select_best,
         .submit = submit,
         .wait = wait_for,
         .measure = gpu_measure,
     };
     gpu->driver = driver;
     gpu->queue = queue_new(driver, err);
-    gpu->pool = gpu->queue ? pool_new(threads, err) : NULL;
-    if (gpu->pool)
+    gpu->pool = pool;
+    if (gpu->queue)
         return &gpu->device;
     close_device(&gpu->device);
     return NULL;

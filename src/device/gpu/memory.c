@@ -115,8 +115,6 @@ DeviceMatrix *gpu_new_matrix(Device *device, const Tensor *tensor, Error *err) {
         pool_run(gpu->pool, count, pack_panel, &job);
         queue_send(gpu->queue, (uint8_t *)allocation->memory + job.first_panel * each, job.staged, count * each);
     }
-    const Palette *palette = weight_type_info(tensor->type)->palette;
-    allocation->matrix = (DeviceMatrix){allocation->memory, layout_of(tensor->type), tensor->rows, tensor->columns,
-                                        palette ? *palette : (Palette){.unit = 0}};
+    allocation->matrix = (DeviceMatrix){tensor->type, tensor->rows, tensor->columns, allocation->memory};
     return job.failed ? NULL : &allocation->matrix;
 }

@@ -10,7 +10,7 @@
 typedef enum {
     SCRATCH_STEP,
     SCRATCH_FORMS, // the first of FORM_COUNT
-    SCRATCH_PLAN = SCRATCH_FORMS + FORM_COUNT,
+    SCRATCH_PLANS = SCRATCH_FORMS + FORM_COUNT,
     SCRATCH_ROUTING,
     SCRATCH_EXPERT_PRODUCTS,
     SCRATCH_QUERIES,
@@ -25,29 +25,36 @@ typedef enum {
     SCRATCH_COUNT,
 } Scratch;
 
+enum { MAX_PLANS = 8 }; // that are on the GPU at once; a step that needs more is submitted in pieces
+
+// An AttentionPlan of the current step. Layers with the same query heads for each KV head and the same window share it.
+typedef struct {
+    int group, window;
+    int tasks; // for one KV head
+} UploadedPlan;
+
 typedef struct {
     Device device;
     Driver *driver;
     Queue *queue;
     Pool *pool; // packs weights
     struct Allocation *allocations;
-    DeviceLimits limits;
     void *scratch[SCRATCH_COUNT];
     const Step *step;
-    int attention_tasks; // of the step, for one KV head
-    Buffer result;       // the host's copy of what `wait` was last asked for
+    UploadedPlan plans[MAX_PLANS];
+    int plan_count;
+    Buffer result; // the host's copy of what `wait` was last asked for
 } Gpu;
 
 // A DeviceBuffer is an address on the GPU.
-struct DeviceMatrix {
-    const uint8_t *panels;
-    Layout layout;
-    int rows, columns;
-    Palette palette; // zeros if its type has none
-};
-
 static inline float *floats_of(const DeviceBuffer *buffer) {
     return (float *)buffer;
+}
+
+// Zeros for a type that has none.
+static inline Palette palette_of(const DeviceMatrix *matrix) {
+    const Palette *palette = weight_type_info(matrix->type)->palette;
+    return palette ? *palette : (Palette){.unit = 0};
 }
 
 static inline Grid grid_of(int x, int y, int z) {
@@ -65,22 +72,30 @@ size_t gpu_matrix_bytes(Device *device, const Tensor *tensor);
 size_t gpu_allocated_bytes(size_t bytes);
 void gpu_release_memory(Gpu *gpu);
 
-void gpu_matmul(Device *device, const MatmulOp *op);
-void gpu_experts(Device *device, const ExpertsOp *op);
-void gpu_rotations(Device *device, const AttentionConfig *config, DeviceBuffer *output);
-void gpu_attention(Device *device, const AttentionOp *op);
-void gpu_gdn(Device *device, const GdnOp *op);
-void gpu_place(Device *device, const PlaceOp *op);
-void gpu_shift(Device *device, const ShiftOp *op);
-void gpu_convolve(Device *device, const ConvolveOp *op);
+void gpu_embed(Device *device, const Op *op);
+void gpu_rotations(Device *device, const Op *op);
+void gpu_matmul(Device *device, const Op *op);
+void gpu_norm(Device *device, const Op *op);
+void gpu_attention(Device *device, const Op *op);
+void gpu_experts(Device *device, const Op *op);
+void gpu_gdn(Device *device, const Op *op);
+void gpu_shift(Device *device, const Op *op);
+void gpu_convolve(Device *device, const Op *op);
+void gpu_add(Device *device, const Op *op);
+void gpu_gather(Device *device, const Op *op);
+void gpu_top_k(Device *device, const Op *op);
+
+bool gpu_prepare_attention(Device *device, Op *op, Error *err);
+bool gpu_prepare_gdn(Device *device, Op *op, Error *err);
+
 bool gpu_new_outbox(Device *device, size_t bytes, Outbox *out, Error *err);
 void gpu_send(Device *device, const DeviceBuffer *buffer, size_t bytes, const Outbox *outbox);
 void gpu_receive(Device *device, const Outbox *outbox, size_t bytes, DeviceBuffer *buffer);
-void gpu_add(Device *device, const AddOp *op);
 bool gpu_measure(Device *device, DeviceRates *rates, Error *err);
 
 // Each fills in the sizes of its own scratch.
 void gpu_matmul_scratch(const DeviceLimits *limits, size_t *bytes);
-void gpu_experts_scratch(const ExpertLimits *limits, size_t *bytes); // it also enlarges the matmul's
+void gpu_experts_scratch(const DeviceLimits *limits, size_t *bytes); // it also enlarges the matmul's
 void gpu_attention_scratch(const DeviceLimits *limits, size_t *bytes);
+void gpu_top_k_scratch(const DeviceLimits *limits, size_t *bytes);
 void gpu_gdn_scratch(const DeviceLimits *limits, size_t *bytes);

@@ -81,7 +81,7 @@ void queue_fail(Queue *queue, const Error *err) {
     error_prefix(&queue->failure, "%s", queue->driver->info.label);
 }
 
-// Also after a failure, since the driver may still be reading the staging memory.
+// Waits even after a failure, since the driver may still be reading the staging memory.
 static void drain(Queue *queue) {
     Error err;
     if (queue->busy && !queue->driver->wait(queue->driver, &err))
@@ -230,6 +230,14 @@ void queue_upload(Queue *queue, void *to, const void *from, size_t bytes) {
         size = MIN(bytes - done, MAX_STAGED_BYTES);
         queue_send(queue, (char *)to + done, memcpy(queue_stage(queue, size), (const char *)from + done, size), size);
     }
+}
+
+void queue_upload_ahead(Queue *queue, void *to, const void *from, size_t bytes) {
+    const void *staged = memcpy(queue_stage(queue, bytes), from, bytes);
+    Error err;
+    queue->busy |= is_working(queue);
+    if (is_working(queue) && !queue->driver->copy(queue->driver, COPY_TO_GPU, to, staged, bytes, &err))
+        queue_fail(queue, &err);
 }
 
 bool queue_wait(Queue *queue, Error *err) {

@@ -34,7 +34,10 @@ void queue_send(Queue *queue, void *to, const void *staged, size_t bytes);
 
 void queue_upload(Queue *queue, void *to, const void *from, size_t bytes);
 
-// As the driver's.
+// Uploads up to MAX_STAGED_BYTES before the launches that are only recorded so far, none of which may touch `to`.
+void queue_upload_ahead(Queue *queue, void *to, const void *from, size_t bytes);
+
+// These are the Driver's calls of the same names, made after the launches so far.
 void queue_copy(Queue *queue, CopyKind kind, void *to, const void *from, size_t bytes);
 void queue_copy_from_peer(Queue *queue, void *to, Driver *peer, const void *from, size_t bytes);
 void queue_signal(Queue *queue, void *event);
@@ -43,6 +46,6 @@ void queue_await(Queue *queue, void *event);
 void queue_submit(Queue *queue);
 void queue_fail(Queue *queue, const Error *err);
 
-// These wait for all that came before.
+// Downloading and waiting both wait for all that came before.
 bool queue_download(Queue *queue, void *to, const void *from, size_t bytes, Error *err);
 bool queue_wait(Queue *queue, Error *err);

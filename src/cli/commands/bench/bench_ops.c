@@ -101,7 +101,7 @@ static bool run_gdn(int argc, char **argv, bool as_crane, Error *err) {
 }
 
 static bool run_topk(int argc, char **argv, bool as_crane, Error *err) {
-    SelectTiming timing = {.count = 248320, .wanted = 40, .iterations = 200};
+    TopKTiming timing = {.count = 248320, .wanted = 40, .iterations = 200};
     const Size sizes[] = {
         {"N", &timing.count, MAX_VOCABULARY},
         {"K", &timing.wanted, MAX_CANDIDATES},
@@ -125,7 +125,7 @@ static bool run_topk(int argc, char **argv, bool as_crane, Error *err) {
         return false;
     timing.host_only = options.top_k_on_host;
     const CheckTarget target = hardware_check_target(&hardware);
-    const bool ok = time_select(&target, &timing, err);
+    const bool ok = time_top_k(&target, &timing, err);
     hardware_close(&hardware);
     static const char *const LABELS[ARMS] = {"top-k (device)", "portable (host)"};
     static const char *const CRANE_LABELS[ARMS] = {"topk_indices (gpu)", "portable (host sort)"};

@@ -28,9 +28,9 @@ static void say_selection(const Measurement *test) {
     Hardware hardware = *test->hardware;
     hardware.profile = (ProfileSettings){0};
     const CheckTarget target = hardware_check_target(&hardware);
-    SelectTiming timing = {.count = test->checkpoint->config.vocabulary, .wanted = TOP_LOGITS, .iterations = 20};
+    TopKTiming timing = {.count = test->checkpoint->config.vocabulary, .wanted = TOP_LOGITS, .iterations = 20};
     Error err;
-    if (time_select(&target, &timing, &err))
+    if (time_top_k(&target, &timing, &err))
         doctor_say("  selecting the best %d of %d logits: %.1f us, against %.1f on the host\n", timing.wanted,
                    timing.count, 1e6 * timing.arms[0].mean, 1e6 * timing.arms[1].mean);
     else // the other ops can still be timed

@@ -16,6 +16,8 @@ static void add_all_kernels(CpuKernels *kernels) {
         .merge = merge,
         .delta_rule = delta_rule,
         .normalize = normalize,
+        .centre = centre,
+        .accumulate = accumulate,
         .rotate = rotate,
         .narrow_to_f16 = narrow_to_f16,
         .narrow_to_q8_0 = narrow_to_q8_0,

@@ -3,7 +3,6 @@
 // out of that product's loop: a key's multiplies its sum, and a value's multiplies its weight.
 #pragma once
 
-#include <float.h>
 #include <math.h>
 
 #include "device/cpu/kernels.h"
@@ -107,29 +106,27 @@ static void score_page(Visit visit) {
     const Segment *segment = visit.segment;
     for (; visit.q < segment->count; visit.q += visit.rows) {
         visit.rows = next_tile_rows(segment->count - visit.q);
-        if (segment->visible[visit.q + visit.rows - 1] > visit.page * PAGE_TOKENS) {
+        if (segment->ends[visit.q + visit.rows - 1] > visit.page * PAGE_TOKENS &&
+            segment->firsts[visit.q] < (visit.page + 1) * PAGE_TOKENS) {
             (segment->key_type == KV_Q8_0 ? score_q8_0_keys : score_f16_keys)(&visit);
             visit.ahead = 0;
         }
     }
 }
 
-// Turns the visible scores into weights, in place.
-static Softmax weigh_scores(float *scores, int hidden, int visible) {
-    if (hidden == visible) {
-        memset(scores, 0, sizeof *scores * visible);
-        return (Softmax){-FLT_MAX, 0};
-    }
-    const int padded = ROUND_UP(visible, LANES);
-    for (int i = 0; i < hidden; i++)
+// Turns the scores from `first` up to `end` into weights, in place. A key's lane follows from its position, so the sum
+// has one order wherever the range starts.
+static Softmax weigh_scores(float *scores, int first, int end) {
+    const int from = first / LANES * LANES, to = ROUND_UP(end, LANES);
+    for (int i = from; i < first; i++)
         scores[i] = -INFINITY;
-    for (int i = visible; i < padded; i++)
+    for (int i = end; i < to; i++)
         scores[i] = -INFINITY;
-    Floats peaks = load(scores), totals = {0};
-    for (int i = LANES; i < padded; i += LANES)
+    Floats peaks = load(scores + from), totals = {0};
+    for (int i = from + LANES; i < to; i += LANES)
         peaks = maximum(peaks, load(scores + i));
     const float peak = max_lane(peaks);
-    for (int i = 0; i < padded; i += LANES) {
+    for (int i = from; i < to; i += LANES) {
         const Floats weights = exponential(load(scores + i) - peak);
         store(scores + i, weights);
         totals += weights;
@@ -137,7 +134,7 @@ static Softmax weigh_scores(float *scores, int hidden, int visible) {
     return (Softmax){peak, sum_lanes(totals)};
 }
 
-// These two add the page's values from `first` up to `end` to the queries' sums.
+// Adds the page's values from `first` up to `end` to the queries' sums.
 static void add_f16_values(const Visit *visit, int first, int end) {
     const uint8_t *values = visit->tiles + first * TILE_COLUMNS * 2;
     float *sums = visit->segment->sums + visit->q * visit->width;
@@ -147,7 +144,7 @@ static void add_f16_values(const Visit *visit, int first, int end) {
                                     end - first, sums + column, visit->width, true, .ahead = visit->ahead});
 }
 
-// The whole page's weights are scaled, but those outside the range are never read.
+// add_f16_values for q8_0. The whole page's weights are scaled, but those outside the range are never read.
 static void add_q8_0_values(const Visit *visit, int first, int end) {
     const float *weights = scores_of(visit);
     float *sums = visit->segment->sums + visit->q * visit->width;
@@ -166,45 +163,55 @@ static void add_q8_0_values(const Visit *visit, int first, int end) {
     }
 }
 
-// By the first of the queries.
-INLINE int visible_in_page(const Visit *visit) {
-    return MAX(0, MIN(PAGE_TOKENS, visit->segment->visible[visit->q] - visit->page * PAGE_TOKENS));
+// The place in the visit's page that is nearest to one of the segment's keys.
+INLINE int place_in_page(const Visit *visit, int key) {
+    return MAX(0, MIN(PAGE_TOKENS, key - visit->page * PAGE_TOKENS));
 }
 
-// A tile takes the keys that all of its queries see, and each query goes on alone over the rest of its own. A masked
-// value is thus never multiplied, not even by zero: a recycled page may hold NaN.
+typedef void AddValues(const Visit *visit, int first, int end);
+
+// Takes each of a tile's queries alone over those of its keys that lie from `first` up to `end` in the page.
+static void add_values_alone(AddValues *add_values, Visit visit, int first, int end) {
+    const int end_query = visit.q + visit.rows;
+    for (visit.rows = 1; visit.q < end_query; visit.q++)
+        add_values(&visit, MAX(first, place_in_page(&visit, visit.segment->firsts[visit.q])),
+                   MIN(end, place_in_page(&visit, visit.segment->ends[visit.q])));
+}
+
+// A tile takes the keys that all of its queries see, and each query goes alone over its own before and after them. A
+// masked value is thus never multiplied, not even by zero: a recycled page may hold NaN.
 static void sum_page(Visit visit) {
     const Segment *segment = visit.segment;
-    void (*add_values)(const Visit *, int, int) = segment->value_type == KV_Q8_0 ? add_q8_0_values : add_f16_values;
-    for (; visit.q < segment->count; visit.q += visit.rows) {
+    AddValues *add_values = segment->value_type == KV_Q8_0 ? add_q8_0_values : add_f16_values;
+    for (; visit.q < segment->count; visit.q += visit.rows, visit.ahead = 0) {
         visit.rows = next_tile_rows(segment->count - visit.q);
-        const int shared = visible_in_page(&visit);
-        add_values(&visit, 0, shared);
-        visit.ahead = 0;
-        Visit alone = visit;
-        alone.rows = 1;
-        for (alone.q++; alone.q < visit.q + visit.rows && shared < PAGE_TOKENS; alone.q++)
-            add_values(&alone, shared, visible_in_page(&alone));
+        const int shared_first = place_in_page(&visit, segment->firsts[visit.q + visit.rows - 1]);
+        const int shared_end = MAX(shared_first, place_in_page(&visit, segment->ends[visit.q]));
+        if (place_in_page(&visit, segment->firsts[visit.q]) < shared_first)
+            add_values_alone(add_values, visit, 0, shared_first);
+        add_values(&visit, shared_first, shared_end);
+        if (shared_end < place_in_page(&visit, segment->ends[visit.q + visit.rows - 1]))
+            add_values_alone(add_values, visit, shared_end, PAGE_TOKENS);
     }
 }
 
 static void attend(const Segment *segment) {
-    const int width = ROUND_UP(segment->head_dim, HEAD_ALIGNMENT);
-    const int pages = DIVIDE_UP(segment->visible[segment->count - 1], PAGE_TOKENS);
+    const int width = ROUND_UP(segment->head_dim, HEAD_ALIGNMENT), first_page = segment->firsts[0] / PAGE_TOKENS;
+    const int pages = DIVIDE_UP(segment->ends[segment->count - 1], PAGE_TOKENS) - first_page;
     const uint8_t *tiles[2 * SEGMENT_PAGES + 1]; // in the order that they are read
-    for (int page = 0; page < pages; page++) {
-        tiles[page] = segment->pages[page];
-        tiles[pages + page] = segment->pages[page] + kv_tile_offset(segment->key_type, width);
+    for (int i = 0; i < pages; i++) {
+        tiles[i] = segment->pages[first_page + i];
+        tiles[pages + i] = tiles[i] + kv_tile_offset(segment->key_type, width);
     }
     tiles[2 * pages] = segment->next_page;
 
     for (int i = 0; i < pages; i++)
-        score_page((Visit){segment, width, i, tiles[i], .ahead = tiles[i + 1] - tiles[i]});
+        score_page((Visit){segment, width, first_page + i, tiles[i], .ahead = tiles[i + 1] - tiles[i]});
     for (int q = 0; q < segment->count; q++)
-        segment->softmax[q] = weigh_scores(segment->scores + q * SEGMENT_KEYS, segment->hidden[q], segment->visible[q]);
+        segment->softmax[q] = weigh_scores(segment->scores + q * SEGMENT_KEYS, segment->firsts[q], segment->ends[q]);
     memset(segment->sums, 0, sizeof(float) * segment->count * width);
     for (int i = pages; i < 2 * pages; i++)
-        sum_page((Visit){segment, width, i - pages, tiles[i], .ahead = tiles[i + 1] - tiles[i]});
+        sum_page((Visit){segment, width, first_page + i - pages, tiles[i], .ahead = tiles[i + 1] - tiles[i]});
 }
 
 static void merge(Softmax *total, float *total_sums, Softmax part, const float *part_sums, int width) {

@@ -3,6 +3,8 @@
 
 #include "device/cpu/kernels/matmul_float.h"
 
+enum { HAS_32_REGISTERS = LANES == 16 };
+
 INLINE Floats add_pair(Floats first, Floats second, const uint8_t *record, int pair, Floats sums) {
     const float *values = (const float *)record + 2 * pair;
     return multiply_add(second, splat(values[1]), multiply_add(first, splat(values[0]), sums));
@@ -24,15 +26,15 @@ INLINE Floats step_bf16(const uint8_t *weights, int vector, const uint8_t *recor
 }
 
 static void multiply_f32(const Panel *panel) {
-    multiply_floats((FloatKernel){step_f32, 4, INPUT_F32, .tall_tiles = false}, panel);
+    multiply_floats((FloatKernel){step_f32, 4, INPUT_F32, .tall_tiles = HAS_32_REGISTERS}, panel);
 }
 
 static void multiply_f16(const Panel *panel) {
-    multiply_floats((FloatKernel){step_f16, 2, INPUT_F32, .tall_tiles = false}, panel);
+    multiply_floats((FloatKernel){step_f16, 2, INPUT_F32, .tall_tiles = HAS_32_REGISTERS}, panel);
 }
 
 static void multiply_bf16(const Panel *panel) {
-    multiply_floats((FloatKernel){step_bf16, 2, INPUT_F32, .tall_tiles = false}, panel);
+    multiply_floats((FloatKernel){step_bf16, 2, INPUT_F32, .tall_tiles = HAS_32_REGISTERS}, panel);
 }
 
 static void copy_floats(const float *values, int count, void *record) {

@@ -13,7 +13,7 @@ typedef struct {
     PairStep *step;
     int weight_bytes;
     InputKind input;
-    bool tall_tiles; // for a step so slow that an ordinary tile has too few sums to hide its latency
+    bool tall_tiles; // twice the sums hide more latency and share each load of weights, but take 16 registers
 } FloatKernel;
 
 enum { ALONE = -1, TALL_TILE_ROWS = 2 * TILE_ROWS };

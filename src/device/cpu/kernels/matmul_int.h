@@ -70,9 +70,9 @@ typedef struct {
     Destination destination;                                  // set for the last group
     Words table;                                              // if codes are indices
     Floats scales[GROUP_STRIPS][PANEL_VECTORS];               // only the first, with sub-scales
-    Floats minimums[GROUP_STRIPS][PANEL_VECTORS];             // likewise
+    Floats minimums[GROUP_STRIPS][PANEL_VECTORS];             // only the first, with sub-scales
     Words sub_scales[2 * GROUP_STRIPS][PANEL_VECTORS];        // as factors for dot_widen
-    Words sub_minimums[2 * GROUP_STRIPS][PANEL_VECTORS];      // likewise for half strips, and else in 16-bit pairs
+    Words sub_minimums[2 * GROUP_STRIPS][PANEL_VECTORS];      // as factors for half strips; else 16-bit pairs
     Words codes[GROUP_STRIPS][2][STRIP_LINES][PANEL_VECTORS]; // by plane; only after unfold_group
 } Group;
 
@@ -278,7 +278,7 @@ INLINE void run_tiles(Tile tile, Group *group, const QuantizedGroup *input, int 
     }
 }
 
-// Up to here, storing the unfolded codes costs more than unfolding them again.
+// Up to this many rows, storing the unfolded codes costs more than unfolding them again.
 INLINE int most_rows_in_registers(Scheme scheme) {
     if (scheme.bits == 8 && planes_of(scheme) == 1)
         return INT_MAX;

@@ -20,6 +20,20 @@ static void normalize(const float *in, const float *weights, int count, float sq
     }
 }
 
+static void centre(const float *in, int count, float *out) {
+    Floats sums = {0};
+    for (int i = 0; i < count; i += LANES)
+        sums += load_up_to(in + i, count - i);
+    const float mean = sum_lanes(sums) / (float)count;
+    for (int i = 0; i < count; i += LANES)
+        store_up_to(out + i, load_up_to(in + i, count - i) - mean, count - i);
+}
+
+static void accumulate(const float *in, int count, float *out) {
+    for (int i = 0; i < count; i += LANES)
+        store_up_to(out + i, load_up_to(out + i, count - i) + load_up_to(in + i, count - i), count - i);
+}
+
 static void rotate(float *head, const float *rotation, int pairs) {
     for (int i = 0; i < pairs; i += LANES) {
         const int left = pairs - i;
@@ -58,19 +72,44 @@ static void convolve(const float *const *inputs, const float *weights, size_t we
     }
 }
 
-static void finish_panel(Epilogue epilogue, const float *products, const float *extra, int rows, int columns,
-                         float *out, size_t out_stride) {
-    for (int row = 0; row < rows; row++, out += out_stride)
-        for (int i = 0; i < columns; i += LANES) {
-            Floats value = load(products + row * PANEL_ROWS + i);
-            if (epilogue == EPILOGUE_SWIGLU)
-                value = silu(value) * load(extra + row * PANEL_ROWS + i);
-            else if (epilogue == EPILOGUE_ADD)
-                value += load_up_to(out + i, columns - i);
-            else if (extra)
-                value += load_up_to(extra + i, columns - i);
-            store_up_to(out + i, value, columns - i);
+INLINE Floats activate(Activation activation, Floats x) {
+    switch (activation) {
+    case ACTIVATION_SILU:
+        return silu(x);
+    case ACTIVATION_GELU_TANH:
+        return gelu_tanh(x);
+    case ACTIVATION_GELU_ERF:
+        return gelu_erf(x);
+    default:
+        return x;
+    }
+}
+
+INLINE Floats biased_product(const PanelFinish *finish, int index, int row, int column) {
+    const Floats product = load(finish->products[index] + row * PANEL_ROWS + column);
+    const float *bias = finish->biases[index];
+    return bias ? product + load_up_to(bias + column, finish->columns - column) : product;
+}
+
+INLINE void finish_rows(Activation activation, PanelFinish finish) {
+    float *out = finish.destination.first;
+    for (int row = 0; row < finish.rows; row++, out += finish.destination.stride)
+        for (int i = 0; i < finish.columns; i += LANES) {
+            Floats value = activate(activation, biased_product(&finish, 0, row, i));
+            if (finish.epilogue == EPILOGUE_GATED)
+                value *= biased_product(&finish, 1, row, i);
+            else if (finish.epilogue == EPILOGUE_ADD)
+                value += load_up_to(out + i, finish.columns - i);
+            store_up_to(out + i, value, finish.columns - i);
         }
+}
+
+// Each activation has a loop of its own, which keeps its constants in registers.
+static void finish_panel(const PanelFinish *finish) {
+    UNROLLED (activation, ACTIVATION_COUNT) {
+        if (finish->activation == (Activation)activation)
+            finish_rows((Activation)activation, *finish);
+    }
 }
 
 static void scatter_panel(const float *products, const ExpertRoute *routes, int rows, float *out, size_t out_stride) {

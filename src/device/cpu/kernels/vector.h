@@ -7,6 +7,7 @@
 
 #include "base/sizes.h"
 #include "device/cpu/unroll.h"
+#include "device/gelu.h"
 
 typedef float Floats __attribute__((vector_size(LANES * 4)));
 typedef int32_t Ints __attribute__((vector_size(LANES * 4)));
@@ -144,4 +145,21 @@ INLINE Floats sigmoid(Floats x) {
 
 INLINE Floats silu(Floats x) {
     return x / (1.0f + exponential(-x));
+}
+
+// (1 + tanh u) / 2 is σ(2u).
+INLINE Floats gelu_tanh(Floats x) {
+    const Floats twice_u = x * multiply_add(x * x, splat(GELU_TANH_CUBIC), splat(GELU_TANH_LINEAR));
+    return x / (1.0f + exponential(-twice_u));
+}
+
+INLINE Floats gelu_erf(Floats x) {
+    static const float SERIES[] = NORMAL_TAIL_SERIES;
+    const Floats t = 1.0f / multiply_add((Floats)((Words)x & 0x7fffffff), splat(NORMAL_TAIL_SLOPE), splat(1));
+    Floats series = splat(SERIES[0]);
+    UNROLLED (i, 4) {
+        series = multiply_add(series, t, splat(SERIES[i + 1]));
+    }
+    const Floats tail = series * t * exponential(x * x * -0.5f);
+    return x * select_floats(x < 0.0f, tail, 1.0f - tail);
 }

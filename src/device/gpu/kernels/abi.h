@@ -45,8 +45,8 @@ static inline int32_t step_word(const GpuStep *step, int index) {
 //   other sub-scales   their 8 or 16 bytes; and the trailer is each output's f16 scale, with its minimum if it has one
 //   otherwise          8 scales, and in a second chunk 8 minimums
 // A 16-bit group is 16 operands (tile.h), and an f32 group is 64 chunks.
-//
-// These two are in bytes for each output.
+
+// The bytes that a group's header, and its trailer, take for each output.
 static inline int header_size(Scheme scheme) {
     if (scheme.sub_scales)
         return has_six_bit_subs(scheme) ? 16 : sub_scale_bytes(scheme);
@@ -57,7 +57,7 @@ static inline int trailer_size(Scheme scheme) {
     return !scheme.sub_scales || has_six_bit_subs(scheme) ? 0 : scheme.minimums ? 4 : 2;
 }
 
-// In a group. `width` is 1, 2, or 4 for nibbles and whole bytes alike.
+// Where a plane starts in its group. `width` is 1, 2, or 4 for nibbles and whole bytes alike.
 static inline int plane_offset(Scheme scheme, int width) {
     return header_size(scheme) * PANEL_OUTPUTS + 2 * (scheme.bits & (width - 1)) * CHUNK_BYTES;
 }
@@ -113,10 +113,11 @@ typedef struct {
     Prepared out;
 } PrepareArguments;
 
+// What is done with value = activation(product + bias).
 typedef enum {
-    FINISH_STORE, // out = product + bias
-    FINISH_ADD,   // out += product
-    FINISH_GATE,  // out = silu(out) × product
+    FINISH_STORE,    // out = value
+    FINISH_ADD,      // out += value
+    FINISH_MULTIPLY, // out ×= value
 } Finish;
 
 typedef struct {
@@ -127,6 +128,8 @@ typedef struct {
     int outputs, panels;
     Layout layout;
     Finish finish;
+    Activation activation;
+    int unused;
     Palette palette; // for the layouts that have indices
 } GpuProduct;
 
@@ -134,11 +137,11 @@ enum {
     FEW_ROWS = TILE_INPUT_ROWS,
     GPU_PRODUCTS = 4,
     MANY_WAVES = 4,     // side by side over outputs
-    MANY_PANELS = 2,    // a wave; a matrix is padded to a multiple
-    MANY_ROW_TILES = 4, // likewise the input
+    MANY_PANELS = 2,    // that a wave takes; a matrix is padded to a multiple
+    MANY_ROW_TILES = 4, // that a wave takes; the input is padded to a multiple
 };
 
-// A block takes a panel of one product, or in two passes the same panel of the first two, for SwiGLU.
+// A block takes a panel of one product, or in two passes the same panel of a gated pair.
 typedef struct {
     GpuProduct products[GPU_PRODUCTS];
     int rows, groups;
@@ -160,11 +163,11 @@ typedef struct {
 } ExpertTile;
 
 typedef struct {
-    int32_t experts[MAX_STEP_ROUTES];
-    float weights[MAX_STEP_ROUTES];
-    int32_t items[MAX_STEP_ROUTES]; // counted through all the tiles
-    int32_t tile_count;
-    ExpertTile tiles[];
+    int32_t *experts; // [routes]
+    float *weights;   // [routes]
+    int32_t *items;   // [routes]: each one's place, counted through all the tiles
+    int32_t *tile_count;
+    ExpertTile *tiles;
 } Routing;
 
 // What each bank does on the way up, or on the way down.
@@ -174,7 +177,7 @@ typedef struct {
 } ExpertPass;
 
 typedef struct {
-    Routing *routing;
+    Routing routing;
     const float *routed_scores, *shared_scores; // either may be NULL
     const float *input, *norm;
     float *products; // [routes, product_floats]: the gate's and then up's, or down's
@@ -190,10 +193,12 @@ typedef struct {
 typedef struct {
     const GpuStep *step;
     const uint8_t *weights;
+    const float *bias; // or NULL
     float *output;
     int columns, groups;
     Layout layout;
-    int unused;
+    int by_position, adds;
+    float scale;
     Palette palette;
 } EmbedArguments;
 
@@ -204,7 +209,7 @@ typedef struct {
     int width, unused;
 } GatherArguments;
 
-// These four are as their ops in device.h.
+// The fields of the small kernels are those of their ops, in device/ops.h.
 typedef struct {
     const float *inputs[MAX_CARDS];
     float *output;
@@ -212,11 +217,12 @@ typedef struct {
 } AddArguments;
 
 typedef struct {
-    const float *input, *norm;
+    const float *input, *weights, *bias;
     float *output; // at its first column
     int width, output_width;
+    int centres, adds;
     float epsilon, scale;
-} PlaceArguments;
+} NormArguments;
 
 typedef struct {
     const GpuStep *step;
@@ -236,13 +242,13 @@ typedef struct {
 // Attention. A span's queries that share a KV head are cut into tiles of 16, and a wave takes one tile: over one
 // segment of keys if the span is split, and otherwise over all of them in turn. Either way it leaves parts for the
 // merge.
-enum { GPU_SEGMENT_KEYS = 256, ATTEND_WAVES = 4 };
+enum { ATTEND_WAVES = 4 };
 
 typedef struct {
     int32_t first_task; // of waves, for one KV head
-    int32_t first_tile; // of queries, likewise
+    int32_t first_tile; // of queries, for one KV head
     int32_t first_part; // a row's parts follow one another, and each has a place for every head
-    int32_t parts;      // for each row: 1, or one for each of the span's segments
+    int32_t parts;      // for each row: 1, or one for each segment that the span sees
 } SpanPlan;
 
 typedef struct {
@@ -264,12 +270,13 @@ typedef struct {
     int heads, kv_heads, head_dim, width, rotary_dim;
     KvType key_type, value_type;
     float epsilon;
+    float scale; // of the scores, or 0 for 1 / √head_dim
     Visibility visibility;
-    int gated, unused;
+    int gated, windowed, unused;
 } AttentionArguments;
 
-// GDN. A slot is the state as [value_heads, value_dim, key_dim], and from `history_offset` the convolution's last
-// inputs.
+// GDN. A recurrent state is the matrices as [value_heads, value_dim, key_dim], and from `history_offset` the
+// convolution's last inputs.
 enum { GDN_LANE_KEYS = 16, GDN_THREADS = 128 };
 
 typedef enum { PHASE_RECALL, PHASE_UPDATE, PHASE_OUTPUT } GdnPhase;
@@ -289,14 +296,14 @@ typedef struct {
     int channels;
     int column_lanes; // lanes that share a column of state
     float epsilon;
-    int offset; // these two are for gdn_op: which row of each span, and what to do to it
-    GdnPhase phase;
+    int offset;     // for gdn_unfused: which row of each span
+    GdnPhase phase; // for gdn_unfused: what to do to that row
     int journal_rows;
     GdnJournalEntry entry;
 } GdnArguments;
 
-// TopLogits, in two passes: the best of each slice, and then the best of those.
-enum { SELECT_SLICE = 4096 };
+// Top-k, in two passes: the best of each slice, and then the best of those.
+enum { TOP_K_SLICE = 4096 };
 
 typedef struct {
     const float *logits;
@@ -304,7 +311,7 @@ typedef struct {
     float *softmax; // [output rows, slices, 2]
     TopLogits *output;
     int width, count, wanted, slices;
-} SelectArguments;
+} TopKArguments;
 
 // The device's ceilings. Each block reads `rounds` runs of 16 KiB, or each wave does 8 × `rounds` int8 tiles of
 // 16 × 16 × 32.
@@ -317,7 +324,18 @@ typedef struct {
 #pragma GCC diagnostic pop
 
 #define MANY_KERNEL(X, name) X(matmul_many_##name, ManyArguments, MANY_WAVES * 32)
-#define ATTEND_KERNEL(X, name) X(attend_##name, AttentionArguments, ATTEND_WAVES * 32) // by width and V's type
+#define ATTEND_KERNEL(X, name, width, value_type, has_window) X(name, AttentionArguments, ATTEND_WAVES * 32)
+
+// EACH(X, name, the entries of a head that a wave sums, V's type, whether there is a window), narrowest first.
+// clang-format off
+#define ATTEND_KINDS(EACH, X, width) \
+    EACH(X, attend_##width##_F16, width, KV_F16, false) \
+    EACH(X, attend_##width##_Q8_0, width, KV_Q8_0, false) \
+    EACH(X, attend_window_##width##_F16, width, KV_F16, true) \
+    EACH(X, attend_window_##width##_Q8_0, width, KV_Q8_0, true)
+#define ATTEND_VARIANTS(EACH, X) \
+    ATTEND_KINDS(EACH, X, 32) ATTEND_KINDS(EACH, X, 64) ATTEND_KINDS(EACH, X, 128) ATTEND_KINDS(EACH, X, 256)
+// clang-format on
 
 // X(name, the type of its argument, threads a block). The first are in the order of their layouts.
 // clang-format off
@@ -336,22 +354,19 @@ typedef struct {
     X(embed_tokens, EmbedArguments, GROUP_COLUMNS) \
     X(gather_outputs, GatherArguments, 256) \
     X(add_rows, AddArguments, 256) \
-    X(place_rows, PlaceArguments, 256) \
+    X(norm_rows, NormArguments, 256) \
     X(shift_rows, ShiftArguments, 256) \
     X(convolve_rows, ConvolveArguments, 256) \
     X(attention_store, AttentionArguments, 128) \
-    ATTEND_KERNEL(X, 32_F16) ATTEND_KERNEL(X, 64_F16) ATTEND_KERNEL(X, 128_F16) ATTEND_KERNEL(X, 256_F16) \
-    ATTEND_KERNEL(X, 32_Q8_0) ATTEND_KERNEL(X, 64_Q8_0) ATTEND_KERNEL(X, 128_Q8_0) ATTEND_KERNEL(X, 256_Q8_0) \
-    ATTEND_KERNEL(X, block_32_F16) ATTEND_KERNEL(X, block_128_F16) \
-    ATTEND_KERNEL(X, block_32_Q8_0) ATTEND_KERNEL(X, block_128_Q8_0) \
+    ATTEND_VARIANTS(ATTEND_KERNEL, X) \
     X(attention_merge, AttentionArguments, GROUP_COLUMNS) \
     X(gdn_convolve, GdnArguments, GDN_THREADS) \
     X(gdn_recur_8, GdnArguments, GDN_THREADS) \
     X(gdn_recur_32, GdnArguments, GDN_THREADS) \
-    X(gdn_op, GdnArguments, GDN_THREADS) \
+    X(gdn_unfused, GdnArguments, GDN_THREADS) \
     X(gdn_finish, GdnArguments, GROUP_COLUMNS) \
-    X(select_slices, SelectArguments, 256) \
-    X(select_best, SelectArguments, 256) \
+    X(top_k_slices, TopKArguments, 256) \
+    X(top_k_merge, TopKArguments, 256) \
     X(rate_read, RateArguments, 256) \
     X(rate_multiply, RateArguments, 256)
 // clang-format on

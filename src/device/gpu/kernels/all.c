@@ -12,4 +12,4 @@ GPU_KERNELS(DECLARE_KERNEL)
 #include "device/gpu/kernels/matmul.h"
 #include "device/gpu/kernels/rates.h"
 #include "device/gpu/kernels/rows.h"
-#include "device/gpu/kernels/select.h"
+#include "device/gpu/kernels/top_k.h"

@@ -1,6 +1,7 @@
 // Flash attention over pages. Queries are a tile's columns, so each lane keeps the softmax of its own. Keys are cut
 // into segments by position alone, each is summed afresh a page at a time, and they are merged in order: by the wave
-// that walks them all or, when each has a wave of its own, by attention_merge.
+// that walks them all or, when each has a wave of its own, by attention_merge. Segments and pages before the
+// windows of all of a wave's queries are never visited.
 #pragma once
 
 #include "device/gpu/kernels/pages.h"
@@ -24,18 +25,19 @@ INLINE Blend blend_softmax(Softmax *total, Softmax part) {
     return blend;
 }
 
-// One wave's 16 queries. `sum_tiles` and `value_type` are constants in each compiled copy.
+// One wave's 16 queries. `sum_tiles`, `value_type` and `has_window` are constants in each compiled copy.
 typedef struct {
     const Span *span;
     const uint8_t *operands;
     int kv_head, first_block; // of the entries that it sums
     int sum_tiles;
     KvType value_type;
-    int fewest_keys, most_keys; // that any query sees
-    int keys[LANE_ITEMS];       // that each of this lane's sees
-    bool windowed;
-    int first_keys[LANE_ITEMS]; // of each one's window
-    int places[LANE_ITEMS];     // for their results; -1 past the span's last query
+    bool has_window;
+    Visibility visibility;
+    int first_position, last_position;                // of the wave's queries
+    int earliest_end, latest_end;                     // of the keys that they see
+    int first_keys[LANE_ITEMS], end_keys[LANE_ITEMS]; // the keys that each of this lane's queries sees
+    int places[LANE_ITEMS];                           // for the results of this lane's queries; -1 past the span's last
 } Queries;
 
 // Each turn waits on memory once, so it takes as many blocks of entries as the registers allow.
@@ -55,7 +57,7 @@ INLINE void mask_scores(const Queries *queries, int first_key, FloatTile scores[
     UNROLLED (tile, PAGE_TILES)
         UNROLLED (i, 8) {
             const int key = first_key + tile * TILE_SIDE + element_row(i), item = element_item(i);
-            if (key >= queries->keys[item] || (queries->windowed && key < queries->first_keys[item]))
+            if (key >= queries->end_keys[item] || (queries->has_window && key < queries->first_keys[item]))
                 scores[tile][i] = MINUS_INFINITY;
         }
 }
@@ -86,26 +88,40 @@ INLINE void weigh_page(const Queries *queries, FloatTile scores[PAGE_TILES], Sof
     }
 }
 
-// Whether MIN(keys, TILE_SIDE) is `visible`. Written that way, it makes sm_120's widest kernel spill.
-INLINE bool sees_just(int keys, int visible) {
-    return (unsigned)(keys - visible) <= (visible == TILE_SIDE ? (unsigned)MAX_CONTEXT : 0);
+// Some of a tile's 16 keys.
+typedef struct {
+    int first, end;
+} KeyRange;
+
+// Whether a query sees just this range of the tile that starts at `first_key`. The test of the end is
+// MIN(end, TILE_SIDE) == range.end; written that way, it makes sm_120's widest kernel spill.
+INLINE bool sees_just(const Queries *queries, int item, int first_key, KeyRange range) {
+    const unsigned past_end = (unsigned)(queries->end_keys[item] - first_key - range.end);
+    return past_end <= (range.end == TILE_SIDE ? (unsigned)MAX_CONTEXT : 0) &&
+           (!queries->has_window || MAX(queries->first_keys[item] - first_key, 0) == range.first);
 }
 
-// Adds a tile of keys' values to the sums. With `visible` below 16 the rest are cleared, and with `selective` only the
-// queries that see just that many take the result.
+// The bits of a word with the f16 values of `key` and the next, that belong to keys before `end`.
+INLINE uint32_t bits_before(int end, int key) {
+    return end - key >= 2 ? 0xffffffff : end - key == 1 ? 0xffff : 0;
+}
+
+// Adds a tile of keys' values to the sums. If `selective`, the values outside the range are cleared, and only the
+// queries that see just that range take the result.
 INLINE void add_values(const Queries *queries, KvPlane values, int tile, int first_key, Operand weights, bool selective,
-                       int visible, FloatTile *sums) {
+                       KeyRange range, FloatTile *sums) {
     values.type = queries->value_type;
     UNROLLED (sum, queries->sum_tiles) {
         Operand rows = load_kv(values.type, true, kv_tile(values, tile, queries->first_block + sum / 2), sum % 2);
         UNROLLED (word, selective ? PART_WORDS : 0) {
-            const int left = visible - 2 * (lane_part() * PART_WORDS + word);
+            const int key = 2 * (lane_part() * PART_WORDS + word);
+            const uint32_t hidden = queries->has_window ? bits_before(range.first, key) : 0;
             UNROLLED (item, LANE_ITEMS)
-                rows.items[item][word] &= left >= 2 ? 0xffffffff : left == 1 ? 0xffff : 0;
+                rows.items[item][word] &= bits_before(range.end, key) & ~hidden;
         }
         const FloatTile result = tile_f16(rows, weights, sums[sum]);
         UNROLLED (i, 8)
-            if (!selective || sees_just(queries->keys[element_item(i)] - first_key, visible))
+            if (!selective || sees_just(queries, element_item(i), first_key, range))
                 sums[sum][i] = result[i];
         if (sum % (4 * PARTS) == 4 * PARTS - 1)
             schedule_fence();
@@ -113,15 +129,31 @@ INLINE void add_values(const Queries *queries, KvPlane values, int tile, int fir
 }
 
 // A weight of zero does not make a key neutral: a recycled page may hold NaN, and RDNA3's sum changes with the sign of
-// what it multiplies by zero. So the tile with a query's own key is done apart for each position, with the later keys
-// cleared. The instruction then gets the very same operands in prefill as in decode.
+// what it multiplies by zero. So a tile at either edge of a query's keys is done apart for each range that a query
+// sees, with the other keys cleared. The instruction then gets the very same operands in prefill as in decode.
 INLINE void add_edge_values(const Queries *queries, KvPlane values, int tile, int first_key, Operand weights,
                             FloatTile *sums) {
-    const int fewest = MIN(queries->fewest_keys - first_key, TILE_SIDE),
-              most = MIN(queries->most_keys - first_key, TILE_SIDE);
-    ROLLED for (int visible = MAX(fewest, 1); visible <= most; visible++) {
+    const int fewest = MIN(queries->earliest_end - first_key, TILE_SIDE);
+    const int most = MIN(queries->latest_end - first_key, TILE_SIDE);
+    ROLLED for (int end = MAX(fewest, 1); end <= most; end++) {
         FORGET_LOADS(); // or all of them are hoisted out of the loop, and spilled
-        add_values(queries, values, tile, first_key, weights, true, visible, sums);
+        add_values(queries, values, tile, first_key, weights, true, (KeyRange){0, end}, sums);
+    }
+}
+
+// add_edge_values for a window, where both ends of the range move with a query's position.
+INLINE void add_window_edge_values(const Queries *queries, KvPlane values, int tile, int first_key, Operand weights,
+                                   FloatTile *sums) {
+    const int window = queries->visibility.window, reach = queries->visibility.sees_span ? window : 1;
+    KeyRange done = {0, 0};
+    ROLLED for (int position = queries->first_position; position <= queries->last_position; position++) {
+        const KeyRange range = {MAX(position + 1 - window - first_key, 0),
+                                MIN(MIN(position + reach, queries->latest_end) - first_key, TILE_SIDE)};
+        if (range.first >= range.end || (range.first == done.first && range.end == done.end))
+            continue;
+        FORGET_LOADS(); // or all of them are hoisted out of the loop, and spilled
+        add_values(queries, values, tile, first_key, weights, true, range, sums);
+        done = range;
     }
 }
 
@@ -141,10 +173,12 @@ INLINE void attend_page(const AttentionArguments *a, const Queries *queries, int
     Operand weights = columns_from_results(scores[0]);
     const Operand later_weights = columns_from_results(scores[1]);
     ROLLED for (int tile = 0; tile < PAGE_TILES; tile++, weights = later_weights) {
-        if (at_edge)
+        if (at_edge && queries->has_window)
+            add_window_edge_values(queries, values, tile, first_key + tile * TILE_SIDE, weights, sums);
+        else if (at_edge)
             add_edge_values(queries, values, tile, first_key + tile * TILE_SIDE, weights, sums);
         else
-            add_values(queries, values, tile, 0, weights, false, TILE_SIDE, sums);
+            add_values(queries, values, tile, 0, weights, false, (KeyRange){0, TILE_SIDE}, sums);
     }
 }
 
@@ -174,10 +208,11 @@ INLINE void keep_segment(const AttentionArguments *a, const Queries *queries, in
 }
 
 INLINE Queries find_queries(const AttentionArguments *a, int span_index, int tile, int part, int sum_tiles,
-                            KvType value_type, Visibility visibility) {
+                            KvType value_type, bool has_window) {
     const Span *span = &a->step->spans[span_index];
     const SpanPlan *plan = &a->plan->spans[span_index];
     const int group = a->heads / a->kv_heads, last = span->row_count * group - 1, first = tile * TILE_SIDE;
+    const Visibility visibility = {has_window ? a->visibility.window : 0, a->visibility.sees_span};
     Queries queries = {
         .span = span,
         .operands = query_tile(a, block_index(1), plan->first_tile + tile),
@@ -185,22 +220,41 @@ INLINE Queries find_queries(const AttentionArguments *a, int span_index, int til
         .first_block = block_index(2) * sum_tiles / 2,
         .sum_tiles = sum_tiles,
         .value_type = value_type,
-        .fewest_keys = visible_end(visibility, span, span->first_position + first / group),
-        .most_keys = visible_end(visibility, span, span->first_position + MIN(first + TILE_SIDE - 1, last) / group),
-        .windowed = visibility.window,
+        .has_window = has_window,
+        .visibility = visibility,
+        .first_position = span->first_position + first / group,
+        .last_position = span->first_position + MIN(first + TILE_SIDE - 1, last) / group,
     };
+    queries.earliest_end = visible_end(visibility, span, queries.first_position);
+    queries.latest_end = visible_end(visibility, span, queries.last_position);
     UNROLLED (item, LANE_ITEMS) {
         const int query = first + lane_column(item), row = MIN(query, last) / group;
         const int head = queries.kv_head * group + query % group;
-        queries.keys[item] = visible_end(visibility, span, span->first_position + row);
         queries.first_keys[item] = visible_first(visibility, span->first_position + row);
+        queries.end_keys[item] = visible_end(visibility, span, span->first_position + row);
         queries.places[item] = query > last ? -1 : (plan->first_part + row * plan->parts + part) * a->heads + head;
     }
     return queries;
 }
 
+// Takes the queries over the pages from `key` up to `stop`, which lie in one segment. The edge's code gives the same
+// bits for any page, and at the widest it stands alone, since NVIDIA's assembler spills if there are both.
+INLINE void attend_pages(const AttentionArguments *a, const Queries *queries, int key, int stop, Softmax *softmax,
+                         FloatTile *sums) {
+    const bool has_inner_loop = PARTS < 4 || queries->sum_tiles < MAX_SUM_TILES;
+    const int inner_first = visible_first(queries->visibility, queries->last_position);
+    const int inner_end = MIN(stop, queries->earliest_end);
+    ASSUME(queries->has_window || key < stop); // or NVIDIA's widest keeps a way round the loops, and spills
+    ROLLED for (; has_inner_loop && queries->has_window && key < MIN(inner_first, stop); key += PAGE_TOKENS)
+        attend_page(a, queries, key, true, softmax, sums);
+    ROLLED for (; has_inner_loop && key + PAGE_TOKENS <= inner_end; key += PAGE_TOKENS)
+        attend_page(a, queries, key, false, softmax, sums);
+    ROLLED for (; key < stop; key += PAGE_TOKENS)
+        attend_page(a, queries, key, true, softmax, sums);
+}
+
 // Blocks: [tasks, four to each; KV heads; slices of the head's width]. There may be more than the plan needs.
-INLINE void attend(const AttentionArguments *a, int sum_tiles, KvType value_type, Visibility visibility) {
+INLINE void attend(const AttentionArguments *a, int sum_tiles, KvType value_type, bool has_window) {
     const SpanPlan *plans = a->plan->spans;
     const int task = block_index(0) * ATTEND_WAVES + wave_index();
     if (task >= plans[a->step->span_count].first_task)
@@ -211,60 +265,52 @@ INLINE void attend(const AttentionArguments *a, int sum_tiles, KvType value_type
     const int tiles = plans[span + 1].first_tile - plans[span].first_tile,
               part = (task - plans[span].first_task) / tiles;
     const Queries queries =
-        find_queries(a, span, (task - plans[span].first_task) % tiles, part, sum_tiles, value_type, visibility);
-    const int skipped = visible_first(visibility, queries.span->first_position) / PAGE_TOKENS * PAGE_TOKENS;
-    const int start =
-        (plans[span].parts > 1 || !visibility.window ? part : skipped / GPU_SEGMENT_KEYS) * GPU_SEGMENT_KEYS;
-    const int end = plans[span].parts > 1 ? MIN(queries.most_keys, start + GPU_SEGMENT_KEYS) : queries.most_keys;
+        find_queries(a, span, (task - plans[span].first_task) % tiles, part, sum_tiles, value_type, has_window);
+    const bool splits = plans[span].parts > 1;
+    const int first_key = visible_first(queries.visibility, queries.first_position) / PAGE_TOKENS * PAGE_TOKENS;
+    const int first_segment =
+        splits || !has_window ? span_first_segment(queries.visibility, queries.span) + part : first_key / SEGMENT_KEYS;
+    const int start = first_segment * SEGMENT_KEYS;
+    const int end = splits ? MIN(queries.latest_end, start + SEGMENT_KEYS) : queries.latest_end;
 
-    // The edge's loop gives the same bits for any page. At the widest, NVIDIA's assembler spills if there are both.
-    const bool has_inner_loop = (PARTS < 4 || sum_tiles < MAX_SUM_TILES) && !visibility.window;
     Softmax totals[LANE_ITEMS] = {0};
-    ROLLED for (int segment = start; segment < end; segment += GPU_SEGMENT_KEYS) {
+    ROLLED for (int segment = start; segment < end; segment += SEGMENT_KEYS) {
         FloatTile sums[MAX_SUM_TILES] = {0};
         Softmax softmax[LANE_ITEMS];
         UNROLLED (item, LANE_ITEMS)
             softmax[item] = (Softmax){-__FLT_MAX__, 0};
-        const int stop = MIN(end, segment + GPU_SEGMENT_KEYS);
-        int key = visibility.window ? MAX(segment, skipped) : segment;
-        ASSUME(visibility.window || key < stop); // or NVIDIA's widest keeps a way round the loops, and spills
-        ROLLED for (; has_inner_loop && key + PAGE_TOKENS <= MIN(stop, queries.fewest_keys); key += PAGE_TOKENS)
-            attend_page(a, &queries, key, false, softmax, sums);
-        ROLLED for (; key < stop; key += PAGE_TOKENS)
-            attend_page(a, &queries, key, true, softmax, sums);
+        attend_pages(a, &queries, has_window ? MAX(segment, first_key) : segment, MIN(end, segment + SEGMENT_KEYS),
+                     softmax, sums);
         UNROLLED (item, LANE_ITEMS) {
             UNROLLED (step, COLUMN_STEPS)
                 softmax[item].weight += shuffle_float(softmax[item].weight, column_partner(step));
-            if (queries.places[item] >= 0 && queries.keys[item] > segment)
-                keep_segment(a, &queries, item, segment == start, softmax[item], sums, &totals[item]);
+            // A query's total starts afresh in the segment where its window does.
+            const bool is_first = segment == start || (has_window && segment <= queries.first_keys[item]);
+            if (queries.places[item] >= 0 && queries.end_keys[item] > segment)
+                keep_segment(a, &queries, item, is_first, softmax[item], sums, &totals[item]);
         }
     }
 }
 
-// Only a drafter's kernels pay for other than causal attention.
-#define DEFINE_ATTEND(name, width, type, visibility)                               \
-    KERNEL(ATTEND_WAVES *WAVE) void attend_##name##_##type(AttentionArguments a) { \
-        attend(&a, (width) / TILE_SIDE, KV_##type, visibility);                    \
+#define DEFINE_ATTEND(unused, name, width, value_type, has_window) \
+    KERNEL(ATTEND_WAVES *WAVE) void name(AttentionArguments a) {   \
+        attend(&a, (width) / TILE_SIDE, value_type, has_window);   \
     }
-#define DEFINE_CAUSAL(width, type) DEFINE_ATTEND(width, width, type, (Visibility){0})
-// clang-format off
-#define DEFINE_WIDTHS(type) \
-    DEFINE_CAUSAL(32, type) DEFINE_CAUSAL(64, type) DEFINE_CAUSAL(128, type) DEFINE_CAUSAL(256, type) \
-    DEFINE_ATTEND(block_32, 32, type, a.visibility) DEFINE_ATTEND(block_128, 128, type, a.visibility)
-// clang-format on
-DEFINE_WIDTHS(F16)
-DEFINE_WIDTHS(Q8_0)
+ATTEND_VARIANTS(DEFINE_ATTEND, )
 
+// Folds the parts that a row sees, in order.
 INLINE float merged_output(const AttentionArguments *a, int row, int head, int entry) {
     const Row *own = &a->step->rows[row];
+    const Span *span = &a->step->spans[own->span];
     const SpanPlan *plan = &a->plan->spans[own->span];
-    const int keys = visible_end(a->visibility, &a->step->spans[own->span], own->position);
-    const int parts = MIN(plan->parts, DIVIDE_UP(keys, GPU_SEGMENT_KEYS));
-    size_t place =
-        (size_t)((plan->first_part + (row - a->step->spans[own->span].first_row) * plan->parts) * a->heads + head);
+    const int skipped = span_first_segment(a->visibility, span);
+    const int first = plan->parts > 1 ? visible_first(a->visibility, own->position) / SEGMENT_KEYS - skipped : 0;
+    const int end =
+        MIN(plan->parts, DIVIDE_UP(visible_end(a->visibility, span, own->position), SEGMENT_KEYS) - skipped);
+    size_t place = (size_t)((plan->first_part + (row - span->first_row) * plan->parts + first) * a->heads + head);
     Softmax total = ((const Softmax *)a->softmax)[place];
     float sum = a->sums[place * (size_t)a->width + (size_t)entry];
-    UNROLL_BY(8) for (int part = 1; part < parts; part++) {
+    UNROLL_BY(8) for (int part = first + 1; part < end; part++) {
         place += (size_t)a->heads;
         const Blend blend = blend_softmax(&total, ((const Softmax *)a->softmax)[place]);
         sum = fused(a->sums[place * (size_t)a->width + (size_t)entry], blend.add, sum * blend.keep);
@@ -273,7 +319,7 @@ INLINE float merged_output(const AttentionArguments *a, int row, int head, int e
     return a->gated ? sum / total.weight * sigmoid(gate[entry]) : sum / total.weight;
 }
 
-// Also prepares the result for the output projection. Blocks: [groups, rows].
+// Merges the parts, and prepares the result for the output projection. Blocks: [groups, rows].
 KERNEL(GROUP_COLUMNS) void attention_merge(AttentionArguments a) {
     const int row = block_index(1), column = block_index(0) * GROUP_COLUMNS + thread_index();
     float value = 0;

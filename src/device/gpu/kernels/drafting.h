@@ -3,23 +3,8 @@
 
 #include "device/gpu/kernels/math.h"
 
-// Blocks: [rows]. A thread reads only what it writes, so the output may be the input.
-KERNEL(256) void place_rows(PlaceArguments a) {
-    const float *input = a.input + (size_t)block_index(0) * (size_t)a.width;
-    float *output = a.output + (size_t)block_index(0) * (size_t)a.output_width;
-    float scale = a.scale;
-    if (a.norm) {
-        float squares = 0;
-        for (int i = thread_index(); i < a.width; i += 256)
-            squares = fused(input[i], input[i], squares);
-        scale *= fast_rsqrt(block_sum(squares) / (float)a.width + a.epsilon);
-    }
-    for (int i = thread_index(); i < a.width; i += 256)
-        output[i] = a.norm ? input[i] * scale * a.norm[i] : input[i] * scale;
-}
-
-// Blocks: [runs of 256 columns, spans]. A thread takes its column through the whole span, so it has read the slot and
-// the log before it writes them.
+// Blocks: [runs of 256 columns, spans]. A thread takes its column through the whole span, so it has read the state and
+// the journal before it writes them.
 KERNEL(256) void shift_rows(ShiftArguments a) {
     const Span *span = &a.step->spans[block_index(1)];
     const int column = block_index(0) * 256 + thread_index(), journal = span->journal * a.journal_rows;

@@ -5,8 +5,8 @@
 
 #include "device/gpu/kernels/prepare.h"
 
-INLINE float *slot_at(const GdnArguments *a, int slot) {
-    return a->states + slot * a->state_floats;
+INLINE float *state_at(const GdnArguments *a, int state_index) {
+    return a->states + state_index * a->state_floats;
 }
 
 INLINE float *journal_entry(const GdnArguments *a, const Span *span, int index) {
@@ -20,8 +20,9 @@ INLINE float input_at(const GdnArguments *a, const Span *span, int offset, int c
     if (offset + span->replay >= 0)
         return journal_entry(a, span, offset + span->replay)[channel];
     const int age = a->config.conv_taps - 1 + offset + span->replay;
-    return span->read_state == NO_STATE ? 0
-                                        : slot_at(a, span->read_state)[a->history_offset + age * a->channels + channel];
+    return span->read_state == NO_STATE
+               ? 0
+               : state_at(a, span->read_state)[a->history_offset + age * a->channels + channel];
 }
 
 INLINE float convolved(const GdnArguments *a, int row, int channel) {
@@ -81,18 +82,18 @@ INLINE int key_head_of(const GdnConfig *config, int head) {
     return config->tiled_heads ? head % config->key_heads : head / (config->value_heads / config->key_heads);
 }
 
-INLINE float *state_column(const GdnArguments *a, int slot, int head, int column) {
-    return slot_at(a, slot) + (head * a->config.value_dim + column) * a->config.key_dim;
+INLINE float *state_column(const GdnArguments *a, int state_index, int head, int column) {
+    return state_at(a, state_index) + (head * a->config.value_dim + column) * a->config.key_dim;
 }
 
 // Writes the inputs before row `end` of the span. Its blocks share out the channels, and the oldest input goes first,
-// so that a slot can be moved on in place.
-INLINE void save_history(const GdnArguments *a, const Span *span, int end, int slot, int blocks_across) {
+// so that a state can be moved on in place.
+INLINE void save_history(const GdnArguments *a, const Span *span, int end, int state_index, int blocks_across) {
     const int past = a->config.conv_taps - 1, stride = blocks_across * a->config.value_heads * GDN_THREADS;
     const int first = (block_index(1) * blocks_across + block_index(0)) * GDN_THREADS + thread_index();
     for (int channel = first; channel < a->channels; channel += stride)
         for (int age = 0; age < past; age++)
-            slot_at(a, slot)[a->history_offset + age * a->channels + channel] =
+            state_at(a, state_index)[a->history_offset + age * a->channels + channel] =
                 input_at(a, span, end - past + age, channel);
 }
 
@@ -166,11 +167,11 @@ INLINE void recur(const GdnArguments *a, int lanes) {
             a->raw[(row * a->config.value_heads + head) * value_dim + column] = output;
 
         ROLLED for (int pass = now.save_state == NO_STATE; pass <= (row == last - span->drafts); pass++) {
-            const int slot = pass ? span->write_state : now.save_state;
+            const int state_index = pass ? span->write_state : now.save_state;
             UNROLLED (j, GDN_LANE_KEYS)
                 if (j * lanes + share < keys)
-                    state_column(a, slot, head, column)[j * lanes + share] = state[j];
-            save_history(a, span, row + 1 - span->first_row, slot, DIVIDE_UP(value_dim, columns));
+                    state_column(a, state_index, head, column)[j * lanes + share] = state[j];
+            save_history(a, span, row + 1 - span->first_row, state_index, DIVIDE_UP(value_dim, columns));
         }
     }
 }
@@ -206,7 +207,7 @@ INLINE void run_phase(const GdnArguments *a, const Span *span, int row, int head
 }
 
 // The plain way, to compare with: a launch for each operation on each row, and a thread for each column in memory.
-KERNEL(GDN_THREADS) void gdn_op(GdnArguments a) {
+KERNEL(GDN_THREADS) void gdn_unfused(GdnArguments a) {
     const Span *span = &a.step->spans[block_index(2)];
     const int column = block_index(0) * GDN_THREADS + thread_index(), row = span->first_row + a.offset;
     const int blocks_across = DIVIDE_UP(a.config.value_dim, GDN_THREADS);
@@ -220,7 +221,7 @@ KERNEL(GDN_THREADS) void gdn_op(GdnArguments a) {
         save_history(&a, span, span->row_count, span->write_state, blocks_across);
 }
 
-INLINE float logged_value(const GdnArguments *a, int row, int i) {
+INLINE float journal_value(const GdnArguments *a, int row, int i) {
     const GdnJournalEntry *entry = &a->entry;
     const int key = i - entry->keys, key_dim = a->config.key_dim;
     if (i < entry->keys)
@@ -231,8 +232,8 @@ INLINE float logged_value(const GdnArguments *a, int row, int i) {
                             : a->gates[row * (entry->floats - entry->gates) + i - entry->gates];
 }
 
-// The gated norm, prepared for the output projection. A draft is logged only now, when the old entries have been
-// replayed. Blocks: [groups, rows].
+// The gated norm, prepared for the output projection. A draft is written to its journal only now, when the old entries
+// have been replayed. Blocks: [groups, rows].
 KERNEL(GROUP_COLUMNS) void gdn_finish(GdnArguments a) {
     SHARED float scales[GROUP_COLUMNS]; // of the heads that reach into this group
     const int row = block_index(1), value_dim = a.config.value_dim, width = a.prepared.columns;
@@ -251,5 +252,5 @@ KERNEL(GROUP_COLUMNS) void gdn_finish(GdnArguments a) {
 
     const Span *span = &a.step->spans[a.step->rows[row].span];
     for (int i = column; draft_index(span, row) >= 0 && i < a.entry.floats; i += a.prepared.groups * GROUP_COLUMNS)
-        journal_entry(&a, span, draft_index(span, row))[i] = logged_value(&a, row, i);
+        journal_entry(&a, span, draft_index(span, row))[i] = journal_value(&a, row, i);
 }

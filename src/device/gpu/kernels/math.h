@@ -3,6 +3,7 @@
 
 #include "base/half.h"
 #include "base/sizes.h"
+#include "device/gelu.h"
 #include "device/gpu/kernels/abi.h"
 #include "device/gpu/kernels/tile.h"
 
@@ -60,6 +61,25 @@ INLINE float silu(float x) {
     return x / (1 + exponential(-x));
 }
 
+INLINE float gelu_tanh(float x) {
+    return x / (1 + exponential(-x * fused(x * x, GELU_TANH_CUBIC, GELU_TANH_LINEAR)));
+}
+
+INLINE float gelu_erf(float x) {
+    const float coefficients[] = NORMAL_TAIL_SERIES, t = 1 / fused(__builtin_fabsf(x), NORMAL_TAIL_SLOPE, 1);
+    float series = coefficients[0];
+    UNROLLED (i, 4)
+        series = fused(series, t, coefficients[i + 1]);
+    const float tail = series * t * exponential(x * x * -0.5f);
+    return x * (x < 0 ? tail : 1 - tail);
+}
+
+INLINE float activate(Activation activation, float x) {
+    if (activation == ACTIVATION_NONE)
+        return x;
+    return activation == ACTIVATION_SILU ? silu(x) : activation == ACTIVATION_GELU_TANH ? gelu_tanh(x) : gelu_erf(x);
+}
+
 // log(1 + e) as 2 atanh(e / (2 + e)), since the hardware's logarithm loses a small e: the slowest decays depend on it.
 INLINE float softplus(float x) {
     const float e = exponential(-__builtin_fabsf(x)), s = e / (2 + e);
@@ -73,7 +93,7 @@ INLINE float shuffle_float(float value, int mask) {
     return float_from_bits(shuffle_xor(float_bits(value), mask));
 }
 
-// Over each aligned run of `lanes`, a power of two. Every lane gets the same bits.
+// Sums over each aligned run of `lanes`, a power of two. Every lane gets the same bits.
 INLINE float sum_over_lanes(float value, int lanes) {
     UNROLLED (step, 5)
         if (1 << step < lanes)
@@ -114,7 +134,7 @@ INLINE float block_sum(float value) {
     return total;
 }
 
-// Of values that are already the same throughout each wave.
+// The largest of values that are already the same throughout each wave.
 INLINE uint32_t max_over_waves(uint32_t value) {
     uint32_t values[BLOCK_WAVES];
     gather_waves(value, values);

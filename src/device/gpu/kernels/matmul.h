@@ -3,14 +3,19 @@
 
 #include "device/gpu/kernels/terms.h"
 
+// Lanes past the last output take the last one's bias, and store nothing.
+INLINE float activated(GpuProduct product, int column, float sum) {
+    return activate(product.activation, product.bias ? sum + product.bias[MIN(column, product.outputs - 1)] : sum);
+}
+
 INLINE void finish_output(GpuProduct product, int rows, int row, int column, float value) {
     if (row >= rows || column >= product.outputs)
         return;
     float *out = product.output + (size_t)row * (size_t)product.outputs + column;
     if (product.finish == FINISH_STORE)
-        *out = product.bias ? value + product.bias[column] : value;
+        *out = value;
     else
-        *out = product.finish == FINISH_ADD ? *out + value : silu(*out) * value;
+        *out = product.finish == FINISH_ADD ? *out + value : *out * value;
 }
 
 // The panel of the weights that gives one of the output's.
@@ -18,7 +23,8 @@ INLINE int source_panel(GpuProduct product, int panel) {
     return product.shortlist ? product.shortlist[panel / MANY_PANELS] * MANY_PANELS + panel % MANY_PANELS : panel;
 }
 
-// As many as fit the registers. RDNA3 holds every operand twice, and NVIDIA's assembler hoists loads at will.
+// A wave takes as many tiles of rows at once as fit the registers. RDNA3 holds every operand twice, and NVIDIA's
+// assembler hoists loads at will.
 INLINE int tiles_at_once(Layout layout) {
     const bool tight = PARTS == 1 ? form_for(layout) == FORM_STRIP_INT8 : PARTS == 4 && layout < LAYOUT_F16;
     return tight ? 2 : MANY_ROW_TILES;
@@ -39,10 +45,11 @@ INLINE void multiply_many(Layout layout, ManyArguments a) {
         ROLLED for (int group = 0; group < a.groups; group++)
             add_terms(patch_after(patch, group), totals);
         EACH_TILE (patch, tile, panel)
-            UNROLLED (i, 8)
-                finish_output(a.product, a.rows, (first_tile + tile) * TILE_SIDE + element_row(i),
-                              (first_panel + panel) * PANEL_OUTPUTS + lane_column(element_item(i)),
-                              totals[tile][panel][i]);
+            UNROLLED (i, 8) {
+                const int column = (first_panel + panel) * PANEL_OUTPUTS + lane_column(element_item(i));
+                finish_output(a.product, a.rows, (first_tile + tile) * TILE_SIDE + element_row(i), column,
+                              activated(a.product, column, totals[tile][panel][i]));
+            }
     }
 }
 
@@ -96,12 +103,12 @@ KERNEL(BLOCK_WAVES *WAVE) void matmul_few(FewArguments a) {
     int panel = block_index(0), index = 0;
     while (panel >= a.products[index].panels)
         panel -= a.products[index++].panels;
-    float value = 0;
+    const int column = panel * PANEL_OUTPUTS + lane_column(element_item(wave_index()));
+    float value = 1;
     ROLLED for (int pass = 0; pass < a.passes; pass++) {
-        const float total =
+        const float sum =
             multiply_panel(a.products[index + pass], a.rows, a.groups, source_panel(a.products[index], panel));
-        value = pass ? silu(value) * total : total;
+        value *= activated(a.products[index + pass], column, sum);
     }
-    finish_output(a.products[index], a.rows, element_row(wave_index()),
-                  panel * PANEL_OUTPUTS + lane_column(element_item(wave_index())), value);
+    finish_output(a.products[index], a.rows, element_row(wave_index()), column, value);
 }

@@ -19,7 +19,8 @@ INLINE int kv_tile_bytes(KvType type) {
 INLINE KvPlane kv_plane(const AttentionArguments *a, const Span *span, int position, int kv_head, bool values) {
     const int blocks = a->width / KV_ENTRIES, key_bytes = PAGE_TILES * blocks * kv_tile_bytes(a->key_type);
     const int head_bytes = key_bytes + PAGE_TILES * blocks * kv_tile_bytes(a->value_type);
-    const size_t page = (size_t)step_word(a->step, span->first_page + position / PAGE_TOKENS);
+    const int table = a->windowed ? span->first_window_page : span->first_page;
+    const size_t page = (size_t)step_word(a->step, table + position / PAGE_TOKENS);
     uint8_t *head = a->pages + (page * (size_t)a->kv_heads + (size_t)kv_head) * (size_t)head_bytes;
     return (KvPlane){values ? head + key_bytes : head, values ? a->value_type : a->key_type, blocks};
 }
@@ -82,7 +83,8 @@ INLINE uint8_t *query_tile(const AttentionArguments *a, int kv_head, int tile) {
 
 // A head of Q or K.
 typedef struct {
-    const float *values, *norm, *rotation;
+    const float *values;
+    const float *norm, *rotation; // either may be NULL
     float scale;
 } Head;
 
@@ -98,8 +100,13 @@ INLINE float rotated_entry(const AttentionArguments *a, Head head, int i) {
     return fused(normalized_entry(head, i), head.rotation[pair], partner * head.rotation[pairs + pair]);
 }
 
+// A row's rope_rotation; NULL in a layer without RoPE.
+INLINE const float *rotation_of(const AttentionArguments *a, int row) {
+    return a->rotations ? a->rotations + row * (a->rotary_dim + 1) : NULL;
+}
+
 INLINE Head head_of(const AttentionArguments *a, const float *values, const float *norm, int row, float scale) {
-    return (Head){values, norm, a->rotations + row * a->rotary_dim,
+    return (Head){values, norm, rotation_of(a, row),
                   norm ? scale * wave_inverse_rms(values, a->head_dim, a->epsilon) : scale};
 }
 
@@ -108,7 +115,9 @@ INLINE void store_query(const AttentionArguments *a, int row, int index) {
     const int group = a->heads / a->kv_heads, span = a->step->rows[row].span;
     const int query = (row - a->step->spans[span].first_row) * group + index % group;
     const float *values = a->query + (size_t)(row * a->heads + index) * (size_t)(a->head_dim << a->gated);
-    const Head head = head_of(a, values, a->query_norm, row, LOG2_E * fast_rsqrt((float)a->head_dim));
+    const float scale = a->scale != 0 ? a->scale : fast_rsqrt((float)a->head_dim);
+    const float by_position = a->rotations ? rotation_of(a, row)[a->rotary_dim] : 1;
+    const Head head = head_of(a, values, a->query_norm, row, LOG2_E * scale * by_position);
     uint16_t *tile = (uint16_t *)query_tile(a, index / group, a->plan->spans[span].first_tile + query / TILE_SIDE);
     for (int i = lane_index(); i < a->width; i += WAVE)
         tile[(i / 16 * TILE_SIDE + query % TILE_SIDE) * 16 + i % 16] = float_to_half(rotated_entry(a, head, i));
@@ -117,7 +126,7 @@ INLINE void store_query(const AttentionArguments *a, int row, int index) {
 INLINE void store_key_or_value(const AttentionArguments *a, int row, int kv_head, bool values) {
     const Span *span = &a->step->spans[a->step->rows[row].span];
     const int position = a->step->rows[row].position, at = (row * a->kv_heads + kv_head) * a->head_dim;
-    if (position < span->first_new_position)
+    if (position < span->first_new_position && !a->windowed)
         return;
     const KvPlane plane = kv_plane(a, span, position, kv_head, values);
     const Head key = head_of(a, a->key + at, values ? NULL : a->key_norm, row, 1);

@@ -1,4 +1,4 @@
-// Kernels that move rows: a token's of the embedding, an output row's of the residual, and other cards' partial sums.
+// Kernels that take a row at a time: the embedding, norms, gathering output rows, and adding other cards' partial sums.
 #pragma once
 
 #include "device/gpu/kernels/weights.h"
@@ -40,19 +40,50 @@ INLINE float weight_at(Layout layout, Lookup lookup, const uint8_t *weights, siz
     return weight;
 }
 
+// row[column] (+)= value + bias[column]; `bias` may be NULL.
+INLINE void finish_entry(float value, const float *bias, int column, bool adds, float *row) {
+    const float biased = bias ? value + bias[column] : value;
+    row[column] = adds ? row[column] + biased : biased;
+}
+
 // Blocks: [groups, rows]. Each layout has code of its own: given one that is known only at run time, clang 23 inverts a
 // branch in integer_weight.
 KERNEL(GROUP_COLUMNS) void embed_tokens(EmbedArguments a) {
-    const int row = block_index(1), token = a.step->rows[row].token;
+    const int row = block_index(1), index = a.by_position ? a.step->rows[row].position : a.step->rows[row].token;
     const int column = block_index(0) * GROUP_COLUMNS + thread_index();
-    const size_t group = (size_t)(token / PANEL_OUTPUTS) * (size_t)a.groups + (size_t)block_index(0);
+    const size_t group = (size_t)(index / PANEL_OUTPUTS) * (size_t)a.groups + (size_t)block_index(0);
     if (column >= a.columns)
         return;
-    float *out = a.output + (size_t)row * (size_t)a.columns + column;
+    float weight = 0;
 #define EMBED(name)                \
     if (a.layout == LAYOUT_##name) \
-        *out = weight_at(LAYOUT_##name, lookup_of(a.palette), a.weights, group, token % PANEL_OUTPUTS, thread_index());
+        weight =                   \
+            weight_at(LAYOUT_##name, lookup_of(a.palette), a.weights, group, index % PANEL_OUTPUTS, thread_index());
     EACH_LAYOUT(EMBED)
+    finish_entry(weight * a.scale, a.bias, column, a.adds, a.output + (size_t)row * (size_t)a.columns);
+}
+
+// Blocks: [rows]. A thread reads only what it writes, so the output may be the input.
+KERNEL(256) void norm_rows(NormArguments a) {
+    const float *input = a.input + (size_t)block_index(0) * (size_t)a.width;
+    float *output = a.output + (size_t)block_index(0) * (size_t)a.output_width;
+    float mean = 0, scale = a.scale;
+    if (a.weights && a.centres) {
+        float sum = 0;
+        for (int i = thread_index(); i < a.width; i += 256)
+            sum += input[i];
+        mean = block_sum(sum) / (float)a.width;
+    }
+    if (a.weights) {
+        float squares = 0;
+        for (int i = thread_index(); i < a.width; i += 256)
+            squares = fused(input[i] - mean, input[i] - mean, squares);
+        scale *= fast_rsqrt(block_sum(squares) / (float)a.width + a.epsilon);
+    }
+    for (int i = thread_index(); i < a.width; i += 256) {
+        const float scaled = (input[i] - mean) * scale;
+        finish_entry(a.weights ? scaled * a.weights[i] : scaled, a.bias, i, a.adds, output);
+    }
 }
 
 // Blocks: [runs of 256 columns, output rows].

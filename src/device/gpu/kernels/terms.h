@@ -10,7 +10,7 @@ typedef struct {
     int tiles, panels;
     const uint8_t *records, *weights; // this group of the first tile, and of the first panel
     size_t tile_stride, panel_stride;
-    int last_row; // of a tile, that is worth reading
+    int last_row; // the last of a tile that is worth reading
     Lookup lookup;
 } Patch;
 

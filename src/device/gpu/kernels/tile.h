@@ -21,7 +21,7 @@
 // A barrier to the optimiser, which emits no instruction.
 #define FORGET_LOADS() __asm__ volatile("" ::: "memory")
 
-// Makes the compiler finish a tile here, instead of keeping what it is made from until later. It emits nothing either.
+// Makes the compiler finish a tile here, instead of keeping what it is made from until later. It emits no code.
 #ifdef __AMDGCN__
 #define SETTLE(tile) __asm__ volatile("" : "+v"(tile))
 #else

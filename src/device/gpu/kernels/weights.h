@@ -114,7 +114,7 @@ INLINE Operand unfold_strip(Scheme scheme, Lookup lookup, const Packed *packed, 
     return codes;
 }
 
-// For each strip, or each half of one.
+// The sub-scale of a strip, or of half of one.
 INLINE int sub_scale(Scheme scheme, Words4 header, int index) {
     if (has_six_bit_subs(scheme))
         return (int)(header[1 + index / 4] >> 8 * (index % 4) & 63);
@@ -141,7 +141,7 @@ INLINE uint32_t group_factors(Scheme scheme, const uint8_t *group, Words4 header
     return scheme.minimums ? ((const uint32_t *)trailer)[output] : ((const uint16_t *)trailer)[output];
 }
 
-// From a header chunk of eight.
+// A strip's scale or minimum, from a chunk of the header that holds eight.
 INLINE float strip_factor(Scheme scheme, Lookup lookup, Words4 header, int strip) {
     const uint32_t word = header[strip / 2];
     return scheme.indexed && lookup.bf16_scale ? bf16_to_float((uint16_t)(word >> 16 * (strip % 2)))

@@ -1,4 +1,4 @@
-// The select op against the reference.
+// The top-k op against the reference.
 #include <math.h>
 #include <string.h>
 
@@ -26,7 +26,7 @@ static void fill_row(Rig *rig, RowKind kind, int count, float *out) {
                                                                                 : -INFINITY;
 }
 
-void expect_selection(Rig *rig, int row, const TopLogits *got, const TopLogits *want, bool with_total) {
+void expect_top_logits(Rig *rig, int row, const TopLogits *got, const TopLogits *want, bool with_total) {
     if (got->count != want->count)
         rig_mismatch(rig, "row %d: got %d candidates, wanted %d", row, got->count, want->count);
     for (int i = 0; i < want->count; i++)
@@ -37,19 +37,19 @@ void expect_selection(Rig *rig, int row, const TopLogits *got, const TopLogits *
         rig_mismatch(rig, "row %d: got a log total of %.9g, wanted %.9g", row, got->log_total, want->log_total);
 }
 
-static TopLogits *run_select(Rig *rig, TopKOp op, const float *logits, int output_rows) {
+static TopLogits *run_top_k(Rig *rig, TopKOp op, const float *logits, int output_rows) {
     TopLogits *got = rig_allocate(rig, sizeof *got * output_rows);
     op.logits = rig_upload(rig, logits, (size_t)output_rows * op.width);
     op.output = rig_output(rig, sizeof *got * output_rows / sizeof(float));
     rig_plain_step(rig, output_rows + 1);
     for (int output_row = 0; output_row < output_rows; output_row++)
         step_add_output(rig->step, output_row + 1);
-    rig->device->begin(rig->device, rig->step);
-    rig->device->top_k(rig->device, &op);
+    rig_begin(rig);
+    rig_queue(rig, (Op){OP_TOP_K, .top_k = op});
     return memcpy(got, rig_finish(rig, op.output, sizeof *got * output_rows), sizeof *got * output_rows);
 }
 
-static void check_select(Rig *rig, TopKOp op, int output_rows) {
+static void check_top_k(Rig *rig, TopKOp op, int output_rows) {
     float *logits = rig_allocate(rig, sizeof *logits * output_rows * op.width);
     for (int output_row = 0; output_row < output_rows; output_row++) {
         fill_row(rig, (RowKind)output_row, op.count, logits + output_row * op.width);
@@ -57,24 +57,24 @@ static void check_select(Rig *rig, TopKOp op, int output_rows) {
             logits[output_row * op.width + i] = i % 2 ? NAN : 99; // never to be looked at
     }
     rig_open(rig, (DeviceLimits){.output_rows = output_rows, .vocabulary = op.width});
-    rig_subject(rig, "select, %d rows, the best %d of %d", output_rows, op.wanted, op.count);
-    const TopLogits *got = run_select(rig, op, logits, output_rows);
+    rig_subject(rig, "top-k, %d rows, the best %d of %d", output_rows, op.wanted, op.count);
+    const TopLogits *got = run_top_k(rig, op, logits, output_rows);
     for (int output_row = 0; output_row < output_rows; output_row++) {
         TopLogits want;
-        reference_select(logits + output_row * op.width, op.count, op.wanted, &want);
-        expect_selection(rig, output_row, &got[output_row], &want, op.with_totals);
+        reference_top_k(logits + output_row * op.width, op.count, op.wanted, &want);
+        expect_top_logits(rig, output_row, &got[output_row], &want, op.with_totals);
     }
     if (op.with_totals)
-        rig_expect_same(rig, "a total differs when alone", &run_select(rig, op, logits + TIED * op.width, 1)->log_total,
+        rig_expect_same(rig, "a total differs when alone", &run_top_k(rig, op, logits + TIED * op.width, 1)->log_total,
                         &got[TIED].log_total, 1, 1);
 }
 
-void check_select_briefly(Rig *rig, int vocabulary) {
+void check_top_k_briefly(Rig *rig, int vocabulary) {
     const int width = MIN(vocabulary, 9000); // a GPU takes slices of 4096
-    check_select(rig, (TopKOp){.width = width, .count = width, .wanted = 20, .with_totals = true}, 2);
+    check_top_k(rig, (TopKOp){.width = width, .count = width, .wanted = 20, .with_totals = true}, 2);
 }
 
-void check_select_fully(Rig *rig) {
+void check_top_k_fully(Rig *rig) {
     static const struct {
         int width, count, wanted, output_rows;
         bool with_totals;
@@ -89,6 +89,6 @@ void check_select_fully(Rig *rig) {
         {248320, 248077, MAX_CANDIDATES, 2, false},
     };
     for (size_t i = 0; i < COUNT_OF(CASES); i++)
-        check_select(rig, (TopKOp){NULL, CASES[i].width, CASES[i].count, CASES[i].wanted, CASES[i].with_totals, NULL},
-                     CASES[i].output_rows);
+        check_top_k(rig, (TopKOp){NULL, CASES[i].width, CASES[i].count, CASES[i].wanted, CASES[i].with_totals, NULL},
+                    CASES[i].output_rows);
 }

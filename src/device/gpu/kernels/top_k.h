@@ -4,7 +4,7 @@
 
 #include "device/gpu/kernels/math.h"
 
-enum { SELECT_THREADS = BLOCK_WAVES * WAVE };
+enum { TOP_K_THREADS = BLOCK_WAVES * WAVE };
 
 // Logits from `first` on, or else keys.
 typedef struct {
@@ -43,12 +43,12 @@ INLINE uint32_t sum_above(uint32_t value) {
 
 // A bound that exactly `wanted` keys reach. It is found a byte at a time, and a thread counts the keys with one value.
 INLINE uint64_t find_threshold(KeySource source, uint32_t wanted) {
-    SHARED uint32_t counts[SELECT_THREADS], digit, still_wanted;
+    SHARED uint32_t counts[TOP_K_THREADS], digit, still_wanted;
     uint64_t threshold = 0;
     ROLLED for (int shift = 56; shift >= 0 && wanted; shift -= 8) {
         counts[thread_index()] = 0;
         block_barrier();
-        for (int i = thread_index(); i < source.count; i += SELECT_THREADS) {
+        for (int i = thread_index(); i < source.count; i += TOP_K_THREADS) {
             const uint64_t key = key_at(source, i) >> shift;
             if (key >> 8 == threshold >> shift >> 8)
                 SHARED_ADD(counts[key & 255], 1);
@@ -73,7 +73,7 @@ INLINE uint64_t take_best(KeySource source, int wanted, int *rank) {
     if (thread_index() == 0)
         taken = 0;
     const uint64_t threshold = find_threshold(source, (uint32_t)wanted);
-    for (int i = thread_index(); i < source.count; i += SELECT_THREADS)
+    for (int i = thread_index(); i < source.count; i += TOP_K_THREADS)
         if (key_at(source, i) >= threshold)
             best[SHARED_ADD(taken, 1)] = key_at(source, i);
     block_barrier();
@@ -90,10 +90,10 @@ INLINE float block_peak(uint64_t key) {
 }
 
 // Blocks: [slices, output rows].
-KERNEL(SELECT_THREADS) void select_slices(SelectArguments a) {
-    const int first = block_index(0) * SELECT_SLICE, slice = block_index(1) * a.slices + block_index(0);
+KERNEL(TOP_K_THREADS) void top_k_slices(TopKArguments a) {
+    const int first = block_index(0) * TOP_K_SLICE, slice = block_index(1) * a.slices + block_index(0);
     const KeySource source = {a.logits + (size_t)block_index(1) * (size_t)a.width, NULL, first,
-                              MIN(SELECT_SLICE, a.count - first)};
+                              MIN(TOP_K_SLICE, a.count - first)};
     int rank;
     const uint64_t key = take_best(source, MIN(a.wanted, source.count), &rank);
     if (thread_index() < a.wanted)
@@ -101,7 +101,7 @@ KERNEL(SELECT_THREADS) void select_slices(SelectArguments a) {
 
     const float peak = block_peak(key);
     float total = 0; // x × 0 is NaN for what is not finite
-    for (int i = thread_index(); i < source.count; i += SELECT_THREADS)
+    for (int i = thread_index(); i < source.count; i += TOP_K_THREADS)
         total += fused(source.logits[first + i], 0, exponential(source.logits[first + i] - peak));
     total = block_sum(total);
     if (thread_index() == 0) {
@@ -111,7 +111,7 @@ KERNEL(SELECT_THREADS) void select_slices(SelectArguments a) {
 }
 
 // Blocks: [output rows].
-KERNEL(SELECT_THREADS) void select_best(SelectArguments a) {
+KERNEL(TOP_K_THREADS) void top_k_merge(TopKArguments a) {
     const int first = block_index(0) * a.slices, wanted = MIN(a.wanted, a.count);
     TopLogits *out = &a.output[block_index(0)];
     int rank;
@@ -121,7 +121,7 @@ KERNEL(SELECT_THREADS) void select_best(SelectArguments a) {
 
     const float peak = block_peak(key);
     float total = 0;
-    for (int slice = first + thread_index(); slice < first + a.slices; slice += SELECT_THREADS)
+    for (int slice = first + thread_index(); slice < first + a.slices; slice += TOP_K_THREADS)
         total = fused(a.softmax[2 * slice + 1], exponential(a.softmax[2 * slice] - peak), total);
     total = block_sum(total);
     if (thread_index() == 0) {
