@@ -139,6 +139,7 @@ TEMPLATES = [
     *("qwen3_5_think", "qwen3_5_nothink", "qwen3_6", "qwen3_8", "llama3", "llama3_1", "llama3_2", "smollm2"),
     *("mistral", "mistral_v2", "mistral_v3", "mistral_medium_3_5", "mistral_medium_3_5_v2"),
     *("mistral_large_4", "mistral_large_4_v2", "gemma", "gemma3", "phi3", "phi4", "smollm3"),
+    "deepseek_r1_distill",
 ]
 
 

@@ -10,6 +10,7 @@
 const char *const EFFORT_NAMES[EFFORTS] = {"none", "minimal", "low", "medium", "high", "xhigh", "max"};
 
 #define SOUGHT TRIAL_TOOL
+#define EARLIER "zq7earlier"
 #define SAYS(role, text) "{\"role\":\"" role "\",\"content\":\"" text "\"}"
 #define THINKS "{\"role\":\"assistant\",\"content\":\"b\",\"reasoning_content\":\"" SOUGHT "\"}"
 #define ASKS "{\"messages\":[" SAYS("user", "a")
@@ -29,7 +30,7 @@ static const char *const TRIALS[ABILITIES] = {
     [SHOWS_TEXT] = "{\"messages\":[" SAYS("user", SOUGHT) "]}",
     [SHOWS_SYSTEM] = "{\"messages\":[" SAYS("system", SOUGHT) "," SAYS("user", "a") "]}",
     [SHOWS_SYSTEM_ALONE] = "{\"messages\":[" SAYS("system", SOUGHT) "]}",
-    [SHOWS_LATE_SYSTEM] = ASKS "," SAYS("system", "b") "," SAYS("assistant", "c") "," SAYS("system", SOUGHT) "]}",
+    [SHOWS_LATE_SYSTEM] = ASKS "," SAYS("assistant", EARLIER) "," SAYS("system", SOUGHT) "]}",
     [SHOWS_SECOND_USER] = ASKS "," SAYS("user", SOUGHT) "]}",
     [SHOWS_ANSWER_FIRST] = "{\"messages\":[" SAYS("assistant", SOUGHT) "," SAYS("user", "a") "]}",
     [SHOWS_EMPTY_ANSWER] = ASKS "," SAYS("assistant", "") "," SAYS("user", SOUGHT) "]}",
@@ -96,6 +97,14 @@ static bool holds(Slice text, const char *words) {
     return memmem(text.data, text.length, words, strlen(words)) != NULL;
 }
 
+// Some templates take a late system message and move it to the top, or put it in place of the first.
+static bool shows_system_in_place(Trials *trials) {
+    if (!takes(trials, "%s", TRIALS[SHOWS_LATE_SYSTEM]))
+        return false;
+    const char *earlier = strstr(buffer_string(&trials->written.text), EARLIER);
+    return earlier && strstr(earlier, SOUGHT);
+}
+
 // A template that lists tools but drops past calls still tells their form, in its instruction.
 static const ChatFormat *find_call_format(Trials *trials, TemplateTraits *traits) {
     const ChatFormat *format = NULL;
@@ -132,6 +141,7 @@ bool template_traits_find(const JinjaTemplate *template, Slice source, const Tok
     *out = (TemplateTraits){0};
     for (Ability ability = 0; ability < ABILITIES; ability++)
         out->can[ability] = takes(&trials, "%s", TRIALS[ability]) && holds(written(&trials), SOUGHT);
+    out->can[SHOWS_LATE_SYSTEM] = shows_system_in_place(&trials);
     for (int level = 0; level < EFFORTS; level++)
         out->takes_effort[level] = takes(&trials, ASKS "],\"reasoning_effort\":\"%s\"}", EFFORT_NAMES[level]);
     // Nothing is known of a template that does not even show a question.
