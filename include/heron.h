@@ -119,7 +119,7 @@ typedef struct heron_load_options {
     const char *backend;      // default: the best GPU, or the CPU if the machine has none
     int32_t context_length;   // of each request, prompt and reply; default: the smaller of the model's and 4096
     int32_t gpu_layers;       // the last so many; default, or if negative: all. For none, use the backend "cpu".
-    int32_t parallel_slots;   // requests that run at once, while the rest wait; default: 4, or 64 for an encoder
+    int32_t parallel_slots;   // requests that run at once, while the rest wait; default: 4. An encoder has 64.
     int32_t threads;          // default: one for each physical core, within the cgroup's CPU quota
     const char *cache_folder; // keeps up to 16 GiB of read prompts for later runs; default: none
     const char

@@ -30,8 +30,8 @@ func WithCPUExpertLayers(layers int) LoadOption {
 	return func(c *loadConfig) { c.cpuExpertLayers = layers }
 }
 
-// WithParallelSlots is how many requests run at once, while the rest wait. The default, or 0, is 4, and 64 for
-// an encoder such as BERT.
+// WithParallelSlots is how many requests run at once, while the rest wait. The default, or 0, is 4. An encoder
+// such as BERT always has 64.
 func WithParallelSlots(slots int) LoadOption {
 	return func(c *loadConfig) { c.parallelSlots = slots }
 }

@@ -58,13 +58,11 @@ static uint64_t file_bytes(const CheckpointFiles *files) {
     return bytes;
 }
 
-bool inspect_model(const char *path, const ConfigOverrides *overrides, heron_model_info *info, bool *is_encoder,
-                   Error *err) {
+bool inspect_model(const char *path, const ConfigOverrides *overrides, heron_model_info *info, Error *err) {
     Checkpoint *checkpoint = checkpoint_open_with(path, overrides, err);
     if (!checkpoint)
         return false;
     const ModelConfig *config = &checkpoint->config;
-    *is_encoder = config->bidirectional;
     *info = (heron_model_info){.parameters = checkpoint->parameters,
                                .file_bytes = file_bytes(checkpoint->files),
                                .bits_per_weight = 8 * (double)checkpoint->weight_bytes / (double)checkpoint->parameters,
@@ -88,7 +86,7 @@ heron_status heron_inspect(const char *path, heron_model_info *info, heron_error
     Error err;
     heron_model_info own;
     if (!REQUIRE(path, &err) || !sized_check(info, "heron_model_info", &err) ||
-        !inspect_model(path, &(ConfigOverrides){0}, &own, &(bool){false}, &err))
+        !inspect_model(path, &(ConfigOverrides){0}, &own, &err))
         return api_fail(&err, error);
     sized_write(info, &own, sizeof own);
     return HERON_OK;

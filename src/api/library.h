@@ -16,5 +16,4 @@ struct heron_model {
 heron_status backend_find(const char *backend, char gpu[GPU_LABEL_SIZE], heron_error *error);
 
 // Fills in what a model's headers say, and zeroes the rest.
-bool inspect_model(const char *path, const ConfigOverrides *overrides, heron_model_info *info, bool *is_encoder,
-                   Error *err);
+bool inspect_model(const char *path, const ConfigOverrides *overrides, heron_model_info *info, Error *err);

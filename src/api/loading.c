@@ -7,8 +7,7 @@
 #include "base/sizes.h"
 #include "base/thread.h"
 
-// Modest, since the process may want memory for other models, and for itself. An encoder's slots keep nothing
-// between steps, and it takes many of its short inputs to fill one.
+// Modest, since the process may want memory for other models, and for itself.
 enum { DEFAULT_CONTEXT = 4096, DEFAULT_SLOTS = 4 };
 
 static bool check_count(const char *name, int value, int most, Error *err) {
@@ -31,12 +30,11 @@ static bool open_instance(heron_model *model, const char *path, const heron_load
     ConfigOverrides overrides = {0};
     if (options->pooling && !overrides_set_pooling(&overrides, options->pooling, err))
         return FAIL_IN(err, "pooling");
-    bool is_encoder;
-    if (!inspect_model(path, &overrides, info, &is_encoder, err))
+    if (!inspect_model(path, &overrides, info, err))
         return false;
     const EngineOptions engine_options = {
         .context = options->context_length ?: MIN(info->trained_context, DEFAULT_CONTEXT),
-        .parallel = options->parallel_slots ?: (is_encoder ? MAX_PARALLEL : DEFAULT_SLOTS),
+        .parallel = options->parallel_slots ?: DEFAULT_SLOTS,
         .threads = options->threads,
         .device = *gpu ? gpu : NULL,
         .cpu_only = !*gpu,
