@@ -33,7 +33,7 @@ typedef struct {
     bool is_unfinished; // the last message is the start of the assistant's reply
 } Conversation;
 
-// Both append an empty element and return it, valid until the next; NULL when out of memory.
+// Each of these two appends an empty element and returns it, valid until the next; NULL when out of memory.
 Message *conversation_add(Conversation *conversation, Role role);
 ToolCall *message_add_call(Message *message);
 

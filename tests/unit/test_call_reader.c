@@ -456,8 +456,8 @@ static void test_any_jumble_reads_the_same_however_it_is_cut(UNUSED void **state
         ",",
         "True",
         "\"n\":",
-        CALLS,
-        NAMED("f", ""),
+        (CALLS),
+        (NAMED("f", "")),
     };
     uint64_t seed = 1;
     const ChatFormat *const *format = CHAT_FORMATS;

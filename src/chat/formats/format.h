@@ -25,7 +25,7 @@ typedef struct {
 
 typedef struct {
     const char *open, *close;      // around the reasoning
-    const char *opening, *closing; // those two with the white space that the model was trained on
+    const char *opening, *closing; // `open` and `close` with the white space that the model was trained on
     const PhaseMarker *markers;    // all that the reply parser follows, up to one with no text
 } ReasoningFormat;
 
@@ -41,7 +41,7 @@ typedef struct {
     const char *instruction; // a pattern for how a template that shows no past calls asks for them, or NULL
 
     const char *call_open;             // the token with which a call starts, or NULL
-    const char *const *control_tokens; // those in calls, which the parser is shown and not spared
+    const char *const *control_tokens; // those that calls are made of, which therefore reach the call parser
     bool fills_answer;                 // an answer is either text or one call
 
     // Opens a call if one starts at the front of the text, and says whether it did.

@@ -12,10 +12,10 @@ typedef enum {
     PIECE_TEXT,      // outside any call, without the white space around calls
     PIECE_NAME,      // opens a call
     PIECE_ARGUMENTS, // more of its JSON object
-    PIECE_REASONING, // which only the reply parser gives
+    PIECE_REASONING, // only the reply parser gives this kind
 } PieceKind;
 
-#define PIECE_MARK '\xff' // which UTF-8 never has
+#define PIECE_MARK '\xff' // a byte that UTF-8 never has
 
 typedef struct {
     const Toolset *tools;

@@ -1,5 +1,6 @@
 #include "chat/output/lookahead.h"
 
+#include <stdint.h>
 #include <string.h>
 
 #include "base/sizes.h"
@@ -17,14 +18,15 @@ static const char *end_of_name(const Lookahead *look, const char *at, const char
 }
 
 bool lookahead_sees(Lookahead *look, const char *pattern) {
-    const char *text = look->text.data, *at = text, *end = text + MIN(look->text.length, MAX_LOOKAHEAD), *stop = NULL;
+    const char *text = look->text.data, *at = text, *end = text + MIN(look->text.length, MAX_LOOKAHEAD);
+    size_t stop = SIZE_MAX; // where a '|' ended the match
     const bool is_all = look->text.length < MAX_LOOKAHEAD;
     for (bool has_name = false; !look->waits && *pattern; pattern++) {
         const char *start = at;
         if (*pattern == CONTROL_MARK && !look->marks_tokens)
             continue;
         if (*pattern == '|') {
-            stop = at;
+            stop = (size_t)(at - text);
         } else if (*pattern == ' ') {
             while (at < end && is_white_space(*at))
                 at++;
@@ -45,7 +47,7 @@ bool lookahead_sees(Lookahead *look, const char *pattern) {
             return false;
         }
     }
-    look->length = (size_t)((stop ?: at) - text);
+    look->length = MIN(stop, (size_t)(at - text));
     return !look->waits;
 }
 

@@ -34,7 +34,7 @@ typedef struct {
 
 // What the last token was to the reply.
 typedef struct {
-    bool is_reasoning;   // or one of its markers
+    bool is_reasoning;   // it is part of the reasoning, or of a marker around that
     bool ends_reasoning; // it completed the marker that leads to the answer
     Slice answer_start;  // the token's bytes after that marker
     bool opens_call;     // it is the token with which the format starts a call
@@ -48,9 +48,9 @@ typedef struct {
 
     bool after_marker;         // nothing has come since a marker but newlines, which frame it
     bool drops_space;          // nothing has come at all, and a first space is framing
-    size_t held_newlines;      // these are framing too if a marker comes next
-    const PhaseMarker *marker; // one that the latest text may be the start of
-    size_t marker_length;      // of that text, or 0
+    size_t held_newlines;      // newlines that are framing if a marker comes next
+    const PhaseMarker *marker; // a marker that the latest text may be the start of
+    size_t marker_length;      // how much of `marker` has come, or 0
     char partial[4];           // the start of a character
     size_t partial_length;
 
@@ -91,7 +91,7 @@ typedef struct {
     size_t unfinished;   // the most bytes that a character or a marker under way can take, or 0 if none is
     const char *closing; // what is left of the marker that closes the reasoning, if that is under way; else NULL
     bool holds_call;     // the reply, if it ended now, would have a call from the end of its reasoning
-    bool has_call;       // the answer has one
+    bool has_call;       // the answer has a call
     bool is_in_value;    // inside a call's bare value, with no sign of its end
     bool is_quoting;     // a call that is under way, or that began now, might be only quoted
 } ReplyPlace;

@@ -19,9 +19,9 @@ typedef enum {
     SHOWS_CALL,
     SHOWS_ARGUMENTS,
     SHOWS_SECOND_CALL,
-    SHOWS_ANY_ID,               // where others demand 9 letters and digits
+    SHOWS_ANY_ID,               // of a call; some templates demand 9 letters and digits
     SHOWS_STRAY_RESULT,         // a tool's message that follows no call
-    SHOWS_USER_AFTER_RESULT,    // with no answer between them
+    SHOWS_USER_AFTER_RESULT,    // a user's message right after a tool's
     SHOWS_SYSTEM_BEFORE_RESULT, // the system text, when the conversation ends with a result
     ABILITIES,
 } Ability;
@@ -32,7 +32,7 @@ extern const char *const EFFORT_NAMES[EFFORTS]; // rising, from "none"
 typedef struct {
     bool can[ABILITIES];
     bool takes_effort[EFFORTS]; // as reasoning_effort; all of them if it does not read that
-    bool lacks_system_role;     // so the opening instructions go in a user's message
+    bool lacks_system_role;     // the opening instructions then go in a user's message
     bool spaces_answer;         // it or the tokenizer puts a space before an answer, so the model writes that too
     bool inlines_reasoning;     // its model reasons, but it shows past reasoning only as part of a message's content
 
