@@ -294,6 +294,7 @@ def test_a_saved_gguf_is_the_same_tokenizer(tmp_path, name):
         ("bpe-first", "pre_tokenizer/split", True, "splits text before BPE"),
         ("bpe-first", "added_tokens/1/rstrip", True, "rstrip on added token '<s>'"),
         ("wordpiece-cased", "normalizer/clean_text", False, "without clean_text"),
+        ("wordpiece-cased", "model/max_input_chars_per_word", 7, "other than 100"),
         ("wordpiece-cased", "post_processor", None, "without a token at each end"),
     ],
 )

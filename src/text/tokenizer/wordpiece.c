@@ -259,6 +259,9 @@ static bool save(const Tokenizer *tokenizer, GgufWriter *writer, Error *err) {
     if (!model->cleans || !model->isolates_han)
         return FAIL(err, ERROR_UNSUPPORTED,
                     "a GGUF cannot describe WordPiece without clean_text and handle_chinese_chars");
+    if (model->word_limit != USUAL_WORD_LIMIT)
+        return FAIL(err, ERROR_UNSUPPORTED, "a GGUF cannot describe a max_input_chars_per_word other than %d",
+                    USUAL_WORD_LIMIT);
     if (!tokenizer_adds_bos(tokenizer) || tokenizer->closing == NO_TOKEN)
         return FAIL(err, ERROR_UNSUPPORTED, "a GGUF cannot describe WordPiece without a token at each end of a text");
     gguf_put_string(writer, KEY_PREFIX, "pre", "default");
