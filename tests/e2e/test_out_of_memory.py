@@ -31,8 +31,9 @@ ASKS = {
 }
 
 
-@pytest.mark.parametrize("kind", ["gguf", "folder"])
+@pytest.mark.parametrize("kind", ["gguf", "folder", "gemma3", "bert", "xlm-roberta"])
 def test_a_load_fails_cleanly(kind, tmp_path):
+    """The last three are the folder with another kind of tokenizer."""
     if kind == "gguf":
         copy = GgufCopy(TINY / "model.gguf")
         copy.keys["tokenizer.chat_template"] = (TEMPLATE.read_text(), Value.STRING)
@@ -40,6 +41,8 @@ def test_a_load_fails_cleanly(kind, tmp_path):
     else:
         model = copy_folder(TINY / "model", tmp_path / "model")
         shutil.copyfile(TEMPLATE, model / "chat_template.jinja")
+        if kind != "folder":
+            shutil.copyfile(DATA / "tokenizers-2.0" / kind / "tokenizer.json", model / "tokenizer.json")
     run = subprocess.run([probe("starved/starved_load"), model, str(SAMPLES * 4)], capture_output=True, text=True)
     assert run.returncode == 0, run.stderr[-4000:]
     assert int(run.stdout) > 0
