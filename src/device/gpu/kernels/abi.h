@@ -326,15 +326,16 @@ typedef struct {
 #define MANY_KERNEL(X, name) X(matmul_many_##name, ManyArguments, MANY_WAVES * 32)
 #define ATTEND_KERNEL(X, name, width, value_type, has_window) X(name, AttentionArguments, ATTEND_WAVES * 32)
 
-// EACH(X, name, the entries of a head that a wave sums, V's type, whether there is a window), narrowest first.
+// EACH(X, name, the entries of a head that a wave sums, V's type, whether there is a window), narrowest first. With a
+// window, 256 entries would spill on NVIDIA; two slices cost little there, since the window bounds the work.
 // clang-format off
-#define ATTEND_KINDS(EACH, X, width) \
-    EACH(X, attend_##width##_F16, width, KV_F16, false) \
-    EACH(X, attend_##width##_Q8_0, width, KV_Q8_0, false) \
-    EACH(X, attend_window_##width##_F16, width, KV_F16, true) \
-    EACH(X, attend_window_##width##_Q8_0, width, KV_Q8_0, true)
+#define ATTEND_TYPES(EACH, X, name, width, has_window) \
+    EACH(X, name##_##width##_F16, width, KV_F16, has_window) EACH(X, name##_##width##_Q8_0, width, KV_Q8_0, has_window)
 #define ATTEND_VARIANTS(EACH, X) \
-    ATTEND_KINDS(EACH, X, 32) ATTEND_KINDS(EACH, X, 64) ATTEND_KINDS(EACH, X, 128) ATTEND_KINDS(EACH, X, 256)
+    ATTEND_TYPES(EACH, X, attend, 32, false) ATTEND_TYPES(EACH, X, attend_window, 32, true) \
+    ATTEND_TYPES(EACH, X, attend, 64, false) ATTEND_TYPES(EACH, X, attend_window, 64, true) \
+    ATTEND_TYPES(EACH, X, attend, 128, false) ATTEND_TYPES(EACH, X, attend_window, 128, true) \
+    ATTEND_TYPES(EACH, X, attend, 256, false)
 // clang-format on
 
 // X(name, the type of its argument, threads a block). The first are in the order of their layouts.

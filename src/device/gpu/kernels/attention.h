@@ -34,11 +34,25 @@ typedef struct {
     KvType value_type;
     bool has_window;
     Visibility visibility;
-    int first_position, last_position;                // of the wave's queries
-    int earliest_end, latest_end;                     // of the keys that they see
-    int first_keys[LANE_ITEMS], end_keys[LANE_ITEMS]; // the keys that each of this lane's queries sees
-    int places[LANE_ITEMS];                           // for the results of this lane's queries; -1 past the span's last
+    int first_position, last_position; // of the wave's queries
+    int earliest_end, latest_end;      // of the keys that they see
+    int positions[LANE_ITEMS];         // of this lane's queries
+    int places[LANE_ITEMS];            // for the results of this lane's queries; -1 past the span's last
 } Queries;
+
+// How far past its own position a query's keys end, unless its span ends first.
+INLINE int reach(const Queries *queries) {
+    return !queries->visibility.sees_span ? 1 : queries->has_window ? queries->visibility.window : MAX_CONTEXT;
+}
+
+// One of this lane's queries sees the keys from first_key_of up to end_key_of. The first may be negative.
+INLINE int first_key_of(const Queries *queries, int item) {
+    return queries->positions[item] + 1 - queries->visibility.window;
+}
+
+INLINE int end_key_of(const Queries *queries, int item) {
+    return MIN(queries->positions[item] + reach(queries), queries->latest_end);
+}
 
 // Each turn waits on memory once, so it takes as many blocks of entries as the registers allow.
 INLINE void score_page(KvType type, KvPlane keys, const Queries *queries, FloatTile scores[PAGE_TILES]) {
@@ -57,7 +71,7 @@ INLINE void mask_scores(const Queries *queries, int first_key, FloatTile scores[
     UNROLLED (tile, PAGE_TILES)
         UNROLLED (i, 8) {
             const int key = first_key + tile * TILE_SIDE + element_row(i), item = element_item(i);
-            if (key >= queries->end_keys[item] || (queries->has_window && key < queries->first_keys[item]))
+            if (key >= end_key_of(queries, item) || (queries->has_window && key < first_key_of(queries, item)))
                 scores[tile][i] = MINUS_INFINITY;
         }
 }
@@ -88,18 +102,11 @@ INLINE void weigh_page(const Queries *queries, FloatTile scores[PAGE_TILES], Sof
     }
 }
 
-// Some of a tile's 16 keys.
+// The keys of a tile from `first` up to `end`, and which of this lane's queries see just those.
 typedef struct {
     int first, end;
+    bool seen_by[LANE_ITEMS];
 } KeyRange;
-
-// Whether a query sees just this range of the tile that starts at `first_key`. The test of the end is
-// MIN(end, TILE_SIDE) == range.end; written that way, it makes sm_120's widest kernel spill.
-INLINE bool sees_just(const Queries *queries, int item, int first_key, KeyRange range) {
-    const unsigned past_end = (unsigned)(queries->end_keys[item] - first_key - range.end);
-    return past_end <= (range.end == TILE_SIDE ? (unsigned)MAX_CONTEXT : 0) &&
-           (!queries->has_window || MAX(queries->first_keys[item] - first_key, 0) == range.first);
-}
 
 // The bits of a word with the f16 values of `key` and the next, that belong to keys before `end`.
 INLINE uint32_t bits_before(int end, int key) {
@@ -108,7 +115,7 @@ INLINE uint32_t bits_before(int end, int key) {
 
 // Adds a tile of keys' values to the sums. If `selective`, the values outside the range are cleared, and only the
 // queries that see just that range take the result.
-INLINE void add_values(const Queries *queries, KvPlane values, int tile, int first_key, Operand weights, bool selective,
+INLINE void add_values(const Queries *queries, KvPlane values, int tile, Operand weights, bool selective,
                        KeyRange range, FloatTile *sums) {
     values.type = queries->value_type;
     UNROLLED (sum, queries->sum_tiles) {
@@ -121,7 +128,7 @@ INLINE void add_values(const Queries *queries, KvPlane values, int tile, int fir
         }
         const FloatTile result = tile_f16(rows, weights, sums[sum]);
         UNROLLED (i, 8)
-            if (!selective || sees_just(queries, element_item(i), first_key, range))
+            if (!selective || range.seen_by[element_item(i)])
                 sums[sum][i] = result[i];
         if (sum % (4 * PARTS) == 4 * PARTS - 1)
             schedule_fence();
@@ -137,23 +144,31 @@ INLINE void add_edge_values(const Queries *queries, KvPlane values, int tile, in
     const int most = MIN(queries->latest_end - first_key, TILE_SIDE);
     ROLLED for (int end = MAX(fewest, 1); end <= most; end++) {
         FORGET_LOADS(); // or all of them are hoisted out of the loop, and spilled
-        add_values(queries, values, tile, first_key, weights, true, (KeyRange){0, end}, sums);
+        KeyRange range = {.end = end};
+        // The test is MIN(keys, TILE_SIDE) == end. Written that way, it makes sm_120's widest kernel spill.
+        UNROLLED (item, LANE_ITEMS)
+            range.seen_by[item] = (unsigned)(end_key_of(queries, item) - first_key - end) <=
+                                  (end == TILE_SIDE ? (unsigned)MAX_CONTEXT : 0);
+        add_values(queries, values, tile, weights, true, range, sums);
     }
 }
 
 // add_edge_values for a window, where both ends of the range move with a query's position.
 INLINE void add_window_edge_values(const Queries *queries, KvPlane values, int tile, int first_key, Operand weights,
                                    FloatTile *sums) {
-    const int window = queries->visibility.window, reach = queries->visibility.sees_span ? window : 1;
-    KeyRange done = {0, 0};
+    const int window = queries->visibility.window;
+    const int tile_end = MIN(queries->latest_end - first_key, TILE_SIDE);
     ROLLED for (int position = queries->first_position; position <= queries->last_position; position++) {
-        const KeyRange range = {MAX(position + 1 - window - first_key, 0),
-                                MIN(MIN(position + reach, queries->latest_end) - first_key, TILE_SIDE)};
-        if (range.first >= range.end || (range.first == done.first && range.end == done.end))
-            continue;
+        KeyRange range = {.first = MAX(position + 1 - window - first_key, 0),
+                          .end = MIN(position + reach(queries) - first_key, tile_end)};
+        const int earliest = position;
+        if (range.first == 0 && range.end == tile_end) // later queries see the same, while they see its first key
+            position = first_key + window - 1;
+        UNROLLED (item, LANE_ITEMS)
+            range.seen_by[item] = queries->positions[item] >= earliest && queries->positions[item] <= position;
         FORGET_LOADS(); // or all of them are hoisted out of the loop, and spilled
-        add_values(queries, values, tile, first_key, weights, true, range, sums);
-        done = range;
+        if (range.first < range.end)
+            add_values(queries, values, tile, weights, true, range, sums);
     }
 }
 
@@ -178,7 +193,7 @@ INLINE void attend_page(const AttentionArguments *a, const Queries *queries, int
         else if (at_edge)
             add_edge_values(queries, values, tile, first_key + tile * TILE_SIDE, weights, sums);
         else
-            add_values(queries, values, tile, 0, weights, false, (KeyRange){0, TILE_SIDE}, sums);
+            add_values(queries, values, tile, weights, false, (KeyRange){0}, sums);
     }
 }
 
@@ -230,8 +245,7 @@ INLINE Queries find_queries(const AttentionArguments *a, int span_index, int til
     UNROLLED (item, LANE_ITEMS) {
         const int query = first + lane_column(item), row = MIN(query, last) / group;
         const int head = queries.kv_head * group + query % group;
-        queries.first_keys[item] = visible_first(visibility, span->first_position + row);
-        queries.end_keys[item] = visible_end(visibility, span, span->first_position + row);
+        queries.positions[item] = span->first_position + row;
         queries.places[item] = query > last ? -1 : (plan->first_part + row * plan->parts + part) * a->heads + head;
     }
     return queries;
@@ -244,7 +258,7 @@ INLINE void attend_pages(const AttentionArguments *a, const Queries *queries, in
     const bool has_inner_loop = PARTS < 4 || queries->sum_tiles < MAX_SUM_TILES;
     const int inner_first = visible_first(queries->visibility, queries->last_position);
     const int inner_end = MIN(stop, queries->earliest_end);
-    ASSUME(queries->has_window || key < stop); // or NVIDIA's widest keeps a way round the loops, and spills
+    ASSUME(key < stop); // or NVIDIA's widest keeps a way round the loops, and spills
     ROLLED for (; has_inner_loop && queries->has_window && key < MIN(inner_first, stop); key += PAGE_TOKENS)
         attend_page(a, queries, key, true, softmax, sums);
     ROLLED for (; has_inner_loop && key + PAGE_TOKENS <= inner_end; key += PAGE_TOKENS)
@@ -272,6 +286,8 @@ INLINE void attend(const AttentionArguments *a, int sum_tiles, KvType value_type
         splits || !has_window ? span_first_segment(queries.visibility, queries.span) + part : first_key / SEGMENT_KEYS;
     const int start = first_segment * SEGMENT_KEYS;
     const int end = splits ? MIN(queries.latest_end, start + SEGMENT_KEYS) : queries.latest_end;
+    if (has_window && end <= first_key) // a part of the span that only its earlier rows see
+        return;
 
     Softmax totals[LANE_ITEMS] = {0};
     ROLLED for (int segment = start; segment < end; segment += SEGMENT_KEYS) {
@@ -285,8 +301,8 @@ INLINE void attend(const AttentionArguments *a, int sum_tiles, KvType value_type
             UNROLLED (step, COLUMN_STEPS)
                 softmax[item].weight += shuffle_float(softmax[item].weight, column_partner(step));
             // A query's total starts afresh in the segment where its window does.
-            const bool is_first = segment == start || (has_window && segment <= queries.first_keys[item]);
-            if (queries.places[item] >= 0 && queries.end_keys[item] > segment)
+            const bool is_first = segment == start || (has_window && segment <= first_key_of(&queries, item));
+            if (queries.places[item] >= 0 && end_key_of(&queries, item) > segment)
                 keep_segment(a, &queries, item, is_first, softmax[item], sums, &totals[item]);
         }
     }
