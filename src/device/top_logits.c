@@ -5,7 +5,7 @@
 
 #include "base/sizes.h"
 
-// Eight at a time, since nearly all lose to the last that is kept.
+// Logits are compared eight at a time, since nearly all lose to the worst that is kept.
 typedef float Eight __attribute__((vector_size(32), aligned(4)));
 
 static void consider(TopLogits *out, int wanted, float logit, int32_t token) {

@@ -17,5 +17,5 @@ typedef struct {
     Candidate best[MAX_CANDIDATES]; // best first; ties go to the lower id
 } TopLogits;
 
-// On the host. `wanted` is from 1 to MAX_CANDIDATES.
+// Finds the best logits on the host. `wanted` is from 1 to MAX_CANDIDATES.
 void top_logits_make(const float *logits, int count, int wanted, bool with_total, TopLogits *out);

@@ -70,7 +70,7 @@ static bool choose_group(const char *names, const SplitOptions *split, DeviceGro
     Buffer listed = {0};
     DeviceGroup all = {0};
     const bool takes_best = split->mode == SPLIT_NONE && !split->has_main;
-    if (!names && !takes_best && gpu_list_team(&listed) > 1)
+    if (!names && !takes_best && gpu_list_group(&listed) > 1)
         names = buffer_string(&listed);
     const bool ok = read_names(names ?: "", &all, err);
     buffer_free(&listed);

@@ -196,7 +196,7 @@ def test_every_compiler_that_the_build_accepts(version, chip, tmp_path):
 def test_clang_23s_miscompilation_is_caught(tmp_path):
     """embed_tokens again takes its layout at run time."""
     call = "weight = weight_at(a.layout, lookup_of(a.palette), a.weights, group, index % PANEL_OUTPUTS, thread_index());"
-    image = compile_heron_kernels(tmp_path, "gfx1151", clang_of(23), ("rows.h", "EACH_LAYOUT(EMBED)", call))
+    image = compile_heron_kernels(tmp_path, "gfx1151", clang_of(23), ("rowwise.h", "EACH_LAYOUT(EMBED)", call))
     result = doctor(on_cards(tmp_path, "gfx1151") | {"OTHER_KERNELS": str(image)}, WITH_OTHER_KERNELS)
     assert sorted(re.findall(r"embed, (\w+) +FAILED", result.stdout)) == ["Q2_K", "Q4_K", "Q5_K"]
 

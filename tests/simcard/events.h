@@ -5,7 +5,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-// These three give 0 or an errno.
+// Creating, destroying and waiting for events each give 0 or an errno.
 int event_create(struct kfd_ioctl_create_event_args *request);
 int event_destroy(uint32_t id);
 int event_wait(struct kfd_ioctl_wait_events_args *request);

@@ -44,11 +44,11 @@ typedef enum {
 } OperandType;
 // clang-format on
 
-// The first three have a function from the pseudocode. The guides describe the others in prose.
+// Vector and scalar instructions have a function from the pseudocode. The guides describe the others in prose.
 typedef enum {
     KIND_UNKNOWN,
-    KIND_VECTOR, // the same for each lane
-    KIND_SCALAR, // once for the wave, as are those that move values between lanes
+    KIND_VECTOR, // its function runs for each lane
+    KIND_SCALAR, // its function runs once for the wave, as do those that move values between lanes
     KIND_MEMORY,
     KIND_MATRIX,
     KIND_WAIT,

@@ -91,7 +91,7 @@ static bool run_kernel(Queue *queue, const hsa_kernel_dispatch_packet_t *packet,
     return true;
 }
 
-// These two run the packet at the head of a queue, or give false if it must wait.
+// A queue's kind has a function that runs the packet at its head, or gives false if the packet must wait.
 static bool advance_aql(Queue *queue) {
     enum { PM4_COMMANDS = 1 }; // with which the runtime only invalidates caches
     static const Queue *last_run;

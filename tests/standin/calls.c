@@ -27,7 +27,7 @@ typedef struct {
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static Settings settings;
-static Counts counts, counts_at_init; // faults are counted from the latter
+static Counts counts, counts_at_init; // faults are counted from counts_at_init
 static bool waits_block[MOST_PRETEND_CARDS];
 static bool peers[MOST_PRETEND_CARDS][MOST_PRETEND_CARDS];
 static Stream *streams;

@@ -35,7 +35,8 @@ const GpuImage *gpu_images(void) {
 
 static char root[PATH_MAX];
 static int node_count;
-static GpuInfo info; // of the last GPU chosen, like the next
+// The last GPU chosen, and whether it uses graphs.
+static GpuInfo info;
 static bool uses_graphs;
 static Buffer said, warned;
 

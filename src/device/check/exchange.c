@@ -6,7 +6,7 @@
 enum { ROWS = 67, WIDTH = 1000, COUNT = ROWS * WIDTH, PARCELS = 2 };
 static const size_t BYTES = sizeof(float) * COUNT;
 
-// Whole numbers, so that their sums are exact. The last parcel is what the sum starts from.
+// The values are whole numbers, so that their sums are exact. The last parcel is what the sum starts from.
 static float value_at(int parcel, int index) {
     return (float)((parcel + 1) * (index + 1));
 }

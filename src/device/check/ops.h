@@ -3,7 +3,7 @@
 
 #include "device/check/rig.h"
 
-// These three use the rig's device, which must have reserved BRIEF_COLUMNS.
+// The brief checks of matrices use the rig's device, which must have reserved this many columns.
 enum { BRIEF_COLUMNS = 768 };
 void check_matmul_briefly(Rig *rig, WeightType type, uint32_t activations); // a bit for each Activation to try
 void check_shortlist(Rig *rig, WeightType type);

@@ -13,7 +13,7 @@ static bool has_avx2(void) {
     return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
 }
 
-// Nor can every compiler ask about this.
+// Not every compiler can ask about AVX-VNNI, so this reads CPUID itself.
 static bool has_avx2_vnni(void) {
     unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
     return has_avx2() && __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) && (eax & bit_AVXVNNI);
@@ -51,7 +51,7 @@ static const KernelSet SETS[] = {
 #endif
 };
 
-// Returns how many there are.
+// Lists the sets that this processor runs, and returns how many there are.
 static int supported_sets(const KernelSet *out[COUNT_OF(SETS)]) {
     int count = 0;
     for (size_t i = 0; i < COUNT_OF(SETS); i++)

@@ -10,7 +10,7 @@
 //   2 bits  stored line i holds lines 4i to 4i + 3, from its low bits up
 //   3 bits  lines 2i and 2i + 1 are the low and high halves of line i of 6 bits
 //   4 bits  lines 2i and 2i + 1 are the low and high nibbles of stored line i
-//   5 bits  the same, and bit i of stored line 4 is line i's fifth bit
+//   5 bits  as 4 bits, and bit i of stored line 4 is line i's fifth bit
 //   6 bits  three stored lines hold four: their own in bits 0-5, and a third of the fourth's in bits 6-7
 //   8 bits  as stored
 // The header is W f16 scales for each strip, then as many minimums if the layout has them. With sub-scales, it is W

@@ -121,7 +121,7 @@ INLINE void walk_floats(Walk walk, Layout layout, void *values, int strips) {
         walk_lines(&walk, (uint8_t *)values + at, size, STRIP_LINES);
 }
 
-// A group at a time, whose lines then stay in the first-level cache until every row has had its turn.
+// Packs a group at a time, whose lines then stay in the first-level cache until every row has had its turn.
 INLINE void pack_rows_as(Layout layout, const PackedMatrix *matrix, int first_row, int count, const uint8_t *blocks) {
     const WeightTypeInfo *type = weight_type_info(matrix->type);
     const size_t row_bytes = weights_size(matrix->type, (size_t)matrix->columns);

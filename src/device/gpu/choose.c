@@ -5,8 +5,8 @@
 #include <string.h>
 #include <strings.h>
 
+#include "device/gpu/discovery/survey.h"
 #include "device/gpu/images.h"
-#include "device/gpu/survey.h"
 #include "device/step.h"
 
 static char targets[256];
@@ -48,7 +48,7 @@ static const Vendor *vendor_of(const Card *card) {
     return card->runtime ? card->runtime->vendor : card->node ? &HIP_VENDOR : &CUDA_VENDOR;
 }
 
-// Of one vendor, or for NULL of any.
+// The best card of one vendor, or for NULL of any.
 static const Card *best_card(const Survey *survey, const Vendor *vendor) {
     const Card *best = NULL;
     for (const Card *card = survey->cards; card < survey->cards + survey->card_count; card++)
@@ -172,7 +172,7 @@ static bool is_teammate(const Card *card, const Card *best) {
     return best && rank(best) == RANK_DISCRETE && rank(card) == RANK_DISCRETE && vendor_of(card) == vendor_of(best);
 }
 
-int gpu_list_team(Buffer *names) {
+int gpu_list_group(Buffer *names) {
     Survey *survey = survey_take();
     if (!survey)
         return 0;

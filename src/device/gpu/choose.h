@@ -13,7 +13,7 @@ bool gpu_choose(const char *wanted, Driver **out, Buffer *reason, Error *err);
 
 // Appends the names of the best GPU and of those that would not slow it down, in order and with commas between: the
 // usable discrete ones of its vendor. Returns how many there are, which is 0 unless the best is such a one.
-int gpu_list_team(Buffer *names);
+int gpu_list_group(Buffer *names);
 
 // Names the best GPU of a vendor ("ROCm" or "CUDA"), or says why it has none to use. For NULL it is the one that
 // gpu_choose would open, and `name` is empty where that is none.

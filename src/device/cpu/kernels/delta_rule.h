@@ -39,7 +39,7 @@ INLINE void delta_rule_row(const DeltaRule *rule, int row, bool prefetches, Floa
 
 static void delta_rule(const DeltaRule *rule) {
     const Floats(*state)[STATE_VECTORS] = (void *)rule->state;
-    // The same chain as a row makes for the next, so that its bits do not depend on whether it comes first.
+    // The first Sᵀk is the same chain as a row makes for the next, so a row's bits do not depend on its place.
     Floats recalled[STATE_VECTORS] = {0};
     for (int i = 0; i < rule->key_dim; i++) {
         prefetch_stream(state[i], sizeof state[i]);

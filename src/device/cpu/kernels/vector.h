@@ -123,7 +123,7 @@ INLINE float max_lane(Floats values) {
 // Adding this to a small float leaves the nearest integer in the low bits of the sum.
 #define ROUNDING_BIAS 0x1.8p23f
 
-// Within 2 ulp. Flushes to 0 below e^-80, which keeps later products clear of slow subnormals; saturates above e^88.
+// e^x within 2 ulp. It is 0 below e^-80, which keeps later products clear of slow subnormals, and saturates above e^88.
 INLINE Floats exponential(Floats x) {
     const Ints vanishes = x < -80.0f;
     x = select_floats(x > 88.0f, splat(88.0f), x);

@@ -37,7 +37,7 @@ static inline int32_t step_word(const GpuStep *step, int index) {
 // and 1 bits that add up to their width, from the lowest bits up; centred codes are in two's complement. An integer
 // group is a header, its planes from the narrowest, and a trailer. For each half q of the group and each t:
 //   single bits  are one word, with (4q + s, h, t) in bit 2s + h of each byte. They lie as [q, output, t]
-//   bit pairs    likewise, in two words
+//   bit pairs    are two words, in the same order
 //   nibbles      are one chunk, whose word s has (4q + s, 0, t) in its low nibbles and (4q + s, 1, t) in its high ones;
 //                8-bit codes take a chunk for each h
 // The header is, for each output:
@@ -338,7 +338,7 @@ typedef struct {
     ATTEND_TYPES(EACH, X, attend, 256, false)
 // clang-format on
 
-// X(name, the type of its argument, threads a block). The first are in the order of their layouts.
+// X(name, the type of its argument, threads a block). The matmul_many kernels are in the order of their layouts.
 // clang-format off
 #define GPU_KERNELS(X) \
     MANY_KERNEL(X, INT4) MANY_KERNEL(X, INT4_MIN) MANY_KERNEL(X, INT4_SUB) MANY_KERNEL(X, INT5) \

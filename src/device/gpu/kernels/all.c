@@ -11,5 +11,5 @@ GPU_KERNELS(DECLARE_KERNEL)
 #include "device/gpu/kernels/gdn.h"
 #include "device/gpu/kernels/matmul.h"
 #include "device/gpu/kernels/rates.h"
-#include "device/gpu/kernels/rows.h"
+#include "device/gpu/kernels/rowwise.h"
 #include "device/gpu/kernels/top_k.h"

@@ -29,13 +29,13 @@ typedef float Floats8 __attribute__((vector_size(32)));
 INLINE int thread_index(void);
 INLINE int block_index(int axis);
 
-// Every thread of the block must reach it. It orders shared memory only.
+// Every thread of the block must reach a barrier, which orders shared memory only.
 INLINE void block_barrier(void);
 
 // The value of the lane whose number differs by `mask`. Every lane of the wave must reach it.
 INLINE uint32_t shuffle_xor(uint32_t value, int mask);
 
-// Within 2 ulp, and the same for the same argument.
+// The fast functions are within 2 ulp, and give the same bits for the same argument.
 INLINE float fast_exp2(float x);
 INLINE float fast_log2(float x);
 INLINE float fast_rsqrt(float x);

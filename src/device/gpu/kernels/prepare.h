@@ -27,7 +27,7 @@ INLINE void emit_half(HalfRecord *record, int item, uint16_t bits, float scale) 
         record->scales[item] = scale;
 }
 
-// Every thread of the block must call it; past the last column, with 0.
+// Writes a value in each form that is wanted. Every thread of the block must call it; past the last column, with 0.
 INLINE void emit_forms(Prepared out, int row, int group, float value) {
     const int item = row % TILE_SIDE;
     const float strip_peak = wave_peak(value), peak = float_from_bits(max_over_waves(float_bits(strip_peak)));

@@ -1,4 +1,4 @@
-#include "device/gpu/errata.h"
+#include "device/gpu/discovery/errata.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -11,7 +11,7 @@ static int hip_release(const Runtime *runtime) {
     return runtime && runtime->vendor == &HIP_VENDOR ? runtime->release_number : 0;
 }
 
-// Only some processes are affected, and only at times, so no check at load can clear it.
+// Stale replays strike only some processes, and only at times, so no check at load can clear such a runtime.
 static bool may_replay_stale_data(const Runtime *runtime) {
     return hip_release(runtime) == 702;
 }

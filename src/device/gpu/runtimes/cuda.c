@@ -3,8 +3,8 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "device/gpu/runtime.h"
-#include "device/gpu/topology.h"
+#include "device/gpu/discovery/topology.h"
+#include "device/gpu/runtimes/runtime.h"
 
 enum { ATTRIBUTE_INTEGRATED = 18, ATTRIBUTE_MAJOR = 75, ATTRIBUTE_MINOR = 76 };
 enum { OPTION_ERROR_LOG = 5, OPTION_ERROR_LOG_SIZE = 6 };
@@ -70,12 +70,12 @@ static int wait_for_stream(const Runtime *runtime, void *stream) {
 }
 
 // The driver compiles the PTX here, or finds it in its cache.
-static int load_module(const Runtime *runtime, const char *image, void **module, Buffer *journal) {
+static int load_module(const Runtime *runtime, const char *image, void **module, Buffer *log) {
     char text[400] = {0};
     const int options[] = {OPTION_ERROR_LOG, OPTION_ERROR_LOG_SIZE};
     void *values[] = {text, (void *)(sizeof text - 1)}; // NOLINT(performance-no-int-to-ptr): CUDA's convention
     const int code = runtime->cuModuleLoadDataEx(module, image, 2, options, values);
-    buffer_append(journal, text, strcspn(text, "\n"));
+    buffer_append(log, text, strcspn(text, "\n"));
     return code;
 }
 

@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "base/sizes.h"
-#include "device/gpu/hip_faults.h"
-#include "device/gpu/hip_library.h"
+#include "device/gpu/runtimes/hip_faults.h"
+#include "device/gpu/runtimes/hip_library.h"
 
 // The parts that heron reads of hipDeviceProp_tR0600.
 typedef struct {
@@ -58,8 +58,8 @@ static int make_current(const Runtime *runtime, int handle, void *context) {
     return hip_fault() ?: runtime->hipSetDevice(handle);
 }
 
-static int load_module(const Runtime *runtime, const char *image, void **module, Buffer *journal) {
-    (void)journal;
+static int load_module(const Runtime *runtime, const char *image, void **module, Buffer *log) {
+    (void)log;
     return runtime->hipModuleLoadData(module, image);
 }
 

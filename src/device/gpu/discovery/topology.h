@@ -29,10 +29,10 @@ const char *system_root(void);
 // What follows the root in a library's path: nothing, so that the loader searches, or under a test's root "/usr/lib/".
 const char *loader_folder(void);
 
-// Leaves out those that a container hides.
+// Lists the AMD GPUs, except those that a container hides, and returns how many there are.
 int topology_amd_nodes(AmdNode out[MOST_GPUS]);
 
-// Appends the name and version of each of its firmware images, as " mes 0x86 smc 0xa640700".
+// Appends the name and version of a GPU's firmware images, as " mes 0x86 smc 0xa640700".
 void topology_list_firmware(const AmdNode *node, Buffer *out);
 
 // The first line of a file such as "/sys/module/amdgpu/version". False if there is none.

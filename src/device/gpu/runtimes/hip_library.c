@@ -1,4 +1,4 @@
-#include "device/gpu/hip_library.h"
+#include "device/gpu/runtimes/hip_library.h"
 
 #include <dlfcn.h>
 #include <glob.h>
@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
-#include "device/gpu/topology.h"
+#include "device/gpu/discovery/topology.h"
 
 #define HIP_PREFIX "libamdhip64.so."
 static const char *const HIP_NAMES[] = {HIP_PREFIX "7", HIP_PREFIX "6", NULL}; // ROCm 10 still has version 7
@@ -31,7 +31,7 @@ static bool is_loaded(const char *name) {
     return library && dlclose(library) == 0;
 }
 
-// The one that this process has started already, by heron's doing or its host program's.
+// Adds the runtime that this process has started already, by heron's doing or its host program's.
 static void add_running(Buffer *paths) {
     for (const char *const *name = HIP_NAMES; *name && is_loaded(HSA_NAME); name++)
         if (is_loaded(*name))
@@ -101,7 +101,7 @@ static int newest_first(const void *a, const void *b) {
     return strverscmp(second->version, first->version) ?: (first->path > second->path) - (first->path < second->path);
 }
 
-// The newest is best, since no release has dropped a chip that heron has kernels for.
+// The newest install is best, since no release has dropped a chip that heron has kernels for.
 static void add_installed(Buffer *paths) {
     Buffer found = {0};
     add_loader_cache(&found);

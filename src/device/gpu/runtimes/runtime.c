@@ -1,4 +1,4 @@
-#include "device/gpu/runtime.h"
+#include "device/gpu/runtimes/runtime.h"
 
 #include <dlfcn.h>
 #include <link.h>
@@ -89,8 +89,8 @@ bool runtime_load(const Vendor *vendor, Runtime *out, Buffer *attempts, Error *e
                 vendor->install);
 }
 
-// After these, every call fails until the process ends: memory faults, time-outs, bad instructions and resets, and
-// an MPS server that has ended its client.
+// After these codes, every call fails until the process ends: memory faults, time-outs, bad instructions and resets,
+// and an MPS server that has ended its client.
 static bool loses_device(int code) {
     return code == 214 || code == 226 || code == 700 || code == 702 || code == 709 || code == 710 ||
            (code >= 714 && code <= 719) || code == 810 || code == 999;

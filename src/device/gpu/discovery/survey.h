@@ -1,9 +1,9 @@
 // Every GPU that the system or a runtime knows of, and what stands in the way of each.
 #pragma once
 
+#include "device/gpu/discovery/topology.h"
 #include "device/gpu/driver.h"
-#include "device/gpu/runtime.h"
-#include "device/gpu/topology.h"
+#include "device/gpu/runtimes/runtime.h"
 
 typedef struct {
     const Runtime *runtime; // NULL if none lists it
@@ -40,8 +40,8 @@ bool card_is_small(const Card *card);
 // Appends "ROCm0 (AMD Radeon AI PRO R9700, gfx1201, 32.0 GiB)", or as much of that as is known.
 void card_describe(const Card *card, Buffer *out);
 
-// The card must be usable. The driver does not need the survey afterwards.
+// Opens a card, which must be usable. The driver does not need the survey afterwards.
 Driver *card_open(const Card *from, Error *err);
 
-// Likewise. It loads no kernels, and where Linux keeps count it does not open the card.
+// A usable card's memory. It loads no kernels, and where Linux keeps count it does not open the card.
 bool card_memory(const Card *from, uint64_t *total, uint64_t *available, Error *err);

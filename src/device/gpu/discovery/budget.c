@@ -1,4 +1,4 @@
-#include "device/gpu/budget.h"
+#include "device/gpu/discovery/budget.h"
 
 #include "base/sizes.h"
 #include "base/system_memory.h"

@@ -6,8 +6,8 @@
 #include "base/log.h"
 #include "base/sizes.h"
 #include "base/units.h"
-#include "device/gpu/budget.h"
-#include "device/gpu/errata.h"
+#include "device/gpu/discovery/budget.h"
+#include "device/gpu/discovery/errata.h"
 
 enum { NON_BLOCKING_STREAM = 1, CAPTURE_ON_ANY_THREAD = 2, UNTIMED_EVENT = 2, PORTABLE_AND_MAPPED = 3 };
 

@@ -4,6 +4,6 @@
 
 #include "base/buffer.h"
 
-// As a Vendor's.
+// The Vendor functions that find and open AMD's library.
 void hip_list_places(Buffer *paths);
 void *hip_open_library(const char *path, Buffer *cause);

@@ -1,4 +1,4 @@
-#include "device/gpu/topology.h"
+#include "device/gpu/discovery/topology.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -33,7 +33,7 @@ static uint64_t read_number(const char *folder, const char *name, const char *ke
     return system_file_number(rooted(path, folder), name, key, 0);
 }
 
-// The kernel does not say, and the runtime may be missing.
+// Goes by the chip's version, since the kernel does not say, and the runtime may be missing.
 static bool is_integrated(uint64_t version) {
     static const uint64_t OLDER[] = {70000, 80001, 90002, 90009, 90012, 100103, 100303, 100305, 100306, 100307, 110003};
     for (size_t i = 0; i < COUNT_OF(OLDER); i++)

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "device/gpu/survey.h"
+#include "device/gpu/discovery/survey.h"
 
 // The memory that an AMD card's allocations come from, as Linux counts it.
 typedef struct {

@@ -4,9 +4,9 @@
 
 #include "base/sizes.h"
 #include "base/units.h"
-#include "device/gpu/budget.h"
 #include "device/gpu/choose.h"
-#include "device/gpu/errata.h"
+#include "device/gpu/discovery/budget.h"
+#include "device/gpu/discovery/errata.h"
 
 static void report_lines(const char *lead, const Buffer *lines, Buffer *out) {
     for (const char *line = buffer_string(lines), *end; (end = strchr(line, '\n')); line = end + 1)

@@ -1,4 +1,4 @@
-#include "device/gpu/survey.h"
+#include "device/gpu/discovery/survey.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -95,7 +95,7 @@ static void ask_runtime(Survey *survey, const Vendor *vendor, RuntimeSearch *sea
     }
 }
 
-// For a GPU that the system has, that may be opened, and that its runtime does not list.
+// Says why its runtime does not list a GPU that the system has, and that may be opened.
 static void explain_absence(Card *card, const Vendor *vendor, const RuntimeSearch *search) {
     const char *variable = visibility_variable(vendor, false);
     if (search->problem.code != ERROR_NONE)

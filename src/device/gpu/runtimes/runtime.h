@@ -8,7 +8,7 @@
 #include "base/buffer.h"
 #include "base/error.h"
 
-// The codes that heron tells apart, which are the same in both, or are CUDA's alone.
+// The codes that heron tells apart, which are the same in HIP and CUDA, or are CUDA's alone.
 enum {
     RUNTIME_OUT_OF_MEMORY = 2,
     RUNTIME_STUB = 34,
@@ -96,7 +96,7 @@ typedef struct Vendor Vendor;
 #define VENDOR_FIELD(symbol, Result, parameters) Result(*symbol) parameters;
 // NOLINTEND(bugprone-macro-parentheses)
 
-// It may be copied, since its library is never closed: runtimes leave threads and exit handlers behind.
+// A Runtime may be copied, since its library is never closed: runtimes leave threads and exit handlers behind.
 typedef struct {
     const Vendor *vendor;
     void *library;
@@ -129,7 +129,7 @@ typedef struct {
     void *context;
 } Remote;
 
-// What differs between the two. Functions that return an int return the runtime's code.
+// What differs between HIP and CUDA. Functions that return an int return the runtime's code.
 struct Vendor {
     const char *label;     // of its devices, before their number
     const char *library;   // for messages
@@ -149,7 +149,7 @@ struct Vendor {
     int (*make_current)(const Runtime *runtime, int handle, void *context);
     void (*close_context)(const Runtime *runtime, int handle); // or NULL
     int (*wait)(const Runtime *runtime, void *stream);
-    int (*load_module)(const Runtime *runtime, const char *image, void **module, Buffer *journal);
+    int (*load_module)(const Runtime *runtime, const char *image, void **module, Buffer *log);
     int (*enable_peer)(const Runtime *runtime, int handle, void *context);
     int (*copy_between)(const Runtime *runtime, Remote to, Remote from, size_t bytes, void *stream);
 };

@@ -1,4 +1,4 @@
-#include "device/gpu/hip_faults.h"
+#include "device/gpu/runtimes/hip_faults.h"
 
 #include <dlfcn.h>
 #include <pthread.h>
