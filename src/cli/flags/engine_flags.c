@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "base/system_cores.h"
-#include "cli/compat/crane_profile.h"
+#include "cli/compat/crane_variables.h"
 #include "device/cpu/kernels.h"
 #include "device/gpu/choose.h"
 
@@ -93,20 +93,10 @@ static bool is_set(const char *name) {
     return value && *value && strcmp(value, "0") != 0;
 }
 
-static long number_in(const char *name) {
-    const char *value = getenv(name);
-    return value ? strtol(value, NULL, 0) : 0;
-}
-
-// Crane's switches and rocBLAS's hold under every name, each with the values that its owner takes.
 void engine_options_from_environment(EngineOptions *options) {
-    enum { ROCBLAS_PROFILE_BIT = 4 };
-    const char *crane_portable = getenv("CRANE_GDN_PORTABLE");
     options->kernels = getenv("HERON_KERNELS");
     options->profile.times_ops = is_set("HERON_PROF");
-    options->profile.counts_shapes = number_in("ROCBLAS_LAYER") & ROCBLAS_PROFILE_BIT;
-    if (is_set("CRANE_PROF"))
-        crane_profile_enable(&options->profile, number_in("CRANE_PROF_EVERY"));
-    options->top_k_on_host = is_set("HERON_TOPK_HOST") || number_in("CRANE_TOPK_HOST") == 1;
-    options->unfused_gdn = is_set("HERON_GDN_PORTABLE") || (crane_portable && *crane_portable);
+    options->top_k_on_host = is_set("HERON_TOPK_HOST");
+    options->unfused_gdn = is_set("HERON_GDN_PORTABLE");
+    crane_apply_variables(options);
 }
