@@ -8,8 +8,9 @@
 
 enum {
     BLOCK_QUERIES = 48, // share one pass over K and V
-    SPLIT_ROWS = 4,     // rows whose segments the shared scratch can hold apart, at the full context
-    SPLIT_BELOW = 4,    // blocks a thread; with more, there is work enough without splitting
+    PREFETCH_ROWS = 8,
+    SPLIT_ROWS = 4,  // rows whose segments the shared scratch can hold apart, at the full context
+    SPLIT_BELOW = 4, // blocks a thread; with more, there is work enough without splitting
 };
 
 typedef struct {
@@ -65,6 +66,12 @@ static uint8_t *page_of(const Job *job, const Span *span, int position, int kv_h
 
 static const float *rotation_of(const Job *job, int row) {
     return row_of(job->op->rotations, row, rotation_floats(job->op->rope));
+}
+
+// A task's heads lie a whole row apart, which is too far for the hardware's prefetcher to follow.
+static void prefetch_head(const Job *job, const float *head) {
+    for (int i = 0; i < job->config->head_dim; i += CACHE_LINE_BYTES / sizeof *head)
+        __builtin_prefetch(head + i);
 }
 
 // Normalises, scales and rotates one head of Q or K.
@@ -127,6 +134,8 @@ static void store_keys_and_values(void *context, int index, int thread) {
             continue;
         const size_t at = ((size_t)row * kv_heads + kv_head) * head_dim;
         uint8_t *page = page_of(job, span, position, kv_head);
+        prefetch_head(job, floats_of(job->op->key) + at + PREFETCH_ROWS * kv_heads * head_dim);
+        prefetch_head(job, floats_of(job->op->value) + at + PREFETCH_ROWS * kv_heads * head_dim);
         float key[MAX_HEAD_DIM];
         place_head(job, floats_of(job->op->key) + at, job->op->key_norm, 1, row, key);
         store_key(job, key, place, page);
@@ -170,6 +179,9 @@ static const float *query_of(const Job *job, const Block *block, int i) {
 static void place_queries(const Job *job, const Block *block, Scratch *scratch) {
     const RopeTable *rope = job->op->rope;
     for (int i = 0; i < block->count; i++) {
+        if (i + PREFETCH_ROWS < block->count)
+            prefetch_head(job, query_of(job, block, i + PREFETCH_ROWS));
+        prefetch_head(job, floats_of(job->op->output) + head_index(job, block, i) * job->config->head_dim);
         const float by_position = rope ? rotation_of(job, block->rows[i])[rope->rotary_dim] : 1;
         place_head(job, query_of(job, block, i), job->op->query_norm, job->scale * by_position, block->rows[i],
                    scratch->queries + i * job->width);
