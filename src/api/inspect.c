@@ -71,7 +71,7 @@ bool inspect_model(const char *path, const ConfigOverrides *overrides, heron_mod
                                .vocab_size = config->vocabulary,
                                .trained_context = config->trained_context};
     snprintf(info->name, sizeof info->name, "%s", checkpoint->name);
-    snprintf(info->architecture, sizeof info->architecture, "%s", config_architecture(config));
+    snprintf(info->architecture, sizeof info->architecture, "%s", config->architecture);
     snprintf(info->quantization, sizeof info->quantization, "%s", checkpoint->type_name);
     snprintf(info->pooling, sizeof info->pooling, "%s", pooling_name(config->pooling));
     write_size_label(checkpoint->parameters, info->size_label, sizeof info->size_label);

@@ -30,15 +30,13 @@ typedef struct {
 // `stored` describes the tensor in the new file. A converted source gets its importance here.
 bool blueprint_add(Blueprint *blueprint, const StoredTensor *stored, Piece piece, Error *err);
 
-// Every key and tensor of the input. The matrices that heron knows take the mix's types.
-bool blueprint_from_gguf(Blueprint *blueprint, const Checkpoint *input, Error *err);
+// Every key and tensor of the input. The matrices that it or its MTP head, which may be NULL, names take the mix's
+// types.
+bool blueprint_from_gguf(Blueprint *blueprint, const Checkpoint *input, const Checkpoint *mtp, Error *err);
 
 // What llama.cpp's converter would write. `mtp` and `target` may be NULL. The first two are quantised, and must outlive
 // the blueprint.
 bool blueprint_from_folder(Blueprint *blueprint, Checkpoint *input, Checkpoint *mtp, const Checkpoint *target,
                            Error *err);
-
-// The keys that describe a folder's model, but for its tokenizer.
-bool blueprint_put_settings(GgufWriter *writer, const Checkpoint *input, const Checkpoint *target, Error *err);
 
 bool blueprint_write(const Blueprint *blueprint, const Buffer *header, const ConvertRequest *request, Error *err);

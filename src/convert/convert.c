@@ -87,7 +87,7 @@ static bool draw_up(Blueprint *blueprint, const ConvertRequest *request, const S
     blueprint->importance = &sources->importance;
     blueprint->recipe = quantise_recipe(sources->input, request->mix);
     blueprint->recipe.has_importance = request->importance;
-    if (!(sources->input->gguf ? blueprint_from_gguf(blueprint, sources->input, err)
+    if (!(sources->input->gguf ? blueprint_from_gguf(blueprint, sources->input, sources->mtp, err)
                                : blueprint_from_folder(blueprint, sources->input, sources->mtp, sources->target, err)))
         return false;
     gguf_put_integer(writer, "general", "file_type", request->mix->file_type);

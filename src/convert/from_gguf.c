@@ -1,10 +1,10 @@
 // From one GGUF, whole or in parts, to another.
+#include <stdio.h>
 #include <string.h>
 
 #include "base/sizes.h"
 #include "convert/blueprint.h"
 #include "format/files.h"
-#include "model/role_table.h"
 
 static bool copy_keys(Blueprint *blueprint, const Gguf *gguf, Error *err) {
     Slice key, entry;
@@ -30,14 +30,35 @@ static uint64_t room_of(const TensorTable *table, const StoredTensor *stored) {
     return end - stored->offset;
 }
 
-static bool add_tensor(Blueprint *blueprint, const TensorTable *table, const StoredTensor *stored, Error *err) {
+static const char *after_block(const char *name) {
+    int length = 0;
+    sscanf(name, "blk.%*[0-9].%n", &length);
+    return name + length;
+}
+
+// A matrix counts in any block, since a file may hold more MTP blocks than are run.
+static bool names_matrix(const Checkpoint *checkpoint, const char *name) {
+    EACH_WEIGHT (weight, &checkpoint->graph)
+        if (weight_is_quantisable(weight) && strcmp(after_block(weight->tensor.name), after_block(name)) == 0)
+            return true;
+    return false;
+}
+
+// A lone MTP head keeps its model's embedding and output head, for other programs.
+static bool is_matrix(const Checkpoint *input, const Checkpoint *mtp, const char *name) {
+    return names_matrix(input, name) || (mtp && names_matrix(mtp, name)) || strcmp(name, "token_embd.weight") == 0 ||
+           strcmp(name, "output.weight") == 0;
+}
+
+static bool add_tensor(Blueprint *blueprint, const TensorTable *table, const StoredTensor *stored, bool takes_type,
+                       Error *err) {
     StoredTensor written = *stored;
     Tensor source = {.file = stored->file, .name = stored->name, .offset = stored->offset};
     const uint64_t most_rows = stored->rank == 2 ? MAX_VOCABULARY : stored->rank == 3 ? MAX_EXPERTS * 2 * MAX_WIDTH : 0;
     const bool fits = stored->bytes && stored->rows <= most_rows && stored->columns <= 2 * MAX_WIDTH;
     if (*stored->foreign_type) {
         written.bytes = room_of(table, stored);
-    } else if (fits && role_names_matrix(stored->name)) {
+    } else if (fits && takes_type) {
         source.type = stored->type;
         source.rows = (int)stored->rows;
         source.columns = (int)stored->columns;
@@ -49,12 +70,12 @@ static bool add_tensor(Blueprint *blueprint, const TensorTable *table, const Sto
     return blueprint_add(blueprint, &written, (Piece){.source = source}, err);
 }
 
-bool blueprint_from_gguf(Blueprint *blueprint, const Checkpoint *input, Error *err) {
+bool blueprint_from_gguf(Blueprint *blueprint, const Checkpoint *input, const Checkpoint *mtp, Error *err) {
     bool ok = copy_keys(blueprint, input->gguf, err);
     for (int part = 0; ok && part < input->files->part_count; part++) {
         const TensorTable *table = gguf_tensors(input->files->parts[part]);
         for (size_t i = 0; ok && i < table->count; i++)
-            ok = add_tensor(blueprint, table, &table->tensors[i], err);
+            ok = add_tensor(blueprint, table, &table->tensors[i], is_matrix(input, mtp, table->tensors[i].name), err);
     }
     return ok;
 }

@@ -9,7 +9,6 @@
 #include "base/sizes.h"
 #include "format/gguf.h"
 #include "format/lfs.h"
-#include "model/role_table.h"
 
 enum { MAX_ENTRY_VALUES = 1 << 24 };
 
@@ -20,7 +19,8 @@ static const float LEAST_IMPORTANCE = 1e-10f;
 static const char *const PROJECTIONS[] = {
     "attn_qkv.weight",  "attn_qkv_gate.weight", "attn_q.weight",   "attn_k.weight",         "attn_v.weight",
     "attn_gate.weight", "ssm_alpha.weight",     "ssm_beta.weight", "ssm_beta_alpha.weight", NULL};
-static const char *const EXPERTS_WAYS_UP[] = {JOINED_EXPERTS, "ffn_gate_exps.weight", "ffn_up_exps.weight", NULL};
+static const char *const EXPERTS_WAYS_UP[] = {"ffn_gate_up_exps.weight", "ffn_gate_exps.weight", "ffn_up_exps.weight",
+                                              NULL};
 
 static bool check_entry(const ImportanceEntry *entry, Error *err) {
     for (size_t i = 0; i < entry->count; i++)

@@ -243,11 +243,8 @@ static bool prove_working(Engine *engine, int vocabulary, Error *err) {
 
 // Attention's multiply-adds for each earlier position, over a row's other ones. They are floats, and cost double.
 static double depth_cost(const Checkpoint *checkpoint) {
-    const ModelConfig *config = &checkpoint->config;
-    const double width = (double)config->attention.heads * config->attention.head_dim;
-    const double tables = (double)config->vocabulary * config->width * (checkpoint->head.file ? 2 : 1);
-    return 2 * (2 * width * config_count_layers(config, MIXER_ATTENTION)) /
-           ((double)checkpoint_active_parameters(checkpoint) - tables);
+    const double others = (double)checkpoint_prefill_parameters(checkpoint);
+    return 2 * (2 * (double)checkpoint_attention_width(checkpoint)) / MAX(others, 1);
 }
 
 static bool open_cache(Engine *engine, const Checkpoint *checkpoint, const EngineOptions *options, Error *err) {

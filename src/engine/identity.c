@@ -46,12 +46,6 @@ static int append_notes(struct dl_phdr_info *object, size_t size, void *out) {
     return 0;
 }
 
-static bool append_weights(const Checkpoint *checkpoint, Buffer *facts, Error *err) {
-    buffer_append(facts, &checkpoint->config, sizeof checkpoint->config);
-    buffer_append(facts, &checkpoint->dflash, sizeof checkpoint->dflash);
-    return checkpoint_fingerprint(checkpoint, facts, err);
-}
-
 // Cards of one kind compute the same wherever the layers are cut.
 static void append_cards(const Hardware *hardware, const MemoryPlan *plan, Buffer *facts) {
     const Placement *placement = &plan->placement;
@@ -76,8 +70,8 @@ bool identity_hash(const Checkpoint *checkpoint, const Hardware *hardware, const
     buffer_printf(&facts, "%s %d %d %d", hardware->kernels.name, hardware->unfused_gdn, plan->gpu_layers,
                   plan->host_expert_layers);
     append_cards(hardware, plan, &facts);
-    const bool ok = append_weights(checkpoint, &facts, err) &&
-                    (!plan->drafter || append_weights(checkpoint->drafter, &facts, err)) &&
+    const bool ok = checkpoint_fingerprint(checkpoint, &facts, err) &&
+                    (!plan->drafter || checkpoint_fingerprint(checkpoint->drafter, &facts, err)) &&
                     (!facts.failed || FAIL_MEMORY(err));
     if (ok)
         *out = hash_extend(&(PrefixHash){0}, facts.data, facts.length);

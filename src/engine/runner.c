@@ -33,6 +33,7 @@ static const float *fetch_logits(Outputs *outputs, int output_row, Error *err) {
 static bool open_devices(Runner *runner, int layers, const EngineOptions *options, Error *err) {
     const Hardware *hardware = &runner->hardware;
     Placement *placement = &runner->placement;
+    placement->turns = runner->turns;
     for (int i = 0; i < MAX(1, hardware->card_count); i++) {
         placement->devices[i] = hardware_new_device(hardware, hardware->cards[i], err);
         if (!placement->devices[i])

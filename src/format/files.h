@@ -8,22 +8,13 @@
 enum { MAX_MODEL_FILES = 1000 };
 
 // Starts zeroed.
-typedef struct CheckpointFiles CheckpointFiles;
-struct CheckpointFiles {
+typedef struct {
     Gguf *parts[MAX_MODEL_FILES]; // the first has the metadata
     File shards[MAX_MODEL_FILES];
     int part_count, shard_count;
-    TensorTable tensors;     // of all of them
-    Location *expert_starts; // what the tensors' stacks borrow
+    TensorTable tensors; // of all of them
     char *folder;
-};
-
-// What is preferred, where a folder holds several kinds.
-typedef enum { SEEK_MODEL, SEEK_MTP, SEEK_DRAFTER } Sought;
-
-// Writes to `out`, which holds PATH_MAX bytes, the one model that a folder holds, and fails with a list if there are
-// several. A file stands for itself, as does a folder with no model, so that opening it says what is missing.
-bool files_find_model(const char *path, Sought sought, char *out, Error *err);
+} CheckpointFiles;
 
 // Whether a file is named as a GGUF, and not as a later part of a split one.
 bool files_name_starts_gguf(const char *path);
@@ -40,3 +31,6 @@ size_t files_split_stem_length(const char *path);
 // Refuses a folder that is no model or is not whole, by what it holds. Call it before reading any file there.
 bool files_check_folder(const char *folder, Error *err);
 bool files_open_shards(CheckpointFiles *files, const char *folder, Error *err);
+
+// Appends about 64 KiB for each file, which change whenever the file does.
+bool files_fingerprint(const CheckpointFiles *files, Buffer *out, Error *err);

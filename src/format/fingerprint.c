@@ -6,7 +6,6 @@
 
 #include "base/sizes.h"
 #include "format/files.h"
-#include "model/checkpoint.h"
 
 enum { SAMPLES = 16, SAMPLE_BYTES = 4096 };
 
@@ -31,11 +30,8 @@ static bool append_file(const File *file, Buffer *out, Error *err) {
     return true;
 }
 
-bool checkpoint_fingerprint(const Checkpoint *checkpoint, Buffer *out, Error *err) {
-    const CheckpointFiles *files = checkpoint->files;
+bool files_fingerprint(const CheckpointFiles *files, Buffer *out, Error *err) {
     bool ok = true;
-    if (checkpoint->mix) // the same files then give other weights
-        buffer_append_string(out, checkpoint->mix->name);
     for (int i = 0; ok && i < files->part_count; i++)
         ok = append_file(gguf_file(files->parts[i]), out, err);
     for (int i = 0; ok && i < files->shard_count; i++)

@@ -6,7 +6,7 @@
 #include "base/json.h"
 #include "base/sizes.h"
 #include "hub/gguf_tags.h"
-#include "model/config_readers.h"
+#include "model/family.h"
 
 #define CONFIG "config.json"
 #define TOKENIZER "tokenizer.json"
@@ -75,15 +75,15 @@ static bool add_shards(const FileList *listing, json_object *weight_map, FileLis
     return true;
 }
 
-// A DFlash drafter uses its target's.
+// A drafter uses its target's.
 static bool check_tokenizer(const FileList *listing, const char *snapshot, Error *err) {
     if (file_list_has(listing, TOKENIZER))
         return true;
     char path[PATH_MAX];
     json_object *config = path_join(path, snapshot, CONFIG, err) ? json_read_file(path, err) : NULL;
-    const bool is_drafter = config_folder_is_dflash(config);
+    const Family *family = family_of_folder(config, err);
     json_object_put(config);
-    return is_drafter || FAIL(err, ERROR_UNSUPPORTED, "the repository has no " TOKENIZER);
+    return (family && family->drafter) || FAIL(err, ERROR_UNSUPPORTED, "the repository has no " TOKENIZER);
 }
 
 bool select_weights(const FileList *listing, const char *snapshot, Selection *selection, Error *err) {

@@ -1,13 +1,18 @@
+// Opens a model's files, and has its family read the configuration and name the tensors.
 #include "model/checkpoint.h"
 
+#include <fnmatch.h>
 #include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/utf8.h"
-#include "format/files.h"
+#include "model/config/read.h"
+#include "model/drafters/mtp.h"
+#include "model/graph/weights.h"
 #include "model/quantise.h"
-#include "model/roles.h"
+#include "model/search.h"
 
 // OWNER/REPO from ".../models--OWNER--REPO/snapshots/...". False for any other path.
 static bool append_hub_name(Buffer *name, const char *path) {
@@ -61,60 +66,120 @@ static bool set_type_name(Checkpoint *checkpoint, Error *err) {
     return true;
 }
 
-static bool read_gguf(Checkpoint *checkpoint, const char *path, ConfigReading *reading, Error *err) {
-    if (!files_open_gguf(checkpoint->files, path, err))
-        return false;
-    checkpoint->gguf = checkpoint->files->parts[0];
-    return config_from_gguf(checkpoint->gguf, reading, err) || FAIL_IN(err, "%s", path);
+static Builder new_builder(Checkpoint *checkpoint, Error *err) {
+    return (Builder){&checkpoint->graph,
+                     &checkpoint->config,
+                     checkpoint->files ? &checkpoint->files->tensors : NULL,
+                     .in_gguf = checkpoint->gguf,
+                     .centred_norms = checkpoint->family->centred_norms,
+                     .folder_root = "model.",
+                     .folder_layers = checkpoint->family->folder_layers ?: "layers",
+                     .layer = NO_LAYER,
+                     .err = err};
 }
 
-static bool read_folder(Checkpoint *checkpoint, const char *path, ConfigReading *reading, Error *err) {
-    checkpoint->folder = checkpoint->files->folder = strdup(path);
-    if (!checkpoint->folder)
-        return FAIL_MEMORY(err);
-    return files_check_folder(path, err) && config_from_folder(path, reading, err) &&
-           files_open_shards(checkpoint->files, path, err);
+static bool build_graph(Checkpoint *checkpoint, Error *err) {
+    const Family *family = checkpoint->family;
+    Builder b = new_builder(checkpoint, err);
+    char root[MAX_TENSOR_NAME];
+    if (checkpoint->kind == CHECKPOINT_MTP) {
+        mtp_aim_builder(&b, root);
+        checkpoint->config.layers = 1;
+        mtp_build(&b, family->mtp);
+    } else {
+        if (b.tensors && find_tensor_prefix(b.tensors, family->folder_anchor ?: "embed_tokens.weight", root))
+            b.folder_root = root;
+        family->build(&b, checkpoint->own);
+    }
+    builder_finish(&b);
+    if (!b.failed)
+        checkpoint_count_weights(checkpoint);
+    return !b.failed;
+}
+
+static bool has_tensor_like(const TensorTable *table, const char *pattern) {
+    for (size_t i = 0; i < table->count; i++)
+        if (fnmatch(pattern, table->tensors[i].name, 0) == 0)
+            return true;
+    return false;
 }
 
 typedef enum { WANT_MODEL, WANT_MTP, WANT_ANY, WANT_TO_CONVERT } Wanted;
 
-static bool choose_kind(Checkpoint *checkpoint, Wanted wanted, const ConfigReading *reading, Error *err) {
+static bool choose_kind(Checkpoint *checkpoint, Wanted wanted, Error *err) {
+    const Family *family = checkpoint->family;
     const TensorTable *tensors = &checkpoint->files->tensors;
-    checkpoint->has_mtp = roles_find_mtp(checkpoint, tensors);
-    const bool lone_mtp = reading->mtp_blocks && !tensor_table_find(tensors, "blk.0.attn_norm.weight") &&
-                          !tensor_table_find(tensors, "blk.0.ffn_up.weight");
-    checkpoint->kind = checkpoint->dflash.block_size    ? CHECKPOINT_DFLASH
-                       : lone_mtp || wanted == WANT_MTP ? CHECKPOINT_MTP
-                                                        : CHECKPOINT_MODEL;
-    checkpoint->first_block = checkpoint->kind == CHECKPOINT_MTP ? checkpoint->config.layers : 0;
-    checkpoint->blocks = checkpoint->config.layers + (checkpoint->gguf ? reading->mtp_blocks : checkpoint->has_mtp);
+    Builder probe = new_builder(checkpoint, err);
+    char root[MAX_TENSOR_NAME];
+    mtp_aim_builder(&probe, root);
+    checkpoint->has_mtp = family->mtp && mtp_is_stored(&probe);
+    const bool lone_mtp =
+        family->mtp && checkpoint->blocks > checkpoint->config.layers && !has_tensor_like(tensors, "blk.0.*");
+    if (checkpoint->folder)
+        checkpoint->blocks += checkpoint->has_mtp;
     if (wanted == WANT_MTP && !checkpoint->has_mtp)
         return FAIL(err, ERROR_INVALID, "holds no MTP head");
-    return wanted != WANT_MODEL || checkpoint->kind == CHECKPOINT_MODEL ||
-           FAIL(err, ERROR_INVALID, "holds only %s; give the model itself, and this with --model-draft",
-                lone_mtp ? "an MTP head" : "a DFlash drafter");
+    if (lone_mtp || wanted == WANT_MTP)
+        checkpoint->kind = CHECKPOINT_MTP;
+    if (wanted == WANT_MODEL && checkpoint->kind != CHECKPOINT_MODEL)
+        return FAIL(err, ERROR_INVALID, "holds only %s; give the model itself, and this with --model-draft",
+                    lone_mtp ? "an MTP head" : "a DFlash drafter");
+    return !family->drafter || family->drafter->check_tensors(tensors, err);
+}
+
+static bool may_stay_unused(const Checkpoint *checkpoint, const char *name) {
+    for (const char *const *pattern = checkpoint->family->unused_tensors; *pattern; pattern++)
+        if (fnmatch(*pattern, name, 0) == 0)
+            return true;
+    const long block = strncmp(name, "blk.", strlen("blk.")) == 0 ? strtol(name + strlen("blk."), NULL, 10) : -1;
+    return tensor_plays_no_part(name) || (block >= checkpoint->config.layers && block < checkpoint->blocks);
+}
+
+// An extra tensor usually changes the arithmetic, so running without it would give wrong text.
+static bool refuse_leftovers(const Checkpoint *checkpoint, Error *err) {
+    const TensorTable *table = &checkpoint->files->tensors;
+    for (const StoredTensor *stored = table->tensors; stored < table->tensors + table->count; stored++)
+        if (!stored->used && !may_stay_unused(checkpoint, stored->name))
+            return FAIL(err, ERROR_UNSUPPORTED, "tensor %s has no place in this architecture as heron runs it",
+                        stored->name);
+    return true;
+}
+
+static bool open_gguf(Checkpoint *checkpoint, const char *path, const ConfigOverrides *overrides, Error *err) {
+    CheckpointFiles *files = checkpoint->files;
+    if (!files_open_gguf(files, path, err))
+        return false;
+    checkpoint->gguf = files->parts[0];
+    return (tensor_table_index(&files->tensors, err) &&
+            read_configuration(checkpoint, (OutlineSource){.gguf = checkpoint->gguf}, overrides, err)) ||
+           FAIL_IN(err, "%s", path);
+}
+
+static bool open_folder(Checkpoint *checkpoint, const char *path, const ConfigOverrides *overrides, Error *err) {
+    CheckpointFiles *files = checkpoint->files;
+    checkpoint->folder = files->folder = strdup(path);
+    if (!checkpoint->folder)
+        return FAIL_MEMORY(err);
+    return files_check_folder(path, err) &&
+           read_configuration(checkpoint, (OutlineSource){.folder = path}, overrides, err) &&
+           files_open_shards(files, path, err) &&
+           (tensor_table_index(&files->tensors, err) || FAIL_IN(err, "%s", path));
 }
 
 static bool read_checkpoint(Checkpoint *checkpoint, const char *path, const ConfigOverrides *overrides, Wanted wanted,
                             Error *err) {
-    ConfigReading reading = {overrides, &checkpoint->config, &checkpoint->sampling, .dflash = &checkpoint->dflash,
-                             .rope = &checkpoint->rope};
     checkpoint->files = calloc(1, sizeof *checkpoint->files);
     if (!checkpoint->files)
         return FAIL_MEMORY(err);
-    if (!(path_is_folder(path) ? read_folder : read_gguf)(checkpoint, path, &reading, err))
+    if (!(path_is_folder(path) ? open_folder : open_gguf)(checkpoint, path, overrides, err))
         return false;
-    checkpoint->config.attention.key_type = overrides->key_type;
-    checkpoint->config.attention.value_type = overrides->value_type;
-    checkpoint->layers = calloc((size_t)checkpoint->config.layers, sizeof *checkpoint->layers);
-    if (!checkpoint->layers)
-        return FAIL_MEMORY(err);
-    reading.keeps_leftovers = wanted == WANT_TO_CONVERT && checkpoint->gguf;
-    TensorTable *tensors = &checkpoint->files->tensors;
-    if (!tensor_table_index(tensors, err) || !choose_kind(checkpoint, wanted, &reading, err) ||
-        !roles_assign(checkpoint, tensors, &reading, err) || !set_type_name(checkpoint, err))
+    if (!choose_kind(checkpoint, wanted, err) || !build_graph(checkpoint, err))
         return FAIL_IN(err, "%s", path);
-    checkpoint->config.only_embeds |= checkpoint->config.pooling && !reading.tied && !checkpoint->head.file;
+    const bool keeps_leftovers = checkpoint->kind == CHECKPOINT_MTP || (wanted == WANT_TO_CONVERT && checkpoint->gguf);
+    if (!(keeps_leftovers || refuse_leftovers(checkpoint, err)) || !set_type_name(checkpoint, err))
+        return FAIL_IN(err, "%s", path);
+    ModelConfig *config = &checkpoint->config;
+    config->only_embeds |= config->pooling && !config->tied && !checkpoint_has_own_head(checkpoint);
     if (overrides->mix) {
         const Recipe recipe = quantise_recipe(checkpoint, overrides->mix);
         quantise_checkpoint(checkpoint, &recipe);
@@ -130,7 +195,7 @@ static Checkpoint *open_wanted(const char *path, const ConfigOverrides *override
     }
     char found[PATH_MAX];
     const Sought sought = wanted == WANT_MTP ? SEEK_MTP : wanted == WANT_ANY ? SEEK_DRAFTER : SEEK_MODEL;
-    if (overrides_check(overrides, err) && files_find_model(path, sought, found, err) &&
+    if (overrides_check(overrides, err) && search_for_model(path, sought, found, err) &&
         read_checkpoint(checkpoint, found, overrides, wanted, err))
         return checkpoint;
     checkpoint_close(checkpoint);
@@ -157,10 +222,26 @@ Checkpoint *checkpoint_open_to_convert(const char *path, Error *err) {
     return open_wanted(path, &(ConfigOverrides){0}, WANT_TO_CONVERT, err);
 }
 
-uint64_t checkpoint_active_parameters(const Checkpoint *checkpoint) {
-    const ModelConfig *config = &checkpoint->config;
-    const uint64_t idle_experts = (uint64_t)config->layers * (uint64_t)(config->experts.count - config->experts.used);
-    return checkpoint->parameters - idle_experts * 3 * (uint64_t)config->width * (uint64_t)config->experts.width;
+Checkpoint *checkpoint_outline(OutlineSource source, const ConfigOverrides *overrides, Error *err) {
+    Checkpoint *outline = calloc(1, sizeof *outline);
+    if (!outline) {
+        error_out_of_memory(err);
+        return NULL;
+    }
+    outline->gguf = source.gguf;
+    outline->folder = source.folder;
+    if (read_configuration(outline, source, overrides, err) && build_graph(outline, err))
+        return outline;
+    checkpoint_close(outline);
+    return NULL;
+}
+
+bool checkpoint_fingerprint(const Checkpoint *checkpoint, Buffer *out, Error *err) {
+    buffer_append(out, &checkpoint->config, sizeof checkpoint->config);
+    buffer_append(out, checkpoint->own, checkpoint->family->own_size);
+    if (checkpoint->mix) // the same files then give other weights
+        buffer_append_string(out, checkpoint->mix->name);
+    return files_fingerprint(checkpoint->files, out, err);
 }
 
 static void close_files(CheckpointFiles *files) {
@@ -169,7 +250,6 @@ static void close_files(CheckpointFiles *files) {
     for (int i = 0; i < files->shard_count; i++)
         file_close(&files->shards[i]);
     tensor_table_free(&files->tensors);
-    free(files->expert_starts);
     free(files->folder);
     free(files);
 }
@@ -180,7 +260,8 @@ void checkpoint_close(Checkpoint *checkpoint) {
     if (checkpoint->files)
         close_files(checkpoint->files);
     checkpoint_close(checkpoint->drafter);
-    free(checkpoint->layers);
+    graph_free(&checkpoint->graph);
+    free(checkpoint->own);
     free(checkpoint->name);
     free(checkpoint);
 }

@@ -1,19 +1,20 @@
-// A model's weights, KV pages and GDN slots on a device, and its forward pass.
-// A checkpoint's drafter is loaded with it. Its own K, V and state are under the same page and slot numbers, and every
+// A model's weights, KV pages and recurrent states on its devices, and its forward pass.
+// A checkpoint's drafter is loaded with it. Its own K, V and state are under the same page and state numbers, and every
 // step keeps them up to date, so whatever caches or moves a block need not know of it.
 #pragma once
 
+#include "base/turns.h"
 #include "device/check/check.h"
 #include "model/checkpoint.h"
 
-// What to make room for. Callers hand out the pages and slots, and keep their steps within these.
+// What to make room for. Callers hand out the pages and states, and keep their steps within these.
 typedef struct {
     int context; // positions of any one sequence
     int rows;    // of one step
     int pages, window_pages, states;
-    int output_rows; // in one step, and likewise spans
-    int journals,
-        drafts; // sequences with drafts in one step, and the most that each has. With none, no drafter is loaded.
+    int output_rows; // in one step; a step has no more spans than that, unless the model is an encoder
+    int journals;    // sequences with drafts in one step
+    int drafts;      // the most that each of those has; with none, no drafter is loaded
 } ModelLimits;
 
 // What the cache moves: a page of the full-attention layers, a recurrent state, or a page of the sliding layers.
@@ -36,6 +37,7 @@ typedef struct {
     Device *front;           // for the embedding and the first layers, if there are to be any
     int front_layers;        // fewer than the model has
     int front_expert_layers; // the front also has the routed experts of the model's first so many
+    Turns *turns;            // passed on between matrices, so that a load does not hold up other models; or NULL
 } Placement;
 
 static inline Placement placement_on(Device *device) {
@@ -48,10 +50,10 @@ int placement_layers(const Placement *placement, int layers, int index);
 // Says why a model cannot be divided so. The functions below need that it can.
 bool placement_check(const Placement *placement, const Checkpoint *checkpoint, Error *err);
 
-// What model_load would take beside the pages and slots: on the host, which includes the front, and then on each of the
-// devices. It reads nothing.
-void model_measure(const Checkpoint *checkpoint, Placement placement, const ModelLimits *limits,
-                   ModelSizes sizes[1 + MAX_CARDS]);
+// What model_load would take beside the pages and states: on the host, which includes the front, and then on each of
+// the devices. It reads nothing, and fails only for want of memory.
+bool model_measure(const Checkpoint *checkpoint, Placement placement, const ModelLimits *limits,
+                   ModelSizes sizes[1 + MAX_CARDS], Error *err);
 
 // Only the kernels that this model and its drafter use, at small sizes. It reads no weights. The error says what to do
 // next.
@@ -82,10 +84,10 @@ const TopLogits *model_collect_best(Model *model, Error *err);
 // One output row's logits, from the step that was last collected.
 bool model_read_logits(Model *model, int output_row, float *out, Error *err);
 
-// Likewise some rows' hidden states after the last norm, as [count, width].
+// Some rows' hidden states after the last norm, as [count, width], from the step that was last collected.
 bool model_read_hidden(Model *model, int first_row, int count, float *out, Error *err);
 
-// Between steps.
+// These three are for between steps.
 void model_copy_block(Model *model, BlockKind kind, int from, int to);
 bool model_save_block(Model *model, BlockKind kind, int index, void *out);
 void model_load_block(Model *model, BlockKind kind, int index, const void *in);

@@ -2,7 +2,7 @@
 // them by those flags.
 #pragma once
 
-#include "model/rope.h"
+#include "model/config/rope.h"
 #include "quant/mix.h"
 
 // Zero leaves a setting as the model has it.
@@ -19,7 +19,7 @@ typedef struct {
     const char *chat_template; // Jinja source, in place of the model's templates
 } ConfigOverrides;
 
-// `name` is "last", "mean" or "none".
+// `name` is "last", "mean", "cls" or "none".
 bool overrides_set_pooling(ConfigOverrides *overrides, const char *name, Error *err);
 
 // Refuses overrides that are wrong whatever the model.

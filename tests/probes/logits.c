@@ -36,7 +36,7 @@ static bool write_logits(const Checkpoint *checkpoint, Placement placement, Erro
     Cursor cursor = {0, pages, NO_STATE, .write_state = 0};
     Step *step = step_new(DEFAULT_STEP_ROWS, PAGES);
     Model *model = model_load(checkpoint, placement,
-                              &(ModelLimits){MAX_TOKENS, DEFAULT_STEP_ROWS, PAGES, 0, 1, .output_rows = ROWS}, err);
+                              &(ModelLimits){MAX_TOKENS, DEFAULT_STEP_ROWS, PAGES, PAGES, 1, .output_rows = ROWS}, err);
     bool ok = model && (step || FAIL_MEMORY(err));
     for (int count; ok && (count = read_tokens(tokens)) > 0;) {
         ok = cursor.position + count <= MAX_TOKENS || FAIL(err, ERROR_LIMIT, "too many tokens");

@@ -56,8 +56,6 @@ static int remove_files(void **state) {
 }
 
 static void read_whole(const Tensor *tensor) {
-    if (!tensor->file)
-        return;
     Error err;
     float *values = calloc((size_t)tensor->rows * (size_t)tensor->columns, sizeof *values);
     assert_ok(tensor_read_floats(tensor, values, &err), err);
@@ -75,14 +73,8 @@ static bool opens(const Scratch *scratch, size_t file) {
         assert_non_null(strstr(err.message, scratch->folder));
         return false;
     }
-    read_whole(&checkpoint->embedding);
-    read_whole(&checkpoint->final_norm);
-    for (int i = 0; i < checkpoint->config.layers; i++) {
-        const LayerTensors *layer = &checkpoint->layers[i];
-        read_whole(&layer->gdn_gate);
-        read_whole(&layer->gdn_alpha);
-        read_whole(&layer->value);
-    }
+    EACH_WEIGHT (weight, &checkpoint->graph)
+        read_whole(&weight->tensor);
     checkpoint_close(checkpoint);
     return true;
 }
@@ -142,6 +134,7 @@ static void test_truncated_files(void **state) {
 // Loaders read a tensor in slices that need not start or end with a head.
 static void test_llama_rows_read_as_in_the_folder(UNUSED void **state) {
     enum { ROWS = 64, COLUMNS = 64, SLICE = 13 };
+    static const char QUERY[] = "blk.1.attn_q.weight";
     Error err;
     Checkpoint *folder = checkpoint_open(TINY("llama/model"), &err);
     Checkpoint *gguf = checkpoint_open(TINY("llama/fused.gguf"), &err);
@@ -150,9 +143,11 @@ static void test_llama_rows_read_as_in_the_folder(UNUSED void **state) {
         return;
     }
     float expected[ROWS][COLUMNS], actual[ROWS][COLUMNS];
-    assert_ok(tensor_read_floats(&folder->layers[1].query, expected[0], &err), err);
+    assert_ok(tensor_read_floats(checkpoint_tensor(folder, QUERY), expected[0], &err), err);
     for (int first = 0; first < ROWS; first += SLICE)
-        assert_ok(tensor_read_rows(&gguf->layers[1].query, first, MIN(SLICE, ROWS - first), actual[first], &err), err);
+        assert_ok(
+            tensor_read_rows(checkpoint_tensor(gguf, QUERY), first, MIN(SLICE, ROWS - first), actual[first], &err),
+            err);
     assert_memory_equal(actual, expected, sizeof expected);
     checkpoint_close(folder);
     checkpoint_close(gguf);

@@ -29,8 +29,11 @@ static void check_pages_and_slots(Device *device) {
     Checkpoint *checkpoint = checkpoint_open(TINY("qwen35/model.gguf"), &err);
     assert_ok(checkpoint, err);
     const ModelConfig *config = &checkpoint->config;
+    const GraphNode *gdn = checkpoint->graph.nodes;
+    while (gdn->op.kind != OP_GDN)
+        gdn++;
     const int page = (int)(FAR / attention_page_bytes(&config->attention)),
-              slot = (int)(FAR / gdn_state_bytes(&config->gdn));
+              slot = (int)(FAR / gdn_state_bytes(&gdn->op.gdn.config));
     Model *model =
         model_load(checkpoint, placement_on(device),
                    &(ModelLimits){CONTEXT, DEFAULT_STEP_ROWS, page + 2, 0, slot + 1, .output_rows = 1}, &err);

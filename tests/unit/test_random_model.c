@@ -53,11 +53,8 @@ static void the_saved_model_is_the_one_in_memory(UNUSED void **state) {
     assert_ok(shape_parse("tiny", &shape, &err) && random_model_save(&shape, path, &err), err);
     Checkpoint *made = open_shape("tiny", KV_F16), *stored = checkpoint_open(path, &err);
     assert_ok(stored, err);
-    assert_same_values(&made->embedding, &stored->embedding);
-    assert_same_values(&made->head, &stored->head);
-    assert_same_values(&made->layers[0].gdn_qkv, &stored->layers[0].gdn_qkv);
-    assert_same_values(&made->layers[1].gdn_conv, &stored->layers[1].gdn_conv);
-    assert_same_values(&made->layers[3].ffn_down, &stored->layers[3].ffn_down);
+    EACH_WEIGHT (weight, &made->graph)
+        assert_same_values(&weight->tensor, checkpoint_tensor(stored, weight->gguf_name));
     checkpoint_close(made);
     checkpoint_close(stored);
     assert_int_equal(unlink(path) | rmdir(folder), 0);

@@ -1,5 +1,5 @@
 // Drafting with no model: what is guessed, how much is drafted on a pretend clock, and what becomes of a wrong draft.
-#include "model/shortlist.h"
+#include "model/drafters/shortlist.h"
 #include "world.h"
 
 enum { CONTEXT = 4000, VOCABULARY = 5000, PAGES = CONTEXT / PAGE_TOKENS + 1, PROMPT = 20, DRAFTS = 7 };

@@ -1,5 +1,6 @@
 // heron info: what a model is and the memory that it needs, from its headers alone.
 #include <stdio.h>
+#include <string.h>
 
 #include "base/sizes.h"
 #include "chat/prompt/prompt.h"
@@ -19,7 +20,9 @@ static void print_parameters(const Checkpoint *checkpoint) {
     printf("%.2f %s, ", count / unit, count < 1e9 ? "million" : "billion");
     if (checkpoint->config.experts.count)
         printf("%.2f of them active, ", (double)checkpoint_active_parameters(checkpoint) / unit);
-    puts(checkpoint->head.file ? "with a separate output head" : "with the embedding as output head");
+    puts(checkpoint_has_own_head(checkpoint) ? "with a separate output head"
+         : checkpoint->graph.head            ? "with the embedding as output head"
+                                             : "with no output head");
 }
 
 static void print_weight_types(const Checkpoint *checkpoint) {
@@ -45,9 +48,44 @@ static void print_weight_types(const Checkpoint *checkpoint) {
     putchar('\n');
 }
 
-static void print_shape(const ModelConfig *config) {
-    const AttentionConfig *attention = &config->attention;
-    const GdnConfig *gdn = &config->gdn;
+// Empty for an op that is no mixer.
+static void describe_mixer(const Graph *graph, const GraphNode *node, char *out, size_t room) {
+    const AttentionOp *op = &node->op.attention;
+    const GdnConfig *gdn = &node->op.gdn.config;
+    const RopeId rope = node_operand(node, OPERAND_ROPE);
+    char window[32] = "";
+    *out = '\0';
+    if (node->op.kind == OP_ATTENTION && op->visibility.window)
+        snprintf(window, sizeof window, ", window %d", op->visibility.window);
+    if (node->op.kind == OP_ATTENTION)
+        snprintf(out, room, "heads %d, KV heads %d, head width %d, rotary width %d%s%s%s", op->config.heads,
+                 op->config.kv_heads, op->config.head_dim, rope ? graph->ropes[rope]->rotary_dim : 0,
+                 op->config.gated ? ", gated" : "", op->visibility.sees_span ? ", both ways" : "", window);
+    if (node->op.kind == OP_GDN)
+        snprintf(out, room, "key heads %d, key width %d, value heads %d, value width %d", gdn->key_heads, gdn->key_dim,
+                 gdn->value_heads, gdn->value_dim);
+}
+
+// A line for each different mixer of a kind, with how many layers have it.
+static void print_mixers(const Graph *graph, OpKind kind, const char *label) {
+    const GraphNode *end = graph->nodes + graph->passes[PASS_FORWARD].end;
+    for (const GraphNode *node = graph->nodes; node < end; node++) {
+        char own[160], others[160];
+        int earlier = 0, layers = 0;
+        describe_mixer(graph, node, own, sizeof own);
+        for (const GraphNode *other = graph->nodes; node->op.kind == kind && !earlier && other < end; other++) {
+            describe_mixer(graph, other, others, sizeof others);
+            *(other < node ? &earlier : &layers) += strcmp(own, others) == 0;
+        }
+        if (layers) {
+            print_label(label);
+            printf("layers %d, %s\n", layers, own);
+        }
+    }
+}
+
+static void print_shape(const Checkpoint *checkpoint) {
+    const ModelConfig *config = &checkpoint->config;
     print_label("dimensions");
     printf("%d layers, width %d, FFN width %d, vocabulary %d\n", config->layers, config->width,
            config->experts.width ?: config->ffn_width, config->vocabulary);
@@ -56,15 +94,8 @@ static void print_shape(const ModelConfig *config) {
         printf("%d a layer, of which a token uses %d", config->experts.count, config->experts.used);
         printf(config->ffn_width ? ", and a shared one of width %d\n" : "\n", config->ffn_width);
     }
-    print_label("attention");
-    printf("layers %d, heads %d, KV heads %d, head width %d, rotary width %d%s\n",
-           config_count_layers(config, MIXER_ATTENTION), attention->heads, attention->kv_heads, attention->head_dim,
-           config->rope.rotary_dim, attention->gated ? ", gated" : "");
-    if (config_count_layers(config, MIXER_GDN)) {
-        print_label("GDN");
-        printf("layers %d, key heads %d, key width %d, value heads %d, value width %d\n",
-               config_count_layers(config, MIXER_GDN), gdn->key_heads, gdn->key_dim, gdn->value_heads, gdn->value_dim);
-    }
+    print_mixers(&checkpoint->graph, OP_ATTENTION, "attention");
+    print_mixers(&checkpoint->graph, OP_GDN, "GDN");
     print_label("context");
     printf("trained for %d tokens\n", config->trained_context);
     if (config->pooling) {
@@ -135,11 +166,10 @@ static bool report(const Checkpoint *checkpoint, const EngineOptions *options, E
         print_label("model");
         puts(checkpoint->name);
         print_label("architecture");
-        printf("%s, from %s\n", config_architecture(&checkpoint->config),
-               checkpoint->gguf ? "GGUF" : "a Hugging Face folder");
+        printf("%s, from %s\n", checkpoint->config.architecture, checkpoint->gguf ? "GGUF" : "a Hugging Face folder");
         print_parameters(checkpoint);
         print_weight_types(checkpoint);
-        print_shape(&checkpoint->config);
+        print_shape(checkpoint);
         print_sampling(&checkpoint->sampling);
         print_text(tokenizer, template);
         ok = print_plan(checkpoint, options, err);

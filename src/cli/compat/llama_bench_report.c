@@ -43,7 +43,7 @@ static json_object *describe_model(const Checkpoint *checkpoint) {
     const char *type = checkpoint->type_name, *grade = strstr(type, "_K_");
     const double count = (double)checkpoint->parameters;
     char text[128];
-    snprintf(text, sizeof text, "%s %.3g%c %.*s%s", config_architecture(&checkpoint->config),
+    snprintf(text, sizeof text, "%s %.3g%c %.*s%s", checkpoint->config.architecture,
              count / (count < 999.5e6 ? 1e6 : 1e9), count < 999.5e6 ? 'M' : 'B',
              (int)(grade ? (size_t)(grade + 2 - type) : strlen(type)), type,
              !grade            ? ""

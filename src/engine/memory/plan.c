@@ -166,6 +166,7 @@ typedef struct {
     EngineOptions options;
     MemoryBudget budget;
     uint64_t request_bytes;
+    Error *unmeasured; // gets a code if any plan could not be measured, which makes them all void
 } Problem;
 
 // An encoder's step must hold any one input.
@@ -216,7 +217,7 @@ static MemoryPlan least_plan(const Problem *problem, int context) {
     plan.drafter = plan.speculation.model_drafts ? drafter_kind_name(problem->checkpoint->drafter) : NULL;
     plan.rows = step_rows(&plan, options->step_rows);
     const ModelLimits limits = plan_limits(&plan);
-    model_measure(problem->checkpoint, problem->placement, &limits, plan.sizes);
+    model_measure(problem->checkpoint, problem->placement, &limits, plan.sizes, problem->unmeasured);
     if (!has_gpu) { // the one device is the host
         model_sizes_add(&plan.sizes[MEMORY_HOST], plan.sizes[MEMORY_FIRST_CARD]);
         plan.sizes[MEMORY_FIRST_CARD] = (ModelSizes){0};
@@ -402,12 +403,11 @@ static uint64_t more_request_bytes(const Problem *problem, const MemoryPlan *pla
     return MIN(MAX_REQUEST_MEMORY, plan->request_bytes + (problem->options.holds_requests ? spare / divisor : 0));
 }
 
-static bool plan_as_asked(const Checkpoint *checkpoint, Placement placement, const EngineOptions *options,
-                          MemoryBudget budget, MemoryPlan *plan, Error *err) {
-    Problem problem = {checkpoint, placement, *options, budget, MIN_REQUEST_MEMORY};
-    if (placement.count > 1 && placement.shares[0] == 0)
+static bool plan_as_asked(Problem problem, MemoryPlan *plan, Error *err) {
+    const EngineOptions *options = &problem.options;
+    if (problem.placement.count > 1 && problem.placement.shares[0] == 0)
         choose_shares(&problem);
-    if (!placement_check(&problem.placement, checkpoint, err))
+    if (!placement_check(&problem.placement, problem.checkpoint, err))
         return false;
     if (!options->context) { // requests get their share first, or the context would take all
         *plan = least_plan(&problem, MIN_CONTEXT);
@@ -417,7 +417,7 @@ static bool plan_as_asked(const Checkpoint *checkpoint, Placement placement, con
     if (context < 2 || context > MAX_CONTEXT)
         return FAIL(err, ERROR_INVALID, "a context must have from 2 to %d tokens, for a prompt and a reply",
                     MAX_CONTEXT);
-    Ceiling ceiling = whole_budget(&budget);
+    Ceiling ceiling = whole_budget(&problem.budget);
     *plan = least_plan(&problem, context);
     if (!fits(plan, ceiling))
         return refuse(&problem, plan, err);
@@ -432,7 +432,7 @@ static bool plan_as_asked(const Checkpoint *checkpoint, Placement placement, con
     if (options->parallel <= 0 && plan_block_bytes(plan, BLOCK_STATE))
         plan->parallel = MIN(plan->parallel, plan->device_blocks[BLOCK_STATE] / 2);
     plan->request_bytes = more_request_bytes(&problem, plan, 4);
-    if (budget.shared)
+    if (problem.budget.shared)
         ceiling.bytes[MEMORY_HOST] = share_of(plan, ceiling, 0.5).bytes[MEMORY_HOST];
     Ceiling for_pages = ceiling;
     if (options->host_cache_mib < 0)
@@ -459,10 +459,15 @@ static EngineOptions encoder_options(const ModelConfig *config, EngineOptions op
 // Drafting that nobody asked for is no reason to refuse.
 bool plan_make(const Checkpoint *checkpoint, Placement placement, const EngineOptions *options, MemoryBudget budget,
                MemoryPlan *plan, Error *err) {
-    EngineOptions asked = checkpoint->config.bidirectional ? encoder_options(&checkpoint->config, *options) : *options;
-    if (plan_as_asked(checkpoint, placement, &asked, budget, plan, err))
-        return true;
-    const bool optional = asked.speculation.types == SPECULATE_AUTO && !asked.speculation.draft_model;
-    asked.speculation.types = 0;
-    return optional && plan_as_asked(checkpoint, placement, &asked, budget, plan, err);
+    const EngineOptions asked =
+        checkpoint->config.bidirectional ? encoder_options(&checkpoint->config, *options) : *options;
+    Error unmeasured = {0};
+    Problem problem = {checkpoint, placement, asked, budget, MIN_REQUEST_MEMORY, &unmeasured};
+    bool ok = plan_as_asked(problem, plan, err);
+    problem.options.speculation.types = 0;
+    if (!ok && asked.speculation.types == SPECULATE_AUTO && !asked.speculation.draft_model)
+        ok = plan_as_asked(problem, plan, err);
+    if (unmeasured.code)
+        *err = unmeasured;
+    return ok && !unmeasured.code;
 }

@@ -70,9 +70,9 @@ static void reset(Drafter *drafter, bool learns) {
 }
 
 ModelDrafter model_drafter(Model *model, const Checkpoint *own, Step *step, Sampler *sampler) {
-    return (ModelDrafter){{own->kind == CHECKPOINT_DFLASH ? draft_in_blocks : draft_in_turn, reset},
+    return (ModelDrafter){{own->config.block_size ? draft_in_blocks : draft_in_turn, reset},
                           model,
                           step,
                           sampler,
-                          own->dflash.mask_token};
+                          own->config.mask_token};
 }

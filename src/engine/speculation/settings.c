@@ -15,7 +15,7 @@ enum {
 
 static unsigned type_of(const Checkpoint *drafter) {
     if (drafter->kind == CHECKPOINT_DFLASH)
-        return drafter->dflash.selector_candidates ? SPECULATE_DFLASH | SPECULATE_DFLASH2 : SPECULATE_DFLASH;
+        return drafter->graph.query_head ? SPECULATE_DFLASH | SPECULATE_DFLASH2 : SPECULATE_DFLASH;
     return drafter->kind == CHECKPOINT_MTP ? SPECULATE_MTP : SPECULATE_SMALL_MODEL;
 }
 
@@ -55,7 +55,7 @@ bool speculation_open_drafter(Checkpoint *model, const char *path, const Specula
 }
 
 static int model_drafts(const Checkpoint *drafter, bool paced, int asked) {
-    const int block = drafter->dflash.block_size;
+    const int block = drafter->config.block_size;
     const int usual = !paced ? NAMED_DRAFTS : block ? LOOKUP_DRAFTS : PACED_DRAFTS, drafts = asked ? asked : usual;
     return block ? MIN(drafts, block - 1) : drafts;
 }

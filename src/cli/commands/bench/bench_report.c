@@ -28,25 +28,12 @@ static double bytes_of(const Tensor *tensor) {
 // several rows, that takes each to choose evenly and by itself.
 static double streamed_bytes(const Checkpoint *checkpoint, int rows) {
     const ExpertsConfig *experts = &checkpoint->config.experts;
-    double unread = checkpoint->head.file ? bytes_of(&checkpoint->embedding) : 0;
-    for (int i = 0; experts->count && i < checkpoint->config.layers; i++) {
-        const LayerTensors *layer = &checkpoint->layers[i];
-        unread += pow(1 - (double)experts->used / experts->count, rows) *
-                  (bytes_of(&layer->experts_gate) + bytes_of(&layer->experts_up) + bytes_of(&layer->experts_down));
-    }
+    const Graph *graph = &checkpoint->graph;
+    double unread = graph->head != graph->embedding ? bytes_of(&graph->weights[graph->embedding].tensor) : 0;
+    EACH_WEIGHT (weight, graph)
+        if (weight_is_experts(weight))
+            unread += pow(1 - (double)experts->used / experts->count, rows) * bytes_of(&weight->tensor);
     return (double)checkpoint->weight_bytes - unread;
-}
-
-static double weights_of(const Tensor *tensor) {
-    return (double)tensor->rows * tensor->columns;
-}
-
-// What a row of a prompt is multiplied by: all but the embedding, the head and the last FFN, which only picks reach.
-static double prefill_weights(const Checkpoint *checkpoint) {
-    const ModelConfig *config = &checkpoint->config;
-    return (double)checkpoint_active_parameters(checkpoint) -
-           weights_of(&checkpoint->embedding) * (checkpoint->head.file ? 2 : 1) -
-           3.0 * config->width * (config->ffn_width + config->experts.used * config->experts.width);
 }
 
 // Of the ceiling that bounds the test; 0 if that is not known.
@@ -54,7 +41,8 @@ static double share_reached(const Measurement *test, double rate) {
     if (test->ceilings.bytes_per_second <= 0)
         return 0;
     return test->prompt
-               ? prefill_weights(test->checkpoint) * rate / test->ceilings.multiply_adds_per_second
+               ? (double)checkpoint_prefill_parameters(test->checkpoint) * rate /
+                     test->ceilings.multiply_adds_per_second
                : streamed_bytes(test->checkpoint, test->rows) * rate / test->rows / test->ceilings.bytes_per_second;
 }
 
@@ -66,7 +54,7 @@ typedef struct {
 
 static Digest digest_of(const Measurement *test) {
     Digest digest = {0};
-    snprintf(digest.model, sizeof digest.model, "%s %s", config_architecture(&test->checkpoint->config),
+    snprintf(digest.model, sizeof digest.model, "%s %s", test->checkpoint->config.architecture,
              test->checkpoint->type_name);
     for (int i = 0; i < test->repetitions; i++)
         digest.rates[i] = (test->prompt + test->generated) / test->seconds[i];

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cli/commands/bench/bench.h"
-#include "model/shape.h"
+#include "model/random_model.h"
 
 // What the doctor says goes to standard output at once, and to the report if one is open, so that a crash loses
 // nothing. It replaces an earlier report, but no other file.

@@ -71,12 +71,13 @@ int doctor_time_ops(const TimingPlan *plan, const EngineOptions *options, const 
     };
     int failures = 0;
     for (const ModelShape *shape = plan->shapes; shape < plan->shapes + plan->shape_count; shape++) {
-        Dimensions size = *shape->size;
+        ReleasedSize size = *shape->size;
         size.layers = MIN(size.layers, LAYERS);
         doctor_say("\nSpeed on %s of %s:%s with random weights, cut to %d of its %d layers:\n", card ?: "the CPU",
                    size.name, shape->mix->name, size.layers, shape->size->layers);
         Error err;
-        Checkpoint *model = random_model_open(&(ModelShape){&size, shape->mix}, &(ConfigOverrides){0}, &err);
+        Checkpoint *model =
+            random_model_open(&(ModelShape){shape->family, &size, shape->mix}, &(ConfigOverrides){0}, &err);
         if (!bench_checkpoint(&bench, size.name, model, &(BenchReport){.add = say_test}, &err)) {
             doctor_quote("  FAILED\n    ", err.message);
             failures++;

@@ -1,4 +1,6 @@
 // /v1/stats, /model_info, /server_info and /abort_request.
+#include <string.h>
+
 #include "base/sizes.h"
 #include "server/apis/crane/crane.h"
 #include "server/core/body.h"
@@ -41,11 +43,19 @@ bool crane_page_stats(const PageRequest *page, Buffer *out, ApiError *error) {
     return true;
 }
 
+// crane-serve has its own names for some architectures.
+static const char *model_type(const char *architecture) {
+    static const char *const NAMES[][2] = {
+        {"qwen2", "qwen25"}, {"qwen3moe", "qwen3"}, {"qwen35", "qwen3_5"}, {"qwen35moe", "qwen3_5"}};
+    for (size_t i = 0; i < COUNT_OF(NAMES); i++)
+        if (strcmp(architecture, NAMES[i][0]) == 0)
+            return NAMES[i][1];
+    return architecture;
+}
+
 static void open_with_model(const Service *service, Buffer *out) {
-    static const char *const TYPES[] = {
-        [FAMILY_LLAMA] = "llama", [FAMILY_QWEN2] = "qwen25", [FAMILY_QWEN3] = "qwen3", [FAMILY_QWEN35] = "qwen3_5"};
     wire_member("{\"model_path\":", slice_of(service_model_path(service)), out);
-    buffer_printf(out, ",\"model_type\":\"%s\"", TYPES[instance_info(service->instance)->config.family]);
+    buffer_printf(out, ",\"model_type\":\"%s\"", model_type(instance_info(service->instance)->config.architecture));
 }
 
 bool crane_page_model_info(const PageRequest *page, Buffer *out, ApiError *error) {

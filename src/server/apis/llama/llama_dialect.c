@@ -36,7 +36,7 @@ static void write_second_list(const Service *service, Buffer *out) {
     buffer_append_string(out,
                          ",\"type\":\"model\",\"capabilities\":[\"completion\"],\"modified_at\":\"\",\"size\":\"\","
                          "\"digest\":\"\",\"description\":\"\",\"tags\":[],\"parameters\":\"\"");
-    const char *family = config_architecture(&info->config);
+    const char *family = info->config.architecture;
     buffer_printf(out,
                   ",\"details\":{\"parent_model\":\"\",\"format\":\"gguf\",\"family\":\"%s\",\"families\":[\"%s\"],"
                   "\"parameter_size\":\"\",\"quantization_level\":\"%s\"}}]",
