@@ -6,6 +6,7 @@
     X(LLAMA) \
     X(MISTRAL) \
     X(MISTRAL3) \
+    X(SMOLLM3) \
     X(QWEN2) \
     X(QWEN3) \
     X(QWEN3_MOE) \
