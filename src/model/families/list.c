@@ -12,6 +12,7 @@
     X(QWEN3_MOE) \
     X(QWEN35) \
     X(QWEN35_MOE) \
+    X(GEMMA3) \
     X(DFLASH)
 // clang-format on
 
