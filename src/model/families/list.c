@@ -13,6 +13,8 @@
     X(QWEN35) \
     X(QWEN35_MOE) \
     X(GEMMA3) \
+    X(BERT) \
+    X(XLM_ROBERTA) \
     X(DFLASH)
 // clang-format on
 
