@@ -31,10 +31,19 @@ esac
         ("text/deep/a.inc", ' #  include "../../cli/high.h"', "text may not include"),
         ("base/a.h", "#include <cli/high.h>", "base may not include"),
         ("new/a.c", "", "'new' has no place"),
+        ("cli/a.c", 'f("a heron", "egrets"); // "egret", EGRET', ""),
+        ("cli/a.c", '\nif (is("egret"))', 'a.c:2: "egret" names a model family outside'),
+        ("cli/a.c", 'f("egret_text")', '"egret_text" names a model family'),
+        ("cli/a.c", 'f("egret.block_count")', '"egret.block_count" names a model family'),
+        ("cli/a.h", "family == &EGRET", "EGRET names a model family"),
+        ("cli/compat/a.c", 'f("egret")', ""),
+        ("text/full/one_more.h", "", "holds 41 files; the limit is 40"),
     ],
 )
-def test_folder_order(tmp_path, path, text, complaint):
-    for name, contents in {"base/low.h": "", "cli/high.h": "", path: text}.items():
+def test_folder_layout(tmp_path, path, text, complaint):
+    files = {"base/low.h": "", "cli/high.h": "", path: text} | {f"text/full/{number}.h": "" for number in range(40)}
+    files["model/families/egret.c"] = 'const Family EGRET = {"egret", {"egret_vision", "egret_text"}, .read = read};'
+    for name, contents in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(contents)
     command = [sys.executable, ROOT / "scripts/check_layers.py", tmp_path]
