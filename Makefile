@@ -42,7 +42,7 @@ ctest = cd $1 && ctest --output-on-failure --no-tests=error -j $(JOBS)
 
 .PHONY: build build-test build-asan build-tsan chat test test-sanitize test-threads test-go test-full
 .PHONY: test-containers test-bundle lint format install bundle clean setup-build setup-bundle setup-test setup-lint
-.PHONY: test-browser test-router test-agents test-soak test-memory setup-browser build-fuzz fuzz setup-fuzz
+.PHONY: test-browser test-router test-agents test-soak test-released test-memory setup-browser build-fuzz fuzz setup-fuzz
 .PHONY: build-arm64 test-arm64 setup-arm64 build-simcard test-amd test-amd-full
 .NOTPARALLEL:
 
@@ -128,6 +128,9 @@ test-agents: build-test .venv/test.installed build-agents/installed
 test-soak: build-test .venv/test.installed
 	HERON_BUILD=build-test $(VENV)/pytest -m soak
 
+test-released: build-test .venv/test.installed
+	HERON_BUILD=build-test $(VENV)/pytest -m released
+
 test-bundle: setup-test .venv/test.installed
 	GPU_CACHE="$(GPU_CACHE)" JOBS=$(JOBS) $(VENV)/pytest -m bundle
 
@@ -135,7 +138,7 @@ ifeq ($(GPU_TARGETS),auto)
 test-full test-amd-full bundle: GPU_TARGETS := all
 endif
 test-full: lint test test-amd test-amd-full test-go test-containers test-sanitize test-threads test-bundle
-test-full: test-browser test-router test-agents test-soak test-memory test-arm64 fuzz
+test-full: test-browser test-router test-agents test-soak test-released test-memory test-arm64 fuzz
 
 lint: setup-lint .venv/lint.installed build-go/bin/go build-simcard/Makefile
 	@$(call configure,build-test)

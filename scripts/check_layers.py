@@ -11,7 +11,22 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-LAYERS = "base quant format text device model engine chat runtime convert api hub server cli".split()
+LAYERS = [
+    "base",
+    "quant",
+    "format",
+    "text",
+    "device",
+    "model",
+    "engine",
+    "chat",
+    "runtime",
+    "convert",
+    "api",
+    "hub",
+    "server",
+    "cli",
+]
 INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^">]+)[">]')
 MAX_FILES = 40
 

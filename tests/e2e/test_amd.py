@@ -80,7 +80,7 @@ def test_the_miniature_answers_the_same_plain_and_drafted(chip, mini_gguf, cases
 @on_each_chip
 @pytest.mark.parametrize("family", [*FAMILIES, "qwen35moe"])
 def test_logits_match_transformers(family, chip, tmp_path):
-    record = recorded(family)
+    record = recorded(family, "model.gguf")
     actual = logits(TINY / family / "model.gguf", record["tokens"], env=on_cards(tmp_path, chip))
     assert relative_error(actual[record["positions"]], record["plain"]) < GROWTH * F16_ERROR
 
@@ -195,7 +195,9 @@ def test_every_compiler_that_the_build_accepts(version, chip, tmp_path):
 @pytest.mark.amd_full
 def test_clang_23s_miscompilation_is_caught(tmp_path):
     """embed_tokens again takes its layout at run time."""
-    call = "weight = weight_at(a.layout, lookup_of(a.palette), a.weights, group, index % PANEL_OUTPUTS, thread_index());"
+    call = (
+        "weight = weight_at(a.layout, lookup_of(a.palette), a.weights, group, index % PANEL_OUTPUTS, thread_index());"
+    )
     image = compile_heron_kernels(tmp_path, "gfx1151", clang_of(23), ("rowwise.h", "EACH_LAYOUT(EMBED)", call))
     result = doctor(on_cards(tmp_path, "gfx1151") | {"OTHER_KERNELS": str(image)}, WITH_OTHER_KERNELS)
     assert sorted(re.findall(r"embed, (\w+) +FAILED", result.stdout)) == ["Q2_K", "Q4_K", "Q5_K"]

@@ -11,7 +11,7 @@ from model_files import GgufCopy, Type, Value, copy_folder, editing_json, editin
 from paths import HERON, MINI, MINI_FOLDER, TINY
 
 LFS_POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 269060552\n"
-WHAT_RUNS = "heron runs Qwen3.5 and Qwen3, dense or with experts, and dense Qwen2.5 and Llama models"
+WHAT_RUNS = "heron runs llama, mistral3, smollm3, qwen2, qwen3, "
 
 
 def assert_refused(model, cause):
@@ -106,17 +106,12 @@ def test_damaged_gguf_header(tmp_path, name, distance, layout, value, cause):
     ("family", "key", "value", "cause"),
     [
         ("llama", "general.architecture", None, "general.architecture is missing"),
-        ("llama", "general.architecture", "gemma3", f"architecture 'gemma3' is not supported; {WHAT_RUNS}"),
+        ("llama", "general.architecture", "falcon", f"architecture 'falcon' is not supported; {WHAT_RUNS}"),
         ("llama", "general.architecture", "qwen2moe", "'qwen2moe' is not supported"),
         ("llama", "general.architecture", "two\nlines\x1b[2J", "'two?lines?[2J'"),
         ("llama", "general.type", "adapter", "general.type = 'adapter' is not supported"),
         ("llama", "general.alignment", 0, "general.alignment is 0"),
-        (
-            "llama",
-            "llama.expert_count",
-            8,
-            f"a mixture of 8 experts is not supported in this architecture; {WHAT_RUNS}",
-        ),
+        ("llama", "llama.expert_count", 8, "a mixture of 8 experts is not supported in the architecture llama"),
         ("llama", "llama.attention.causal", False, "llama.attention.causal = false"),
         ("llama", "llama.block_count", None, "llama.block_count is missing"),
         ("llama", "llama.block_count", 0, "llama.block_count is 0"),
@@ -137,8 +132,8 @@ def test_damaged_gguf_header(tmp_path, name, distance, layout, value, cause):
         ("llama", "llama.rope.freq_base", 500, "llama.rope.freq_base has type integer, expected float"),
         ("llama", "llama.rope.scaling.type", "longrope", "RoPE scaling 'longrope' is not supported"),
         ("llama", "tokenizer.ggml.tokens", None, "holds no tokenizer"),
-        ("llama", "tokenizer.ggml.model", "llama", "'llama'"),
-        ("llama", "tokenizer.ggml.pre", "tekken", "'tekken'"),
+        ("llama", "tokenizer.ggml.model", "rwkv", "'rwkv'"),
+        ("llama", "tokenizer.ggml.pre", "falcon", "'falcon'"),
         ("qwen3", "qwen3.rope.scaling.yarn_log_multiplier", 0.1, "yarn_log_multiplier are not supported"),
         ("qwen35", "qwen35.rope.dimension_count", 7, "RoPE cannot rotate 7 of a head's 32 entries"),
         ("qwen35", "qwen35.attention.head_count_kv", [0, 2], "head_count_kv lists 2 layers, expected 3"),
@@ -211,7 +206,7 @@ def test_split_gguf(tmp_path):
     ("family", "key", "value", "cause"),
     [
         ("llama", "model_type", None, "model_type is missing"),
-        ("llama", "model_type", "mistral", f"architecture 'mistral' is not supported; {WHAT_RUNS}"),
+        ("llama", "model_type", "phi3", f"architecture 'phi3' is not supported; {WHAT_RUNS}"),
         ("llama", "model_type", "qwen2_moe", "'qwen2_moe' is not supported"),
         ("llama", "num_local_experts", 8, "a mixture of 8 experts"),
         ("llama", "quantization_config", {"quant_method": "awq"}, "(quant_method awq) are not supported; use a GGUF"),
@@ -239,6 +234,12 @@ def test_split_gguf(tmp_path):
         ("qwen35", "output_gate_type", "sigmoid", "output_gate_type = 'sigmoid'"),
         ("qwen35", "mtp_use_dedicated_embeddings", True, "mtp_use_dedicated_embeddings = true"),
         ("qwen35", "linear_conv_kernel_dim", 9, "linear_conv_kernel_dim is 9, expected a whole number from 1 to 8"),
+        ("smollm3", "no_rope_layers", [1, 0], "no_rope_layers lists 2 layers, expected 5"),
+        ("smollm3", "no_rope_layers", "1110", "no_rope_layers must list whole numbers"),
+        ("gemma3", "final_logit_softcapping", 30.0, "models with final_logit_softcapping are not supported"),
+        ("gemma3", "use_bidirectional_attention", True, "use_bidirectional_attention = true"),
+        ("gemma3", "sliding_window", -1, "sliding_window is -1"),
+        ("ministral3", "model_type", "mistral4", "model_type = 'mistral4' is not supported"),
         ("qwen35", "num_attention_heads", 4096, "the limit is 262144"),
     ],
 )
@@ -310,6 +311,16 @@ def test_safetensors_entry(tmp_path, field, value, cause):
     text = json.dumps(header).encode()
     path.write_bytes(struct.pack("<Q", len(text)) + text + content[end:])
     assert_refused(path.parent, f"model.norm.weight {cause}")
+
+
+def test_missing_expert(tmp_path):
+    folder = tiny_folder("qwen3moe", tmp_path)
+    name = "model.layers.0.mlp.experts.3.gate_proj.weight"
+    with editing_json(folder / INDEX) as index:
+        shard = index["weight_map"].pop(name)
+    with editing_safetensors(folder / shard) as tensors:
+        del tensors[name]
+    assert_refused(folder, f"tensor {name} is missing")
 
 
 def test_extra_tensor_in_folder(tmp_path):

@@ -29,7 +29,7 @@ def test_a_split_by_layer_changes_no_bit(cards, flags):
 @pytest.mark.parametrize("file", ["model.gguf", "model"])
 @pytest.mark.parametrize("family", FAMILIES)
 def test_a_split_by_tensor_matches_transformers(family, file):
-    record = recorded(family)
+    record = recorded(family, file)
     actual = logits(TINY / family / file, record["tokens"], "-sm", "tensor", "-ts", "3,1", env=without_gpu())
     assert relative_error(actual[record["positions"]], record["plain"]) < GROWTH * F16_ERROR
     assert not np.array_equal(actual, logits(TINY / family / file, record["tokens"], env=without_gpu()))
@@ -39,12 +39,13 @@ def test_a_split_by_tensor_matches_transformers(family, file):
     ("family", "cards", "flags"),
     [
         ("qwen35", TWO, ()),
+        ("gemma3", TWO, ("-ngl", "5")),  # each partial sum is normalised before it is added
         ("qwen35", "gfx1151 gfx1201", ("-ngl", "2", "--peer-copies")),
         ("qwen3", "sm_90 sm_90 sm_90 sm_90", ()),  # more cards than KV heads
     ],
 )
 def test_cards_side_by_side_match_transformers(family, cards, flags):
-    record = recorded(family)
+    record = recorded(family, "model.gguf")
     actual = logits(TINY / family / "model.gguf", record["tokens"], "-sm", "row", *flags, env=with_gpu(cards))
     assert relative_error(actual[record["positions"]], record["plain"]) < GROWTH * F16_ERROR
 

@@ -142,7 +142,7 @@ def assert_refused(cause, *arguments):
         ("qwen2", file_of("dflash"), "its hidden size is 64, but the model's is 96"),
         ("qwen3", file_of("dflash"), "it taps layer 1, but the model has only layers 0 to 0"),
         ("qwen3", DRAFTERS / "dflash" / "model", "its target's layer count is 3, but the model's is 2"),
-        ("qwen3", file_of("mtp"), "it is an MTP head for Qwen3.5, but the model is qwen3"),
+        ("qwen3", file_of("mtp"), "it is an MTP head for qwen35, but the model is qwen3"),
         ("qwen35", MINI, "its vocabulary is another: token 256"),
         ("qwen35", DATA / "missing.gguf", "no such file"),
     ],

@@ -96,7 +96,7 @@ def test_weights_that_are_not_renormalised_survive_conversion(tmp_path):
         ("mlp_only_layers", [0], "mlp_only_layers leaves some layers without experts"),
         ("num_experts_per_tok", 6, "a token cannot use 6 of 5 experts"),
         ("moe_intermediate_size", 48, "multiples of 32, not 48"),
-        ("num_local_experts", 6, "mlp.experts.5.gate_proj.weight is missing"),
+        ("num_local_experts", 6, "mlp.gate.weight has shape [5, 32], but the configuration calls for [6, 32]"),
         ("num_local_experts", 2000, "num_local_experts"),
     ],
 )

@@ -28,7 +28,7 @@ def complete(server, prompt, **settings):
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_logits_match_transformers(family):
-    record = recorded(family)
+    record = recorded(family, "model.gguf")
     actual = logits(TINY / family / "model.gguf", record["tokens"], env=with_gpu())[record["positions"]]
     assert 0 < relative_error(actual, record["plain"]) < GROWTH * F16_ERROR
     assert relative_error(actual, logits(TINY / family / "model.gguf", record["tokens"])[record["positions"]]) > 0

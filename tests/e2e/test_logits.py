@@ -1,4 +1,4 @@
-"""Logits against transformers, for every family and from every kind of file. tests/oracle/record.py made the data."""
+"""Logits against transformers, for every family and from every kind of file. tests/oracle/ made the data."""
 
 import functools
 import json
@@ -8,10 +8,11 @@ import gguf
 import numpy as np
 import pytest
 import safetensors
+from huggingface_hub import snapshot_download
 from model_files import GgufCopy, Type, Value, copy_folder, editing_json, editing_safetensors
-from paths import DATA, MINI, TINY, probe
+from paths import DATA, HERON, MINI, TINY, probe
 
-FAMILIES = ["qwen35", "qwen3", "qwen2", "llama"]
+FAMILIES = ["qwen35", "qwen3", "qwen2", "llama", "smollm3", "gemma3", "mistral", "ministral3"]
 
 # Bounds on the relative error of logits.
 # Both sides compute in float32, and differ in the order of sums and in the few keys that then round the other way.
@@ -42,8 +43,12 @@ def log_softmax(values):
 
 
 @functools.cache
-def recorded(family):
-    return dict(np.load(TINY / family / "logits.npz"))
+def recorded(family, kind="model"):
+    """Where llama.cpp's converter drops a setting, its file is of another model, which has a record of its own."""
+    record = dict(np.load(TINY / family / "logits.npz"))
+    return (
+        record | dict.fromkeys(["plain", "f16_kv"], record["gguf"]) if "gguf" in record and kind != "model" else record
+    )
 
 
 def tiny_logits(model, family, *flags):
@@ -61,8 +66,8 @@ def test_tiny_models_on_every_kernel_set(family, kind):
     assert kernel_sets
     for kernels in kernel_sets:
         actual = tiny_logits(TINY / family / kind, family, "--kernels", kernels)
-        assert relative_error(actual, recorded(family)["f16_kv"]) < SAME_ARITHMETIC, kernels
-        assert relative_error(actual, recorded(family)["plain"]) < GROWTH * F16_ERROR, kernels
+        assert relative_error(actual, recorded(family, kind)["f16_kv"]) < SAME_ARITHMETIC, kernels
+        assert relative_error(actual, recorded(family, kind)["plain"]) < GROWTH * F16_ERROR, kernels
 
 
 # Other spellings of the same GGUF.
@@ -164,6 +169,39 @@ def test_a_head_that_is_present_wins_over_tying(tmp_path):
     with editing_safetensors(folder / "model.safetensors") as tensors:
         tensors["model.layers.0.self_attn.rotary_emb.inv_freq"] = np.ones(8, np.float32)
     assert_as_recorded(folder, "llama")
+
+
+@pytest.mark.parametrize(
+    ("family", "variant"),
+    [("smollm3", "other_layers"), ("gemma3", "pattern"), ("gemma3", "listed"), ("ministral3", "unequal_mscale")],
+)
+def test_other_settings_from_a_folder_and_through_quantize(tmp_path, family, variant):
+    assert relative_error(recorded(family)[variant], recorded(family)["f16_kv"]) > 0.05
+    folder = copy_folder(TINY / family / "model", tmp_path / "model")
+    with editing_json(folder / "config.json") as config:
+        config.get("text_config", config).update(json.loads(recorded(family)["config_variants"].item())[variant])
+    assert_as_recorded(folder, family, variant)
+    subprocess.run([HERON, "quantize", folder, tmp_path / "model.gguf", "F32"], check=True, capture_output=True)
+    assert_as_recorded(tmp_path / "model.gguf", family, variant)
+
+
+def test_gemma_with_rope_parameters_for_each_kind_of_layer(tmp_path):
+    """As transformers 5 saves it."""
+    folder = copy_folder(TINY / "gemma3" / "model", tmp_path / "model")
+    with editing_json(folder / "config.json") as config:
+        text = config["text_config"]
+        text["rope_parameters"] = {
+            "full_attention": text.pop("rope_scaling") | {"rope_theta": text.pop("rope_theta")},
+            "sliding_attention": {"rope_type": "default", "rope_theta": text.pop("rope_local_base_freq")},
+        }
+    assert_as_recorded(folder, "gemma3")
+
+
+def test_smollm3_gguf_that_lists_no_layers(tmp_path):
+    """The released files are older than that key."""
+    model = GgufCopy(TINY / "smollm3" / "model.gguf")
+    del model.keys["smollm3.attention.rope_pattern"]
+    assert_as_recorded(model.write(tmp_path / "model.gguf"), "smollm3")
 
 
 ROPE_KEYS = {
@@ -370,9 +408,9 @@ def test_miniature_replies(mini_cases):
         np.testing.assert_allclose(logprobs, case["logprobs"], rtol=np.expm1(2 * drift), atol=1e-5)
 
 
-def smollm_divergence(model, *flags):
+def smollm_divergence(model, *flags, name="smollm2"):
     """The mean KL divergence from transformers, over its 32 likeliest tokens and the rest as one."""
-    record = np.load(DATA / "smollm2.npz")
+    record = np.load(DATA / f"{name}.npz")
     actual = log_softmax(logits(model, record["tokens"], *flags)[record["positions"]])
     best = np.exp(record["logits"] - record["log_sum"][:, None]), np.exp(np.take_along_axis(actual, record["best"], 1))
     p, q = (np.column_stack([side, 1 - side.sum(axis=1)]).clip(1e-6) for side in best)
@@ -386,6 +424,13 @@ def divergence_bound(error):
 
 def test_smollm_folder(smollm):
     assert smollm_divergence(smollm) < divergence_bound(BF16_ERROR)
+
+
+@pytest.mark.released
+def test_released_smollm3():
+    folder = snapshot_download("HuggingFaceTB/SmolLM3-3B", allow_patterns=["*.json", "*.jinja", "*.safetensors"])
+    assert smollm_divergence(folder, name="smollm3") < divergence_bound(BF16_ERROR)
+    assert smollm_divergence(folder, "--quant", "Q8_0", name="smollm3") < divergence_bound(INT8_ERROR)
 
 
 def test_smollm_with_q8_0_keys_and_values(smollm):

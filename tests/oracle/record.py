@@ -22,6 +22,7 @@ import transformers
 from numpy.typing import NDArray
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
+from transformers.masking_utils import sdpa_mask
 
 DATA = Path(__file__).resolve().parents[1] / "data"
 VOCABULARY = 320  # the last rows are padding
@@ -207,12 +208,12 @@ def write_tokenizer(folder: Path, kind: str) -> Tokenizer:
 
 def randomise(model: Any) -> None:
     """Every projection keeps its input's size, so that each part of each layer weighs in the logits."""
-    zero_centred_norms = model.config.model_type.startswith("qwen3_5")
+    zero_centred_norms = model.config.model_type.startswith(("qwen3_5", "gemma3"))
     for name, parameter in model.named_parameters():
         noise = torch.randn(parameter.shape)
         if name.endswith("A_log"):
             parameter.data = torch.linspace(-5, 0, len(noise))[noise.argsort()]  # memories long and short
-        elif name.endswith("norm.weight"):
+        elif name.lower().endswith("norm.weight"):
             parameter.data = 0.3 * noise + (0 if zero_centred_norms and "linear_attn" not in name else 1)
         elif parameter.dim() == 1:
             parameter.data = 0.5 * noise
@@ -256,6 +257,7 @@ def attend_over_f16(module: Any, query: Any, key: Any, value: Any, *rest: Any, *
 def start(description: str | None) -> Path:
     """Gives transformers the `f16_kv` attention, and returns the converter that the command line names."""
     transformers.AttentionInterface.register("f16_kv", attend_over_f16)
+    transformers.AttentionMaskInterface.register("f16_kv", sdpa_mask)  # without a mask, windows would be ignored
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("converter", type=Path, help="llama.cpp's convert_hf_to_gguf.py")
     converter: Path = parser.parse_args().converter
@@ -292,9 +294,8 @@ def record_tiny(tiny: Tiny, converter: Path) -> None:
     np.savez_compressed(root / "logits.npz", **arrays)
 
 
-def record_smollm() -> None:
+def record_released(name: str, output: Path) -> None:
     """`best` holds the 32 likeliest ids at each position, and `log_sum` the log-sum-exp of all its logits."""
-    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
     tokenizer: Any = transformers.AutoTokenizer.from_pretrained(name)
     messages = [
         {"role": "user", "content": f"{TEXT}\n\nWhere do herons nest?"},
@@ -302,10 +303,10 @@ def record_smollm() -> None:
     ]
     tokens = tokenizer.apply_chat_template(messages, return_dict=False)
     positions = list(range(len(tokens) - 1, 0, -5))[::-1]
-    logits = logits_of(transformers.LlamaForCausalLM, name, tokens)[positions]
+    logits = logits_of(transformers.AutoModelForCausalLM, name, tokens)[positions]
     best = np.argsort(-logits, axis=1)[:, :32]
     np.savez_compressed(
-        DATA / "smollm2.npz",
+        output,
         tokens=tokens,
         positions=positions,
         best=best,
@@ -318,7 +319,7 @@ def main() -> None:
     converter = start(__doc__)
     for describe in (qwen35, qwen35moe, qwen3, qwen3moe, qwen2, llama):
         record_tiny(describe(), converter)
-    record_smollm()
+    record_released("HuggingFaceTB/SmolLM2-135M-Instruct", DATA / "smollm2.npz")
 
 
 if __name__ == "__main__":
