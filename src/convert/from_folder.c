@@ -13,7 +13,7 @@ static bool describe(StoredTensor *out, const char *name, WeightType type, const
 
 static bool add_weight(Blueprint *blueprint, const Weight *weight, Error *err) {
     const TensorSpec *spec = &weight->spec;
-    const size_t rank = spec_is_vector(spec) ? 1 : spec->matrices ? 3 : 2;
+    const size_t rank = spec->use == USE_VECTOR ? 1 : spec->matrices ? 3 : 2;
     const uint64_t shape[] = {(uint64_t)spec->matrices, (uint64_t)spec->rows, (uint64_t)spec->columns};
     StoredTensor stored;
     return describe(&stored, weight->gguf_name, weight->tensor.type, shape + 3 - rank, rank, err) &&

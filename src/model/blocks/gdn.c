@@ -80,13 +80,13 @@ Value gated_delta_net(Builder *b, Value x, const GdnConfig *config) {
     const WeightId conv = floats(b, rows_by_channel(layout, conv_name, config->conv_taps), USE_TRANSPOSED, 0, 0.8f);
     TensorSpec rate = columns_by_head(layout, TENSOR("ssm_a", "linear_attn.A_log"), 1, 1);
     rate.folder_transform = VALUES_NEGATIVE_EXP;
-    const WeightId decay_rate = floats(b, rate, USE_FLOATS, -0.2f, 0.19f);
+    const WeightId decay_rate = floats(b, rate, USE_VECTOR, -0.2f, 0.19f);
     const TensorName dt_name = either_name(b, TENSOR("ssm_dt.bias", "linear_attn.dt_bias"),
                                            TENSOR("ssm_dt", NULL)); // as Ollama's converter writes it
-    const WeightId dt_bias = floats(b, columns_by_head(layout, dt_name, 1, 1), USE_FLOATS, 0, 0.8f);
+    const WeightId dt_bias = floats(b, columns_by_head(layout, dt_name, 1, 1), USE_VECTOR, 0, 0.8f);
     const TensorSpec gamma = {TENSOR("ssm_norm.weight", "linear_attn.norm.weight"), .rows = 1,
                               .columns = config->value_dim}; // stored as it is, even where other norms are centred
-    const WeightId norm = floats(b, gamma, USE_FLOATS, 1, 0.2f);
+    const WeightId norm = floats(b, gamma, USE_VECTOR, 1, 0.2f);
     const StateId state = layer_state(b, STATE_RECURRENT, b->layer);
     const Value mixed = new_value(b, config->value_heads * config->value_dim, layout.key_heads);
 

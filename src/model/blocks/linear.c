@@ -7,7 +7,7 @@ Projection linear(Builder *b, LinearNames names, TensorSpec spec, bool biased, L
     const WeightId weights = weight(b, spec);
     if (!biased)
         return (Projection){.matrix = weights};
-    TensorSpec bias = {names.bias, USE_FLOATS, .rows = 1, .columns = spec.rows, .spread = 0.1f};
+    TensorSpec bias = {names.bias, USE_VECTOR, .rows = 1, .columns = spec.rows, .spread = 0.1f};
     bias.join = (Join){join.bias, spec.join.first, spec.join.total};
     if (!spec.split.of_columns)
         bias.split = split_columns(spec.split.axis, spec.split.bands[0].size);

@@ -202,7 +202,7 @@ static Value convolve_input(Builder *b, Convolution *conv, Value u, TensorName b
     if (!dflash->conv_taps)
         return u;
     u = settle(b, u);
-    conv->base = weight(b, (TensorSpec){base, USE_FLOATS, dflash->conv_taps, u.width, .matrices = 2});
+    conv->base = weight(b, (TensorSpec){base, USE_FLOAT_TABLE, dflash->conv_taps, u.width, .matrices = 2});
     const WeightId kernel = matrix(b, projection, convolution_weights(dflash, u.width), u.width);
     conv->weights = project(b, u, (Projection){.matrix = kernel}, ACTIVATION_NONE);
     return convolve(b, conv, u, 0);

@@ -61,7 +61,7 @@ static Value embed_input(Builder *b, const Bert *model) {
         weight(b, (TensorSpec){places, .rows = context, .columns = width, .unquantised = true,
                                .join = {places, model->skipped_positions, model->skipped_positions + context}});
     add_positions(b, x, positions,
-                  weight(b, (TensorSpec){types, USE_FLOATS, .rows = model->token_types, .columns = width}));
+                  weight(b, (TensorSpec){types, USE_FLOAT_TABLE, .rows = model->token_types, .columns = width}));
     NORMALISE(b, x, "token_embd_norm", "embeddings.LayerNorm");
     return x;
 }

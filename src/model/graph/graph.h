@@ -48,10 +48,11 @@ typedef struct {
 } Join;
 
 typedef enum {
-    USE_MATRIX,     // repacked by a device, still quantised
-    USE_FLOATS,     // a vector or a small table
-    USE_TRANSPOSED, // floats, with rows and columns exchanged
-    USE_HOST_TABLE, // stays on the host, as stored
+    USE_MATRIX,      // repacked by a device, still quantised
+    USE_VECTOR,      // one row of floats
+    USE_FLOAT_TABLE, // a few rows of floats
+    USE_TRANSPOSED,  // floats, with rows and columns exchanged
+    USE_HOST_TABLE,  // stays on the host, as stored
 } WeightUse;
 
 typedef struct {
@@ -70,10 +71,6 @@ typedef struct {
 
     float centre, spread; // of a random model's values, if the tensor stays floats
 } TensorSpec;
-
-static inline bool spec_is_vector(const TensorSpec *spec) {
-    return spec->use == USE_FLOATS && spec->rows == 1 && !spec->matrices;
-}
 
 // What a drafter takes from its target in place of a weight of its own.
 typedef enum { BORROWS_NOTHING, BORROWS_EMBEDDING, BORROWS_HEAD } Borrowed;

@@ -116,7 +116,7 @@ static void take_source(Tensor *tensor, const Tensor *from) {
 
 // A tensor that is stored alone is all of a join of one.
 static bool locate_in_join(const Builder *b, const TensorSpec *spec, Join join, Tensor *tensor, Location *starts) {
-    const bool is_vector = spec_is_vector(spec);
+    const bool is_vector = spec->use == USE_VECTOR;
     const FullName name = stored_name(b, join.name);
     Tensor whole = {.rows = is_vector ? 1 : MAX(spec->matrices, 1) * join.total,
                     .columns = is_vector ? join.total : spec->columns};
@@ -170,7 +170,7 @@ static bool locate_weight(const Builder *b, Weight *weight) {
         return locate_in_join(b, spec, spec->join, tensor, starts);
     if (starts && !b->in_gguf)
         return locate_each_expert(b, spec, tensor, starts);
-    const int length = spec_is_vector(spec) ? spec->columns : spec->rows;
+    const int length = spec->use == USE_VECTOR ? spec->columns : spec->rows;
     return locate_in_join(b, spec, (Join){spec->name, 0, length}, tensor, starts);
 }
 
@@ -195,11 +195,11 @@ WeightId matrix(Builder *b, TensorName name, int rows, int columns) {
 }
 
 WeightId bias_vector(Builder *b, TensorName name, int width) {
-    return weight(b, (TensorSpec){name, USE_FLOATS, .rows = 1, .columns = width, .spread = 0.1f});
+    return weight(b, (TensorSpec){name, USE_VECTOR, .rows = 1, .columns = width, .spread = 0.1f});
 }
 
 WeightId rms_norm_weights(Builder *b, TensorName name, int width) {
-    return weight(b, (TensorSpec){name, USE_FLOATS, .rows = 1, .columns = width,
+    return weight(b, (TensorSpec){name, USE_VECTOR, .rows = 1, .columns = width,
                                   .folder_transform = b->centred_norms ? VALUES_PLUS_ONE : VALUES_AS_STORED,
                                   .centre = 1, .spread = 0.2f});
 }
