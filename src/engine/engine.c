@@ -33,11 +33,11 @@ struct Engine {
     Cache cache;
     Scheduler scheduler;
     ModelDrafter drafter;
-    double seconds_per_cost; // as the last step with a prompt in it took
+    double seconds_per_cost; // measured on the last step that had a prompt in it
 
     pthread_t thread;
     bool started;
-    pthread_mutex_t lock; // guards the rest
+    pthread_mutex_t lock; // guards the fields below
     pthread_cond_t wake;
     Sequences arrivals;
     EngineStats stats;
@@ -149,7 +149,7 @@ static void *engine_main(void *argument) {
     return NULL;
 }
 
-// Agents know an overflow by these words.
+// Agents recognise a context overflow by the words of this error.
 bool engine_accepts(const Engine *engine, int prompt_length, Error *err) {
     const int context = engine->info.context;
     if (prompt_length == 0)

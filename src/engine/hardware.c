@@ -45,7 +45,8 @@ static bool read_names(const char *names, DeviceGroup *group, Error *err) {
     return true;
 }
 
-// A line that was written for more cards than there are still runs.
+// Orders and filters the cards by --tensor-split and --main-gpu. A command line that was written for more cards than
+// there are still runs.
 static void apply_split(const DeviceGroup *all, const SplitOptions *split, DeviceGroup *out) {
     bool has_shares = false, has_more = split->has_main && split->main >= all->count;
     for (int i = 0; i < MAX_CARDS; i++)
@@ -65,7 +66,7 @@ static void apply_split(const DeviceGroup *all, const SplitOptions *split, Devic
     }
 }
 
-// `names` is as EngineOptions.device.
+// `names` lists cards with commas between, or is NULL for the best and its like.
 static bool choose_group(const char *names, const SplitOptions *split, DeviceGroup *out, Error *err) {
     Buffer listed = {0};
     DeviceGroup all = {0};
@@ -100,7 +101,7 @@ static bool open_card(Hardware *hardware, const char *name, Error *err) {
     return ok;
 }
 
-// One that is small, or nearly full, would only limit the others.
+// A card that is small, or nearly full, would only limit the others.
 static void leave_out_cramped_cards(Hardware *hardware) {
     uint64_t most = 0;
     for (int i = 0; i < hardware->card_count; i++)

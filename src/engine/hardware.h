@@ -8,9 +8,9 @@
 #include "engine/options.h"
 
 typedef struct {
-    Driver *driver; // the main card, which is the last of these; NULL on the CPU
+    Driver *driver; // the main card, which is the last of `cards`; NULL on the CPU
     Driver *cards[MAX_CARDS];
-    float shares[MAX_CARDS]; // as in SplitOptions, in that order
+    float shares[MAX_CARDS]; // each card's share of a model; all 0 to let the plan choose
     int card_count;
     CpuKernels kernels;
     int threads;
@@ -18,14 +18,14 @@ typedef struct {
     ProfileSettings profile;
     bool unfused_gdn;
     char name[160];    // for people
-    char reason[1280]; // for the choice; empty if there was none to make
+    char reason[1280]; // why this hardware was chosen; empty if there was no choice
 } Hardware;
 
-// Close it whatever the result, after its devices.
+// Close the hardware whatever the result, after its devices.
 bool hardware_open(Hardware *hardware, const EngineOptions *options, Error *err);
 void hardware_close(Hardware *hardware);
 
-// On one of its cards, or for NULL on the CPU.
+// Opens a device on one of the hardware's cards, or on the CPU if `card` is NULL.
 Device *hardware_new_device(const Hardware *hardware, Driver *card, Error *err);
 
 // Opens devices on `hardware->driver`, or on the CPU if that is NULL. It borrows `hardware`.

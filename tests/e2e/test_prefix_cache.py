@@ -124,7 +124,7 @@ def test_clients_that_overlap_get_their_solo_replies(tmp_path):
 
 
 def tight_flags(model, context):
-    """For a pool of little more than one window."""
+    """For a pool of little more than one context."""
     flags = ("-t", "1", "-c", str(context), "-np", "4", "--cache-ram", "0")
     return (*flags, "--memory", str(least_memory(model, *flags)))
 
@@ -145,6 +145,39 @@ def test_what_leaves_the_pool_comes_back_from_host_memory(mini_gguf, second_cold
             ask(server, [user(digits(2100, 9))])
             choices, cached, _ = ask(server, SECOND)
             assert choices == second_cold and (cached > 2000) == reused
+
+
+@pytest.mark.parametrize("family", ["gemma3", "mistral"])
+def test_sliding_layers_resume_from_every_tier_with_the_same_tokens(family, tmp_path):
+    model = DATA / "tiny" / family / "model"
+    assert "window pool" in plan_of(model)
+    flags = ("-t", "1", "-c", "3000", "-np", "1")
+    first, more, other = (random.Random(count).choices(range(10, 250), k=count) for count in (1000, 100, 2900))
+
+    def complete(server, prompt):
+        settings = {"temperature": 1, "seed": 3, "logprobs": 2, "ignore_eos": True, "max_tokens": 60}
+        reply = server.post(COMPLETIONS, {"prompt": prompt, **settings})
+        return reply["choices"], reply["usage"]["prompt_tokens_details"]["cached_tokens"]
+
+    def push_out(server):
+        for shift in range(16):
+            complete(server, other[shift:])
+
+    with Server(model, *flags, "--spec-type", "none") as server:
+        expected, cached = complete(server, first + more)
+        assert cached == 0
+        assert complete(server, first + more) == (expected, 1099)
+    with Server(model, *flags, "--cache-dir", tmp_path) as server:
+        complete(server, first)
+    with Server(model, *flags, "--cache-dir", tmp_path) as server:
+        choices, cached = complete(server, first + more)
+        assert choices == expected and cached >= 999
+    for host_cache, reused in (("64", True), ("0", False)):
+        with Server(model, *flags, "--cache-ram", host_cache) as server:
+            complete(server, first)
+            push_out(server)
+            choices, cached = complete(server, first + more)
+            assert choices == expected and (cached >= 999) == reused
 
 
 def cache_files(folder):

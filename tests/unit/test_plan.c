@@ -80,7 +80,7 @@ static void every_plan_fits_and_can_run_and_every_refusal_says_what_would(UNUSED
     assert_true(plans > advised && advised && hopeless);
 }
 
-static void the_default_window_is_the_largest_that_leaves_room_for_snapshots(UNUSED void **state) {
+static void the_default_context_is_the_largest_that_leaves_room_for_snapshots(UNUSED void **state) {
     MemoryPlan plan;
     Error err;
     assert_ok(make((EngineOptions){.host_cache_mib = -1}, MIB(4000), true, &plan, &err), err);
@@ -98,7 +98,7 @@ static void the_default_window_is_the_largest_that_leaves_room_for_snapshots(UNU
     assert_true(plan_total(&plan, MEMORY_HOST) < MIB(140));
 }
 
-static void a_window_that_would_take_everything_leaves_room_for_requests(UNUSED void **state) {
+static void a_context_that_would_take_everything_leaves_room_for_requests(UNUSED void **state) {
     MemoryPlan plan;
     Error err;
     assert_ok(make((EngineOptions){.holds_requests = true}, MIB(500), false, &plan, &err), err);
@@ -108,11 +108,99 @@ static void a_window_that_would_take_everything_leaves_room_for_requests(UNUSED 
     assert_int_equal(plan.request_bytes, MAX_REQUEST_MEMORY);
 }
 
+static bool make_for(const char *path, EngineOptions options, uint64_t bytes, MemoryPlan *plan, Error *err) {
+    Checkpoint *other = checkpoint_open(path, err);
+    assert_ok(other, *err);
+    const bool ok = plan_make(other, placement_on(device), &options,
+                              (MemoryBudget){{bytes}, {"the test"}, .shared = true}, plan, err);
+    checkpoint_close(other);
+    return ok;
+}
+
+static void assert_described(const MemoryPlan *plan, const char *words, bool is_there) {
+    Buffer text = {0};
+    plan_describe(plan, &text);
+    assert_int_equal(strstr(buffer_string(&text), words) != NULL, is_there);
+    buffer_free(&text);
+}
+
+static const char *const SLIDING_MODELS[] = {TINY("gemma3/model.gguf"), TINY("mistral/model")};
+
+static void the_window_pool_does_not_grow_with_the_context(UNUSED void **state) {
+    for (int slides_only = 0; slides_only < 2; slides_only++) {
+        MemoryPlan plans[2];
+        Error err;
+        for (int i = 0; i < 2; i++)
+            assert_ok(make_for(SLIDING_MODELS[slides_only],
+                               (EngineOptions){i ? 200000 : 2000, .parallel = 2, .host_cache_mib = 8}, MIB(4000),
+                               &plans[i], &err),
+                      err);
+        const int pages = plans[0].device_blocks[BLOCK_WINDOW_PAGE];
+        assert_int_equal(plans[0].window, slides_only ? 70 : 40);
+        assert_in_range(pages * PAGE_TOKENS, 8 * plans[0].window,
+                        8 * (plans[0].window + 3 * PAGE_TOKENS) + DEFAULT_STEP_ROWS + PAGE_TOKENS);
+        assert_int_equal(plans[1].device_blocks[BLOCK_WINDOW_PAGE], pages);
+        assert_int_equal(plan_block_bytes(&plans[0], BLOCK_PAGE) == 0, slides_only);
+        assert_in_range(plan_host_cache_bytes(&plans[0]), MIB(7), MIB(8));
+        assert_true(plans[0].host_blocks[BLOCK_WINDOW_PAGE] > 0);
+        assert_described(&plans[0], "window pool", true);
+        assert_described(&plans[0], "KV pool", !slides_only);
+    }
+}
+
+static void every_plan_with_sliding_layers_fits_and_can_run(UNUSED void **state) {
+    uint64_t seed = 3;
+    int plans = 0, cramped = 0;
+    for (int i = 0; i < 300; i++) {
+        const uint64_t bytes = MIB(97) + (uint64_t)random_below(&seed, 30 << 20);
+        const EngineOptions options = {.context = i % 3 ? 2 + random_below(&seed, 9000) : 0,
+                                       .parallel = random_below(&seed, MAX_PARALLEL + 1),
+                                       .host_cache_mib = -1};
+        MemoryPlan plan;
+        Error err;
+        if (!make_for(SLIDING_MODELS[i % 2], options, bytes, &plan, &err)) {
+            assert_int_equal(err.code, ERROR_MEMORY);
+            continue;
+        }
+        plans++;
+        const int tokens = plan.device_blocks[BLOCK_WINDOW_PAGE] * PAGE_TOKENS;
+        cramped += tokens < MIN(plan.context, plan.window) * plan.parallel;
+        assert_true(plan_total(&plan, MEMORY_HOST) <= bytes);
+        assert_true(tokens >= MIN(plan.context, plan.window + plan.rows) + PAGE_TOKENS);
+        assert_true(plan.device_blocks[BLOCK_PAGE] > DIVIDE_UP(plan.context, PAGE_TOKENS));
+        assert_true(plan.device_blocks[BLOCK_STATE] >= plan.parallel + 2);
+    }
+    assert_true(plans > 100 && plans < 300 && cramped);
+}
+
+static void an_encoder_has_a_step_for_its_longest_input_and_no_cache(UNUSED void **state) {
+    Error err;
+    Checkpoint *encoder = checkpoint_open(TEST_DATA "/encoders/bert/model.gguf", &err);
+    assert_ok(encoder, err);
+    const EngineOptions options = {20000, .parallel = 1, .host_cache_mib = 100, .cache_folder = "somewhere"};
+    static const int TRAINED[] = {100, 1000, 10000};
+    for (size_t i = 0; i < COUNT_OF(TRAINED); i++) {
+        MemoryPlan plan;
+        encoder->config.trained_context = TRAINED[i];
+        assert_ok(plan_make(encoder, placement_on(device), &options,
+                            (MemoryBudget){{MIB(4000)}, {"the test"}, .shared = true}, &plan, &err),
+                  err);
+        assert_int_equal(plan.context, MIN(TRAINED[i], MAX_STEP_ROWS));
+        assert_int_equal(plan.rows, ((int[]){DEFAULT_STEP_ROWS, 1024, MAX_STEP_ROWS})[i]);
+        assert_int_equal(plan.parallel, MAX_PARALLEL);
+        assert_true(!plan.has_disk && !plan_host_cache_bytes(&plan) && !plan.device_blocks[BLOCK_STATE]);
+    }
+    checkpoint_close(encoder);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_plan_fits_and_can_run_and_every_refusal_says_what_would),
-        cmocka_unit_test(a_window_that_would_take_everything_leaves_room_for_requests),
-        cmocka_unit_test(the_default_window_is_the_largest_that_leaves_room_for_snapshots),
+        cmocka_unit_test(a_context_that_would_take_everything_leaves_room_for_requests),
+        cmocka_unit_test(the_default_context_is_the_largest_that_leaves_room_for_snapshots),
+        cmocka_unit_test(the_window_pool_does_not_grow_with_the_context),
+        cmocka_unit_test(every_plan_with_sliding_layers_fits_and_can_run),
+        cmocka_unit_test(an_encoder_has_a_step_for_its_longest_input_and_no_cache),
     };
     return cmocka_run_group_tests(tests, open_model, close_model);
 }

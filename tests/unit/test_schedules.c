@@ -1,4 +1,4 @@
-// Under any schedule, every sequence's logits equal those of its solo, cold run, bit for bit. The pool, the states and
+// Under any schedule, every sequence's logits equal those of its solo, cold run, bit for bit. The pools, the states and
 // the offload tiers are made so small that sequences are preempted and evicted all the time. With a drafter, its own
 // drafts must equal its solo ones too, since pages and states that lost its part would only lower acceptance.
 #include <math.h>
@@ -28,10 +28,12 @@ typedef struct {
 
 static EngineOptions hardware_options;
 
-static void open_runner(Runner *runner, const Checkpoint *checkpoint, const int *blocks, int output_rows) {
+static void open_runner(Runner *runner, const Checkpoint *checkpoint, const int *blocks, int output_rows,
+                        int step_rows) {
     Error err;
     EngineOptions options = hardware_options;
     options.parallel = output_rows;
+    options.step_rows = step_rows;
     assert_ok(runner_plan(runner, checkpoint, &options, &err), err);
     if (output_rows == MAX_REPLY) // the solo run has one sequence
         runner->plan.speculation.sequences = 1;
@@ -199,19 +201,27 @@ static void run_schedule(Trial *trial, const Checkpoint *checkpoint, int seed) {
     char folder[PATH_MAX];
     scratch_create(folder);
     World *world = &trial->world;
+    const int window = trial->solo.plan.window;
     const bool recurrent = trial->solo.storage.bytes[BLOCK_STATE], has_host = seed % 3 != 1, has_disk = seed % 3 != 0;
     trial->seed = (uint64_t)seed;
     *world = (World){&trial->runner.storage, .context = CONTEXT, .parallel = 2 + below(trial, 5),
                      .vocabulary = checkpoint->config.vocabulary};
     world->options = (CacheOptions){
         .device_blocks = {DIVIDE_UP(CONTEXT, PAGE_TOKENS) + 1 + below(trial, 8),
-                          recurrent * (world->parallel + 2 + below(trial, 6))},
+                          (recurrent || window) * (world->parallel + 2 + below(trial, 6))},
         .host_blocks = {has_host * (1 + below(trial, 30)), has_host * recurrent * (1 + below(trial, 12))},
         .folder = has_disk ? folder : NULL,
     };
-    open_runner(&trial->runner, checkpoint, world->options.device_blocks, world->parallel);
+    if (window) {
+        world->options.window = window;
+        world->options.device_blocks[BLOCK_WINDOW_PAGE] = window_pages(window) + 4 + below(trial, 16);
+        world->options.host_blocks[BLOCK_WINDOW_PAGE] = has_host * (1 + below(trial, 30));
+    }
+    open_runner(&trial->runner, checkpoint, world->options.device_blocks, world->parallel, seed % 2 ? 64 : 0);
+    world->step_rows = trial->runner.plan.rows;
     world->options.disk_bytes =
-        (5 + below(trial, 40)) * (world->storage->bytes[BLOCK_PAGE] + world->storage->bytes[BLOCK_STATE]);
+        (5 + below(trial, 40)) * (world->storage->bytes[BLOCK_PAGE] + world->storage->bytes[BLOCK_STATE] +
+                                  world->storage->bytes[BLOCK_WINDOW_PAGE]);
     if (checkpoint->drafter)
         trial->real =
             model_drafter(trial->runner.model, checkpoint->drafter, trial->runner.step, trial->solo_drafter.sampler);
@@ -257,6 +267,7 @@ static void run_schedule(Trial *trial, const Checkpoint *checkpoint, int seed) {
 typedef struct {
     const char *model;
     SpeculationOptions speculation;
+    int window;
 } Subject;
 
 static void check_model(const Subject *subject, int first_seed, int end_seed) {
@@ -265,7 +276,9 @@ static void check_model(const Subject *subject, int first_seed, int end_seed) {
     assert_ok(checkpoint && speculation_open_drafter(checkpoint, subject->model, &subject->speculation, &err), err);
     hardware_options.speculation = subject->speculation;
     Trial *trial = current = calloc(1, sizeof *trial);
-    open_runner(&trial->solo, checkpoint, (int[BLOCK_KINDS]){DIVIDE_UP(CONTEXT, PAGE_TOKENS), 1}, MAX_REPLY);
+    open_runner(&trial->solo, checkpoint, (int[BLOCK_KINDS]){DIVIDE_UP(CONTEXT, PAGE_TOKENS), 1, COUNT_OF(SOLO_PAGES)},
+                MAX_REPLY, 0);
+    assert_int_equal(trial->solo.plan.window, subject->window);
     trial->drafter.draft = draft;
     if (checkpoint->drafter)
         trial->solo_drafter = model_drafter(trial->solo.model, checkpoint->drafter, trial->solo.step,
@@ -291,17 +304,22 @@ static void check_model(const Subject *subject, int first_seed, int end_seed) {
 
 #define HYBRID TINY("qwen35/model.gguf")
 #define PLAIN TINY("qwen3/model.gguf")
+#define SLIDING TINY("gemma3/model.gguf")
 #define DRAFTERS TEST_DATA "/drafters"
 
 static Subject subjects[] = {
-    {HYBRID, {0}},
-    {PLAIN, {0}},
-    {HYBRID, {SPECULATE_MTP, DRAFTERS "/mtp/mtp-model.gguf", .max_drafts = DRAFTS}},
-    {HYBRID, {SPECULATE_DFLASH, DRAFTERS "/dflash2/model.gguf", .max_drafts = DRAFTS}},
-    {PLAIN, {SPECULATE_DFLASH, DRAFTERS "/dflash-qwen3/model.gguf", .max_drafts = DRAFTS}},
-    {PLAIN, {SPECULATE_SMALL_MODEL, HYBRID, .max_drafts = 2}},
-    {HYBRID, {SPECULATE_LOOKUP, NULL, .max_drafts = MAX_DRAFTS}},
-    {TINY("qwen35moe/model.gguf"), {SPECULATE_MTP, DRAFTERS "/mtp-moe/mtp-model.gguf", .max_drafts = DRAFTS}},
+    {.model = HYBRID},
+    {.model = PLAIN},
+    {HYBRID, .speculation = {SPECULATE_MTP, DRAFTERS "/mtp/mtp-model.gguf", .max_drafts = DRAFTS}},
+    {HYBRID, .speculation = {SPECULATE_DFLASH, DRAFTERS "/dflash2/model.gguf", .max_drafts = DRAFTS}},
+    {PLAIN, .speculation = {SPECULATE_DFLASH, DRAFTERS "/dflash-qwen3/model.gguf", .max_drafts = DRAFTS}},
+    {PLAIN, .speculation = {SPECULATE_SMALL_MODEL, HYBRID, .max_drafts = 2}},
+    {HYBRID, .speculation = {SPECULATE_LOOKUP, NULL, .max_drafts = MAX_DRAFTS}},
+    {TINY("qwen35moe/model.gguf"),
+     .speculation = {SPECULATE_MTP, DRAFTERS "/mtp-moe/mtp-model.gguf", .max_drafts = DRAFTS}},
+    {SLIDING, .window = 40},
+    {TINY("mistral/model"), .window = 70},
+    {SLIDING, {SPECULATE_SMALL_MODEL, SLIDING, .max_drafts = DRAFTS}, .window = 40},
 };
 
 static void on_this_machine(void **state) {
@@ -331,6 +349,43 @@ static void on_two_cards_by_tensor(UNUSED void **state) {
     on_standin_cards("ROCm0,ROCm1", SPLIT_BY_TENSOR, 0, &subjects[3]);
 }
 
+static void sliding_layers_on_two_cards(UNUSED void **state) {
+    on_standin_cards("ROCm0,ROCm1", SPLIT_BY_LAYER, 0, &subjects[8]);
+}
+
+// As bench and perplexity run it, with no cache. The ring is the smallest that is allowed.
+static void sliding_layers_in_a_ring(UNUSED void **state) {
+    enum { ROWS = 64, RING = 6 };
+    Error err;
+    Checkpoint *checkpoint = checkpoint_open(SLIDING, &err);
+    assert_ok(checkpoint, err);
+    hardware_options = (EngineOptions){CONTEXT, .threads = 1, .cpu_only = !tests_real_gpu()};
+    Runner runners[2];
+    int32_t ring[COUNT_OF(SOLO_PAGES)], tokens[CONTEXT];
+    for (int i = 0; i < 2; i++)
+        open_runner(&runners[i], checkpoint, (int[]){COUNT_OF(SOLO_PAGES), 1, i ? RING : COUNT_OF(SOLO_PAGES)}, 1,
+                    ROWS);
+    assert_false(runner_window_ring(&runners[1], 0, 2, ring));
+    assert_true(runner_window_ring(&runners[1], 0, 1, ring));
+    for (int i = 0; i < CONTEXT; i++)
+        tokens[i] = i * i % 101;
+    Cursor cursors[2] = {{.pages = SOLO_PAGES}, {.pages = SOLO_PAGES, .window_pages = ring}};
+    for (int rows = 4; cursors->position < CONTEXT; rows = ROWS) {
+        const float *logits[2];
+        for (int i = 0; i < 2; i++) {
+            step_clear(runners[i].step);
+            step_add_span(runners[i].step, &cursors[i], tokens + cursors[i].position, rows);
+            step_add_output(runners[i].step, rows - 1);
+            logits[i] = runner_step(&runners[i], &err);
+            assert_ok(logits[i], err);
+        }
+        assert_memory_equal(logits[0], logits[1], sizeof(float) * checkpoint->config.vocabulary);
+    }
+    for (int i = 0; i < 2; i++)
+        runner_close(&runners[i]);
+    checkpoint_close(checkpoint);
+}
+
 // An argument names the tests to run, with wildcards.
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
@@ -342,8 +397,13 @@ int main(int argc, char **argv) {
         {.name = "a smaller model", .test_func = on_this_machine, .initial_state = &subjects[5]},
         {.name = "lookup", .test_func = on_this_machine, .initial_state = &subjects[6]},
         {.name = "experts, with MTP", .test_func = on_this_machine, .initial_state = &subjects[7]},
+        {.name = "sliding layers", .test_func = on_this_machine, .initial_state = &subjects[8]},
+        {.name = "sliding layers only", .test_func = on_this_machine, .initial_state = &subjects[9]},
+        {.name = "sliding layers, with a smaller model", .test_func = on_this_machine, .initial_state = &subjects[10]},
         cmocka_unit_test(on_two_cards_by_layer),
         cmocka_unit_test(on_two_cards_by_tensor),
+        cmocka_unit_test(sliding_layers_on_two_cards),
+        cmocka_unit_test(sliding_layers_in_a_ring),
     };
     if (argc > 1)
         cmocka_set_test_filter(argv[1]);

@@ -2,8 +2,8 @@
 
 #include "model/draft.h"
 
-// With the request's own settings and noise, so that a drafter which agrees with its target draws the same token at any
-// temperature. False if there is nothing to draw.
+// Draws a draft with the request's own settings and noise, so that a drafter which agrees with its target draws the
+// same token at any temperature. False if there is nothing to draw.
 static bool add_draft(Sampler *sampler, Proposal *proposal, TopLogits *candidates) {
     int kept = 0;
     for (int i = 0; i < candidates->count; i++)
@@ -23,7 +23,8 @@ static int32_t last_token(const Proposal *proposal) {
     return proposal->past.tokens[proposal->past.length + proposal->count - 1];
 }
 
-// One that has failed to draw keeps its row, since each pass goes on from the same rows of the last.
+// Drafts a token in each pass. A proposal that has failed to draw keeps its row, since each pass goes on from the same
+// rows of the last.
 static void draft_in_turn(Drafter *drafter, Proposal *proposals, int count) {
     const ModelDrafter *self = (ModelDrafter *)drafter;
     for (int pass = 0; pass < proposals->wanted; pass++) {
