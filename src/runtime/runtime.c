@@ -70,9 +70,11 @@ Runtime *runtime_share(const EngineOptions *options, Error *err) {
     Runtime *runtime = LIST_FIRST(&shared_runtimes);
     while (runtime && strcmp(buffer_string(&runtime->choice), buffer_string(&choice)) != 0)
         runtime = LIST_NEXT(runtime, link);
-    if (runtime) {
+    if (runtime)
         runtime->references++;
-    } else if ((runtime = runtime_open(options, err))) {
+    else
+        runtime = runtime_open(options, err);
+    if (runtime && !runtime->choice.length) {
         runtime->choice = choice;
         choice = (Buffer){0};
         LIST_INSERT_HEAD(&shared_runtimes, runtime, link);

@@ -202,6 +202,32 @@ static void runtimes_are_shared_where_their_hardware_agrees(UNUSED void **state)
     runtime_release(other);
 }
 
+static Turns turns = TURNS_INITIALIZER;
+static int short_turns;
+
+static void *take_a_short_turn(UNUSED void *argument) {
+    turns_take(&turns);
+    short_turns++;
+    turns_give(&turns);
+    return NULL;
+}
+
+// As a load does between matrices.
+static void long_work_passes_its_turn_to_those_who_wait(UNUSED void **state) {
+    pthread_t thread;
+    turns_take(&turns);
+    assert_false(turns_contended(&turns));
+    assert_int_equal(pthread_create(&thread, NULL, take_a_short_turn, NULL), 0);
+    while (!turns_contended(&turns))
+        usleep(1000);
+    usleep(110000);
+    assert_int_equal(short_turns, 0);
+    turns_pass(&turns);
+    assert_int_equal(short_turns, 1);
+    turns_give(&turns);
+    pthread_join(thread, NULL);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(closing_a_model_returns_its_memory),
@@ -209,6 +235,7 @@ int main(void) {
         cmocka_unit_test(two_models_stream_together_on_one_card),
         cmocka_unit_test(a_model_plans_within_what_the_others_leave),
         cmocka_unit_test(runtimes_are_shared_where_their_hardware_agrees),
+        cmocka_unit_test(long_work_passes_its_turn_to_those_who_wait),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

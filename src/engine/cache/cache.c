@@ -257,9 +257,11 @@ static void touch_offloaded_snapshot(Cache *cache, BlockTable *table, int length
     const BlockKey *found = find_offloaded_state(cache, table, length - 1, length);
     if (found)
         offload_touch(cache->offloads[BLOCK_STATE], found);
-    for (int number = range.first, reach; number < range.end; number++)
-        if ((found = find_offloaded_window_page(cache, table, number, length, &reach)))
+    for (int number = range.first, reach; number < range.end; number++) {
+        found = find_offloaded_window_page(cache, table, number, length, &reach);
+        if (found)
             offload_touch(cache->offloads[BLOCK_WINDOW_PAGE], found);
+    }
 }
 
 static void stop_reading(Cache *cache, const Lease *lease, int read_state) {
