@@ -145,7 +145,8 @@ def test_steps_of_several_rows_and_the_shares_of_the_ceilings():
     assert (prompt["model_filename"], prompt["type_k"]) == ("tiny:Q8_0", "q8_0")
     assert re.match(r"device: .+\nceilings: .+\nloaded ", result.stderr)
     embedding, ffn = 1024 * 256, 3 * 512 * 256
-    multiplied = prompt["model_n_params"] - 2 * embedding - ffn
+    norms, gdn_floats = 11 * 256, 3 * (512 * 4 + 2 + 2 + 128)  # which are no matrices
+    multiplied = prompt["model_n_params"] - 2 * embedding - ffn - norms - gdn_floats
     assert prompt["share"] == pytest.approx(multiplied * prompt["avg_ts"] / prompt["device_multiply_adds_per_second"])
     for row in generations:
         read = (row["model_size"] - embedding * 34 / 32) * row["avg_ts"] / row["step_rows"]

@@ -202,7 +202,7 @@ def test_a_line_for_two_cards_runs_where_there_is_none():
         (TWO, "", ("-ts", "1,x"), "such as 3,1"),
         (TWO, "", ("-ts", "1,-1"), "such as 3,1"),
         (TWO, "", ("-sm", "graph"), "layer, tensor, row or none"),
-        (THREE, "", ("-sm", "tensor"), "4 attention heads cannot be divided among 3 cards"),
+        (THREE, "", ("-sm", "tensor"), "2 GDN key heads cannot be divided among 3 cards"),
         ("gfx1151,integrated gfx1201", "", ("-dev", "ROCm0,ROCm1", "--peer-copies"), "cannot reach"),
         (TWO, "wrong=peer_copy", ("--peer-copies",), "try without --peer-copies"),
         # On HIP 7.2 the check of graphs, which would find this first, does not run.

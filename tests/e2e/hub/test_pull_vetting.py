@@ -27,10 +27,10 @@ def written(tmp_path, keys=None, tensors=None, **splitting):
 @pytest.mark.parametrize(
     ("keys", "tensors", "cause"),
     [
-        ({"general.architecture": "gemma3"}, {}, "architecture 'gemma3' is not supported"),
-        ({"general.architecture": "gemma3", "general.notes": "x" * 1_000_000}, {}, "architecture 'gemma3'"),
+        ({"general.architecture": "falcon"}, {}, "architecture 'falcon' is not supported"),
+        ({"general.architecture": "falcon", "general.notes": "x" * 1_000_000}, {}, "architecture 'falcon'"),
         ({"tokenizer.ggml.model": "llama"}, {}, "SentencePiece"),
-        ({"tokenizer.ggml.pre": "tekken"}, {}, "'tekken' is not supported"),
+        ({"tokenizer.ggml.pre": "jais"}, {}, "'jais' is not supported"),
         ({"llama.block_count": "two"}, {}, "llama.block_count"),
         ({}, TERNARY, "has type TQ2_0"),
     ],
@@ -45,8 +45,8 @@ def test_gguf(hub, user, tmp_path, keys, tensors, cause, command):
 
 
 def test_split_gguf(hub, user, tmp_path):
-    hub.files = written(tmp_path, {"general.architecture": "gemma3"}, split_max_tensors=12, small_first_shard=True)
-    assert "'gemma3'" in user.refusal()
+    hub.files = written(tmp_path, {"general.architecture": "falcon"}, split_max_tensors=12, small_first_shard=True)
+    assert "'falcon'" in user.refusal()
     assert hub.downloads == [(next(iter(hub.files)), 0)]
 
 
@@ -56,16 +56,16 @@ def test_a_split_gguf_that_runs_is_let_through(hub, user, tmp_path):
 
 
 def test_gguf_that_another_program_fetched(hub, user, tmp_path):
-    hub.files = written(tmp_path, {"general.architecture": "gemma3"})
+    hub.files = written(tmp_path, {"general.architecture": "falcon"})
     user.official(f"hf.snapshot_download('{REPO}')")
-    assert "'gemma3'" in user.refusal()
+    assert "'falcon'" in user.refusal()
     assert contents(user.repository / "snapshots" / hub.commit) == hub.files
 
 
 @pytest.mark.parametrize(
     ("file", "changes", "cause"),
     [
-        ("config.json", {"model_type": "gemma3"}, "architecture 'gemma3' is not supported"),
+        ("config.json", {"model_type": "falcon"}, "architecture 'falcon' is not supported"),
         ("config.json", {"model_type": None}, "model_type is missing"),  # not one of transformers' models at all
         ("config.json", {"quantization_config": {"quant_method": "awq"}}, "quant_method awq"),
         ("config.json", {"use_sliding_window": True}, "use_sliding_window"),
