@@ -74,6 +74,11 @@ static inline bool checkpoint_has_own_head(const Checkpoint *model) {
     return model->graph.head && model->graph.head != model->graph.embedding;
 }
 
+// Refuses an encoder, for whatever needs logits.
+static inline bool checkpoint_check_head(const Checkpoint *model, Error *err) {
+    return model->graph.head || FAIL(err, ERROR_UNSUPPORTED, "%s is an encoder, which gives no logits", model->name);
+}
+
 // The tensor that has this name in a GGUF of the model, or NULL.
 const Tensor *checkpoint_tensor(const Checkpoint *checkpoint, const char *gguf_name);
 

@@ -129,9 +129,11 @@ bool model_read_hidden(Model *model, int first_row, int count, float *out, Error
 }
 
 // A block is one element of each of these.
+// NOLINTBEGIN(bugprone-macro-parentheses): it declares its variable
 #define EACH_ARRAY(array, model, of_kind)                                                                    \
     for (const StateArray *array = (model)->arrays; array < (model)->arrays + (model)->array_count; array++) \
         if (array->kind == (of_kind))
+// NOLINTEND(bugprone-macro-parentheses)
 
 void model_copy_block(Model *model, BlockKind kind, int from, int to) {
     drafter_catch_up(model);

@@ -106,10 +106,17 @@ def test_flags_that_do_not_suit_an_encoder(flags, cause):
     assert result.returncode == 1 and cause in result.stderr
 
 
+@pytest.mark.parametrize("command", [["bench"], ["perplexity", "-f", __file__]], ids=lambda command: command[0])
+def test_commands_that_need_logits(command):
+    result = subprocess.run([HERON, *command, ENCODERS / "bert" / "model"], capture_output=True, text=True)
+    assert result.returncode == 1 and "is an encoder, which gives no logits" in result.stderr
+
+
 @pytest.mark.parametrize(
     ("key", "value", "cause"),
     [
         ("position_embedding_type", "relative_key", "position_embedding_type = 'relative_key'"),
+        ("architectures", ["XLMRobertaForSequenceClassification"], "rerankers and other classifiers"),
         ("is_decoder", True, "is_decoder = true"),
         ("hidden_act", "relu", "hidden_act = 'relu'"),
         ("max_position_embeddings", 2, "leaves no position"),

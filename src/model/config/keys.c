@@ -144,7 +144,7 @@ size_t key_list(Keys *keys, const char *gguf, const char *folder, int64_t *out, 
 }
 
 bool key_layer_flags(Keys *keys, const char *gguf, const char *folder, int layers, bool *flags) {
-    int64_t values[MAX_LAYERS];
+    int64_t values[MAX_LAYERS] = {0};
     const size_t count = key_list(keys, gguf, folder, values, COUNT_OF(values));
     const int blocks = layers + (keys_in_gguf(keys) ? keys->mtp_blocks : 0);
     if (!count || keys->failed)

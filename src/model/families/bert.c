@@ -1,5 +1,7 @@
 // BERT and XLM-RoBERTa, as embedding models. Every row sees its whole input, positions are learned, and a LayerNorm
 // follows each residual.
+#include <string.h>
+
 #include "model/family.h"
 
 typedef struct {
@@ -8,6 +10,9 @@ typedef struct {
 } Bert;
 
 static void read_config(Keys *keys, ModelConfig *config, Bert *model) {
+    json_object *classes = json_member(keys->root, "architectures");
+    if (json_length(classes) && strstr(json_slice(json_object_array_get_idx(classes, 0)).data, "Classification"))
+        keys_fail(keys, ERROR_UNSUPPORTED, "rerankers and other classifiers are not supported");
     key_only_string(keys, NULL, "hidden_act", "gelu");
     key_only_string(keys, NULL, "position_embedding_type", "absolute");
     key_only_bool(keys, "attention.causal", "is_decoder", false);

@@ -125,6 +125,7 @@ static void build(Builder *b, const void *own) {
 static const MtpLayer MTP_LAYER = {attention_spec, add_feed_forward};
 
 // clang-format off
+// NOLINTBEGIN(bugprone-macro-parentheses): the arguments are JSON
 #define SIZE(width, heads, kv_heads, value_heads, ...) \
     SHAPE(248320, 16, width, heads, kv_heads, value_heads, __VA_ARGS__)
 #define SHAPE(vocabulary, key_heads, width, heads, kv_heads, value_heads, ...) JSON_TEXT({ \
@@ -134,6 +135,7 @@ static const MtpLayer MTP_LAYER = {attention_spec, add_feed_forward};
     "max_position_embeddings": 262144, "rope_theta": 1e7, "mrope_section": [11, 11, 10], __VA_ARGS__})
 #define EXPERTS(count, used, width) "num_experts": count, "num_experts_per_tok": used, \
     "moe_intermediate_size": width, "shared_expert_intermediate_size": width
+// NOLINTEND(bugprone-macro-parentheses)
 
 static const ReleasedSize DENSE_SIZES[] = {
     {"qwen3.5-0.8b", 24, true, SIZE(1024, 8, 2, 16, "intermediate_size": 3584)},

@@ -33,8 +33,15 @@ void begin_pass(Builder *b, PassKind pass) {
     b->graph->passes[pass].first = b->graph->passes[pass].end = b->graph->node_count;
 }
 
-void enter_layer(Builder *b, int layer) {
-    b->layer = layer;
+bool enter_layer(Builder *b, int layer) {
+    b->layer = layer < b->config->layers ? layer : NO_LAYER;
+    return b->layer != NO_LAYER;
+}
+
+bool builder_reserve(Builder *b, void *list, size_t *room, int index, size_t entry_bytes) {
+    if (!b->failed && !array_reserve(list, room, (size_t)index + 1, entry_bytes))
+        b->failed = !FAIL_MEMORY(b->err);
+    return !b->failed;
 }
 
 GraphNode *new_node(Builder *b, Op op) {

@@ -30,13 +30,13 @@ typedef struct {
 // The forward pass is begun already. A drafter may then go on to its others.
 void begin_pass(Builder *b, PassKind pass);
 
-// Names and state belong to this layer until the next call. NO_LAYER leaves the layers.
-void enter_layer(Builder *b, int layer);
+// Names and state then belong to this layer. Past the last one, it leaves the layers and gives false.
+bool enter_layer(Builder *b, int layer);
 
 // Runs the statement after it once in each of the model's layers.
-#define EACH_LAYER(b, layer)                                                                                         \
-    for (int layer = 0; enter_layer(b, layer < (b)->config->layers ? layer : NO_LAYER), layer < (b)->config->layers; \
-         layer++)
+// NOLINTBEGIN(bugprone-macro-parentheses): it declares its variable
+#define EACH_LAYER(b, layer) for (int layer = 0; enter_layer(b, layer); layer++)
+// NOLINTEND(bugprone-macro-parentheses)
 
 // Weights.
 

@@ -200,6 +200,8 @@ static inline bool weight_is_experts(const Weight *weight) {
 }
 
 // Visits each weight that has a tensor of its own.
+// NOLINTBEGIN(bugprone-macro-parentheses): it declares its variable
 #define EACH_WEIGHT(weight, graph)                                                                           \
     for (Weight *weight = (graph)->weights + 1; weight < (graph)->weights + (graph)->weight_count; weight++) \
         if (!weight->borrowed)
+// NOLINTEND(bugprone-macro-parentheses)

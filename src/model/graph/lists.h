@@ -4,9 +4,9 @@
 #include "base/buffer.h"
 #include "model/graph/builder.h"
 
-// Makes room for the entry at `index`.
-#define HAS_ROOM(b, list, room, index) \
-    (!(b)->failed && (ARRAY_RESERVE(list, room, (size_t)(index) + 1) || !((b)->failed = !FAIL_MEMORY((b)->err))))
+// Makes room for the entry at `index`. `list` is the address of the list's pointer.
+bool builder_reserve(Builder *b, void *list, size_t *room, int index, size_t entry_bytes);
+#define HAS_ROOM(b, list, room, index) builder_reserve(b, (void *)&(list), &(room), index, sizeof *(list))
 
 // Gives the new entry's id, which is never 0 unless the builder has failed.
 #define APPEND(b, list, room, count, entry) \

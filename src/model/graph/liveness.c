@@ -30,7 +30,7 @@ static bool fits_better(const Occupancy *one, const Occupancy *other, int width)
 
 // Values are numbered in the order that they are first written. An op's outputs never share with its inputs.
 static void assign_buffers(Graph *graph) {
-    Occupancy buffers[MAX_BUFFERS];
+    Occupancy buffers[MAX_BUFFERS] = {0};
     for (ValueInfo *value = graph->values + 1; value < graph->values + graph->value_count; value++) {
         if (value->source != SOURCE_OP || value->first_node < 0)
             continue;
@@ -40,8 +40,7 @@ static void assign_buffers(Graph *graph) {
                 (best == graph->buffer_count || fits_better(&buffers[i], &buffers[best], value->width)))
                 best = i;
         ASSUME(best < MAX_BUFFERS); // how many values live at once depends on the family, and not on the file
-        if (best == graph->buffer_count)
-            buffers[graph->buffer_count++] = (Occupancy){0};
+        graph->buffer_count = MAX(graph->buffer_count, best + 1);
         buffers[best] = (Occupancy){MAX(buffers[best].width, value->width), value->last_node};
         value->buffer = best;
     }

@@ -87,6 +87,7 @@ static const DeviceMatrix *load_matrix(Shard *shard, const Tensor *tensor) {
     Loader *loader = shard->loader;
     Account *account = shard->account;
     Device *device = account->device;
+    ASSUME(device || loader->measures); // the device check measures a model on none
     account->sizes.weights += device ? device->matrix_bytes(device, tensor) : 0;
     account->sizes.widening += layout_widening(tensor->type, (uint64_t)tensor->rows * (uint64_t)tensor->columns);
     if (!loader->measures) {

@@ -169,7 +169,7 @@ static bool bench_run(const BenchPlan *plan, const char *name, const Checkpoint 
                       Error *err) {
     Measurement test = {.model_path = name, .checkpoint = checkpoint, .repetitions = plan->repetitions};
     EngineOptions options = plan->engine;
-    options.parallel = largest(&plan->rows); // which bounds a step's picks
+    options.parallel = largest(&plan->rows); // which bounds a step's output rows
     int longest = MAX(largest(&plan->prompts), largest(&plan->generations) + options.parallel - 1);
     for (int i = 0; i + 1 < plan->pairs.count; i += 2)
         longest = MAX(longest, plan->pairs.values[i] + plan->pairs.values[i + 1]);
@@ -199,7 +199,8 @@ static bool bench_run(const BenchPlan *plan, const char *name, const Checkpoint 
 
 bool bench_checkpoint(const BenchPlan *plan, const char *name, Checkpoint *checkpoint, BenchReport *report,
                       Error *err) {
-    const bool ok = checkpoint && bench_run(plan, name, checkpoint, report, err);
+    const bool ok =
+        checkpoint && checkpoint_check_head(checkpoint, err) && bench_run(plan, name, checkpoint, report, err);
     checkpoint_close(checkpoint);
     return ok;
 }

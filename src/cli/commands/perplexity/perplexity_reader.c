@@ -19,9 +19,10 @@ bool reader_load(Reader *reader, const EngineOptions *options, int chunk_tokens,
     alone.context = chunk_tokens;
     alone.parallel = 1;
     reader->planned = true;
-    if (!runner_plan(&reader->runner, reader->checkpoint, &alone, err))
+    if (!checkpoint_check_head(reader->checkpoint, err) ||
+        !runner_plan(&reader->runner, reader->checkpoint, &alone, err))
         return false;
-    // That bounds a step's picks. Planning for so many sequences would also reserve pages and state for each.
+    // That bounds a step's output rows. Planning for so many sequences would also reserve pages and state for each.
     reader->runner.plan.parallel = PREDICTIONS_AT_ONCE;
     reader->pages = calloc(2 * (size_t)pages, sizeof *reader->pages);
     if (!reader->pages)
