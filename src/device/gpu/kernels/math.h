@@ -61,10 +61,6 @@ INLINE float silu(float x) {
     return x / (1 + exponential(-x));
 }
 
-INLINE float gelu_tanh(float x) {
-    return x / (1 + exponential(-x * fused(x * x, GELU_TANH_CUBIC, GELU_TANH_LINEAR)));
-}
-
 INLINE float gelu_erf(float x) {
     const float coefficients[] = NORMAL_TAIL_SERIES, t = 1 / fused(__builtin_fabsf(x), NORMAL_TAIL_SLOPE, 1);
     float series = coefficients[0];
@@ -74,10 +70,14 @@ INLINE float gelu_erf(float x) {
     return x * (x < 0 ? tail : 1 - tail);
 }
 
+// SiLU and tanh-GELU are both x σ(y), and share that code, of which a matmul kernel has 64 copies.
 INLINE float activate(Activation activation, float x) {
     if (activation == ACTIVATION_NONE)
         return x;
-    return activation == ACTIVATION_SILU ? silu(x) : activation == ACTIVATION_GELU_TANH ? gelu_tanh(x) : gelu_erf(x);
+    if (activation == ACTIVATION_GELU_ERF)
+        return gelu_erf(x);
+    const float y = activation == ACTIVATION_SILU ? x : x * fused(x * x, GELU_TANH_CUBIC, GELU_TANH_LINEAR);
+    return x / (1 + exponential(-y));
 }
 
 // log(1 + e) as 2 atanh(e / (2 + e)), since the hardware's logarithm loses a small e: the slowest decays depend on it.

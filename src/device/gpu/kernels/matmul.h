@@ -4,8 +4,8 @@
 #include "device/gpu/kernels/terms.h"
 
 // Lanes past the last output take the last one's bias, and store nothing.
-INLINE float activated(GpuProduct product, int column, float sum) {
-    return activate(product.activation, product.bias ? sum + product.bias[MIN(column, product.outputs - 1)] : sum);
+INLINE float bias_at(GpuProduct product, int column) {
+    return product.bias[MIN(column, product.outputs - 1)];
 }
 
 INLINE void finish_output(GpuProduct product, int rows, int row, int column, float value) {
@@ -16,6 +16,19 @@ INLINE void finish_output(GpuProduct product, int rows, int row, int column, flo
         *out = value;
     else
         *out = product.finish == FINISH_ADD ? *out + value : *out * value;
+}
+
+// The options are tested once for the tile, since most products have neither.
+INLINE void finish_tile(GpuProduct product, int rows, int tile, int panel, FloatTile values) {
+    if (product.bias)
+        UNROLLED (i, 8)
+            values[i] += bias_at(product, panel * PANEL_OUTPUTS + lane_column(element_item(i)));
+    if (product.activation != ACTIVATION_NONE)
+        UNROLLED (i, 8)
+            values[i] = activate(product.activation, values[i]);
+    UNROLLED (i, 8)
+        finish_output(product, rows, tile * TILE_SIDE + element_row(i),
+                      panel * PANEL_OUTPUTS + lane_column(element_item(i)), values[i]);
 }
 
 // The panel of the weights that gives one of the output's.
@@ -45,11 +58,7 @@ INLINE void multiply_many(Layout layout, ManyArguments a) {
         ROLLED for (int group = 0; group < a.groups; group++)
             add_terms(patch_after(patch, group), totals);
         EACH_TILE (patch, tile, panel)
-            UNROLLED (i, 8) {
-                const int column = (first_panel + panel) * PANEL_OUTPUTS + lane_column(element_item(i));
-                finish_output(a.product, a.rows, (first_tile + tile) * TILE_SIDE + element_row(i), column,
-                              activated(a.product, column, totals[tile][panel][i]));
-            }
+            finish_tile(a.product, a.rows, first_tile + tile, first_panel + panel, totals[tile][panel]);
     }
 }
 
@@ -103,12 +112,17 @@ KERNEL(BLOCK_WAVES *WAVE) void matmul_few(FewArguments a) {
     int panel = block_index(0), index = 0;
     while (panel >= a.products[index].panels)
         panel -= a.products[index++].panels;
-    const int column = panel * PANEL_OUTPUTS + lane_column(element_item(wave_index()));
-    float value = 1;
+    float first_sum = 0, last_sum = 0;
     ROLLED for (int pass = 0; pass < a.passes; pass++) {
-        const float sum =
-            multiply_panel(a.products[index + pass], a.rows, a.groups, source_panel(a.products[index], panel));
-        value *= activated(a.products[index + pass], column, sum);
+        last_sum = multiply_panel(a.products[index + pass], a.rows, a.groups, source_panel(a.products[index], panel));
+        first_sum = pass ? first_sum : last_sum;
     }
-    finish_output(a.products[index], a.rows, element_row(wave_index()), column, value);
+    const GpuProduct product = a.products[index];
+    const int row = element_row(wave_index()), column = panel * PANEL_OUTPUTS + lane_column(element_item(wave_index()));
+    if (row >= a.rows) // in decoding, most waves end here
+        return;
+    float value = activate(product.activation, product.bias ? first_sum + bias_at(product, column) : first_sum);
+    if (a.passes > 1)
+        value *= a.products[1].bias ? last_sum + bias_at(a.products[1], column) : last_sum;
+    finish_output(product, a.rows, row, column, value);
 }
