@@ -2,9 +2,13 @@
 // but every recursion reads a byte first. Once built it never changes, so any number of matchers may share it.
 #pragma once
 
-#include "text/grammar/limits.h"
 #include "text/grammar/numbers.h"
 #include "text/grammar/text_rule.h"
+
+// The memory that a grammar may take, and each of its matchers.
+typedef struct {
+    size_t grammar, matcher; // 0 is no limit
+} GrammarLimits;
 
 typedef int32_t NodeId;
 
