@@ -164,6 +164,9 @@ func TestChatMatchesTransformers(t *testing.T) {
 	}
 }
 
+// Programs compare messages with ==, and use them as keys.
+var _ map[Message]Token
+
 func TestGenerateOptions(t *testing.T) {
 	model := load(t, mini)
 	generate := func(prompt string, options ...GenerateOption) []Token {
@@ -200,7 +203,7 @@ func TestErrors(t *testing.T) {
 	model := load(t, tiny, WithContextLen(16))
 	equal(t, slices.Collect(model.Generate(background, strings.Repeat("q z ", 20))), nil)
 	is(t, model.Err(), ErrContextFull)
-	for _, messages := range [][]Message{nil, {{Role: "robot", Content: "a"}}, {{Role: "user", Content: "\xff"}}} {
+	for _, messages := range [][]Message{nil, {{"robot", "a"}}, {{"user", "\xff"}}} {
 		equal(t, slices.Collect(model.Chat(background, messages)), nil)
 		is(t, model.Err(), ErrInvalid)
 	}

@@ -25,6 +25,12 @@ type Model struct {
 type Message struct {
 	Role    string `json:"role"` // "system", "user", "assistant" or "tool"
 	Content string `json:"content"`
+}
+
+// A Turn is a Message that may also hold reasoning, tool calls or a tool's result.
+type Turn struct {
+	Role    string `json:"role"`
+	Content string `json:"content"`
 
 	Reasoning  string     `json:"reasoning_content,omitempty"` // an assistant's; the template decides whether it is shown
 	ToolCalls  []ToolCall `json:"tool_calls,omitempty"`        // an assistant's
@@ -126,7 +132,16 @@ func (m *Model) Generate(ctx context.Context, prompt string, options ...Generate
 
 // Chat is Generate through the model's chat template. Thinking is off without WithThinking.
 func (m *Model) Chat(ctx context.Context, messages []Message, options ...GenerateOption) iter.Seq[Token] {
-	return m.stream(ctx, input{isChat: true, messages: messages}, options)
+	turns := make([]Turn, len(messages))
+	for i, message := range messages {
+		turns[i] = Turn{Role: message.Role, Content: message.Content}
+	}
+	return m.ChatTurns(ctx, turns, options...)
+}
+
+// ChatTurns is Chat for a conversation with reasoning or tool calls in it.
+func (m *Model) ChatTurns(ctx context.Context, turns []Turn, options ...GenerateOption) iter.Seq[Token] {
+	return m.stream(ctx, input{isChat: true, messages: turns}, options)
 }
 
 func (m *Model) stream(ctx context.Context, in input, options []GenerateOption) iter.Seq[Token] {

@@ -11,7 +11,7 @@ import (
 type input struct {
 	isChat   bool
 	prompt   string
-	messages []Message
+	messages []Turn
 }
 
 func rawInputs(prompts []string) []input {

@@ -12,8 +12,8 @@ type Tool struct {
 	Strict            bool   // holds its arguments to that schema, which otherwise the model is only shown
 }
 
-// A ToolCall is the model's request to run a tool. To answer it, append an assistant's Message with the call, and then
-// a tool's Message with its ID.
+// A ToolCall is the model's request to run a tool. To answer it, give ChatTurns an assistant's Turn with the call, and
+// then a tool's Turn with its ID.
 type ToolCall struct {
 	ID        string `json:"id"`
 	Name      string `json:"name"`
@@ -29,7 +29,7 @@ const (
 	ToolsRequired ToolChoice = C.HERON_TOOLS_REQUIRED
 )
 
-// WithTools offers tools to Chat, which yields each whole call as a Token after the reply's last.
+// WithTools offers tools to a chat, which yields each whole call as a Token after the reply's last.
 func WithTools(tools ...Tool) GenerateOption {
 	return func(c *generateConfig) { c.tools = tools }
 }

@@ -46,9 +46,9 @@ func TestToolCallsAsInTransformers(t *testing.T) {
 			f := tool.Function
 			tools = append(tools, Tool{Name: f.Name, Description: f.Description, Parameters: string(f.Parameters)})
 		}
-		var messages []Message
+		var messages []Turn
 		for _, m := range want.Messages {
-			message := Message{Role: m.Role, Content: m.Content, Reasoning: m.Reasoning}
+			message := Turn{Role: m.Role, Content: m.Content, Reasoning: m.Reasoning}
 			for _, call := range m.Calls {
 				f := call.Function
 				message.ToolCalls = append(message.ToolCalls, ToolCall{Name: f.Name, Arguments: string(f.Arguments)})
@@ -59,7 +59,7 @@ func TestToolCallsAsInTransformers(t *testing.T) {
 		if want.Thinking {
 			options = append(options, WithThinking())
 		}
-		reply := slices.Collect(model.Chat(background, messages, options...))
+		reply := slices.Collect(model.ChatTurns(background, messages, options...))
 		is(t, model.Err(), nil)
 		tokens, calls := reply[:len(reply)-len(want.Calls)], reply[len(reply)-len(want.Calls):]
 		equal(t, ids(tokens), want.Tokens[:len(want.Tokens)-1])
