@@ -24,17 +24,34 @@ static bool encode_text(const Tokenizer *tokenizer, Slice text, bool control_is_
     return ok;
 }
 
-bool raw_text_encode(const Tokenizer *tokenizer, RawText text, TokenList *out, Error *err) {
+static bool encode_parts(const Tokenizer *tokenizer, RawText text, TokenList *out, Error *err) {
     for (size_t i = 0; i < text.count; i++)
         if (!(text.parts[i].token == NO_TOKEN
                   ? encode_text(tokenizer, text.parts[i].text, text.control_is_plain, out, err)
                   : insert(out, out->count, text.parts[i].token, err)))
             return false;
+    return true;
+}
+
+static bool wants_bos(const Tokenizer *tokenizer, RawText text) {
+    return !text.omits_bos && tokenizer_adds_bos(tokenizer) && text.count && text.parts->token == NO_TOKEN;
+}
+
+bool raw_text_encode(const Tokenizer *tokenizer, RawText text, TokenList *out, Error *err) {
+    if (!encode_parts(tokenizer, text, out, err))
+        return false;
     const int32_t bos = tokenizer_bos(tokenizer);
-    // An encoder's input has both of its ends, even if its text has no tokens.
-    const bool has_start = out->count ? out->ids[0] == bos : tokenizer_closing(tokenizer) == NO_TOKEN;
-    const bool lacks_bos = text.count && text.parts->token == NO_TOKEN && !has_start;
-    return text.omits_bos || !tokenizer_adds_bos(tokenizer) || !lacks_bos || insert(out, 0, bos, err);
+    return !wants_bos(tokenizer, text) || !out->count || out->ids[0] == bos || insert(out, 0, bos, err);
+}
+
+bool raw_text_encode_closed(const Tokenizer *tokenizer, RawText text, TokenList *out, Error *err) {
+    const int32_t closing = tokenizer_closing(tokenizer);
+    if (closing == NO_TOKEN || text.omits_bos)
+        return raw_text_encode(tokenizer, text, out, err);
+    const bool ends_in_text = text.count && text.parts[text.count - 1].token == NO_TOKEN;
+    return encode_parts(tokenizer, text, out, err) &&
+           (!wants_bos(tokenizer, text) || insert(out, 0, tokenizer_bos(tokenizer), err)) &&
+           (!ends_in_text || insert(out, out->count, closing, err));
 }
 
 static void append_text(void *out, PieceKind kind, Slice piece) {

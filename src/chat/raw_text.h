@@ -18,6 +18,10 @@ typedef struct {
 // Each part is encoded by itself. Free `out`, whatever the result.
 bool raw_text_encode(const Tokenizer *tokenizer, RawText text, TokenList *out, Error *err);
 
+// As raw_text_encode, for a text that nothing continues. A tokenizer with a closing token, such as BERT's [SEP], puts
+// both of its ends around any text, as transformers does: even an empty one, or one that spells them itself.
+bool raw_text_encode_closed(const Tokenizer *tokenizer, RawText text, TokenList *out, Error *err);
+
 // Appends valid UTF-8: a broken character becomes U+FFFD, as it does in a reply. The space that a tokenizer puts before
 // a text is shown only with the control tokens.
 void raw_text_decode(const Tokenizer *tokenizer, RawText text, bool shows_control, Buffer *out);

@@ -87,15 +87,6 @@ bool embeddings_fit(Embeddings *embeddings, const InstanceInfo *model, Error *er
                 config->width);
 }
 
-static bool encode(const Tokenizer *tokenizer, Input *input, Error *err) {
-    const RawText text = input->text;
-    const bool ends_in_text = text.count && text.parts[text.count - 1].token == NO_TOKEN;
-    const PromptPart closing = {.token = ends_in_text ? tokenizer_closing(tokenizer) : NO_TOKEN};
-    return raw_text_encode(tokenizer, text, &input->tokens, err) &&
-           (closing.token == NO_TOKEN ||
-            raw_text_encode(tokenizer, (RawText){&closing, .count = 1}, &input->tokens, err));
-}
-
 // A failure leaves that input's length in the total.
 static bool prepare(Embeddings *embeddings, const LoadedModel *model, Error *err) {
     ASSUME(embeddings->count > 0);
@@ -103,7 +94,7 @@ static bool prepare(Embeddings *embeddings, const LoadedModel *model, Error *err
     for (size_t i = 0; i < embeddings->count; i++) {
         Input *input = &embeddings->inputs[i];
         input->tokens.limit = engine_info(model->engine)->counted_tokens;
-        if (!encode(model->tokenizer, input, err))
+        if (!raw_text_encode_closed(model->tokenizer, input->text, &input->tokens, err))
             return FAIL_IN(err, "input %zu", i);
         if (!input->tokens.count)
             return FAIL(err, ERROR_INVALID, "input %zu is empty", i);

@@ -14,6 +14,7 @@ from test_bad_models import assert_refused
 from test_embeddings import ROUTE, embed
 from test_logits import F16_ERROR, GROWTH, INT8_ERROR, SAME_ARITHMETIC
 from test_quantize import RESPELLED_KEYS, assert_as_converted, quantize
+from tokenizers import Tokenizer
 
 ENCODERS = DATA / "encoders"
 POOLINGS = {"bert": "mean", "xlm-roberta": "cls"}
@@ -76,6 +77,20 @@ def test_a_pretrained_folder_with_old_names_and_no_pooling(tmp_path):
         tensors["cls.predictions.bias"] = np.zeros(8, np.float32)
     with Server(folder) as server:
         assert_as_recorded(server, "bert")
+
+
+@each_encoder
+def test_a_text_gets_both_of_its_ends(name):
+    oracle = Tokenizer.from_file(str(ENCODERS / name / "model" / "tokenizer.json"))
+    oracle.no_padding()
+    opening, closing = oracle.encode("").tokens
+    with Server(ENCODERS / name / "model") as server:
+        for text in ["red fox", opening + "red fox" + closing]:
+            ids = oracle.encode(text).ids
+            assert server.post("/tokenize", {"content": text, "add_special": True})["tokens"] == ids
+            assert server.post("/v1/tokenize", {"text": text})["tokens"] == ids
+            assert server.post("/tokenize", {"content": text})["tokens"] == ids[1:-1]
+            assert np.array_equal(embed(server, text), embed(server, ids))
 
 
 def test_the_bits_are_the_same_alone_or_batched():

@@ -27,7 +27,7 @@ bool tokens_write_list(const Answer *answer, bool counts, Buffer *out, Error *er
     const TokenList *tokens = &prompt.tokens;
     bool ok = query->conversation.count
                   ? chat_template_render(model->template, &query->conversation, &prompt, err)
-                  : raw_text_encode(model->tokenizer, query_prompt(query, 0), &prompt.tokens, err);
+                  : raw_text_encode_closed(model->tokenizer, query_prompt(query, 0), &prompt.tokens, err);
     if (ok && tokens->count > MAX_LISTED_TOKENS)
         ok = FAIL(err, ERROR_LIMIT, "the text has %zu tokens, and a reply lists at most %d", tokens->count,
                   MAX_LISTED_TOKENS);
