@@ -106,7 +106,8 @@ def test_a_real_model_answers_from_a_file(agent, tmp_path):
     if "HERON_AGENT_MODEL" not in os.environ:
         pytest.skip("HERON_AGENT_MODEL names no model")
     model, *flags = shlex.split(os.environ["HERON_AGENT_MODEL"])
-    task = {"prompt": "Read the file note.txt in the current folder and tell me what it says.", "seconds": 3600}
+    tool = {"codex": "exec_command", "claude": "Bash"}[agent]  # a small model that is not told makes an answer up
+    task = {"prompt": f"What does note.txt say? Call the {tool} function to run: cat note.txt", "seconds": 3600}
     task |= {"flags": ["-c", "49152", "-np", "1", "--seed", "1", *flags], "permission_mode": "default"}
     output, turns = run_task(agent, Path(model).resolve(), tmp_path, None, **task)
     answer = completed_items(output)[-1]["text"] if agent == "codex" else json.loads(output)["result"]

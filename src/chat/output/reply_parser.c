@@ -181,13 +181,13 @@ static void put_character(ReplyParser *parser, Slice character) {
 }
 
 // The marker that the text under way and then `more` would be the start of, or NULL. Some models repeat the marker that
-// the prompt ended with, so one that leads to this phase counts again until the phase has text.
+// they or the prompt last wrote, so one that leads to this phase counts again until the phase has text.
 static const PhaseMarker *find_marker(const ReplyParser *parser, Slice more) {
     const size_t known = parser->marker_length;
     const ReasoningFormat *reasoning = parser->format.reasoning;
     for (const PhaseMarker *marker = reasoning ? reasoning->markers : NULL; marker && marker->text; marker++) {
         const bool is_repeated =
-            parser->after_marker && marker->to == parser->phase && parser->phase == PHASE_REASONING;
+            parser->after_marker && marker->to == parser->phase;
         if ((marker->from == parser->phase || is_repeated) && more.length &&
             strlen(marker->text) >= known + more.length &&
             (!known || memcmp(marker->text, parser->marker->text, known) == 0) &&
@@ -207,7 +207,7 @@ static void cross_marker(ReplyParser *parser, const PhaseMarker *marker) {
     if (!holds_call(parser))
         release_reasoning(parser, 0);
     parser->phase = marker->to;
-    parser->last.is_reasoning |= marker->to == PHASE_REASONING;
+    parser->last.is_reasoning |= marker->to == PHASE_REASONING || marker->from == PHASE_REASONING;
     parser->last.ends_reasoning = marker->from == PHASE_REASONING && marker->to != PHASE_REASONING;
     parser->after_marker = true;
     parser->drops_space = false;
