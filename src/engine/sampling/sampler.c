@@ -95,7 +95,7 @@ static int collect_best(const float *logits, int count, const uint64_t *allowed,
 // The stages that have an effect. The first `rescoring` of them change logits by id before any filter, and so may act
 // on a row as it comes.
 typedef struct {
-    const SamplerStage *stages[MAX_STAGES];
+    const SamplerStage *stages[MAX_SAMPLER_STAGES];
     int count, rescoring;
     StageBounds bounds;
     bool is_greedy; // no stage after the rescoring ones can change which token is taken

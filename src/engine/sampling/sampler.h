@@ -13,12 +13,12 @@ typedef struct {
     float bias; // -INFINITY bans the token
 } LogitBias;
 
-enum { MAX_STAGES = 24 };
+enum { MAX_SAMPLER_STAGES = 24 };
 
 // The stages that act, each by its letter. A stage that is left out is off. A zeroed order stands for heron's own.
 typedef struct {
     bool is_set;
-    char letters[MAX_STAGES + 1];
+    char letters[MAX_SAMPLER_STAGES + 1];
 } SamplerOrder;
 
 // Appends a stage by any of its names. One that heron lacks may be named, as it does nothing until a setting turns it

@@ -49,8 +49,8 @@ static bool is_spelled(Slice given, const char *name) {
 
 static bool add(SamplerOrder *order, const SamplerStage *stage, Error *err) {
     const size_t count = strlen(order->letters);
-    if (count == MAX_STAGES)
-        return FAIL(err, ERROR_LIMIT, "names more than %d stages", MAX_STAGES);
+    if (count == MAX_SAMPLER_STAGES)
+        return FAIL(err, ERROR_LIMIT, "names more than %d stages", MAX_SAMPLER_STAGES);
     order->letters[count] = stage->letter;
     return true;
 }
