@@ -1,5 +1,4 @@
 // From one GGUF, whole or in parts, to another.
-#include <stdio.h>
 #include <string.h>
 
 #include "base/sizes.h"
@@ -31,15 +30,15 @@ static uint64_t room_of(const TensorTable *table, const StoredTensor *stored) {
 }
 
 static const char *after_block(const char *name) {
-    int length = 0;
-    sscanf(name, "blk.%*[0-9].%n", &length);
-    return name + length;
+    const char *dot = strncmp(name, "blk.", strlen("blk.")) == 0 ? strchr(name + strlen("blk."), '.') : NULL;
+    return dot ? dot + 1 : name;
 }
 
 // A matrix counts in any block, since a file may hold more MTP blocks than are run.
 static bool names_matrix(const Checkpoint *checkpoint, const char *name) {
+    const char *part = after_block(name);
     EACH_WEIGHT (weight, &checkpoint->graph)
-        if (weight_is_quantisable(weight) && strcmp(after_block(weight->tensor.name), after_block(name)) == 0)
+        if (weight_is_quantisable(weight) && strcmp(after_block(weight->tensor.name), part) == 0)
             return true;
     return false;
 }

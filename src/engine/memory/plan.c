@@ -22,7 +22,6 @@ enum {
     EMPTY_STATES = 256,   // where only layers slide, a state takes no memory, and just keeps a snapshot's place
     MIN_PROMPT_ROWS = 16, // that a step has beside those of replies and drafts
     ROW_ALIGNMENT = 64,   // the most rows in a kernel's tile
-
 };
 
 ModelLimits plan_limits(const MemoryPlan *plan) {
