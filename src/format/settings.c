@@ -5,11 +5,7 @@
 
 #include "base/sizes.h"
 
-typedef struct {
-    char text[128];
-} FullKey;
-
-static FullKey full_key(const Settings *settings, const char *key) {
+FullKey settings_full_key(const Settings *settings, const char *key) {
     FullKey full;
     snprintf(full.text, sizeof full.text, "%s%s%s", settings->gguf ? settings->prefix : "", settings->gguf ? "." : "",
              key);
@@ -24,7 +20,7 @@ json_object *settings_json(const Settings *settings, const char *key) {
 }
 
 bool settings_has(const Settings *settings, const char *key) {
-    const FullKey full = full_key(settings, key);
+    const FullKey full = settings_full_key(settings, key);
     return settings->gguf ? gguf_has(settings->gguf, full.text) : settings_json(settings, key) != NULL;
 }
 
@@ -43,7 +39,7 @@ static bool read_number(const Settings *settings, const char *key, bool whole, d
         *out = json_object_get_double(value);
         return true;
     }
-    const FullKey full = full_key(settings, key);
+    const FullKey full = settings_full_key(settings, key);
     if (!whole)
         return gguf_float(settings->gguf, full.text, out, err);
     int64_t integer = 0;
@@ -53,7 +49,7 @@ static bool read_number(const Settings *settings, const char *key, bool whole, d
 }
 
 bool settings_integer(const Settings *settings, const char *key, int minimum, int maximum, int *out, Error *err) {
-    const FullKey full = full_key(settings, key);
+    const FullKey full = settings_full_key(settings, key);
     double value = *out;
     if (!settings_has(settings, key))
         return true;
@@ -67,7 +63,7 @@ bool settings_integer(const Settings *settings, const char *key, int minimum, in
 }
 
 bool settings_float(const Settings *settings, const char *key, float minimum, float maximum, float *out, Error *err) {
-    const FullKey full = full_key(settings, key);
+    const FullKey full = settings_full_key(settings, key);
     double value = *out;
     if (!settings_has(settings, key))
         return true;
@@ -81,7 +77,7 @@ bool settings_float(const Settings *settings, const char *key, float minimum, fl
 }
 
 bool settings_bool(const Settings *settings, const char *key, bool *out, Error *err) {
-    const FullKey full = full_key(settings, key);
+    const FullKey full = settings_full_key(settings, key);
     if (settings->gguf)
         return gguf_bool(settings->gguf, full.text, out, err);
     json_object *value = settings_json(settings, key);
@@ -92,7 +88,7 @@ bool settings_bool(const Settings *settings, const char *key, bool *out, Error *
 }
 
 bool settings_string(const Settings *settings, const char *key, Slice *out, Error *err) {
-    const FullKey full = full_key(settings, key);
+    const FullKey full = settings_full_key(settings, key);
     if (settings->gguf)
         return gguf_string(settings->gguf, full.text, out, err);
     json_object *value = settings_json(settings, key);
@@ -103,13 +99,13 @@ bool settings_string(const Settings *settings, const char *key, Slice *out, Erro
 }
 
 bool settings_dimension(const Settings *settings, const char *key, int maximum, int *out, Error *err) {
-    const FullKey full = full_key(settings, key);
+    const FullKey full = settings_full_key(settings, key);
     return settings_integer(settings, key, 1, maximum, out, err) &&
            ((*out > 0 && *out <= maximum) || FAIL(err, ERROR_BAD_FILE, "%s is missing", full.text));
 }
 
 bool settings_only_bool(const Settings *settings, const char *key, bool supported, Error *err) {
-    const FullKey full = full_key(settings, key);
+    const FullKey full = settings_full_key(settings, key);
     bool value = supported;
     return settings_bool(settings, key, &value, err) &&
            (value == supported ||
@@ -117,7 +113,7 @@ bool settings_only_bool(const Settings *settings, const char *key, bool supporte
 }
 
 bool settings_only_string(const Settings *settings, const char *key, const char *supported, Error *err) {
-    const FullKey full = full_key(settings, key);
+    const FullKey full = settings_full_key(settings, key);
     Slice value = slice_of(supported);
     return settings_string(settings, key, &value, err) &&
            (slice_equals(value, supported) || FAIL(err, ERROR_UNSUPPORTED, "%s = '%.*s' is not supported; only '%s' is",
@@ -125,6 +121,6 @@ bool settings_only_string(const Settings *settings, const char *key, const char 
 }
 
 bool settings_forbid(const Settings *settings, const char *key, Error *err) {
-    const FullKey full = full_key(settings, key);
+    const FullKey full = settings_full_key(settings, key);
     return !settings_has(settings, key) || FAIL(err, ERROR_UNSUPPORTED, "models with %s are not supported", full.text);
 }

@@ -10,6 +10,13 @@ typedef struct {
     json_object *objects[4]; // without a Gguf, the first of these that has the key decides; any may be NULL
 } Settings;
 
+typedef struct {
+    char text[128];
+} FullKey;
+
+// The key as its file spells it, which in a GGUF is with the prefix.
+FullKey settings_full_key(const Settings *settings, const char *key);
+
 bool settings_has(const Settings *settings, const char *key);
 
 // Borrowed. The JSON value of the key, or NULL.

@@ -239,6 +239,7 @@ def test_split_gguf(tmp_path):
         ("gemma3", "final_logit_softcapping", 30.0, "models with final_logit_softcapping are not supported"),
         ("gemma3", "use_bidirectional_attention", True, "use_bidirectional_attention = true"),
         ("gemma3", "sliding_window", -1, "sliding_window is -1"),
+        ("mistral", "layer_types", ["full_attention", "sliding_attention"], "gives only some layers the window"),
         ("ministral3", "model_type", "mistral4", "model_type = 'mistral4' is not supported"),
         ("qwen35", "num_attention_heads", 4096, "the limit is 262144"),
     ],

@@ -11,6 +11,9 @@ import safetensors
 from huggingface_hub import snapshot_download
 from model_files import GgufCopy, Type, Value, copy_folder, editing_json, editing_safetensors
 from paths import DATA, HERON, MINI, TINY, probe
+from tokenizer_files import SAMPLES
+from tokenizer_files import encode as tokenize
+from tokenizers import Tokenizer
 
 FAMILIES = ["qwen35", "qwen3", "qwen2", "llama", "smollm3", "gemma3", "mistral", "ministral3"]
 
@@ -202,6 +205,85 @@ def test_smollm3_gguf_that_lists_no_layers(tmp_path):
     model = GgufCopy(TINY / "smollm3" / "model.gguf")
     del model.keys["smollm3.attention.rope_pattern"]
     assert_as_recorded(model.write(tmp_path / "model.gguf"), "smollm3")
+
+
+@pytest.mark.parametrize(
+    ("kinds", "window", "run"),
+    [(["sliding"] * 2, 70, "f16_kv"), (["full"] * 2, 70, "gguf"), (["full", "sliding"], 512, "gguf")],
+)
+def test_mistral_that_lists_its_layers(tmp_path, kinds, window, run):
+    """The last is as in Ministral 8B, whose window is as long as its context. The run `gguf` has no window."""
+    folder = copy_folder(TINY / "mistral" / "model", tmp_path / "model")
+    with editing_json(folder / "config.json") as config:
+        config.update(layer_types=[f"{kind}_attention" for kind in kinds], sliding_window=window)
+    assert_as_recorded(folder, "mistral", run)
+    subprocess.run([HERON, "quantize", folder, tmp_path / "model.gguf", "F32"], check=True, capture_output=True)
+    assert_as_recorded(tmp_path / "model.gguf", "mistral", run)
+
+
+# Files as Ollama's converter writes them.
+
+
+def rename_keys(model, prefix, names):
+    for old, new in names.items():
+        model.keys[f"{prefix}.{new}"] = model.keys.pop(f"{prefix}.{old}")
+
+
+def assert_tokenizes_as_folder(path, family):
+    oracle = Tokenizer.from_file(str(TINY / family / "model" / "tokenizer.json"))
+    wanted = [encoding.ids for encoding in oracle.encode_batch(SAMPLES, add_special_tokens=False)]
+    assert tokenize(path, 320, SAMPLES) == wanted
+
+
+@pytest.mark.parametrize("has_vision", [False, True])
+def test_gemma_from_ollama(tmp_path, has_vision):
+    model = GgufCopy(TINY / "gemma3" / "model.gguf")
+    bases = {"freq_base": "global.freq_base", "freq_base_swa": "local.freq_base"}
+    rename_keys(model, "gemma3.rope", bases)
+    if has_vision:
+        for key in ("rope.scaling.type", "rope.scaling.factor", "attention.layer_norm_rms_epsilon"):
+            del model.keys[f"gemma3.{key}"]
+        model.keys["gemma3.vision.block_count"] = (1, Value.UINT32)
+        model.tensors["v.post_layernorm.weight"] = (np.ones(8, np.float32), Type.F32)
+    else:
+        model.keys["gemma3.final_logit_softcapping"] = (30.0, Value.FLOAT32)
+    for key, value in {"tokens": "<image_soft_token>", "scores": -1000.0, "token_type": 4}.items():
+        model.keys[f"tokenizer.ggml.{key}"][0].append(value)
+    del model.keys["tokenizer.ggml.add_space_prefix"]
+    path = model.write(tmp_path / "sha256-0123")
+    assert_as_recorded(path, "gemma3", "gguf")
+    assert_tokenizes_as_folder(path, "gemma3")
+
+
+@pytest.mark.parametrize(("mscale_all_dim", "run"), [(1.0, "f16_kv"), (0.5, "unequal_mscale")])
+def test_ministral_from_ollama(tmp_path, mscale_all_dim, run):
+    model = GgufCopy(TINY / "ministral3" / "model.gguf")
+    rename_keys(model, "mistral3", {"attention.temperature_scale": "rope.scaling_beta"})
+    rename_keys(model, "mistral3.rope.scaling", {"yarn_beta_fast": "beta_fast", "yarn_beta_slow": "beta_slow"})
+    del model.keys["mistral3.rope.scaling.yarn_log_multiplier"]
+    model.keys["mistral3.rope.scaling.mscale"] = (1.0, Value.FLOAT32)
+    model.keys["mistral3.rope.scaling.mscale_all_dim"] = (mscale_all_dim, Value.FLOAT32)
+    model.keys["tokenizer.ggml.pre"] = ("default", Value.STRING)
+    path = model.write(tmp_path / "sha256-0123")
+    assert_as_recorded(path, "ministral3", run)
+    assert_tokenizes_as_folder(path, "ministral3")
+
+
+def test_yarn_from_ollama(tmp_path):
+    rope = json.loads(recorded("qwen3")["rope_variants"].item())["tuned_yarn"]
+    model = GgufCopy(TINY / "qwen3" / "model.gguf")
+    for name, (key, kind) in ROPE_KEYS.items():
+        if name in rope:
+            model.keys[f"qwen3.rope.scaling.{key}"] = (rope[name], kind)
+    rename_keys(model, "qwen3.rope.scaling", {"yarn_beta_fast": "beta_fast", "yarn_beta_slow": "beta_slow"})
+    assert_as_recorded(model.write(tmp_path / "sha256-0123"), "qwen3", "tuned_yarn")
+
+
+def test_no_scaling_from_ollama(tmp_path):
+    model = GgufCopy(TINY / "mistral" / "model.gguf")
+    model.keys["llama.rope.scaling.type"] = ("", Value.STRING)
+    model.keys["llama.rope.scaling.factor"] = (0.0, Value.FLOAT32)
+    assert_as_recorded(model.write(tmp_path / "sha256-0123"), "mistral", "gguf")
 
 
 ROPE_KEYS = {

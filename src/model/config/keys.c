@@ -9,17 +9,6 @@ static const char *spelling(const Keys *keys, const char *gguf, const char *fold
     return keys->failed ? NULL : keys_in_gguf(keys) ? gguf : folder;
 }
 
-typedef struct {
-    char text[128];
-} FullKey;
-
-static FullKey full_key(const Keys *keys, const char *key) {
-    FullKey full;
-    const bool prefixed = keys_in_gguf(keys);
-    snprintf(full.text, sizeof full.text, "%s%s%s", prefixed ? keys->settings.prefix : "", prefixed ? "." : "", key);
-    return full;
-}
-
 void keys_fail(Keys *keys, ErrorCode code, const char *format, ...) {
     if (keys->failed)
         return;
@@ -51,6 +40,14 @@ bool key_is_set(const Keys *keys, const char *gguf, const char *folder) {
     return key && settings_has(&keys->settings, key);
 }
 
+bool key_is_gguf_list(const Keys *keys, const char *gguf) {
+    return keys_in_gguf(keys) && gguf_array_length(keys->settings.gguf, settings_full_key(&keys->settings, gguf).text);
+}
+
+const char *either_key(const Keys *keys, const char *usual, const char *other) {
+    return !key_is_set(keys, usual, NULL) && key_is_set(keys, other, NULL) ? other : usual;
+}
+
 int key_count(Keys *keys, const char *gguf, const char *folder, int fallback, int maximum) {
     const char *key = spelling(keys, gguf, folder);
     int value = fallback;
@@ -63,7 +60,7 @@ float key_number(Keys *keys, const char *gguf, const char *folder, float fallbac
     const char *key = spelling(keys, gguf, folder);
     float value = fallback;
     if (key && fallback == REQUIRED && !key_is_set(keys, gguf, folder))
-        keys_fail(keys, ERROR_BAD_FILE, "%s is missing", full_key(keys, key).text);
+        keys_fail(keys, ERROR_BAD_FILE, "%s is missing", settings_full_key(&keys->settings, key).text);
     else if (key)
         keys->failed = !settings_float(&keys->settings, key, minimum, maximum, &value, keys->err);
     put_float(keys, gguf, value);
@@ -134,7 +131,8 @@ size_t key_list(Keys *keys, const char *gguf, const char *folder, int64_t *out, 
         return key ? read_json_list(keys, key, out, room) : 0;
     int64_t *values;
     size_t count;
-    keys->failed = !gguf_integers(keys->settings.gguf, full_key(keys, key).text, &values, &count, keys->err);
+    keys->failed =
+        !gguf_integers(keys->settings.gguf, settings_full_key(&keys->settings, key).text, &values, &count, keys->err);
     if (keys->failed)
         return 0;
     for (size_t i = 0; i < MIN(count, room); i++)
@@ -151,7 +149,7 @@ bool key_layer_flags(Keys *keys, const char *gguf, const char *folder, int layer
         return false;
     if (count != (size_t)layers && count != (size_t)blocks) {
         keys_fail(keys, ERROR_BAD_FILE, "%s lists %zu layers, expected %d",
-                  full_key(keys, keys_in_gguf(keys) ? gguf : folder).text, count, blocks);
+                  settings_full_key(&keys->settings, keys_in_gguf(keys) ? gguf : folder).text, count, blocks);
         return false;
     }
     for (int layer = 0; layer < layers; layer++)

@@ -41,6 +41,10 @@ Settings keys_look_first_in(Keys *keys, json_object *first, json_object *second)
 const char *keys_use_prefix(Keys *keys, const char *prefix);
 
 bool key_is_set(const Keys *keys, const char *gguf, const char *folder);
+bool key_is_gguf_list(const Keys *keys, const char *gguf);
+
+// Of two converters' spellings of a GGUF's key, the one that the file has. The usual one is the one that is written.
+const char *either_key(const Keys *keys, const char *usual, const char *other);
 
 // A count from 1 up, and a number. Both are always written, and may have REQUIRED as their fallback.
 int key_count(Keys *keys, const char *gguf, const char *folder, int fallback, int maximum);

@@ -1,4 +1,5 @@
-// RoPE's settings, from either kind of file to a model's table.
+// RoPE's settings, from either kind of file to a model's table. A GGUF key's second spelling is Ollama's, or an old
+// one.
 #include "model/config/sections.h"
 
 enum { ROPE_SECTIONS = 4 };
@@ -16,10 +17,12 @@ Settings look_in_rope_objects(Keys *keys) {
     return keys_look_first_in(keys, objects[0], objects[1]);
 }
 
-// A folder's type has two spellings. In a GGUF, a factor with no type is linear.
+// A folder's type has two spellings. In a GGUF, a factor with no type is linear, and Ollama writes "" for none.
 static Slice read_scaling_name(Keys *keys) {
-    if (keys_in_gguf(keys))
-        return key_string(keys, "rope.scaling.type", NULL, "linear");
+    if (keys_in_gguf(keys)) {
+        const Slice name = key_string(keys, "rope.scaling.type", NULL, "linear");
+        return name.length ? name : slice_of("none");
+    }
     json_object *objects[2];
     find_rope_objects(keys, objects);
     Slice name = slice_of("default");
@@ -37,12 +40,13 @@ static float read_factor(Keys *keys, const char *gguf, const char *folder, float
     return key_float(keys, gguf, folder, fallback, ROPE_MIN_FACTOR, ROPE_MAX_NUMBER);
 }
 
-// GGUF has only the divisor's mscale, and takes the other to be 1.
+// llama.cpp has a key only for the divisor's mscale, and takes the other to be 1. Ollama has keys for both.
 static void read_mscale(Keys *keys, Rope *rope) {
-    const float mscale = key_float(keys, NULL, "mscale", keys_in_gguf(keys), 0, ROPE_MAX_AMPLITUDE);
+    const char *divisor_key = either_key(keys, "rope.scaling.yarn_log_multiplier", "rope.scaling.mscale_all_dim");
+    const float mscale = key_float(keys, keys_in_gguf(keys) ? "rope.scaling.mscale" : NULL, "mscale",
+                                   keys_in_gguf(keys), 0, ROPE_MAX_AMPLITUDE);
     if (mscale)
-        rope->mscale_all_dim =
-            key_float(keys, "rope.scaling.yarn_log_multiplier", "mscale_all_dim", 0, 0, ROPE_MAX_AMPLITUDE);
+        rope->mscale_all_dim = key_float(keys, divisor_key, "mscale_all_dim", 0, 0, ROPE_MAX_AMPLITUDE);
     if (!rope->mscale_all_dim)
         return;
     rope->mscale = mscale;
@@ -53,8 +57,10 @@ static void read_mscale(Keys *keys, Rope *rope) {
 static void read_yarn(Keys *keys, Rope *rope, RopeDefaults defaults) {
     rope->original_context = key_count(keys, "rope.scaling.original_context_length", "original_max_position_embeddings",
                                        rope->original_context, MAX_CONTEXT);
-    rope->beta_fast = read_factor(keys, "rope.scaling.yarn_beta_fast", "beta_fast", rope->beta_fast);
-    rope->beta_slow = read_factor(keys, "rope.scaling.yarn_beta_slow", "beta_slow", rope->beta_slow);
+    const char *fast_key = either_key(keys, "rope.scaling.yarn_beta_fast", "rope.scaling.beta_fast");
+    const char *slow_key = either_key(keys, "rope.scaling.yarn_beta_slow", "rope.scaling.beta_slow");
+    rope->beta_fast = read_factor(keys, fast_key, "beta_fast", rope->beta_fast);
+    rope->beta_slow = read_factor(keys, slow_key, "beta_slow", rope->beta_slow);
     rope->amplitude =
         key_float(keys, "rope.scaling.yarn_attn_factor", "attention_factor", 0, ROPE_MIN_FACTOR, ROPE_MAX_AMPLITUDE);
     rope->truncate = key_bool(keys, "rope.scaling.yarn_truncate", "truncate", rope->truncate);
@@ -89,7 +95,8 @@ static void read_scaling(Keys *keys, Rope *rope, RopeDefaults defaults) {
         return;
     }
     put_string(keys, "rope.scaling.type", rope->scaling == ROPE_YARN ? "yarn" : "linear");
-    rope->factor = read_factor(keys, "rope.scaling.factor", "factor", read_factor(keys, "rope.scale_linear", NULL, 1));
+    rope->factor = read_factor(keys, either_key(keys, "rope.scaling.factor", "rope.scale_linear"), "factor",
+                               defaults.gguf_factor ?: 1);
     if (rope->scaling == ROPE_YARN || yarn_asked)
         read_yarn(keys, rope, defaults);
 }
@@ -127,8 +134,8 @@ void read_rope(Keys *keys, ModelConfig *config, RopeDefaults defaults) {
     const Slice scaling = read_scaling_name(keys);
     const Settings outer = look_in_rope_objects(keys);
     config->rope.rotary_dim = read_rotary_dim(keys, config->attention.head_dim, defaults);
-    rope->theta = key_number(keys, "rope.freq_base", "rope_theta", defaults.theta ?: rope->theta, ROPE_MIN_THETA,
-                             ROPE_MAX_NUMBER);
+    rope->theta = key_number(keys, either_key(keys, "rope.freq_base", "rope.global.freq_base"), "rope_theta",
+                             defaults.theta ?: rope->theta, ROPE_MIN_THETA, ROPE_MAX_NUMBER);
     keys->failed = keys->failed || !rope_set_scaling(rope, scaling, keys->err);
     read_scaling(keys, rope, defaults);
     keys->settings = outer;

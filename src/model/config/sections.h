@@ -25,7 +25,7 @@ void read_swiglu_decoder(Keys *keys, ModelConfig *config);
 // Refuses a folder whose layers do not all see the whole context.
 void refuse_sliding_layers(Keys *keys, const ModelConfig *config);
 
-// One window for all layers, or 0 if they see the whole context.
+// The sliding layers' window, or 0 if it spans the whole context. Call it after read_rope, which may lengthen that.
 int read_window(Keys *keys, const ModelConfig *config, int fallback);
 
 // Flags all layers but every `interval`th.
@@ -34,6 +34,7 @@ void flag_all_but_every(int interval, int layers, bool *flags);
 typedef struct {
     float theta;        // 0 for the usual 10,000
     float rotary_share; // of a head's entries; 0 if the family always rotates them all
+    float gguf_factor;  // of the linear scaling that a GGUF has if it names no factor; 0 for none
     bool has_mscale;    // YaRN's amplitude may be a ratio, as in DeepSeek's form
 } RopeDefaults;
 

@@ -5,7 +5,7 @@
 
 #include "model/family.h"
 
-enum { LAYERS_OF_27B = 62 };
+enum { LAYERS_OF_27B = 62, ROPE_FACTOR_WITH_VISION = 8 };
 
 typedef struct {
     bool slides[MAX_LAYERS];
@@ -16,15 +16,15 @@ typedef struct {
 // Released folders leave out whatever equals the defaults of transformers' class.
 static const ModelConfig DEFAULTS = {.vocabulary = 262208,
                                      .trained_context = 131072,
+                                     .norm_epsilon = 1e-6f,
                                      .tied = true,
                                      .attention = {.heads = 8, .kv_heads = 4, .head_dim = 256}};
 
 // A GGUF's pattern is an interval or a list.
 static void read_sliding_layers(Keys *keys, ModelConfig *config, bool *slides) {
     const char *key = "attention.sliding_window_pattern";
-    const bool listed = keys_in_gguf(keys)
-                            ? gguf_array_length(keys->settings.gguf, "gemma3.attention.sliding_window_pattern") &&
-                                  key_layer_flags(keys, key, NULL, config->layers, slides)
+    const bool listed = key_is_gguf_list(keys, key)
+                            ? key_layer_flags(keys, key, NULL, config->layers, slides)
                             : key_layer_types(keys, "sliding_attention", config->layers, slides);
     if (!listed)
         flag_all_but_every(key_count(keys, keys_in_gguf(keys) ? key : NULL, "sliding_window_pattern", 6, MAX_LAYERS),
@@ -43,7 +43,8 @@ static void read_sliding_rope(Keys *keys, const ModelConfig *config, RopeTable *
     const Settings outer = keys_look_first_in(keys, own, NULL);
     const char *theta_key = json_member(own, "rope_theta") ? "rope_theta" : "rope_local_base_freq";
     Rope rope = rope_defaults(config->trained_context);
-    rope.theta = key_number(keys, "rope.freq_base_swa", theta_key, rope.theta, ROPE_MIN_THETA, ROPE_MAX_NUMBER);
+    rope.theta = key_number(keys, either_key(keys, "rope.freq_base_swa", "rope.local.freq_base"), theta_key, rope.theta,
+                            ROPE_MIN_THETA, ROPE_MAX_NUMBER);
     key_only_string(keys, NULL, "rope_type", "default");
     keys->settings = outer;
     table->rotary_dim = keys->failed ? 0 : config->rope.rotary_dim;
@@ -65,13 +66,16 @@ static void read_config(Keys *keys, ModelConfig *config, void *own) {
     key_only_string(keys, NULL, "hidden_activation", "gelu_pytorch_tanh");
     key_only_bool(keys, NULL, "attention_bias", false);
     key_only_bool(keys, NULL, "use_bidirectional_attention", false);
-    key_forbid(keys, "final_logit_softcapping", "final_logit_softcapping");
+    if (!key_is_set(keys, "rope.global.freq_base", NULL)) // Ollama's first converter wrote Gemma 2's cap by mistake
+        key_forbid(keys, "final_logit_softcapping", "final_logit_softcapping");
     key_forbid(keys, NULL, "attn_logit_softcapping");
     read_decoder(keys, config);
     read_dense_ffn(keys, config);
     read_heads(keys, config, 0);
+    // Only Ollama's files hold the vision model, and they leave out the scaling that every size with vision has.
+    const bool has_vision = key_is_set(keys, "vision.block_count", NULL);
+    read_rope(keys, config, (RopeDefaults){.theta = 1e6f, .gguf_factor = has_vision ? ROPE_FACTOR_WITH_VISION : 0});
     read_sliding_layers(keys, config, model->slides);
-    read_rope(keys, config, (RopeDefaults){.theta = 1e6f});
     read_sliding_rope(keys, config, &model->sliding_rope);
     model->attention_scale = read_attention_scale(keys, config);
 }

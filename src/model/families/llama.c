@@ -1,4 +1,6 @@
 // Llama 2 and 3, SmolLM2, and Mistral's dense models. They have one forward pass, and differ in their settings.
+#include <string.h>
+
 #include "model/family.h"
 
 static void read_llama(Keys *keys, ModelConfig *config, void *own) {
@@ -6,15 +8,26 @@ static void read_llama(Keys *keys, ModelConfig *config, void *own) {
     key_only_bool(keys, NULL, "attention_bias", false);
     read_swiglu_decoder(keys, config);
     refuse_sliding_layers(keys, config);
+    read_rope(keys, config, (RopeDefaults){0});
     if (keys_in_gguf(keys))
         config->window = read_window(keys, config, 0);
-    read_rope(keys, config, (RopeDefaults){0});
 }
 
-// Mistral 7B, Nemo and Devstral 1, which GGUF calls "llama".
+// Mistral 7B, Nemo, Ministral 8B and Devstral 1, which GGUF calls "llama". Only some of Ministral's layers slide, but
+// over a window as long as its context.
 static void read_mistral(Keys *keys, ModelConfig *config, void *own) {
-    read_llama(keys, config, own);
-    config->window = read_window(keys, config, 4096);
+    (void)own;
+    key_only_bool(keys, NULL, "attention_bias", false);
+    read_swiglu_decoder(keys, config);
+    read_rope(keys, config, (RopeDefaults){0});
+    bool slides[MAX_LAYERS];
+    memset(slides, true, sizeof slides);
+    key_layer_types(keys, "sliding_attention", config->layers, slides);
+    if (memchr(slides, true, config->layers))
+        config->window = read_window(keys, config, 4096);
+    if (config->window && memchr(slides, false, config->layers))
+        keys_fail(keys, ERROR_UNSUPPORTED,
+                  "layer_types gives only some layers the window, which is not supported for Mistral");
 }
 
 // Ministral 3, Devstral 2 and Mistral Small 3, whose queries may grow with their position.
@@ -25,11 +38,13 @@ static void read_mistral3(Keys *keys, ModelConfig *config, void *own) {
     config->tied = json_member(keys->root, "text_config");
     read_swiglu_decoder(keys, config);
     refuse_sliding_layers(keys, config);
-    config->window = read_window(keys, config, 0);
     read_rope(keys, config, (RopeDefaults){.has_mscale = true});
+    config->window = read_window(keys, config, 0);
 
     const Settings outer = look_in_rope_objects(keys);
-    config->rope.query_scale_beta = key_float(keys, "attention.temperature_scale", "llama_4_scaling_beta", 0, 0, 100);
+    const char *beta_key =
+        either_key(keys, "attention.temperature_scale", "rope.scaling_beta"); // the second is Ollama's
+    config->rope.query_scale_beta = key_float(keys, beta_key, "llama_4_scaling_beta", 0, 0, 100);
     config->rope.query_scale_context = keys->rope.original_context;
     if (config->rope.query_scale_beta && keys->rope.scaling != ROPE_YARN)
         config->rope.query_scale_context = key_count(keys, "rope.scaling.original_context_length",
@@ -51,5 +66,5 @@ static void build(Builder *b, const void *own) {
 }
 
 const Family LLAMA_FAMILY = {"llama", {"llama"}, .read = read_llama, .build = build};
-const Family MISTRAL_FAMILY = {"llama", {"mistral"}, .read = read_mistral, .build = build};
+const Family MISTRAL_FAMILY = {"llama", {"mistral", "ministral"}, .read = read_mistral, .build = build};
 const Family MISTRAL3_FAMILY = {"mistral3", {"mistral3", "ministral3"}, .read = read_mistral3, .build = build};

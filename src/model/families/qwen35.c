@@ -1,7 +1,6 @@
 // Qwen3.5, 3.6 and 3.8, dense or with experts. Three layers in four are Gated DeltaNet, and the fourth is attention
 // with an output gate and RoPE on a quarter of each head.
 #include <inttypes.h>
-#include <stdio.h>
 
 #include "model/family.h"
 
@@ -12,13 +11,11 @@ typedef struct {
 
 // Ollama's converter lists the KV heads of each layer, with 0 for a recurrent one. Returns 0 for any other file.
 static int read_listed_kv_heads(Keys *keys, int layers, bool *recurrent) {
-    char key[64];
-    snprintf(key, sizeof key, "%s.attention.head_count_kv", keys->architecture);
-    if (!keys_in_gguf(keys) || !gguf_array_length(keys->settings.gguf, key) ||
-        !key_layer_flags(keys, "attention.head_count_kv", NULL, layers, recurrent))
+    const char *key = "attention.head_count_kv";
+    if (!key_is_gguf_list(keys, key) || !key_layer_flags(keys, key, NULL, layers, recurrent))
         return 0;
     int64_t heads[MAX_LAYERS] = {0}, shared = 0;
-    key_list(keys, "attention.head_count_kv", NULL, heads, COUNT_OF(heads));
+    key_list(keys, key, NULL, heads, COUNT_OF(heads));
     for (int layer = 0; layer < layers; layer++) {
         shared = shared ?: heads[layer];
         recurrent[layer] = !heads[layer];

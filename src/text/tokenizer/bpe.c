@@ -227,10 +227,13 @@ static const Preset *find_preset(Slice name) {
 }
 
 // Files from before the key, and those whose converter did not know the tokenizer. Each Qwen architecture has one
-// pre-tokenizer, but many models share Llama's, so Llama 3 is known by its BOS. NULL if neither tells.
+// pre-tokenizer, but many models share Llama's, so Llama 3 and Tekken are known by their own tokens. NULL if neither
+// tells.
 static const char *implied_preset(const Tokenizer *tokenizer, Slice architecture) {
     if (slice_starts_with(architecture, "qwen"))
         return slice_starts_with(architecture, "qwen35") ? "qwen35" : "qwen2";
+    if (tokenizer_find_added(tokenizer, "[TOOL_CALLS]") != NO_TOKEN)
+        return "tekken";
     return tokenizer_find_added(tokenizer, "<|begin_of_text|>") != NO_TOKEN ? "llama-bpe" : NULL;
 }
 

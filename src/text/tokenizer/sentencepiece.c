@@ -97,7 +97,9 @@ static bool read_gguf(Tokenizer *tokenizer, const Gguf *gguf, Error *err) {
         tokenizer->bos = tokenizer_find_added(tokenizer, "<s>");
     if (tokenizer->eos == NO_TOKEN)
         tokenizer->eos = tokenizer_find_added(tokenizer, "</s>");
-    if (!metaspace_read_gguf(&model->metaspace, gguf, true, err) || !prepare(tokenizer, err) ||
+    // Gemma puts no space before a text, which Ollama's converter does not write down.
+    const bool adds_prefix = tokenizer_find_added(tokenizer, "<start_of_turn>") == NO_TOKEN;
+    if (!metaspace_read_gguf(&model->metaspace, gguf, adds_prefix, err) || !prepare(tokenizer, err) ||
         !read_gguf_scores(tokenizer, gguf, &model->merges.scores, err))
         return false;
     repair_scores(&tokenizer->vocabulary, model->merges.scores);
