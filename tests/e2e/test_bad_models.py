@@ -235,6 +235,7 @@ def test_split_gguf(tmp_path):
         ("qwen35", "mtp_use_dedicated_embeddings", True, "mtp_use_dedicated_embeddings = true"),
         ("qwen35", "linear_conv_kernel_dim", 9, "linear_conv_kernel_dim is 9, expected a whole number from 1 to 8"),
         ("smollm3", "no_rope_layers", [1, 0], "no_rope_layers lists 2 layers, expected 5"),
+        ("smollm3", "no_rope_layers", [1, 1, 1, 0.5, 1], "no_rope_layers must list whole numbers"),
         ("smollm3", "no_rope_layers", "1110", "no_rope_layers must list whole numbers"),
         ("gemma3", "final_logit_softcapping", 30.0, "models with final_logit_softcapping are not supported"),
         ("gemma3", "use_bidirectional_attention", True, "use_bidirectional_attention = true"),

@@ -200,6 +200,13 @@ def test_gemma_with_rope_parameters_for_each_kind_of_layer(tmp_path):
     assert_as_recorded(folder, "gemma3")
 
 
+def test_smollm3_whose_list_has_whole_numbers_with_points(tmp_path):
+    folder = copy_folder(TINY / "smollm3" / "model", tmp_path / "model")
+    with editing_json(folder / "config.json") as config:
+        config["no_rope_layers"] = [0.0, 1.0, 0.0, 1.0, 1.0]
+    assert_as_recorded(folder, "smollm3", "other_layers")
+
+
 def test_smollm3_gguf_that_lists_no_layers(tmp_path):
     """The released files are older than that key."""
     model = GgufCopy(TINY / "smollm3" / "model.gguf")

@@ -117,8 +117,9 @@ static size_t read_json_list(Keys *keys, const char *key, int64_t *out, size_t r
     bool valid = !list || json_object_is_type(list, json_type_array);
     for (size_t i = 0; i < MIN(json_length(list), room); i++) {
         json_object *item = json_object_array_get_idx(list, i);
-        valid &= json_object_is_type(item, json_type_int) || json_object_is_type(item, json_type_boolean);
         out[i] = json_object_get_int64(item);
+        valid &= json_object_is_type(item, json_type_int) || json_object_is_type(item, json_type_boolean) ||
+                 (json_object_is_type(item, json_type_double) && json_object_get_double(item) == (double)out[i]);
     }
     if (!valid)
         keys_fail(keys, ERROR_BAD_FILE, "%s must list whole numbers", key);

@@ -1,5 +1,4 @@
-// RoPE's settings, from either kind of file to a model's table. A GGUF key's second spelling is Ollama's, or an old
-// one.
+// RoPE's settings, from either kind of file to a model's table. A GGUF key's other spelling is old, or Ollama's.
 #include "model/config/sections.h"
 
 enum { ROPE_SECTIONS = 4 };

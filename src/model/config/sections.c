@@ -10,8 +10,7 @@ static int read_vocabulary(Keys *keys, int fallback) {
         keys_fail(keys, ERROR_LIMIT, "the vocabulary has %zu tokens; the limit is %d", tokens, MAX_VOCABULARY);
     if (!tokens)
         keys_fail(keys, ERROR_BAD_FILE, "holds no tokenizer: tokenizer.ggml.tokens is missing or empty");
-    // A text model's embedding may stop short of the image tokens at the list's end. The tokenizer refuses to lose
-    // others.
+    // The embedding may lack the image tokens at the list's end. The tokenizer refuses a file that lacks ordinary ones.
     const StoredTensor *embedding = keys->tensors ? tensor_table_find(keys->tensors, "token_embd.weight") : NULL;
     return keys->failed ? 1 : (int)MIN(tokens, embedding && embedding->rows ? embedding->rows : tokens);
 }
@@ -67,11 +66,9 @@ void read_decoder(Keys *keys, ModelConfig *config) {
     read_dimensions(keys, config);
     config->trained_context =
         key_count(keys, "context_length", "max_position_embeddings", config->trained_context, MAX_CONTEXT);
+    const float usual_epsilon = keys_in_gguf(keys) ? REQUIRED : 1e-6f;
     config->norm_epsilon = key_number(keys, "attention.layer_norm_rms_epsilon", "rms_norm_eps",
-                                      config->norm_epsilon
-                                          ?: keys_in_gguf(keys) ? REQUIRED
-                                                                : 1e-6f,
-                                      1e-30f, 1);
+                                      config->norm_epsilon ?: usual_epsilon, 1e-30f, 1);
 }
 
 static const char *expert_count_key(const Keys *keys) {

@@ -42,8 +42,7 @@ static void read_mistral3(Keys *keys, ModelConfig *config, void *own) {
     config->window = read_window(keys, config, 0);
 
     const Settings outer = look_in_rope_objects(keys);
-    const char *beta_key =
-        either_key(keys, "attention.temperature_scale", "rope.scaling_beta"); // the second is Ollama's
+    const char *beta_key = either_key(keys, "attention.temperature_scale", "rope.scaling_beta"); // Ollama's
     config->rope.query_scale_beta = key_float(keys, beta_key, "llama_4_scaling_beta", 0, 0, 100);
     config->rope.query_scale_context = keys->rope.original_context;
     if (config->rope.query_scale_beta && keys->rope.scaling != ROPE_YARN)
