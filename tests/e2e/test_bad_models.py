@@ -72,6 +72,13 @@ def test_truncated_files(tmp_path, kept):
     assert_refused(shard.parent, f"{shard.name}: truncated")
 
 
+def test_ordinary_token_with_no_row_in_the_embedding(tmp_path):
+    model = GgufCopy(TINY / "gemma3" / "model.gguf")
+    for key, value in {"tokens": "heron", "scores": -1000.0, "token_type": 1}.items():
+        model.keys[f"tokenizer.ggml.{key}"][0].append(value)
+    assert_refused(model.write(tmp_path / "model.gguf"), "'heron' has id 320, outside the model's vocabulary of 320")
+
+
 # A key's name is followed by its type and value. A matrix's is followed by its rank, two dimensions, type and offset.
 @pytest.mark.parametrize(
     ("name", "distance", "layout", "value", "cause"),
