@@ -19,7 +19,7 @@ def test_the_report_names_the_build_and_the_device_and_checks_every_op():
     assert result.stdout.startswith(heron("--version").stdout.splitlines()[0]) and "\nGPU kernels: " in result.stdout
     assert re.search(r"^device: .*portable.*\nreason: \S", result.stdout, re.MULTILINE)
     passed = re.findall(r"^  (\S.*?) +ok +[\d.]+ s$", result.stdout, re.MULTILINE)
-    ops = {"matmul", "attention", "rotations", "GDN", "select", "drafters'", "experts"}
+    ops = {"matmul", "attention", "rotations", "GDN", "norms", "top-k", "drafters'", "experts"}
     assert {name.split()[0].rstrip(",") for name in passed} == ops
     assert result.stdout.endswith(f"{len(passed)} of {len(passed)} checks passed\n")
 

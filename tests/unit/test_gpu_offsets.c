@@ -1,4 +1,4 @@
-// Weights, pages and slots that lie more than 4 GiB into their allocations give the same bits as those at the start.
+// Weights, pages and states that lie more than 4 GiB into their allocations give the same bits as those at the start.
 #include "device/gpu/ops.h"
 #include "model/model.h"
 #include "rig.h"
@@ -6,11 +6,11 @@
 static const uint64_t FAR = (1ULL << 32) + (1 << 20);
 enum { TOKENS = 40, CONTEXT = 2 * PAGE_TOKENS };
 
-static void run_sequence(Model *model, int first_page, int slot, size_t bytes, void *out) {
+static void run_sequence(Model *model, int first_page, int state, size_t bytes, void *out) {
     int32_t tokens[TOKENS];
     for (int i = 0; i < TOKENS; i++)
         tokens[i] = 3 * i;
-    Cursor cursor = {0, (int32_t[]){first_page, first_page + 1}, NO_STATE, .write_state = slot};
+    Cursor cursor = {0, (int32_t[]){first_page, first_page + 1}, NO_STATE, .write_state = state};
     Step *step = step_new(DEFAULT_STEP_ROWS, 2);
     for (int rows = TOKENS - 1; cursor.position < TOKENS; rows = 1) {
         Error err;
@@ -24,7 +24,7 @@ static void run_sequence(Model *model, int first_page, int slot, size_t bytes, v
     free(step);
 }
 
-static void check_pages_and_slots(Device *device) {
+static void check_pages_and_states(Device *device) {
     Error err;
     Checkpoint *checkpoint = checkpoint_open(TINY("qwen35/model.gguf"), &err);
     assert_ok(checkpoint, err);
@@ -33,22 +33,22 @@ static void check_pages_and_slots(Device *device) {
     while (gdn->op.kind != OP_GDN)
         gdn++;
     const int page = (int)(FAR / attention_page_bytes(&config->attention)),
-              slot = (int)(FAR / gdn_state_bytes(&gdn->op.gdn.config));
+              state = (int)(FAR / gdn_state_bytes(&gdn->op.gdn.config));
     Model *model =
         model_load(checkpoint, placement_on(device),
-                   &(ModelLimits){CONTEXT, DEFAULT_STEP_ROWS, page + 2, 0, slot + 1, .output_rows = 1}, &err);
+                   &(ModelLimits){CONTEXT, DEFAULT_STEP_ROWS, page + 2, 0, state + 1, .output_rows = 1}, &err);
     assert_ok(model, err);
     const size_t bytes = sizeof(float) * config->vocabulary;
     char *near = malloc(2 * bytes), *far = near + bytes;
     run_sequence(model, 0, 0, bytes, near);
-    run_sequence(model, page, slot, bytes, far);
+    run_sequence(model, page, state, bytes, far);
     assert_memory_equal(near, far, bytes);
 
     // Had an offset wrapped, both runs would still agree; but the blocks would not be where they belong.
     for (BlockKind kind = 0; kind < BLOCK_KINDS; kind++) {
         static char blocks[2][1 << 16];
         assert_true(model_save_block(model, kind, 0, blocks[0]) &&
-                    model_save_block(model, kind, kind == BLOCK_PAGE ? page : slot, blocks[1]));
+                    model_save_block(model, kind, kind == BLOCK_PAGE ? page : state, blocks[1]));
         assert_memory_equal(blocks[0], blocks[1], 1024);
     }
     free(near);
@@ -100,7 +100,7 @@ static void on_each_gpu(void **check) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        {.name = "pages and slots", .test_func = on_each_gpu, .initial_state = check_pages_and_slots},
+        {.name = "pages and states", .test_func = on_each_gpu, .initial_state = check_pages_and_states},
         {.name = "weights", .test_func = on_each_gpu, .initial_state = check_weights},
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

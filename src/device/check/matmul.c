@@ -429,7 +429,7 @@ void check_output_rows(Rig *rig) {
         for (size_t at = 0; at < output_rows * COLUMNS; at++)
             rig_expect_near(rig, at, COLUMNS, gathered[at],
                             inputs[rig->step->output_rows[at / COLUMNS] * COLUMNS + at % COLUMNS], 0);
-        name_product(rig, " of picks", &weights, OUTPUT_ROWS[i]);
+        name_product(rig, " of output rows", &weights, OUTPUT_ROWS[i]);
         expect_product(rig, &weights, gathered, OUTPUT_ROWS[i], logits);
         rig_expect_same(rig, "reading differs from waiting", rig_read(rig, output, output_rows * OUTPUTS), logits,
                         OUTPUT_ROWS[i], OUTPUTS);
