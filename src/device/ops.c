@@ -104,6 +104,8 @@ static const char *experts_fault(const ExpertsOp *op) {
     const ExpertsConfig *config = &op->config;
     if (!op->banks[BANK_ROUTED].gate && !op->banks[BANK_SHARED].gate)
         return "it has no experts";
+    if (op->banks[BANK_ROUTED].gate && config->used < 1)
+        return "it uses none of its routed experts";
     if (config->count > MAX_EXPERTS || config->used > MIN(config->count, MAX_EXPERTS_USED))
         return "it has or uses too many experts";
     for (const ExpertBank *bank = op->banks; bank < op->banks + BANKS; bank++)

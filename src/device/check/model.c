@@ -41,10 +41,10 @@ static void note_uses(const Op *op, Uses *uses) {
 
 static void check_matrices(Rig *rig, const Uses *uses) {
     rig_open(rig, (DeviceLimits){.columns = BRIEF_COLUMNS});
-    for (WeightType type = 0; type < (WeightType)WEIGHT_TYPE_LIMIT; type++)
+    for (uint32_t type = 0; type < WEIGHT_TYPE_LIMIT; type++)
         if (uses->activations[type])
             check_matmul_briefly(rig, type, uses->activations[type]);
-    for (WeightType type = 0; type < (WeightType)WEIGHT_TYPE_LIMIT; type++) {
+    for (uint32_t type = 0; type < WEIGHT_TYPE_LIMIT; type++) {
         if (uses->embedded[type])
             check_embedding(rig, type);
         if (uses->shortlisted[type])
@@ -54,7 +54,7 @@ static void check_matrices(Rig *rig, const Uses *uses) {
 
 // The experts have code of their own for each type.
 static void check_mixtures(Rig *rig, const Uses *uses) {
-    for (WeightType type = 0; type < (WeightType)WEIGHT_TYPE_LIMIT; type++)
+    for (uint32_t type = 0; type < WEIGHT_TYPE_LIMIT; type++)
         if (uses->in_experts[type])
             check_experts_briefly(rig, type);
     check_experts_of_a_prompt(rig);

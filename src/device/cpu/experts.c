@@ -103,8 +103,7 @@ static void prepare(const Job *job, const float *values, int columns, Records re
 
 // Gives the experts that a row uses, best first. Whatever the scores hold, the experts are distinct.
 static void choose_routed(const ExpertsConfig *config, const float *scores, Choice *out) {
-    Choice best[MAX_EXPERTS_USED + 1]; // the one that drops out lands after the last
-    ASSUME(config->count > 0);
+    Choice best[MAX_EXPERTS_USED + 1] = {0}; // the one that drops out lands after the last
     for (int expert = 0; expert < config->count; expert++) {
         int place = MIN(expert, config->used);
         for (; place > 0 && scores[expert] > best[place - 1].weight; place--)

@@ -96,6 +96,7 @@ INLINE float rotated_entry(const AttentionArguments *a, Head head, int i) {
     const int pairs = a->rotary_dim / 2, pair = i < pairs ? i : i - pairs;
     if (i >= a->rotary_dim)
         return i < a->head_dim ? normalized_entry(head, i) : 0;
+    ASSUME(head.rotation); // without one, rotary_dim is 0
     const float partner = i < pairs ? -normalized_entry(head, i + pairs) : normalized_entry(head, pair);
     return fused(normalized_entry(head, i), head.rotation[pair], partner * head.rotation[pairs + pair]);
 }

@@ -62,6 +62,7 @@ static void multiply(const Gpu *gpu, const ExpertsArguments *arguments, int outp
 // Fills in everything but the banks' passes.
 static ExpertsArguments arguments_of(const Gpu *gpu, const ExpertsOp *op) {
     const ExpertBank *routed = &op->banks[BANK_ROUTED], *shared = &op->banks[BANK_SHARED];
+    ASSUME(routed->gate || shared->gate);
     ExpertsArguments a = {
         .routed_scores = routed->gate ? floats_of(routed->scores) : NULL,
         .shared_scores = shared->gate ? floats_of(shared->scores) : NULL,
