@@ -44,6 +44,7 @@ pack() {
     for program in "${TESTS[@]}"; do
         point_at_packed_data "$folder/bin/$program" "$source/tests"
     done
+    gzip --fast "$folder"/bin/* # each program holds the GPU kernels, which shrink to a fraction
     cp -R "$source/tests/data" "$folder/data"
     cp "$0" "$folder/gpu_trial.sh"
     size=$(du -sm "$folder" | cut -f 1)
@@ -75,6 +76,7 @@ step() {
 run() {
     local shape=${SHAPE:-qwen3.8-27b:Q4_K_M} budget=${BUDGET:-465} failures=0 report depths depth program
     read -ra depths <<<"${DEPTHS:-0 32768 131072}"
+    [[ ! -e $here/bin/heron.gz ]] || gunzip "$here"/bin/*.gz
     [[ -x $here/bin/heron ]] || die "run the copy of this script that 'pack' puts in its folder"
     mkdir -p "$1"
     report=$(cd "$1" && pwd)

@@ -1,5 +1,6 @@
 """heron doctor's report, and the trial script that is built around it."""
 
+import gzip
 import os
 import re
 import subprocess
@@ -46,7 +47,7 @@ def test_a_packed_trial_runs_after_a_move_and_reports_each_step(tmp_path):
     folder = (tmp_path / "packed").rename(tmp_path / "moved here")
     libraries = {path.name.split(".so")[0] for path in (folder / "lib").iterdir()}
     assert "libjson-c" in libraries and not libraries & {"libc", "libm"}
-    assert str(ROOT / "tests" / "data").encode() not in (folder / "bin/test_schedules").read_bytes()
+    assert str(ROOT / "tests" / "data").encode() not in gzip.decompress((folder / "bin/test_schedules.gz").read_bytes())
 
     # The slow programs give way to ones that fail and hang, and the budget ends the run.
     for name, script in {
@@ -54,7 +55,7 @@ def test_a_packed_trial_runs_after_a_move_and_reports_each_step(tmp_path):
         "test_row_independence": "exit 3",
         "test_schedules": "sleep 60",
     }.items():
-        (folder / "bin" / name).write_text(f"#!/bin/sh\n{script}\n")
+        (folder / "bin" / f"{name}.gz").write_bytes(gzip.compress(f"#!/bin/sh\n{script}\n".encode()))
     command = [folder / "gpu_trial.sh", "run", "report"]
     result = subprocess.run(command, cwd=tmp_path, env=os.environ | {"BUDGET": "4"}, capture_output=True, text=True)
     report = (tmp_path / "report/report.txt").read_text()

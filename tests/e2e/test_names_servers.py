@@ -146,7 +146,7 @@ def test_variables_stand_for_flags_and_the_command_line_wins(links, mini_gguf, t
         ("--samplers top_k;infill", {}, "--samplers: names 'infill'"),
         ("--grammar root", {}, "--grammar is not supported: "),
         ("", {"LLAMA_ARG_RERANKING": 1}, "LLAMA_ARG_RERANKING is not supported: "),
-        ("--pooling rank", {}, "--pooling: expected last, mean or none"),
+        ("--pooling rank", {}, "--pooling: expected last, mean, cls or none"),
         ("", {"LLAMA_ARG_SSL_KEY_FILE": "key.pem"}, "LLAMA_ARG_SSL_KEY_FILE is not supported: "),
         ("", {"LLAMA_ARG_PORT": "http"}, "LLAMA_ARG_PORT: expected a whole number"),
         ("", {"LLAMA_ARG_KV_UNIFIED": "perhaps"}, "LLAMA_ARG_KV_UNIFIED: expected 1 or 0"),
