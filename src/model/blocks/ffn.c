@@ -28,7 +28,7 @@ static FfnWeights routed_weights(Builder *b, AxisId columns) {
                      .rows = inner,
                      .columns = outer,
                      .matrices = experts->count,
-                     .split = {columns, {{1, experts->count}}},
+                     .split = {columns, .bands = {{1, experts->count}}},
                      .join = {TENSOR("ffn_gate_up_exps.weight", "mlp.experts.gate_up_proj"), 0, 2 * inner}};
     FfnWeights weights = {.gate = weight(b, up)};
     up.name = TENSOR("ffn_up_exps.weight", "mlp.experts.*.up_proj.weight");

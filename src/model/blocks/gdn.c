@@ -20,7 +20,7 @@ static HeadTiling tiling(const GdnConfig *config, int first, int head_size) {
 // A tensor with `head_size` rows for each value head.
 static TensorSpec rows_by_head(HeadLayout layout, TensorName name, int head_size, int columns) {
     return (TensorSpec){name, .rows = layout.config->value_heads * head_size, .columns = columns,
-                        .split = {layout.key_heads, {value_band(layout.config, head_size)}},
+                        .split = {layout.key_heads, .bands = {value_band(layout.config, head_size)}},
                         .row_tiling = tiling(layout.config, 0, head_size)};
 }
 
@@ -33,9 +33,10 @@ static TensorSpec columns_by_head(HeadLayout layout, TensorName name, int rows, 
 // A tensor with a row for each channel of the convolution: queries, keys and then values.
 static TensorSpec rows_by_channel(HeadLayout layout, TensorName name, int columns) {
     const GdnConfig *config = layout.config;
-    return (TensorSpec){name, .rows = gdn_channels(config), .columns = columns,
-                        .split = {layout.key_heads, {{config->key_dim, 2}, value_band(config, config->value_dim)}},
-                        .row_tiling = tiling(config, 2 * config->key_heads * config->key_dim, config->value_dim)};
+    return (TensorSpec){
+        name, .rows = gdn_channels(config), .columns = columns,
+        .split = {layout.key_heads, .bands = {{config->key_dim, 2}, value_band(config, config->value_dim)}},
+        .row_tiling = tiling(config, 2 * config->key_heads * config->key_dim, config->value_dim)};
 }
 
 static void join(TensorSpec *first, TensorSpec *second, const char *gguf_name) {

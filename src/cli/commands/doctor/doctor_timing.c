@@ -61,11 +61,11 @@ int doctor_time_ops(const TimingPlan *plan, const EngineOptions *options, const 
     OpTimes times = {0};
     const int depth = plan->depth >= 0 ? plan->depth : card ? GPU_DEPTH : CPU_DEPTH;
     const BenchPlan bench = {
-        .prompts = {{DEFAULT_STEP_ROWS}, 1},
-        .generations = {{card ? 8 * DRAFTED_ROWS : DRAFTED_ROWS}, 1},
-        .rows = {{1, DRAFTED_ROWS}, 2},
-        .depths = {{0, depth}, depth ? 2 : 1},
-        .threads = {{options->threads}, 1},
+        .prompts = {{DEFAULT_STEP_ROWS}, .count = 1},
+        .generations = {{card ? 8 * DRAFTED_ROWS : DRAFTED_ROWS}, .count = 1},
+        .rows = {{1, DRAFTED_ROWS}, .count = 2},
+        .depths = {{0, depth}, .count = depth ? 2 : 1},
+        .threads = {{options->threads}, .count = 1},
         .repetitions = card ? 3 : 1,
         .engine = {.kernels = options->kernels, .device = card, .cpu_only = !card, .profile.op_times = &times},
     };
