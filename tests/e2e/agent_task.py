@@ -43,7 +43,7 @@ def codex(settings, home):
 def claude(settings, home):
     exported = dict(shlex.split(line)[1].split("=", 1) for line in settings.splitlines())
     command = [AGENTS / "claude_agent_sdk/_bundled/claude", "-p", TASK["prompt"], "--output-format", "json"]
-    return [*command, "--permission-mode", TASK["permission_mode"]], exported | dict.fromkeys(QUIET_CLAUDE, "1")
+    return [*command, *TASK["claude_flags"]], exported | dict.fromkeys(QUIET_CLAUDE, "1")
 
 
 def start_server():

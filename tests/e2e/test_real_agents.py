@@ -38,7 +38,8 @@ def run_task(agent, model, folder, replies, **more):
     (folder / "work/note.txt").write_text("blue owl\n")
     variables = {"HERON_BUILD": str(BUILD), "HERON_SYSTEM_ROOT": os.environ["HERON_SYSTEM_ROOT"]}
     task = {"agent": agent, "agents": AGENTS, "model": model, "folder": folder, "variables": variables}
-    task |= {"prompt": "What does the note say?", "replies": replies, "permission_mode": "acceptEdits", "seconds": 600}
+    task |= {"prompt": "What does the note say?", "replies": replies, "seconds": 600}
+    task |= {"claude_flags": ["--permission-mode", "acceptEdits"]}
     task |= {"flags": ["-c", "131072", "-t", "2", "--spec-type", "none"], **more}
     command = sys.executable, ROOT / "tests/e2e/agent_task.py", json.dumps(task, default=str)
     report = json.loads(confined(*command, timeout=task["seconds"] + 300))
@@ -108,7 +109,9 @@ def test_a_real_model_answers_from_a_file(agent, tmp_path):
     model, *flags = shlex.split(os.environ["HERON_AGENT_MODEL"])
     tool = {"codex": "exec_command", "claude": "Bash"}[agent]  # a small model that is not told makes an answer up
     task = {"prompt": f"What does note.txt say? Call the {tool} function to run: cat note.txt", "seconds": 3600}
-    task |= {"flags": ["-c", "49152", "-np", "1", "--seed", "1", *flags], "permission_mode": "default"}
+    task |= {"flags": ["-c", "49152", "-np", "1", "--seed", "1", *flags]}
+    # A small model also loses its way among all of Claude Code's tools and skills.
+    task["claude_flags"] = ["--permission-mode", "default", "--tools", "Bash,Read", "--disable-slash-commands"]
     output, turns = run_task(agent, Path(model).resolve(), tmp_path, None, **task)
     answer = completed_items(output)[-1]["text"] if agent == "codex" else json.loads(output)["result"]
     assert "blue owl" in answer.lower()

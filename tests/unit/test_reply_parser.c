@@ -130,6 +130,7 @@ static void test_reasoning(UNUSED void **state) {
         {PHASE_UNDECIDED, "\n<th", "", "\n<th", .spells_markers = true},
         {PHASE_REASONING, "<\n</think>\nb", "<", "b", .spells_markers = true},
         {PHASE_REASONING, "a\n</</think>", "a\n</", "", .spells_markers = true},
+        {PHASE_UNDECIDED, "\n]\nb]", "", "b</think>", .stopped = false},
         {PHASE_REASONING, "a]\n]\nb]", "a", "b</think>", .stopped = false},
         {PHASE_REASONING, "a]\n]\nb", "", "a</think>\n</think>\nb", .is_inline = true},
         {PHASE_REASONING, "a</think><b", "a", "<b", .spells_markers = true},

@@ -18,6 +18,7 @@ const ReasoningFormat THINK_TAGS = {
     .closing = "\n</think>\n\n",
     .markers = (const PhaseMarker[]){{"<think>", PHASE_UNDECIDED, PHASE_REASONING},
                                      {"</think>", PHASE_REASONING, PHASE_ANSWER},
+                                     {"</think>", PHASE_UNDECIDED, PHASE_ANSWER}, // repeats the prompt's empty block
                                      {0}},
 };
 
