@@ -81,7 +81,7 @@ test-sanitize: build-asan .venv/test.installed
 
 # TSan cannot follow the stand-in GPU's fibers, so this takes the tests that have threads and no GPU.
 test-threads: build-tsan .venv/test.installed
-	$(call ctest,build-tsan) -R 'pool|inbox|instance|library'
+	$(call ctest,build-tsan) -R 'pool|inbox|instance|runtime|library'
 	HERON_BUILD=build-tsan $(VENV)/pytest tests/e2e/test_prefix_cache.py -k clients_that_overlap
 	HERON_BUILD=build-tsan $(VENV)/pytest tests/e2e/test_soak.py
 

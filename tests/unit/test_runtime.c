@@ -131,6 +131,9 @@ static void two_models_stream_together_on_the_cpu(UNUSED void **state) {
 }
 
 static void two_models_stream_together_on_one_card(UNUSED void **state) {
+#ifdef __SANITIZE_THREAD__
+    skip(); // TSan cannot follow the stand-in's fibers
+#endif
     EngineOptions options = {.context = CONTEXT, .parallel = 1, .threads = 1};
     Driver *driver;
     const char *name;
