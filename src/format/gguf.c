@@ -390,55 +390,42 @@ bool gguf_bytes(const Gguf *gguf, const char *key, Slice *out, Error *err) {
     return true;
 }
 
+// Room for an array's items, and NULL for one that is absent or empty. `*count` stays 0 unless there is room.
+static void *new_items(const Entry *entry, size_t item_bytes, size_t *count) {
+    void *items = entry && entry->count ? calloc(entry->count, item_bytes) : NULL;
+    *count = items ? entry->count : 0;
+    return items;
+}
+
+static bool has_all_items(const Entry *entry, size_t count, Error *err) {
+    return !entry || count == entry->count || FAIL_MEMORY(err);
+}
+
 bool gguf_integers(const Gguf *gguf, const char *key, int64_t **out, size_t *count, Error *err) {
     const Entry *entry;
-    *out = NULL;
-    *count = 0;
-    if (!find_typed(gguf, key, KIND_INTEGER, true, &entry, err))
-        return false;
-    if (!entry || !entry->count)
-        return true;
-    *out = calloc(entry->count, sizeof **out);
-    if (!*out)
-        return FAIL_MEMORY(err);
-    *count = entry->count;
-    for (size_t i = 0; i < entry->count; i++)
+    const bool ok = find_typed(gguf, key, KIND_INTEGER, true, &entry, err);
+    *out = new_items(ok ? entry : NULL, sizeof **out, count);
+    for (size_t i = 0; i < *count; i++)
         (*out)[i] = integer_at(gguf, entry, i);
-    return true;
+    return ok && has_all_items(entry, *count, err);
 }
 
 bool gguf_floats(const Gguf *gguf, const char *key, float **out, size_t *count, Error *err) {
     const Entry *entry;
-    *out = NULL;
-    *count = 0;
-    if (!find_typed(gguf, key, KIND_FLOAT, true, &entry, err))
-        return false;
-    if (!entry || !entry->count)
-        return true;
-    *out = calloc(entry->count, sizeof **out);
-    if (!*out)
-        return FAIL_MEMORY(err);
-    *count = entry->count;
-    for (size_t i = 0; i < entry->count; i++)
+    const bool ok = find_typed(gguf, key, KIND_FLOAT, true, &entry, err);
+    *out = new_items(ok ? entry : NULL, sizeof **out, count);
+    for (size_t i = 0; i < *count; i++)
         (*out)[i] = (float)float_at(gguf, entry, i);
-    return true;
+    return ok && has_all_items(entry, *count, err);
 }
 
 bool gguf_strings(const Gguf *gguf, const char *key, Slice **out, size_t *count, Error *err) {
     const Entry *entry;
-    *out = NULL;
-    *count = 0;
-    if (!find_typed(gguf, key, KIND_STRING, true, &entry, err))
-        return false;
-    if (!entry || !entry->count)
-        return true;
-    *out = calloc(entry->count, sizeof **out);
-    if (!*out)
-        return FAIL_MEMORY(err);
-    *count = entry->count;
-    for (size_t i = 0, position = entry->values; i < entry->count; i++) {
-        (*out)[i] = string_at(gguf, position);
-        position += 8 + (*out)[i].length;
+    const bool ok = find_typed(gguf, key, KIND_STRING, true, &entry, err);
+    *out = new_items(ok ? entry : NULL, sizeof **out, count);
+    for (size_t i = 0, offset = 0; i < *count; i++) {
+        (*out)[i] = string_at(gguf, entry->values + offset);
+        offset += 8 + (*out)[i].length;
     }
-    return true;
+    return ok && has_all_items(entry, *count, err);
 }
