@@ -186,8 +186,7 @@ static const PhaseMarker *find_marker(const ReplyParser *parser, Slice more) {
     const size_t known = parser->marker_length;
     const ReasoningFormat *reasoning = parser->format.reasoning;
     for (const PhaseMarker *marker = reasoning ? reasoning->markers : NULL; marker && marker->text; marker++) {
-        const bool is_repeated =
-            parser->after_marker && marker->to == parser->phase;
+        const bool is_repeated = parser->after_marker && marker->to == parser->phase;
         if ((marker->from == parser->phase || is_repeated) && more.length &&
             strlen(marker->text) >= known + more.length &&
             (!known || memcmp(marker->text, parser->marker->text, known) == 0) &&
