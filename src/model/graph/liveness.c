@@ -39,7 +39,7 @@ static void assign_buffers(Graph *graph) {
             if (buffers[i].last_node < value->first_node &&
                 (best == graph->buffer_count || fits_better(&buffers[i], &buffers[best], value->width)))
                 best = i;
-        ASSUME(best < MAX_BUFFERS); // how many values live at once depends on the family, and not on the file
+        ASSUME(best >= 0 && best < MAX_BUFFERS); // how many live at once depends on the family, and not on the file
         graph->buffer_count = MAX(graph->buffer_count, best + 1);
         buffers[best] = (Occupancy){MAX(buffers[best].width, value->width), value->last_node};
         value->buffer = best;
