@@ -7,7 +7,8 @@ import sys
 import pytest
 from paths import BUILD, ROOT
 
-CLANG = (BUILD / "gpu/compiler").read_text()
+COMPILER = BUILD / "gpu/compiler"  # absent when the tests that bring their own build are collected
+CLANG = COMPILER.exists() and COMPILER.read_text()
 pytestmark = pytest.mark.skipif(not CLANG, reason="this build has no GPU compiler")
 
 SOURCE = """
