@@ -17,6 +17,7 @@ MODEL = DATA / "tiny" / "qwen35" / "model.gguf"
 FLAGS = ("-c", "2048", "--chat-template-file", real_templates() / "qwen3_5_think.jinja")
 # Fixed, so that glibc gives freed memory back, and does not learn to keep it.
 EAGER_FREEING = {"MALLOC_MMAP_THRESHOLD_": "32768", "MALLOC_TRIM_THRESHOLD_": "32768"}
+WARM_UP_WAVES = 3  # in which the heap grows to the busiest moment's needs
 
 
 def solo_replies(sets):
@@ -81,7 +82,7 @@ def test_ten_thousand_requests(tmp_path):
     expected, memory = solo_replies(sets=8), []
     with crowded_server(1, tmp_path) as server:
         usual = descriptors(server)
-        for wave in range(10):
+        for wave in range(WARM_UP_WAVES + 10):
             run_wave(server, expected, wave, clients=64, requests=1000)
             await_descriptors(server, usual)
             memory.append(server.memory("RssAnon"))
@@ -89,5 +90,6 @@ def test_ten_thousand_requests(tmp_path):
     for name in "requests_total 499", "preemptions_total", "cache_host_bytes", "cache_disk_bytes":
         assert metrics[f"heron_{name}"] > 0, "the load was too light to prove anything"
     print("KiB after each wave:", [size >> 10 for size in memory])
+    memory = memory[WARM_UP_WAVES:]
     # A leak raises the floor, where fragments of the heap come and go. This is 150 bytes a request.
     assert min(memory[-3:]) - min(memory[:3]) < 1 << 20
