@@ -51,6 +51,7 @@ target_link_libraries(heron_with_other_kernels PRIVATE heron_program)
 
 # A cross build has a folder that looks like it, in which each program starts the emulator.
 if(CMAKE_CROSSCOMPILING_EMULATOR)
+  target_compile_definitions(test_runtime PRIVATE UNDER_EMULATOR)
   list(TRANSFORM CMAKE_CROSSCOMPILING_EMULATOR REPLACE ".+" "\"\\0\"" OUTPUT_VARIABLE words)
   list(JOIN words " " EMULATOR)
   list(TRANSFORM PROGRAMS REPLACE ".*/(.*)\\.c$" "tests/\\1")

@@ -173,7 +173,7 @@ static uint64_t resident_bytes(void) {
 }
 
 static void closing_a_model_returns_its_memory(UNUSED void **state) {
-#ifdef COMPACT_KERNELS // a sanitizer keeps what is freed
+#if defined(COMPACT_KERNELS) || defined(UNDER_EMULATOR) // a sanitizer keeps what is freed, and qemu what it translates
     skip();
 #endif
     const EngineOptions options = {.context = CONTEXT, .threads = 1, .cpu_only = true};
