@@ -85,12 +85,15 @@ def test_a_stream_that_is_not_read_is_cancelled(mini_gguf):
 
 
 def test_streams_that_are_not_read_share_a_limit(mini_gguf):
+    """A stream that gets ahead of the others meets its own limit first, so new ones come until enough overlap."""
     body = {**HELLO, "stream": True, "ignore_eos": True, "max_tokens": 900}
     flags = ("-c", "1024", "-t", "1", "-np", "16", "--memory", "170", "--alias", LONG_NAME)
     with Server(mini_gguf, *flags) as server, ExitStack() as stack:
-        for _ in range(16):
+        for stream in range(400):
+            if stream >= 16 and server.await_log(r"more than (.*) of its stream is unread")[1] == "16.0 KiB":
+                return
             stack.enter_context(server.connect()).sendall(raw_post(body))
-        assert server.await_log(r"more than (.*) of its stream is unread")[1] == "16.0 KiB"
+    raise AssertionError("every stream was allowed its own 4 MiB")
 
 
 def test_a_stream_may_open_with_more_than_a_client_may_fall_behind(impatient):
