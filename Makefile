@@ -9,6 +9,8 @@ GPU_TARGETS ?= auto
 GPU_CACHE ?= $(CURDIR)/build-gpu
 # For each fuzz target. With 0, each gets a short run that is always the same.
 FUZZ_SECONDS ?= 600
+# For gpu-estimate: text or json. ESTIMATE has further options.
+FORMAT ?= text
 
 MAKEFLAGS += --no-print-directory
 VENV := .venv/bin
@@ -43,7 +45,7 @@ ctest = cd $1 && ctest --output-on-failure --no-tests=error -j $(JOBS)
 .PHONY: build build-test build-asan build-tsan chat test test-sanitize test-threads test-go test-full
 .PHONY: test-containers test-bundle lint format install bundle clean setup-build setup-bundle setup-test setup-lint
 .PHONY: test-browser test-router test-agents test-soak test-released test-memory setup-browser build-fuzz fuzz setup-fuzz
-.PHONY: build-arm64 test-arm64 setup-arm64 build-simcard test-amd test-amd-full
+.PHONY: build-arm64 test-arm64 setup-arm64 build-simcard test-amd test-amd-full gpu-estimate
 .NOTPARALLEL:
 
 build build-test build-asan build-tsan build-arm64:
@@ -72,6 +74,11 @@ test-amd: build-test build-simcard
 
 test-amd-full: build-test build-simcard
 	HERON_BUILD=build-test $(VENV)/pytest -n $(JOBS) -m amd_full
+
+# Only the estimates go to standard output.
+gpu-estimate:
+	@$(MAKE) build-test build-simcard GPU_TARGETS="$(if $(filter auto,$(GPU_TARGETS)),gfx1151 gfx1201 ptx,$(GPU_TARGETS))" >&2
+	@$(VENV)/python tests/simcard/estimate.py --format $(FORMAT) $(ESTIMATE)
 
 test-sanitize: build-asan .venv/test.installed
 	$(call ctest,build-asan) $(addprefix -E ,$(WITHOUT))

@@ -38,6 +38,8 @@ foreach(source ${PROGRAMS})
     add_test(NAME ${name} COMMAND ${name})
   endif()
 endforeach()
+target_link_options(steps PRIVATE -Wl,--wrap=queue_launch)
+
 # The program itself, with a model whose tokens the tests choose.
 add_executable(scripted_heron ${PROJECT_SOURCE_DIR}/src/cli/main.c scripted/script.c)
 target_compile_definitions(scripted_heron PRIVATE HERON_COMMIT="scripted")

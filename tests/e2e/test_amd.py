@@ -219,19 +219,3 @@ def test_a_compiler_that_was_never_tested_is_refused(tmp_path):
 def test_a_released_model_answers(chip, smollm, tmp_path):
     result = heron("run", SMOLLM, "What is the capital of France?", "--temp", "0", env=on_cards(tmp_path, chip))
     assert result.stdout == "The capital of France is Paris.\n" and chip in result.stderr
-
-
-@pytest.mark.amd_full
-def test_a_27bs_steps_are_counted_from_one_workgroup_a_launch(tmp_path):
-    """A matrix instruction takes 256 weights through up to 16 rows. Only one row needs the last FFN and the head."""
-    env = on_cards(tmp_path, "gfx1201", counts=tmp_path / "counts", sample=1)
-    result = heron("bench", "--shape", "qwen3.8-27b:Q4_K_M", "-p", "512", "-n", "1", "-r", "1", "-o", "json", env=env)
-    head, ffn = 248320 * 5120, 3 * 17408 * 5120
-    in_layers = json.loads(result.stdout)[0]["model_n_params"] - 2 * head
-    steps = []
-    for launch in launches_in(tmp_path / "counts"):
-        steps += [0] * (launch["kernel"] == "embed_tokens")
-        if steps:
-            steps[-1] += launch["int8_matrix_instructions"]
-    assert steps[-1] == pytest.approx((in_layers + head) / 256, rel=0.001)
-    assert max(steps) == pytest.approx((32 * (in_layers - ffn) + ffn + head) / 256, rel=0.001)

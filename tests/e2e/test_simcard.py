@@ -87,6 +87,19 @@ KERNEL(blocks_share_a_byte) {{ ((char *)out)[BLOCK * 63 + THREAD] = 1; }}
 KERNEL(blocks_share_words) {{ ((char *)out)[2 * THREAD + BLOCK] = 1; }}
 KERNEL(atomics) {{ __atomic_fetch_add(out, 1, __ATOMIC_RELAXED); }}
 
+// Each block stores a word for each thread, and the one that is number `n` to arrive adds up all three blocks'.
+#define ARRIVE(n, release, acquire) \\
+    out[BLOCK * 32 + THREAD + 32] = BLOCK + 1; release; __builtin_amdgcn_s_barrier(); \\
+    if (THREAD == 0) shared[0] = __builtin_amdgcn_atomic_inc32(out + 1, 2, __ATOMIC_RELAXED, "agent"); \\
+    BARRIER("local"); \\
+    if (shared[0] == n) {{ acquire; out[0] = out[32 + THREAD] + out[64 + THREAD] + out[96 + THREAD]; }}
+#define RELEASE __builtin_amdgcn_fence(__ATOMIC_RELEASE, "agent")
+#define ACQUIRE __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "agent")
+KERNEL(arrives_last) {{ ARRIVE(2, RELEASE, ACQUIRE) }}
+KERNEL(arrives_second) {{ ARRIVE(1, RELEASE, ACQUIRE) }}
+KERNEL(arrives_unreleased) {{ ARRIVE(2, __asm__ volatile("" ::: "memory"), ACQUIRE) }}
+KERNEL(arrives_unacquired) {{ ARRIVE(2, RELEASE, ) }}
+
 KERNEL(loads_past_the_end) {{ out[THREAD] = in[THREAD + 65]; }}
 KERNEL(stores_past_the_end) {{ ((char *)out)[THREAD + 449] = 1; }}
 KERNEL(past_the_lds) {{ shared[THREAD + 1] = 1; }}
@@ -103,6 +116,7 @@ KERNEL(no_instruction) {{ __asm__ volatile(".long 0xffffffff"); }}
 KERNEL(chain) {{ out[BLOCK * 64 + THREAD] = in[in[in[in[THREAD]]]]; }}
 KERNEL(batch) {{ out[BLOCK * 64 + THREAD] = in[THREAD] + in[THREAD + 64] + in[THREAD + 128] + in[THREAD + 192]; }}
 """
+THREE_WAVES = {"blocks": 3, "threads": 32}
 
 
 class Card:
@@ -185,6 +199,7 @@ def test_each_lane_has_its_own_scratch(card):
         ("global_ordered", {}, list(range(63, -1, -1))),
         ("blocks_share_words", {"blocks": 2}, [0x01010101] * 32 + [0]),
         ("atomics", {"blocks": 3}, [192, 0]),
+        ("arrives_last", THREE_WAVES, [6, 0]),
         ("drops_fresh", {"given": 512}, [7] * 64),
     ],
 )
@@ -199,6 +214,9 @@ def test_what_is_right_passes(card, kernel, settings, wanted):
         ("lds_written_early", {}, "a race in LDS"),
         ("global_not_fenced", {}, "a race in global memory"),
         ("blocks_share_a_byte", {"blocks": 2}, "a race in global memory"),
+        ("arrives_second", THREE_WAVES, "a race in global memory"),
+        ("arrives_unreleased", THREE_WAVES, "a race in global memory"),
+        ("arrives_unacquired", THREE_WAVES, "a race in global memory"),
         ("loads_past_the_end", {}, "out of range: 4 bytes at offset 512 of an allocation of 512"),
         ("stores_past_the_end", {}, "out of range: 1 bytes at offset 512 of an allocation of 512"),
         ("past_the_lds", {}, "out of range: 4 bytes at offset 256 of an LDS of 256"),
@@ -224,13 +242,22 @@ def test_loads_that_wait_for_each_other_are_counted_as_trips(card):
         assert counts["global_bytes_loaded"] == 4 * 2560 + 20 * 16
 
 
-def test_one_workgroup_is_scaled_by_the_grid(card):
+def test_a_sample_is_scaled_by_the_grid(card):
     whole, sampled = (
-        card.counts("lds_ordered", blocks=blocks, sample=1 % blocks, sample_from_mib=0) for blocks in (1, 1000)
+        card.counts("batch", 256000, bytes(1024), blocks=1000, sample=n, sample_from_mib=0) for n in (0, 2)
     )
-    assert whole["lds_bytes"] == 512 and whole["vector_instructions"] > 0
-    same = {name: whole[name] for name in ("kernel", "card", "workgroups_run")}
-    assert sampled == {name: 1000 * count for name, count in whole.items()} | same
+    assert (whole["workgroups_run"], sampled["workgroups_run"]) == (1000, 4)
+    assert all(sampled[name] == whole[name] > 0 for name in ("waves", "vector_instructions", "global_bytes_loaded"))
+    output, given = ({name: own[name] for name in ("loaded", "stored", "low", "high")} for own in sampled["buffers"])
+    assert output == {"loaded": 0, "stored": 256000, "low": 0, "high": 256000}
+    assert given == {"loaded": 1000 * 1024, "stored": 0, "low": 0, "high": 1024}
+    assert sampled["longest_path"]["trips"] == [[1 << 31, 1], [0b10, 1]]  # the arguments, and then the second buffer
+
+
+def test_a_sampled_tail_counts_once_for_those_that_arrive_together(card):
+    counts = card.counts("arrives_last", 1 << 14, blocks=90, threads=32, sample=1, sample_from_mib=0)
+    assert counts["tail"]["workgroups"] == pytest.approx(30, abs=1)
+    assert counts["tail"]["global_bytes_loaded"] == 30 * 3 * 128
 
 
 def test_copies_can_be_slowed(card):

@@ -87,13 +87,34 @@ static inline uint32_t record(uint32_t *restrict writes, uint32_t *restrict read
     return races;
 }
 
+static bool arrived_at(const Launch *launch, uint64_t counter, uint32_t time) {
+    size_t low = 0;
+    for (size_t high = launch->arrival_count; low < high;) {
+        const size_t middle = (low + high) / 2;
+        if (launch->arrivals[middle].workgroup <= time)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low && launch->arrivals[low - 1].counter == counter && time < launch->arrivals[low - 1].fence;
+}
+
+// Forgets the accesses that a wave of the last workgroup to arrive comes after.
+static void forget_acquired(const Wave *wave, uint32_t *times, int bytes) {
+    for (int i = 0; i < bytes; i++)
+        if (arrived_at(wave->launch, wave->acquired, times[i]))
+            times[i] = 0;
+}
+
 // Checks `bytes` at each lane's address plus `extra`. True if any of them differ between the worlds. It is inlined so
 // that the usual sizes are constants.
-static inline __attribute__((always_inline)) bool inspect(const Wave *wave, Region *region, Access access,
+static inline __attribute__((always_inline)) bool inspect(const Wave *wave, Region *region, const Instruction *in,
                                                           uint32_t lanes, const uint64_t *addresses, uint64_t extra,
                                                           int bytes) {
+    const Access access = in->opcode->access;
     const bool in_lds = region == wave->launch->lds;
-    const bool is_recorded = region->was_stored_to && region->last_write && region != wave->launch->scratch;
+    const bool is_recorded =
+        region->was_stored_to && region->last_write && region != wave->launch->scratch && !wave->launch->stores_nothing;
     const Unordered unordered = unordered_for(wave, in_lds);
     bool differs = false;
     EACH_LANE(lane, lanes) {
@@ -101,6 +122,10 @@ static inline __attribute__((always_inline)) bool inspect(const Wave *wave, Regi
         if (at + bytes > region->size)
             report("out of range: %d bytes at offset %" PRIu64 " of %s of %" PRIu64, bytes, at,
                    in_lds ? "an LDS" : "an allocation", region->size);
+        if (is_recorded && wave->acquired && in->encoding == ENCODING_GLOBAL) { // the scalar cache is never emptied
+            forget_acquired(wave, region->last_write + at, bytes);
+            forget_acquired(wave, region->first_read + at, bytes);
+        }
         if (is_recorded && record(region->last_write + at, region->first_read + at, bytes, access, unordered))
             report("a race in %s: nothing orders this and another wave's access to offset %" PRIu64,
                    in_lds ? "LDS" : "global memory", at);
@@ -115,10 +140,10 @@ static bool inspect_all(const Wave *wave, Region *region, const Instruction *in,
     bool differs = false;
     for (int part = 0; part < (opcode->stride ? 2 : 1); part++) {
         const uint64_t extra = opcode->stride * in->fields[FIELD_OFFSET0 + part];
-        differs |= opcode->bytes == 16  ? inspect(wave, region, opcode->access, lanes, addresses, extra, 16)
-                   : opcode->bytes == 8 ? inspect(wave, region, opcode->access, lanes, addresses, extra, 8)
-                   : opcode->bytes == 4 ? inspect(wave, region, opcode->access, lanes, addresses, extra, 4)
-                                        : inspect(wave, region, opcode->access, lanes, addresses, extra, opcode->bytes);
+        differs |= opcode->bytes == 16  ? inspect(wave, region, in, lanes, addresses, extra, 16)
+                   : opcode->bytes == 8 ? inspect(wave, region, in, lanes, addresses, extra, 8)
+                   : opcode->bytes == 4 ? inspect(wave, region, in, lanes, addresses, extra, 4)
+                                        : inspect(wave, region, in, lanes, addresses, extra, opcode->bytes);
     }
     return differs;
 }
@@ -180,13 +205,14 @@ static void access_region(Wave *wave, Region *region, const Instruction *in, uin
 }
 
 static void count(Wave *wave, const Instruction *in, uint32_t lanes) {
-    Counts *counts = &wave->launch->counts;
+    Counts *counts = &wave->counts;
     const uint64_t bytes = __builtin_popcount(lanes) * in->opcode->bytes * (in->opcode->stride ? 2 : 1);
     if (in->encoding == ENCODING_DS) {
         counts->lds_bytes += bytes;
     } else if (!returns_data(in)) {
         counts->global_bytes_stored += bytes;
         wave->has_stores_outstanding = true;
+        wave->store_trip = wave->trips + 1;
     } else {
         counts->global_bytes_loaded += bytes;
         if (in->encoding == ENCODING_SMEM)
@@ -205,6 +231,23 @@ static void compare_addresses(const Wave *wave, const Instruction *in, uint32_t 
         report("uninitialised memory: an address depends on it");
 }
 
+static bool is_arrival(const Instruction *in) {
+    return in->opcode->access == ACCESS_ATOMIC && strcmp(in->opcode->name, "global_atomic_inc_u32") == 0;
+}
+
+// A sampled launch counts nothing in memory, so each of its workgroups is told that it is the last.
+static void arrive(Wave *wave, const Instruction *in, int lane, uint64_t counter, uint32_t limit) {
+    Launch *launch = wave->launch;
+    const int result = in->fields[FIELD_RESULT] % VGPRS;
+    for (int world = 0; launch->stores_nothing && world < wave->worlds; world++)
+        wave->registers[world].v[result][lane] = limit;
+    if (launch->arrival_count && launch->arrivals[launch->arrival_count - 1].workgroup == launch->times.workgroup)
+        report("a workgroup arrives twice");
+    launch->arrivals[launch->arrival_count++] = (Arrival){counter, launch->times.workgroup, launch->times.fence};
+    launch->last_at = wave->registers[REAL].v[result][lane] == limit ? counter : 0;
+    launch->arrivers = limit + 1;
+}
+
 void wave_access_memory(Wave *wave, const Instruction *in) {
     uint64_t addresses[LANES] = {0};
     uint32_t lanes = find_addresses(wave, REAL, in, addresses);
@@ -216,12 +259,19 @@ void wave_access_memory(Wave *wave, const Instruction *in) {
                       addresses);
         return;
     }
+    const int arriver = lanes && is_arrival(in) ? __builtin_ctz(lanes) : -1;
+    const uint32_t limit = arriver < 0 ? 0 : wave->registers[REAL].v[in->fields[FIELD_DATA] % VGPRS][arriver];
     while (lanes) { // they seldom lie in more than one allocation
         Region *region = memory_reach(wave->launch->card, addresses[__builtin_ctz(lanes)], in->opcode->bytes);
         uint32_t within = 0;
         for (int lane = 0; lane < LANES; lane++)
             within |= (uint32_t)(addresses[lane] - region->start < region->reserved) << lane;
+        if (wave->launch->buffers)
+            counts_trace(wave->launch->tally, wave->launch->buffers, region, wave->index, wave->trips + 1,
+                         !returns_data(in), lanes & within, addresses, in->opcode->bytes);
         access_region(wave, region, in, lanes & within, addresses);
         lanes &= ~within;
     }
+    if (arriver >= 0)
+        arrive(wave, in, arriver, addresses[arriver], limit);
 }

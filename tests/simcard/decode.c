@@ -20,7 +20,8 @@ static const struct {
     {"s_endpgm", KIND_END},
     {"s_@(waitcnt?(_vscnt)|wait_@(loadcnt|storecnt)?(_dscnt)|wait_kmcnt)", KIND_WAIT},
     {"s_@(nop|clause|delay_alu|wait_alu|wait_dscnt|waitcnt_depctr|set_inst_prefetch_distance|setprio)", KIND_NOTHING},
-    {"@(v_nop|s_sendmsg|s_prefetch_*|buffer_gl?_inv|global_inv|global_wb)", KIND_NOTHING},
+    {"@(v_nop|s_sendmsg|s_prefetch_*|buffer_gl0_inv|global_wb)", KIND_NOTHING},
+    {"@(buffer_gl1_inv|global_inv)", KIND_INVALIDATE},
 };
 
 static const Format *find_format(const Format *format, uint32_t word) {
@@ -191,6 +192,7 @@ static Instruction *decode_as(const Format *format, const uint32_t *code) {
         report("unknown opcode %s", in->opcode->name);
     if (in->kind == KIND_VECTOR || in->kind == KIND_SCALAR || in->kind == KIND_MATRIX)
         read_operands(in, code);
+    in->is_quarter_rate = fnmatch("v_@(mul_lo_u32|mul_hi_?32|mad_?(co_)?64_?32)", in->opcode->name, FNM_EXTMATCH) == 0;
     if (in->kind == KIND_WAIT)
         read_wait(in);
     return in;

@@ -2,7 +2,7 @@
 #include "dispatch.h"
 
 #include <elf.h>
-#include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -103,6 +103,10 @@ static void start_wave(Wave *wave, const hsa_kernel_dispatch_packet_t *packet, c
     wave->pc = packet->kernel_object + descriptor->entry;
 }
 
+static int waves_a_workgroup(const hsa_kernel_dispatch_packet_t *packet) {
+    return DIVIDE_UP(packet->workgroup_size_x * packet->workgroup_size_y * packet->workgroup_size_z, LANES);
+}
+
 static uint32_t next_stretch(void) {
     static uint32_t time;
     if (__builtin_add_overflow(time, STRETCH_TIMES, &time))
@@ -110,13 +114,42 @@ static uint32_t next_stretch(void) {
     return time;
 }
 
-static void run_workgroup(Launch *launch, const hsa_kernel_dispatch_packet_t *packet, const uint32_t workgroup[3]) {
+static uint64_t busyness(const Counts *counts) {
+    return counts->vector_instructions + 16 * (counts->int8_matrix_instructions + counts->float_matrix_instructions);
+}
+
+// After a barrier no wave is ahead of the slowest. Gives the trips that that one has made.
+static uint32_t count_stretch(Tally *tally, Wave *waves, int count) {
+    const Wave *busiest = waves;
+    uint32_t trips = 0;
+    for (const Wave *wave = waves; wave < waves + count; wave++) {
+        busiest = busyness(&wave->counts) > busyness(&busiest->counts) ? wave : busiest;
+        trips = MAX(trips, wave->trips);
+    }
+    counts_add(&tally->path.counts, &busiest->counts, 1);
+    for (Wave *wave = waves; wave < waves + count; wave++) {
+        counts_add(&tally->counts, &wave->counts, 1);
+        wave->counts = (Counts){0};
+        wave->trips = trips;
+    }
+    return trips;
+}
+
+static void run_workgroup(Launch *launch, const hsa_kernel_dispatch_packet_t *packet, uint64_t index,
+                          Tally tallies[LAUNCH_PARTS]) {
     static Wave waves[MOST_WAVES];
     const Descriptor *descriptor = descriptor_of(launch->card, packet);
-    const int count = DIVIDE_UP(packet->workgroup_size_x * packet->workgroup_size_y * packet->workgroup_size_z, LANES);
+    const int count = waves_a_workgroup(packet);
+    const uint64_t columns = DIVIDE_UP(packet->grid_size_x, packet->workgroup_size_x);
+    const uint64_t rows = DIVIDE_UP(packet->grid_size_y, packet->workgroup_size_y);
+    const uint32_t workgroup[] = {index % columns, index / columns % rows, index / columns / rows};
     memcpy(whereabouts.workgroup, workgroup, sizeof whereabouts.workgroup);
     launch->lds = memory_fresh_local(LOCAL_LDS, packet->group_segment_size);
     launch->scratch = memory_fresh_local(LOCAL_SCRATCH, count * LANES * launch->lane_scratch_bytes);
+    launch->last_at = 0;
+    launch->tally = memset(tallies, 0, sizeof *tallies * LAUNCH_PARTS);
+    launch->tally->counts.waves = count;
+    counts_begin_workgroup();
     for (Wave *wave = waves; wave < waves + count; wave++) {
         memset(&wave->worlds, 0, sizeof *wave - offsetof(Wave, worlds)); // the registers are many, and few are used
         wave->worlds = 1;
@@ -137,17 +170,96 @@ static void run_workgroup(Launch *launch, const hsa_kernel_dispatch_packet_t *pa
         }
         times->stretch = next_stretch();
         times->fence = is_fenced ? times->stretch : times->fence;
+        const uint32_t trips = count_stretch(launch->tally, waves, count);
+        const bool begins_tail = launch->last_at && launch->tally == &tallies[BODY];
+        if (begins_tail || !is_running)
+            counts_end_part(launch->tally, trips);
+        if (begins_tail) {
+            launch->tally = &tallies[TAIL];
+            launch->tally->counts.waves = count;
+        }
     }
 }
 
-static void write_counts(const Launch *launch, const char *name, uint64_t workgroups, uint64_t run) {
-    FILE *file = settings()->counts;
-    fprintf(file, "{\"kernel\": \"%s\", \"card\": %d, \"workgroups\": %" PRIu64 ", \"workgroups_run\": %" PRIu64, name,
-            launch->card, workgroups, run);
-#define WRITE_COUNT(name) fprintf(file, ", \"" #name "\": %" PRIu64, launch->counts.name *workgroups / run);
-    EACH_COUNT(WRITE_COUNT)
-    fputs("}\n", file);
-    fflush(file);
+// Where a launch is sampled, every workgroup runs the tail that only one of those which arrive together would.
+static void count_workgroup(const Launch *launch, const Tally tallies[LAUNCH_PARTS], double weight, LaunchCounts *out) {
+    counts_add_workgroup(out, BODY, &tallies[BODY], weight);
+    if (tallies[TAIL].counts.waves)
+        counts_add_workgroup(out, TAIL, &tallies[TAIL], launch->stores_nothing ? weight / launch->arrivers : weight);
+    out->workgroups_run++;
+}
+
+static void run_whole(Launch *launch, const hsa_kernel_dispatch_packet_t *packet, LaunchCounts *out) {
+    Tally tallies[LAUNCH_PARTS];
+    for (uint64_t index = 0; index < out->workgroups; index++) {
+        run_workgroup(launch, packet, index, tallies);
+        count_workgroup(launch, tallies, 1, out);
+    }
+}
+
+// The first and last workgroups are often unlike the rest, and stand for themselves. The others are taken by the golden
+// ratio, which spreads them evenly however soon it stops, and falls in step with no grid.
+static void run_sample(Launch *launch, const hsa_kernel_dispatch_packet_t *packet, LaunchCounts *out) {
+    enum { ENOUGH_WORK = 1 << 20, LEAST_TAKEN = 8, TOO_MUCH_WORK = 40 << 20 };
+    Tally(*tallies)[LAUNCH_PARTS] = allocated(calloc(settings()->sample, sizeof *tallies));
+    const uint64_t between = out->workgroups - 2;
+    uint64_t taken = 0, work = 0;
+    for (uint64_t index = 0; index < out->workgroups; index += out->workgroups - 1) {
+        run_workgroup(launch, packet, index, tallies[0]);
+        count_workgroup(launch, tallies[0], 1, out);
+    }
+    for (; taken < settings()->sample && work < (taken < LEAST_TAKEN ? TOO_MUCH_WORK : ENOUGH_WORK); taken++) {
+        const double place = fmod(0.5 + 0.6180339887 * (double)taken, 1);
+        run_workgroup(launch, packet, 1 + (uint64_t)(place * (double)between), tallies[taken]);
+        work += busyness(&tallies[taken][BODY].counts) + busyness(&tallies[taken][TAIL].counts);
+    }
+    for (uint64_t i = 0; i < taken; i++)
+        count_workgroup(launch, tallies[i], (double)between / (double)taken, out);
+    free(tallies);
+}
+
+// While sampling, a launch is not run if one like it has been since the host last sent anything, as in an earlier
+// layer.
+static LaunchCounts *remembered(uint64_t hash) {
+    static struct {
+        uint64_t hash, uploads;
+        LaunchCounts counts;
+    } known[256];
+    static size_t next;
+    for (size_t i = 0; i < COUNT_OF(known); i++)
+        if (known[i].hash == hash && known[i].uploads == memory_uploads())
+            return &known[i].counts;
+    next = (next + 1) % COUNT_OF(known);
+    known[next].hash = hash;
+    known[next].uploads = memory_uploads();
+    return memset(&known[next].counts, 0, sizeof known[next].counts);
+}
+
+static void run_and_count(Launch *launch, const hsa_kernel_dispatch_packet_t *packet, const char *name) {
+    static LaunchCounts fresh;
+    const Descriptor *descriptor = descriptor_of(launch->card, packet);
+    const uint64_t grid[] = {DIVIDE_UP(packet->grid_size_x, packet->workgroup_size_x),
+                             DIVIDE_UP(packet->grid_size_y, packet->workgroup_size_y),
+                             DIVIDE_UP(packet->grid_size_z, packet->workgroup_size_z)};
+    Buffers buffers = {0};
+    LaunchCounts *counts = memset(&fresh, 0, sizeof fresh);
+    if (memory_is_sampling() && !dispatch_is_copy(launch->card, packet) && descriptor->argument_bytes) {
+        const void *arguments =
+            memory_real_bytes(launch->card, (uintptr_t)packet->kernarg_address, descriptor->argument_bytes);
+        const uint64_t hash = counts_hash_arguments(arguments, descriptor->argument_bytes, &buffers);
+        counts = remembered(hash ^ packet->kernel_object * (grid[0] << 40 ^ grid[1] << 20 ^ grid[2]));
+        launch->buffers = &buffers;
+    }
+    if (!counts->workgroups) {
+        *counts = (LaunchCounts){grid[0] * grid[1] * grid[2], .waves_a_workgroup = waves_a_workgroup(packet),
+                                 launch->vgprs, (int)packet->group_segment_size};
+        launch->arrivals = allocated(calloc(counts->workgroups + settings()->sample + 1, sizeof *launch->arrivals));
+        const bool is_small = counts->workgroups <= MIN(settings()->sample, 8) + 2;
+        (launch->stores_nothing && !is_small ? run_sample : run_whole)(launch, packet, counts);
+        free(launch->arrivals);
+    }
+    if (settings()->counts && counts->workgroups)
+        counts_write(settings()->counts, name, launch->card, counts, &buffers);
 }
 
 static bool is_sampled(const char *name) {
@@ -188,15 +300,6 @@ void dispatch(int card, const hsa_kernel_dispatch_packet_t *packet, bool is_orde
         .stores_nothing = !dispatch_is_copy(card, packet) && is_sampled(name),
         .times.launch = launch_time,
     };
-    const uint64_t columns = DIVIDE_UP(packet->grid_size_x, packet->workgroup_size_x);
-    const uint64_t rows = DIVIDE_UP(packet->grid_size_y, packet->workgroup_size_y);
-    const uint64_t workgroups = columns * rows * DIVIDE_UP(packet->grid_size_z, packet->workgroup_size_z);
-    const uint64_t run = launch.stores_nothing ? MIN(workgroups, settings()->sample) : workgroups;
-    for (uint64_t i = 0; i < run; i++) {
-        const uint64_t index = (2 * i + 1) * workgroups / (2 * run); // the middles of equal parts
-        run_workgroup(&launch, packet, (uint32_t[]){index % columns, index / columns % rows, index / columns / rows});
-    }
-    if (settings()->counts && run)
-        write_counts(&launch, name, workgroups, run);
+    run_and_count(&launch, packet, name);
     whereabouts.kernel = NULL;
 }

@@ -54,7 +54,8 @@ typedef enum {
     KIND_WAIT,
     KIND_BARRIER,
     KIND_END,
-    KIND_NOTHING, // hints, and what only orders a pipeline or a cache
+    KIND_INVALIDATE, // empties the caches that are not shared by the whole card
+    KIND_NOTHING,    // hints, and what only orders a pipeline or a cache
 } Kind;
 
 typedef enum { ACCESS_LOAD, ACCESS_STORE, ACCESS_ATOMIC } Access;
@@ -125,8 +126,9 @@ struct Instruction {
     Kind kind;
     Encoding encoding;
     const Opcode *opcode;
-    Operand operands[4];         // three sources and the result
-    int mask, condition;         // scalar registers
+    Operand operands[4]; // three sources and the result
+    int mask, condition; // scalar registers
+    bool is_quarter_rate;
     bool writes_whole_registers; // and nothing is done to the result first, so it can be computed in place
     int32_t fields[FIELD_COUNT];
     uint32_t literal;

@@ -24,7 +24,7 @@ static const uint8_t FRESH[WORLDS] = {0xff, 0x3c};
 pthread_mutex_t memory_lock = PTHREAD_MUTEX_INITIALIZER;
 static Region *regions[MOST_REGIONS]; // in order of address
 static int region_count;
-static uint64_t used[MOST_CARDS];
+static uint64_t used[MOST_CARDS], uploads;
 
 static void *map(void *at, size_t size, int flags, int file) {
     void *bytes = mmap(at, size, PROT_READ | PROT_WRITE, flags | MAP_NORESERVE, file, 0);
@@ -114,6 +114,10 @@ uint64_t memory_used(int card) {
     return used[card];
 }
 
+uint64_t memory_uploads(void) {
+    return uploads;
+}
+
 bool memory_is_sampling(void) {
     return settings()->sample && used[0] >= settings()->sample_from_bytes;
 }
@@ -151,6 +155,7 @@ void memory_check_result(const uint8_t *real, const uint8_t *twin, size_t size) 
 void memory_copy(int card, uint64_t to, uint64_t from, uint64_t size) {
     const Region *target = memory_reach(card, to, size), *source = memory_reach(card, from, size);
     const uint64_t to_offset = to - target->start, from_offset = from - source->start;
+    uploads += source->owner < 0;
     if (target->owner < 0)
         memory_check_result(source->bytes[REAL] + from_offset, source->bytes[TWIN] + from_offset, size);
     else if (size > SAMPLED_COPY_BYTES && memory_is_sampling())

@@ -54,5 +54,8 @@ Region *memory_fresh_local(Local kind, uint32_t size);
 // Bytes on their way to the host may be fresh, as the end of a page of keys is, but not computed from fresh ones.
 void memory_check_result(const uint8_t *real, const uint8_t *twin, size_t size);
 
+// How many copies the host has made to the cards.
+uint64_t memory_uploads(void);
+
 // Whether the card now only counts: see `sample` in simcard.py.
 bool memory_is_sampling(void);

@@ -142,14 +142,18 @@ static void reconcile(Wave *wave, const Instruction *in, uint64_t twins_pc) {
 
 // Vector loads end in order. Scalar ones do not, so only a wait for all of them says anything.
 static void run_wait(Wave *wave, const Instruction *in) {
+    const uint32_t before = wave->trips;
     if (in->loads_left != NO_WAIT && wave->loads > (uint32_t)in->loads_left) {
         const uint32_t last_ended = wave->loads - 1 - in->loads_left;
         wave->trips = MAX(wave->trips, wave->load_trips[last_ended % COUNT_OF(wave->load_trips)]);
     }
     if (in->scalars_left == 0)
         wave->trips = MAX(wave->trips, wave->scalar_trip);
-    if (in->stores_left == 0)
+    if (in->stores_left == 0) {
+        wave->trips = MAX(wave->trips, wave->store_trip);
         wave->has_stores_outstanding = false;
+    }
+    wave->counts.memory_waits += wave->trips - before;
 }
 
 // RDNA4 has a barrier in two parts, and a wave stops at the second.
@@ -173,17 +177,19 @@ static const Instruction *fetch(const Launch *launch, uint64_t pc) {
 }
 
 static void count_scalar_kind(Counts *counts, const Instruction *in, uint32_t exec) {
-    if (in->encoding == ENCODING_DS) // a shuffle
+    if (in->encoding == ENCODING_DS) {
+        counts->shuffles++;
         counts->lds_bytes += 4 * __builtin_popcount(exec);
-    else if (in->encoding >= ENCODING_VOPC)
+    } else if (in->encoding >= ENCODING_VOPC) {
         counts->vector_instructions++;
-    else
+    } else {
         counts->scalar_instructions++;
+    }
 }
 
 void wave_run(Wave *wave) {
     Launch *launch = wave->launch;
-    Counts *counts = &launch->counts;
+    Counts *counts = &wave->counts;
     whereabouts.wave = wave->index;
     for (;;) {
         const uint64_t pc = wave->pc;
@@ -192,6 +198,7 @@ void wave_run(Wave *wave) {
         switch (in->kind) {
         case KIND_VECTOR:
             counts->vector_instructions++;
+            counts->quarter_rate_instructions += in->is_quarter_rate;
             for (int world = 0; world < wave->worlds; world++)
                 run_vector(&wave->registers[world], in);
             break;
@@ -218,10 +225,11 @@ void wave_run(Wave *wave) {
                 return;
             break;
         case KIND_END:
-            counts->waves++;
-            counts->memory_waits += wave->trips;
             wave->has_ended = true;
             return;
+        case KIND_INVALIDATE:
+            wave->acquired = launch->last_at;
+            break;
         case KIND_NOTHING:
         case KIND_UNKNOWN:
             break;

@@ -1,20 +1,7 @@
 // A wave as it runs. Workgroups run one after another, and each of their waves runs on until a barrier.
 #pragma once
 
-#include "memory.h"
-
-// What waves have done. A pair of instructions that is issued together counts once.
-// clang-format off
-#define EACH_COUNT(X) \
-    X(waves) X(scalar_instructions) X(vector_instructions) X(int8_matrix_instructions) X(float_matrix_instructions) \
-    X(global_bytes_loaded) X(global_bytes_stored) X(lds_bytes) \
-    X(memory_waits) /* round trips to global memory that each had to end before the next began */
-// clang-format on
-
-#define COUNT_FIELD(name) uint64_t name;
-typedef struct {
-    EACH_COUNT(COUNT_FIELD)
-} Counts;
+#include "counts.h"
 
 // For the race check, each stretch between barriers has a span of times: two for each wave, the odd one for its
 // atomics.
@@ -26,6 +13,13 @@ typedef struct {
     uint32_t fence; // the last barrier at which no store to global memory was outstanding
 } Times;
 
+// A workgroup has counted itself at a counter, with global_atomic_inc. The one that makes the counter wrap is the last,
+// and once a wave of it has emptied its caches, that wave comes after all that the others did before their `fence`.
+typedef struct {
+    uint64_t counter;
+    uint32_t workgroup, fence; // times
+} Arrival;
+
 typedef struct {
     int card;
     const Format *formats;
@@ -34,7 +28,14 @@ typedef struct {
     int vgprs;
     bool stores_nothing; // to global memory
     Times times;
-    Counts counts;
+    Arrival *arrivals; // in order, with room for one from each workgroup
+    size_t arrival_count;
+    const Buffers *buffers; // NULL unless loads and stores are traced
+
+    // Of the running workgroup.
+    uint64_t last_at;  // the counter at which it was the last to arrive, or 0
+    uint32_t arrivers; // how many that counter waits for
+    Tally *tally;
 } Launch;
 
 typedef struct {
@@ -44,9 +45,11 @@ typedef struct {
     int index;
     uint64_t pc;
     bool has_ended, has_signalled, has_stores_outstanding;
+    uint64_t acquired; // the launch's `last_at`, when the wave last emptied its caches
+    Counts counts;     // since the last barrier
 
     // A load's trip is one more than the trips that had been waited for when it was issued.
-    uint32_t trips, scalar_trip;
+    uint32_t trips, scalar_trip, store_trip;
     uint32_t loads, load_trips[NO_WAIT + 1]; // a ring
 } Wave;
 
