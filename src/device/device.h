@@ -38,6 +38,7 @@ struct Device {
     DeviceLimits limits; // that were reserved
     // A bit for each OpKind that is to be prepared in its plain, slow variant, for comparison. OP_GDN has one.
     uint32_t plain_ops;
+    bool folds_weights;      // a GPU's matmuls then take weights as quant/fold.h describes
     struct Profile *profile; // or NULL
 
     // Memory lives until the device closes. `contents` is NULL for a buffer that starts undefined.
@@ -56,6 +57,9 @@ struct Device {
     // only if the device has, and the next `wait` then says why.
     void (*copy)(Device *device, DeviceBuffer *buffer, size_t from, size_t to, size_t bytes);
     bool (*read)(Device *device, const DeviceBuffer *buffer, size_t offset, void *out, size_t bytes);
+    // Reads a buffer's first bytes, up to 16 MiB, after the ops so far. They are in `out` once the next `wait` has
+    // succeeded, which saves waiting twice. Only one such read may be outstanding.
+    void (*read_at_wait)(Device *device, const DeviceBuffer *buffer, void *out, size_t bytes);
     void (*write)(Device *device, DeviceBuffer *buffer, size_t offset, const void *in, size_t bytes);
 
     // Names the step that later ops work on. The step must not change until they are submitted.

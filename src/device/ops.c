@@ -2,7 +2,6 @@
 #include <string.h>
 
 #include "device/device.h"
-#include "quant/layout.h"
 
 const char *op_name(OpKind kind) {
     static const char *const NAMES[OP_KINDS] = {
@@ -46,6 +45,10 @@ void op_widen_limits(const Op *op, DeviceLimits *limits) {
         break;
     case OP_MATMUL:
         widen(&limits->columns, op->matmul.products[0].weights->columns);
+        for (int i = 0; i < matmul_product_count(&op->matmul); i++) {
+            const DeviceMatrix *matrix = op->matmul.products[i].weights;
+            widen(&limits->columns_of[layout_of(matrix->type)], matrix->columns);
+        }
         break;
     case OP_NORM:
         widen(&limits->columns, op->norm.width);
@@ -111,6 +114,8 @@ static const char *experts_fault(const ExpertsOp *op) {
     for (const ExpertBank *bank = op->banks; bank < op->banks + BANKS; bank++)
         if (bank->gate && (bank->gate->columns % EXPERT_ALIGNMENT || bank->down->columns % EXPERT_ALIGNMENT))
             return "its widths are not whole panels";
+        else if (bank->gate && bank->gate->columns > MAX_WIDTH / 4) // a GPU finds a step's rows by 32-bit offsets
+            return "its rows are too wide";
     return op->epilogue == EPILOGUE_GATED ? "it can only store or add its result" : NULL;
 }
 

@@ -4,7 +4,7 @@
 
 #include "device/step.h"
 #include "device/top_logits.h"
-#include "quant/blocks.h"
+#include "quant/layout.h"
 
 typedef struct DeviceBuffer DeviceBuffer;
 
@@ -247,8 +247,9 @@ typedef struct {
     int pages;   // entries in all of a step's page tables, as for step_new
 
     // Of ops. They start as zeros, and op_widen_limits raises them.
-    int columns;             // of a matrix or a norm
-    int heads, head_entries; // of an attention op: its query heads, and their widths together, once padded
+    int columns;                  // of a matrix or a norm
+    int columns_of[LAYOUT_COUNT]; // of a matmul's matrices in each layout
+    int heads, head_entries;      // of an attention op: its query heads, and their widths together, once padded
     GdnConfig gdn;
     ExpertLimits experts;
     int vocabulary;

@@ -11,7 +11,8 @@ int gdn_channels(const GdnConfig *gdn) {
 }
 
 size_t gdn_state_bytes(const GdnConfig *config) {
-    const size_t matrices = (size_t)config->value_heads * config->key_dim * ROUND_UP(config->value_dim, HEAD_ALIGNMENT);
+    const size_t matrices =
+        (size_t)config->value_heads * gdn_key_stride(config) * ROUND_UP(config->value_dim, HEAD_ALIGNMENT);
     const size_t history = (size_t)(config->conv_taps - 1) * gdn_channels(config);
     return (matrices + ROUND_UP(history, HEAD_ALIGNMENT)) * sizeof(float);
 }

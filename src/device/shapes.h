@@ -92,6 +92,11 @@ typedef struct {
 // The width of a GDN layer's convolution: queries, keys and values.
 int gdn_channels(const GdnConfig *gdn);
 
+// The keys that a state has room for. A GPU loads them four at a time.
+static inline int gdn_key_stride(const GdnConfig *config) {
+    return ROUND_UP(config->key_dim, 4);
+}
+
 // One layer's part of a recurrent state.
 size_t gdn_state_bytes(const GdnConfig *config);
 

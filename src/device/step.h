@@ -9,7 +9,8 @@
 
 enum {
     DEFAULT_STEP_ROWS = 512,
-    MAX_STEP_ROWS = 8192, // the most that DeviceLimits.rows may be; nothing is sized by it
+    LONG_STEP_ROWS = 2048, // for a mixture on a GPU, each of whose steps reads nearly every expert
+    MAX_STEP_ROWS = 8192,  // the most that DeviceLimits.rows may be; nothing is sized by it
     MAX_STEP_SPANS = 64,
     MAX_DRAFTS = 31, // so that drafts and their anchor touch at most two pages
     MAX_CARDS = 8,   // that a step runs on

@@ -169,7 +169,8 @@ static bool open_cards(Hardware *hardware, const EngineOptions *options, Error *
 bool hardware_open(Hardware *hardware, const EngineOptions *options, Error *err) {
     *hardware = (Hardware){.threads = options->threads > 0 ? options->threads : usable_core_count(),
                            .profile = options->profile,
-                           .unfused_gdn = options->unfused_gdn};
+                           .unfused_gdn = options->unfused_gdn,
+                           .folds_weights = options->folds_weights};
     if (!cpu_kernels_select(options->kernels, &hardware->kernels, err) ||
         (!options->cpu_only && !open_cards(hardware, options, err)))
         return false;
@@ -199,6 +200,7 @@ Device *hardware_new_device(const Hardware *hardware, Driver *card, Error *err) 
     if (!device)
         return NULL;
     device->plain_ops = hardware->unfused_gdn ? 1U << OP_GDN : 0;
+    device->folds_weights = card && hardware->folds_weights;
     profile_attach(device, hardware->profile);
     return device;
 }
@@ -209,7 +211,8 @@ static Device *open_for_check(void *user, Error *err) {
 }
 
 CheckTarget hardware_check_target(Hardware *hardware) {
-    return (CheckTarget){open_for_check, hardware, .half_attention = hardware->driver != NULL};
+    const bool is_gpu = hardware->driver;
+    return (CheckTarget){open_for_check, hardware, is_gpu, is_gpu, .folds_weights = is_gpu && hardware->folds_weights};
 }
 
 static bool check_pair(Driver *sender, Driver *receiver, Pool *pool, Error *err) {

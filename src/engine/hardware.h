@@ -16,7 +16,7 @@ typedef struct {
     int threads;
     Pool *pool; // of that many, which all of its devices share
     ProfileSettings profile;
-    bool unfused_gdn;
+    bool unfused_gdn, folds_weights;
     char name[160];    // for people
     char reason[1280]; // why this hardware was chosen; empty if there was no choice
 } Hardware;

@@ -58,17 +58,23 @@ static void append_cards(const Hardware *hardware, const MemoryPlan *plan, Buffe
     }
 }
 
+bool identity_of_build(Buffer *out, Error *err) {
+    Notes build = {.bytes = *out};
+    dl_iterate_phdr(append_notes, &build);
+    *out = build.bytes;
+    return build.names_build ||
+           FAIL(err, ERROR_UNSUPPORTED, "a disk cache needs a program that is linked with -Wl,--build-id");
+}
+
 bool identity_hash(const Checkpoint *checkpoint, const Hardware *hardware, const MemoryPlan *plan, PrefixHash *out,
                    Error *err) {
-    Notes build = {0};
-    dl_iterate_phdr(append_notes, &build);
-    Buffer facts = build.bytes;
-    if (!build.names_build) {
+    Buffer facts = {0};
+    if (!identity_of_build(&facts, err)) {
         buffer_free(&facts);
-        return FAIL(err, ERROR_UNSUPPORTED, "a disk cache needs a program that is linked with -Wl,--build-id");
+        return false;
     }
-    buffer_printf(&facts, "%s %d %d %d", hardware->kernels.name, hardware->unfused_gdn, plan->gpu_layers,
-                  plan->host_expert_layers);
+    buffer_printf(&facts, "%s %d %d %d %d", hardware->kernels.name, hardware->unfused_gdn,
+                  hardware->driver && hardware->folds_weights, plan->gpu_layers, plan->host_expert_layers);
     append_cards(hardware, plan, &facts);
     const bool ok = checkpoint_fingerprint(checkpoint, &facts, err) &&
                     (!plan->drafter || checkpoint_fingerprint(checkpoint->drafter, &facts, err)) &&

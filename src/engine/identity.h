@@ -9,3 +9,6 @@
 // settings, this build, and the devices.
 bool identity_hash(const Checkpoint *checkpoint, const Hardware *hardware, const MemoryPlan *plan, PrefixHash *out,
                    Error *err);
+
+// Appends bytes that differ between any two builds.
+bool identity_of_build(Buffer *out, Error *err);

@@ -42,7 +42,7 @@ typedef struct {
     int context;         // each request's tokens, for prompt and reply; 0 for the largest that fits, up to the model's
     int context_ceiling; // if not 0, a further bound on the largest context
     int parallel;        // sequences that run at once; 0 or less for as many as fit, up to DEFAULT_PARALLEL
-    int step_rows;       // the most in one step; 0 for DEFAULT_STEP_ROWS. No result depends on it.
+    int step_rows;       // the most in one step; 0 lets the plan choose. No result depends on it.
     int threads;         // 0 or less for usable_core_count()
     const char *kernels; // a CPU kernel set by name; NULL for the best that the machine runs
 
@@ -50,6 +50,7 @@ typedef struct {
     SplitOptions split;
     bool cpu_only;
     int gpu_layers;        // how many of the model's last layers go on the GPUs; 0 for all
+    bool folds_weights;    // on a GPU; this changes results slightly
     int cpu_expert_layers; // how many of the first layers leave their routed experts to the CPU
 
     SpeculationOptions speculation;

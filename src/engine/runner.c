@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "device/gpu/graph_check.h"
+#include "engine/tuning.h"
 
 static Runner *owner_of(void *member, size_t offset) {
     return (Runner *)((char *)member - offset);
@@ -93,7 +94,8 @@ static bool check_cards(const Hardware *hardware, const Checkpoint *checkpoint, 
         one.driver = hardware->cards[i];
         const CheckTarget target = hardware_check_target(&one);
         LaunchCosts costs;
-        if (!gpu_check_graphs(one.driver, &costs, err) || !device_check_model(&target, checkpoint, err))
+        if (!gpu_check_graphs(one.driver, &costs, err) || !tuning_settle(&one, err) ||
+            !device_check_model(&target, checkpoint, err))
             return hardware->card_count > 1 && FAIL_IN(err, "on %s", one.driver->info.label);
     }
     return hardware_check_exchange(hardware, err);

@@ -53,12 +53,17 @@ static Checkpoint *outline_shape(const ModelShape *shape, GgufWriter *writer, Er
     return outline;
 }
 
+// The rest is F32, as in published files, and is written out.
+static bool is_made_up(const Weight *weight) {
+    return weight_is_quantisable(weight) && !weight->spec.often_f32;
+}
+
 static void put_tensors(Plan *plan, const ModelShape *shape) {
     const Recipe recipe = {shape->mix, shape->size->layers, .tied = shape->size->tied};
     EACH_WEIGHT (weight, &plan->outline->graph) {
         const TensorSpec *spec = &weight->spec;
         Tensor *tensor = &weight->tensor;
-        tensor->random = weight_is_quantisable(weight);
+        tensor->random = is_made_up(weight);
         tensor->type = tensor->random ? recipe_type(&recipe, weight->gguf_name, spec->columns) : WEIGHT_F32;
         tensor->offset = gguf_put_tensor(&plan->writer, weight->gguf_name, tensor->type, MAX(spec->matrices, 1),
                                          spec->rows, spec->columns);
@@ -181,7 +186,7 @@ Checkpoint *random_model_open(const ModelShape *shape, const ConfigOverrides *ov
     if (!checkpoint)
         return NULL;
     EACH_WEIGHT (weight, &checkpoint->graph)
-        weight->tensor.random = weight_is_quantisable(weight);
+        weight->tensor.random = is_made_up(weight);
     return checkpoint;
 }
 

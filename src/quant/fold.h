@@ -14,7 +14,7 @@ static inline bool type_folds(WeightType type) {
 // A weight becomes unit × the high byte of (code × slope + intercept), taken in 16 bits.
 typedef struct {
     uint32_t lines[GROUP_STRIPS]; // with minimums, the slope and then the intercept; without, a slope for each half
-    float unit;
+    float unit;                   // of at most 22 bits, so that 3 × unit is exact
 } Fold;
 
 enum { FOLD_ONE = 256, FOLD_ROUNDING = FOLD_ONE / 2 };
@@ -29,7 +29,8 @@ static inline __attribute__((always_inline)) Fold fold_with_minimums(int bits, c
         peak = __builtin_fmaxf(peak, __builtin_fmaxf(__builtin_fabsf(first), __builtin_fabsf(last)));
     }
     const float steps = peak > 0 ? 127 * FOLD_ONE / peak : 0;
-    Fold fold = {.unit = __builtin_fmaf(scale + minimum, 0, peak * (1.0f / 127))}; // NaN unless both are finite
+    const float unit = __builtin_fmaf(scale + minimum, 0, peak * (1.0f / 127)); // NaN unless both are finite
+    Fold fold = {.unit = float_from_bits(float_bits(unit) & ~3U)};
     for (int strip = 0; strip < GROUP_STRIPS; strip++) {
         const float slope = __builtin_fmaf((float)subs[strip], scale * steps, to_integer);
         const float intercept = __builtin_fmaf((float)subs[8 + strip], -minimum * steps, to_integer + FOLD_ROUNDING);

@@ -88,17 +88,18 @@ KERNEL(blocks_share_words) {{ ((char *)out)[2 * THREAD + BLOCK] = 1; }}
 KERNEL(atomics) {{ __atomic_fetch_add(out, 1, __ATOMIC_RELAXED); }}
 
 // Each block stores a word for each thread, and the one that is number `n` to arrive adds up all three blocks'.
-#define ARRIVE(n, release, acquire) \\
+#define ARRIVE(last, n, release, acquire) \\
     out[BLOCK * 32 + THREAD + 32] = BLOCK + 1; release; __builtin_amdgcn_s_barrier(); \\
-    if (THREAD == 0) shared[0] = __builtin_amdgcn_atomic_inc32(out + 1, 2, __ATOMIC_RELAXED, "agent"); \\
+    if (THREAD == 0) shared[0] = __builtin_amdgcn_atomic_inc32(out + 1, last, __ATOMIC_RELAXED, "agent"); \\
     BARRIER("local"); \\
     if (shared[0] == n) {{ acquire; out[0] = out[32 + THREAD] + out[64 + THREAD] + out[96 + THREAD]; }}
 #define RELEASE __builtin_amdgcn_fence(__ATOMIC_RELEASE, "agent")
 #define ACQUIRE __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "agent")
-KERNEL(arrives_last) {{ ARRIVE(2, RELEASE, ACQUIRE) }}
-KERNEL(arrives_second) {{ ARRIVE(1, RELEASE, ACQUIRE) }}
-KERNEL(arrives_unreleased) {{ ARRIVE(2, __asm__ volatile("" ::: "memory"), ACQUIRE) }}
-KERNEL(arrives_unacquired) {{ ARRIVE(2, RELEASE, ) }}
+KERNEL(arrives_last) {{ ARRIVE(2, 2, RELEASE, ACQUIRE) }}
+KERNEL(all_arrive) {{ ARRIVE(89, 89, RELEASE, ACQUIRE) }}
+KERNEL(arrives_second) {{ ARRIVE(2, 1, RELEASE, ACQUIRE) }}
+KERNEL(arrives_unreleased) {{ ARRIVE(2, 2, __asm__ volatile("" ::: "memory"), ACQUIRE) }}
+KERNEL(arrives_unacquired) {{ ARRIVE(2, 2, RELEASE, ) }}
 
 KERNEL(loads_past_the_end) {{ out[THREAD] = in[THREAD + 65]; }}
 KERNEL(stores_past_the_end) {{ ((char *)out)[THREAD + 449] = 1; }}
@@ -254,10 +255,11 @@ def test_a_sample_is_scaled_by_the_grid(card):
     assert sampled["longest_path"]["trips"] == [[1 << 31, 1], [0b10, 1]]  # the arguments, and then the second buffer
 
 
-def test_a_sampled_tail_counts_once_for_those_that_arrive_together(card):
-    counts = card.counts("arrives_last", 1 << 14, blocks=90, threads=32, sample=1, sample_from_mib=0)
-    assert counts["tail"]["workgroups"] == pytest.approx(30, abs=1)
-    assert counts["tail"]["global_bytes_loaded"] == 30 * 3 * 128
+@pytest.mark.parametrize(("kernel", "tails"), [("arrives_last", 30), ("all_arrive", 1)])
+def test_a_sampled_tail_counts_once_for_those_that_arrive_together(card, kernel, tails):
+    counts = card.counts(kernel, 1 << 14, blocks=90, threads=32, sample=40, sample_from_mib=0)
+    assert counts["tail"]["workgroups"] == tails
+    assert counts["tail"]["global_bytes_loaded"] == tails * 3 * 128
 
 
 def test_copies_can_be_slowed(card):

@@ -14,7 +14,8 @@ int main(int argc, char **argv) {
     uint8_t block[sizeof(float) * MAX_BLOCK_WEIGHTS];
     float values[MAX_BLOCK_WEIGHTS];
     while (fread(block, (size_t)type->block_bytes, 1, stdin) == 1) {
-        (argc > 2 ? folded_weights_to_floats : weights_to_floats)((WeightType)id, block, (size_t)type->block_weights, values);
+        (argc > 2 ? folded_weights_to_floats : weights_to_floats)((WeightType)id, block, (size_t)type->block_weights,
+                                                                  values);
         fwrite(values, sizeof *values, (size_t)type->block_weights, stdout);
     }
     return 0;

@@ -19,12 +19,12 @@ static const char *running_op, *separator;
 // NOLINTBEGIN(bugprone-reserved-identifier): the linker's names
 __typeof__(queue_launch) __real_queue_launch, __wrap_queue_launch;
 
-void __wrap_queue_launch(Queue *queue, Kernel kernel, Grid grid, const void *arguments) {
+void *__wrap_queue_launch(Queue *queue, Kernel kernel, Grid grid, const void *arguments) {
     if (grid.blocks[0] && grid.blocks[1] && grid.blocks[2]) {
         printf("%s\"%s\"", separator, running_op);
         separator = ", ";
     }
-    __real_queue_launch(queue, kernel, grid, arguments);
+    return __real_queue_launch(queue, kernel, grid, arguments);
 }
 // NOLINTEND(bugprone-reserved-identifier)
 
@@ -96,7 +96,12 @@ int main(int argc, char **argv) {
     ConfigOverrides overrides = {0};
     EngineOptions options = {.parallel = 1};
     const char *operands[MAX_OPERANDS];
-    const Flag flags[] = {DEVICE_FLAGS(options), OVERRIDE_FLAGS(overrides), {0}};
+    const Flag flags[] = {
+        {"--step-rows", "N", "the most rows in a step", FLAG_INT, &options.step_rows, 1, MAX_STEP_ROWS, NULL},
+        DEVICE_FLAGS(options),
+        OVERRIDE_FLAGS(overrides),
+        {0},
+    };
     const Command command = {"steps", "SHAPE",          "Runs steps to be counted.", "  echo decode 200 1 | steps tiny",
                              flags,   .max_operands = 1};
     ModelShape shape;

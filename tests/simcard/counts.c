@@ -119,9 +119,7 @@ static uint64_t length_of(const Path *path) {
     return length;
 }
 
-void counts_add_workgroup(LaunchCounts *launch, LaunchPart part, const Tally *one, double weight) {
-    Tally *sum = &launch->parts[part].sum;
-    sum->workgroups += weighed(1, weight);
+static void add_tally(Tally *sum, const Tally *one, double weight) {
     counts_add(&sum->counts, &one->counts, weight);
     counts_add(&sum->path.counts, &one->path.counts, weight);
     for (int kind = 0; kind < MOST_TRIP_KINDS && one->path.trips[kind].count; kind++)
@@ -133,6 +131,10 @@ void counts_add_workgroup(LaunchCounts *launch, LaunchPart part, const Tally *on
             *all = (Footprint){all->loaded + weighed(more->loaded, weight), all->stored + weighed(more->stored, weight),
                                all->high ? MIN(all->low, more->low) : more->low, MAX(all->high, more->high)};
     }
+}
+
+void counts_add_workgroup(LaunchCounts *launch, LaunchPart part, const Tally *one, double weight) {
+    add_tally(&launch->parts[part].sum, one, weight);
     if (length_of(&one->path) > length_of(&launch->parts[part].longest))
         launch->parts[part].longest = one->path;
 }
@@ -152,8 +154,12 @@ static void write_path(FILE *file, const char *name, const Path *path) {
 }
 
 static void write_part(FILE *file, const LaunchCounts *launch, LaunchPart part, const Buffers *buffers) {
-    const Tally *sum = &launch->parts[part].sum;
-    fprintf(file, "\"workgroups\": %" PRIu64 ", ", part == BODY ? launch->workgroups : MAX(sum->workgroups, 1));
+    const Tally *all = &launch->parts[part].sum;
+    const uint64_t workgroups = part == BODY ? launch->workgroups : MAX(weighed(1, launch->tails), 1);
+    Tally scaled = {0}, *sum = &scaled;
+    add_tally(sum, all,
+              part == BODY ? 1 : (double)(workgroups * launch->waves_a_workgroup) / (double)all->counts.waves);
+    fprintf(file, "\"workgroups\": %" PRIu64 ", ", workgroups);
     write_counts(file, &sum->counts);
     write_path(file, "paths", &sum->path);
     write_path(file, "longest_path", &launch->parts[part].longest);

@@ -48,7 +48,6 @@ typedef struct {
 
 // Of one workgroup, or summed over many.
 typedef struct {
-    uint64_t workgroups;
     Counts counts;
     Footprint footprints[MOST_BUFFERS];
     Path path;
@@ -60,6 +59,7 @@ typedef enum { BODY, TAIL, LAUNCH_PARTS } LaunchPart;
 typedef struct {
     uint64_t workgroups, workgroups_run;
     int waves_a_workgroup, vgprs, lds;
+    double tails; // how many there would be. While sampling, the sums have one for every workgroup that arrives.
     struct {
         Tally sum;
         Path longest;

@@ -184,8 +184,10 @@ static void run_workgroup(Launch *launch, const hsa_kernel_dispatch_packet_t *pa
 // Where a launch is sampled, every workgroup runs the tail that only one of those which arrive together would.
 static void count_workgroup(const Launch *launch, const Tally tallies[LAUNCH_PARTS], double weight, LaunchCounts *out) {
     counts_add_workgroup(out, BODY, &tallies[BODY], weight);
-    if (tallies[TAIL].counts.waves)
-        counts_add_workgroup(out, TAIL, &tallies[TAIL], launch->stores_nothing ? weight / launch->arrivers : weight);
+    if (tallies[TAIL].counts.waves) {
+        counts_add_workgroup(out, TAIL, &tallies[TAIL], weight);
+        out->tails += launch->stores_nothing ? weight / launch->arrivers : weight;
+    }
     out->workgroups_run++;
 }
 

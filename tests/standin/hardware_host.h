@@ -8,6 +8,7 @@
 #include "instructions.h"
 
 #define KERNEL(threads) static
+#define BLOCKS_TOGETHER(threads, blocks) (void)0
 #define UNROLL
 #define TILES_NVIDIA
 
@@ -26,6 +27,37 @@ INLINE int block_index(int axis) {
 
 INLINE void block_barrier(void) {
     meet_block();
+}
+
+INLINE void block_barrier_for_memory(void) {
+    meet_block();
+}
+
+// Blocks run one after another, so there is nothing to order.
+INLINE void release_to_card(void) {
+}
+
+INLINE uint32_t count_arrival(uint32_t *counter, uint32_t last) {
+    const uint32_t before = *counter;
+    *counter = before >= last ? 0 : before + 1;
+    return before;
+}
+
+INLINE void acquire_from_card(void) {
+}
+
+// As on NVIDIA, what the target held is lost at once.
+INLINE Words4 begin_copy(Words4 *to, const Words4 *from) {
+    *to = ~(Words4){0};
+    return *from;
+}
+
+INLINE void end_copy(Words4 *to, Words4 begun) {
+    *to = begun;
+}
+
+INLINE int uniform(int value) {
+    return value;
 }
 
 INLINE uint32_t shuffle_xor(uint32_t value, int mask) {
@@ -51,6 +83,10 @@ INLINE float fast_log2(float x) {
 
 INLINE float fast_rsqrt(float x) {
     return approximately((float)(1 / sqrt((double)without_subnormals(x))));
+}
+
+INLINE float fast_reciprocal(float x) {
+    return approximately(1 / without_subnormals(x));
 }
 
 INLINE float half_to_float(uint16_t bits) {

@@ -48,7 +48,7 @@ static inline void open_real_gpu(TestDevice *out) {
 static inline bool test_device(int index, TestDevice *out) {
     if (out->driver)
         out->driver->close(out->driver);
-    *out = (TestDevice){.target = {.open = test_device_open, .user = out, .half_attention = true}};
+    *out = (TestDevice){.target = {.open = test_device_open, .user = out, .half_attention = true, .can_fold = true}};
     if (tests_real_gpu() && index == 0)
         open_real_gpu(out);
     if (tests_real_gpu())
@@ -60,6 +60,6 @@ static inline bool test_device(int index, TestDevice *out) {
         return index == sets && standin_open(0, &out->driver, &out->name);
     out->name = out->kernels.name;
     out->emulated = !cpu_kernels_name(index);
-    out->target.half_attention = false;
+    out->target.half_attention = out->target.can_fold = false;
     return true;
 }

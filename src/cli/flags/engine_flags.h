@@ -35,6 +35,8 @@
      FLAG_CUSTOM, &(engine).split, .parse = engine_flags_parse_main_gpu},                                              \
     {"--peer-copies", NULL, "let GPUs copy straight from each other, and not through host memory",                     \
      FLAG_SWITCH, .value = &(engine).split.peer_copies},                                                               \
+    {"--fold-weights", NULL, "read prompts faster on a GPU, by rounding K-type weights to 8 bits as they are used",    \
+     FLAG_SWITCH, .value = &(engine).folds_weights},                                                                   \
     {"-t, --threads", "N", THREADS_HELP,                                                                               \
      FLAG_INT, &(engine).threads, -1, MAX_THREADS, NULL}
 

@@ -238,6 +238,27 @@ void check_block_attention(Rig *rig, AttentionCase form) {
     }
 }
 
+// A GPU's segments grow longer at 8,192 keys, and the rows straddle the end of the first of those. All of them together
+// are too many to be split there, and the last few are not.
+void check_far_attention(Rig *rig) {
+    enum { STORED = 8192 + 1024 - 66, BLOCK = 70, ROWS = STORED + BLOCK, LAST = 7 };
+    const Layer *layer = new_layer(rig, (AttentionCase){{1, 1, .head_dim = 32}, .scale = 0.3f}, ROWS);
+    DeviceLimits limits = {.rows = STORED, .context = ROWS};
+    widen_for(layer, &limits);
+    rig_open(rig, limits);
+    draw_sequence(rig, layer, 0, ROWS);
+    solve_sequence(rig, layer, 0, ROWS, STORED);
+    DeviceBuffer *pages = new_pages(rig, layer, DIVIDE_UP(ROWS, PAGE_TOKENS));
+    name_layer(rig, layer, ROWS);
+    store_first_rows(rig, &layer, &pages, 1, STORED, BLOCK);
+    const float *together = run_step(rig, layer, STORED, pages);
+    expect_rows(rig, layer, STORED, BLOCK, together);
+    step_clear(rig->step);
+    step_add_span(rig->step, &(Cursor){ROWS - LAST, .pages = rig->counting}, rig->counting, LAST);
+    rig_expect_same(rig, "the last rows differ when alone", run_step(rig, layer, ROWS - LAST, pages),
+                    together + (BLOCK - LAST) * layer->width, LAST, layer->width);
+}
+
 void check_two_way_attention(Rig *rig, AttentionCase form, const int *lengths) {
     DeviceLimits limits = {0};
     for (const int *length = lengths; *length; length++) {

@@ -9,6 +9,8 @@ typedef struct {
     Device *(*open)(void *user, Error *err);
     void *user;
     bool half_attention; // the device rounds all of attention's operands to f16, as a GPU does
+    bool can_fold;       // it heeds Device.folds_weights, as a GPU does
+    bool folds_weights;  // and is to be checked with that set
 } CheckTarget;
 
 // Checks only the kernels that these ops use, at small sizes. It reads their shapes, their options and the types of
@@ -20,6 +22,6 @@ bool device_check_ops(const CheckTarget *target, const Op *ops, size_t count, Er
 bool device_check_exchange(Device *from, Device *to, Error *err);
 
 // The full check, in parts: every kernel, at sizes under, at and over its tiles.
-enum { DEVICE_CHECK_PARTS = 45 };
+enum { DEVICE_CHECK_PARTS = 47 };
 const char *device_check_name(int part);
 bool device_check_part(const CheckTarget *target, int part, Error *err);

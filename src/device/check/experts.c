@@ -170,14 +170,14 @@ static void run_trial(Rig *rig, const Trial *trial) {
     const float *all = run_rows(rig, &m, 0, rows, false);
     for (int row = 0; row < rows; row++)
         expect_row(rig, &m, row, all);
-    const int some = MIN(rows - 1, 5);
-    rig_expect_same(rig, "with fewer rows", run_rows(rig, &m, rows - some, some, true), all + (rows - some) * columns,
-                    some, columns);
+    for (int some = 1; some <= MIN(rows - 1, 9); some += 8)
+        rig_expect_same(rig, "with fewer rows", run_rows(rig, &m, rows - some, some, true),
+                        all + (rows - some) * columns, some, columns);
 }
 
 void check_experts_briefly(Rig *rig, WeightType type) {
     const int width = MAX(2 * EXPERT_ALIGNMENT, weight_type_info(type)->block_weights);
-    run_trial(rig, &(Trial){{2, 1, width, true}, .rows = 2, .columns = width, .types = {{type, type, type}}});
+    run_trial(rig, &(Trial){{2, 1, width, true}, .rows = 17, .columns = width, .types = {{type, type, type}}});
 }
 
 void check_experts_of_a_prompt(Rig *rig) {
@@ -201,8 +201,7 @@ void check_experts_of_each_layout(Rig *rig) {
     check_experts_briefly(rig, WEIGHT_MXFP4); // whose scales are of another type than its layout's others
 }
 
-// A GPU has tiles of 16 rows and 256 threads to rank scores, and sorts in another way from 32 rows. The CPU has batches
-// of 64 rows.
+// A GPU ranks scores in runs of 256, and sorts in another way from 17 rows. It and the CPU have batches of 64 rows.
 void check_experts_routing(Rig *rig) {
     static const Trial TRIALS[] = {
         {{5, 2, 32, true},

@@ -14,8 +14,8 @@ static const float EPSILON = 0.25f;          // large enough to show if it is le
 
 enum { FULL_ROWS = 579, FULL_COLUMNS = 12544 };
 
-// A GPU changes kernels after 16 rows, has tiles of 64 rows, of 16, 32 and 128 outputs and of 256 columns, and takes
-// 24 groups of columns in a round. The CPU has tiles of 4 rows and up to 32 outputs, and blocks of 256 rows.
+// A GPU has tiles of 16 rows, and blocks of 64, 128 and 256; panels of 16 outputs, and blocks of 64 and 128; and takes
+// 24 groups of 256 columns in a round. The CPU has tiles of 4 rows and up to 32 outputs, and blocks of 256 rows.
 static const struct {
     int rows, outputs, columns;
 } SIZES[] = {
@@ -115,9 +115,9 @@ static void check_size(Rig *rig, WeightType type, int rows, int outputs, int col
 }
 
 // The largest codes times the largest inputs are what would overflow a 16-bit sum.
-static void check_extremes(Rig *rig, WeightType type) {
-    static const int BYTES[] = {0x00, 0x7f, 0x80, 0xff}, ROWS[] = {2, 6, 18};
-    float inputs[18 * GROUP_COLUMNS];
+void check_matmul_extremes(Rig *rig, WeightType type) {
+    static const int BYTES[] = {0x00, 0x7f, 0x80, 0xff}, ROWS[] = {2, 6, 66};
+    float inputs[66 * GROUP_COLUMNS];
     for (size_t i = 0; i < COUNT_OF(inputs); i++)
         inputs[i] = i / GROUP_COLUMNS % 2 ? 127 : -127;
     for (size_t i = 0; i < COUNT_OF(BYTES); i++) {
@@ -278,7 +278,7 @@ static void check_shortlist_rows(Rig *rig, WeightType type, int rows) {
 
 void check_shortlist(Rig *rig, WeightType type) {
     check_shortlist_rows(rig, type, 3);
-    check_shortlist_rows(rig, type, 19);
+    check_shortlist_rows(rig, type, 67);
 }
 
 // Runs `rows` rows together, and then the last few alone for each count, which moves them to other places in a tile.
@@ -309,20 +309,21 @@ void check_matmul_briefly(Rig *rig, WeightType type, uint32_t activations) {
     check_epilogues(rig, type, type, 3, activations);
     check_epilogues(rig, type, type, 18, activations);
     check_norm(rig, type);
-    check_row_independence(rig, type, ACTIVATION_NONE, 18, (const int[]){1, 15, 0});
+    check_row_independence(rig, type, ACTIVATION_NONE, 66, (const int[]){1, 15, 18, 0});
 }
 
 void check_matmul_fully(Rig *rig, WeightType type) {
     rig_open(rig, (DeviceLimits){.rows = FULL_ROWS, .columns = FULL_COLUMNS});
     for (size_t i = 0; i < COUNT_OF(SIZES); i++)
         check_size(rig, type, SIZES[i].rows, SIZES[i].outputs, SIZES[i].columns);
-    check_extremes(rig, type);
+    check_matmul_extremes(rig, type);
     check_input_range(rig, type);
     check_norm(rig, type);
-    for (int rows = 6; rows <= 19; rows += 13) {
+    for (int rows = 6; rows <= 70; rows += 32) {
         check_epilogues(rig, type, WEIGHT_Q6_K, rows, 1U << (ACTIVATION_SILU + (type + rows) % 3));
         check_not_finite(rig, type, rows);
     }
+    check_epilogues(rig, type, type, 70, 1U << (ACTIVATION_SILU + type % 3));
     check_embedding(rig, type);
     check_shortlist(rig, type);
     check_row_independence(rig, type, ACTIVATION_NONE, 70,
@@ -332,12 +333,12 @@ void check_matmul_fully(Rig *rig, WeightType type) {
 
 void check_activations(Rig *rig) {
     rig_open(rig, (DeviceLimits){.columns = BRIEF_COLUMNS});
-    const Pair few = make_pair(rig, WEIGHT_Q8_0, WEIGHT_F16, 3), many = make_pair(rig, WEIGHT_F16, WEIGHT_Q8_0, 18);
+    const Pair few = make_pair(rig, WEIGHT_Q8_0, WEIGHT_F16, 3), many = make_pair(rig, WEIGHT_F16, WEIGHT_Q8_0, 66);
     for (Activation activation = ACTIVATION_SILU; activation < ACTIVATION_COUNT; activation++) {
         check_activation_range(rig, activation);
         check_epilogue(rig, &few, EPILOGUE_GATED, activation, true);
         check_epilogue(rig, &many, EPILOGUE_GATED, activation, true);
-        check_row_independence(rig, WEIGHT_Q8_0, activation, 21, (const int[]){1, 16, 17, 0});
+        check_row_independence(rig, WEIGHT_Q8_0, activation, 66, (const int[]){1, 16, 17, 0});
     }
 }
 
@@ -349,8 +350,8 @@ void check_other_palettes(Rig *rig) {
     rig_open(rig, (DeviceLimits){.columns = BRIEF_COLUMNS});
     for (size_t i = 0; i < COUNT_OF(TYPES); i++) {
         check_size(rig, TYPES[i], 1, 33, 288);
-        check_size(rig, TYPES[i], 18, 17, 288);
-        check_extremes(rig, TYPES[i]);
+        check_size(rig, TYPES[i], 66, 17, 288);
+        check_matmul_extremes(rig, TYPES[i]);
         check_embedding(rig, TYPES[i]);
         check_row_independence(rig, TYPES[i], ACTIVATION_NONE, 18, (const int[]){1, 0});
     }
@@ -392,7 +393,7 @@ static void check_changed_input(Rig *rig, int rows) {
 
 void check_mixed_products(Rig *rig) {
     rig_open(rig, (DeviceLimits){.columns = BRIEF_COLUMNS});
-    for (int rows = 3; rows <= 17; rows += 14) {
+    for (int rows = 3; rows <= 65; rows += 31) {
         check_products_together(rig, (WeightType[]){WEIGHT_Q4_K, WEIGHT_Q8_0, WEIGHT_F16, WEIGHT_BF16}, 4, rows);
         check_products_together(rig, (WeightType[]){WEIGHT_Q5_K, WEIGHT_Q4_K, WEIGHT_F32, WEIGHT_F32}, 4, rows);
         check_products_together(rig, (WeightType[]){WEIGHT_Q4_0, WEIGHT_Q6_K, WEIGHT_Q5_1, 0}, 3, rows);

@@ -6,6 +6,7 @@
 // The brief checks of matrices use the rig's device, which must have reserved this many columns.
 enum { BRIEF_COLUMNS = 768 };
 void check_matmul_briefly(Rig *rig, WeightType type, uint32_t activations); // a bit for each Activation to try
+void check_matmul_extremes(Rig *rig, WeightType type);
 void check_shortlist(Rig *rig, WeightType type);
 void check_embedding(Rig *rig, WeightType type);
 
@@ -57,6 +58,7 @@ void check_two_way_attention(Rig *rig, AttentionCase form, const int *lengths);
 void check_block_attention(Rig *rig, AttentionCase form);
 void check_unlike_layers(Rig *rig);
 void check_attention_not_finite(Rig *rig);
+void check_far_attention(Rig *rig);
 void check_far_rotations(Rig *rig);
 
 void check_gdn(Rig *rig, GdnConfig config, MixerRun run);

@@ -1,5 +1,6 @@
 // The parts of the full check.
 #include "device/check/ops.h"
+#include "quant/fold.h"
 
 static const int CUTS[] = {1, 2, 31, 1, 7, 33, 3, 1, 50, 0};
 
@@ -17,6 +18,18 @@ struct Part {
 
 static void matmul(Rig *rig, const Part *part) {
     check_matmul_fully(rig, part->type);
+}
+
+// A device that cannot fold has no other kernels for this.
+static void folded(Rig *rig, const Part *part) {
+    rig->folds_weights = rig->target->can_fold;
+    rig_open(rig, (DeviceLimits){.columns = BRIEF_COLUMNS});
+    for (uint32_t type = 0; type < WEIGHT_TYPE_LIMIT; type++)
+        if (type_folds(type)) {
+            check_matmul_briefly(rig, type, 1U << ACTIVATION_SILU);
+            check_matmul_extremes(rig, type);
+        }
+    check_experts_briefly(rig, part->type);
 }
 
 // Mixing the types of K and V only moves V within a page, so short runs with no window are enough for that.
@@ -85,6 +98,7 @@ static const Part PARTS[] = {
     {"matmul and embed, IQ4_NL", matmul, .type = WEIGHT_IQ4_NL},
     {"matmul and embed, IQ4_XS", matmul, .type = WEIGHT_IQ4_XS},
     {"matmul and embed, other IQ types, MXFP4", plain, .plain = check_other_palettes},
+    {"matmul with folded weights", folded, .type = WEIGHT_Q4_K},
     {"matmul of mixed types", plain, .plain = check_mixed_products},
     {"matmul of picked rows", plain, .plain = check_output_rows},
     {"matmul with each activation", plain, .plain = check_activations},
@@ -122,6 +136,7 @@ static const Part PARTS[] = {
      .attention = {{.heads = 2, .kv_heads = 1, .head_dim = 64}, .rotary_dim = 64, .visibility = {.window = 20}}},
     {"attention, unlike layers in one step", plain, .plain = check_unlike_layers},
     {"attention, values that are not finite", plain, .plain = check_attention_not_finite},
+    {"attention, far into a sequence", plain, .plain = check_far_attention},
     {"rotations at far positions", plain, .plain = check_far_rotations},
     {"GDN, key width 128", gdn, WEIGHT_Q5_K, 40, .gdn = {1, 2, 128, 128, 4, false}},
     {"GDN, key width 19, odd sizes", gdn, WEIGHT_BF16, 70, .gdn = {2, 6, 19, 37, 3, false}},

@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "base/half.h"
+#include "quant/fold.h"
 #include "quant/noise.h"
 
 enum { GUARD_FLOATS = 64, POISON = 0xff };
@@ -37,7 +38,7 @@ static void close_device(Rig *rig) {
 
 bool rig_run(const CheckTarget *target, void (*check)(Rig *rig, const void *argument), const void *argument,
              Error *err) {
-    Rig rig = {.target = target, .err = err};
+    Rig rig = {.target = target, .folds_weights = target->folds_weights, .err = err};
     const bool ok = attempt(&rig, check, argument);
     close_device(&rig);
     for (Allocation *next; rig.allocations; rig.allocations = next) {
@@ -96,6 +97,8 @@ void rig_open(Rig *rig, DeviceLimits limits) {
     limits.context = MAX(limits.context, limits.rows);
     limits.output_rows = MAX(limits.output_rows, 1);
     limits.pages = MAX(limits.pages, DIVIDE_UP(limits.context, PAGE_TOKENS));
+    for (Layout layout = 0; layout < LAYOUT_COUNT; layout++)
+        limits.columns_of[layout] = limits.columns;
     close_device(rig);
     rig->step = step_new(limits.rows, limits.pages);
     if (!rig->step)
@@ -106,6 +109,7 @@ void rig_open(Rig *rig, DeviceLimits limits) {
     rig->counting = counting;
     rig->device = rig->target->open(rig->target->user, rig->err);
     require(rig, rig->device && rig->device->reserve(rig->device, &limits, rig->err));
+    rig->device->folds_weights = rig->folds_weights;
 }
 
 static DeviceBuffer *new_floats(Rig *rig, const float *values, size_t count) {
@@ -201,8 +205,14 @@ Weights rig_weights(Rig *rig, WeightType type, int outputs, int columns, int byt
         const float scale = noise_float(&rig->seed) / (info->block_weights > 1 ? 256 : 1);
         noise_set_scales(type, scale, noise_float(&rig->seed) / 256, blocks + at);
     }
-    weights_to_floats(type, blocks, count, values);
+    (rig->folds_weights ? folded_weights_to_floats : weights_to_floats)(type, blocks, count, values);
     return (Weights){type, outputs, columns, blocks, values};
+}
+
+const DeviceMatrix *rig_tensor(Rig *rig, const Tensor *tensor) {
+    const DeviceMatrix *matrix = rig->device->new_matrix(rig->device, tensor, rig->err);
+    require(rig, matrix);
+    return matrix;
 }
 
 const DeviceMatrix *rig_matrix(Rig *rig, const Weights *weights) {

@@ -10,6 +10,7 @@ typedef struct Allocation Allocation;
 typedef struct {
     const CheckTarget *target;
     Device *device;
+    bool folds_weights; // the target's at first; a change counts from the next device that is opened
     Step *step;
     const int32_t *counting; // 0, 1, 2 and so on, for as many rows or pages as the step has room for
     uint64_t seed;
@@ -63,11 +64,12 @@ typedef struct {
     WeightType type;
     int outputs, columns;
     const uint8_t *blocks;
-    const float *values;
+    const float *values; // as the rig's device multiplies by them, which may be folded
 } Weights;
 
 enum { RANDOM_BYTES = -1 };
 
 // All but the scales is filled with `byte`. The columns are rounded up to whole blocks.
 Weights rig_weights(Rig *rig, WeightType type, int outputs, int columns, int byte);
+const DeviceMatrix *rig_tensor(Rig *rig, const Tensor *tensor);
 const DeviceMatrix *rig_matrix(Rig *rig, const Weights *weights);

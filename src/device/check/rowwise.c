@@ -15,6 +15,8 @@ void check_embedding(Rig *rig, WeightType type) {
     const int columns = weights.columns;
     const size_t count = (size_t)TOKENS * columns;
     const float *bias = rig_random(rig, (size_t)columns, 0, 1);
+    float *values = rig_allocate(rig, sizeof *values * count); // which are never folded
+    weights_to_floats(type, weights.blocks, count, values);
     EmbedOp op = {rig_matrix(rig, &weights), .output = rig_output(rig, count)};
     rig_subject(rig, "embed, %s, %d tokens, %d columns", weight_type_info(type)->name, TOKENS, columns);
     rig_plain_step(rig, TOKENS);
@@ -25,7 +27,7 @@ void check_embedding(Rig *rig, WeightType type) {
     const float *by_token = rig_result(rig, op.output, count);
     for (size_t i = 0; i < count; i++)
         rig_expect_near(rig, i, columns, by_token[i],
-                        weights.values[rig->step->rows[i / columns].token * columns + i % columns], 0);
+                        values[rig->step->rows[i / columns].token * columns + i % columns], 0);
 
     op.by_position = op.adds = true;
     op.scale = scale;
@@ -34,7 +36,7 @@ void check_embedding(Rig *rig, WeightType type) {
     rig_queue(rig, (Op){OP_EMBED, .embed = op});
     const float *got = rig_result(rig, op.output, count);
     for (size_t i = 0; i < count; i++) {
-        const double scaled = (double)scale * weights.values[i];
+        const double scaled = (double)scale * values[i];
         rig_expect_near(rig, i, columns, got[i], by_token[i] + scaled + bias[i % columns],
                         FLOAT_ERROR * (1 + fabs(scaled) + fabsf(by_token[i])));
     }

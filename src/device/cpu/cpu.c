@@ -107,6 +107,10 @@ static bool read_buffer(Device *device, const DeviceBuffer *buffer, size_t offse
     return true;
 }
 
+static void read_at_wait(Device *device, const DeviceBuffer *buffer, void *out, size_t bytes) {
+    read_buffer(device, buffer, 0, out, bytes);
+}
+
 static void write_buffer(Device *device, DeviceBuffer *buffer, size_t offset, const void *in, size_t bytes) {
     (void)device;
     memcpy((char *)buffer + offset, in, bytes);
@@ -169,6 +173,7 @@ Device *cpu_open(const CpuKernels *kernels, Pool *pool, Error *err) {
         .scratch_bytes = scratch_bytes,
         .copy = copy_within,
         .read = read_buffer,
+        .read_at_wait = read_at_wait,
         .write = write_buffer,
         .begin = begin,
         .send = send_rows,

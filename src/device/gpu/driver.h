@@ -6,7 +6,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "base/error.h"
+#include "device/gpu/variants.h"
 
 typedef enum { COPY_TO_GPU, COPY_FROM_GPU, COPY_WITHIN_GPU } CopyKind;
 
@@ -25,7 +25,9 @@ typedef struct Driver Driver;
 struct Driver {
     GpuInfo info;
     bool has_peers;
-    Error no_graphs; // why kernels are launched one by one; ERROR_NONE while graphs may be used
+    Variants variants; // that devices on this card use; they may change between steps
+    bool has_variants; // they have been tuned or were named, and are not merely the chip's usual ones
+    Error no_graphs;   // why kernels are launched one by one; ERROR_NONE while graphs may be used
     void (*close)(Driver *driver);
 
     // NULL with ERROR_MEMORY when there is none. Aligned to 256 bytes, and undefined.

@@ -7,13 +7,13 @@
 #include "device/gpu/ops.h"
 
 static size_t packed_step_bytes(int rows, int output_rows, int pages) {
-    return sizeof(GpuStep) + sizeof(Row) * rows + sizeof(int32_t) * ((size_t)output_rows + pages);
+    return sizeof(GpuStep) + sizeof(GpuRow) * rows + sizeof(int32_t) * ((size_t)output_rows + pages);
 }
 
 static void scratch_sizes(const DeviceLimits *limits, size_t bytes[SCRATCH_COUNT]) {
     bytes[SCRATCH_STEP] = packed_step_bytes(limits->rows, limits->rows, limits->pages);
     gpu_top_k_scratch(limits, bytes);
-    gpu_matmul_scratch(limits, bytes);
+    gpu_inputs_scratch(limits, bytes);
     gpu_experts_scratch(limits, bytes);
     gpu_attention_scratch(limits, bytes);
     gpu_gdn_scratch(limits, bytes);
@@ -21,7 +21,7 @@ static void scratch_sizes(const DeviceLimits *limits, size_t bytes[SCRATCH_COUNT
 
 static size_t scratch_bytes(Device *device, const DeviceLimits *limits) {
     (void)device;
-    size_t bytes[SCRATCH_COUNT], total = 0;
+    size_t bytes[SCRATCH_COUNT] = {0}, total = 0;
     scratch_sizes(limits, bytes);
     for (Scratch scratch = 0; scratch < SCRATCH_COUNT; scratch++)
         total += gpu_allocated_bytes(bytes[scratch]);
@@ -30,13 +30,19 @@ static size_t scratch_bytes(Device *device, const DeviceLimits *limits) {
 
 static bool reserve(Device *device, const DeviceLimits *limits, Error *err) {
     Gpu *gpu = (Gpu *)device;
-    size_t bytes[SCRATCH_COUNT];
+    size_t bytes[SCRATCH_COUNT] = {0};
     scratch_sizes(limits, bytes);
     device->limits = *limits;
     for (Scratch scratch = 0; scratch < SCRATCH_COUNT; scratch++) {
         gpu->scratch[scratch] = gpu_new_buffer(device, bytes[scratch], NULL, err);
         if (!gpu->scratch[scratch])
             return false;
+    }
+    const size_t counters = bytes[SCRATCH_ARRIVALS];
+    for (size_t done = 0, size; done < counters; done += size) {
+        size = MIN(counters - done, MAX_STAGED_BYTES);
+        queue_send(gpu->queue, (char *)gpu->scratch[SCRATCH_ARRIVALS] + done,
+                   memset(queue_stage(gpu->queue, size), 0, size), size);
     }
     return true;
 }
@@ -58,6 +64,10 @@ static bool read_buffer(Device *device, const DeviceBuffer *buffer, size_t offse
     return queue_download(((Gpu *)device)->queue, out, (const char *)buffer + offset, bytes, &kept_for_wait);
 }
 
+static void read_at_wait(Device *device, const DeviceBuffer *buffer, void *out, size_t bytes) {
+    queue_download_at_wait(((Gpu *)device)->queue, out, buffer, bytes);
+}
+
 static void write_buffer(Device *device, DeviceBuffer *buffer, size_t offset, const void *in, size_t bytes) {
     queue_upload(((Gpu *)device)->queue, (char *)buffer + offset, in, bytes);
 }
@@ -75,7 +85,10 @@ static void upload_step(Gpu *gpu, const Step *step) {
         packed->spans[i].first_page += first_page;
         packed->spans[i].first_window_page += first_page;
     }
-    memcpy(packed->rows, step->rows, sizeof *step->rows * step->row_count);
+    for (int i = 0; i < step->row_count; i++) {
+        const Row *row = &step->rows[i];
+        packed->rows[i] = (GpuRow){row->token, row->position, row->span, row->save_state, packed->spans[row->span]};
+    }
     memcpy((int32_t *)packed + packed->first_output, step->output_rows, sizeof *step->output_rows * step->output_count);
     memcpy((int32_t *)packed + first_page, step->pages, staged_table_bytes);
     char *target = gpu->scratch[SCRATCH_STEP];
@@ -90,7 +103,7 @@ static void begin(Device *device, const Step *step) {
     if (step->row_count > device->limits.rows || step->page_count > device->limits.pages)
         queue_fail(gpu->queue, &TOO_LARGE);
     gpu->step = step;
-    gpu->plan_count = 0;
+    gpu->plan_count = gpu->form_set = 0;
     upload_step(gpu, step);
 }
 
@@ -110,7 +123,7 @@ static const OpImpl OPS[OP_KINDS] = {
     [OP_ROTATIONS] = {.run = gpu_rotations},
     [OP_MATMUL] = {.run = gpu_matmul},
     [OP_NORM] = {.run = gpu_norm},
-    [OP_ATTENTION] = {.run = gpu_attention, .prepare = gpu_prepare_attention},
+    [OP_ATTENTION] = {.run = gpu_attention},
     [OP_EXPERTS] = {.run = gpu_experts},
     [OP_GDN] = {.run = gpu_gdn, .prepare = gpu_prepare_gdn},
     [OP_SHIFT] = {.run = gpu_shift},
@@ -137,6 +150,7 @@ Device *gpu_open(Driver *driver, Pool *pool, Error *err) {
         .scratch_bytes = scratch_bytes,
         .copy = copy_within,
         .read = read_buffer,
+        .read_at_wait = read_at_wait,
         .write = write_buffer,
         .begin = begin,
         .send = gpu_send,

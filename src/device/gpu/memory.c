@@ -64,7 +64,7 @@ static size_t panel_bytes(const Tensor *tensor) {
 }
 
 static int panel_count(const Tensor *tensor) {
-    return ROUND_UP(DIVIDE_UP(tensor->rows, PANEL_OUTPUTS), MANY_PANELS);
+    return ROUND_UP(DIVIDE_UP(tensor->rows, PANEL_OUTPUTS), PAIR_PANELS);
 }
 
 size_t gpu_matrix_bytes(Device *device, const Tensor *tensor) {

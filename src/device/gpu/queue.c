@@ -44,6 +44,11 @@ struct Queue {
 
     uint8_t *staging; // pinned; in use up to `staged` until the next wait
     size_t staged;
+    struct {
+        void *to;
+        const void *staged;
+        size_t bytes;
+    } arriving; // at the next wait
 
     Known known[GRAPHS];
     uint64_t submissions;
@@ -86,6 +91,9 @@ static void drain(Queue *queue) {
     Error err;
     if (queue->busy && !queue->driver->wait(queue->driver, &err))
         queue_fail(queue, &err);
+    if (queue->arriving.bytes && is_working(queue))
+        memcpy(queue->arriving.to, queue->arriving.staged, queue->arriving.bytes);
+    queue->arriving.bytes = 0;
     queue->busy = false;
 }
 
@@ -134,13 +142,14 @@ static bool replay(Queue *queue, Known *known, Error *err) {
 }
 
 static bool run_launches(Queue *queue, Error *err) {
-    if (!driver_uses_graphs(queue->driver) || queue->launch_count < MIN_GRAPH_LAUNCHES)
+    if (!driver_uses_graphs(queue->driver) || !queue->driver->variants.of[KNOB_GRAPHS] ||
+        queue->launch_count < MIN_GRAPH_LAUNCHES)
         return launch_each(queue, err);
     const XXH128_hash_t hash = XXH3_128bits(queue->launches, sizeof(Launch) * queue->launch_count);
     Known *oldest = queue->known;
     for (Known *known = queue->known; known < queue->known + GRAPHS; known++) {
         if (XXH128_isEqual(known->hash, hash)) {
-            known->used = ++queue->submissions;
+            known->used = queue->submissions;
             return replay(queue, known, err);
         }
         oldest = known->used < oldest->used ? known : oldest;
@@ -150,12 +159,13 @@ static bool run_launches(Queue *queue, Error *err) {
             return false;
         queue->driver->free_graph(queue->driver, oldest->graph);
     }
-    *oldest = (Known){hash, NULL, ++queue->submissions};
+    *oldest = (Known){hash, NULL, queue->submissions};
     return launch_each(queue, err);
 }
 
 void queue_submit(Queue *queue) {
     Error err;
+    queue->submissions++;
     if (queue->launch_count && is_working(queue)) {
         queue->busy = true;
         if (!run_launches(queue, &err))
@@ -164,20 +174,23 @@ void queue_submit(Queue *queue) {
     queue->launch_count = 0;
 }
 
-void queue_launch(Queue *queue, Kernel kernel, Grid grid, const void *arguments) {
+void *queue_launch(Queue *queue, Kernel kernel, Grid grid, const void *arguments) {
     if (!grid.blocks[0] || !grid.blocks[1] || !grid.blocks[2])
-        return;
+        return NULL;
     if (queue->launch_count == MAX_LAUNCHES)
         queue_submit(queue);
     Launch *launch = memset(&queue->launches[queue->launch_count++], 0, sizeof *launch); // every byte is hashed
     launch->kernel = kernel;
     launch->grid = grid;
-    memcpy(&launch->arguments, arguments, KERNELS[kernel].argument_bytes);
+    return memcpy(&launch->arguments, arguments, KERNELS[kernel].argument_bytes);
 }
 
-void *queue_amend(Queue *queue, Kernel kernel) {
-    Launch *last = queue->launch_count ? &queue->launches[queue->launch_count - 1] : NULL;
-    return last && last->kernel == kernel ? &last->arguments : NULL;
+QueueMark queue_mark(const Queue *queue) {
+    return (QueueMark){queue->submissions, queue->launch_count};
+}
+
+bool queue_is_at(const Queue *queue, QueueMark mark) {
+    return queue->submissions == mark.submissions && queue->launch_count == mark.launches;
 }
 
 // Sends the launches on ahead of other work. False if nothing more may run.
@@ -238,6 +251,12 @@ void queue_upload_ahead(Queue *queue, void *to, const void *from, size_t bytes) 
     queue->busy |= is_working(queue);
     if (is_working(queue) && !queue->driver->copy(queue->driver, COPY_TO_GPU, to, staged, bytes, &err))
         queue_fail(queue, &err);
+}
+
+void queue_download_at_wait(Queue *queue, void *to, const void *from, size_t bytes) {
+    void *staged = queue_stage(queue, bytes);
+    queue_copy(queue, COPY_FROM_GPU, staged, from, bytes);
+    queue->arriving = (__typeof__(queue->arriving)){to, staged, bytes};
 }
 
 bool queue_wait(Queue *queue, Error *err) {

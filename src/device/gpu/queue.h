@@ -22,11 +22,18 @@ typedef struct Queue Queue;
 Queue *queue_new(Driver *driver, Error *err);
 void queue_free(Queue *queue);
 
-// `arguments` are of the kernel's own type.
-void queue_launch(Queue *queue, Kernel kernel, Grid grid, const void *arguments);
+// `arguments` are of the kernel's own type. Gives their copy, which may be changed until the launch is submitted; or
+// NULL for an empty grid, which launches nothing.
+void *queue_launch(Queue *queue, Kernel kernel, Grid grid, const void *arguments);
 
-// The arguments of the last launch, which may still be changed, if it is of this kernel and nothing has come since.
-void *queue_amend(Queue *queue, Kernel kernel);
+// How far a queue has got.
+typedef struct {
+    uint64_t submissions;
+    int launches; // that are recorded since the last of those
+} QueueMark;
+
+QueueMark queue_mark(const Queue *queue);
+bool queue_is_at(const Queue *queue, QueueMark mark);
 
 // Pinned memory for the caller to fill, and to pass to queue_send before any other call.
 void *queue_stage(Queue *queue, size_t bytes);
@@ -45,6 +52,9 @@ void queue_await(Queue *queue, void *event);
 
 void queue_submit(Queue *queue);
 void queue_fail(Queue *queue, const Error *err);
+
+// Up to MAX_STAGED_BYTES, which are in `to` after the next wait. Only one may be outstanding.
+void queue_download_at_wait(Queue *queue, void *to, const void *from, size_t bytes);
 
 // Downloading and waiting both wait for all that came before.
 bool queue_download(Queue *queue, void *to, const void *from, size_t bytes, Error *err);

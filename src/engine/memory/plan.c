@@ -455,6 +455,21 @@ static EngineOptions encoder_options(const ModelConfig *config, EngineOptions op
     return options;
 }
 
+// Each step of a prompt reads nearly all of a mixture's experts, so a GPU is much faster with long ones. Their buffers
+// may cost a sixteenth of the context.
+static void lengthen_steps(Problem problem, MemoryPlan *plan) {
+    const bool is_all_on_gpus = plan->gpu_layers == plan->layers && !plan->host_expert_layers;
+    if (!problem.checkpoint->config.experts.count || !is_all_on_gpus || problem.options.step_rows ||
+        plan->context <= plan->rows)
+        return;
+    problem.options.step_rows = MIN(LONG_STEP_ROWS, plan->context);
+    MemoryPlan longer;
+    Error ignored;
+    if (plan_as_asked(problem, &longer, &ignored) && longer.context >= plan->context - plan->context / 16 &&
+        longer.parallel == plan->parallel)
+        *plan = longer;
+}
+
 // Drafting that nobody asked for is no reason to refuse.
 bool plan_make(const Checkpoint *checkpoint, Placement placement, const EngineOptions *options, MemoryBudget budget,
                MemoryPlan *plan, Error *err) {
@@ -463,9 +478,12 @@ bool plan_make(const Checkpoint *checkpoint, Placement placement, const EngineOp
     Error unmeasured = {0};
     Problem problem = {checkpoint, placement, asked, budget, MIN_REQUEST_MEMORY, &unmeasured};
     bool ok = plan_as_asked(problem, plan, err);
-    problem.options.speculation.types = 0;
-    if (!ok && asked.speculation.types == SPECULATE_AUTO && !asked.speculation.draft_model)
+    if (!ok && asked.speculation.types == SPECULATE_AUTO && !asked.speculation.draft_model) {
+        problem.options.speculation.types = 0;
         ok = plan_as_asked(problem, plan, err);
+    }
+    if (ok)
+        lengthen_steps(problem, plan);
     if (unmeasured.code)
         *err = unmeasured;
     return ok && !unmeasured.code;

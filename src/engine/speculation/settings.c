@@ -54,10 +54,12 @@ bool speculation_open_drafter(Checkpoint *model, const char *path, const Specula
             FAIL(err, ERROR_INVALID, "%s is %s, not what --spec-type names", file, drafter_kind_name(drafter)));
 }
 
+// A block may be longer than the drafter was trained on, up to a tile. Its last guesses are then often still right in
+// code, and the pacer finds out whether they pay.
 static int model_drafts(const Checkpoint *drafter, bool paced, int asked) {
     const int block = drafter->config.block_size;
     const int usual = !paced ? NAMED_DRAFTS : block ? LOOKUP_DRAFTS : PACED_DRAFTS, drafts = asked ? asked : usual;
-    return block ? MIN(drafts, block - 1) : drafts;
+    return block ? MIN(drafts, MAX(block - 1, LOOKUP_DRAFTS)) : drafts;
 }
 
 SpeculationSettings speculation_settings(const Checkpoint *model, const SpeculationOptions *options, int parallel) {

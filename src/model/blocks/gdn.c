@@ -54,6 +54,10 @@ static void project_inputs(Builder *b, Value x, HeadLayout layout, Value out[INP
         [ALPHA] = rows_by_head(layout, TENSOR("ssm_alpha.weight", "linear_attn.in_proj_a.weight"), 1, x.width),
         [BETA] = rows_by_head(layout, TENSOR("ssm_beta.weight", "linear_attn.in_proj_b.weight"), 1, x.width),
     };
+    for (int gate = ALPHA; gate <= BETA; gate++) {
+        specs[gate].often_f32 = true;
+        specs[gate].spread = 0.03f;
+    }
     join(&specs[QKV], &specs[GATE], "attn_qkv_gate.weight");
     join(&specs[BETA], &specs[ALPHA], "ssm_beta_alpha.weight");
     Projection projections[INPUTS];

@@ -94,6 +94,9 @@ void drafter_follow(Model *model, const Step *step) {
 }
 
 static bool collect(Device *device, DraftModel *drafter, int rows, Error *err) {
+    if (drafter->head.query_width)
+        device->read_at_wait(device, drafter->head.queries, drafter->queries,
+                             sizeof(float) * rows * drafter->head.query_width);
     const TopLogits *best = device->wait(device, drafter->head.best, sizeof *best * rows, err);
     if (!best)
         return false;
@@ -104,11 +107,7 @@ static bool collect(Device *device, DraftModel *drafter, int rows, Error *err) {
             out->best[i] =
                 (Candidate){best[row].best[i].score, shortlist_token(&drafter->shortlist, best[row].best[i].token)};
     }
-    const size_t bytes = sizeof(float) * rows * drafter->head.query_width;
-    const float *queries = bytes ? device->wait(device, drafter->head.queries, bytes, err) : NULL;
-    if (queries)
-        memcpy(drafter->queries, queries, bytes);
-    return queries || !bytes;
+    return true;
 }
 
 TopLogits *model_draft(Model *model, Step *step, int pass, Error *err) {

@@ -61,6 +61,7 @@ typedef struct {
     int rows, columns; // a vector is one row
     int matrices;      // if not 0, the tensor is so many of that shape, as a layer's experts are
     bool unquantised;  // a matrix that no mix gives a type
+    bool often_f32;    // published files often leave it so, though a mix does not
     Split split;
     Join join;
 

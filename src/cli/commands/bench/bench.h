@@ -60,8 +60,8 @@ typedef struct {
     const char *model_path;
     const Checkpoint *checkpoint;
     const Hardware *hardware;
-    int gpu_layers;
-    DeviceRates ceilings; // zeroed for a model that is split between devices
+    int gpu_layers, most_rows; // the latter in any step
+    DeviceRates ceilings;      // zeroed for a model that is split between devices
     double load_seconds;
     int prompt, generated, depth; // tokens
     int rows;                     // in a step of the generation, if there is one

@@ -57,7 +57,7 @@ static bool run_test(Subject *subject, const Measurement *test, int generated, E
         cursors[i] = subject->at_depth[i];
         cursors[i].write_state = i * SEQUENCE_SLOTS + RUN_SLOT;
     }
-    return run_to(subject, cursors, 1, prompted, DEFAULT_STEP_ROWS, false, err) &&
+    return run_to(subject, cursors, 1, prompted, subject->runner.plan.rows, false, err) &&
            run_to(subject, cursors, count, prompted + generated / count, test->rows / count, true, err);
 }
 
@@ -85,7 +85,7 @@ static bool measure(Subject *subject, Measurement *test, Error *err) {
 
 static bool run_at_depth(Subject *subject, const BenchPlan *plan, Measurement *test, BenchReport *report, Error *err) {
     test->generated = 0;
-    test->rows = DEFAULT_STEP_ROWS;
+    test->rows = subject->runner.plan.rows;
     for (int i = 0; i < plan->prompts.count; i++) {
         test->prompt = plan->prompts.values[i];
         if (test->prompt && !(measure(subject, test, err) && report->add(report, test, err)))
@@ -117,7 +117,7 @@ static bool reach_depth(Subject *subject, int depth, bool afresh, Error *err) {
                                .write_state = i * SEQUENCE_SLOTS + DEPTH_SLOT};
         if (subject->runner.plan.window)
             cursor->window_pages = subject->window_pages + i * subject->sequence_pages;
-        if (!run_to(subject, cursor, 1, depth, DEFAULT_STEP_ROWS, false, err))
+        if (!run_to(subject, cursor, 1, depth, subject->runner.plan.rows, false, err))
             return false;
     }
     return true;
@@ -148,6 +148,7 @@ static bool load(Runner *runner, const EngineOptions *options, bool skips_ceilin
     const Hardware *hardware = test->hardware = &runner->hardware;
     const Placement *placement = &runner->placement;
     test->gpu_layers = hardware->driver ? test->checkpoint->config.layers - placement->front_layers : 0;
+    test->most_rows = runner->plan.rows;
     test->load_seconds = clock_seconds() - start;
     log_line(LOG_INFO, "device: %s", hardware->name);
     if (!placement->front_layers && !runner->plan.host_expert_layers && placement->count == 1 && !skips_ceilings) {

@@ -1,6 +1,7 @@
 // heron doctor: what heron finds on this machine, and whether its kernels are right there.
 #include "cli/commands/doctor/doctor.h"
 
+#include <math.h>
 #include <string.h>
 #include <sys/sysinfo.h>
 #include <sys/utsname.h>
@@ -12,6 +13,7 @@
 #include "cli/flags/engine_flags.h"
 #include "device/gpu/choose.h"
 #include "device/gpu/graph_check.h"
+#include "engine/tuning.h"
 
 static void say_machine(void) {
     struct utsname system;
@@ -67,6 +69,47 @@ static void check_graphs(Tally *tally, Driver *card) {
         doctor_say("    a launch costs %.1f us alone, and %.1f in a graph\n", 1e6 * costs.plain, 1e6 * costs.replayed);
 }
 
+static void say_tuning(const Tuning *tuning) {
+    doctor_say("    microseconds for each, %s; * marks the choice\n",
+               tuning->is_full_size ? "at a released model's sizes" : "at small sizes, which decide nothing");
+    for (Knob knob = 0; knob < KNOB_COUNT; knob++) {
+        doctor_say("    %-12s", KNOBS[knob].name);
+        for (int i = 0; i < KNOBS[knob].count; i++) {
+            const Verdict *verdict = &tuning->verdicts[knob][i];
+            const int value = KNOBS[knob].values[i];
+            if (*verdict->fault)
+                doctor_say("  %4d:   dropped ", value);
+            else
+                doctor_say("  %4d: %9.1f%s", value, 1e6 * verdict->seconds,
+                           value == tuning->chosen.of[knob] ? "*" : " ");
+        }
+        doctor_say("\n");
+    }
+}
+
+// It comes first, so that the other checks are of the kernels that a load would then use. Variants that the user has
+// named are left alone.
+static void check_variants(Tally *tally, Hardware *hardware) {
+    if (hardware->driver->has_variants) {
+        doctor_say("  %-42snot tried, since HERON_GPU_VARIANTS is set\n", "variants, bit for bit");
+        return;
+    }
+    Tuning tuning;
+    Error err;
+    announce(tally, "variants, bit for bit");
+    log_set_sink(NULL); // the table says the same
+    bool passed = tuning_repeat(hardware, INFINITY, &tuning, &err);
+    doctor_take_log();
+    for (Knob knob = 0; knob < KNOB_COUNT; knob++)
+        for (int i = 0; passed && i < KNOBS[knob].count; i++)
+            passed = !*tuning.verdicts[knob][i].fault ||
+                     FAIL(&err, ERROR_COMPUTE, "%s=%d is dropped, which costs only speed, since %s", KNOBS[knob].name,
+                          KNOBS[knob].values[i], tuning.verdicts[knob][i].fault);
+    conclude(tally, passed, &err);
+    if (tuning.is_complete)
+        say_tuning(&tuning);
+}
+
 static Tally check_hardware(const Hardware *hardware) {
     Tally tally = {0};
     Error err;
@@ -76,8 +119,10 @@ static Tally check_hardware(const Hardware *hardware) {
         const CheckTarget target = hardware_check_target(&one);
         if (hardware->card_count > 1)
             doctor_say("%s:\n", one.driver->info.label);
-        if (one.driver)
+        if (one.driver) {
             check_graphs(&tally, one.driver);
+            check_variants(&tally, &one);
+        }
         for (int part = 0; part < DEVICE_CHECK_PARTS; part++) {
             announce(&tally, device_check_name(part));
             conclude(&tally, device_check_part(&target, part, &err), &err);

@@ -67,7 +67,11 @@ int doctor_time_ops(const TimingPlan *plan, const EngineOptions *options, const 
         .depths = {{0, depth}, .count = depth ? 2 : 1},
         .threads = {{options->threads}, .count = 1},
         .repetitions = card ? 3 : 1,
-        .engine = {.kernels = options->kernels, .device = card, .cpu_only = !card, .profile.op_times = &times},
+        .engine = {.step_rows = DEFAULT_STEP_ROWS,
+                   .kernels = options->kernels,
+                   .device = card,
+                   .cpu_only = !card,
+                   .profile.op_times = &times},
     };
     int failures = 0;
     for (const ModelShape *shape = plan->shapes; shape < plan->shapes + plan->shape_count; shape++) {

@@ -14,17 +14,25 @@
 #pragma GCC diagnostic error "-Wpadded"
 
 enum {
+    BLOCK_WAVES = 8, // in most kernels' blocks
+    BLOCK_THREADS = 32 * BLOCK_WAVES,
     PANEL_OUTPUTS = 16,
     TILE_INPUT_ROWS = 16,
     CHUNK_BYTES = 16 * PANEL_OUTPUTS, // 16 bytes of each output, as one wave loads them
 };
+
+// A Row with a copy of its span, which spares a kernel a trip to memory.
+typedef struct {
+    int32_t token, position, span_index, save_state;
+    Span span;
+} GpuRow;
 
 // A Step as one block. After its rows come the numbers of its output rows, and then its page tables; `first_output` and
 // the spans' first pages say where, as indices for step_word.
 typedef struct {
     int32_t span_count, first_output;
     Span spans[MAX_STEP_SPANS];
-    Row rows[];
+    GpuRow rows[];
 } GpuStep;
 
 static inline int32_t step_word(const GpuStep *step, int index) {
@@ -105,13 +113,14 @@ typedef struct {
     int columns, groups;
 } Prepared;
 
+// A matmul's input, on its way into its forms. The launch that makes the input may do this too.
 typedef struct {
-    const float *input;
-    const float *norm; // or NULL
-    float epsilon;
-    int shares; // blocks for each row
+    const float *input; // NULL if there is nothing to do
+    const float *norm;  // or NULL
     Prepared out;
-} PrepareArguments;
+    float epsilon;
+    int unused;
+} Preparation;
 
 // What is done with value = activation(product + bias).
 typedef enum {
@@ -120,75 +129,120 @@ typedef enum {
     FINISH_MULTIPLY, // out ×= value
 } Finish;
 
+// How a matmul takes its weights.
+typedef struct {
+    Layout layout;
+    int folds; // as quant/fold.h describes
+} Format;
+
+enum { GPU_PRODUCTS = 4, PAIR_PANELS = 2 }; // a matrix is padded to whole pairs of panels
+
+// With experts, the sizes are those of one expert's matrix.
 typedef struct {
     const uint8_t *weights, *input;
     const float *bias;        // or NULL
     const int32_t *shortlist; // the weights' pair of panels for each pair of the output's; or NULL
     float *output;
-    int outputs, panels;
-    Layout layout;
+    int outputs, output_stride;
+    int groups, input_groups; // of a row of the weights, and of the input's records
+    Format format;
     Finish finish;
     Activation activation;
-    int unused;
     Palette palette; // for the layouts that have indices
 } GpuProduct;
 
-enum {
-    FEW_ROWS = TILE_INPUT_ROWS,
-    GPU_PRODUCTS = 4,
-    MANY_WAVES = 4,     // side by side over outputs
-    MANY_PANELS = 2,    // that a wave takes; a matrix is padded to a multiple
-    MANY_ROW_TILES = 4, // that a wave takes; the input is padded to a multiple
-};
-
-// A block takes a panel of one product, or in two passes the same panel of a gated pair.
-typedef struct {
-    GpuProduct products[GPU_PRODUCTS];
-    int rows, groups;
-    int passes, unused;
-} FewArguments;
+// Experts. A route is one of a row's choices among the routed experts, and an item is a row of the buffers between the
+// experts' matmuls. The shared expert has the first items, one for each row, and routes get the others.
+//
+// In a step of up to 16 rows, each expert that is chosen gets 16 items, and a route's is at its row's place among them.
+// In a larger step an expert's routes get consecutive items, which are cut into batches.
+enum { BATCH_ITEMS = 64, SHARED_EXPERT = -1 };
 
 typedef struct {
-    GpuProduct product;
-    int rows, groups;
-} ManyArguments;
-
-// Experts. A route is one of a row's choices, numbered row × choices + choice; the shared expert is its last, and is
-// numbered after the routed ones. Routes are sorted by expert into tiles, whose items are the rows of a matmul's input.
-enum { EXPERT_WAVES = 4 };
+    int32_t expert, first_item;
+    int32_t count;   // 0 for a batch that is not needed
+    uint32_t takers; // a bit for each of its items that is in use, or all
+} ExpertBatch;
 
 typedef struct {
-    int32_t expert, count;
-    int32_t routes[TILE_INPUT_ROWS];
-} ExpertTile;
-
-typedef struct {
-    int32_t *experts; // [routes]
-    float *weights;   // [routes]
-    int32_t *items;   // [routes]: each one's place, counted through all the tiles
-    int32_t *tile_count;
-    ExpertTile *tiles;
+    int32_t *experts, *items; // [rows, used]
+    float *weights;           // [rows, used + 1], with the shared expert's last
+    int32_t *sources;         // [items]: the row of each, in a larger step
+    ExpertBatch *batches;     // in a small step the first is the shared expert's, if there is one
+    int rows, used, has_shared, batch_count;
 } Routing;
-
-// What each bank does on the way up, or on the way down.
-typedef struct {
-    Prepared prepared;      // with the larger bank's `groups`, so that all tiles are as far apart
-    GpuProduct products[2]; // gate and up, or down alone. Their sizes are one expert's.
-} ExpertPass;
 
 typedef struct {
     Routing routing;
-    const float *routed_scores, *shared_scores; // either may be NULL
-    const float *input, *norm;
-    float *products; // [routes, product_floats]: the gate's and then up's, or down's
+    const float *routed_scores, *shared_scores;
+    uint32_t *arrivals; // if not NULL, the last block to arrive sorts the routes
+    int experts, renormalizes;
+} RouteArguments;
+
+typedef struct {
+    const ExpertBatch *batches;
+    const float *hidden; // [items, prepared.columns]
+    Prepared prepared;
+    int widths[2];    // of the routed experts and of the shared one
+    int shared_items; // in a larger step, where they are in no batch
+    int batch_count;
+} HiddenArguments;
+
+// The weighted sum of each row's experts.
+typedef struct {
+    Routing routing;
+    const float *products; // [items, columns]; NULL if there is nothing to do
     float *output;
-    ExpertPass banks[2]; // routed, and shared
-    int experts, used, renormalizes;
-    int rows, choices, columns, product_floats;
-    int shares; // blocks for each row
-    float epsilon;
-    int adds;
-} ExpertsArguments;
+    int columns, adds;
+    Preparation next;
+} CombineArguments;
+
+// The products of one launch, each of which has a run of its blocks. A gated pair, which must have one format and
+// palette, shares a run, and its first product says what becomes of the result.
+typedef struct {
+    GpuProduct products[GPU_PRODUCTS];
+    int ends[GPU_PRODUCTS]; // of the runs
+    int rows, gated;
+    const ExpertBatch *batches; // NULL unless the matrices are experts'
+
+    // The last block to arrive prepares the output for the next matmul: a group of it if gated, and otherwise all.
+    uint32_t *arrivals;
+    Preparation next;
+} GpuMatmul;
+
+// With experts, the routed ones' products are the first two and the shared one's the others.
+enum { FEW_TILES = 4, FEW_ROWS = FEW_TILES * TILE_INPUT_ROWS };
+
+typedef struct {
+    GpuMatmul matmul;
+    int spread;               // panels of the output that a block takes: 1, 2 or 4
+    int reads_items;          // an expert's input is its own items, and not the step's rows
+    CombineArguments combine; // for the last block to arrive
+} FewArguments;
+
+typedef struct {
+    GpuMatmul matmul;
+    const int32_t *sources; // each item's row of the input; NULL if the input's rows are items
+} ManyArguments;
+
+// X(..., name, a block's rows, its outputs). F32 has the last shape, and only that.
+// clang-format off
+#define BLOCK_SHAPES(X, ...) X(__VA_ARGS__, 64x128, 64, 128) X(__VA_ARGS__, 128x128, 128, 128)
+#define FOLDED_SHAPES(X, ...) BLOCK_SHAPES(X, __VA_ARGS__) X(__VA_ARGS__, 256x64, 256, 64)
+#define FLOAT_SHAPES(X, ...) X(__VA_ARGS__, 64x64, 64, 64)
+
+// EACH(X, name, layout, whether it folds, the shapes that it has).
+#define EXACT_FORMAT(EACH, X, layout) EACH(X, layout, LAYOUT_##layout, false, BLOCK_SHAPES)
+#define FOLDED_FORMAT(EACH, X, layout) EACH(X, layout##_folded, LAYOUT_##layout, true, FOLDED_SHAPES)
+#define EACH_FORMAT(EACH, X) \
+    EXACT_FORMAT(EACH, X, INT4) EXACT_FORMAT(EACH, X, INT4_MIN) EXACT_FORMAT(EACH, X, INT4_SUB) \
+    EXACT_FORMAT(EACH, X, INT5) EXACT_FORMAT(EACH, X, INT5_MIN) EXACT_FORMAT(EACH, X, INT5_SUB) \
+    EXACT_FORMAT(EACH, X, INT6_SUB) EXACT_FORMAT(EACH, X, INT8) EXACT_FORMAT(EACH, X, INT2_SUB) \
+    EXACT_FORMAT(EACH, X, INDEX3_SUB) EXACT_FORMAT(EACH, X, INDEX4) EXACT_FORMAT(EACH, X, INDEX4_SUB) \
+    EXACT_FORMAT(EACH, X, F16) EXACT_FORMAT(EACH, X, BF16) EACH(X, F32, LAYOUT_F32, false, FLOAT_SHAPES) \
+    FOLDED_FORMAT(EACH, X, INT4_SUB) FOLDED_FORMAT(EACH, X, INT5_SUB) FOLDED_FORMAT(EACH, X, INT6_SUB) \
+    FOLDED_FORMAT(EACH, X, INDEX4_SUB)
+// clang-format on
 
 typedef struct {
     const GpuStep *step;
@@ -239,21 +293,42 @@ typedef struct {
     int adds, unused;
 } ConvolveArguments;
 
-// Attention. A span's queries that share a KV head are cut into tiles of 16, and a wave takes one tile: over one
-// segment of keys if the span is split, and otherwise over all of them in turn. Either way it leaves parts for the
-// merge.
-enum { ATTEND_WAVES = 4 };
+// Attention. A span's queries that share a KV head are cut into tiles of 16. A task is one tile or, if the span's waves
+// share K and V, a block's worth of them: over one segment of keys if the span is split, and otherwise over all of them
+// in turn. Either way it leaves parts for the merge.
+typedef enum { TASKS_OF_A_TILE, TASKS_THAT_SHARE, TASK_KINDS } TaskKind;
 
 typedef struct {
-    int32_t first_task; // of waves, for one KV head
-    int32_t first_tile; // of queries, for one KV head
-    int32_t first_part; // a row's parts follow one another, and each has a place for every head
-    int32_t parts;      // for each row: 1, or one for each segment that the span sees
+    int32_t first_task[TASK_KINDS]; // for one KV head; a span has only one kind
+    int32_t first_tile;             // of queries, for one KV head
+    int32_t first_part;             // a row's parts follow one another, and each has a place for every head
+    int32_t parts;                  // for each row: 1, or one for each segment that the span sees
 } SpanPlan;
 
 typedef struct {
-    SpanPlan spans[MAX_STEP_SPANS + 1]; // the one after the last holds the totals
+    SpanPlan spans[MAX_STEP_SPANS + 1]; // those after the last hold the totals
 } AttentionPlan;
+
+// Far into a sequence, segments are longer, so that their partial sums stay small beside K and V. A window bounds
+// those by itself, and needs short segments to fill the card.
+enum { LONG_SEGMENTS_FROM = 8192, SHORT_SEGMENTS = LONG_SEGMENTS_FROM / SEGMENT_KEYS, LONG_SEGMENT_KEYS = 1024 };
+
+static inline int segment_of(Visibility visibility, int position) {
+    return visibility.window || position < LONG_SEGMENTS_FROM
+               ? position / SEGMENT_KEYS
+               : SHORT_SEGMENTS + (position - LONG_SEGMENTS_FROM) / LONG_SEGMENT_KEYS;
+}
+
+static inline int segment_start(Visibility visibility, int segment) {
+    return visibility.window || segment < SHORT_SEGMENTS
+               ? segment * SEGMENT_KEYS
+               : LONG_SEGMENTS_FROM + (segment - SHORT_SEGMENTS) * LONG_SEGMENT_KEYS;
+}
+
+// The first segment that the row at a position sees.
+static inline int first_segment_of(Visibility visibility, int position) {
+    return segment_of(visibility, visible_first(visibility, position));
+}
 
 // A page has, for each KV head, K and then V, as tiles of 16 tokens × 32 entries: [2, width / 32]. A tile is two
 // operands, with K's items being tokens and V's being entries. A q8_0 tile has bytes instead, then 16 f16 scales.
@@ -266,7 +341,7 @@ typedef struct {
     float *sums;      // [parts, heads, width]
     float *softmax;   // [parts, heads, 2]: the peak score, in powers of two, and the sum of the weights
     float *output;
-    Prepared prepared;
+    Preparation next; // with no norm, and only if heads have no padding
     int heads, kv_heads, head_dim, width, rotary_dim;
     KvType key_type, value_type;
     float epsilon;
@@ -275,7 +350,7 @@ typedef struct {
     int gated, windowed, unused;
 } AttentionArguments;
 
-// GDN. A recurrent state is the matrices as [value_heads, value_dim, key_dim], and from `history_offset` the
+// GDN. A recurrent state is the matrices as [value_heads, value_dim, key_stride], and from `history_offset` the
 // convolution's last inputs.
 enum { GDN_LANE_KEYS = 16, GDN_THREADS = 128 };
 
@@ -285,15 +360,15 @@ typedef struct {
     const GpuStep *step;
     const float *qkv, *gate, *alpha, *beta, *conv, *decay_rate, *dt_bias, *norm;
     float *states, *journals;
-    float *unit_vectors; // [rows, 2 × key_heads, column_lanes × GDN_LANE_KEYS]: Q, then K, each lane's keys together
+    float *unit_vectors; // [rows, 2 × key_heads, column_lanes × GDN_LANE_KEYS]: Q, then K, padded with zeros
     float *values;       // [rows, value_heads, value_dim]
     float *gates;        // [rows, value_heads, 2]: decay and β
     float *raw;          // [rows, value_heads, value_dim]: the outputs before their norm
     float *output;
-    Prepared prepared;
+    Preparation next; // with no norm, and only if heads are whole octets
     int64_t state_floats, history_offset;
     GdnConfig config;
-    int channels;
+    int key_stride, channels, unused;
     int column_lanes; // lanes that share a column of state
     float epsilon;
     int offset;     // for gdn_unfused: which row of each span
@@ -323,35 +398,28 @@ typedef struct {
 
 #pragma GCC diagnostic pop
 
-#define MANY_KERNEL(X, name) X(matmul_many_##name, ManyArguments, MANY_WAVES * 32)
-#define ATTEND_KERNEL(X, name, width, value_type, has_window) X(name, AttentionArguments, ATTEND_WAVES * 32)
-
-// EACH(X, name, the entries of a head that a wave sums, V's type, whether there is a window), narrowest first. With a
-// window, 256 entries would spill on NVIDIA; two slices cost little there, since the window bounds the work.
 // clang-format off
-#define ATTEND_TYPES(EACH, X, name, width, has_window) \
-    EACH(X, name##_##width##_F16, width, KV_F16, has_window) EACH(X, name##_##width##_Q8_0, width, KV_Q8_0, has_window)
-#define ATTEND_VARIANTS(EACH, X) \
-    ATTEND_TYPES(EACH, X, attend, 32, false) ATTEND_TYPES(EACH, X, attend_window, 32, true) \
-    ATTEND_TYPES(EACH, X, attend, 64, false) ATTEND_TYPES(EACH, X, attend_window, 64, true) \
-    ATTEND_TYPES(EACH, X, attend, 128, false) ATTEND_TYPES(EACH, X, attend_window, 128, true) \
-    ATTEND_TYPES(EACH, X, attend, 256, false)
-// clang-format on
+#define MANY_KERNEL(X, format, shape, rows, outputs) X(matmul_##shape##_##format, ManyArguments, BLOCK_THREADS)
+#define MANY_KERNELS(X, format, layout, folds, SHAPES) SHAPES(MANY_KERNEL, X, format)
 
-// X(name, the type of its argument, threads a block). The matmul_many kernels are in the order of their layouts.
-// clang-format off
+// EACH(X, the entries of a head that a wave sums), narrowest first.
+#define SHARING_WIDTHS(EACH, X) EACH(X, 32) EACH(X, 64) EACH(X, 128) EACH(X, 256)
+#define SHARING_KERNEL(X, width) X(attend_sharing_##width, AttentionArguments, BLOCK_THREADS)
+
+// EACH(X, the lanes that share a column of state, the columns that a lane has).
+#define RECURRENCES(EACH, X) EACH(X, 8, 1) EACH(X, 8, 2) EACH(X, 8, 4) EACH(X, 32, 1)
+#define RECURRENCE_KERNEL(X, lanes, columns) X(gdn_recur_##lanes##x##columns, GdnArguments, GDN_THREADS)
+
+// X(name, the type of its argument, threads a block).
 #define GPU_KERNELS(X) \
-    MANY_KERNEL(X, INT4) MANY_KERNEL(X, INT4_MIN) MANY_KERNEL(X, INT4_SUB) MANY_KERNEL(X, INT5) \
-    MANY_KERNEL(X, INT5_MIN) MANY_KERNEL(X, INT5_SUB) MANY_KERNEL(X, INT6_SUB) MANY_KERNEL(X, INT8) \
-    MANY_KERNEL(X, INT2_SUB) MANY_KERNEL(X, INDEX3_SUB) MANY_KERNEL(X, INDEX4) MANY_KERNEL(X, INDEX4_SUB) \
-    MANY_KERNEL(X, F16) MANY_KERNEL(X, BF16) MANY_KERNEL(X, F32) \
-    X(matmul_few, FewArguments, 256) \
-    X(prepare_input, PrepareArguments, GROUP_COLUMNS) \
-    X(experts_choose, ExpertsArguments, 256) \
-    X(experts_sort, ExpertsArguments, GROUP_COLUMNS) \
-    X(experts_multiply, ExpertsArguments, EXPERT_WAVES * 32) \
-    X(experts_activate, ExpertsArguments, GROUP_COLUMNS) \
-    X(experts_combine, ExpertsArguments, 256) \
+    EACH_FORMAT(MANY_KERNELS, X) \
+    X(matmul_few_1, FewArguments, BLOCK_THREADS) \
+    X(matmul_few_4, FewArguments, BLOCK_THREADS) \
+    X(prepare_input, Preparation, BLOCK_THREADS) \
+    X(experts_choose, RouteArguments, BLOCK_THREADS) \
+    X(experts_sort, RouteArguments, BLOCK_THREADS) \
+    X(experts_prepare, HiddenArguments, BLOCK_THREADS) \
+    X(experts_combine, CombineArguments, BLOCK_THREADS) \
     X(embed_tokens, EmbedArguments, GROUP_COLUMNS) \
     X(gather_outputs, GatherArguments, 256) \
     X(add_rows, AddArguments, 256) \
@@ -359,13 +427,13 @@ typedef struct {
     X(shift_rows, ShiftArguments, 256) \
     X(convolve_rows, ConvolveArguments, 256) \
     X(attention_store, AttentionArguments, 128) \
-    ATTEND_VARIANTS(ATTEND_KERNEL, X) \
-    X(attention_merge, AttentionArguments, GROUP_COLUMNS) \
+    X(attend_tile, AttentionArguments, BLOCK_THREADS) \
+    SHARING_WIDTHS(SHARING_KERNEL, X) \
+    X(attention_merge, AttentionArguments, 128) \
     X(gdn_convolve, GdnArguments, GDN_THREADS) \
-    X(gdn_recur_8, GdnArguments, GDN_THREADS) \
-    X(gdn_recur_32, GdnArguments, GDN_THREADS) \
+    RECURRENCES(RECURRENCE_KERNEL, X) \
     X(gdn_unfused, GdnArguments, GDN_THREADS) \
-    X(gdn_finish, GdnArguments, GROUP_COLUMNS) \
+    X(gdn_finish, GdnArguments, GDN_THREADS) \
     X(top_k_slices, TopKArguments, 256) \
     X(top_k_merge, TopKArguments, 256) \
     X(rate_read, RateArguments, 256) \

@@ -1,13 +1,14 @@
-// Flash attention over pages. Queries are a tile's columns, so each lane keeps the softmax of its own. Keys are cut
-// into segments by position alone, each is summed afresh a page at a time, and they are merged in order: by the wave
-// that walks them all or, when each has a wave of its own, by attention_merge. Segments and pages before the
-// windows of all of a wave's queries are never visited.
+// Flash attention over pages: the arithmetic, which both schedules share so that a row's bits do not depend on which
+// one ran, and the merge.
+//
+// Queries are a tile's columns, so each lane keeps the softmax of its own. Keys are cut into segments by position
+// alone, each is summed afresh a page at a time, and they are merged in order: by the wave that walks them all or, when
+// each has a task of its own, by attention_merge. Pages before the windows of all of a task's queries are never
+// visited.
 #pragma once
 
 #include "device/gpu/kernels/pages.h"
 #include "device/gpu/kernels/prepare.h"
-
-enum { MAX_SUM_TILES = 256 / TILE_SIDE };
 
 typedef struct {
     float peak, weight; // weights are 2^(score - peak)
@@ -25,322 +26,323 @@ INLINE Blend blend_softmax(Softmax *total, Softmax part) {
     return blend;
 }
 
-// One wave's 16 queries. `sum_tiles`, `value_type` and `has_window` are constants in each compiled copy.
+// A block's part of the plan.
 typedef struct {
-    const Span *span;
+    Span span;
+    SpanPlan plan;
+    int first_tile, tiles; // of the span's queries
+    int part;
+    int first_key, end_key; // the pages between these are those that it visits
+} Task;
+
+// The position of a span's query. Those past the last have the last one's.
+INLINE int query_position(const AttentionArguments *a, const Span *span, int query) {
+    const unsigned row = (unsigned)query / (unsigned)(a->heads / a->kv_heads);
+    return span->first_position + MIN((int)row, span->row_count - 1);
+}
+
+// Each lane looks at two spans, so that finding the task's takes one trip to memory. A block past the last task, or
+// whose part only the span's other rows see, gets no keys.
+INLINE Task find_task(const AttentionArguments *a, TaskKind kind) {
+    _Static_assert(MAX_STEP_SPANS == 2 * WAVE, "two for each lane");
+    const SpanPlan *plans = a->plan->spans;
+    const int number = block_index(0), most = kind == TASKS_THAT_SHARE ? BLOCK_WAVES : 1;
+    const int earlier = (plans[1 + lane_index()].first_task[kind] <= number) +
+                        (plans[1 + WAVE + lane_index()].first_task[kind] <= number);
+    const int index = uniform((int)sum_over_lanes((float)earlier, WAVE));
+    if (index == MAX_STEP_SPANS)
+        return (Task){.end_key = 0};
+    Task task = {a->step->spans[index], .plan = plans[index]};
+    const int tiles = plans[index + 1].first_tile - task.plan.first_tile, runs = DIVIDE_UP(tiles, most);
+    const int within = number - task.plan.first_task[kind];
+    task.part = uniform(within / runs);
+    task.first_tile = (within - task.part * runs) * most;
+    task.tiles = MIN(most, tiles - task.first_tile);
+    const int first_position = uniform(query_position(a, &task.span, task.first_tile * TILE_SIDE));
+    const int last_position = uniform(query_position(a, &task.span, (task.first_tile + task.tiles) * TILE_SIDE - 1));
+    task.first_key = visible_first(a->visibility, first_position) / PAGE_TOKENS * PAGE_TOKENS;
+    task.end_key = visible_end(a->visibility, &task.span, last_position);
+    if (task.plan.parts > 1) {
+        const int segment = first_segment_of(a->visibility, task.span.first_position) + task.part;
+        task.first_key = MAX(task.first_key, segment_start(a->visibility, segment));
+        task.end_key = MIN(task.end_key, segment_start(a->visibility, segment + 1));
+    }
+    return task;
+}
+
+// Where the task's keys from `key` on leave their segment.
+INLINE int segment_end(const AttentionArguments *a, const Task *task, int key) {
+    return MIN(task->end_key, segment_start(a->visibility, segment_of(a->visibility, key) + 1));
+}
+
+// One tile of queries.
+typedef struct {
     const uint8_t *operands;
-    int kv_head, first_block; // of the entries that it sums
-    int sum_tiles;
-    KvType value_type;
-    bool has_window;
-    Visibility visibility;
-    int first_position, last_position; // of the wave's queries
-    int earliest_end, latest_end;      // of the keys that they see
-    int positions[LANE_ITEMS];         // of this lane's queries
-    int places[LANE_ITEMS];            // for the results of this lane's queries; -1 past the span's last
+    int behind, ahead; // a query sees the keys from `behind` before its position, up to `ahead` after, within its span
+    int first_position, last_position, end_key;
+    int positions[LANE_ITEMS]; // of this lane's queries
+    int places[LANE_ITEMS];    // for their results; -1 past the span's last
 } Queries;
 
-// How far past its own position a query's keys end, unless its span ends first.
-INLINE int reach(const Queries *queries) {
-    return !queries->visibility.sees_span ? 1 : queries->has_window ? queries->visibility.window : MAX_CONTEXT;
-}
-
-// One of this lane's queries sees the keys from first_key_of up to end_key_of. The first may be negative.
-INLINE int first_key_of(const Queries *queries, int item) {
-    return queries->positions[item] + 1 - queries->visibility.window;
-}
-
-INLINE int end_key_of(const Queries *queries, int item) {
-    return MIN(queries->positions[item] + reach(queries), queries->latest_end);
-}
-
-// Each turn waits on memory once, so it takes as many blocks of entries as the registers allow.
-INLINE void score_page(KvType type, KvPlane keys, const Queries *queries, FloatTile scores[PAGE_TILES]) {
-    const int turn = MIN(queries->sum_tiles / 2, MIN(PARTS, 2));
-    keys.type = type;
-    ROLLED for (int first = 0; first < keys.blocks; first += turn)
-        UNROLLED (step, 2 * turn) {
-            const Operand columns = load_columns(queries->operands + (2 * first + step) * OPERAND_BYTES);
-            UNROLLED (tile, PAGE_TILES)
-                scores[tile] = tile_f16(load_kv(type, false, kv_tile(keys, tile, first + step / 2), step % 2), columns,
-                                        scores[tile]);
-        }
-}
-
-INLINE void mask_scores(const Queries *queries, int first_key, FloatTile scores[PAGE_TILES]) {
-    UNROLLED (tile, PAGE_TILES)
-        UNROLLED (i, 8) {
-            const int key = first_key + tile * TILE_SIDE + element_row(i), item = element_item(i);
-            if (key >= end_key_of(queries, item) || (queries->has_window && key < first_key_of(queries, item)))
-                scores[tile][i] = MINUS_INFINITY;
-        }
-}
-
-// Turns a page's scores into weights, and rescales the sums so far if one is the highest yet. Until the segment ends, a
-// softmax's weight is this lane's share only.
-INLINE void weigh_page(const Queries *queries, FloatTile scores[PAGE_TILES], Softmax *softmax, FloatTile *sums) {
+INLINE Queries find_queries(const AttentionArguments *a, const Task *task, int tile) {
+    const Span *span = &task->span;
+    const int group = a->heads / a->kv_heads, window = a->visibility.window ?: MAX_CONTEXT;
+    Queries queries = {
+        .operands = query_tile(a, block_index(1), task->plan.first_tile + tile),
+        .behind = window - 1,
+        .ahead = a->visibility.sees_span ? window : 1,
+        .first_position = uniform(query_position(a, span, tile * TILE_SIDE)),
+        .last_position = uniform(query_position(a, span, (tile + 1) * TILE_SIDE - 1)),
+    };
+    queries.end_key = visible_end(a->visibility, span, queries.last_position);
     UNROLLED (item, LANE_ITEMS) {
-        float peak = softmax[item].peak;
+        const int query = tile * TILE_SIDE + lane_column(item);
+        const int row = (queries.positions[item] = query_position(a, span, query)) - span->first_position;
+        const int head = block_index(1) * group + query - row * group;
+        queries.places[item] = query >= span->row_count * group
+                                   ? -1
+                                   : (task->plan.first_part + row * task->plan.parts + task->part) * a->heads + head;
+    }
+    return queries;
+}
+
+// A query sees the keys from first_key_of up to end_key_of. The first may be negative.
+INLINE int first_key_of(const Queries *queries, int position) {
+    return position - queries->behind;
+}
+
+INLINE int end_key_of(const Queries *queries, int position) {
+    return MIN(position + queries->ahead, queries->end_key);
+}
+
+INLINE bool any_sees(const Queries *queries, int first_key, int count) {
+    return first_key < queries->end_key && first_key + count > first_key_of(queries, queries->first_position);
+}
+
+INLINE bool all_see(const Queries *queries, int first_key, int count) {
+    return first_key >= first_key_of(queries, queries->last_position) &&
+           first_key + count <= end_key_of(queries, queries->first_position);
+}
+
+// One number for each of a lane's queries.
+typedef struct {
+    float of[LANE_ITEMS];
+} PerQuery;
+
+// Hides the scores of the keys that a query does not see, and gives each query's highest.
+INLINE PerQuery mask_page(const Queries *queries, int first_key, FloatTile scores[PAGE_TILES]) {
+    if (!all_see(queries, first_key, PAGE_TOKENS))
+        UNROLLED (tile, PAGE_TILES)
+            UNROLLED (i, 8) {
+                const int key = first_key + tile * TILE_SIDE + element_row(i);
+                const int position = queries->positions[element_item(i)];
+                if (key < first_key_of(queries, position) || key >= end_key_of(queries, position))
+                    scores[tile][i] = MINUS_INFINITY;
+            }
+    PerQuery highest;
+    UNROLLED (item, LANE_ITEMS) {
+        float peak = MINUS_INFINITY;
         UNROLLED (tile, PAGE_TILES)
             UNROLLED (row, LANE_ROWS)
                 peak = larger(peak, scores[tile][item * LANE_ROWS + row]);
         UNROLLED (step, COLUMN_STEPS)
             peak = larger(peak, shuffle_float(peak, column_partner(step)));
-        if (peak > softmax[item].peak) {
-            const float factor = fast_exp2(softmax[item].peak - peak);
-            softmax[item] = (Softmax){peak, softmax[item].weight * factor};
-            UNROLLED (tile, queries->sum_tiles)
-                UNROLLED (row, LANE_ROWS)
-                    sums[tile][item * LANE_ROWS + row] *= factor;
-        }
-        UNROLLED (tile, PAGE_TILES)
-            UNROLLED (row, LANE_ROWS) {
-                const int i = item * LANE_ROWS + row;
-                scores[tile][i] = half_to_float(float_to_half(fast_exp2(scores[tile][i] - peak)));
-                softmax[item].weight += scores[tile][i];
-            }
+        highest.of[item] = peak;
     }
+    return highest;
 }
 
-// The keys of a tile from `first` up to `end`, and which of this lane's queries see just those.
+// A peak moves only for a score that is well above it, since each move rescales all the sums. f16 has the range for the
+// weights of up to 2^8 that this allows.
+INLINE float next_peak(float peak, float highest) {
+    return highest > peak + 8 ? highest : peak;
+}
+
+// A page's weights, and this lane's share of each query's sum of them.
 typedef struct {
-    int first, end;
-    bool seen_by[LANE_ITEMS];
+    Operand tiles[PAGE_TILES];
+    PerQuery shares;
+} PageWeights;
+
+INLINE PageWeights weigh_page(const FloatTile scores[PAGE_TILES], PerQuery peaks) {
+    PageWeights page = {.shares = {{0}}};
+    UNROLLED (tile, PAGE_TILES) {
+        FloatTile weights = {0};
+        UNROLLED (i, 8) {
+            weights[i] = half_to_float(float_to_half(fast_exp2(scores[tile][i] - peaks.of[element_item(i)])));
+            page.shares.of[element_item(i)] = fused(weights[i], 1, page.shares.of[element_item(i)]);
+        }
+        page.tiles[tile] = columns_from_results(weights);
+    }
+    return page;
+}
+
+// A wave's sums over a segment so far, for some of a head's entries. `tiles` is a constant in each compiled copy.
+enum { MOST_SUM_TILES = 256 / TILE_SIDE };
+
+typedef struct {
+    int tiles, first_entry;
+    PerQuery peaks, shares;
+    FloatTile *sums; // an array of its own, or the compiler does not see that `tiles` is constant
+} Segment;
+
+INLINE void begin_segment(Segment *segment) {
+    UNROLLED (item, LANE_ITEMS)
+        segment->peaks.of[item] = -__FLT_MAX__, segment->shares.of[item] = 0;
+    UNROLLED (tile, segment->tiles)
+        segment->sums[tile] = (FloatTile){0};
+}
+
+// Brings the sums to the peaks that a page has, and adds its weights to theirs.
+INLINE void begin_page(Segment *segment, PerQuery peaks, PerQuery shares) {
+    UNROLLED (item, LANE_ITEMS) {
+        if (peaks.of[item] > segment->peaks.of[item] && segment->peaks.of[item] > -__FLT_MAX__) {
+            const float factor = fast_exp2(segment->peaks.of[item] - peaks.of[item]);
+            segment->shares.of[item] *= factor;
+            UNROLLED (tile, segment->tiles)
+                UNROLLED (row, LANE_ROWS)
+                    segment->sums[tile][item * LANE_ROWS + row] *= factor;
+        }
+        segment->shares.of[item] += shares.of[item];
+    }
+    segment->peaks = peaks;
+}
+
+// A weight of zero does not make a key neutral: a recycled page may hold NaN, and RDNA3's sum changes with the sign of
+// what it multiplies by zero. So a tile of keys that not every query sees whole is done apart for each range that some
+// see, with the other keys cleared. The instruction then gets the very same operands in prefill as in decode.
+typedef struct {
+    int first, end;           // of the tile's keys
+    bool seen_by[LANE_ITEMS]; // whether this lane's queries see just those
 } KeyRange;
+
+// The range that the query at `*position` sees. The position moves on past all that see the same.
+INLINE KeyRange take_range(const Queries *queries, int first_key, int *position) {
+    const int earliest = (*position)++, tile_end = MIN(queries->end_key - first_key, TILE_SIDE);
+    KeyRange range = {.first = MAX(first_key_of(queries, earliest) - first_key, 0),
+                      .end = MIN(end_key_of(queries, earliest) - first_key, TILE_SIDE)};
+    if (range.first == 0 && range.end == tile_end) // later queries see the same, while they see its first key
+        *position = first_key + queries->behind + 1;
+    UNROLLED (item, LANE_ITEMS)
+        range.seen_by[item] =
+            range.first < range.end && queries->positions[item] >= earliest && queries->positions[item] < *position;
+    return range;
+}
 
 // The bits of a word with the f16 values of `key` and the next, that belong to keys before `end`.
 INLINE uint32_t bits_before(int end, int key) {
     return end - key >= 2 ? 0xffffffff : end - key == 1 ? 0xffff : 0;
 }
 
-// Adds a tile of keys' values to the sums. If `selective`, the values outside the range are cleared, and only the
-// queries that see just that range take the result.
-INLINE void add_values(const Queries *queries, KvPlane values, int tile, Operand weights, bool selective,
-                       KeyRange range, FloatTile *sums) {
-    values.type = queries->value_type;
-    UNROLLED (sum, queries->sum_tiles) {
-        Operand rows = load_kv(values.type, true, kv_tile(values, tile, queries->first_block + sum / 2), sum % 2);
-        UNROLLED (word, selective ? PART_WORDS : 0) {
-            const int key = 2 * (lane_part() * PART_WORDS + word);
-            const uint32_t hidden = queries->has_window ? bits_before(range.first, key) : 0;
-            UNROLLED (item, LANE_ITEMS)
-                rows.items[item][word] &= bits_before(range.end, key) & ~hidden;
-        }
-        const FloatTile result = tile_f16(rows, weights, sums[sum]);
-        UNROLLED (i, 8)
-            if (!selective || range.seen_by[element_item(i)])
-                sums[sum][i] = result[i];
-        if (sum % (4 * PARTS) == 4 * PARTS - 1)
-            schedule_fence();
-    }
-}
-
-// A weight of zero does not make a key neutral: a recycled page may hold NaN, and RDNA3's sum changes with the sign of
-// what it multiplies by zero. So a tile at either edge of a query's keys is done apart for each range that a query
-// sees, with the other keys cleared. The instruction then gets the very same operands in prefill as in decode.
-INLINE void add_edge_values(const Queries *queries, KvPlane values, int tile, int first_key, Operand weights,
-                            FloatTile *sums) {
-    const int fewest = MIN(queries->earliest_end - first_key, TILE_SIDE);
-    const int most = MIN(queries->latest_end - first_key, TILE_SIDE);
-    ROLLED for (int end = MAX(fewest, 1); end <= most; end++) {
-        FORGET_LOADS(); // or all of them are hoisted out of the loop, and spilled
-        KeyRange range = {.end = end};
-        // The test is MIN(keys, TILE_SIDE) == end. Written that way, it makes sm_120's widest kernel spill.
+INLINE void add_range_of_values(Operand values, Operand weights, KeyRange range, FloatTile *sums) {
+    UNROLLED (word, PART_WORDS) {
+        const int key = 2 * (lane_part() * PART_WORDS + word);
         UNROLLED (item, LANE_ITEMS)
-            range.seen_by[item] = (unsigned)(end_key_of(queries, item) - first_key - end) <=
-                                  (end == TILE_SIDE ? (unsigned)MAX_CONTEXT : 0);
-        add_values(queries, values, tile, weights, true, range, sums);
+            values.items[item][word] &= bits_before(range.end, key) & ~bits_before(range.first, key);
     }
-}
-
-// add_edge_values for a window, where both ends of the range move with a query's position.
-INLINE void add_window_edge_values(const Queries *queries, KvPlane values, int tile, int first_key, Operand weights,
-                                   FloatTile *sums) {
-    const int window = queries->visibility.window;
-    const int tile_end = MIN(queries->latest_end - first_key, TILE_SIDE);
-    ROLLED for (int position = queries->first_position; position <= queries->last_position; position++) {
-        KeyRange range = {.first = MAX(position + 1 - window - first_key, 0),
-                          .end = MIN(position + reach(queries) - first_key, tile_end)};
-        const int earliest = position;
-        if (range.first == 0 && range.end == tile_end) // later queries see the same, while they see its first key
-            position = first_key + window - 1;
-        UNROLLED (item, LANE_ITEMS)
-            range.seen_by[item] = queries->positions[item] >= earliest && queries->positions[item] <= position;
-        FORGET_LOADS(); // or all of them are hoisted out of the loop, and spilled
-        if (range.first < range.end)
-            add_values(queries, values, tile, weights, true, range, sums);
-    }
-}
-
-// A page is at the edge unless every query sees all of it.
-INLINE void attend_page(const AttentionArguments *a, const Queries *queries, int first_key, bool at_edge,
-                        Softmax *softmax, FloatTile *sums) {
-    const KvPlane keys = kv_plane(a, queries->span, first_key, queries->kv_head, false);
-    const KvPlane values = kv_plane(a, queries->span, first_key, queries->kv_head, true);
-    FloatTile scores[PAGE_TILES] = {0};
-    if (keys.type == KV_F16)
-        score_page(KV_F16, keys, queries, scores);
-    else
-        score_page(KV_Q8_0, keys, queries, scores);
-    if (at_edge)
-        mask_scores(queries, first_key, scores);
-    weigh_page(queries, scores, softmax, sums);
-    Operand weights = columns_from_results(scores[0]);
-    const Operand later_weights = columns_from_results(scores[1]);
-    ROLLED for (int tile = 0; tile < PAGE_TILES; tile++, weights = later_weights) {
-        if (at_edge && queries->has_window)
-            add_window_edge_values(queries, values, tile, first_key + tile * TILE_SIDE, weights, sums);
-        else if (at_edge)
-            add_edge_values(queries, values, tile, first_key + tile * TILE_SIDE, weights, sums);
-        else
-            add_values(queries, values, tile, weights, false, (KeyRange){0}, sums);
-    }
+    const FloatTile result = tile_f16(values, weights, *sums);
+    UNROLLED (i, 8)
+        (*sums)[i] = range.seen_by[element_item(i)] ? result[i] : (*sums)[i];
 }
 
 // The total's sums are in memory, since a second set would not fit in registers. Only this lane touches them.
-INLINE void keep_segment(const AttentionArguments *a, const Queries *queries, int item, bool first, Softmax part,
-                         const FloatTile *sums, Softmax *total) {
-    const size_t place = (size_t)queries->places[item];
-    Floats4 *out =
-        (Floats4 *)(a->sums + place * (size_t)a->width + queries->first_block * KV_ENTRIES + lane_first_row());
-    const Blend blend = blend_softmax(total, part);
-    if (first)
-        *total = part;
-    UNROLLED (tile, queries->sum_tiles) {
-        UNROLLED (quad, LANE_ROWS / 4) {
-            Floats4 *at = out + tile * (TILE_SIDE / 4) + quad, values = first ? (Floats4){0} : *at;
+// `blend` is NULL for the first segment.
+INLINE void keep_sums(const Segment *segment, int item, const Blend *blend, Floats4 *out) {
+    enum { QUADS = LANE_ROWS / 4, TILES_AT_ONCE = 4 };
+    UNROLLED (run, DIVIDE_UP(segment->tiles, TILES_AT_ONCE)) {
+        const int first = run * TILES_AT_ONCE * QUADS, quads = MIN(segment->tiles, TILES_AT_ONCE) * QUADS;
+        Floats4 totals[TILES_AT_ONCE * QUADS];
+        UNROLLED (i, blend ? quads : 0)
+            totals[i] = out[(first + i) / QUADS * (TILE_SIDE / 4) + i % QUADS];
+        UNROLLED (i, quads) {
             UNROLLED (k, 4) {
-                const float sum = sums[tile][item * LANE_ROWS + 4 * quad + k];
-                values[k] = first ? sum : fused(sum, blend.add, values[k] * blend.keep);
+                const float sum = segment->sums[(first + i) / QUADS][item * LANE_ROWS + i % QUADS * 4 + k];
+                totals[i][k] = blend ? fused(sum, blend->add, totals[i][k] * blend->keep) : sum;
             }
-            *at = values;
+            out[(first + i) / QUADS * (TILE_SIDE / 4) + i % QUADS] = totals[i];
         }
-        if (tile % 4 == 3)
-            schedule_fence();
+        schedule_fence();
     }
-    if (lane_first_row() == 0 && queries->first_block == 0)
-        ((Softmax *)a->softmax)[place] = *total;
 }
 
-INLINE Queries find_queries(const AttentionArguments *a, int span_index, int tile, int part, int sum_tiles,
-                            KvType value_type, bool has_window) {
-    const Span *span = &a->step->spans[span_index];
-    const SpanPlan *plan = &a->plan->spans[span_index];
-    const int group = a->heads / a->kv_heads, last = span->row_count * group - 1, first = tile * TILE_SIDE;
-    const Visibility visibility = {has_window ? a->visibility.window : 0, a->visibility.sees_span};
-    Queries queries = {
-        .span = span,
-        .operands = query_tile(a, block_index(1), plan->first_tile + tile),
-        .kv_head = block_index(1),
-        .first_block = block_index(2) * sum_tiles / 2,
-        .sum_tiles = sum_tiles,
-        .value_type = value_type,
-        .has_window = has_window,
-        .visibility = visibility,
-        .first_position = span->first_position + first / group,
-        .last_position = span->first_position + MIN(first + TILE_SIDE - 1, last) / group,
-    };
-    queries.earliest_end = visible_end(visibility, span, queries.first_position);
-    queries.latest_end = visible_end(visibility, span, queries.last_position);
+// Adds the segment with the keys from `first_key` up to `end_key` to the totals of the queries that see any of it.
+INLINE void end_segment(const AttentionArguments *a, const Task *task, const Queries *queries, const Segment *segment,
+                        int first_key, int end_key, Softmax totals[LANE_ITEMS]) {
     UNROLLED (item, LANE_ITEMS) {
-        const int query = first + lane_column(item), row = MIN(query, last) / group;
-        const int head = queries.kv_head * group + query % group;
-        queries.positions[item] = span->first_position + row;
-        queries.places[item] = query > last ? -1 : (plan->first_part + row * plan->parts + part) * a->heads + head;
-    }
-    return queries;
-}
-
-// Takes the queries over the pages from `key` up to `stop`, which lie in one segment. The edge's code gives the same
-// bits for any page, and at the widest it stands alone, since NVIDIA's assembler spills if there are both.
-INLINE void attend_pages(const AttentionArguments *a, const Queries *queries, int key, int stop, Softmax *softmax,
-                         FloatTile *sums) {
-    const bool has_inner_loop = PARTS < 4 || queries->sum_tiles < MAX_SUM_TILES;
-    const int inner_first = visible_first(queries->visibility, queries->last_position);
-    const int inner_end = MIN(stop, queries->earliest_end);
-    ASSUME(key < stop); // or NVIDIA's widest keeps a way round the loops, and spills
-    ROLLED for (; has_inner_loop && queries->has_window && key < MIN(inner_first, stop); key += PAGE_TOKENS)
-        attend_page(a, queries, key, true, softmax, sums);
-    ROLLED for (; has_inner_loop && key + PAGE_TOKENS <= inner_end; key += PAGE_TOKENS)
-        attend_page(a, queries, key, false, softmax, sums);
-    ROLLED for (; key < stop; key += PAGE_TOKENS)
-        attend_page(a, queries, key, true, softmax, sums);
-}
-
-// Blocks: [tasks, four to each; KV heads; slices of the head's width]. There may be more than the plan needs.
-INLINE void attend(const AttentionArguments *a, int sum_tiles, KvType value_type, bool has_window) {
-    const SpanPlan *plans = a->plan->spans;
-    const int task = block_index(0) * ATTEND_WAVES + wave_index();
-    if (task >= plans[a->step->span_count].first_task)
-        return;
-    int span = 0;
-    while (task >= plans[span + 1].first_task)
-        span++;
-    const int tiles = plans[span + 1].first_tile - plans[span].first_tile,
-              part = (task - plans[span].first_task) / tiles;
-    const Queries queries =
-        find_queries(a, span, (task - plans[span].first_task) % tiles, part, sum_tiles, value_type, has_window);
-    const bool splits = plans[span].parts > 1;
-    const int first_key = visible_first(queries.visibility, queries.first_position) / PAGE_TOKENS * PAGE_TOKENS;
-    const int first_segment =
-        splits || !has_window ? span_first_segment(queries.visibility, queries.span) + part : first_key / SEGMENT_KEYS;
-    const int start = first_segment * SEGMENT_KEYS;
-    const int end = splits ? MIN(queries.latest_end, start + SEGMENT_KEYS) : queries.latest_end;
-    if (has_window && end <= first_key) // a part of the span that only its earlier rows see
-        return;
-
-    Softmax totals[LANE_ITEMS] = {0};
-    ROLLED for (int segment = start; segment < end; segment += SEGMENT_KEYS) {
-        FloatTile sums[MAX_SUM_TILES] = {0};
-        Softmax softmax[LANE_ITEMS];
-        UNROLLED (item, LANE_ITEMS)
-            softmax[item] = (Softmax){-__FLT_MAX__, 0};
-        attend_pages(a, &queries, has_window ? MAX(segment, first_key) : segment, MIN(end, segment + SEGMENT_KEYS),
-                     softmax, sums);
-        UNROLLED (item, LANE_ITEMS) {
-            UNROLLED (step, COLUMN_STEPS)
-                softmax[item].weight += shuffle_float(softmax[item].weight, column_partner(step));
-            // A query's total starts afresh in the segment where its window does.
-            const bool is_first = segment == start || (has_window && segment <= first_key_of(&queries, item));
-            if (queries.places[item] >= 0 && end_key_of(&queries, item) > segment)
-                keep_segment(a, &queries, item, is_first, softmax[item], sums, &totals[item]);
+        Softmax part = {segment->peaks.of[item], segment->shares.of[item]};
+        UNROLLED (step, COLUMN_STEPS)
+            part.weight += shuffle_float(part.weight, column_partner(step));
+        const int position = queries->positions[item];
+        int place = queries->places[item];
+        SETTLE(place); // or the addresses that follow from it are kept in registers throughout
+        if (place < 0 || end_key_of(queries, position) <= first_key || first_key_of(queries, position) >= end_key)
+            continue;
+        const bool is_first = first_key == task->first_key || first_key <= first_key_of(queries, position);
+        Floats4 *out =
+            (Floats4 *)(a->sums + (size_t)place * (size_t)a->width + segment->first_entry + lane_first_row());
+        if (is_first) {
+            totals[item] = part;
+            keep_sums(segment, item, NULL, out);
+        } else {
+            const Blend blend = blend_softmax(&totals[item], part);
+            keep_sums(segment, item, &blend, out);
         }
+        if (lane_first_row() == 0 && segment->first_entry == 0)
+            ((Softmax *)a->softmax)[place] = totals[item];
     }
 }
-
-#define DEFINE_ATTEND(unused, name, width, value_type, has_window) \
-    KERNEL(ATTEND_WAVES *WAVE) void name(AttentionArguments a) {   \
-        attend(&a, (width) / TILE_SIDE, value_type, has_window);   \
-    }
-ATTEND_VARIANTS(DEFINE_ATTEND, )
 
 // Folds the parts that a row sees, in order.
-INLINE float merged_output(const AttentionArguments *a, int row, int head, int entry) {
-    const Row *own = &a->step->rows[row];
-    const Span *span = &a->step->spans[own->span];
-    const SpanPlan *plan = &a->plan->spans[own->span];
-    const int skipped = span_first_segment(a->visibility, span);
-    const int first = plan->parts > 1 ? visible_first(a->visibility, own->position) / SEGMENT_KEYS - skipped : 0;
-    const int end =
-        MIN(plan->parts, DIVIDE_UP(visible_end(a->visibility, span, own->position), SEGMENT_KEYS) - skipped);
-    size_t place = (size_t)((plan->first_part + (row - span->first_row) * plan->parts + first) * a->heads + head);
-    Softmax total = ((const Softmax *)a->softmax)[place];
-    float sum = a->sums[place * (size_t)a->width + (size_t)entry];
-    UNROLL_BY(8) for (int part = first + 1; part < end; part++) {
-        place += (size_t)a->heads;
-        const Blend blend = blend_softmax(&total, ((const Softmax *)a->softmax)[place]);
-        sum = fused(a->sums[place * (size_t)a->width + (size_t)entry], blend.add, sum * blend.keep);
+INLINE Octet merged_output(const AttentionArguments *a, int row, int head, int entry) {
+    enum { PARTS_AT_ONCE = 8 };
+    const GpuRow own = a->step->rows[row];
+    const Span *span = &own.span;
+    const SpanPlan *plan = &a->plan->spans[own.span_index];
+    const int skipped = first_segment_of(a->visibility, span->first_position);
+    const int first = plan->parts > 1 ? first_segment_of(a->visibility, own.position) - skipped : 0;
+    const int last =
+        MIN(plan->parts - 1, segment_of(a->visibility, visible_end(a->visibility, span, own.position) - 1) - skipped);
+    const size_t first_place = (size_t)(plan->first_part + (row - span->first_row) * plan->parts) * (size_t)a->heads;
+    const Softmax *softmaxes = (const Softmax *)a->softmax + first_place + head;
+    const float *sums = a->sums + (first_place + (size_t)head) * (size_t)a->width + entry;
+    Softmax total = softmaxes[first * a->heads];
+    Octet sum = *(const AlignedOctet *)(sums + (size_t)(first * a->heads) * (size_t)a->width);
+    ROLLED for (int next = first + 1; next <= last; next += PARTS_AT_ONCE) {
+        Softmax parts[PARTS_AT_ONCE];
+        Octet more[PARTS_AT_ONCE];
+        UNROLLED (i, PARTS_AT_ONCE) {
+            const size_t place = (size_t)(MIN(next + i, last) * a->heads);
+            parts[i] = softmaxes[place];
+            more[i] = *(const AlignedOctet *)(sums + place * (size_t)a->width);
+        }
+        schedule_fence();
+        UNROLLED (i, PARTS_AT_ONCE) {
+            const Blend blend = next + i <= last ? blend_softmax(&total, parts[i]) : (Blend){1, 0};
+            UNROLLED (k, OCTET)
+                sum[k] = next + i <= last ? fused(more[i][k], blend.add, sum[k] * blend.keep) : sum[k];
+        }
     }
-    const float *gate = a->query + ((size_t)(row * a->heads + head) * 2 + 1) * (size_t)a->head_dim;
-    return a->gated ? sum / total.weight * sigmoid(gate[entry]) : sum / total.weight;
+    return sum * (1 / total.weight);
 }
 
-// Merges the parts, and prepares the result for the output projection. Blocks: [groups, rows].
-KERNEL(GROUP_COLUMNS) void attention_merge(AttentionArguments a) {
-    const int row = block_index(1), column = block_index(0) * GROUP_COLUMNS + thread_index();
-    float value = 0;
-    if (column < a.prepared.columns)
-        value = a.output[row * a.prepared.columns + column] =
-            merged_output(&a, row, column / a.head_dim, column % a.head_dim);
-    emit_forms(a.prepared, row, block_index(0), value);
+// Merges the parts, and prepares the result for the output projection. A wave takes a group of the padded heads.
+// Blocks: [groups, four to each; rows].
+KERNEL(4 * WAVE) void attention_merge(AttentionArguments a) {
+    const int row = block_index(1), group = block_index(0) * 4 + wave_index();
+    const unsigned column = (unsigned)(group * GROUP_COLUMNS + lane_index() * OCTET);
+    const int head = (int)(column / (unsigned)a.width), entry = (int)column - head * a.width;
+    if (group * GROUP_COLUMNS >= a.heads * a.width)
+        return;
+    Octet values = {0};
+    if (head < a.heads) {
+        const size_t at = (size_t)(row * a.heads + head) * (size_t)a.head_dim;
+        const Octet gate = load_octet(a.query + 2 * at + a.head_dim, a.gated ? entry : a.head_dim, a.head_dim);
+        values = merged_output(&a, row, head, entry);
+        if (a.gated)
+            UNROLLED (i, OCTET)
+                values[i] *= sigmoid(gate[i]);
+        store_octet(a.output + at, entry, a.head_dim, values);
+    }
+    if (a.next.input)
+        emit_forms(&a.next.out, row, group, values);
 }

@@ -31,7 +31,7 @@ KERNEL(256) void shift_rows(ShiftArguments a) {
 // Blocks: [runs of 256 columns, rows].
 KERNEL(256) void convolve_rows(ConvolveArguments a) {
     const int row = block_index(1), column = block_index(0) * 256 + thread_index(), groups = a.width / a.group;
-    const int before = row - a.step->spans[a.step->rows[row].span].first_row;
+    const int before = row - a.step->rows[row].span.first_row;
     if (column >= a.width)
         return;
     float sum = a.adds ? a.output[row * a.width + column] : 0;

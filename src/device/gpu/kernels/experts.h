@@ -1,158 +1,191 @@
-// A mixture of experts, in the order that its kernels run. Routing never leaves the device: every grid depends on the
-// count of rows alone, and blocks that find no tile to work on end at once.
+// What a mixture of experts does around its matmuls. Routing never leaves the device: every grid depends on the count
+// of rows alone, and blocks that find no batch to work on end at once.
 #pragma once
 
-#include "device/gpu/kernels/matmul.h"
 #include "device/gpu/kernels/prepare.h"
-#include "device/gpu/kernels/top_k.h"
 
-// Blocks: rows. Each thread finds the rank of its own experts' scores.
-KERNEL(256) void experts_choose(ExpertsArguments a) {
-    SHARED uint32_t keys[MAX_EXPERTS];
-    SHARED int best[MAX_EXPERTS_USED];
-    const int row = block_index(0), first = row * a.choices, thread = thread_index();
-    if (a.shared_scores && thread == 0) {
-        a.routing.experts[first + a.choices - 1] = a.experts;
-        a.routing.weights[first + a.choices - 1] = sigmoid(a.shared_scores[row]);
+// Expert `WAVE × j + lane` is a lane's number j. Runs of them past the last expert are skipped.
+enum { LANE_EXPERTS = MAX_EXPERTS / WAVE, EXPERT_RUN = 8 };
+#define EACH_OWN_EXPERT(j, experts)              \
+    UNROLLED (run, LANE_EXPERTS / EXPERT_RUN)    \
+        if (run * EXPERT_RUN * WAVE < (experts)) \
+    UNROLL for (int j = run * EXPERT_RUN; j < (run + 1) * EXPERT_RUN; j++)
+
+// A wave takes the best score that is left, `used` times, and lane k keeps choice k. A key of 0 is no longer there.
+INLINE void choose_experts(const RouteArguments *a, int row) {
+    const int used = a->routing.used, lane = lane_index();
+    float scores[LANE_EXPERTS] = {0};
+    uint32_t keys[LANE_EXPERTS] = {0}, own_key = 0, own_expert = 0;
+    EACH_OWN_EXPERT(j, a->experts)
+    scores[j] = a->routed_scores[row * a->experts + MIN(j * WAVE + lane, a->experts - 1)];
+    EACH_OWN_EXPERT(j, a->experts)
+    keys[j] = j * WAVE + lane < a->experts ? MAX(sortable(scores[j]), 1U) : 0;
+    float peak = 0;
+    ROLLED for (int choice = 0; choice < used; choice++) {
+        uint32_t best = 0, lowest = 0; // the complement of the lowest number with that key
+        EACH_OWN_EXPERT(j, a->experts)
+        best = MAX(best, keys[j]);
+        best = max_over_lanes(best, WAVE);
+        EACH_OWN_EXPERT(j, a->experts)
+        lowest = keys[j] == best ? MAX(lowest, ~(uint32_t)(j * WAVE + lane)) : lowest;
+        const uint32_t expert = ~max_over_lanes(lowest, WAVE);
+        EACH_OWN_EXPERT(j, a->experts)
+        keys[j] = expert - (uint32_t)lane == (uint32_t)(j * WAVE) ? 0 : keys[j];
+        if (choice == lane)
+            own_key = best, own_expert = expert;
+        peak = choice ? peak : unsortable(best);
     }
-    if (!a.routed_scores)
-        return;
-    ASSUME(a.used <= MAX_EXPERTS_USED);
-    const float *scores = a.routed_scores + row * a.experts;
-    for (int expert = thread; expert < a.experts; expert += 256)
-        keys[expert] = sortable(scores[expert]);
-    block_barrier();
-    for (int expert = thread; expert < a.experts; expert += 256) {
-        const uint32_t key = keys[expert];
-        int rank = 0;
-        UNROLL_BY(8)
-        for (int other = 0; other < a.experts; other++)
-            rank += other < expert ? keys[other] >= key : keys[other] > key;
-        if (rank < a.used)
-            best[rank] = expert;
-    }
-    block_barrier();
-    const float peak = scores[best[0]];
-    float terms = 0;
-    for (int i = thread; i < (a.renormalizes ? a.used : a.experts); i += 256)
-        terms += exponential(scores[a.renormalizes ? best[thread] : i] - peak);
-    const float total = block_sum(terms);
-    if (thread < a.used) {
-        a.routing.experts[first + thread] = best[thread];
-        a.routing.weights[first + thread] = exponential(scores[best[thread]] - peak) / total;
-    }
-}
-
-// For each expert, its routes from all rows, and from those before the block's own.
-SHARED int routes_of[MAX_EXPERTS + 1], earlier_routes_of[MAX_EXPERTS + 1];
-
-INLINE void count_routes(Routing routing, int experts, int routes, int first_own) {
-    for (int expert = thread_index(); expert <= experts; expert += GROUP_COLUMNS)
-        routes_of[expert] = earlier_routes_of[expert] = 0;
-    block_barrier();
-    for (int route = thread_index(); route < routes; route += GROUP_COLUMNS) {
-        SHARED_ADD(routes_of[routing.experts[route]], 1);
-        if (route < first_own)
-            SHARED_ADD(earlier_routes_of[routing.experts[route]], 1);
-    }
-    block_barrier();
-}
-
-// Counts the tiles of the experts before this one. Every lane of the wave must call it.
-INLINE int tiles_before(int expert) {
-    int tiles = 0;
-    for (int other = lane_index(); other < expert; other += WAVE)
-        tiles += DIVIDE_UP(routes_of[other], TILE_SIDE);
-    return (int)sum_over_lanes((float)tiles, WAVE);
-}
-
-INLINE void record_route(Routing routing, int route, int expert, int item) {
-    ExpertTile *tile = &routing.tiles[item / TILE_SIDE];
-    routing.items[route] = item;
-    tile->routes[item % TILE_SIDE] = route;
-    if (item % TILE_SIDE == 0) {
-        tile->expert = expert;
-        tile->count = MIN(TILE_SIDE, routes_of[expert] - earlier_routes_of[expert]);
+    const float weight = lane < used ? exponential(unsortable(own_key) - peak) : 0;
+    float share = a->renormalizes ? weight : 0;
+    EACH_OWN_EXPERT(j, a->renormalizes ? 0 : a->experts)
+    share += j * WAVE + lane < a->experts ? exponential(scores[j] - peak) : 0;
+    const float total = sum_over_lanes(share, WAVE);
+    if (lane < used) {
+        a->routing.experts[row * used + lane] = (int32_t)own_expert;
+        a->routing.weights[row * (used + 1) + lane] = weight / total;
     }
 }
 
-// Gives each route an item of a tile, and prepares its row there. Every block counts all the routes for itself, which
-// costs less than another launch. Blocks: [shares of a row's choices × groups, rows].
-KERNEL(GROUP_COLUMNS) void experts_sort(ExpertsArguments a) {
-    const int row = block_index(1), first = row * a.choices, groups = DIVIDE_UP(a.columns, GROUP_COLUMNS);
-    const float *input = a.input + (size_t)row * (size_t)a.columns;
-    const float scale = a.norm ? block_inverse_rms(input, a.columns, a.epsilon) : 1;
-    count_routes(a.routing, a.experts, a.rows * a.choices, first);
-    if (row == 0 && block_index(0) == 0) {
-        const int tiles = tiles_before(a.experts + 1);
-        if (thread_index() == 0)
-            *a.routing.tile_count = tiles;
-    }
-    ROLLED for (int choice = block_index(0) / groups; choice < a.choices; choice += DIVIDE_UP(a.shares, groups)) {
-        const int expert = a.routing.experts[first + choice];
-        const int item = tiles_before(expert) * TILE_SIDE + earlier_routes_of[expert];
-        if (block_index(0) % groups == 0 && thread_index() == 0)
-            record_route(a.routing, first + choice, expert, item);
-        ROLLED for (int group = block_index(0) % groups; group < groups; group += a.shares) {
-            const int i = group * GROUP_COLUMNS + thread_index();
-            emit_forms(a.banks[expert == a.experts].prepared, item, group,
-                       i >= a.columns ? 0
-                       : a.norm       ? input[i] * scale * a.norm[i]
-                                      : input[i]);
+// For each expert: a count of its routes, or in a small step a bit for each of their rows; and then its next item.
+SHARED uint32_t expert_tallies[MAX_EXPERTS];
+enum { THREAD_EXPERTS = MAX_EXPERTS / BLOCK_THREADS, ROUTES_AT_ONCE = 8 };
+
+INLINE bool is_small_step(const Routing *routing) {
+    return routing->rows <= TILE_SIDE;
+}
+
+// Counts the routes; or, once tallies have become items, gives each its item.
+INLINE void visit_routes(const Routing *routing, bool places) {
+    const int routes = routing->rows * routing->used;
+    ROLLED for (int first = thread_index(); first < routes; first += ROUTES_AT_ONCE * BLOCK_THREADS) {
+        int experts[ROUTES_AT_ONCE];
+        UNROLLED (i, ROUTES_AT_ONCE)
+            experts[i] = routing->experts[MIN(first + i * BLOCK_THREADS, routes - 1)];
+        UNROLLED (i, ROUTES_AT_ONCE) {
+            const int route = first + i * BLOCK_THREADS;
+            if (route >= routes)
+                continue;
+            const uint32_t row = (uint32_t)route / (uint32_t)routing->used;
+            IN_SHARED uint32_t *tally = &expert_tallies[experts[i]];
+            if (!places)
+                SHARED_ADD(*tally, is_small_step(routing) ? 1U << row : 1);
+            else if (is_small_step(routing))
+                routing->items[route] = (int32_t)(*tally + row);
+            else
+                routing->sources[routing->items[route] = (int32_t)SHARED_ADD(*tally, 1)] = (int32_t)row;
         }
     }
 }
 
-INLINE FloatTile multiply_tile(Layout layout, GpuProduct product, int groups, int panel, int rows) {
-    Patch patch = patch_of(layout, product, groups, 0, panel);
-    patch.last_row = rows - 1;
-    Totals totals = {0};
-    ROLLED for (int group = 0; group < groups; group++)
-        add_terms(patch_after(patch, group), totals);
-    return totals[0][0];
+INLINE uint32_t batches_for(const Routing *routing, uint32_t tally) {
+    return is_small_step(routing) ? tally > 0 : DIVIDE_UP(tally, BATCH_ITEMS);
 }
 
-// A wave multiplies one tile by one panel of its expert. A step has few rows for each expert, however many it has in
-// all, so one schedule serves prefill and decode. Blocks: [runs of panels, tiles, products].
-KERNEL(EXPERT_WAVES *WAVE) void experts_multiply(ExpertsArguments a) {
-    const int panel = block_index(0) * EXPERT_WAVES + wave_index(), index = block_index(1);
-    if (index >= *a.routing.tile_count)
-        return;
-    const ExpertTile *tile = &a.routing.tiles[index];
-    const int bank = tile->expert == a.experts, expert = bank ? 0 : tile->expert, rows = tile->count;
-    GpuProduct product = a.banks[bank].products[block_index(2)];
-    if (panel >= product.panels)
-        return;
-    const int groups = DIVIDE_UP(a.banks[bank].prepared.columns, GROUP_COLUMNS);
-    product.input += (size_t)(index * a.banks[bank].prepared.groups) * (size_t)record_bytes(form_for(product.layout));
-    FloatTile values = {0};
-#define MULTIPLY_TILE(name)              \
-    if (product.layout == LAYOUT_##name) \
-        values = multiply_tile(LAYOUT_##name, product, groups, expert * product.panels + panel, rows);
-    EACH_LAYOUT(MULTIPLY_TILE)
-    UNROLLED (i, 8)
-        if (element_row(i) < rows)
-            product.output[(size_t)tile->routes[element_row(i)] * (size_t)a.product_floats +
-                           (size_t)(panel * PANEL_OUTPUTS + lane_column(element_item(i)))] = values[i];
+// Gives each expert its batches and its first item. The first thread's come last, so it is left knowing their number.
+INLINE void make_batches(const Routing *routing) {
+    SHARED uint32_t needed;
+    const bool is_small = is_small_step(routing);
+    IN_SHARED uint32_t *tallies = &expert_tallies[thread_index() * THREAD_EXPERTS];
+    uint32_t batches = 0, items = 0;
+    UNROLLED (i, THREAD_EXPERTS)
+        batches += batches_for(routing, tallies[i]), items += tallies[i];
+    uint32_t batch = sum_above(batches) + (is_small && routing->has_shared);
+    uint32_t item = is_small ? batch * TILE_SIDE : sum_above(items) + (uint32_t)(routing->has_shared * routing->rows);
+    ROLLED for (int i = 0; i < THREAD_EXPERTS; i++) {
+        const uint32_t tally = tallies[i];
+        tallies[i] = item;
+        ROLLED for (uint32_t own = 0; own < batches_for(routing, tally); own++) {
+            const uint32_t count = is_small ? (uint32_t)routing->rows : MIN(tally - own * BATCH_ITEMS, BATCH_ITEMS);
+            routing->batches[batch++] = (ExpertBatch){thread_index() * THREAD_EXPERTS + i, (int32_t)item,
+                                                      (int32_t)count, is_small ? tally : ~0U};
+            item += is_small ? TILE_SIDE : count;
+        }
+    }
+    if (thread_index() == 0)
+        needed = batch;
+    if (thread_index() == 0 && is_small && routing->has_shared)
+        routing->batches[0] = (ExpertBatch){SHARED_EXPERT, 0, routing->rows, ~0U};
+    block_barrier();
+    ROLLED for (int unused = (int)needed + thread_index(); unused < routing->batch_count; unused += BLOCK_THREADS)
+        routing->batches[unused] = (ExpertBatch){0};
 }
 
-// Prepares silu(gate) × up for the way down. Blocks: [routes, groups], since only the first axis may pass 65,535.
-KERNEL(GROUP_COLUMNS) void experts_activate(ExpertsArguments a) {
-    const int route = block_index(0), group = block_index(1), bank = a.routing.experts[route] == a.experts;
-    const int width = a.banks[bank].prepared.columns, i = group * GROUP_COLUMNS + thread_index();
-    const float *products = a.products + (size_t)route * (size_t)a.product_floats;
-    emit_forms(a.banks[bank].prepared, a.routing.items[route], group,
-               i < width ? silu(products[i]) * products[width + i] : 0);
+// By one block. An expert's routes get its items in no fixed order, on which no row's result depends.
+INLINE void sort_routes(const Routing *routing) {
+    UNROLLED (i, THREAD_EXPERTS)
+        expert_tallies[thread_index() * THREAD_EXPERTS + i] = 0;
+    block_barrier();
+    visit_routes(routing, false);
+    block_barrier();
+    make_batches(routing);
+    visit_routes(routing, true);
 }
 
-// Adds a row's results in the order of its choices. Blocks: [runs of 256 columns, rows].
-KERNEL(256) void experts_combine(ExpertsArguments a) {
-    const int row = block_index(1), column = block_index(0) * 256 + thread_index();
-    if (column >= a.columns)
-        return;
-    float *out = a.output + (size_t)row * (size_t)a.columns + column, sum = 0;
-    for (int route = row * a.choices; route < (row + 1) * a.choices; route++)
-        sum =
-            fused(a.routing.weights[route], a.products[(size_t)route * (size_t)a.product_floats + (size_t)column], sum);
-    *out = a.adds ? *out + sum : sum;
+// Blocks: [rows, one to each wave].
+KERNEL(BLOCK_THREADS) void experts_choose(RouteArguments a) {
+    const Routing *routing = &a.routing;
+    const int row = block_index(0) * BLOCK_WAVES + wave_index();
+    if (row < routing->rows) {
+        const float shared_score = routing->has_shared ? a.shared_scores[row] : 0;
+        choose_experts(&a, row);
+        if (lane_index() == 0)
+            routing->weights[row * (routing->used + 1) + routing->used] = sigmoid(shared_score);
+    }
+    if (a.arrivals && is_last_to_arrive(a.arrivals, DIVIDE_UP(routing->rows, BLOCK_WAVES)))
+        sort_routes(routing);
+}
+
+// Blocks: one.
+KERNEL(BLOCK_THREADS) void experts_sort(RouteArguments a) {
+    sort_routes(&a.routing);
+}
+
+// Prepares silu(gate) × up for the way down. Blocks: [groups; the batches, and then runs of the shared items].
+KERNEL(BLOCK_THREADS) void experts_prepare(HiddenArguments a) {
+    const int first_shared = (block_index(1) - a.batch_count) * BATCH_ITEMS;
+    const ExpertBatch batch = first_shared < 0 ? a.batches[block_index(1)]
+                                               : (ExpertBatch){SHARED_EXPERT, first_shared,
+                                                               MIN(a.shared_items - first_shared, BATCH_ITEMS), ~0U};
+    prepare_group(&a.prepared, a.hidden, batch.expert == SHARED_EXPERT ? a.widths[1] : a.widths[0], batch,
+                  block_index(0));
+}
+
+// Adds a row's results in the order of its choices, the shared expert's last. A thread stores the octets that it reads
+// in prepare_row.
+INLINE void combine_row(const CombineArguments *a, int row) {
+    enum { CHOICES_AT_ONCE = PARTS == 4 ? 5 : 9 };
+    const Routing *routing = &a->routing;
+    const int choices = routing->used + routing->has_shared;
+    float *output = a->output + (size_t)row * (size_t)a->columns;
+    ROLLED for (int column = thread_index() * OCTET; column < a->columns; column += BLOCK_THREADS * OCTET) {
+        const Octet before = load_whole_octet(output, column, a->adds ? a->columns : 0);
+        Octet sum = {0};
+        ROLLED for (int first = 0; first < choices; first += CHOICES_AT_ONCE) {
+            int items[CHOICES_AT_ONCE];
+            float weights[CHOICES_AT_ONCE];
+            Octet products[CHOICES_AT_ONCE];
+            UNROLLED (i, CHOICES_AT_ONCE) {
+                const int choice = MIN(first + i, choices - 1);
+                weights[i] = routing->weights[row * (routing->used + 1) + choice];
+                items[i] = routing->items[MAX(row * routing->used + MIN(choice, routing->used - 1), 0)];
+            }
+            UNROLLED (i, CHOICES_AT_ONCE) {
+                const int item = MIN(first + i, choices - 1) < routing->used ? uniform(items[i]) : row;
+                products[i] = *(const AlignedOctet *)(a->products + (size_t)item * (size_t)a->columns + column);
+            }
+            schedule_fence();
+            UNROLLED (i, CHOICES_AT_ONCE)
+                if (first + i < choices)
+                    UNROLLED (k, OCTET)
+                        sum[k] = fused(weights[i], products[i][k], sum[k]);
+        }
+        *(AlignedOctet *)(output + column) = before + sum;
+    }
+}
+
+// Blocks: [rows].
+KERNEL(BLOCK_THREADS) void experts_combine(CombineArguments a) {
+    combine_row(&a, block_index(0));
+    if (a.next.input)
+        prepare_row(&a.next, block_index(0));
 }

@@ -3,7 +3,7 @@
 
 #define KERNEL(threads) \
     __attribute__((amdgpu_kernel, visibility("protected"), amdgpu_flat_work_group_size(threads, threads)))
-#define SHARED static __attribute__((address_space(3), loader_uninitialized))
+#define BLOCKS_TOGETHER(threads, blocks) (void)0
 #define UNROLL _Pragma("unroll")
 
 INLINE int thread_index(void) {
@@ -22,8 +22,46 @@ INLINE void block_barrier(void) {
     __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup", "local");
 }
 
+INLINE void block_barrier_for_memory(void) {
+    __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup");
+    __builtin_amdgcn_s_barrier();
+    __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup");
+}
+
+INLINE void release_to_card(void) {
+    __builtin_amdgcn_fence(__ATOMIC_RELEASE, "agent");
+}
+
+INLINE uint32_t count_arrival(uint32_t *counter, uint32_t last) {
+    return __builtin_amdgcn_atomic_inc32(counter, last, __ATOMIC_RELAXED, "agent");
+}
+
+INLINE void acquire_from_card(void) {
+    __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "agent");
+}
+
+INLINE Words4 begin_copy(IN_SHARED Words4 *to, const Words4 *from) {
+    (void)to;
+    return *from;
+}
+
+INLINE void end_copy(IN_SHARED Words4 *to, Words4 begun) {
+    *to = begun;
+}
+
+INLINE int uniform(int value) {
+    return __builtin_amdgcn_readfirstlane(value);
+}
+
+// Within 16 lanes this is DPP's row_xmask, which rides on the next instruction. Neither form waits on shared memory.
+// `mask` is a power of two, and a constant once loops are unrolled.
 INLINE uint32_t shuffle_xor(uint32_t value, int mask) {
-    return (uint32_t)__builtin_amdgcn_ds_bpermute((thread_index() % 32 ^ mask) << 2, (int)value);
+#define ROW_XMASK(mask) (uint32_t)__builtin_amdgcn_update_dpp(0, (int)value, 0x160 | (mask), 15, 15, true)
+    return mask == 1   ? ROW_XMASK(1)
+           : mask == 2 ? ROW_XMASK(2)
+           : mask == 4 ? ROW_XMASK(4)
+           : mask == 8 ? ROW_XMASK(8)
+                       : __builtin_amdgcn_permlanex16(value, value, 0x76543210, 0xfedcba98, true, false);
 }
 
 INLINE float fast_exp2(float x) {
@@ -36,6 +74,10 @@ INLINE float fast_log2(float x) {
 
 INLINE float fast_rsqrt(float x) {
     return __builtin_amdgcn_rsqf(x);
+}
+
+INLINE float fast_reciprocal(float x) {
+    return __builtin_amdgcn_rcpf(x);
 }
 
 INLINE float half_to_float(uint16_t bits) {

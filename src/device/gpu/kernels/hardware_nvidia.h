@@ -2,7 +2,8 @@
 #pragma once
 
 #define KERNEL(threads) __attribute__((nvptx_kernel))
-#define SHARED static __attribute__((address_space(3), loader_uninitialized))
+// C has no launch bounds, so cmake/CompileKernels.cmake turns this comment into PTX's directives.
+#define BLOCKS_TOGETHER(threads, blocks) __asm__ volatile("// launch bounds %0 %1" ::"n"(threads), "n"(blocks))
 #define UNROLL _Pragma("unroll")
 #define TILES_NVIDIA
 
@@ -24,6 +25,37 @@ INLINE void block_barrier(void) {
     __syncthreads();
 }
 
+INLINE void block_barrier_for_memory(void) {
+    __syncthreads();
+}
+
+INLINE void release_to_card(void) {
+    __nvvm_membar_gl();
+}
+
+INLINE uint32_t count_arrival(uint32_t *counter, uint32_t last) {
+    return __nvvm_atom_inc_gen_ui(counter, last);
+}
+
+INLINE void acquire_from_card(void) {
+    __nvvm_membar_gl();
+}
+
+// The copy goes past the registers.
+INLINE Words4 begin_copy(IN_SHARED Words4 *to, const Words4 *from) {
+    __nvvm_cp_async_cg_shared_global_16(to, (const __attribute__((address_space(1))) void *)from);
+    return (Words4){0};
+}
+
+INLINE void end_copy(IN_SHARED Words4 *to, Words4 begun) {
+    (void)to, (void)begun;
+    __nvvm_cp_async_wait_all();
+}
+
+INLINE int uniform(int value) {
+    return value;
+}
+
 INLINE uint32_t shuffle_xor(uint32_t value, int mask) {
     return (uint32_t)__nvvm_shfl_sync_bfly_i32(0xffffffff, (int)value, mask, 31);
 }
@@ -38,6 +70,10 @@ INLINE float fast_log2(float x) {
 
 INLINE float fast_rsqrt(float x) {
     return __nvvm_rsqrt_approx_f(x);
+}
+
+INLINE float fast_reciprocal(float x) {
+    return __nvvm_rcp_approx_ftz_f(x);
 }
 
 INLINE float half_to_float(uint16_t bits) {

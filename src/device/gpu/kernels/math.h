@@ -10,8 +10,6 @@
 #define LOG2_E 1.44269504f
 #define MINUS_INFINITY (-__builtin_inff())
 
-enum { BLOCK_WAVES = 8 }; // for the functions here that span a block
-
 INLINE float fused(float a, float b, float c) {
     return __builtin_fmaf(a, b, c);
 }
@@ -54,15 +52,16 @@ INLINE float exponential(float x) {
 }
 
 INLINE float sigmoid(float x) {
-    return 1 / (1 + exponential(-x));
+    return fast_reciprocal(1 + exponential(-x));
 }
 
 INLINE float silu(float x) {
-    return x / (1 + exponential(-x));
+    return x * sigmoid(x);
 }
 
 INLINE float gelu_erf(float x) {
-    const float coefficients[] = NORMAL_TAIL_SERIES, t = 1 / fused(__builtin_fabsf(x), NORMAL_TAIL_SLOPE, 1);
+    const float coefficients[] = NORMAL_TAIL_SERIES,
+                t = fast_reciprocal(fused(__builtin_fabsf(x), NORMAL_TAIL_SLOPE, 1));
     float series = coefficients[0];
     UNROLLED (i, 4)
         series = fused(series, t, coefficients[i + 1]);
@@ -70,14 +69,14 @@ INLINE float gelu_erf(float x) {
     return x * (x < 0 ? tail : 1 - tail);
 }
 
-// SiLU and tanh-GELU are both x σ(y), and share that code, of which a matmul kernel has 64 copies.
+// SiLU and tanh-GELU are both x σ(y), and share that code, of which a matmul kernel has many copies.
 INLINE float activate(Activation activation, float x) {
     if (activation == ACTIVATION_NONE)
         return x;
     if (activation == ACTIVATION_GELU_ERF)
         return gelu_erf(x);
     const float y = activation == ACTIVATION_SILU ? x : x * fused(x * x, GELU_TANH_CUBIC, GELU_TANH_LINEAR);
-    return x / (1 + exponential(-y));
+    return x * sigmoid(y);
 }
 
 // log(1 + e) as 2 atanh(e / (2 + e)), since the hardware's logarithm loses a small e: the slowest decays depend on it.
@@ -101,17 +100,28 @@ INLINE float sum_over_lanes(float value, int lanes) {
     return value;
 }
 
-INLINE uint32_t wave_max(uint32_t value) {
-    UNROLLED (step, 5) {
-        const uint32_t other = shuffle_xor(value, 1 << step);
-        value = MAX(value, other);
-    }
+INLINE uint32_t max_over_lanes(uint32_t value, int lanes) {
+    UNROLLED (step, 5)
+        if (1 << step < lanes) {
+            const uint32_t other = shuffle_xor(value, 1 << step);
+            value = MAX(value, other);
+        }
     return value;
 }
 
 // As bits, magnitudes order as they do as floats, and NaN comes out on top instead of being lost.
-INLINE float wave_peak(float value) {
-    return float_from_bits(wave_max(float_bits(value) & 0x7fffffff));
+INLINE uint32_t magnitude_bits(float value) {
+    return float_bits(value) & 0x7fffffff;
+}
+
+// Bits that order as the floats do.
+INLINE uint32_t sortable(float value) {
+    const uint32_t bits = float_bits(value + 0.0f); // -0 becomes 0
+    return bits >> 31 ? ~bits : bits | 0x80000000;
+}
+
+INLINE float unsortable(uint32_t bits) {
+    return float_from_bits(bits >> 31 ? bits & 0x7fffffff : ~bits);
 }
 
 // Gives every thread each wave's value.
@@ -143,10 +153,87 @@ INLINE uint32_t max_over_waves(uint32_t value) {
     return value;
 }
 
-// 1 / sqrt(mean(values²) + epsilon), by a whole wave.
-INLINE float wave_inverse_rms(const float *values, int count, float epsilon) {
-    float squares = 0;
-    for (int i = lane_index(); i < count; i += WAVE)
-        squares = fused(values[i], values[i], squares);
-    return fast_rsqrt(sum_over_lanes(squares, WAVE) / (float)count + epsilon);
+// The sum over all threads with a higher index.
+INLINE uint32_t sum_above(uint32_t value) {
+    uint32_t above = 0, waves[BLOCK_WAVES];
+    UNROLLED (step, 5) {
+        const uint32_t other = shuffle_xor(value, 1 << step);
+        above += lane_index() >> step & 1 ? 0 : other;
+        value += other;
+    }
+    gather_waves(value, waves);
+    UNROLLED (wave, BLOCK_WAVES)
+        above += wave > wave_index() ? waves[wave] : 0;
+    return above;
+}
+
+// Whether this block is the last of so many to get here, in which case it sees all that the others have stored. That
+// lets it do what would otherwise take another launch. No block waits for another, so none can hang.
+INLINE bool is_last_to_arrive(uint32_t *counter, int blocks) {
+    SHARED uint32_t earlier;
+    if (blocks == 1) {
+        block_barrier_for_memory();
+        return true;
+    }
+    release_to_card();
+    block_barrier_for_memory();
+    if (thread_index() == 0)
+        earlier = count_arrival(counter, (uint32_t)blocks - 1);
+    block_barrier_for_memory();
+    if (uniform((int)earlier) != blocks - 1)
+        return false;
+    acquire_from_card();
+    return true;
+}
+
+// An octet is a lane's eight consecutive values of a row, so that a wave has a group.
+enum { OCTET = 8 };
+typedef Floats8 Octet;
+typedef float AlignedOctet __attribute__((vector_size(sizeof(Octet)), aligned(16)));
+
+// The row's `count` is a multiple of eight. Past it there are zeros.
+INLINE Octet load_whole_octet(const float *row, int first, int count) {
+    Octet values = {0};
+    if (first < count)
+        values = *(const AlignedOctet *)(row + (unsigned)first);
+    return values;
+}
+
+// Several octets from rows of any `count`, with one wait for them all. `firsts` may be past the end.
+INLINE void load_octets(int octets, const float *const *rows, const int *firsts, int count, Octet *out) {
+    UNROLLED (i, octets)
+        out[i] = load_whole_octet(rows[i], firsts[i], count % OCTET ? 0 : count);
+    if (count % OCTET) ROLLED
+        for (int k = OCTET - 1; k >= 0; k--)
+            UNROLLED (i, octets) {
+                const Octet later = out[i];
+                const float value = firsts[i] + k < count ? rows[i][firsts[i] + k] : 0;
+                out[i] = (Octet){value, later[0], later[1], later[2], later[3], later[4], later[5], later[6]};
+            }
+}
+
+INLINE Octet load_octet(const float *row, int first, int count) {
+    Octet values;
+    load_octets(1, &row, &first, count, &values);
+    return values;
+}
+
+INLINE void store_octet(float *row, int first, int count, Octet values) {
+    if (count % OCTET) {
+        UNROLLED (i, OCTET)
+            if (first + i < count)
+                row[first + i] = values[i];
+    } else if (first < count) {
+        *(AlignedOctet *)(row + (unsigned)first) = values;
+    }
+}
+
+INLINE float add_squares(Octet values, float sum) {
+    UNROLLED (i, OCTET)
+        sum = fused(values[i], values[i], sum);
+    return sum;
+}
+
+INLINE float inverse_rms(float squares, int count, float epsilon) {
+    return fast_rsqrt(squares / (float)count + epsilon);
 }

@@ -8,7 +8,7 @@ INLINE float integer_weight(Scheme scheme, Lookup lookup, const uint8_t *group, 
     const int h = column / 16 % 2;
     const Words4 header = load_header(scheme, group, output);
     const uint32_t word =
-        unfold_word(scheme, lookup, load_planes(scheme, group, strip / 4, column / 4 % 4, output), strip, h);
+        unpack_word(scheme, lookup, load_planes(scheme, group, strip / 4, column / 4 % 4, output), strip, h);
     const float code = (float)(int8_t)(word >> column % 4 * 8) * code_unit(scheme, lookup);
     if (!scheme.sub_scales) {
         const float scaled = strip_factor(scheme, lookup, header, strip) * code;

@@ -1,249 +1,207 @@
-// The arithmetic of a matmul, which every kernel shares so that a row's bits do not depend on which one ran. Each group
-// of 256 columns gives one float term for a row and an output, computed from zero, and the terms are added in order.
+// The arithmetic of a matmul, which every schedule shares so that a row's bits do not depend on which one ran. Each
+// group of 256 columns gives one float term for a row and an output, computed from zero. The terms are then added in
+// order, each times its row's scale.
 #pragma once
 
 #include "device/gpu/kernels/weights.h"
 
-// What one wave multiplies at once. The counts are constants in each compiled copy.
+// A format is a constant in each compiled copy, so only its own branches are left.
+typedef enum {
+    FOLDED,       // the group is one integer sum
+    SUB_SCALED,   // one integer sum, to which each strip adds its own times its sub-scale; less another for minimums
+    STRIP_SCALED, // each strip's integer sum has float scales
+    HALVES,
+    FLOATS, // which no matrix instruction takes whole
+} Arithmetic;
+
+INLINE Arithmetic arithmetic_of(Format format) {
+    if (format.layout >= LAYOUT_F16)
+        return format.layout == LAYOUT_F32 ? FLOATS : HALVES;
+    return format.folds ? FOLDED : scheme_of(format.layout).sub_scales ? SUB_SCALED : STRIP_SCALED;
+}
+
+INLINE bool has_integers(Format format) {
+    return format.layout < LAYOUT_F16;
+}
+
+// A step takes one operand of rows and one of weights. With integers, that is a strip.
+INLINE int steps_of(Format format) {
+    return GROUP_COLUMNS * MAX(scheme_of(format.layout).bits, 8) / 8 / ITEM_BYTES;
+}
+
+// Whether the end of a group needs the sums of its rows' strips.
+INLINE bool needs_strip_sums(Format format) {
+    return arithmetic_of(format) == SUB_SCALED && scheme_of(format.layout).minimums;
+}
+
+// Where a record keeps its rows' scales.
+INLINE unsigned scales_offset(Format format) {
+    return has_integers(format) ? offsetof(Int8Record, scales) : offsetof(HalfRecord, scales);
+}
+
+// A tile's group so far. An arithmetic uses only one of these.
 typedef struct {
-    Layout layout;
-    int tiles, panels;
-    const uint8_t *records, *weights; // this group of the first tile, and of the first panel
-    size_t tile_stride, panel_stride;
-    int last_row; // the last of a tile that is worth reading
-    Lookup lookup;
-} Patch;
+    IntTile integers;
+    FloatTile floats;
+} Sums;
 
-typedef FloatTile Totals[MANY_ROW_TILES][MANY_PANELS];
+// A folded sum is within ±2^22. Added to the bits of this float, it is a float already, and needs no converting.
+#define FOLDED_START 0x1.8p23f
 
-#define EACH_TILE(patch, tile, panel) \
-    UNROLLED (tile, (patch).tiles)    \
-        UNROLLED (panel, (patch).panels)
-
-INLINE const void *record_at(Patch patch, int tile) {
-    return patch.records + (size_t)tile * patch.tile_stride;
+INLINE Sums first_sums(Format format) {
+    return (Sums){.integers = (int32_t)(format.folds ? float_bits(FOLDED_START) : 0) + (IntTile){0}};
 }
 
-INLINE const uint8_t *panel_at(Patch patch, int panel) {
-    return patch.weights + (size_t)panel * patch.panel_stride;
+// A step of a tile's rows. Only STRIP_SCALED has the floats, and only with minimums the totals.
+typedef struct {
+    Operand values;
+    FloatTile scales, totals;
+} RowStep;
+
+// The factors of a lane's outputs in a panel.
+typedef struct {
+    Scales items[LANE_ITEMS];
+} PanelScales;
+
+// One float for each of a tile's rows, spread over a lane's elements. `quads` points to the lane's first row's, in
+// either kind of memory.
+#define ROW_FACTORS(quads) join_quads((quads)[0], (quads)[LANE_ROWS / 4 - 1])
+
+INLINE FloatTile join_quads(Floats4 low, Floats4 high) {
+    return (FloatTile){low[0], low[1], low[2], low[3], high[0], high[1], high[2], high[3]};
 }
 
-// One float for each of a tile's rows, spread over the lane's elements.
-INLINE FloatTile load_row_factors(const float *factors) {
-    FloatTile tile = {0};
-    UNROLLED (i, 8)
-        tile[i] = ((const Floats4 *)(factors + lane_first_row()))[i % LANE_ROWS / 4][i % 4];
-    return tile;
-}
-
-// Left alone, the compiler hoists every load of a group, puts off the sums, and spills. So the work goes in stages,
-// each of a few operands of rows, and with many tiles their sums are brought up to date as it goes.
-INLINE void settle_sums(Patch patch, IntTile *sums) {
-    if (patch.tiles > 1) {
-        SETTLE(*sums);
-        schedule_fence();
-    }
-}
-
-INLINE void settle_terms(Patch patch, FloatTile *terms) {
-    if (patch.tiles > 1)
-        SETTLE(*terms);
-}
-
-INLINE void end_tile(Patch patch, int step, int tile, int stage) {
-    const int parts = patch.tiles > 1 ? MIN(PARTS, 2) : PARTS;
-    if ((step * patch.tiles + tile + 1) % (stage * parts) == 0)
-        schedule_fence();
-}
-
-// A single tile waits on memory, and asks for all of its weights at once. Many have no registers to spare for that.
-INLINE void unfold_panels(Patch patch, int strip, Packed *packed, Operand *codes) {
-    UNROLLED (panel, patch.panels) {
-        UNROLLED (half, 2)
-            if (strip == (patch.tiles == 1 ? 0 : 4 * half))
-                load_half(scheme_of(patch.layout), panel_at(patch, panel), half, &packed[panel]);
-        codes[panel] = unfold_strip(scheme_of(patch.layout), patch.lookup, &packed[panel], strip);
-    }
-}
-
-INLINE IntTile add_scaled(Scheme scheme, const Packed *packed, int index, IntTile dots, IntTile sums) {
-    UNROLLED (i, 8)
-        sums[i] = multiply_add_24(dots[i], sub_scale(scheme, packed->header[element_item(i)], index), sums[i]);
-    return sums;
-}
-
-// Each half strip's sub-minimum, to meet its sum.
-INLINE Operand minimums_operand(Scheme scheme, const Packed *packed) {
-    Operand minimums = {0};
-    UNROLLED (item, LANE_ITEMS)
-        UNROLLED (h, scheme.half_strips ? 2 : 1) {
-            const uint64_t bytes = sub_minimums(scheme, packed->header[item], h) >> 8 * PART_WORDS * lane_part();
-            const uint32_t places = scheme.half_strips ? 1U << 16 * h : 0x10001U;
-            UNROLLED (word, PART_WORDS)
-                minimums.items[item][word] |= float_to_half((float)(uint8_t)(bytes >> 8 * word)) * places;
-        }
-    return minimums;
-}
-
-INLINE IntTile add_strip(Scheme scheme, const Packed *packed, int strip, Operand rows, Operand codes, IntTile sums) {
-    if (!scheme.half_strips)
-        return add_scaled(scheme, packed, strip, tile_i8(rows, codes, (IntTile){0}), sums);
-    UNROLLED (h, 2)
-        sums = add_scaled(scheme, packed, 2 * strip + h, tile_i8_half(rows, codes, h, (IntTile){0}), sums);
-    return sums;
-}
-
-// The whole group is one integer sum, less another for the minimums.
-INLINE FloatTile scale_group(Patch patch, int panel, const Packed *packed, IntTile sums, Operand strip_sums) {
-    const Scheme scheme = scheme_of(patch.layout);
-    const FloatTile offsets =
-        scheme.minimums ? tile_f16(strip_sums, minimums_operand(scheme, packed), (FloatTile){0}) : (FloatTile){0};
-    FloatTile terms = {0};
+INLINE IntTile add_scaled(Scheme scheme, const PanelScales *scales, int index, IntTile dots, IntTile sums) {
     UNROLLED (i, 8) {
-        const int item = element_item(i);
-        const uint32_t factors = group_factors(scheme, panel_at(patch, panel), packed->header[item], lane_column(item));
-        const float term = (float)sums[i] * (half_of_word(factors, 0) * code_unit(scheme, patch.lookup));
-        terms[i] = scheme.minimums ? fused(-offsets[i], half_of_word(factors, 1), term) : term;
+        const Words4 words = scales->items[element_item(i)].words[0];
+        const int sub =
+            has_six_bit_subs(scheme) ? (uint8_t)(words[index / 4] >> 8 * (index % 4)) : sub_scale(scheme, words, index);
+        sums[i] = multiply_add_24(dots[i], sub, sums[i]);
     }
-    return terms;
+    return sums;
 }
 
-INLINE void add_sub_scaled_terms(Patch patch, Totals totals) {
-    const Scheme scheme = scheme_of(patch.layout);
-    Packed packed[MANY_PANELS];
-    Operand codes[MANY_PANELS], rows[MANY_ROW_TILES];
-    IntTile sums[MANY_ROW_TILES][MANY_PANELS] = {0};
-    const int stage = PARTS == 1 && patch.tiles > 1 && (scheme.bits != 4 || scheme.indexed) ? 1 : 2;
-    UNROLLED (strip, GROUP_STRIPS) {
-        unfold_panels(patch, strip, packed, codes);
-        UNROLLED (tile, patch.tiles) {
-            UNROLLED (ahead, tile % (stage * PARTS) ? 0 : MIN(stage * PARTS, patch.tiles))
-                rows[tile + ahead] =
-                    load_rows(((const Int8Record *)record_at(patch, tile + ahead))->strips[strip], patch.last_row);
-            UNROLLED (panel, patch.panels) {
-                sums[tile][panel] =
-                    add_strip(scheme, &packed[panel], strip, rows[tile], codes[panel], sums[tile][panel]);
-                settle_sums(patch, &sums[tile][panel]);
-            }
-            end_tile(patch, strip, tile, stage);
-        }
+INLINE FloatTile add_scaled_strip(Scheme scheme, Lookup lookup, const PanelScales *scales, int strip, RowStep rows,
+                                  IntTile dots, FloatTile sums) {
+    UNROLLED (i, 8) {
+        const Scales *own = &scales->items[element_item(i)];
+        const float scale = strip_factor(scheme, lookup, own->words[0], strip) * code_unit(scheme, lookup);
+        sums[i] = fused((float)dots[i], scale * rows.scales[i], sums[i]);
+        if (scheme.minimums)
+            sums[i] = fused(strip_factor(scheme, lookup, own->words[1], strip), rows.totals[i], sums[i]);
     }
-    UNROLLED (tile, patch.tiles) {
-        const Int8Record *record = record_at(patch, tile);
-        const Operand strip_sums = load_rows(record->sums, patch.last_row);
-        const FloatTile row_scales = load_row_factors(record->scales[0]);
-        UNROLLED (panel, patch.panels) {
-            totals[tile][panel] +=
-                scale_group(patch, panel, &packed[panel], sums[tile][panel], strip_sums) * row_scales;
-            settle_terms(patch, &totals[tile][panel]);
-        }
-        end_tile(patch, 0, tile, 1);
-    }
+    return sums;
 }
 
-// Each strip's minimum times its total. Few files have these, so the loop is left rolled, to take no registers.
-INLINE FloatTile add_strip_minimums(const uint8_t *group, const Int8Record *record, FloatTile terms) {
-    const uint16_t *minimums = (const uint16_t *)(group + CHUNK_BYTES);
-    ROLLED for (int strip = 0; strip < GROUP_STRIPS; strip++) {
-        const FloatTile row_totals = load_row_factors(record->totals[strip]);
-        UNROLLED (i, 8)
-            terms[i] = fused(half_to_float(minimums[lane_column(element_item(i)) * GROUP_STRIPS + strip]),
-                             row_totals[i], terms[i]);
-    }
-    return terms;
-}
-
-INLINE void add_strip_scaled_terms(Patch patch, Totals totals) {
-    const Scheme scheme = scheme_of(patch.layout);
-    Packed packed[MANY_PANELS];
-    Operand codes[MANY_PANELS];
-    Totals terms = {0};
-    UNROLLED (strip, GROUP_STRIPS) {
-        unfold_panels(patch, strip, packed, codes);
-        UNROLLED (tile, patch.tiles) {
-            const Int8Record *record = record_at(patch, tile);
-            const Operand rows = load_rows(record->strips[strip], patch.last_row);
-            const FloatTile row_scales = load_row_factors(record->scales[strip]);
-            UNROLLED (panel, patch.panels) {
-                const IntTile dots = tile_i8(rows, codes[panel], (IntTile){0});
-                UNROLLED (i, 8) {
-                    const float scale =
-                        strip_factor(scheme, patch.lookup, packed[panel].header[element_item(i)], strip) *
-                        code_unit(scheme, patch.lookup);
-                    terms[tile][panel][i] = fused((float)dots[i], scale * row_scales[i], terms[tile][panel][i]);
-                }
-                settle_terms(patch, &terms[tile][panel]);
-            }
-            end_tile(patch, strip, tile, 1);
-        }
-    }
-    EACH_TILE (patch, tile, panel)
-        totals[tile][panel] +=
-            scheme.minimums ? add_strip_minimums(panel_at(patch, panel), record_at(patch, tile), terms[tile][panel])
-                            : terms[tile][panel];
-}
-
-INLINE void add_half_terms(Patch patch, Totals totals) {
-    const int turn = MAX(1, 4 * MIN(PARTS, 2) / patch.tiles); // operands that are loaded at once
-    Totals terms = {0};
-    ROLLED for (int first = 0; first < GROUP_COLUMNS / 16; first += turn)
-        UNROLLED (step, turn)
-            EACH_TILE (patch, tile, panel) {
-                const Operand rows =
-                    load_rows(((const HalfRecord *)record_at(patch, tile))->operands[first + step], patch.last_row);
-                const Operand columns = load_columns(panel_at(patch, panel) + (first + step) * OPERAND_BYTES);
-                FloatTile *term = &terms[tile][panel];
-                *term = patch.layout == LAYOUT_F16 ? tile_f16(rows, columns, *term) : tile_bf16(rows, columns, *term);
-            }
-    EACH_TILE (patch, tile, panel)
-        totals[tile][panel] +=
-            terms[tile][panel] * load_row_factors(((const HalfRecord *)record_at(patch, tile))->scales);
-}
-
-// No matrix instruction takes f32 whole. Files keep only small matrices in it.
-INLINE void add_float_terms(Patch patch, Totals totals) {
-    EACH_TILE (patch, tile, panel) {
-        const FloatRecord *record = record_at(patch, tile);
-        FloatTile terms = {0};
-        ROLLED for (int quad = 0; quad < GROUP_COLUMNS / 4; quad++)
-            UNROLLED (i, 8) {
-                const Floats4 weights = (Floats4)load_chunk(panel_at(patch, panel), quad, lane_column(element_item(i)));
-                const Floats4 values = *(const Floats4 *)record->quads[quad][element_row(i)];
-                UNROLLED (k, 4)
-                    terms[i] = fused(weights[k], values[k], terms[i]);
-            }
-        totals[tile][panel] += terms;
-    }
-}
-
-INLINE void add_terms(Patch patch, Totals totals) {
-    if (patch.layout == LAYOUT_F32)
-        add_float_terms(patch, totals);
-    else if (patch.layout >= LAYOUT_F16)
-        add_half_terms(patch, totals);
-    else if (scheme_of(patch.layout).sub_scales)
-        add_sub_scaled_terms(patch, totals);
+// For every arithmetic but FLOATS.
+INLINE void add_step(Format format, Lookup lookup, const PanelScales *scales, int step, RowStep rows, Operand weights,
+                     Sums *sums) {
+    const Scheme scheme = scheme_of(format.layout);
+    const Arithmetic arithmetic = arithmetic_of(format);
+    const IntTile zeros = {0};
+    if (arithmetic == FOLDED)
+        sums->integers = tile_i8(rows.values, weights, sums->integers);
+    else if (arithmetic == SUB_SCALED && scheme.half_strips)
+        UNROLLED (h, 2)
+            sums->integers =
+                add_scaled(scheme, scales, 2 * step + h, tile_i8_half(rows.values, weights, h, zeros), sums->integers);
+    else if (arithmetic == SUB_SCALED)
+        sums->integers = add_scaled(scheme, scales, step, tile_i8(rows.values, weights, zeros), sums->integers);
+    else if (arithmetic == STRIP_SCALED)
+        sums->floats =
+            add_scaled_strip(scheme, lookup, scales, step, rows, tile_i8(rows.values, weights, zeros), sums->floats);
+    else if (format.layout == LAYOUT_F16)
+        sums->floats = tile_f16(rows.values, weights, sums->floats);
     else
-        add_strip_scaled_terms(patch, totals);
+        sums->floats = tile_bf16(rows.values, weights, sums->floats);
 }
 
-// The first group of some tiles of a product's input, and of some of its panels.
-INLINE Patch patch_of(Layout layout, GpuProduct product, int groups, int first_tile, int first_panel) {
-    const size_t tile_stride = (size_t)groups * (size_t)record_bytes(form_for(layout));
-    const size_t panel_stride = (size_t)groups * (size_t)group_bytes(scheme_of(layout));
-    return (Patch){layout,
-                   1,
-                   1,
-                   product.input + (size_t)first_tile * tile_stride,
-                   product.weights + (size_t)first_panel * panel_stride,
-                   tile_stride,
-                   panel_stride,
-                   TILE_SIDE - 1,
-                   lookup_of(product.palette)};
+// FLOATS takes four columns at a time.
+INLINE float add_quad(Floats4 weights, Floats4 values, float sum) {
+    UNROLLED (k, 4)
+        sum = fused(weights[k], values[k], sum);
+    return sum;
 }
 
-INLINE Patch patch_after(Patch patch, int groups) {
-    patch.records += groups * record_bytes(form_for(patch.layout));
-    patch.weights += groups * group_bytes(scheme_of(patch.layout));
-    return patch;
+// Left alone, the compiler puts off the sums, keeps what they are made from, and spills.
+INLINE void settle_sums(Format format, Sums *sums) {
+    if (arithmetic_of(format) <= SUB_SCALED)
+        SETTLE(sums->integers);
+    else
+        SETTLE(sums->floats);
+}
+
+// The f16 sub-minimums of both halves of strip `PART_WORDS × lane_part() + word`, to meet their sums.
+INLINE uint32_t minimums_word(Scheme scheme, const Scales *scales, int word) {
+    if (has_six_bit_subs(scheme)) {
+        uint32_t pair = 0;
+        UNROLLED (part, PARTS)
+            pair = part == 0 || part == lane_part() ? scales->words[1][(part * PART_WORDS + word) / 2] : pair;
+        return look_up_bytes((Words2){pair}, word % 2 ? 0x03020302 : 0x01000100);
+    }
+    const int shift = 8 * PART_WORDS * lane_part();
+    return pack_halves((float)(uint8_t)(sub_minimums(scheme, scales->words[0], 0) >> shift >> 8 * word),
+                       (float)(uint8_t)(sub_minimums(scheme, scales->words[0], 1) >> shift >> 8 * word));
+}
+
+// The group's terms. `strip_sums` is read only where they are needed.
+INLINE FloatTile terms_of(Format format, Lookup lookup, const PanelScales *scales, Operand strip_sums, Sums sums) {
+    const Scheme scheme = scheme_of(format.layout);
+    if (arithmetic_of(format) > SUB_SCALED)
+        return sums.floats;
+    FloatTile terms = {0}, offsets = {0};
+    if (needs_strip_sums(format)) {
+        Operand minimums = {0};
+        UNROLLED (item, LANE_ITEMS)
+            UNROLLED (word, PART_WORDS)
+                minimums.items[item][word] = minimums_word(scheme, &scales->items[item], word);
+        offsets = tile_f16(strip_sums, minimums, offsets);
+    }
+    UNROLLED (i, 8) {
+        const Scales *own = &scales->items[element_item(i)];
+        const float sum = (float)sums.integers[i], unit = float_from_bits(own->factors);
+        if (format.folds)
+            terms[i] = fused(float_from_bits((uint32_t)sums.integers[i]), unit, -FOLDED_START * unit);
+        else if (has_six_bit_subs(scheme))
+            terms[i] = fused(offsets[i], float_from_bits(own->words[0][3]), sum * float_from_bits(own->words[0][2]));
+        else if (scheme.minimums)
+            terms[i] = fused(offsets[i], -half_of_word(own->factors, 1), sum * half_of_word(own->factors, 0));
+        else
+            terms[i] = sum * (half_of_word(own->factors, 0) * code_unit(scheme, lookup));
+    }
+    return terms;
+}
+
+// Without one scale for a row's whole group, its terms are taken times 1.
+INLINE bool has_row_scales(Format format) {
+    return arithmetic_of(format) != STRIP_SCALED && arithmetic_of(format) != FLOATS;
+}
+
+INLINE float add_term(float term, float row_scale, float total) {
+    return fused(term, row_scale, total);
+}
+
+// Which of a launch's products a block is for. Its number becomes one within that product's run.
+INLINE int find_product(const GpuMatmul *matmul, int *block) {
+    int index = 0, first = 0;
+    UNROLLED (i, GPU_PRODUCTS - 1)
+        if (*block >= matmul->ends[i])
+            index = i + 1, first = matmul->ends[i];
+    *block -= first;
+    return index;
+}
+
+// The first group of the weights that give a panel of the output. Past the last, they are the last one's.
+INLINE const uint8_t *panel_weights(const GpuProduct *product, Layout layout, int expert, int panel) {
+    const unsigned panels = DIVIDE_UP((unsigned)product->outputs, PANEL_OUTPUTS),
+                   own = MIN((unsigned)panel, panels - 1);
+    const unsigned source = product->shortlist
+                                ? (unsigned)product->shortlist[own / PAIR_PANELS] * PAIR_PANELS + own % PAIR_PANELS
+                                : (unsigned)MAX(expert, 0) * panels + own;
+    return product->weights + (size_t)source * (size_t)(product->groups * group_bytes(scheme_of(layout)));
+}
+
+// Lanes past the last output take the last one's bias, and store nothing.
+INLINE float bias_at(const GpuProduct *product, int column) {
+    return product->bias[MIN(column, product->outputs - 1)];
 }

@@ -21,12 +21,28 @@
 // A barrier to the optimiser, which emits no instruction.
 #define FORGET_LOADS() __asm__ volatile("" ::: "memory")
 
-// Makes the compiler finish a tile here, instead of keeping what it is made from until later. It emits no code.
+// Makes the compiler finish a value here, instead of keeping what it is made from until later. It emits no code.
 #ifdef __AMDGCN__
-#define SETTLE(tile) __asm__ volatile("" : "+v"(tile))
+#define SETTLE(value) __asm__ volatile("" : "+v"(value))
 #else
-#define SETTLE(tile) (void)(tile)
+#define SETTLE(value) (void)(value)
 #endif
+
+// An offset from an address that the whole wave shares. Widened where it is used, and not long before, it takes one
+// register, and the load or store adds it for nothing.
+INLINE size_t lane_bytes(unsigned offset) {
+    SETTLE(offset);
+    return offset;
+}
+
+// A value that the whole wave shares, which is then tested afresh. An old result would be kept as a mask of lanes, and
+// each branch on that costs a vector instruction.
+INLINE int fresh(int value) {
+#ifdef __AMDGCN__
+    __asm__ volatile("" : "+s"(value));
+#endif
+    return value;
+}
 
 enum { WAVE = 32, TILE_SIDE = 16, ITEM_BYTES = 32, OPERAND_BYTES = TILE_SIDE * ITEM_BYTES };
 
@@ -35,12 +51,7 @@ INLINE int lane_index(void) {
 }
 
 INLINE int wave_index(void) {
-    const int index = (int)((unsigned)thread_index() / WAVE);
-#ifdef __AMDGCN__
-    return __builtin_amdgcn_readfirstlane(index); // so that what follows from it goes in scalar registers
-#else
-    return index;
-#endif
+    return uniform((int)((unsigned)thread_index() / WAVE));
 }
 
 // A lane has a part of LANE_ITEMS items of each operand, and LANE_ROWS rows of as many columns of the result.
@@ -136,6 +147,35 @@ INLINE Operand load_columns(const uint8_t *operand) {
 // Where an int8 item keeps the word with its values 4 × `word` onwards.
 INLINE int int8_word_place(int word) {
     return word % 4 / HALF_WORDS * PART_WORDS + word / 4 * HALF_WORDS + word % HALF_WORDS;
+}
+
+// An operand in shared memory is 32 chunks of 16 bytes, two to an item. They lie so that a wave's lanes read them in
+// order, which keeps every bank busy.
+enum { OPERAND_CHUNKS = OPERAND_BYTES / 16 };
+
+typedef struct {
+    Words4 chunks[OPERAND_CHUNKS];
+} StagedOperand;
+
+INLINE unsigned staged_chunk(unsigned item, unsigned half) {
+    return PARTS == 4 ? 2 * item + half : half * TILE_SIDE + item;
+}
+
+// Rows are staged in the places of the lanes that take them, so that rows and columns are read alike.
+INLINE unsigned staged_row(unsigned row) {
+    return PARTS == 4 ? row / 4 * 2 + row % 2 + (row & 2) * 4 : PARTS == 2 ? row : row % 8 * 2 + row / 8;
+}
+
+INLINE Operand load_staged(IN_SHARED const StagedOperand *staged) {
+    Operand operand = {0};
+    UNROLLED (item, LANE_ITEMS)
+        UNROLLED (word, PART_WORDS) {
+            const unsigned first = (unsigned)(lane_part() * PART_WORDS + word / 4 * 4);
+            IN_SHARED const Words4 *chunk = &staged->chunks[staged_chunk((unsigned)lane_column(item), first / 4)];
+            operand.items[item][word] =
+                PARTS == 4 ? ((IN_SHARED const Words2 *)chunk)[first / 2 % 2][word % 2] : (*chunk)[word % 4];
+        }
+    return operand;
 }
 
 #ifdef TILES_NVIDIA

@@ -11,34 +11,21 @@ typedef struct {
     const float *logits;
     const uint64_t *keys;
     int first, count;
+    bool is_logits; // a constant in each compiled copy
 } KeySource;
-
-INLINE uint32_t sortable(float value) {
-    const uint32_t bits = float_bits(value + 0.0f); // -0 becomes 0
-    return bits >> 31 ? ~bits : bits | 0x80000000;
-}
-
-INLINE float unsortable(uint32_t bits) {
-    return float_from_bits(bits >> 31 ? bits & 0x7fffffff : ~bits);
-}
 
 INLINE uint64_t key_at(KeySource source, int i) {
     const int token = source.first + i;
-    return source.logits ? (uint64_t)sortable(source.logits[token]) << 32 | ~(uint32_t)token : source.keys[i];
+    return source.is_logits ? (uint64_t)sortable(source.logits[token]) << 32 | ~(uint32_t)token : source.keys[i];
 }
 
-// The sum over all threads with a higher index.
-INLINE uint32_t sum_above(uint32_t value) {
-    uint32_t above = 0, waves[BLOCK_WAVES];
-    UNROLLED (step, 5) {
-        const uint32_t other = shuffle_xor(value, 1 << step);
-        above += lane_index() >> step & 1 ? 0 : other;
-        value += other;
-    }
-    gather_waves(value, waves);
-    UNROLLED (wave, BLOCK_WAVES)
-        above += wave > wave_index() ? waves[wave] : 0;
-    return above;
+// A thread's keys are every TOP_K_THREADS-th, and it loads so many together.
+enum { KEYS_AT_ONCE = TOP_K_SLICE / TOP_K_THREADS };
+
+INLINE void load_keys(KeySource source, int first, uint64_t keys[KEYS_AT_ONCE]) {
+    UNROLLED (i, KEYS_AT_ONCE)
+        keys[i] = key_at(source, MIN(first + i * TOP_K_THREADS, source.count - 1));
+    schedule_fence();
 }
 
 // A bound that exactly `wanted` keys reach. It is found a byte at a time, and a thread counts the keys with one value.
@@ -48,10 +35,12 @@ INLINE uint64_t find_threshold(KeySource source, uint32_t wanted) {
     ROLLED for (int shift = 56; shift >= 0 && wanted; shift -= 8) {
         counts[thread_index()] = 0;
         block_barrier();
-        for (int i = thread_index(); i < source.count; i += TOP_K_THREADS) {
-            const uint64_t key = key_at(source, i) >> shift;
-            if (key >> 8 == threshold >> shift >> 8)
-                SHARED_ADD(counts[key & 255], 1);
+        ROLLED for (int first = thread_index(); first < source.count; first += TOP_K_SLICE) {
+            uint64_t keys[KEYS_AT_ONCE];
+            load_keys(source, first, keys);
+            UNROLLED (i, KEYS_AT_ONCE)
+                if (first + i * TOP_K_THREADS < source.count && keys[i] >> shift >> 8 == threshold >> shift >> 8)
+                    SHARED_ADD(counts[keys[i] >> shift & 255], 1);
         }
         block_barrier();
         const uint32_t own = counts[thread_index()], above = sum_above(own);
@@ -73,9 +62,13 @@ INLINE uint64_t take_best(KeySource source, int wanted, int *rank) {
     if (thread_index() == 0)
         taken = 0;
     const uint64_t threshold = find_threshold(source, (uint32_t)wanted);
-    for (int i = thread_index(); i < source.count; i += TOP_K_THREADS)
-        if (key_at(source, i) >= threshold)
-            best[SHARED_ADD(taken, 1)] = key_at(source, i);
+    ROLLED for (int first = thread_index(); first < source.count; first += TOP_K_SLICE) {
+        uint64_t keys[KEYS_AT_ONCE];
+        load_keys(source, first, keys);
+        UNROLLED (i, KEYS_AT_ONCE)
+            if (first + i * TOP_K_THREADS < source.count && keys[i] >= threshold)
+                best[SHARED_ADD(taken, 1)] = keys[i];
+    }
     block_barrier();
     const uint64_t key = thread_index() < wanted ? best[thread_index()] : 0;
     *rank = 0;
@@ -86,14 +79,14 @@ INLINE uint64_t take_best(KeySource source, int wanted, int *rank) {
 
 // The logit of the best key that any thread has.
 INLINE float block_peak(uint64_t key) {
-    return unsortable(max_over_waves(wave_max((uint32_t)(key >> 32))));
+    return unsortable(max_over_waves(max_over_lanes((uint32_t)(key >> 32), WAVE)));
 }
 
 // Blocks: [slices, output rows].
 KERNEL(TOP_K_THREADS) void top_k_slices(TopKArguments a) {
     const int first = block_index(0) * TOP_K_SLICE, slice = block_index(1) * a.slices + block_index(0);
     const KeySource source = {a.logits + (size_t)block_index(1) * (size_t)a.width, NULL, first,
-                              MIN(TOP_K_SLICE, a.count - first)};
+                              MIN(TOP_K_SLICE, a.count - first), true};
     int rank;
     const uint64_t key = take_best(source, MIN(a.wanted, source.count), &rank);
     if (thread_index() < a.wanted)
@@ -101,8 +94,9 @@ KERNEL(TOP_K_THREADS) void top_k_slices(TopKArguments a) {
 
     const float peak = block_peak(key);
     float total = 0; // x × 0 is NaN for what is not finite
-    for (int i = thread_index(); i < source.count; i += TOP_K_THREADS)
-        total += fused(source.logits[first + i], 0, exponential(source.logits[first + i] - peak));
+    UNROLL_BY(8)
+    for (int i = thread_index(); i < source.count; i += TOP_K_THREADS) total +=
+        fused(source.logits[first + i], 0, exponential(source.logits[first + i] - peak));
     total = block_sum(total);
     if (thread_index() == 0) {
         a.softmax[2 * slice] = peak;
@@ -115,7 +109,8 @@ KERNEL(TOP_K_THREADS) void top_k_merge(TopKArguments a) {
     const int first = block_index(0) * a.slices, wanted = MIN(a.wanted, a.count);
     TopLogits *out = &a.output[block_index(0)];
     int rank;
-    const uint64_t key = take_best((KeySource){NULL, a.keys + first * a.wanted, 0, a.slices * a.wanted}, wanted, &rank);
+    const uint64_t key =
+        take_best((KeySource){NULL, a.keys + first * a.wanted, 0, a.slices * a.wanted, false}, wanted, &rank);
     if (thread_index() < wanted)
         out->best[rank] = (Candidate){unsortable((uint32_t)(key >> 32)), (int32_t)~(uint32_t)key};
 

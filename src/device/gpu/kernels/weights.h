@@ -1,7 +1,8 @@
-// Reads a group of packed integer weights (abi.h) into operands.
+// Reads a group of packed integer weights (abi.h): its codes as bytes, and what scales them.
 #pragma once
 
 #include "device/gpu/kernels/math.h"
+#include "quant/fold.h"
 
 // A Palette, in registers.
 typedef struct {
@@ -22,12 +23,6 @@ typedef struct {
     Words2 pairs;
     Words4 wide[2]; // nibbles; or bytes, for each h
 } Planes;
-
-// What a lane holds of one panel's group.
-typedef struct {
-    Words4 header[LANE_ITEMS];
-    Planes planes[2][LANE_ITEMS][HALF_WORDS];
-} Packed;
 
 INLINE Words4 load_chunk(const uint8_t *chunks, int chunk, int output) {
     return *(const Words4 *)(chunks + (unsigned)(chunk * CHUNK_BYTES + output * 16));
@@ -55,23 +50,12 @@ INLINE Planes load_planes(Scheme scheme, const uint8_t *group, int half, int t, 
     return planes;
 }
 
-// The header comes with the first half.
-INLINE void load_half(Scheme scheme, const uint8_t *group, int half, Packed *packed) {
-    UNROLLED (item, LANE_ITEMS) {
-        if (half == 0)
-            packed->header[item] = load_header(scheme, group, lane_column(item));
-        UNROLLED (w, HALF_WORDS)
-            packed->planes[half][item][w] =
-                load_planes(scheme, group, half, lane_part() * HALF_WORDS + w, lane_column(item));
-    }
-}
-
 // Centred codes go to the top of their bytes, where two's complement gives them their sign for nothing.
 INLINE int code_shift(Scheme scheme) {
     return scheme.minimums || scheme.indexed ? 0 : 8 - scheme.bits;
 }
 
-// What one step of an unfolded code is worth, under a scale of 1.
+// What one step of an unpacked code is worth, under a scale of 1.
 INLINE float code_unit(Scheme scheme, Lookup lookup) {
     return scheme.indexed ? lookup.unit : 1.0f / (float)(1 << code_shift(scheme));
 }
@@ -88,7 +72,7 @@ INLINE uint32_t look_up_nibbles(Lookup lookup, uint32_t word, int h) {
 }
 
 // Word (strip, h, t) as signed bytes, from that t's planes for the strip's half.
-INLINE uint32_t unfold_word(Scheme scheme, Lookup lookup, Planes planes, int strip, int h) {
+INLINE uint32_t unpack_word(Scheme scheme, Lookup lookup, Planes planes, int strip, int h) {
     ASSUME(scheme.bits <= 8);
     const int s = strip % 4, up = code_shift(scheme);
     if (scheme.bits == 8)
@@ -103,15 +87,6 @@ INLINE uint32_t unfold_word(Scheme scheme, Lookup lookup, Planes planes, int str
     if (scheme.bits & 1)
         codes |= move_bits(planes.singles, 2 * s + h, (scheme.bits & 6) + up, 1);
     return scheme.indexed ? look_up_bytes(lookup.first, codes) : codes;
-}
-
-INLINE Operand unfold_strip(Scheme scheme, Lookup lookup, const Packed *packed, int strip) {
-    Operand codes = {0};
-    UNROLLED (item, LANE_ITEMS)
-        UNROLLED (word, PART_WORDS)
-            codes.items[item][word] = unfold_word(scheme, lookup, packed->planes[strip / 4][item][word % HALF_WORDS],
-                                                  strip, word / HALF_WORDS);
-    return codes;
 }
 
 // The sub-scale of a strip, or of half of one.
@@ -146,4 +121,83 @@ INLINE float strip_factor(Scheme scheme, Lookup lookup, Words4 header, int strip
     const uint32_t word = header[strip / 2];
     return scheme.indexed && lookup.bf16_scale ? bf16_to_float((uint16_t)(word >> 16 * (strip % 2)))
                                                : half_of_word(word, strip % 2);
+}
+
+// One output's factors for a group, as they are loaded. ready_scales may then change what the fields mean.
+typedef struct {
+    Words4 words[2];  // the header's chunks
+    uint32_t factors; // as group_factors gives them
+} Scales;
+
+INLINE Scales load_scales(Scheme scheme, const uint8_t *group, int output) {
+    Scales scales = {.words = {load_header(scheme, group, output)}};
+    if (scheme.sub_scales)
+        scales.factors = group_factors(scheme, group, scales.words[0], output);
+    else if (scheme.minimums)
+        scales.words[1] = load_chunk(group, 1, output);
+    return scales;
+}
+
+// `words` become the lines, and `factors` the bits of the unit.
+INLINE Scales fold_scales(Scheme scheme, Lookup lookup, Scales scales) {
+    int subs[16] = {0};
+    UNROLLED (i, GROUP_STRIPS << scheme.half_strips)
+        subs[i] = sub_scale(scheme, scales.words[0], i);
+    UNROLLED (i, scheme.minimums ? GROUP_STRIPS : 0)
+        subs[8 + i] = (uint8_t)(sub_minimums(scheme, scales.words[0], 0) >> 8 * i);
+    const float scale = half_of_word(scales.factors, 0);
+    const Fold fold = scheme.minimums ? fold_with_minimums(scheme.bits, subs, scale, half_of_word(scales.factors, 1))
+                                      : fold_centred(scheme.half_strips, subs, scale * code_unit(scheme, lookup));
+    UNROLLED (strip, GROUP_STRIPS)
+        scales.words[strip / 4][strip % 4] = fold.lines[strip];
+    scales.factors = float_bits(fold.unit);
+    return scales;
+}
+
+// The first words become a byte for each sub-scale, then the float scale, and the float minimum negated. The second
+// become the sub-minimums, as f16.
+INLINE Scales widen_six_bit_scales(Scheme scheme, Scales scales) {
+    const Words4 header = scales.words[0];
+    const uint64_t minimums = sub_minimums(scheme, header, 0);
+    scales.words[0] = (Words4){header[1] & 0x3f3f3f3f, header[2] & 0x3f3f3f3f, float_bits(half_of_word(header[0], 0)),
+                               float_bits(-half_of_word(header[0], 1))};
+    UNROLLED (i, 4)
+        scales.words[1][i] =
+            pack_halves((float)(uint8_t)(minimums >> 16 * i), (float)(uint8_t)(minimums >> (16 * i + 8)));
+    return scales;
+}
+
+// Does once for a group what every tile of rows would otherwise repeat.
+INLINE Scales ready_scales(Format format, Lookup lookup, Scales scales) {
+    const Scheme scheme = scheme_of(format.layout);
+    return format.folds               ? fold_scales(scheme, lookup, scales)
+           : has_six_bit_subs(scheme) ? widen_six_bit_scales(scheme, scales)
+                                      : scales;
+}
+
+// Four codes of half `h` of a strip, through its line. They go two at a time, each in 16 bits.
+INLINE uint32_t fold_word(Scheme scheme, uint32_t codes, uint32_t line, int h) {
+    const int16_t slope = (int16_t)(scheme.minimums || !h ? line : line >> 16);
+    const int16_t intercept = (int16_t)(scheme.minimums ? line >> 16 : FOLD_ROUNDING);
+#ifdef __AMDGCN__
+    typedef int16_t Pair __attribute__((vector_size(4)));
+    const Pair even = scheme.minimums ? (Pair)(codes & 0x00ff00ff) : (Pair)codes << 8 >> 8;
+    const Pair odd = scheme.minimums ? (Pair)(codes >> 8 & 0x00ff00ff) : (Pair)codes >> 8;
+    return look_up_bytes((Words2){(uint32_t)(even * slope + intercept), (uint32_t)(odd * slope + intercept)},
+                         0x07030501);
+#else
+    // With codes and results both made positive, one 32-bit product holds two, and neither borrows from the other.
+    const uint32_t positive = scheme.minimums ? codes : codes ^ 0x80808080;
+    const uint32_t both = (uint32_t)(intercept + 0x8000 - (scheme.minimums ? 0 : 128 * slope)) * 0x10001U;
+    const uint32_t even = (positive & 0x00ff00ff) * (uint32_t)slope + both;
+    const uint32_t odd = (positive >> 8 & 0x00ff00ff) * (uint32_t)slope + both;
+    return look_up_bytes((Words2){even, odd}, 0x07030501) ^ 0x80808080;
+#endif
+}
+
+// Word (strip, h, t) as a matmul takes it. `line` is the strip's, if the format folds.
+INLINE uint32_t code_word(Format format, Lookup lookup, Planes planes, uint32_t line, int strip, int h) {
+    const Scheme scheme = scheme_of(format.layout);
+    const uint32_t codes = unpack_word(scheme, lookup, planes, strip, h);
+    return format.folds ? fold_word(scheme, codes, line, h) : codes;
 }

@@ -1,112 +1,221 @@
-// The experts op: six launches, whatever the rows choose.
+// The experts op: route, go up through each row's experts, come down, and combine. kernels/abi.h says what items and
+// batches are.
 #include "device/gpu/ops.h"
 
 _Static_assert(EXPERT_ALIGNMENT % PANEL_OUTPUTS == 0, "no panel has rows of two experts");
 
-// With this many rows there are blocks enough, and each need not count all the routes for a single group.
-enum { ROWS_FOR_WHOLE_BLOCKS = 32 };
+enum { SMALL_STEP_ROWS = TILE_INPUT_ROWS };
 
-// Each expert, and the shared one, may leave a tile part empty.
-static int most_tiles(int routes, int experts) {
-    return MIN(routes, routes / TILE_INPUT_ROWS + experts + 1);
+// In a larger step, each expert may leave a batch part empty.
+static int most_batches(int rows, int used, int experts, bool has_shared) {
+    const int chosen = MIN(rows * used, experts);
+    return rows <= SMALL_STEP_ROWS ? chosen + has_shared : chosen + (rows * used - chosen) / BATCH_ITEMS;
+}
+
+static size_t routing_words(int rows, int used) {
+    return (size_t)rows * (2 * used + 2 * (used + 1));
 }
 
 void gpu_experts_scratch(const DeviceLimits *limits, size_t *bytes) {
     const ExpertLimits *experts = &limits->experts;
-    const int routes = experts->count ? limits->rows * (experts->used + 1) : 0;
-    const size_t tiles = (size_t)most_tiles(routes, experts->count);
-    bytes[SCRATCH_ROUTING] = routes ? sizeof(int32_t) * (3 * routes + 1) + sizeof(ExpertTile) * tiles : 0;
-    bytes[SCRATCH_EXPERT_PRODUCTS] = sizeof(float) * routes * MAX(experts->columns, 2 * experts->width);
-    for (Layout layout = 0; layout < LAYOUT_COUNT; layout++) {
-        const Form form = form_for(layout);
-        const size_t wanted = tiles * groups_of(MAX(experts->columns, experts->width)) * record_bytes(form);
-        if (experts->layouts >> layout & 1)
-            bytes[SCRATCH_FORMS + form] = MAX(bytes[SCRATCH_FORMS + form], wanted);
-    }
+    const int rows = experts->count ? limits->rows : 0;
+    const int small_batches = most_batches(MIN(rows, SMALL_STEP_ROWS), experts->used, experts->count, rows);
+    const int batches = MAX(small_batches, most_batches(rows, experts->used, experts->count, rows));
+    const int items = MAX(small_batches * SMALL_STEP_ROWS, rows * (experts->used + 1));
+    bytes[SCRATCH_ROUTING] = sizeof(int32_t) * routing_words(rows, experts->used);
+    bytes[SCRATCH_BATCHES] = sizeof(ExpertBatch) * batches;
+    bytes[SCRATCH_EXPERT_HIDDEN] = sizeof(float) * items * experts->width;
+    bytes[SCRATCH_EXPERT_PRODUCTS] = sizeof(float) * items * experts->columns;
+    bytes[SCRATCH_ARRIVALS] = MAX(bytes[SCRATCH_ARRIVALS], sizeof(uint32_t) * groups_of(experts->width) *
+                                                               MAX(batches, DIVIDE_UP(rows, TILE_INPUT_ROWS)));
+    for (Layout layout = 0; layout < LAYOUT_COUNT; layout++)
+        if (experts->layouts >> layout & 1) {
+            gpu_reserve_forms(layout, rows, experts->columns, bytes);
+            gpu_reserve_forms(layout, items, experts->width, bytes);
+        }
 }
 
-static Routing routing_in_scratch(const Gpu *gpu, int routes) {
+// Some consecutive rows on their way through the op.
+typedef struct {
+    Gpu *gpu;
+    const ExpertsOp *op;
+    int first_row; // a multiple of SMALL_STEP_ROWS
+    Routing routing;
+    Prepared input, hidden;
+} Mixture;
+
+static void route(Mixture *mixture, int rows) {
+    const Gpu *gpu = mixture->gpu;
+    const ExpertBank *routed = &mixture->op->banks[BANK_ROUTED], *shared = &mixture->op->banks[BANK_SHARED];
+    const ExpertsConfig config = routed->gate ? mixture->op->config : (ExpertsConfig){0};
+    const int routes = rows * config.used;
     int32_t *words = gpu->scratch[SCRATCH_ROUTING];
-    return (Routing){
+    mixture->routing = (Routing){
         .experts = words,
         .items = words + routes,
         .weights = (float *)(words + 2 * routes),
-        .tile_count = words + 3 * routes,
-        .tiles = (ExpertTile *)(words + 3 * routes + 1),
+        .sources = words + 3 * routes + rows,
+        .batches = gpu->scratch[SCRATCH_BATCHES],
+        .rows = rows,
+        .used = config.used,
+        .has_shared = shared->gate != NULL,
+        .batch_count = most_batches(rows, config.used, config.count, shared->gate),
     };
-}
-
-// Adds a stack of matrices, each of so many outputs, to a bank's pass.
-static void add_product(const Gpu *gpu, ExpertPass *pass, int index, const DeviceMatrix *stack, int outputs) {
-    const Form form = form_for(layout_of(stack->type));
-    pass->prepared.forms[form] = gpu->scratch[SCRATCH_FORMS + form];
-    pass->prepared.columns = stack->columns;
-    pass->products[index] = (GpuProduct){
-        .weights = stack->panels,
-        .input = pass->prepared.forms[form],
-        .output = (float *)gpu->scratch[SCRATCH_EXPERT_PRODUCTS] + index * outputs,
-        .outputs = outputs,
-        .panels = outputs / PANEL_OUTPUTS,
-        .layout = layout_of(stack->type),
-        .palette = palette_of(stack),
+    const RouteArguments arguments = {
+        .routing = mixture->routing,
+        .routed_scores = routed->gate ? floats_of(routed->scores) + (size_t)mixture->first_row * config.count : NULL,
+        .shared_scores = shared->gate ? floats_of(shared->scores) + mixture->first_row : NULL,
+        .arrivals = gpu_variant(gpu, KNOB_FUSION) ? gpu->scratch[SCRATCH_ARRIVALS] : NULL,
+        .experts = config.count,
+        .renormalizes = config.renormalizes,
     };
+    queue_launch(gpu->queue, KERNEL_experts_choose, grid_of(DIVIDE_UP(rows, BLOCK_WAVES), 1, 1), &arguments);
+    if (!arguments.arrivals)
+        queue_launch(gpu->queue, KERNEL_experts_sort, grid_of(1, 1, 1), &arguments);
 }
 
-static void multiply(const Gpu *gpu, const ExpertsArguments *arguments, int outputs, int products) {
-    queue_launch(gpu->queue, KERNEL_experts_multiply,
-                 grid_of(DIVIDE_UP(outputs, EXPERT_WAVES * PANEL_OUTPUTS),
-                         most_tiles(arguments->rows * arguments->choices, arguments->experts), products),
-                 arguments);
+// A bank's gate and up, or its down and no second product.
+static void set_products(const Mixture *mixture, BankKind kind, bool goes_up, GpuProduct *pair) {
+    const Gpu *gpu = mixture->gpu;
+    const ExpertBank *bank = &mixture->op->banks[kind];
+    if (bank->gate && !goes_up)
+        *pair = gpu_product(gpu, bank->down, &mixture->hidden, gpu->scratch[SCRATCH_EXPERT_PRODUCTS],
+                            mixture->input.columns);
+    for (int i = 0; bank->gate && goes_up && i < 2; i++) {
+        pair[i] = gpu_product(gpu, i ? bank->up : bank->gate, &mixture->input, gpu->scratch[SCRATCH_EXPERT_HIDDEN],
+                              bank->down->columns);
+        pair[i].input += (size_t)(mixture->first_row / TILE_INPUT_ROWS * mixture->input.groups) *
+                         record_bytes(form_for(pair[i].format.layout));
+        pair[i].output_stride = mixture->hidden.columns;
+        pair[i].activation = ACTIVATION_SILU;
+    }
 }
 
-// Fills in everything but the banks' passes.
-static ExpertsArguments arguments_of(const Gpu *gpu, const ExpertsOp *op) {
-    const ExpertBank *routed = &op->banks[BANK_ROUTED], *shared = &op->banks[BANK_SHARED];
-    ASSUME(routed->gate || shared->gate);
-    ExpertsArguments a = {
-        .routed_scores = routed->gate ? floats_of(routed->scores) : NULL,
-        .shared_scores = shared->gate ? floats_of(shared->scores) : NULL,
-        .input = floats_of(op->input),
-        .norm = floats_of(op->norm),
-        .products = gpu->scratch[SCRATCH_EXPERT_PRODUCTS],
-        .output = floats_of(op->output),
-        .experts = routed->gate ? op->config.count : 0,
-        .used = op->config.used,
-        .renormalizes = op->config.renormalizes,
-        .rows = op_rows(gpu->step, op->output_rows_only),
-        .choices = (routed->gate ? op->config.used : 0) + (shared->gate ? 1 : 0),
-        .columns = (routed->gate ? routed : shared)->gate->columns,
-        .epsilon = op->epsilon,
-        .adds = op->epilogue == EPILOGUE_ADD,
+static Preparation hidden_preparation(const Mixture *mixture) {
+    return (Preparation){mixture->gpu->scratch[SCRATCH_EXPERT_HIDDEN], .out = mixture->hidden};
+}
+
+static void prepare_hidden(const Mixture *mixture, int shared_items) {
+    HiddenArguments arguments = {mixture->routing.batches, hidden_preparation(mixture).input, mixture->hidden,
+                                 .shared_items = shared_items, .batch_count = mixture->routing.batch_count};
+    for (BankKind kind = 0; kind < BANKS; kind++)
+        arguments.widths[kind] = mixture->op->banks[kind].gate ? mixture->op->banks[kind].down->columns : 0;
+    queue_launch(mixture->gpu->queue, KERNEL_experts_prepare,
+                 grid_of(mixture->hidden.groups, arguments.batch_count + DIVIDE_UP(shared_items, BATCH_ITEMS), 1),
+                 &arguments);
+}
+
+// One launch serves both banks, whatever their types. Each has two places in `products`.
+static FewArguments *launch_small_step(const Mixture *mixture, const GpuProduct *products, bool goes_up, bool gated) {
+    const int outputs = (goes_up ? mixture->hidden : mixture->input).columns;
+    FewArguments arguments = {
+        .matmul = {.rows = mixture->routing.rows,
+                   .gated = gated,
+                   .batches = mixture->routing.batches,
+                   .arrivals = mixture->gpu->scratch[SCRATCH_ARRIVALS]},
+        .spread = gpu_few_spread((goes_up ? mixture->input : mixture->hidden).groups, gated, true),
+        .reads_items = !goes_up,
     };
-    a.routing = routing_in_scratch(gpu, a.rows * a.choices);
-    a.shares = a.rows < ROWS_FOR_WHOLE_BLOCKS ? a.choices * groups_of(a.columns) : 1;
-    return a;
+    const int blocks = DIVIDE_UP(outputs, arguments.spread * PANEL_OUTPUTS);
+    for (int i = 0; i < GPU_PRODUCTS; i++) {
+        arguments.matmul.products[i] = products[i];
+        arguments.matmul.ends[i] = blocks;
+    }
+    return queue_launch(mixture->gpu->queue, KERNEL_matmul_few_1, grid_of(blocks, mixture->routing.batch_count, 1),
+                        &arguments);
 }
 
-void gpu_experts(Device *device, const Op *op) {
-    const Gpu *gpu = (Gpu *)device;
-    ExpertsArguments up = arguments_of(gpu, &op->experts), down = up;
-    int width = 0;
+// Gives the place in the last launch where that could also combine.
+static CombineArguments *run_small_step(const Mixture *mixture) {
+    const bool fuses = gpu_variant(mixture->gpu, KNOB_FUSION);
+    GpuProduct up[GPU_PRODUCTS] = {0}, down[GPU_PRODUCTS] = {0};
     for (BankKind kind = 0; kind < BANKS; kind++) {
-        const ExpertBank *bank = &op->experts.banks[kind];
-        if (!bank->gate)
+        set_products(mixture, kind, true, &up[2 * kind]);
+        set_products(mixture, kind, false, &down[2 * kind]);
+    }
+    FewArguments *gated = gpu_can_gate(up) && gpu_can_gate(up + 2) ? launch_small_step(mixture, up, true, true) : NULL;
+    for (int i = 0; !gated && i < 2; i++) {
+        const GpuProduct halves[GPU_PRODUCTS] = {[0] = gpu_half_of_pair(up, i), [2] = gpu_half_of_pair(up + 2, i)};
+        launch_small_step(mixture, halves, true, false);
+    }
+    if (gated && fuses)
+        gated->matmul.next = hidden_preparation(mixture);
+    else
+        prepare_hidden(mixture, 0);
+    FewArguments *last = launch_small_step(mixture, down, false, false);
+    return fuses && mixture->routing.rows <= MOST_FUSED_ROWS ? &last->combine : NULL;
+}
+
+// The shared expert is then an ordinary matmul. Returns whether every launch also prepared its output.
+static bool multiply_large_step(const Mixture *mixture, bool goes_up) {
+    const Routing *routing = &mixture->routing;
+    bool has_prepared = goes_up && gpu_variant(mixture->gpu, KNOB_FUSION);
+    for (BankKind kind = 0; kind < BANKS; kind++) {
+        const bool is_routed = kind == BANK_ROUTED;
+        if (!mixture->op->banks[kind].gate)
             continue;
-        add_product(gpu, &up.banks[kind], 0, bank->gate, bank->down->columns);
-        add_product(gpu, &up.banks[kind], 1, bank->up, bank->down->columns);
-        add_product(gpu, &down.banks[kind], 0, bank->down, up.columns);
-        width = MAX(width, bank->down->columns);
+        GpuMatmul matmul = {.rows = routing->rows, .gated = goes_up, .batches = is_routed ? routing->batches : NULL};
+        set_products(mixture, kind, goes_up, matmul.products);
+        GpuMatmul *launched =
+            gpu_multiply(mixture->gpu, matmul, is_routed && goes_up ? routing->sources : NULL, routing->batch_count);
+        has_prepared &= launched != NULL;
+        if (has_prepared)
+            launched->next = hidden_preparation(mixture);
     }
-    for (BankKind kind = 0; kind < BANKS; kind++) {
-        up.banks[kind].prepared.groups = groups_of(up.columns);
-        down.banks[kind].prepared.groups = groups_of(width);
-    }
-    up.product_floats = down.product_floats = MAX(up.columns, 2 * width);
+    return has_prepared;
+}
 
-    queue_launch(gpu->queue, KERNEL_experts_choose, grid_of(up.rows, 1, 1), &up);
-    queue_launch(gpu->queue, KERNEL_experts_sort, grid_of(up.shares, up.rows, 1), &up);
-    multiply(gpu, &up, width, 2);
-    queue_launch(gpu->queue, KERNEL_experts_activate, grid_of(up.rows * up.choices, groups_of(width), 1), &down);
-    multiply(gpu, &down, up.columns, 1);
-    queue_launch(gpu->queue, KERNEL_experts_combine, grid_of(groups_of(up.columns), up.rows, 1), &down);
+static void run_large_step(const Mixture *mixture) {
+    if (!multiply_large_step(mixture, true))
+        prepare_hidden(mixture, mixture->routing.has_shared ? mixture->routing.rows : 0);
+    multiply_large_step(mixture, false);
+}
+
+static CombineArguments *run_rows(Mixture *mixture, int rows) {
+    const Gpu *gpu = mixture->gpu;
+    route(mixture, rows);
+    const CombineArguments combine = {
+        .routing = mixture->routing,
+        .products = gpu->scratch[SCRATCH_EXPERT_PRODUCTS],
+        .output = floats_of(mixture->op->output) + (size_t)mixture->first_row * mixture->input.columns,
+        .columns = mixture->input.columns,
+        .adds = mixture->op->epilogue == EPILOGUE_ADD,
+    };
+    CombineArguments *fused = NULL;
+    if (rows <= SMALL_STEP_ROWS)
+        fused = run_small_step(mixture);
+    else
+        run_large_step(mixture);
+    if (!fused)
+        return queue_launch(gpu->queue, KERNEL_experts_combine, grid_of(rows, 1, 1), &combine);
+    *fused = combine;
+    return fused;
+}
+
+// Without matmul_many.h, a large step is taken as several small ones.
+void gpu_experts(Device *device, const Op *op) {
+    Gpu *gpu = (Gpu *)device;
+    const ExpertsOp *own = &op->experts;
+    Input input = {floats_of(own->input), op_rows(gpu->step, own->output_rows_only), 0, floats_of(own->norm),
+                   own->epsilon};
+    if (input.rows == 0)
+        return;
+    FormSet input_forms = 0, hidden_forms = 0;
+    int width = 0;
+    for (const ExpertBank *bank = own->banks; bank < own->banks + BANKS; bank++)
+        if (bank->gate) {
+            input_forms |= forms_for(bank->gate) | forms_for(bank->up);
+            hidden_forms |= forms_for(bank->down);
+            input.columns = bank->gate->columns;
+            width = MAX(width, bank->down->columns);
+        }
+    Mixture mixture = {gpu, own, .input = gpu_prepare_input(gpu, input, input_forms)};
+    mixture.hidden = gpu_next_forms(gpu, hidden_forms, width);
+    const int run = gpu_variant(gpu, KNOB_BLOCK_ROWS) ? input.rows : SMALL_STEP_ROWS;
+    for (; mixture.first_row < input.rows; mixture.first_row += run) {
+        CombineArguments *combine = run_rows(&mixture, MIN(run, input.rows - mixture.first_row));
+        if (run >= input.rows)
+            gpu_offer_to_prepare(gpu, &combine->next, (Input){combine->output, input.rows, .columns = input.columns},
+                                 true);
+    }
 }

@@ -258,6 +258,14 @@ Driver *card_open(const Card *from, Error *err) {
     snprintf(info->name, sizeof info->name, "%s (%s)", from->facts.name, from->facts.chip);
     snprintf(info->chip, sizeof info->chip, "%s", from->facts.chip);
     snprintf(info->runtime, sizeof info->runtime, "%s", runtime->version);
+    const char *named = getenv("HERON_GPU_VARIANTS") ?: "";
+    card->base.variants = variants_default(info->chip);
+    card->base.has_variants = *named;
+    if (!variants_parse(named, info->chip, &card->base.variants, err)) {
+        error_prefix(err, "HERON_GPU_VARIANTS");
+        close_card(&card->base);
+        return NULL;
+    }
     budget_memory(from, available, info);
     const char *objection = errata_against_graphs(runtime);
     if (objection)
