@@ -3,6 +3,7 @@ set(flags -std=gnu11 -O3 -ffreestanding -nogpulib -ffp-contract=off -fno-math-er
           -Wshadow)
 if(CHIP STREQUAL "ptx")
   list(APPEND flags --target=nvptx64-nvidia-cuda -march=sm_80 --cuda-feature=+ptx80)
+  list(APPEND flags -Xclang -fcuda-short-ptr -mllvm -nvptx-short-ptr) # addresses in shared memory take one register
 else()
   # Version 6 of code objects needs ROCm 6.3.
   list(APPEND flags --target=amdgcn-amd-amdhsa -mcpu=${CHIP} -mcode-object-version=5)
@@ -32,6 +33,10 @@ if(NOT EXISTS ${kept})
     file(READ ${IMAGE}.new ptx)
     string(REGEX REPLACE "\n\\)[^\n]*\n{([^{}]*)// launch bounds ([0-9]+) ([0-9]+)" "\n)\n.maxntid \\2\n.minnctapersm \\3\n{\\1" ptx
                          "${ptx}")
+    string(REGEX REPLACE "[ \t]*//[^\n]*" "" ptx "${ptx}") # comments and padding are a fifth of the text
+    string(REGEX REPLACE "\n[\n\t]+" "\n" ptx "${ptx}")
+    string(REPLACE " \t" " " ptx "${ptx}")
+    string(REPLACE ", " "," ptx "${ptx}")
     file(WRITE ${IMAGE}.new "${ptx}")
   else()
     run(${CLANG} ${flags} -c ${input} -o ${IMAGE}.o)

@@ -9,7 +9,7 @@
 
 enum {
     DEFAULT_STEP_ROWS = 512,
-    LONG_STEP_ROWS = 2048, // for a mixture on a GPU, each of whose steps reads nearly every expert
+    LONG_STEP_ROWS = 2048, // on a GPU that has the memory for them
     MAX_STEP_ROWS = 8192,  // the most that DeviceLimits.rows may be; nothing is sized by it
     MAX_STEP_SPANS = 64,
     MAX_DRAFTS = 31, // so that drafts and their anchor touch at most two pages

@@ -223,6 +223,12 @@ static double fair_share(const Scheduler *scheduler, double budget) {
     return share;
 }
 
+// Kernels take rows in blocks of up to 256, and compute all of the last one. This changes a count by a quarter at most.
+static int to_whole_blocks(int rows) {
+    const int block = rows >= 512 ? 256 : rows >= 256 ? 128 : rows >= 128 ? 64 : 1;
+    return (rows + block / 2) / block * block;
+}
+
 // Where a sequence's span would end with `rows` rows. It stops before an indivisible part that it cannot finish, unless
 // it starts with that part, which it then takes whole if that needs no more than `most_rows`.
 static int span_end(const Sequence *sequence, int rows, int most_rows) {
@@ -276,7 +282,8 @@ static int plan_spans(Scheduler *scheduler, double budget) {
     TAILQ_FOREACH (sequence, &scheduler->running, link) {
         const Cursor *cursor = &sequence->lease.cursor;
         const int spare_rows = scheduler->step_rows - all_rows;
-        const int shared_rows = MAX(1, (int)(share / row_cost(scheduler, cursor->position) + 1e-6));
+        const int fair_rows = MAX(1, (int)(share / row_cost(scheduler, cursor->position) + 1e-6));
+        const int shared_rows = scheduler->stats.running == 1 ? to_whole_blocks(fair_rows) : fair_rows;
         const int end =
             span_end(sequence, MIN(shared_rows, spare_rows), all_rows - replying_count < budget ? spare_rows : 0);
         const int rows = sequence->resumed && end > cursor->position ? plan_span(scheduler, sequence, end) : 0;

@@ -10,9 +10,14 @@ GPU_VARIABLES = ("HERON_GPU_LIBRARY", "HERON_GPU_GRAPHS", "HSA_OVERRIDE_GFX_VERS
 
 
 def without_gpu():
-    """The environment, as on a machine with no GPU."""
+    """The environment, as on a machine with no GPU. A card that is added to it is not tuned, which would be slow."""
     kept = {name: value for name, value in os.environ.items() if not name.endswith(GPU_VARIABLES)}
-    return kept | {"HERON_SYSTEM_ROOT": str(STANDIN)}  # which has no /sys
+    return kept | {"HERON_SYSTEM_ROOT": str(STANDIN), "HERON_GPU_VARIANTS": "default"}  # that root has no /sys
+
+
+def tuned(env, cache):
+    """The same environment with the tuner on. It keeps its choices under `cache`."""
+    return env | {"HERON_GPU_VARIANTS": "", "XDG_CACHE_HOME": str(cache)}
 
 
 def with_gpu(cards="amd", faults="", counts=None):

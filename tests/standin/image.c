@@ -39,8 +39,10 @@ static unsigned read_integer(const char **at) {
 
 // The metadata is MessagePack with sorted keys, so each kernel has these three in this order.
 static bool object_has_kernel(const char *image, const HostKernel *kernel) {
+    const int length = (int)strlen(kernel->name);
     char name[64];
-    snprintf(name, sizeof name, "\xa5.name%c%s", (int)(0xa0 + strlen(kernel->name)), kernel->name);
+    snprintf(name, sizeof name, "\xa5.name%s%c%s", length < 32 ? "" : "\xd9", length < 32 ? 0xa0 + length : length,
+             kernel->name);
     for (const char *at = image; (at = after(image, at, ".kernarg_segment_size"));) {
         const unsigned argument_bytes = read_integer(&at);
         at = after(image, at, ".max_flat_workgroup_size");

@@ -18,6 +18,7 @@ bool standin_open(int index, Driver **out, const char **name) {
     setenv("STANDIN_CARDS", "gfx1151 gfx1201 sm_90", 1);
     setenv("HERON_GPU_LIBRARY", VENDORS[index].library, 1);
     setenv("HERON_SYSTEM_ROOT", STANDIN_FOLDER, 1); // which has no /sys, and so none of this machine's GPUs
+    setenv("HERON_GPU_VARIANTS", "default", 0);
     unsetenv("HIP_VISIBLE_DEVICES");
     unsetenv("ROCR_VISIBLE_DEVICES");
     unsetenv("CUDA_VISIBLE_DEVICES");

@@ -455,12 +455,11 @@ static EngineOptions encoder_options(const ModelConfig *config, EngineOptions op
     return options;
 }
 
-// Each step of a prompt reads nearly all of a mixture's experts, so a GPU is much faster with long ones. Their buffers
-// may cost a sixteenth of the context.
+// A GPU reads a prompt faster in long steps, whose last blocks leave it idle less often; and much faster with a
+// mixture, nearly all of whose experts each step reads. Their buffers may cost a sixteenth of the context.
 static void lengthen_steps(Problem problem, MemoryPlan *plan) {
     const bool is_all_on_gpus = plan->gpu_layers == plan->layers && !plan->host_expert_layers;
-    if (!problem.checkpoint->config.experts.count || !is_all_on_gpus || problem.options.step_rows ||
-        plan->context <= plan->rows)
+    if (!is_all_on_gpus || plan->encodes || problem.options.step_rows || plan->context <= plan->rows)
         return;
     problem.options.step_rows = MIN(LONG_STEP_ROWS, plan->context);
     MemoryPlan longer;

@@ -10,7 +10,8 @@ enum { TURN_PAGES = 2, TURN_TILES = TURN_PAGES * PAGE_TILES };
 // Brings the pages' keys or values, as [TURN_TILES, operands]. Two waves share each tile of tokens.
 INLINE void stage_plane(const AttentionArguments *a, KvType type, bool values, int own_page, int operands,
                         IN_SHARED StagedOperand *staged) {
-    const int tile = wave_index() / 2, half = wave_index() % 2, at_once = MIN(operands / 2, PARTS == 4 ? 8 : 4);
+    const int tile = wave_index() / 2, half = wave_index() % 2;
+    const int at_once = MIN(operands / 2, PARTS == 4 && type == KV_F16 ? 8 : 4); // NVIDIA's copies take no registers
     KvPlane plane = kv_plane(a, own_page, block_index(1), values);
     plane.type = type;
     plane.blocks = operands / 2;

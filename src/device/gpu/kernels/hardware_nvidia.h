@@ -7,12 +7,8 @@
 #define UNROLL _Pragma("unroll")
 #define TILES_NVIDIA
 
-// Volatile, or clang computes every lane's addresses before the loops, and they fill the registers throughout.
 INLINE int thread_index(void) {
-    int index;
-    __asm__ volatile("mov.u32 %0, %%tid.x;" : "=r"(index));
-    __builtin_assume(index >= 0 && index < 1024);
-    return index;
+    return __nvvm_read_ptx_sreg_tid_x();
 }
 
 INLINE int block_index(int axis) {
@@ -94,9 +90,11 @@ INLINE uint32_t look_up_bytes(Words2 table, uint32_t indices) {
     return (uint32_t)__nvvm_prmt((int)table[0], (int)table[1], nibbles);
 }
 
-// The driver's assembler does the scheduling, and moves no load across this. It waits for no lane that is elsewhere.
+// The driver's assembler does the scheduling, and stops only at a branch. So this is a loop that never repeats.
 INLINE void schedule_fence(void) {
-    __nvvm_bar_warp_sync(__nvvm_activemask());
+    __asm__ volatile("{.reg .pred none; .reg .b32 lanes;"
+                     "again: activemask.b32 lanes; setp.eq.b32 none, lanes, 0; @none bra.uni again;}" ::
+                         : "memory");
 }
 
 // D = A × B + C, with A of 16 rows and B of 8 columns. Volatile, because the whole wave must run each.

@@ -75,21 +75,28 @@ INLINE void multiply_integers(Format format, GroupTask task) {
                 planes[half][item][t] =
                     load_planes(scheme, task.weights, half, lane_part() * HALF_WORDS + t, lane_column(item));
     }
-    UNROLLED (item, LANE_ITEMS)
+    UNROLLED (item, LANE_ITEMS) {
         scales.items[item] = ready_scales(format, task.lookup, scales.items[item]);
+        if (LANE_ITEMS > 1 && format.folds) { // there are registers to fold only one at a time
+            SETTLE(scales.items[item].words);
+            schedule_fence();
+        }
+    }
     ROLLED for (int tile = 0; tile < task.tiles; tile++, task.records += task.tile_stride) {
         const int last_row = task.rows - 1 - tile * TILE_SIDE;
         const TileEnd end = load_tile_end(format, task.records, last_row);
         Sums sums = first_sums(format);
+        RowStep rows[GROUP_STRIPS];
         UNROLLED (strip, GROUP_STRIPS) {
+            UNROLLED (ahead, strip % steps_at_once ? 0 : steps_at_once)
+                rows[strip + ahead] = load_row_step(format, task.records, strip + ahead, last_row);
             Operand codes = {0};
             UNROLLED (item, LANE_ITEMS)
                 UNROLLED (word, PART_WORDS)
                     codes.items[item][word] =
                         code_word(format, task.lookup, planes[strip / 4][item][word % HALF_WORDS],
                                   scales.items[item].words[strip / 4][strip % 4], strip, word / HALF_WORDS);
-            add_step(format, task.lookup, &scales, strip, load_row_step(format, task.records, strip, last_row), codes,
-                     &sums);
+            add_step(format, task.lookup, &scales, strip, rows[strip], codes, &sums);
             if ((strip + 1) % steps_at_once == 0) {
                 settle_sums(format, &sums);
                 schedule_fence();

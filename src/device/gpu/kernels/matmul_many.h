@@ -8,8 +8,8 @@
 #include "device/gpu/kernels/prepare.h"
 #include "device/gpu/kernels/terms.h"
 
-// NVIDIA has room for only one block on a core, which then must meet its barriers less often. F32 has little to do in
-// each step.
+// Longer stages meet fewer barriers. F32 has little to do in each step. NVIDIA has few blocks on a core to cover for
+// one that waits, and takes two steps where a block's 48 KiB hold them.
 #define STAGE_STEPS(rows, outputs) ((rows) + (outputs) == 128 ? 4 : PARTS == 4 && (rows) != 128 ? 2 : 1)
 
 enum { MOST_WAVE_TILES = 4, MOST_COPIES = 2, MOST_STAGE_STEPS = 4, MOST_PLANES = 2 };

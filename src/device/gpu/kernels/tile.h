@@ -24,6 +24,10 @@
 // Makes the compiler finish a value here, instead of keeping what it is made from until later. It emits no code.
 #ifdef __AMDGCN__
 #define SETTLE(value) __asm__ volatile("" : "+v"(value))
+#elif defined(__NVPTX__)
+#define SETTLE(value)                        \
+    UNROLLED (word_, (int)sizeof(value) / 4) \
+    __asm__ volatile("" : "+r"(((uint32_t *)&(value))[word_]))
 #else
 #define SETTLE(value) (void)(value)
 #endif

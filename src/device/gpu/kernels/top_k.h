@@ -95,8 +95,8 @@ KERNEL(TOP_K_THREADS) void top_k_slices(TopKArguments a) {
     const float peak = block_peak(key);
     float total = 0; // x × 0 is NaN for what is not finite
     UNROLL_BY(8)
-    for (int i = thread_index(); i < source.count; i += TOP_K_THREADS) total +=
-        fused(source.logits[first + i], 0, exponential(source.logits[first + i] - peak));
+    for (int i = thread_index(); i < source.count; i += TOP_K_THREADS)
+        total += fused(source.logits[first + i], 0, exponential(source.logits[first + i] - peak));
     total = block_sum(total);
     if (thread_index() == 0) {
         a.softmax[2 * slice] = peak;
