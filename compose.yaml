@@ -6,7 +6,9 @@
 
 # A name with no value is passed on only when it is set.
 x-switches: &switches
+  XDG_CACHE_HOME: /tmp # so that a GPU's tuning outlasts a restart
   HERON_GPU_GRAPHS:
+  HERON_GPU_VARIANTS:
   HERON_PROF:
   HERON_TOPK_HOST:
   HERON_GDN_PORTABLE:

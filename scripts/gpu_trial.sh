@@ -86,8 +86,9 @@ run() {
     local bench=(bin/heron bench --shape "$shape" "$@")
 
     # NVIDIA's driver compiles the kernels at first use and keeps them. This is the time to load without that cache.
-    step cold_start 40 env CUDA_CACHE_DISABLE=1 bin/heron bench --shape tiny -p 0 -n 1 -r 1 "$@"
-    step doctor 60 bin/heron doctor "$@"
+    step cold_start 40 env CUDA_CACHE_DISABLE=1 HERON_GPU_VARIANTS=default \
+        bin/heron bench --shape tiny -p 0 -n 1 -r 1 "$@"
+    step doctor 100 bin/heron doctor "$@"
     for program in "${TESTS[@]}"; do
         if grep -qs '^device: CPU' "$report/doctor.txt"; then
             echo "$program is left out, since no GPU is in use" | tee -a "$report/summary.txt"
@@ -97,14 +98,15 @@ run() {
     done
     step topk 15 bin/heron bench topk "$@"
     step gdn 30 bin/heron bench gdn 16 512 128 128 30 "$@"
-    step "depth_${depths[0]}" 70 "${bench[@]}" -d "${depths[0]}" -n 64 --rows 1,8,16 -r 3
+    step "depth_${depths[0]}" 70 "${bench[@]}" -d "${depths[0]}" -p 512,2048 -n 64 --rows 1,8,16,32,64 -r 3
+    step folded 40 "${bench[@]}" --fold-weights -p 512,2048 -n 64 -r 3
     step profile 50 env HERON_PROF=1 "${bench[@]}" -n 16 --rows 1,8,16 -r 1
     # These come last, since filling a long context takes most of the time.
     for depth in "${depths[@]:1}"; do
         step "depth_$depth" $((60 + depth / 1000)) "${bench[@]}" -d "$depth" -n 32 --rows 1,8,16 -r 2
     done
 
-    (cd "$report" && tail -n +1 summary.txt doctor.txt cold_start.txt topk.txt gdn.txt depth_*.txt) \
+    (cd "$report" && tail -n +1 summary.txt doctor.txt cold_start.txt topk.txt gdn.txt depth_*.txt folded.txt) \
         >"$report/report.txt" 2>/dev/null || true # a skipped step has no file
     echo "the report is $report/report.txt"
     ((failures == 0)) || die "$failures steps did not pass"

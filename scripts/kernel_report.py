@@ -18,9 +18,17 @@ LOOP_KERNELS = ("matmul", "attend")
 PTX_CHIPS = ("sm_80", "sm_90", "sm_120")
 SMALL_REGISTER_FILES = ("gfx1102", "gfx1103", "gfx1150", "gfx1152", "gfx1153")
 
-# Waves for each SIMD, with the usual register file and with a small one, by the start of a kernel's name. Decoding
-# waits on memory, so its kernels need many waves in flight; the rest need only enough to overlap a few.
-LEAST_OCCUPANCY = {"matmul_few": (8, 5), "experts_multiply": (8, 5), "": (5, 4)}
+# Waves for each SIMD, with the usual register file and with a small one, by the first pattern that a kernel's name
+# matches. Decoding waits on memory, so it needs many waves in flight; the rest need only enough to overlap a few.
+LEAST_OCCUPANCY = {
+    "matmul_few_1": (8, 5),
+    "matmul_.*_INT4_SUB_folded": (7, 4),
+    "matmul_.*_INT4_SUB": (6, 4),
+    "": (5, 4),
+}
+
+# On NVIDIA, two blocks of 256 threads then share a core, and one runs while the other is at a barrier.
+MOST_PTX_REGISTERS = {"matmul_few_1": 128}
 
 
 @dataclass
@@ -216,10 +224,10 @@ def read_targets(folder: Path, wanted: list[str]) -> Iterator[Target]:
 
 def print_target(target: Target) -> None:
     print(f"\n{target.name} ({target.compiler})")
-    print(f"{'kernel':24} registers occupancy shared spills scratch hidden flat")
+    print(f"{'kernel':34} registers occupancy shared spills scratch hidden flat")
     for kernel in target.kernels:
         print(
-            f"{kernel.name:24} {kernel.registers:9} {kernel.occupancy or '':9} {kernel.shared:6} {kernel.spills:6}"
+            f"{kernel.name:34} {kernel.registers:9} {kernel.occupancy or '':9} {kernel.shared:6} {kernel.spills:6}"
             f" {kernel.scratch:7} {kernel.hidden:6} {kernel.flat:4}"
         )
         for loop in kernel.loops:
@@ -235,10 +243,12 @@ def faults(chip: str, kernel: Kernel) -> Iterator[str]:
     for what, amount in {"spills": kernel.spills, "scratch": kernel.scratch, "hidden arguments": kernel.hidden}.items():
         if amount:
             yield f"has {what} ({amount})"
-    floors = next(floors for start, floors in LEAST_OCCUPANCY.items() if kernel.name.startswith(start))
+    floors = next(floors for pattern, floors in LEAST_OCCUPANCY.items() if re.match(pattern, kernel.name))
     least = floors[chip in SMALL_REGISTER_FILES]
     if chip not in PTX_CHIPS and kernel.occupancy < least:
         yield f"has an occupancy of {kernel.occupancy}, and needs {least}"
+    if chip in PTX_CHIPS and kernel.registers > MOST_PTX_REGISTERS.get(kernel.name, kernel.registers):
+        yield f"has too many registers for two blocks on a core ({kernel.registers})"
 
 
 def check(target: Target) -> list[str]:

@@ -53,6 +53,8 @@ typedef struct {
     // For a lone product with no bias: only these runs of SHORTLIST_RUN of its outputs, side by side in this order.
     const DeviceBuffer *shortlist; // [shortlist_runs] of int32_t, or NULL for all
     int shortlist_runs;
+
+    bool consumes_input; // no later op reads it, so the op before may hand it over without storing it
 } MatmulOp;
 
 // output (+)= scale × norm(input) × weights + bias, into all or some of the output's columns.

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import simcard
 from amd import CHIPS, WITH_OTHER_KERNELS, builds_clang, cmake_list, compile_heron_kernels, finding, on_cards
+from gpu import tuned
 from paths import BUILD, HERON, ROOT, SMOLLM, TINY, probe
 from serving import CHAT, Server, error_of, user
 from test_gpu import HYBRID, SMALL, heron, plan_of
@@ -37,7 +38,9 @@ def assert_healthy(result, chip):
 @pytest.mark.amd
 @on_each_chip
 def test_doctor_passes_and_has_run_every_kernel(chip, tmp_path):
-    assert_healthy(doctor(on_cards(tmp_path, chip, counts=tmp_path / "counts")), chip)
+    result = doctor(tuned(on_cards(tmp_path, chip, counts=tmp_path / "counts"), tmp_path))
+    assert_healthy(result, chip)
+    assert re.search("variants, bit for bit +ok", result.stdout)
     image = (BUILD / "gpu" / f"{chip}.hsaco").read_bytes()
     kernels = {name.decode() for name in re.findall(rb"\0(\w+)\.kd(?=\0)", image)}
     run = {launch["kernel"] for launch in launches_in(tmp_path / "counts")}
@@ -171,7 +174,7 @@ def test_a_wrong_fragment_layout_is_caught(mini_gguf, tmp_path):
 @pytest.mark.parametrize("chip", OTHER_CHIPS)
 def test_the_other_chips(chip, mini_gguf, cases, tmp_path):
     env, case = on_cards(tmp_path, chip), cases["capital-thinking"]
-    assert_healthy(doctor(env), chip)
+    assert_healthy(doctor(tuned(env, tmp_path)), chip)
     result = heron("run", mini_gguf, case["messages"][0]["content"], "--temp", "0", *SMALL, env=env)
     assert result.stdout.strip() == case["content"], result.stderr
 
@@ -189,7 +192,8 @@ def clang_of(version):
 @pytest.mark.parametrize("version", cmake_list("TESTED_CLANGS"))
 def test_every_compiler_that_the_build_accepts(version, chip, tmp_path):
     image = compile_heron_kernels(tmp_path, chip, clang_of(version))
-    assert_healthy(doctor(on_cards(tmp_path, chip) | {"OTHER_KERNELS": str(image)}, WITH_OTHER_KERNELS), chip)
+    env = tuned(on_cards(tmp_path, chip), tmp_path) | {"OTHER_KERNELS": str(image)}
+    assert_healthy(doctor(env, WITH_OTHER_KERNELS), chip)
 
 
 @pytest.mark.amd_full

@@ -173,9 +173,11 @@ def test_a_saved_shape_has_the_usual_types_and_rows_of_about_unit_length(tmp_pat
     assert reader.fields["general.file_type"].contents() == gguf.LlamaFileType[f"MOSTLY_{mix}"]
     for tensor in reader.tensors:
         if len(tensor.shape) == 2 and "conv1d" not in tensor.name:
-            assert tensor.tensor_type.name == ("Q6_K" if tensor.name.removesuffix(".weight") in in_q6_k else usual)
+            name = tensor.name.removesuffix(".weight")
+            is_gate = name.endswith(("ssm_alpha", "ssm_beta"))
+            assert tensor.tensor_type.name == ("F32" if is_gate else "Q6_K" if name in in_q6_k else usual)
             lengths = np.linalg.norm(gguf.dequantize(tensor.data, tensor.tensor_type), axis=1)
-            assert 0.7 < lengths.mean() < 1.6
+            assert is_gate or 0.7 < lengths.mean() < 1.6
 
 
 def test_saving_neither_replaces_a_file_nor_leaves_part_of_one(tmp_path):
@@ -222,7 +224,7 @@ def test_the_profile_has_each_pass_and_each_matmul_shape():
     ("arguments", "kernel"),
     [
         (["topk", "5000", "40", "2"], "top_k_merge"),
-        (["gdn", "2", "9", "32", "32", "2"], "gdn_recur_8"),
+        (["gdn", "2", "9", "32", "32", "2"], "gdn_recur_8x4"),
         (["gdn", "2", "9", "32", "32", "2"], "gdn_unfused"),
     ],
 )

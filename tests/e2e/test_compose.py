@@ -124,7 +124,7 @@ def test_rocm_services_reach_the_gpu(service, profile):
     plain = service(profile, HSA_OVERRIDE_GFX_VERSION="11.0.0")
     assert set(re.findall(r"/dev/\w+", json.dumps(plain["devices"]))) == {"/dev/kfd", "/dev/dri"}
     assert set(plain["security_opt"]) == {"seccomp=unconfined", "apparmor=unconfined", "label=disable"}
-    assert passed_on(plain) == {"HSA_ENABLE_SDMA": "0"}
+    assert passed_on(plain) == {"HSA_ENABLE_SDMA": "0", "XDG_CACHE_HOME": "/tmp"}
     assert plain["group_add"] == ["105", "39"]
     assert service(profile, RENDER_GID="992", VIDEO_GID="44")["group_add"] == ["992", "44"]
     assert service(profile, COMPOSE_FILE="compose.yaml:docker/podman.yaml")["group_add"] == ["keep-groups"]
@@ -134,7 +134,7 @@ def test_rocm_services_reach_the_gpu(service, profile):
 def test_switches_pass_through_under_both_prefixes(service, profile):
     switches = {
         f"{prefix}_{name}": "1" for prefix in ["HERON", "CRANE"] for name in ["PROF", "TOPK_HOST", "GDN_PORTABLE"]
-    } | {"HERON_GPU_GRAPHS": "0"}
+    } | {"HERON_GPU_GRAPHS": "0", "HERON_GPU_VARIANTS": "plain"}
     assert passed_on(service(profile, **switches)).items() >= switches.items()
 
 

@@ -172,10 +172,10 @@ def test_a_decode_step_is_one_graph_whatever_it_chooses(tmp_path):
     short, long = counts(5), counts(15)
     step = {name: (long[name] - short[name]) / 10 for name in short}
     assert (step["graph_launches"], step["waits"], step["launches"], step["graphs"]) == (1, 1, 0, 0)
-    assert step["graph_kernels"] == 14 * 2 + 6
+    assert step["graph_kernels"] == 8 * 2 + 7
 
 
-@pytest.mark.parametrize("kernel", ["experts_multiply", "experts_combine"])
+@pytest.mark.parametrize("kernel", ["experts_choose", "experts_combine"])
 def test_a_kernel_that_miscomputes_stops_the_load(kernel):
     result = heron("run", PLAIN, "Hi", *SMALL, env=with_gpu(faults=f"wrong={kernel}"))
     assert result.returncode == 1 and "the device failed its check: experts" in result.stderr

@@ -5,6 +5,7 @@ import re
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 from gpu import VENDORS, with_gpu, without_gpu
 from paths import HERON, MINI, TINY
@@ -44,8 +45,8 @@ def test_the_miniature_answers(vendor, mini_gguf, mini_cases):
 
 
 def test_prompts_around_the_size_of_a_step_match_the_cpu():
-    prompts = ["7" * length for length in (511, 512, 513, 3 * 512 + 7)]
-    flags = (*SMALL, "--cache-ram", "0")
+    prompts = ["7" * length for length in (511, 512, 513, 2048 + 7)]
+    flags = (*SMALL, "-c", "4096", "--cache-ram", "0")
     settings = {"temperature": 0, "max_tokens": 1, "logprobs": 1}
     scores = []
     for env in (with_gpu("amd"), without_gpu()):
@@ -94,7 +95,7 @@ def test_a_decode_step_is_one_graph_one_wait_and_a_small_copy(model, layers, tmp
         0,
         0,
     )
-    assert step["graph_kernels"] == 10 * layers + 6  # the embedding, the picks, the head and the selection
+    assert step["graph_kernels"] == 7 * layers + 7  # around them: the embedding, the head and the selection
     assert step["bytes_to_host"] < 2100
 
 
@@ -129,7 +130,7 @@ def test_plain_launches_take_over_from_graphs_and_give_the_same_reply(
 
 
 @pytest.mark.parametrize(
-    "kernel", ["add_rows", "matmul_few", "matmul_many_F32", "attention_merge", "gdn_recur_8", "top_k_merge"]
+    "kernel", ["add_rows", "matmul_few_1", "matmul_few_4", "attention_merge", "gdn_recur_8x4", "top_k_merge"]
 )
 def test_a_kernel_that_miscomputes_stops_the_load(kernel):
     result = heron("run", HYBRID, "Hi", *SMALL, env=with_gpu(faults=f"wrong={kernel}"))
@@ -178,6 +179,27 @@ def plan_of(*arguments, env):
     result = heron("info", *arguments, env=env)
     assert result.returncode == ("It does not fit" in result.stdout), result.stderr
     return result.stdout.split("\n\n")[1]
+
+
+def test_steps_are_long_where_they_pay_and_fit():
+    def rows(model, *flags, cards="gfx1201"):
+        return int(re.search(r"(\d+) rows", plan_of(model, "-c", "8192", *flags, env=with_gpu(cards)))[1])
+
+    mixture, two = TINY / "qwen3moe" / "model.gguf", "gfx1201 gfx1201"
+    assert rows(PLAIN) == rows(mixture) == rows(mixture, cards=two) == 2048
+    assert rows(PLAIN, cards=two) == rows(PLAIN, "-ngl", "1") == rows(mixture, "--cpu-moe") == 512
+    assert rows(PLAIN, "--cpu") == rows(PLAIN, "-c", "512") == 512
+
+
+def test_folding_moves_logits_a_little_and_only_when_asked(tmp_path):
+    model, tokens = tmp_path / "tiny.gguf", list(range(100, 180))
+    assert heron("bench", "--shape", "tiny:Q4_K_M", "--save", model, env=without_gpu()).returncode == 0
+    exact, folded = (logits(model, tokens, *flags, env=with_gpu()) for flags in ((), ("--fold-weights",)))
+    on_the_cpu = logits(model, tokens)
+    assert 0 < relative_error(exact, on_the_cpu) < relative_error(folded, on_the_cpu) < 0.05
+    assert np.array_equal(logits(model, tokens, "--fold-weights"), on_the_cpu)
+    plain = with_gpu() | {"HERON_GPU_VARIANTS": "plain"}
+    assert np.array_equal(logits(model, tokens[:20], "--fold-weights", env=plain), folded[:20])
 
 
 def test_the_plan_fills_the_card_and_the_load_fits_in_it():

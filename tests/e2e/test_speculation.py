@@ -4,6 +4,7 @@ import json
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
+import gguf
 import pytest
 from gpu import with_gpu
 from paths import HERON, MINI, MINI_FOLDER
@@ -56,6 +57,16 @@ def test_every_drafter_gives_the_plain_tokens_and_logprobs(mini_gguf, plain_answ
         assert list(clients.map(lambda request: answer(server, request), REQUESTS)) == plain_answers
         assert [answer(server, request) for request in REQUESTS] == plain_answers
         assert server.metrics()["heron_draft_tokens_accepted_total"] > 0
+
+
+@pytest.mark.parametrize("name", ["dflash", "dflash2"])
+def test_a_block_of_eight_drafts_fifteen(mini_gguf, plain_answers, name):
+    reader = gguf.GGUFReader(DRAFTERS[name][-1])
+    assert [field.contents() for key, field in reader.fields.items() if key.endswith("block_size")] == [8]
+    with Server(mini_gguf, *SMALL, *DRAFTERS[name], "--spec-draft-n-max", "15") as server:
+        assert [answer(server, request) for request in REQUESTS] == plain_answers
+        timings = server.post(CHAT, REQUESTS[0])["timings"]
+    assert timings["draft_n"] % 15 == 0 and timings["draft_n"] % 7 and timings["draft_n_accepted"] > 7
 
 
 @pytest.mark.parametrize("name", PEER)
@@ -119,9 +130,9 @@ def test_on_the_gpu(mini_gguf, name, vendor):
     ("flags", "line"),
     [
         ((), "up to 7 from MTP, or up to 15 from prompt lookup"),
-        (DRAFTERS["auto"], "up to 7 from DFlash2, or up to 15 from prompt lookup"),
+        (DRAFTERS["auto"], "up to 15 from DFlash2, or up to 15 from prompt lookup"),
         (DRAFTERS["mtp"], "3 from MTP"),
-        ((*DRAFTERS["dflash"], "--draft-max", "20"), "7 from DFlash"),
+        ((*DRAFTERS["dflash"], "--draft-max", "20"), "15 from DFlash"),
         (DRAFTERS["list"], "31 from MTP, or up to 31 from prompt lookup"),
         (DRAFTERS["ngram"], "up to 15 from prompt lookup"),
         (("--spec-type", "none"), "none"),

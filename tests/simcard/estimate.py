@@ -2,9 +2,10 @@
 
     make gpu-estimate
     make gpu-estimate FORMAT=json
-    make gpu-estimate ESTIMATE="--setup r9700-27b --rows 1-64 -- --fold-weights off"
+    make gpu-estimate ESTIMATE="--setup r9700-27b --folding off --rows 1-64 -- -ctk q8_0"
 
-Options after -- go to heron. costs.py has the model.
+Options after -- go to heron. The JSON has tokens a second with --fold-weights, and under "unfolded" without it.
+costs.py has the model.
 """
 
 import argparse
@@ -24,6 +25,7 @@ SHAPES = {"27b": "qwen3.8-27b:Q4_K_M", "a3b": "qwen3.6-35b-a3b:Q4_K_M"}
 CHIPS = {"halo": costs.HALO, "r9700": costs.R9700}
 SETUPS = [f"{chip}-{shape}" for shape in SHAPES for chip in CHIPS]
 PROMPT, SHALLOW, DEPTHS = 8192, 200, (32768, 131072)
+FOLDINGS = {"on": [True], "off": [False], "both": [True, False]}
 SAMPLE = 48
 
 
@@ -120,25 +122,31 @@ def main() -> None:
     parser.add_argument("--build", type=Path, default=simcard.BUILD.parent / "build-test")
     parser.add_argument("--format", choices=("text", "json"), default="text")
     parser.add_argument("--setup", choices=SETUPS, action="append", help="by default, all")
+    parser.add_argument("--folding", choices=FOLDINGS, default="both")
     parser.add_argument("--rows", type=parse_rows, default="16,17,64", help="such as 1-64: further shallow steps")
     parser.add_argument("--depths", type=parse_rows, default=DEPTHS)
     parser.add_argument("--kernels", action="store_true", help="show each kernel's time and counts")
     parser.add_argument("flags", nargs="*", help="for heron")
     options = parser.parse_args()
-    setups, steps = options.setup or SETUPS, plan_steps(options)
+    steps = plan_steps(options)
+    runs = [(setup, folds) for setup in options.setup or SETUPS for folds in FOLDINGS[options.folding]]
 
-    def count(setup: str) -> list[Step]:
-        chip, shape = setup.split("-")
-        return count_steps(options.build, CHIPS[chip].name, SHAPES[shape], list(steps.values()), options.flags)
+    def count(run: tuple[str, bool]) -> list[Step]:
+        chip, shape = run[0].split("-")
+        flags = ["--fold-weights"] * run[1] + options.flags
+        return count_steps(options.build, CHIPS[chip].name, SHAPES[shape], list(steps.values()), flags)
 
-    results = []
+    results: list[dict[str, object]] = []
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        for setup, counted in zip(setups, pool.map(count, setups), strict=True):
+        for (setup, folds), counted in zip(runs, pool.map(count, runs), strict=True):
             chip = CHIPS[setup.split("-")[0]]
             prefill, decode = (round(step.rows / step.seconds(chip), 2) for step in counted[:2])
-            results.append({"setup": setup, "prefill": prefill, "decode": decode})
+            if options.folding == "both" and not folds:
+                results[-1]["unfolded"] = {"prefill": prefill, "decode": decode}
+            else:
+                results.append({"setup": setup, "prefill": prefill, "decode": decode})
             if options.format == "text":
-                print(f"{setup}, estimated from counts; no card has run this")
+                print(f"{setup} {'with' if folds else 'without'} --fold-weights, estimated; no card has run this")
                 for title, step in zip(steps, counted, strict=True):
                     describe(title, step, chip, options.kernels)
     if options.format == "json":

@@ -251,11 +251,21 @@ static void an_encoder_fills_its_steps_with_whole_inputs_and_keeps_nothing(UNUSE
 static void an_abort_stops_at_once_and_keeps_its_work(UNUSED void **state) {
     start(1, (CacheOptions){.device_blocks = {PAGES, 3}});
     Client *first = ask(fresh(5000), 1);
-    run_step(333);
+    run_step(111);
     first->job.cancelled = true;
-    run_step(333);
+    run_step(111);
     assert_true(first->result.reason == FINISH_CANCELLED && step->row_count == 0);
-    assert_int_equal(cached(client_new(&world, first, 5000)), 333);
+    assert_int_equal(cached(client_new(&world, first, 5000)), 111);
+}
+
+static void a_lone_prompt_is_cut_into_whole_blocks(UNUSED void **state) {
+    start(2, (CacheOptions){.device_blocks = {PAGES, 4}});
+    ask(fresh(5000), 1);
+    static const int BUDGETS[] = {100, 150, 185, 300, 333, 9999}, ROWS[] = {100, 128, 192, 256, 384, DEFAULT_STEP_ROWS};
+    for (size_t i = 0; i < COUNT_OF(BUDGETS); i++) {
+        run_step(BUDGETS[i]);
+        assert_int_equal(step->row_count, ROWS[i]);
+    }
 }
 
 static void a_value_that_is_not_finite_fails_one_request_and_is_not_cached(UNUSED void **state) {
@@ -409,6 +419,7 @@ int main(void) {
         TEST(pooling_takes_the_first_or_the_last_row_whatever_is_cached),
         TEST(an_encoder_fills_its_steps_with_whole_inputs_and_keeps_nothing),
         TEST(an_abort_stops_at_once_and_keeps_its_work),
+        TEST(a_lone_prompt_is_cut_into_whole_blocks),
         TEST(a_value_that_is_not_finite_fails_one_request_and_is_not_cached),
         TEST(an_old_conversation_is_thinned_before_it_is_dropped),
         TEST(an_agent_reads_little_more_than_what_is_new),

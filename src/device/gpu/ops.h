@@ -52,6 +52,7 @@ typedef struct {
     int rows, columns;
     const float *norm; // or NULL
     float epsilon;
+    bool is_consumed; // nothing else will read the values
 } Input;
 
 // A Preparation among the arguments of a launch that is still only recorded. It may be changed until the queue moves
@@ -76,7 +77,11 @@ typedef struct {
     int form_set;     // that the last input went into
     Pending offer;    // of the last launch, to prepare its own output
     Pending prepared; // the last input, which the next op may want too
-    Buffer result;    // the host's copy of what `wait` was last asked for
+    struct {
+        RouteArguments *slot;
+        QueueMark mark;
+    } routing_offer; // of a small matmul, to route once it has given the scores
+    Buffer result;   // the host's copy of what `wait` was last asked for
 } Gpu;
 
 // A DeviceBuffer is an address on the GPU.

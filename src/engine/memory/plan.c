@@ -456,10 +456,13 @@ static EngineOptions encoder_options(const ModelConfig *config, EngineOptions op
 }
 
 // A GPU reads a prompt faster in long steps, whose last blocks leave it idle less often; and much faster with a
-// mixture, nearly all of whose experts each step reads. Their buffers may cost a sixteenth of the context.
+// mixture, nearly all of whose experts each step reads. Cards that take a dense model's layers in turn gain more from
+// overlapping short ones. The longer buffers may cost a sixteenth of the context.
 static void lengthen_steps(Problem problem, MemoryPlan *plan) {
     const bool is_all_on_gpus = plan->gpu_layers == plan->layers && !plan->host_expert_layers;
-    if (!is_all_on_gpus || plan->encodes || problem.options.step_rows || plan->context <= plan->rows)
+    const bool overlaps = problem.placement.count > 1 && !problem.placement.tensor_parallel;
+    if (!is_all_on_gpus || (overlaps && !problem.checkpoint->config.experts.count) || plan->encodes ||
+        problem.options.step_rows || plan->context <= plan->rows)
         return;
     problem.options.step_rows = MIN(LONG_STEP_ROWS, plan->context);
     MemoryPlan longer;

@@ -67,6 +67,15 @@ static int find_tail(const Graph *graph, const Pass *pass) {
     return tail;
 }
 
+static void mark_last_reads(Graph *graph, const Pass *pass) {
+    for (int index = pass->first; index < pass->end; index++) {
+        GraphNode *node = &graph->nodes[index];
+        const ValueId input = node_operand(node, OPERAND_INPUT);
+        if (node->op.kind == OP_MATMUL)
+            node->op.matmul.consumes_input = input != pass->result && graph->values[input].last_node == index;
+    }
+}
+
 void builder_finish(Builder *b) {
     Graph *graph = b->graph;
     if (b->failed)
@@ -76,6 +85,7 @@ void builder_finish(Builder *b) {
         pass->tail = pass->result ? find_tail(graph, pass) : pass->end;
         if (pass->result)
             graph->values[pass->result].last_node = pass->end - 1;
+        mark_last_reads(graph, pass);
     }
     assign_buffers(graph);
 }

@@ -119,7 +119,7 @@ typedef struct {
     const float *norm;  // or NULL
     Prepared out;
     float epsilon;
-    int unused;
+    int is_only_use; // of the input, which its maker then need not store
 } Preparation;
 
 // What is done with value = activation(product + bias).
@@ -218,6 +218,7 @@ typedef struct {
     int spread;               // panels of the output that a block takes: 1, 2 or 4
     int reads_items;          // an expert's input is its own items, and not the step's rows
     CombineArguments combine; // for the last block to arrive
+    RouteArguments route;     // likewise, if it has rows
 } FewArguments;
 
 typedef struct {

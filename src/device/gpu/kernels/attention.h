@@ -341,7 +341,8 @@ KERNEL(4 * WAVE) void attention_merge(AttentionArguments a) {
         if (a.gated)
             UNROLLED (i, OCTET)
                 values[i] *= sigmoid(gate[i]);
-        store_octet(a.output + at, entry, a.head_dim, values);
+        if (!a.next.is_only_use)
+            store_octet(a.output + at, entry, a.head_dim, values);
     }
     if (a.next.input)
         emit_forms(&a.next.out, row, group, values);

@@ -121,16 +121,21 @@ INLINE void sort_routes(const Routing *routing) {
     visit_routes(routing, true);
 }
 
+// By one wave.
+INLINE void route_row(const RouteArguments *a, int row) {
+    const Routing *routing = &a->routing;
+    if (row >= routing->rows)
+        return;
+    const float shared_score = routing->has_shared ? a->shared_scores[row] : 0;
+    choose_experts(a, row);
+    if (lane_index() == 0)
+        routing->weights[row * (routing->used + 1) + routing->used] = sigmoid(shared_score);
+}
+
 // Blocks: [rows, one to each wave].
 KERNEL(BLOCK_THREADS) void experts_choose(RouteArguments a) {
     const Routing *routing = &a.routing;
-    const int row = block_index(0) * BLOCK_WAVES + wave_index();
-    if (row < routing->rows) {
-        const float shared_score = routing->has_shared ? a.shared_scores[row] : 0;
-        choose_experts(&a, row);
-        if (lane_index() == 0)
-            routing->weights[row * (routing->used + 1) + routing->used] = sigmoid(shared_score);
-    }
+    route_row(&a, block_index(0) * BLOCK_WAVES + wave_index());
     if (a.arrivals && is_last_to_arrive(a.arrivals, DIVIDE_UP(routing->rows, BLOCK_WAVES)))
         sort_routes(routing);
 }

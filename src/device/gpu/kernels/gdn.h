@@ -422,7 +422,8 @@ KERNEL(GDN_THREADS) void gdn_finish(GdnArguments a) {
     values = values * inverse_rms(squares, value_dim, a.epsilon) * norm;
     UNROLLED (i, OCTET)
         values[i] = entry < padded ? values[i] * silu(gate[i]) : 0;
-    store_octet(a.output + at, entry, value_dim, values);
+    if (!a.next.is_only_use)
+        store_octet(a.output + at, entry, value_dim, values);
     if (a.next.input)
         emit_forms(&a.next.out, row, group, values);
 

@@ -97,7 +97,7 @@ INLINE void multiply_integers(Format format, GroupTask task) {
                         code_word(format, task.lookup, planes[strip / 4][item][word % HALF_WORDS],
                                   scales.items[item].words[strip / 4][strip % 4], strip, word / HALF_WORDS);
             add_step(format, task.lookup, &scales, strip, rows[strip], codes, &sums);
-            if ((strip + 1) % steps_at_once == 0) {
+            if ((strip + 1) % (PARTS == 4 ? 2 : steps_at_once) == 0) { // NVIDIA would keep all of their products
                 settle_sums(format, &sums);
                 schedule_fence();
             }
@@ -256,6 +256,11 @@ INLINE void finish_rows_if_last(const FewArguments *a) {
     const int batches = matmul->batches ? a->combine.routing.batch_count : 1;
     if (!is_last_to_arrive(matmul->arrivals, matmul->ends[GPU_PRODUCTS - 1] * batches))
         return;
+    if (a->route.routing.rows) {
+        route_row(&a->route, wave_index());
+        block_barrier_for_memory();
+        sort_routes(&a->route.routing);
+    }
     const Preparation *next = matmul->batches ? &a->combine.next : &matmul->next;
     ROLLED for (int row = 0; row < matmul->rows; row++) {
         if (matmul->batches)
@@ -299,7 +304,7 @@ INLINE void multiply_few(const FewArguments *a, int most_tiles, IN_SHARED Slot *
     }
     if (matmul->gated && matmul->next.input && has_work)
         prepare_gated_if_last(matmul, width, batch, block_index(1), first_column, a->spread * PANEL_OUTPUTS);
-    else if (!matmul->gated && most_tiles == 1 && (matmul->next.input || a->combine.products))
+    else if (!matmul->gated && most_tiles == 1 && (matmul->next.input || a->combine.products || a->route.routing.rows))
         finish_rows_if_last(a);
 }
 

@@ -381,20 +381,17 @@ INLINE void multiply_step(const ManyBlock *block, int group, int step, Patch *pa
     }
 }
 
-INLINE void multiply_float_step(const ManyBlock *block, int step, Patch *patch) {
+INLINE void multiply_float_step(const ManyBlock *block, int step, int panel, FloatTile *sums) {
     IN_SHARED const StagedOperand *rows = &staged_at(block, step, false)[wave_tile(block, 0)];
+    IN_SHARED const StagedOperand *weights = &staged_at(block, step, true)[wave_panel(block, panel)];
     UNROLLED (half, 2) {
-        UNROLLED (panel, PAIR_PANELS) {
-            IN_SHARED const StagedOperand *weights = &staged_at(block, step, true)[wave_panel(block, panel)];
-            FloatTile *sums = &patch->sums[0][panel].floats;
-            UNROLLED (i, 8) {
-                const unsigned row = staged_row((unsigned)lane_first_row()) + staged_row((unsigned)i % LANE_ROWS);
-                const unsigned output = (unsigned)lane_column(element_item(i));
-                (*sums)[i] = add_quad((Floats4)weights->chunks[staged_chunk(output, (unsigned)half)],
-                                      (Floats4)rows->chunks[staged_chunk(row, (unsigned)half)], (*sums)[i]);
-            }
-            SETTLE(*sums);
+        UNROLLED (i, 8) {
+            const unsigned row = staged_row((unsigned)lane_first_row()) + staged_row((unsigned)i % LANE_ROWS);
+            const unsigned output = (unsigned)lane_column(element_item(i));
+            (*sums)[i] = add_quad((Floats4)weights->chunks[staged_chunk(output, (unsigned)half)],
+                                  (Floats4)rows->chunks[staged_chunk(row, (unsigned)half)], (*sums)[i]);
         }
+        SETTLE(*sums);
         schedule_fence();
     }
 }
@@ -434,9 +431,11 @@ INLINE void run_stage(const ManyBlock *block, Feed *feed, int group, int first, 
     if (arithmetic_of(block->format) != FLOATS)
         UNROLLED (i, block->shared.stage_steps)
             multiply_step(block, group, first + i, patch);
-    else if (first_wave_column(block, 0) < block->products->outputs) // F32 matrices are narrow
-        UNROLLED (i, block->shared.stage_steps)
-            multiply_float_step(block, first + i, patch);
+    else
+        UNROLLED (panel, PAIR_PANELS)
+            if (first_wave_column(block, panel) < block->products->outputs) // F32 matrices are narrow
+                UNROLLED (i, block->shared.stage_steps)
+                    multiply_float_step(block, first + i, panel, &patch->sums[0][panel].floats);
     if (next == 0)
         add_terms(block, group, patch);
     schedule_fence();

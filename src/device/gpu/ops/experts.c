@@ -61,6 +61,8 @@ static void route(Mixture *mixture, int rows) {
         .has_shared = shared->gate != NULL,
         .batch_count = most_batches(rows, config.used, config.count, shared->gate),
     };
+    const bool can_follow_scores =
+        rows <= BLOCK_WAVES && gpu->routing_offer.slot && queue_is_at(gpu->queue, gpu->routing_offer.mark);
     const RouteArguments arguments = {
         .routing = mixture->routing,
         .routed_scores = routed->gate ? floats_of(routed->scores) + (size_t)mixture->first_row * config.count : NULL,
@@ -69,7 +71,10 @@ static void route(Mixture *mixture, int rows) {
         .experts = config.count,
         .renormalizes = config.renormalizes,
     };
-    queue_launch(gpu->queue, KERNEL_experts_choose, grid_of(DIVIDE_UP(rows, BLOCK_WAVES), 1, 1), &arguments);
+    if (arguments.arrivals && can_follow_scores)
+        *gpu->routing_offer.slot = arguments;
+    else
+        queue_launch(gpu->queue, KERNEL_experts_choose, grid_of(DIVIDE_UP(rows, BLOCK_WAVES), 1, 1), &arguments);
     if (!arguments.arrivals)
         queue_launch(gpu->queue, KERNEL_experts_sort, grid_of(1, 1, 1), &arguments);
 }
@@ -197,7 +202,7 @@ void gpu_experts(Device *device, const Op *op) {
     Gpu *gpu = (Gpu *)device;
     const ExpertsOp *own = &op->experts;
     Input input = {floats_of(own->input), op_rows(gpu->step, own->output_rows_only), 0, floats_of(own->norm),
-                   own->epsilon};
+                   .epsilon = own->epsilon};
     if (input.rows == 0)
         return;
     FormSet input_forms = 0, hidden_forms = 0;

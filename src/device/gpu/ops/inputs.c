@@ -44,7 +44,7 @@ Prepared gpu_prepare_input(Gpu *gpu, Input input, FormSet wanted) {
         return last->slot->out;
     }
     const Preparation preparation = {input.values, input.norm, gpu_next_forms(gpu, wanted, input.columns),
-                                     .epsilon = input.epsilon};
+                                     input.epsilon, input.is_consumed};
     Preparation *slot = gpu->offer.slot;
     if (is_for(gpu, &gpu->offer, input) && (gpu->offer.can_norm || !input.norm))
         *slot = preparation;

@@ -66,6 +66,10 @@ static GpuMatmul *launch_few(Gpu *gpu, GpuMatmul matmul, int most_rows) {
                               DIVIDE_UP(matmul.rows, has_one_tile ? TILE_INPUT_ROWS : FEW_ROWS), 1);
     FewArguments *launched = queue_launch(gpu->queue, has_one_tile ? KERNEL_matmul_few_1 : KERNEL_matmul_few_4, grid,
                                           &(FewArguments){matmul, .spread = spread});
+    if (!matmul.gated && matmul.rows <= BLOCK_WAVES) {
+        gpu->routing_offer.slot = &launched->route;
+        gpu->routing_offer.mark = queue_mark(gpu->queue);
+    }
     return &launched->matmul;
 }
 
@@ -145,8 +149,8 @@ void gpu_matmul(Device *device, const Op *op) {
     FormSet forms = 0;
     for (int i = 0; i < count; i++)
         forms |= forms_for(own->products[i].weights);
-    const Input input = {floats_of(own->input), rows, own->products[0].weights->columns, floats_of(own->norm),
-                         own->epsilon};
+    const Input input = {floats_of(own->input), rows,         own->products[0].weights->columns,
+                         floats_of(own->norm),  own->epsilon, own->consumes_input};
     const Prepared prepared = gpu_prepare_input(gpu, input, forms);
 
     GpuMatmul matmul = {.rows = rows, .gated = own->epilogue == EPILOGUE_GATED};
