@@ -14,6 +14,7 @@ import os
 import subprocess
 import tempfile
 from collections import Counter
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -45,7 +46,7 @@ class Step:
         return costs.HOST + sum(self.launch_seconds(chip, outlook))
 
 
-def count_steps(build: Path, chip: str, shape: str, steps: list[str], flags: list[str]) -> list[Step]:
+def count_steps(build: Path, chip: str, shape: str, steps: Sequence[str], flags: Sequence[str]) -> list[Step]:
     """tests/probes/steps.c says how steps are spelled."""
     with tempfile.TemporaryDirectory() as folder:
         root, counts = Path(folder), Path(folder) / "counts"

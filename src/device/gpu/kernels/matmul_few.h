@@ -96,7 +96,7 @@ INLINE void multiply_integers(Format format, GroupTask task) {
                     codes.items[item][word] =
                         code_word(format, task.lookup, planes[strip / 4][item][word % HALF_WORDS],
                                   scales.items[item].words[strip / 4][strip % 4], strip, word / HALF_WORDS);
-            add_step(format, task.lookup, &scales, strip, rows[strip], codes, &sums);
+            add_step(format, task.lookup, &scales, strip, rows[strip], codes, (IntTile){0}, &sums);
             if ((strip + 1) % (PARTS == 4 ? 2 : steps_at_once) == 0) { // NVIDIA would keep all of their products
                 settle_sums(format, &sums);
                 schedule_fence();
@@ -116,7 +116,7 @@ INLINE void multiply_halves(Format format, GroupTask task) {
         ROLLED for (int first = 0; first < steps_of(format); first += STEPS_AT_ONCE)
             UNROLLED (step, STEPS_AT_ONCE)
                 add_step(format, task.lookup, NULL, 0, load_row_step(format, task.records, first + step, last_row),
-                         load_columns(task.weights + (first + step) * OPERAND_BYTES), &sums);
+                         load_columns(task.weights + (first + step) * OPERAND_BYTES), (IntTile){0}, &sums);
         fill_slot(&task.slots[tile], sums.floats, end.row_scale);
     }
 }

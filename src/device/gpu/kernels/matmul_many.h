@@ -324,6 +324,7 @@ INLINE void end_group(const ManyBlock *block, int group, const GroupFeed *begun)
 typedef struct {
     Sums sums[MOST_WAVE_TILES][PAIR_PANELS];
     FloatTile totals[MOST_WAVE_TILES][PAIR_PANELS];
+    IntTile zeros;
 } Patch;
 
 // The compiler reads only the words that are then used.
@@ -373,7 +374,7 @@ INLINE void multiply_step(const ManyBlock *block, int group, int step, Patch *pa
             if (is_live(block, run * at_once + i))
                 UNROLLED (panel, PAIR_PANELS) {
                     Sums *sums = &patch->sums[run * at_once + i][panel];
-                    add_step(format, block->lookup, &scales[panel], step, rows[i], weights[panel], sums);
+                    add_step(format, block->lookup, &scales[panel], step, rows[i], weights[panel], patch->zeros, sums);
                     settle_sums(format, sums);
                     if (PARTS == 1 && !format.folds)
                         schedule_fence();
@@ -589,6 +590,8 @@ INLINE void multiply_many(const ManyArguments *a, Format format, Staging shared)
     if (block.batch.count == 0)
         return;
     Patch patch = {0};
+    if (PARTS < 4 && shared.rows == BATCH_ITEMS)
+        SETTLE(patch.zeros); // or they are made again behind each tile's branch
     multiply_groups(&block, a->sources, &patch);
     if (is_live(&block, 0))
         finish_patch(&block, &patch);

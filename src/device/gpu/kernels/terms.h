@@ -93,12 +93,11 @@ INLINE FloatTile add_scaled_strip(Scheme scheme, Lookup lookup, const PanelScale
     return sums;
 }
 
-// For every arithmetic but FLOATS.
+// For every arithmetic but FLOATS. A strip's own sum starts from `zeros`.
 INLINE void add_step(Format format, Lookup lookup, const PanelScales *scales, int step, RowStep rows, Operand weights,
-                     Sums *sums) {
+                     IntTile zeros, Sums *sums) {
     const Scheme scheme = scheme_of(format.layout);
     const Arithmetic arithmetic = arithmetic_of(format);
-    const IntTile zeros = {0};
     if (arithmetic == FOLDED)
         sums->integers = tile_i8(rows.values, weights, sums->integers);
     else if (arithmetic == SUB_SCALED && scheme.half_strips)

@@ -10,6 +10,9 @@ _Static_assert(SHORTLIST_RUN == PAIR_PANELS * PANEL_OUTPUTS, "a run is a pair of
 // With fewer blocks than this, F32 has too few waves in matmul_many.h.
 enum { LEAST_FLOAT_BLOCKS = 32 };
 
+// So many outputs fill a card with matmul_many.h's blocks, which then pay from half as many rows.
+enum { WIDE_OUTPUTS = 24 << 10 };
+
 typedef struct {
     Kernel kernel;
     Format format;
@@ -105,7 +108,8 @@ GpuMatmul *gpu_multiply(Gpu *gpu, GpuMatmul matmul, const int32_t *sources, int 
                 sources, batch_count);
         return NULL;
     }
-    const int few_rows = gpu_variant(gpu, KNOB_FEW_ROWS);
+    const bool is_wide = matmul.products[0].outputs << matmul.gated >= WIDE_OUTPUTS;
+    const int few_rows = ROUND_UP(gpu_variant(gpu, KNOB_FEW_ROWS) >> is_wide, TILE_INPUT_ROWS);
     matmul.arrivals = gpu->scratch[SCRATCH_ARRIVALS];
     if (!matmul.batches && (matmul.rows <= few_rows || !gpu_variant(gpu, KNOB_BLOCK_ROWS)))
         return launch_few(gpu, matmul, few_rows);
