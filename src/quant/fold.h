@@ -45,11 +45,11 @@ static inline __attribute__((always_inline)) Fold fold_centred(bool half_strips,
     uint32_t magnitudes = 1;
     for (int i = 0; i < GROUP_STRIPS << half_strips; i++)
         magnitudes |= (uint32_t)(subs[i] ^ subs[i] >> 31);
-    const int doublings = __builtin_clz(magnitudes) - 25, factor = -(2 << doublings);
+    const int doublings = __builtin_clz(magnitudes) - 25;
     Fold fold = {.unit = -scale * (float)(128 >> doublings)};
     for (int strip = 0; strip < GROUP_STRIPS; strip++) {
         const int first = subs[strip << half_strips], second = subs[(strip << half_strips) + half_strips];
-        fold.lines[strip] = ((uint32_t)(first * factor) & 0xffff) | (uint32_t)(second * factor) << 16;
+        fold.lines[strip] = ((uint32_t)-first << (doublings + 1) & 0xffff) | (uint32_t)-second << (doublings + 17);
     }
     return fold;
 }

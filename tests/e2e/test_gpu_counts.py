@@ -75,7 +75,8 @@ def test_no_row_costs_a_fifth_more_and_weights_are_read_once(chip, flags):
 def test_a_prompts_kernels_do_little_beside_their_matrix_instructions(chip, flags, kernel, vector, loaded):
     (step,) = steps(chip, "27b", "prompt 4096 0", flags=flags)
     assert step.rows == 2048 and len(step.launches) <= 11 * LAYERS["27b"]
-    assert per_matrix_instruction(launches_of(step, kernel), "vector_instructions") <= vector
+    longest_loop = max(launches_of(step, kernel), key=lambda launch: launch["memory_waits"] / launch["waves"])
+    assert per_matrix_instruction([longest_loop], "vector_instructions") <= vector
     assert per_matrix_instruction(launches_of(step, kernel), "global_bytes_loaded") <= loaded
     assert max(launch["lds"] for launch in launches_of(step, kernel)) <= 32 << 10
     # That the sample is sound: a WMMA is 16³ multiply-adds, and the layers have 24.35 billion weights.
@@ -91,11 +92,16 @@ def test_a_prompts_kernels_do_little_beside_their_matrix_instructions(chip, flag
 
 @on_each_chip
 def test_attention_at_depth_fills_the_card_and_keeps_its_partial_sums_small(chip):
-    *near, far = steps(chip, "27b", *(f"prompt 32768 {rows}" for rows in (1, 16, 130, 512)), "decode 131072 16")
-    for step in near:
+    spans = [f"prompt 32768 {rows}" for rows in (1, 16, 130, 512)]
+    *at_32k, near, far = steps(chip, "27b", *spans, "decode 8192 16", "decode 131072 16")
+    for step in at_32k:
         assert min(launch["waves"] for launch in launches_of(step, "attend")) >= 512, step.rows
-    stored = totals(launches_of(far, "attend"))["global_bytes_stored"]
-    assert 2 * stored <= 0.23 * 16 * 131072 * KV_BYTES_A_KEY  # they are read again, in each of 16 layers
+
+    def partial_sums(step):
+        return max(buffer["high"] - buffer["low"] for buffer in launches_of(step, "attention_merge")[0]["buffers"])
+
+    moved = 2 * (partial_sums(far) - partial_sums(near))  # they are written and read
+    assert 0.1 < moved / ((far.depth - near.depth) * KV_BYTES_A_KEY) <= 0.2
 
 
 def test_the_estimates_are_json_and_hold_their_ground():

@@ -185,7 +185,8 @@ static void check_store_to_host(Wave *wave, const Instruction *in, uintptr_t ori
 static void access_region(Wave *wave, Region *region, const Instruction *in, uint32_t lanes,
                           const uint64_t *addresses) {
     const Access access = in->opcode->access;
-    if (access != ACCESS_LOAD && wave->launch->stores_nothing && in->encoding == ENCODING_GLOBAL)
+    const bool is_in_tail = wave->launch->last_at; // which may route, and so decide how much work later launches have
+    if (access != ACCESS_LOAD && wave->launch->stores_nothing && !is_in_tail && in->encoding == ENCODING_GLOBAL)
         return;
     region->was_stored_to |= access != ACCESS_LOAD;
     const bool differs = inspect_all(wave, region, in, lanes, addresses);

@@ -210,13 +210,16 @@ static void run_sample(Launch *launch, const hsa_kernel_dispatch_packet_t *packe
         run_workgroup(launch, packet, index, tallies[0]);
         count_workgroup(launch, tallies[0], 1, out);
     }
-    for (; taken < settings()->sample && work < (taken < LEAST_TAKEN ? TOO_MUCH_WORK : ENOUGH_WORK); taken++) {
+    for (; taken < MIN(settings()->sample, between) && work < (taken < LEAST_TAKEN ? TOO_MUCH_WORK : ENOUGH_WORK);
+         taken++) {
         const double place = fmod(0.5 + 0.6180339887 * (double)taken, 1);
         run_workgroup(launch, packet, 1 + (uint64_t)(place * (double)between), tallies[taken]);
         work += busyness(&tallies[taken][BODY].counts) + busyness(&tallies[taken][TAIL].counts);
     }
-    for (uint64_t i = 0; i < taken; i++)
-        count_workgroup(launch, tallies[i], (double)between / (double)taken, out);
+    for (uint64_t i = 0; i < taken; i++) { // each stands for a whole number, so that small counts are not rounded
+        const uint64_t weight = (i + 1) * between / taken - i * between / taken;
+        count_workgroup(launch, tallies[i], (double)weight, out);
+    }
     free(tallies);
 }
 

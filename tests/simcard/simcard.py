@@ -110,7 +110,7 @@ def environment(
     page_fault       Once this file exists, the next launch faults.
     counts           This file gets a line of JSON for each launch; counts.h lists its counts.
     sample           Besides its first and last, at most so many workgroups of a launch run, and their counts are
-                     scaled to its grid. They store nothing, so results are meaningless. A launch that repeats an
+                     scaled to its grid. Only their tails store anything, so results are meaningless. A launch that repeats an
                      earlier layer's is counted like it, and not run.
     sample_from_mib  Sampling begins when the first card holds this much, so that a load's checks run whole.
     """

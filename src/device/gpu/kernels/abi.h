@@ -83,9 +83,9 @@ typedef enum { FORM_GROUP_INT8, FORM_STRIP_INT8, FORM_F16, FORM_BF16, FORM_F32, 
 
 typedef struct {
     uint8_t strips[GROUP_STRIPS][TILE_INPUT_ROWS * 32]; // operands
-    uint8_t sums[TILE_INPUT_ROWS * 32];                 // an f16 operand: each half strip's sum, which it holds exactly
-    float scales[GROUP_STRIPS][TILE_INPUT_ROWS];        // all the same, in FORM_GROUP_INT8
-    float totals[GROUP_STRIPS][TILE_INPUT_ROWS];        // scale × sum
+    uint8_t sums[TILE_INPUT_ROWS * 32];          // in FORM_GROUP_INT8, an f16 operand: each half strip's sum, exactly
+    float scales[GROUP_STRIPS][TILE_INPUT_ROWS]; // FORM_GROUP_INT8 has only the first
+    float totals[GROUP_STRIPS][TILE_INPUT_ROWS]; // in FORM_STRIP_INT8: scale × sum
 } Int8Record;
 
 typedef struct {

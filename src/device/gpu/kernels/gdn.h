@@ -74,8 +74,10 @@ KERNEL(GDN_THREADS) void gdn_convolve(GdnArguments a) {
     const int padded = is_value ? count : a.column_lanes * GDN_LANE_KEYS;
     const int first_channel = is_value ? 2 * config->key_heads * config->key_dim + head * count : vector * count;
     float *out = is_value ? a.values + (size_t)at * (size_t)count : unit_vector(&a, row, vector), squares = 0;
-    Floats4 gate_inputs = {a.alpha[at], a.dt_bias[own_head], a.decay_rate[own_head], a.beta[at]}, run = {0};
-    SETTLE(gate_inputs); // or they are loaded only at the end
+    // As vector loads, the gates' are waited for with the taps'. Scalar ones would take a trip of their own.
+    const size_t gate_at = lane_bytes((unsigned)at), head_at = lane_bytes((unsigned)own_head);
+    Floats4 gate_inputs = {a.alpha[gate_at], a.dt_bias[head_at], a.decay_rate[head_at], a.beta[gate_at]}, run = {0};
+    FORGET_LOADS();
 
     // The first run comes last, and stays in registers until the length is known.
     ROLLED for (int first = (padded - 1) / CONVOLVED_RUN * CONVOLVED_RUN; first >= 0; first -= CONVOLVED_RUN) {
@@ -408,9 +410,9 @@ KERNEL(GDN_THREADS) void gdn_finish(GdnArguments a) {
     const int entry = (int)column < end ? (int)(column - head * (unsigned)padded) : padded;
     const size_t row_start = (size_t)row * (size_t)(heads * value_dim), at = row_start + head * (unsigned)value_dim;
     Octet loaded[3];
-    load_octets(3, (const float *[]){a.raw + at, a.gate + at, a.norm}, (int[]){entry, entry, entry}, value_dim, loaded);
-    const Octet gate = loaded[1], norm = loaded[2];
-    Octet values = loaded[0];
+    load_octets(3, (const float *[]){a.norm, a.gate + at, a.raw + at}, (int[]){entry, entry, entry}, value_dim, loaded);
+    const Octet gate = loaded[1], norm = loaded[0];
+    Octet values = loaded[2];
     float squares = 0;
     if (padded == GROUP_COLUMNS / 2) // the usual width, whose heads are halves of the wave
         squares = sum_over_lanes(add_squares(values, 0), WAVE / 2);

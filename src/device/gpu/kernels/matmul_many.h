@@ -382,17 +382,23 @@ INLINE void multiply_step(const ManyBlock *block, int group, int step, Patch *pa
     }
 }
 
-INLINE void multiply_float_step(const ManyBlock *block, int step, int panel, FloatTile *sums) {
-    IN_SHARED const StagedOperand *rows = &staged_at(block, step, false)[wave_tile(block, 0)];
-    IN_SHARED const StagedOperand *weights = &staged_at(block, step, true)[wave_panel(block, panel)];
-    UNROLLED (half, 2) {
-        UNROLLED (i, 8) {
-            const unsigned row = staged_row((unsigned)lane_first_row()) + staged_row((unsigned)i % LANE_ROWS);
-            const unsigned output = (unsigned)lane_column(element_item(i));
-            (*sums)[i] = add_quad((Floats4)weights->chunks[staged_chunk(output, (unsigned)half)],
-                                  (Floats4)rows->chunks[staged_chunk(row, (unsigned)half)], (*sums)[i]);
+// The wave's first so many panels share what it reads of the rows, since shared memory is what limits F32.
+INLINE void multiply_float_stage(const ManyBlock *block, int first, int panels, Patch *patch) {
+    UNROLLED (quad, 2 * block->shared.stage_steps) {
+        const int step = first + quad / 2;
+        IN_SHARED const StagedOperand *rows = &staged_at(block, step, false)[wave_tile(block, 0)];
+        UNROLLED (panel, panels) {
+            IN_SHARED const StagedOperand *weights = &staged_at(block, step, true)[wave_panel(block, panel)];
+            FloatTile *sums = &patch->sums[0][panel].floats;
+            UNROLLED (i, 8) {
+                const unsigned row = staged_row((unsigned)lane_first_row()) + staged_row((unsigned)i % LANE_ROWS);
+                const unsigned output = (unsigned)lane_column(element_item(i));
+                (*sums)[i] = add_quad((Floats4)weights->chunks[staged_chunk(output, quad % 2U)],
+                                      (Floats4)rows->chunks[staged_chunk(row, quad % 2U)], (*sums)[i]);
+            }
         }
-        SETTLE(*sums);
+        UNROLLED (panel, panels)
+            SETTLE(patch->sums[0][panel].floats);
         schedule_fence();
     }
 }
@@ -432,11 +438,10 @@ INLINE void run_stage(const ManyBlock *block, Feed *feed, int group, int first, 
     if (arithmetic_of(block->format) != FLOATS)
         UNROLLED (i, block->shared.stage_steps)
             multiply_step(block, group, first + i, patch);
-    else
-        UNROLLED (panel, PAIR_PANELS)
-            if (first_wave_column(block, panel) < block->products->outputs) // F32 matrices are narrow
-                UNROLLED (i, block->shared.stage_steps)
-                    multiply_float_step(block, first + i, panel, &patch->sums[0][panel].floats);
+    else if (first_wave_column(block, 1) < block->products->outputs)
+        multiply_float_stage(block, first, PAIR_PANELS, patch);
+    else if (first_wave_column(block, 0) < block->products->outputs) // F32 matrices are narrow
+        multiply_float_stage(block, first, 1, patch);
     if (next == 0)
         add_terms(block, group, patch);
     schedule_fence();
@@ -496,29 +501,49 @@ INLINE TilePlace place_of(const ManyBlock *block, int i, int panel) {
     return place;
 }
 
-INLINE void move_tile(TilePlace place, FloatTile *values, bool stores) {
-    UNROLLED (k, 8) {
-        if (k % LANE_ROWS >= place.rows[element_item(k)])
+INLINE void move_rows(TilePlace place, int item, int rows, FloatTile *values, bool stores) {
+    unsigned offset = place.offsets[item];
+    UNROLLED (row, LANE_ROWS) {
+        if (row >= rows)
             continue;
-        float *at =
-            (float *)(place.first_row + k % LANE_ROWS * place.row_bytes + lane_bytes(place.offsets[element_item(k)]));
+        offset = (unsigned)lane_bytes(offset);
+        float *at = (float *)(place.first_row + row * place.row_bytes + offset);
         if (stores)
-            *at = (*values)[k];
+            *at = (*values)[item * LANE_ROWS + row];
         else
-            (*values)[k] = *at;
+            (*values)[item * LANE_ROWS + row] = *at;
     }
 }
 
+// A lane seldom lacks any row, and then need not test each.
+INLINE void move_tile(TilePlace place, FloatTile *values, bool stores) {
+    UNROLLED (item, LANE_ITEMS)
+        if (place.rows[item] >= LANE_ROWS) {
+            move_rows(place, item, LANE_ROWS, values, stores);
+            FORGET_LOADS(); // or the compiler merges the two ways again
+        } else {
+            move_rows(place, item, place.rows[item], values, stores);
+        }
+}
+
 INLINE void activate_patch(const ManyBlock *block, Patch *patch) {
-    const int count = wave_tiles(block) * PAIR_PANELS;
-    ROLLED for (int turn = 0; turn < count; turn++) {
-        FloatTile values = patch->totals[0][0];
-        if (turn % PAIR_PANELS == 0 || !block->gated)
+    const int tiles = wave_tiles(block);
+    ROLLED for (int turn = 0; turn < PAIR_PANELS; turn++) {
+        ROLLED for (int left = tiles; left > 0; left--) {
+            FloatTile values = patch->totals[0][0];
             UNROLLED (k, 8)
                 values[k] = activate(block->products->activation, values[k]);
-        UNROLLED (i, count - 1)
-            patch->totals[i / 2][i % 2] = patch->totals[(i + 1) / 2][(i + 1) % 2];
-        patch->totals[count / 2 - 1][1] = values;
+            UNROLLED (i, tiles - 1)
+                patch->totals[i][0] = patch->totals[i + 1][0];
+            patch->totals[tiles - 1][0] = values;
+        }
+        if (block->gated)
+            break;
+        UNROLLED (i, tiles) {
+            const FloatTile first = patch->totals[i][0];
+            patch->totals[i][0] = patch->totals[i][1];
+            patch->totals[i][1] = first;
+        }
     }
 }
 

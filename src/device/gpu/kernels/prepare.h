@@ -10,7 +10,7 @@ INLINE void *record_of(const Prepared *out, Form form, int row, int group) {
 }
 
 // A peak that is not finite gives a scale that is not, and so products that are not.
-INLINE void emit_int8(Int8Record *record, int item, Octet values, float peak) {
+INLINE void emit_int8(Int8Record *record, Form form, int item, Octet values, float peak) {
     const int strip = lane_index() / STRIP_LANES, share = lane_index() % STRIP_LANES;
     const float to_integer = 0x1.8p23f, scale = peak * (1.0f / 127), steps = peak > 1e-30f ? fast_reciprocal(scale) : 0;
     uint32_t *words = (uint32_t *)&record->strips[strip][item * ITEM_BYTES] + int8_word_place(2 * share);
@@ -24,11 +24,14 @@ INLINE void emit_int8(Int8Record *record, int item, Octet values, float peak) {
         words[int8_word_place(word)] = look_up_bytes(pairs, 0x05040100);
     }
     const float sum = sum_over_lanes((float)(int16_t)sum_bits, 2), other_sum = shuffle_float(sum, 2);
-    if (share == 0) {
+    if (share)
+        return;
+    if (form == FORM_GROUP_INT8)
         ((uint32_t *)record->sums)[item * GROUP_STRIPS + strip] = pack_halves(sum, other_sum);
-        record->scales[strip][item] = scale;
+    else
         record->totals[strip][item] = scale * (sum + other_sum);
-    }
+    if (form == FORM_STRIP_INT8 || strip == 0)
+        record->scales[strip][item] = scale;
 }
 
 INLINE void emit_halves(HalfRecord *record, int item, Words4 halves, float scale) {
@@ -47,7 +50,7 @@ INLINE void emit_forms(const Prepared *out, int row, int group, Octet values) {
     ROLLED for (Form form = FORM_GROUP_INT8; form <= FORM_STRIP_INT8; form++) {
         uint8_t *records = form == FORM_GROUP_INT8 ? out->forms[FORM_GROUP_INT8] : out->forms[FORM_STRIP_INT8];
         if (records)
-            emit_int8((Int8Record *)records + (size_t)(row / TILE_SIDE * out->groups + group), item, values,
+            emit_int8((Int8Record *)records + (size_t)(row / TILE_SIDE * out->groups + group), form, item, values,
                       float_from_bits(form == FORM_GROUP_INT8 ? peak : strip_peak));
     }
     Words4 halves = {0};

@@ -175,14 +175,17 @@ INLINE Scales ready_scales(Format format, Lookup lookup, Scales scales) {
                                       : scales;
 }
 
-// Four codes of half `h` of a strip, through its line. They go two at a time, each in 16 bits.
-INLINE uint32_t fold_word(Scheme scheme, uint32_t codes, uint32_t line, int h) {
+// Word (strip, h, t) through the strip's line. Its codes go two at a time, each in 16 bits.
+INLINE uint32_t fold_word(Scheme scheme, Lookup lookup, Planes planes, uint32_t line, int strip, int h) {
+    const uint32_t codes = unpack_word(scheme, lookup, planes, strip, h);
     const int16_t slope = (int16_t)(scheme.minimums || !h ? line : line >> 16);
     const int16_t intercept = (int16_t)(scheme.minimums ? line >> 16 : FOLD_ROUNDING);
 #ifdef __AMDGCN__
     typedef int16_t Pair __attribute__((vector_size(4)));
     const Pair even = scheme.minimums ? (Pair)(codes & 0x00ff00ff) : (Pair)codes << 8 >> 8;
-    const Pair odd = scheme.minimums ? (Pair)(codes >> 8 & 0x00ff00ff) : (Pair)codes >> 8;
+    Pair odd = scheme.minimums ? (Pair)(codes >> 8 & 0x00ff00ff) : (Pair)codes >> 8;
+    if (scheme.minimums && scheme.bits == 4 && h) // the top nibbles need no mask
+        odd = (Pair)((uint16_t __attribute__((vector_size(4))))planes.wide[0][strip % 4] >> 12);
     return look_up_bytes((Words2){(uint32_t)(even * slope + intercept), (uint32_t)(odd * slope + intercept)},
                          0x07030501);
 #else
@@ -198,6 +201,6 @@ INLINE uint32_t fold_word(Scheme scheme, uint32_t codes, uint32_t line, int h) {
 // Word (strip, h, t) as a matmul takes it. `line` is the strip's, if the format folds.
 INLINE uint32_t code_word(Format format, Lookup lookup, Planes planes, uint32_t line, int strip, int h) {
     const Scheme scheme = scheme_of(format.layout);
-    const uint32_t codes = unpack_word(scheme, lookup, planes, strip, h);
-    return format.folds ? fold_word(scheme, codes, line, h) : codes;
+    return format.folds ? fold_word(scheme, lookup, planes, line, strip, h)
+                        : unpack_word(scheme, lookup, planes, strip, h);
 }

@@ -130,8 +130,10 @@ static AttentionArguments arguments_of(const Gpu *gpu, const AttentionOp *op, in
     };
 }
 
-// The blocks past the last task end at once.
-static int blocks_for(int tasks) {
+// The blocks past the last task end at once. A prompt's step gains nothing from a graph, and gets none of those.
+static int blocks_for(int tasks, int rows) {
+    if (rows > SPLIT_ROWS)
+        return tasks;
     int blocks = MIN(tasks, 1);
     while (blocks < MIN(tasks, GRAPHED_TASKS))
         blocks *= 2;
@@ -152,9 +154,10 @@ void gpu_attention(Device *device, const Op *op) {
                  grid_of(DIVIDE_UP(config->heads + 2 * config->kv_heads, 4), rows, 1), &arguments);
     if (!op->attention.query)
         return;
-    queue_launch(gpu->queue, sharing, grid_of(blocks_for(tasks[TASKS_THAT_SHARE]), config->kv_heads, 1), &arguments);
+    queue_launch(gpu->queue, sharing, grid_of(blocks_for(tasks[TASKS_THAT_SHARE], rows), config->kv_heads, 1),
+                 &arguments);
     queue_launch(gpu->queue, KERNEL_attend_tile,
-                 grid_of(blocks_for(tasks[TASKS_OF_A_TILE]), config->kv_heads, groups_of(width)), &arguments);
+                 grid_of(blocks_for(tasks[TASKS_OF_A_TILE], rows), config->kv_heads, groups_of(width)), &arguments);
     AttentionArguments *merge =
         queue_launch(gpu->queue, KERNEL_attention_merge,
                      grid_of(DIVIDE_UP(groups_of(config->heads * width), 4), rows, 1), &arguments);
