@@ -94,7 +94,7 @@ INLINE void add_weighed_page(const Queries *queries, int first_key, int page, Op
     }
 }
 
-enum { PAGES_AT_ONCE = PARTS == 1 ? 2 : 4 };
+enum { PAGES_AT_ONCE = 4 };
 typedef Operand RunOfValues[PAGES_AT_ONCE][PAGE_TILES][2];
 
 INLINE void load_values(const AttentionArguments *a, KvType type, const int *pages, int block, RunOfValues values) {

@@ -166,11 +166,13 @@ typedef struct {
 
 INLINE PageWeights weigh_page(const FloatTile scores[PAGE_TILES], PerQuery peaks) {
     PageWeights page = {.shares = {{0}}};
+    float one = 1;
+    SETTLE(one); // AMD widens a half for nothing in a multiply-add, but not in the sum that this would become
     UNROLLED (tile, PAGE_TILES) {
         FloatTile weights = {0};
         UNROLLED (i, 8) {
             weights[i] = half_to_float(float_to_half(fast_exp2(scores[tile][i] - peaks.of[element_item(i)])));
-            page.shares.of[element_item(i)] = fused(weights[i], 1, page.shares.of[element_item(i)]);
+            page.shares.of[element_item(i)] = fused(weights[i], one, page.shares.of[element_item(i)]);
         }
         page.tiles[tile] = columns_from_results(weights);
     }

@@ -75,7 +75,9 @@ KERNEL(GDN_THREADS) void gdn_convolve(GdnArguments a) {
     const int first_channel = is_value ? 2 * config->key_heads * config->key_dim + head * count : vector * count;
     float *out = is_value ? a.values + (size_t)at * (size_t)count : unit_vector(&a, row, vector), squares = 0;
     // As vector loads, the gates' are waited for with the taps'. Scalar ones would take a trip of their own.
-    const size_t gate_at = lane_bytes((unsigned)at), head_at = lane_bytes((unsigned)own_head);
+    unsigned gate_at = (unsigned)at, head_at = (unsigned)own_head;
+    SETTLE(gate_at);
+    SETTLE(head_at);
     Floats4 gate_inputs = {a.alpha[gate_at], a.dt_bias[head_at], a.decay_rate[head_at], a.beta[gate_at]}, run = {0};
     FORGET_LOADS();
 

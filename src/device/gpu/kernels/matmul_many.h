@@ -193,7 +193,14 @@ INLINE void move_feed(const ManyBlock *block, Feed *feed, bool has_next) {
     feed->weights += has_next ? group_bytes(scheme_of(block->format.layout)) : 0;
 }
 
-INLINE const void *in_records(const Feed *feed, int offset, unsigned lane_offset) {
+// An offset from an address that the whole wave shares. Widened where it is used, and not long before, it takes one
+// register, and the load or store adds it for nothing.
+INLINE size_t lane_bytes(unsigned *offset) {
+    SETTLE(*offset);
+    return *offset;
+}
+
+INLINE const void *in_records(const Feed *feed, int offset, unsigned *lane_offset) {
     return feed->records + lane_bytes(lane_offset) + offset;
 }
 
@@ -211,10 +218,10 @@ INLINE void begin_stage(const ManyBlock *block, Feed *feed, int first) {
         UNROLLED (i, steps)
             UNROLLED (copy, copies_for(block->shared.rows)) {
                 feed->begun[i][copy] = begin_copy(row_chunk_in(staged_at(block, first + i, false), copy),
-                                                  in_records(feed, (first + i) * OPERAND_BYTES, feed->chunks[copy]));
+                                                  in_records(feed, (first + i) * OPERAND_BYTES, &feed->chunks[copy]));
                 if (arithmetic_of(format) == STRIP_SCALED)
                     feed->begun_factors[i][copy] = *(const float *)in_records(
-                        feed, (first + i) * TILE_SIDE * (int)sizeof(float), feed->factors[copy]);
+                        feed, (first + i) * TILE_SIDE * (int)sizeof(float), &feed->factors[copy]);
             }
     if (!has_integers(format) && has_chunks(block, block->shared.outputs))
         UNROLLED (i, steps)
@@ -291,16 +298,16 @@ typedef struct {
     Scales scales;
 } GroupFeed;
 
-INLINE GroupFeed begin_group(const ManyBlock *block, const Feed *feed, bool has_next) {
+INLINE GroupFeed begin_group(const ManyBlock *block, Feed *feed, bool has_next) {
     const Format format = block->format;
     const Scheme scheme = scheme_of(format.layout);
     GroupFeed begun = {0};
     UNROLLED (copy, copies_for(block->shared.rows)) {
         if (needs_strip_sums(format) && has_chunks(block, block->shared.rows))
             begun.strip_sums[copy] = begin_copy(row_chunk_in(block->shared.strip_sums, copy),
-                                                in_records(feed, offsetof(Int8Record, sums), feed->chunks[copy]));
+                                                in_records(feed, offsetof(Int8Record, sums), &feed->chunks[copy]));
         if (has_row_scales(format) && has_chunks(block, block->shared.rows))
-            begun.row_scales[copy] = *(const float *)in_records(feed, 0, feed->factors[copy]);
+            begun.row_scales[copy] = *(const float *)in_records(feed, 0, &feed->factors[copy]);
     }
     if (reads_scales(block))
         begun.scales =
@@ -506,8 +513,7 @@ INLINE void move_rows(TilePlace place, int item, int rows, FloatTile *values, bo
     UNROLLED (row, LANE_ROWS) {
         if (row >= rows)
             continue;
-        offset = (unsigned)lane_bytes(offset);
-        float *at = (float *)(place.first_row + row * place.row_bytes + offset);
+        float *at = (float *)(place.first_row + row * place.row_bytes + lane_bytes(&offset));
         if (stores)
             *at = (*values)[item * LANE_ROWS + row];
         else

@@ -32,13 +32,6 @@
 #define SETTLE(value) (void)(value)
 #endif
 
-// An offset from an address that the whole wave shares. Widened where it is used, and not long before, it takes one
-// register, and the load or store adds it for nothing.
-INLINE size_t lane_bytes(unsigned offset) {
-    SETTLE(offset);
-    return offset;
-}
-
 // A value that the whole wave shares, which is then tested afresh. An old result would be kept as a mask of lanes, and
 // each branch on that costs a vector instruction.
 INLINE int fresh(int value) {

@@ -141,10 +141,17 @@ INLINE Scales load_scales(Scheme scheme, const uint8_t *group, int output) {
 // `words` become the lines, and `factors` the bits of the unit.
 INLINE Scales fold_scales(Scheme scheme, Lookup lookup, Scales scales) {
     int subs[16] = {0};
-    UNROLLED (i, GROUP_STRIPS << scheme.half_strips)
-        subs[i] = sub_scale(scheme, scales.words[0], i);
-    UNROLLED (i, scheme.minimums ? GROUP_STRIPS : 0)
-        subs[8 + i] = (uint8_t)(sub_minimums(scheme, scales.words[0], 0) >> 8 * i);
+    if (scheme.minimums) {
+        const uint64_t minimums = sub_minimums(scheme, scales.words[0], 0);
+        Words4 bytes = {scales.words[0][1] & 0x3f3f3f3f, scales.words[0][2] & 0x3f3f3f3f, (uint32_t)minimums,
+                        (uint32_t)(minimums >> 32)};
+        SETTLE(bytes); // a whole byte becomes a float in one instruction
+        UNROLLED (i, 16)
+            subs[i] = (uint8_t)(bytes[i / 4] >> 8 * (i % 4));
+    } else {
+        UNROLLED (i, GROUP_STRIPS << scheme.half_strips)
+            subs[i] = sub_scale(scheme, scales.words[0], i);
+    }
     const float scale = half_of_word(scales.factors, 0);
     const Fold fold = scheme.minimums ? fold_with_minimums(scheme.bits, subs, scale, half_of_word(scales.factors, 1))
                                       : fold_centred(scheme.half_strips, subs, scale * code_unit(scheme, lookup));
