@@ -92,13 +92,10 @@ static inline int visible_end(Visibility visibility, const Span *span, int posit
     return visibility.window ? MIN(end, position + visibility.window) : end;
 }
 
-// The first segment of keys that any of a span's rows sees, and how many they see from there on.
-static inline int span_first_segment(Visibility visibility, const Span *span) {
-    return visible_first(visibility, span->first_position) / SEGMENT_KEYS;
-}
-
+// How many segments of keys a span's rows see.
 static inline int span_segments(Visibility visibility, const Span *span) {
-    return DIVIDE_UP(span->first_position + span->row_count, SEGMENT_KEYS) - span_first_segment(visibility, span);
+    const int first = visible_first(visibility, span->first_position) / SEGMENT_KEYS;
+    return DIVIDE_UP(span->first_position + span->row_count, SEGMENT_KEYS) - first;
 }
 
 // The row's place in its span's journal; negative if it is no draft.

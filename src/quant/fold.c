@@ -1,9 +1,12 @@
 #include "quant/fold.h"
 
+#include "base/sizes.h"
+
 static void fold_block(WeightType type, const BlockCodes *block, float *out) {
     const Scheme scheme = scheme_of(layout_of(type));
     const Palette *palette = weight_type_info(type)->palette;
     const float scale = f16_to_float(block->scale);
+    ASSUME(scheme.bits <= 8);
     const int widening = 1 << (8 - scheme.bits); // which makes a centred code fill its byte
     int subs[16];
     for (int i = 0; i < 16; i++)

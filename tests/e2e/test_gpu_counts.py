@@ -1,4 +1,4 @@
-"""What real steps of a 27B and of a 35B-A3B do on the simulated card: the counts that their estimated speed rests on."""
+"""What real steps of a 27B and of a 35B-A3B do on the simulated card: the counts behind their estimated speed."""
 
 import json
 import subprocess

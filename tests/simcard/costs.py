@@ -1,8 +1,8 @@
 """Turns the simulated card's counts into time. Nothing here was measured on a GPU: every result is an estimate.
 
 A SIMD takes the worst of instruction issue, cache bandwidth and its waves' serial trips to memory, by rounds of
-resident waves. A launch takes that or its DRAM traffic, whichever is longer. docs/gpu-speed.md gives each constant's
-source; change one only with a published measurement.
+resident waves. A launch takes that or its DRAM traffic, whichever is longer. docs/gpu-speed.md says what each
+constant rests on; change one only with a published measurement.
 """
 
 from dataclasses import dataclass, field
@@ -56,7 +56,7 @@ def resident_waves(launch: Counts) -> int:
     waves = launch["waves_a_workgroup"]
     by_registers = min(16, 1536 // (ceil(launch["vgprs"] / 24) * 24))
     workgroups = min(4 * by_registers // waves, (128 << 10) // max(launch["lds"], 1))
-    return int(ceil(workgroups * waves / 4))
+    return ceil(int(workgroups * waves) / 4)
 
 
 @dataclass

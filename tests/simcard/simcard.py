@@ -110,8 +110,8 @@ def environment(
     page_fault       Once this file exists, the next launch faults.
     counts           This file gets a line of JSON for each launch; counts.h lists its counts.
     sample           Besides its first and last, at most so many workgroups of a launch run, and their counts are
-                     scaled to its grid. Only their tails store anything, so results are meaningless. A launch that repeats an
-                     earlier layer's is counted like it, and not run.
+                     scaled to its grid. Only a last arrival stores anything, so results are meaningless. A launch
+                     that repeats an earlier layer's is counted like it, and not run.
     sample_from_mib  Sampling begins when the first card holds this much, so that a load's checks run whole.
     """
     write_system(root, cards)

@@ -11,7 +11,7 @@ enum { TURN_PAGES = 2, TURN_TILES = TURN_PAGES * PAGE_TILES };
 INLINE void stage_plane(const AttentionArguments *a, KvType type, bool values, int own_page, int operands,
                         IN_SHARED StagedOperand *staged) {
     const int tile = wave_index() / 2, half = wave_index() % 2;
-    const int at_once = MIN(operands / 2, PARTS == 4 && type == KV_F16 ? 8 : 4); // NVIDIA's copies take no registers
+    const int at_once = MIN(operands / 2, IS_NVIDIA && type == KV_F16 ? 8 : 4); // NVIDIA's copies take no registers
     KvPlane plane = kv_plane(a, own_page, block_index(1), values);
     plane.type = type;
     plane.blocks = operands / 2;
@@ -48,7 +48,7 @@ INLINE void stage_pages(const AttentionArguments *a, bool values, int own_page, 
 // The queries have no room in registers, so they are read again in each turn.
 INLINE void score_turn(const Queries *queries, int operands, IN_SHARED const StagedOperand *keys,
                        FloatTile scores[TURN_TILES]) {
-    const int at_once = MIN(operands, MIN(PARTS, 2) * 2);
+    const int at_once = MIN(operands, IS_RDNA3 ? 2 : 4);
     ROLLED for (int first = 0; first < operands; first += at_once) {
         Operand columns[4];
         UNROLLED (i, at_once)
@@ -68,7 +68,7 @@ INLINE void score_turn(const Queries *queries, int operands, IN_SHARED const Sta
 // Each loop runs or not. As the two arms of a branch, they would each get a copy of the sums.
 INLINE void add_staged_values(const Queries *queries, int first_key, IN_SHARED const StagedOperand *values,
                               Operand weights, Segment *segment) {
-    const int at_once = MIN(2 * MIN(PARTS, 2), segment->tiles);
+    const int at_once = MIN(IS_RDNA3 ? 2 : 4, segment->tiles);
     int position = queries->first_position;
     if (all_see(queries, first_key, TILE_SIDE)) {
         UNROLLED (run, segment->tiles / at_once) {

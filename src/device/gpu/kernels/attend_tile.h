@@ -13,7 +13,7 @@ SHARED int turn_pages[BLOCK_WAVES];
 SHARED Part turn_weights[BLOCK_WAVES][PAGE_TILES][LANE_ITEMS][WAVE];
 
 INLINE void score_page(KvType type, KvPlane keys, const Queries *queries, FloatTile scores[PAGE_TILES]) {
-    enum { STEPS_AT_ONCE = PARTS == 1 ? 4 : 8 };
+    enum { STEPS_AT_ONCE = IS_RDNA3 ? 4 : 8 };
     const int steps = 2 * keys.blocks;
     keys.type = type;
     ROLLED for (int first = 0; first < steps; first += STEPS_AT_ONCE) {
@@ -43,6 +43,7 @@ INLINE PerQuery peaks_after(PerQuery peaks, int page) {
 INLINE void weigh_turn(const AttentionArguments *a, const Queries *queries, int first_key, int pages, int own_page,
                        PerQuery peaks) {
     const int wave = wave_index();
+    ASSUME(wave >= 0 && wave < BLOCK_WAVES);
     FloatTile scores[PAGE_TILES] = {0};
     if (wave < pages) {
         const KvPlane keys = kv_plane(a, own_page, block_index(1), false);

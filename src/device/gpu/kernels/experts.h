@@ -6,39 +6,41 @@
 
 // Expert `WAVE × j + lane` is a lane's number j. Runs of them past the last expert are skipped.
 enum { LANE_EXPERTS = MAX_EXPERTS / WAVE, EXPERT_RUN = 8 };
+// NOLINTBEGIN(bugprone-macro-parentheses): `j` is declared
 #define EACH_OWN_EXPERT(j, experts)              \
     UNROLLED (run, LANE_EXPERTS / EXPERT_RUN)    \
         if (run * EXPERT_RUN * WAVE < (experts)) \
     UNROLL for (int j = run * EXPERT_RUN; j < (run + 1) * EXPERT_RUN; j++)
+// NOLINTEND(bugprone-macro-parentheses)
 
 // A wave takes the best score that is left, `used` times, and lane k keeps choice k. A key of 0 is no longer there.
 INLINE void choose_experts(const RouteArguments *a, int row) {
     const int used = a->routing.used, lane = lane_index();
     float scores[LANE_EXPERTS] = {0};
     uint32_t keys[LANE_EXPERTS] = {0}, own_key = 0, own_expert = 0;
-    EACH_OWN_EXPERT(j, a->experts)
-    scores[j] = a->routed_scores[row * a->experts + MIN(j * WAVE + lane, a->experts - 1)];
-    EACH_OWN_EXPERT(j, a->experts)
-    keys[j] = j * WAVE + lane < a->experts ? MAX(sortable(scores[j]), 1U) : 0;
+    EACH_OWN_EXPERT (j, a->experts)
+        scores[j] = a->routed_scores[row * a->experts + MIN(j * WAVE + lane, a->experts - 1)];
+    EACH_OWN_EXPERT (j, a->experts)
+        keys[j] = j * WAVE + lane < a->experts ? MAX(sortable(scores[j]), 1U) : 0;
     float peak = 0;
     ROLLED for (int choice = 0; choice < used; choice++) {
         uint32_t best = 0, lowest = 0; // the complement of the lowest number with that key
-        EACH_OWN_EXPERT(j, a->experts)
-        best = MAX(best, keys[j]);
+        EACH_OWN_EXPERT (j, a->experts)
+            best = MAX(best, keys[j]);
         best = max_over_lanes(best, WAVE);
-        EACH_OWN_EXPERT(j, a->experts)
-        lowest = keys[j] == best ? MAX(lowest, ~(uint32_t)(j * WAVE + lane)) : lowest;
+        EACH_OWN_EXPERT (j, a->experts)
+            lowest = keys[j] == best ? MAX(lowest, ~(uint32_t)(j * WAVE + lane)) : lowest;
         const uint32_t expert = ~max_over_lanes(lowest, WAVE);
-        EACH_OWN_EXPERT(j, a->experts)
-        keys[j] = expert - (uint32_t)lane == (uint32_t)(j * WAVE) ? 0 : keys[j];
+        EACH_OWN_EXPERT (j, a->experts)
+            keys[j] = expert - (uint32_t)lane == (uint32_t)(j * WAVE) ? 0 : keys[j];
         if (choice == lane)
             own_key = best, own_expert = expert;
         peak = choice ? peak : unsortable(best);
     }
     const float weight = lane < used ? exponential(unsortable(own_key) - peak) : 0;
     float share = a->renormalizes ? weight : 0;
-    EACH_OWN_EXPERT(j, a->renormalizes ? 0 : a->experts)
-    share += j * WAVE + lane < a->experts ? exponential(scores[j] - peak) : 0;
+    EACH_OWN_EXPERT (j, a->renormalizes ? 0 : a->experts)
+        share += j * WAVE + lane < a->experts ? exponential(scores[j] - peak) : 0;
     const float total = sum_over_lanes(share, WAVE);
     if (lane < used) {
         a->routing.experts[row * used + lane] = (int32_t)own_expert;
@@ -158,7 +160,7 @@ KERNEL(BLOCK_THREADS) void experts_prepare(HiddenArguments a) {
 // Adds a row's results in the order of its choices, the shared expert's last. A thread stores the octets that it reads
 // in prepare_row.
 INLINE void combine_row(const CombineArguments *a, int row) {
-    enum { CHOICES_AT_ONCE = PARTS == 4 ? 5 : 9 };
+    enum { CHOICES_AT_ONCE = IS_NVIDIA ? 5 : 9 };
     const Routing *routing = &a->routing;
     const int choices = routing->used + routing->has_shared;
     float *output = a->output + (size_t)row * (size_t)a->columns;

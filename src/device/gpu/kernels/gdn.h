@@ -16,6 +16,7 @@ INLINE float *journal_entry(const GdnArguments *a, const Span *span, int index) 
 // The convolution's inputs at a span's row `offset`, which is negative for what came before the span. NULL stands for
 // zeros.
 INLINE const float *inputs_at(const GdnArguments *a, const Span *span, int offset) {
+    ASSUME(a->qkv && a->states && (a->journals || !span->replay));
     if (offset >= 0)
         return a->qkv + (size_t)(span->first_row + offset) * (size_t)a->channels;
     if (offset + span->replay >= 0)
@@ -117,8 +118,8 @@ INLINE void save_history(const GdnArguments *a, const Span *span, int end, int s
     enum { AGES_AT_ONCE = 3 };
     const int past = a->config.conv_taps - 1, stride = blocks_across * a->config.value_heads * GDN_THREADS;
     const int first = (block_index(1) * blocks_across + block_index(0)) * GDN_THREADS + thread_index();
-    ROLLED for (int oldest = 0; oldest < past; oldest += AGES_AT_ONCE) ROLLED
-        for (int channel = first; channel < a->channels; channel += stride) {
+    ROLLED for (int oldest = 0; oldest < past; oldest += AGES_AT_ONCE) {
+        ROLLED for (int channel = first; channel < a->channels; channel += stride) {
             float inputs[AGES_AT_ONCE] = {0};
             UNROLLED (i, AGES_AT_ONCE) {
                 const float *source = inputs_at(a, span, end - past + MIN(oldest + i, past - 1));
@@ -129,6 +130,7 @@ INLINE void save_history(const GdnArguments *a, const Span *span, int end, int s
                 if (oldest + i < past)
                     state_at(a, state_index)[a->history_offset + (oldest + i) * a->channels + channel] = inputs[i];
         }
+    }
 }
 
 // `lanes` share each column of a head's state, and take its keys in turn, four at a time. Each lane has `columns` of
@@ -245,17 +247,18 @@ INLINE GdnRow load_journal_row(const GdnArguments *a, const Recurrence *r, const
 
 // AMD can issue two of these instructions together if they share no register, so each column starts at another key of a
 // quad. That changes no sum's order: each has one product from every quad.
-#define EACH_STATE(r, i, quad, k)      \
-    UNROLLED (quad, LANE_QUADS)        \
-        UNROLLED (turn, 4)             \
-            UNROLLED (i, (r)->columns) \
-                for (int k = (turn + i) % 4, once = 1; once; once = 0)
+#define EACH_STATE(r, i, quad, turn) \
+    UNROLLED (quad, LANE_QUADS)      \
+        UNROLLED (turn, 4)           \
+            UNROLLED (i, (r)->columns)
 
 // Each column's dot product with a vector.
 INLINE void dot_columns(const Recurrence *r, const Floats4 *vector, float dots[MOST_LANE_COLUMNS]) {
     Floats4 sums[MOST_LANE_COLUMNS] = {0};
-    EACH_STATE(r, i, quad, k)
-    sums[i][k] = quad ? fused(r->state[i][quad][k], vector[quad][k], sums[i][k]) : r->state[i][0][k] * vector[0][k];
+    EACH_STATE (r, i, quad, turn) {
+        const int k = (turn + i) % 4;
+        sums[i][k] = quad ? fused(r->state[i][quad][k], vector[quad][k], sums[i][k]) : r->state[i][0][k] * vector[0][k];
+    }
     UNROLLED (i, r->columns)
         dots[i] = sum_over_lanes((sums[i][0] + sums[i][1]) + (sums[i][2] + sums[i][3]), r->lanes);
 }
@@ -266,8 +269,10 @@ INLINE void advance(Recurrence *r, const GdnRow *row) {
     dot_columns(r, row->key, deltas);
     UNROLLED (i, r->columns)
         deltas[i] = fused(-decay, deltas[i], row->values[i]) * row->beta;
-    EACH_STATE(r, i, quad, k)
-    r->state[i][quad][k] = fused(row->key[quad][k], deltas[i], r->state[i][quad][k] * decay);
+    EACH_STATE (r, i, quad, turn) {
+        const int k = (turn + i) % 4;
+        r->state[i][quad][k] = fused(row->key[quad][k], deltas[i], r->state[i][quad][k] * decay);
+    }
 }
 
 // One of a column's lanes stores its output: the first for the first column, and so on.
@@ -416,13 +421,14 @@ KERNEL(GDN_THREADS) void gdn_finish(GdnArguments a) {
     const Octet gate = loaded[1], norm = loaded[0];
     Octet values = loaded[2];
     float squares = 0;
-    if (padded == GROUP_COLUMNS / 2) // the usual width, whose heads are halves of the wave
+    if (padded == GROUP_COLUMNS / 2) { // the usual width, whose heads are halves of the wave
         squares = sum_over_lanes(add_squares(values, 0), WAVE / 2);
-    else ROLLED
-        for (int other = first / padded; other * padded < end; other++) {
+    } else {
+        ROLLED for (int other = first / padded; other * padded < end; other++) {
             const float sum = head_squares(a.raw + row_start + other * value_dim, value_dim);
             squares = other == (int)head ? sum : squares;
         }
+    }
     values = values * inverse_rms(squares, value_dim, a.epsilon) * norm;
     UNROLLED (i, OCTET)
         values[i] = entry < padded ? values[i] * silu(gate[i]) : 0;

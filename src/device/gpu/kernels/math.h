@@ -203,13 +203,14 @@ INLINE Octet load_whole_octet(const float *row, int first, int count) {
 INLINE void load_octets(int octets, const float *const *rows, const int *firsts, int count, Octet *out) {
     UNROLLED (i, octets)
         out[i] = load_whole_octet(rows[i], firsts[i], count % OCTET ? 0 : count);
-    if (count % OCTET) ROLLED
-        for (int k = OCTET - 1; k >= 0; k--)
-            UNROLLED (i, octets) {
-                const Octet later = out[i];
-                const float value = firsts[i] + k < count ? rows[i][firsts[i] + k] : 0;
-                out[i] = (Octet){value, later[0], later[1], later[2], later[3], later[4], later[5], later[6]};
-            }
+    if (count % OCTET == 0)
+        return;
+    ROLLED for (int k = OCTET - 1; k >= 0; k--)
+        UNROLLED (i, octets) {
+            const Octet later = out[i];
+            const float value = firsts[i] + k < count ? rows[i][firsts[i] + k] : 0;
+            out[i] = (Octet){value, later[0], later[1], later[2], later[3], later[4], later[5], later[6]};
+        }
 }
 
 INLINE Octet load_octet(const float *row, int first, int count) {

@@ -59,7 +59,7 @@ INLINE void fill_slot(IN_SHARED Slot *slot, FloatTile terms, float row_scale) {
 // Of rows: as many as the registers hold beside the weights. RDNA3 has every operand twice.
 INLINE int steps_in_flight(Format format) {
     const bool is_heavy = arithmetic_of(format) == STRIP_SCALED;
-    return (PARTS == 2 ? 8 : 4) >> is_heavy;
+    return (IS_RDNA4 ? 8 : 4) >> is_heavy;
 }
 
 // The weights are loaded once. With several tiles, the compiler also unpacks them once, ahead of the loop.
@@ -97,7 +97,7 @@ INLINE void multiply_integers(Format format, GroupTask task) {
                         code_word(format, task.lookup, planes[strip / 4][item][word % HALF_WORDS],
                                   scales.items[item].words[strip / 4][strip % 4], strip, word / HALF_WORDS);
             add_step(format, task.lookup, &scales, strip, rows[strip], codes, (IntTile){0}, &sums);
-            if ((strip + 1) % (PARTS == 4 ? 2 : steps_at_once) == 0) { // NVIDIA would keep all of their products
+            if ((strip + 1) % (IS_NVIDIA ? 2 : steps_at_once) == 0) { // NVIDIA would keep all of their products
                 settle_sums(format, &sums);
                 schedule_fence();
             }
@@ -108,7 +108,7 @@ INLINE void multiply_integers(Format format, GroupTask task) {
 
 // A group of halves would fill the registers, so later tiles read it again, from the cache.
 INLINE void multiply_halves(Format format, GroupTask task) {
-    enum { STEPS_AT_ONCE = PARTS == 1 ? 4 : 8 };
+    enum { STEPS_AT_ONCE = IS_RDNA3 ? 4 : 8 };
     ROLLED for (int tile = 0; tile < task.tiles; tile++, task.records += task.tile_stride) {
         const int last_row = task.rows - 1 - tile * TILE_SIDE;
         const TileEnd end = load_tile_end(format, task.records, last_row);
@@ -124,7 +124,7 @@ INLINE void multiply_halves(Format format, GroupTask task) {
 // A lane has one output of every other row. It keeps a run of the output's weights while it takes its rows through
 // them.
 INLINE void multiply_floats(GroupTask task) {
-    enum { QUADS_AT_ONCE = PARTS == 4 ? 8 : 16 };
+    enum { QUADS_AT_ONCE = IS_NVIDIA ? 8 : 16 };
     const int output = lane_index() % PANEL_OUTPUTS;
     ROLLED for (int first = 0; first < GROUP_COLUMNS / 4; first += QUADS_AT_ONCE) {
         Floats4 weights[QUADS_AT_ONCE];
@@ -154,7 +154,7 @@ typedef struct {
     ExpertBatch batch;          // the output's rows
     int first_input_tile, first_panel;
     int tiles, way_bits;
-    int round_groups;
+    int round_groups, slot_count;
     IN_SHARED Slot *slots; // [round_groups, ways, tiles]
 } FewBlock;
 
@@ -163,14 +163,15 @@ INLINE void compute_round(Format format, const FewBlock *block, const GpuProduct
     const uint8_t *weights = panel_weights(product, format.layout, block->batch.expert, panel);
     const int tasks = MIN(block->round_groups, product->groups - first_group) << block->way_bits;
     ROLLED for (int index = wave_index(); index < tasks; index += BLOCK_WAVES) {
-        const int group = first_group + (index >> block->way_bits);
+        const int group = first_group + (index >> block->way_bits), slot = index * block->tiles;
+        ASSUME(slot >= 0 && slot < block->slot_count);
         const GroupTask task = {weights + group * group_bytes(scheme_of(format.layout)),
                                 product->input + block->first_input_tile * tile_stride + group * record,
                                 tile_stride,
                                 block->batch.count,
                                 block->tiles,
                                 lookup_of(product->palette),
-                                &block->slots[index * block->tiles]};
+                                &block->slots[slot]};
         if (has_integers(format))
             multiply_integers(format, task);
         else if (arithmetic_of(format) == HALVES)
@@ -233,8 +234,8 @@ INLINE float biased(const GpuProduct *product, int column, float total) {
 
 INLINE void finish_few(const FewBlock *block, bool gated, int spread, const float totals[MOST_TOTALS]) {
     const GpuProduct *product = block->products;
-    ROLLED for (int panel = 0; panel < spread; panel++) ROLLED
-        for (int tile = 0; tile < block->tiles; tile++) {
+    ROLLED for (int panel = 0; panel < spread; panel++) {
+        ROLLED for (int tile = 0; tile < block->tiles; tile++) {
             const int row = tile * TILE_SIDE + thread_index() / PANEL_OUTPUTS;
             const int column = (block->first_panel + panel) * PANEL_OUTPUTS + thread_index() % PANEL_OUTPUTS;
             if (row >= block->batch.count || !(block->batch.takers >> row % 32 & 1) || column >= product->outputs)
@@ -248,6 +249,7 @@ INLINE void finish_few(const FewBlock *block, bool gated, int spread, const floa
                 value = product->finish == FINISH_ADD ? out[column] + value : out[column] * value;
             out[column] = value;
         }
+    }
 }
 
 // The whole output is there once every block has arrived, those of unused batches too.
@@ -280,6 +282,7 @@ INLINE void multiply_few(const FewArguments *a, int most_tiles, IN_SHARED Slot *
     int number = block_index(0);
     const int index = find_product(matmul, &number) + (batch.expert == SHARED_EXPERT ? 2 : 0);
     const int tiles = most_tiles == 1 ? 1 : DIVIDE_UP(batch.count, TILE_SIDE);
+    const int tasks_a_wave = tiles == 1 ? wave_slots : tiles == 2 ? wave_slots / 2 : 1;
     const int way_bits = a->spread / 2 + matmul->gated;
     const FewBlock block = {
         .products = &matmul->products[index],
@@ -288,11 +291,8 @@ INLINE void multiply_few(const FewArguments *a, int most_tiles, IN_SHARED Slot *
         .first_panel = number * a->spread,
         .tiles = tiles,
         .way_bits = way_bits,
-        .round_groups = (tiles == 1   ? wave_slots
-                         : tiles == 2 ? wave_slots / 2
-                                      : 1) *
-                            BLOCK_WAVES >>
-                        way_bits,
+        .round_groups = tasks_a_wave * BLOCK_WAVES >> way_bits,
+        .slot_count = wave_slots * BLOCK_WAVES,
         .slots = slots,
     };
     const int first_column = block.first_panel * PANEL_OUTPUTS, width = block.products->outputs;

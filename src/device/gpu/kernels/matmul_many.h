@@ -10,7 +10,7 @@
 
 // Longer stages meet fewer barriers. F32 has little to do in each step. NVIDIA has few blocks on a core to cover for
 // one that waits, and takes two steps where a block's 48 KiB hold them.
-#define STAGE_STEPS(rows, outputs) ((rows) + (outputs) == 128 ? 4 : PARTS == 4 && (rows) != 128 ? 2 : 1)
+#define STAGE_STEPS(rows, outputs) ((rows) + (outputs) == 128 ? 4 : IS_NVIDIA && (rows) != 128 ? 2 : 1)
 
 enum { MOST_WAVE_TILES = 4, MOST_COPIES = 2, MOST_STAGE_STEPS = 4, MOST_PLANES = 2 };
 
@@ -195,7 +195,7 @@ INLINE void move_feed(const ManyBlock *block, Feed *feed, bool has_next) {
 
 // An offset from an address that the whole wave shares. Widened where it is used, and not long before, it takes one
 // register, and the load or store adds it for nothing.
-INLINE size_t lane_bytes(unsigned *offset) {
+INLINE size_t lane_bytes(unsigned *offset) { // NOLINT(readability-non-const-parameter): a GPU's SETTLE writes it
     SETTLE(*offset);
     return *offset;
 }
@@ -207,7 +207,7 @@ INLINE const void *in_records(const Feed *feed, int offset, unsigned *lane_offse
 // Where there are registers to hold them, AMD asks for two stages' rows at once, and so waits half as often.
 INLINE int fetched_steps(const ManyBlock *block) {
     const bool has_room = block->format.folds || (has_integers(block->format) && block->shared.rows == BATCH_ITEMS);
-    return PARTS < 4 && has_room ? 2 : block->shared.stage_steps;
+    return has_room && !IS_NVIDIA ? 2 : block->shared.stage_steps;
 }
 
 // Asks for the stage that starts at step `first` of the feed's group.
@@ -371,7 +371,7 @@ INLINE void multiply_step(const ManyBlock *block, int group, int step, Patch *pa
         weights[panel] = load_staged(&staged_at(block, step, true)[wave_panel(block, panel)]);
         scales[panel] = staged_scales(block, group, panel);
     }
-    const int at_once = PARTS == 1 || arithmetic_of(format) == STRIP_SCALED || (PARTS == 4 && !format.folds) ? 1 : 2;
+    const int at_once = IS_RDNA3 || arithmetic_of(format) == STRIP_SCALED || (IS_NVIDIA && !format.folds) ? 1 : 2;
     UNROLLED (run, wave_tiles(block) / at_once) {
         RowStep rows[MOST_WAVE_TILES];
         UNROLLED (i, at_once)
@@ -383,7 +383,7 @@ INLINE void multiply_step(const ManyBlock *block, int group, int step, Patch *pa
                     Sums *sums = &patch->sums[run * at_once + i][panel];
                     add_step(format, block->lookup, &scales[panel], step, rows[i], weights[panel], patch->zeros, sums);
                     settle_sums(format, sums);
-                    if (PARTS == 1 && !format.folds)
+                    if (IS_RDNA3 && !format.folds)
                         schedule_fence();
                 }
     }
@@ -425,7 +425,7 @@ INLINE void add_terms(const ManyBlock *block, int group, Patch *patch) {
             UNROLLED (k, 8)
                 patch->totals[i][panel][k] = add_term(terms[k], row_scales[k], patch->totals[i][panel][k]);
             SETTLE(patch->totals[i][panel]);
-            if (i % 2 || PARTS == 1)
+            if (i % 2 || IS_RDNA3)
                 schedule_fence();
         }
     }
@@ -473,12 +473,13 @@ INLINE void multiply_groups(const ManyBlock *block, const int32_t *sources, Patc
         UNROLLED (i, wave_tiles(block))
             UNROLLED (panel, PAIR_PANELS)
                 patch->sums[i][panel] = first_sums(block->format);
-        if (has_integers(block->format)) // whose steps each have their own shifts
+        if (has_integers(block->format)) { // whose steps each have their own shifts
             UNROLLED (stage, stages)
                 run_stage(block, &feed, group, stage * stage_steps, patch);
-        else ROLLED
-            for (int stage = 0; stage < stages; stage++)
+        } else {
+            ROLLED for (int stage = 0; stage < stages; stage++)
                 run_stage(block, &feed, group, stage * stage_steps, patch);
+        }
     }
 }
 
@@ -621,7 +622,7 @@ INLINE void multiply_many(const ManyArguments *a, Format format, Staging shared)
     if (block.batch.count == 0)
         return;
     Patch patch = {0};
-    if (PARTS < 4 && shared.rows == BATCH_ITEMS)
+    if (!IS_NVIDIA && shared.rows == BATCH_ITEMS)
         SETTLE(patch.zeros); // or they are made again behind each tile's branch
     multiply_groups(&block, a->sources, &patch);
     if (is_live(&block, 0))

@@ -73,7 +73,7 @@ INLINE void emit_forms(const Prepared *out, int row, int group, Octet values) {
 }
 
 // The octets that a lane loads at once, so that it waits on memory once for all of them.
-enum { LOADED_OCTETS = PARTS == 4 ? 2 : 4 };
+enum { LOADED_OCTETS = IS_NVIDIA ? 2 : 4 };
 
 typedef struct {
     Octet at[LOADED_OCTETS];

@@ -94,6 +94,9 @@ INLINE int lane_first_row(void) {
 }
 #endif
 
+// For what is tuned to a family's registers and scheduler.
+enum { IS_RDNA3 = PARTS == 1, IS_RDNA4 = PARTS == 2, IS_NVIDIA = PARTS == 4 };
+
 enum { LANE_ROWS = 8 / LANE_ITEMS, PART_WORDS = 8 / PARTS, HALF_WORDS = PART_WORDS / 2 };
 
 // The lanes that have the other rows of a lane's columns are found by this many shuffles.
