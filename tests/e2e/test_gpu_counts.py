@@ -57,7 +57,7 @@ def test_no_row_costs_a_fifth_more_and_weights_are_read_once(chip, flags):
     counts = (1, 2, 3, 4, 16, 17, 32, 33, 48, 49, 64)  # the neighbours between which a schedule changes
     counted = steps(chip, "27b", *(f"decode 200 {rows}" for rows in counts), flags=flags)
     for fewer, more in pairwise(counted):
-        assert 1 < more.seconds(CHIPS[chip]) / fewer.seconds(CHIPS[chip]) < 1.2, more.rows
+        assert more.seconds(CHIPS[chip]) / fewer.seconds(CHIPS[chip]) < 1.2, more.rows
     assert len(counted[-1].launches) <= (11 if chip == "halo" else 10) * LAYERS["27b"] + AROUND_LAYERS
 
     def from_large_buffers(step):

@@ -281,6 +281,7 @@ INLINE void multiply_few(const FewArguments *a, int most_tiles, IN_SHARED Slot *
                         : (ExpertBatch){0, first_row, MIN(matmul->rows - first_row, most_tiles * TILE_SIDE), ~0U};
     int number = block_index(0);
     const int index = find_product(matmul, &number) + (batch.expert == SHARED_EXPERT ? 2 : 0);
+    ASSUME(index < GPU_PRODUCTS);
     const int tiles = most_tiles == 1 ? 1 : DIVIDE_UP(batch.count, TILE_SIDE);
     const int tasks_a_wave = tiles == 1 ? wave_slots : tiles == 2 ? wave_slots / 2 : 1;
     const int way_bits = a->spread / 2 + matmul->gated;
