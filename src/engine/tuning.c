@@ -3,6 +3,7 @@
 #include "engine/tuning.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -48,15 +49,17 @@ static Setting setting_of(Knob knob, int index) {
     return setting;
 }
 
-// A tuning that was cut short has no choice, and only says what to leave out of the next.
 static Tuning read_kept(const Driver *card) {
-    Tuning tuning = {variants_plain(), .is_complete = false};
+    Tuning tuning = {variants_plain(), .knobs_tuned = 0};
     char path[PATH_MAX];
     Error ignored;
     json_object *kept = find_path(card, path) ? json_read_file(path, &ignored) : NULL;
     if (json_object_get_int(json_member(kept, "version")) == FORMAT_VERSION) {
         const char *chosen = json_member_string(kept, "chosen");
-        tuning.is_complete = chosen && variants_parse(chosen, card->info.chip, &tuning.chosen, &ignored);
+        const int tuned = json_object_get_int(json_member(kept, "knobs_tuned"));
+        Variants variants = variants_plain();
+        if (chosen && tuned > 0 && tuned <= KNOB_COUNT && variants_parse(chosen, card->info.chip, &variants, &ignored))
+            tuning = (Tuning){variants, .knobs_tuned = tuned};
         for (Knob knob = 0; knob < KNOB_COUNT; knob++)
             for (int i = 1; i < KNOBS[knob].count; i++) {
                 Verdict *verdict = &tuning.verdicts[knob][i];
@@ -73,7 +76,8 @@ static bool write_tuning(const Tuning *tuning, Buffer *out) {
     Buffer chosen = {0};
     variants_write(&tuning->chosen, &chosen);
     bool ok = !chosen.failed && json_set(&root, "version", json_object_new_int(FORMAT_VERSION)) &&
-              (!tuning->is_complete || json_set(&root, "chosen", json_object_new_string(buffer_string(&chosen))));
+              json_set(&root, "knobs_tuned", json_object_new_int(tuning->knobs_tuned)) &&
+              json_set(&root, "chosen", json_object_new_string(buffer_string(&chosen)));
     for (Knob knob = 0; knob < KNOB_COUNT; knob++)
         for (int i = 1; ok && i < KNOBS[knob].count; i++)
             ok = !*tuning->verdicts[knob][i].fault ||
@@ -113,16 +117,29 @@ static void warn_of_dropped(const Driver *card, const Tuning *tuning) {
                          card->info.label, setting_of(knob, i).text, tuning->verdicts[knob][i].fault);
 }
 
+static int count_dropped(const Tuning *tuning) {
+    int count = 0;
+    for (Knob knob = 0; knob < KNOB_COUNT; knob++)
+        for (int i = 0; i < KNOBS[knob].count; i++)
+            count += *tuning->verdicts[knob][i].fault != 0;
+    return count;
+}
+
+// A failure replaces what was kept only if it has found a variant to leave out.
 static bool tune(Hardware *hardware, double seconds, Tuning *tuning, Error *err) {
     const CheckTarget target = hardware_check_target(hardware);
+    const int dropped = count_dropped(tuning);
     const bool ok = tuner_run(&target, hardware->driver, seconds, tuning, err);
-    keep(hardware->driver, tuning);
+    if (ok || count_dropped(tuning) > dropped)
+        keep(hardware->driver, tuning);
     return ok;
 }
 
-bool tuning_repeat(Hardware *hardware, double seconds, Tuning *out, Error *err) {
-    *out = (Tuning){.is_complete = false};
-    return tune(hardware, seconds, out, err);
+bool tuning_repeat(Hardware *hardware, Tuning *out, Error *err) {
+    *out = read_kept(hardware->driver);
+    out->chosen = variants_plain();
+    out->knobs_tuned = 0;
+    return tune(hardware, INFINITY, out, err);
 }
 
 bool tuning_settle(Hardware *hardware, Error *err) {
@@ -130,21 +147,23 @@ bool tuning_settle(Hardware *hardware, Error *err) {
     if (card->has_variants)
         return true;
     Tuning tuning = read_kept(card);
-    const bool is_kept = tuning.is_complete;
+    const bool is_kept = tuning.knobs_tuned == KNOB_COUNT;
     if (!is_kept) {
-        log_line(LOG_INFO, "%s is new to this build or driver, so its kernels are timed once, for up to 30 s",
+        log_line(LOG_INFO,
+                 "%s is new to this build or driver, so its kernels are timed once, for up to 30 s "
+                 "(HERON_GPU_VARIANTS=plain skips that, and is slower)",
                  card->info.label);
         if (!tune(hardware, SECONDS_AT_LOAD, &tuning, err))
-            return FAIL_IN(err, "tuning failed (if a variant was the cause, the next start leaves it out)");
+            return FAIL_IN(err, "tuning failed (try again, or with HERON_GPU_VARIANTS=plain)");
     }
     card->variants = tuning.chosen;
     card->has_variants = true;
     warn_of_dropped(card, &tuning);
-    if (!tuning.is_complete)
-        log_line(LOG_WARNING,
-                 "%s ran out of time for tuning, so some of its kernels are the plain, slower ones; "
-                 "'heron doctor' finishes it",
-                 card->info.label);
+    if (tuning.knobs_tuned < KNOB_COUNT)
+        log_line(
+            LOG_WARNING,
+            "%s ran out of time for tuning, so some of its kernels are the plain, slower ones until the next start",
+            card->info.label);
     Buffer chosen = {0};
     variants_write(&tuning.chosen, &chosen);
     if (!is_kept)

@@ -8,5 +8,6 @@
 // or else the tuner's.
 bool tuning_settle(Hardware *hardware, Error *err);
 
-// Tunes `hardware->driver` afresh, for at most so long, and keeps the result. `out` is filled in even on failure.
-bool tuning_repeat(Hardware *hardware, double seconds, Tuning *out, Error *err);
+// Tunes `hardware->driver` afresh, and keeps the result. Dropped variants stay so, since one may have lost the card.
+// `out` is filled in even on failure.
+bool tuning_repeat(Hardware *hardware, Tuning *out, Error *err);

@@ -12,7 +12,7 @@ import gguf
 import numpy as np
 import pytest
 from gpu import with_gpu
-from paths import DATA, HERON, ROOT
+from paths import DATA, HERON, ROOT, TINY
 
 HYBRID, DENSE = DATA / "tiny" / "qwen35" / "model.gguf", DATA / "tiny" / "llama" / "model"
 
@@ -134,6 +134,12 @@ def test_rows_that_are_apart_each_have_their_own_prompt(flags, prompts):
     result = bench(HYBRID, "-p", "0", "-n", "5", "-d", "40", "--rows", "3", "-r", "1", *flags, HERON_PROF="1")
     passes = re.findall(r"pass \d+, (\d+) rows, (\d+) output rows", result.stderr)
     assert passes == [("40", "1")] * prompts + [("3", "3")] * 4
+
+
+def test_sliding_sequences_that_are_apart_fit_on_a_gpu_at_a_depth_past_a_step():
+    arguments = ("-p", "0", "-n", "2", "-d", "2200", "--rows", "2", "--apart", "-r", "1")
+    result = bench(TINY / "gemma3" / "model.gguf", *arguments, **with_gpu())
+    assert result.returncode == 0, result.stderr
 
 
 def test_steps_of_several_rows_and_the_shares_of_the_ceilings():

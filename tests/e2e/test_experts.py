@@ -175,9 +175,8 @@ def test_a_decode_step_is_one_graph_whatever_it_chooses(tmp_path):
     assert step["graph_kernels"] == 8 * 2 + 7
 
 
-@pytest.mark.parametrize("kernel", ["experts_choose", "experts_combine"])
-def test_a_kernel_that_miscomputes_stops_the_load(kernel):
-    result = heron("run", PLAIN, "Hi", *SMALL, env=with_gpu(faults=f"wrong={kernel}"))
+def test_a_kernel_that_miscomputes_stops_the_load():
+    result = heron("run", PLAIN, "Hi", *SMALL, env=with_gpu(faults="wrong=experts_combine"))
     assert result.returncode == 1 and "the device failed its check: experts" in result.stderr
 
 

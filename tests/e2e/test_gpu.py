@@ -183,7 +183,7 @@ def plan_of(*arguments, env):
 
 def test_steps_are_long_where_they_pay_and_fit():
     def rows(model, *flags, cards="gfx1201"):
-        return int(re.search(r"(\d+) rows", plan_of(model, "-c", "8192", *flags, env=with_gpu(cards)))[1])
+        return int(re.search(r"steps +up to (\d+) rows", plan_of(model, "-c", "8192", *flags, env=with_gpu(cards)))[1])
 
     mixture, two = TINY / "qwen3moe" / "model.gguf", "gfx1201 gfx1201"
     assert rows(PLAIN) == rows(mixture) == rows(mixture, cards=two) == 2048

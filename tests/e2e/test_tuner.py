@@ -56,10 +56,27 @@ def test_the_choice_is_for_one_chip_and_driver(diagnosed, tmp_path):
     copy.parent.mkdir(parents=True)
     copy.write_text(kept.read_text())
     assert not starts_tuning(tmp_path)
+    assert heron("doctor", env=tuned(with_gpu(faults="wait=12"), tmp_path)).returncode == 1
+    assert not starts_tuning(tmp_path)  # the failure has left it alone
     assert starts_tuning(tmp_path, "gfx1151") and starts_tuning(tmp_path, faults="version=71300000")
-    for damaged in (kept.read_text()[:30], "[]", '{"version": 2, "chosen": "plain"}', '{"version": 1, "chosen": "x"}'):
+    changes = ({"version": 2}, {"chosen": "x"}, {"knobs_tuned": 7})
+    for damaged in (kept.read_text()[:30], "[]", *(json.dumps(json.loads(kept.read_text()) | one) for one in changes)):
         copy.write_text(damaged)
         assert starts_tuning(tmp_path)
+
+
+def test_a_tuning_that_was_cut_short_goes_on_and_survives_a_refused_launch(diagnosed, tmp_path):
+    (kept,) = (diagnosed[0] / "heron/tuning").glob("gfx1201-*.json")
+    copy = tmp_path / "heron/tuning" / kept.name
+    copy.parent.mkdir(parents=True)
+    copy.write_text(json.dumps({"version": 1, "knobs_tuned": 4, "chosen": "plain,block_rows=64"}))
+    result = run(tuned(with_gpu(faults="refused=gdn_recur_8x2"), tmp_path))
+    assert result.returncode == 0 and re.findall(r"(\d) of 6", result.stderr) == ["5", "6"]
+    assert "runs without the variant gdn_columns=2" in result.stderr
+    assert (
+        json.loads(copy.read_text())["chosen"]
+        == "fusion=0,block_rows=64,few_rows=16,shared_kv=0,gdn_columns=1,graphs=1"
+    )
 
 
 def test_the_first_load_tunes_and_shows_its_progress(tmp_path):

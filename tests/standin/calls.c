@@ -417,6 +417,8 @@ int call_launch(void *kernel, unsigned x, unsigned y, unsigned z, unsigned threa
         return REFUSE(INVALID_VALUE, "%s cannot have a grid of (%u, %u, %u)", code->name, x, y, z);
     if (shared_bytes || extra)
         return REFUSE(INVALID_VALUE, "dynamic shared memory and packed arguments are not imitated");
+    if (strcmp(code->name, settings.faults.refused) == 0)
+        return OUT_OF_RESOURCES;
     if (!self->capture) {
         counts.launches++;
         if (launch_is_refused())

@@ -36,7 +36,8 @@ static bool read_fault(Faults *faults, const char *word) {
            read_number(word, "wait=", &faults->wait) || read_number(word, "init=", &faults->init) ||
            read_number(word, "load=", &faults->load) || read_number(word, "version=", &faults->version) ||
            read_number(word, "capture=", &faults->capture) || read_number(word, "instantiate=", &faults->instantiate) ||
-           read_number(word, "stale=", &faults->stale) || sscanf(word, "wrong=%63s", faults->wrong) == 1;
+           read_number(word, "stale=", &faults->stale) || sscanf(word, "wrong=%63s", faults->wrong) == 1 ||
+           sscanf(word, "refused=%63s", faults->refused) == 1;
 }
 
 void settings_read(Settings *settings, const char *prefix) {

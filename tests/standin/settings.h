@@ -10,6 +10,7 @@
 //                 stale=N       from the Nth on, a graph's launch overtakes the work that was queued before it
 //                 wait=N        the device is lost at the Nth wait
 //                 wrong=KERNEL  that kernel leaves out its first block; "peer_copy" leaves out its last word
+//                 refused=KERNEL  that kernel cannot be launched
 //                 init=CODE, load=CODE  initialising, or loading kernels, returns that code
 //                 version=N     the version that the runtime reports
 // STANDIN_COUNTS  A file that gets the counts below at exit, as a JSON object.
@@ -28,7 +29,7 @@ typedef struct {
 
 typedef struct {
     uint64_t allocation, launch, capture, instantiate, stale, wait, init, load, version; // 0 for none
-    char wrong[64];
+    char wrong[64], refused[64];
 } Faults;
 
 typedef struct {

@@ -455,9 +455,16 @@ static EngineOptions encoder_options(const ModelConfig *config, EngineOptions op
     return options;
 }
 
+static uint64_t cache_bytes(const MemoryPlan *plan) {
+    uint64_t bytes = 0;
+    for (BlockKind kind = 0; kind < BLOCK_KINDS; kind++)
+        bytes += (uint64_t)plan->device_blocks[kind] * plan_block_bytes(plan, kind);
+    return bytes;
+}
+
 // A GPU reads a prompt faster in long steps, whose last blocks leave it idle less often; and much faster with a
 // mixture, nearly all of whose experts each step reads. Cards that take a dense model's layers in turn gain more from
-// overlapping short ones. The longer buffers may cost a sixteenth of the context.
+// overlapping short ones. The longer buffers may cost a sixteenth of the context, and of the cache.
 static void lengthen_steps(Problem problem, MemoryPlan *plan) {
     const bool is_all_on_gpus = plan->gpu_layers == plan->layers && !plan->host_expert_layers;
     const bool overlaps = problem.placement.count > 1 && !problem.placement.tensor_parallel;
@@ -468,7 +475,7 @@ static void lengthen_steps(Problem problem, MemoryPlan *plan) {
     MemoryPlan longer;
     Error ignored;
     if (plan_as_asked(problem, &longer, &ignored) && longer.context >= plan->context - plan->context / 16 &&
-        longer.parallel == plan->parallel)
+        cache_bytes(&longer) >= cache_bytes(plan) / 16 * 15 && longer.parallel == plan->parallel)
         *plan = longer;
 }
 

@@ -62,6 +62,7 @@ void plan_describe(const MemoryPlan *plan, Buffer *out) {
     } else {
         buffer_printf(out, "%-14s%d tokens a request, and up to %d at once\n", "context", plan->context,
                       plan->parallel);
+        buffer_printf(out, "%-14sup to %d rows\n", "steps", plan->rows);
         describe_drafts(plan, out);
     }
     buffer_printf(out, "%-14s%s", "weights", size_text(sizes.weights).text);

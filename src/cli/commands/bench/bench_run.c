@@ -170,7 +170,9 @@ static bool bench_run(const BenchPlan *plan, const char *name, const Checkpoint 
                       Error *err) {
     Measurement test = {.model_path = name, .checkpoint = checkpoint, .repetitions = plan->repetitions};
     EngineOptions options = plan->engine;
-    options.parallel = largest(&plan->rows); // which bounds a step's output rows
+    options.parallel = largest(&plan->rows);      // which bounds a step's output rows
+    if (plan->apart && checkpoint->config.window) // each sequence's ring of pages must hold a step
+        options.step_rows = DEFAULT_STEP_ROWS;
     int longest = MAX(largest(&plan->prompts), largest(&plan->generations) + options.parallel - 1);
     for (int i = 0; i + 1 < plan->pairs.count; i += 2)
         longest = MAX(longest, plan->pairs.values[i] + plan->pairs.values[i + 1]);

@@ -1,7 +1,6 @@
 // heron doctor: what heron finds on this machine, and whether its kernels are right there.
 #include "cli/commands/doctor/doctor.h"
 
-#include <math.h>
 #include <string.h>
 #include <sys/sysinfo.h>
 #include <sys/utsname.h>
@@ -98,7 +97,7 @@ static void check_variants(Tally *tally, Hardware *hardware) {
     Error err;
     announce(tally, "variants, bit for bit");
     log_set_sink(NULL); // the table says the same
-    bool passed = tuning_repeat(hardware, INFINITY, &tuning, &err);
+    bool passed = tuning_repeat(hardware, &tuning, &err);
     doctor_take_log();
     for (Knob knob = 0; knob < KNOB_COUNT; knob++)
         for (int i = 0; passed && i < KNOBS[knob].count; i++)
@@ -106,7 +105,7 @@ static void check_variants(Tally *tally, Hardware *hardware) {
                      FAIL(&err, ERROR_COMPUTE, "%s=%d is dropped, which costs only speed, since %s", KNOBS[knob].name,
                           KNOBS[knob].values[i], tuning.verdicts[knob][i].fault);
     conclude(tally, passed, &err);
-    if (tuning.is_complete)
+    if (tuning.knobs_tuned == KNOB_COUNT)
         say_tuning(&tuning);
 }
 

@@ -8,7 +8,7 @@
 #include "device/gpu/tuning/workloads.h"
 #include "quant/fold.h"
 
-enum { TIMED_RUNS = 3, MAX_TIMED = 4 }; // a graph is made in the second run, and replayed in the third
+enum { TIMED_RUNS = 3, MAX_TIMED = 4 };
 static const double LEAST_GAIN = 1.03;
 
 // A card that needs this long for a small FFN is simulated, or busy with other work.
@@ -53,6 +53,11 @@ static void drop(const Tuner *tuner, const char *fault) {
         snprintf(verdicts[i].fault, sizeof verdicts[i].fault, "%.*s", (int)sizeof verdicts[i].fault - 1, fault);
 }
 
+static void use_value(Tuner *tuner, int index) {
+    tuner->running = index;
+    tuner->card->variants.of[tuner->knob] = KNOBS[tuner->knob].values[index];
+}
+
 static void try_values(Rig *rig, const void *argument) {
     const Trial *trial = argument;
     Tuner *tuner = trial->tuner;
@@ -60,13 +65,18 @@ static void try_values(Rig *rig, const void *argument) {
     const Workload work = workload_make(rig, &trial->spec);
     // Short ones are repeated, so that the wait hardly counts.
     const int passes = trial->spec.is_full_size && trial->spec.rows <= 64 ? 8 : 1 + (tuner->knob == KNOB_GRAPHS);
+    const int untimed = tuner->knob == KNOB_GRAPHS ? 2 : 0; // a graph is made in the second run
     WorkResult plain = {0};
     for (int i = 0; i < KNOBS[tuner->knob].count && !*verdicts[i].fault; i++) {
         tuner->is_late = clock_seconds() > tuner->deadline;
         if (tuner->is_late)
             return;
-        tuner->card->variants.of[tuner->knob] = KNOBS[tuner->knob].values[tuner->running = i];
-        const WorkResult result = workload_run(rig, &work, trial->weight > 0 ? TIMED_RUNS : 1, passes);
+        if (i > 0) { // a value that then fails to write something must not find the right results there
+            use_value(tuner, 0);
+            workload_scramble(rig, &work);
+        }
+        use_value(tuner, i);
+        const WorkResult result = workload_run(rig, &work, untimed, trial->weight > 0 ? TIMED_RUNS : 1, passes);
         plain = i ? plain : result;
         if (trial->weight > 0)
             verdicts[i].seconds =
@@ -83,9 +93,10 @@ static bool run_trial(Tuner *tuner, WorkSpec spec, double weight) {
     tuner->running = 0;
     if (tuner->is_late || rig_run(tuner->target, try_values, &(Trial){tuner, spec, weight}, tuner->err))
         return true;
-    if (tuner->running && tuner->err->code != ERROR_MEMORY)
-        drop(tuner, tuner->err->message);
-    return false;
+    if (!tuner->running || tuner->err->code == ERROR_MEMORY)
+        return false;
+    drop(tuner, tuner->err->message);
+    return true;
 }
 
 // Every format has kernels of its own. Folded ones have the tallest blocks, and F32 needs as many rows to have any.
@@ -155,7 +166,7 @@ static bool time_values(Tuner *tuner) {
 static void find_size(Rig *rig, const void *argument) {
     const Tuner *tuner = argument;
     const Workload work = workload_make(rig, &(WorkSpec){WORK_FFN, 512, .type = WEIGHT_Q4_K});
-    tuner->tuning->is_full_size = workload_run(rig, &work, TIMED_RUNS, 1).seconds < TOO_SLOW;
+    tuner->tuning->is_full_size = workload_run(rig, &work, 0, TIMED_RUNS, 1).seconds < TOO_SLOW;
 }
 
 int tuner_choose(Knob knob, int usual_value, const Verdict *verdicts) {
@@ -184,8 +195,8 @@ static bool try_knob(Tuner *tuner) {
 
 bool tuner_run(const CheckTarget *target, Driver *card, double seconds, Tuning *tuning, Error *err) {
     const Variants usual = variants_default(card->info.chip);
-    Tuner tuner = {target, card, tuning, clock_seconds() + seconds, .err = err};
-    card->variants = tuning->chosen = variants_plain();
+    Tuner tuner = {target, card, tuning, clock_seconds() + seconds, tuning->knobs_tuned, .err = err};
+    card->variants = tuning->chosen;
     bool ok = rig_run(target, find_size, &tuner, err);
     for (; ok && !tuner.is_late && tuner.knob < KNOB_COUNT; tuner.knob++) {
         const KnobInfo *knob = &KNOBS[tuner.knob];
@@ -196,10 +207,11 @@ bool tuner_run(const CheckTarget *target, Driver *card, double seconds, Tuning *
             deciding[i] = tuning->verdicts[tuner.knob][i];
             deciding[i].seconds *= tuning->is_full_size;
         }
-        if (ok && !tuner.is_late)
+        if (ok && !tuner.is_late) {
             tuning->chosen.of[tuner.knob] = knob->values[tuner_choose(tuner.knob, usual.of[tuner.knob], deciding)];
+            tuning->knobs_tuned++;
+        }
         card->variants = tuning->chosen;
     }
-    tuning->is_complete = ok && !tuner.is_late;
     return ok;
 }

@@ -14,13 +14,13 @@ typedef struct {
 typedef struct {
     Variants chosen;
     Verdict verdicts[KNOB_COUNT][MAX_KNOB_VALUES];
-    bool is_complete;  // if not, the knobs that were not reached are plain
+    int knobs_tuned;   // the others are plain
     bool is_full_size; // if not, the card was too slow for its timings to decide anything
 } Tuning;
 
-// Tries the knobs in turn, each on top of the choices so far, and leaves those in `card`, on which the target must open
-// its devices. It stops trying after `seconds`. Values that `tuning` has a fault for already are not run. If the card
-// fails under a value, that gets the fault.
+// Tries the knobs that are not tuned yet, each on top of the choices so far, and leaves those in `card`, on which the
+// target must open its devices. It stops trying after `seconds`. A value under which the card fails gets a fault, and
+// values that have one are not run. It fails only if a plain kernel does, as on a card that is lost.
 bool tuner_run(const CheckTarget *target, Driver *card, double seconds, Tuning *tuning, Error *err);
 
 // The index of the value to use: the usual one, or the nearest below it that is sound, unless another is 3% faster.

@@ -185,11 +185,14 @@ static double run_passes(Rig *rig, const Workload *work, int passes, float input
     return (clock_seconds() - start) / passes;
 }
 
-// A pass with another input comes first. A variant that then fails to write something leaves wrong values there, and
-// not the right ones of the variant before it.
-WorkResult workload_run(Rig *rig, const Workload *work, int runs, int passes) {
-    WorkResult result = {.seconds = INFINITY};
+void workload_scramble(Rig *rig, const Workload *work) {
     run_passes(rig, work, 1, -0.5f);
+}
+
+WorkResult workload_run(Rig *rig, const Workload *work, int untimed, int runs, int passes) {
+    WorkResult result = {.seconds = INFINITY};
+    for (int run = 0; run < untimed; run++)
+        run_passes(rig, work, passes, 1);
     for (int run = 0; run < runs; run++)
         result.seconds = fmin(result.seconds, run_passes(rig, work, passes, 1));
     for (int i = 0; i < MAX_WORK_OUTPUTS && work->outputs[i].buffer; i++) {

@@ -37,5 +37,8 @@ typedef struct {
     double seconds; // the least that one pass through the list took
 } WorkResult;
 
-// Runs the list `passes` times in each of `runs` submissions.
-WorkResult workload_run(Rig *rig, const Workload *work, int runs, int passes);
+// Runs the list on another input, which leaves wrong values in every buffer that it writes.
+void workload_scramble(Rig *rig, const Workload *work);
+
+// Runs the list `passes` times in each submission: first `untimed` of those, and then `runs`.
+WorkResult workload_run(Rig *rig, const Workload *work, int untimed, int runs, int passes);
