@@ -53,6 +53,14 @@ INLINE int uniform(int value) {
     return __builtin_amdgcn_readfirstlane(value);
 }
 
+INLINE uint32_t swap_wave_halves(uint32_t value) {
+    value = __builtin_amdgcn_permlanex16(value, value, 0x76543210, 0xfedcba98, true, false);
+#if __clang_major__ < 21 // which would sink it, and its input, into a branch that only some lanes take
+    __asm__ volatile("" : "+v"(value));
+#endif
+    return value;
+}
+
 // Within 16 lanes this is DPP's row_xmask, which rides on the next instruction. Neither form waits on shared memory.
 // `mask` is a power of two, and a constant once loops are unrolled.
 INLINE uint32_t shuffle_xor(uint32_t value, int mask) {
@@ -61,7 +69,7 @@ INLINE uint32_t shuffle_xor(uint32_t value, int mask) {
            : mask == 2 ? ROW_XMASK(2)
            : mask == 4 ? ROW_XMASK(4)
            : mask == 8 ? ROW_XMASK(8)
-                       : __builtin_amdgcn_permlanex16(value, value, 0x76543210, 0xfedcba98, true, false);
+                       : swap_wave_halves(value);
 }
 
 INLINE float fast_exp2(float x) {
