@@ -192,7 +192,7 @@ static void count_workgroup(const Launch *launch, const Tally tallies[LAUNCH_PAR
 }
 
 static void run_whole(Launch *launch, const hsa_kernel_dispatch_packet_t *packet, LaunchCounts *out) {
-    Tally tallies[LAUNCH_PARTS];
+    static Tally tallies[LAUNCH_PARTS];
     for (uint64_t index = 0; index < out->workgroups; index++) {
         run_workgroup(launch, packet, index, tallies);
         count_workgroup(launch, tallies, 1, out);
@@ -246,7 +246,8 @@ static void run_and_count(Launch *launch, const hsa_kernel_dispatch_packet_t *pa
     const uint64_t grid[] = {DIVIDE_UP(packet->grid_size_x, packet->workgroup_size_x),
                              DIVIDE_UP(packet->grid_size_y, packet->workgroup_size_y),
                              DIVIDE_UP(packet->grid_size_z, packet->workgroup_size_z)};
-    Buffers buffers = {0};
+    static Buffers buffers;
+    buffers = (Buffers){0};
     LaunchCounts *counts = memset(&fresh, 0, sizeof fresh);
     if (memory_is_sampling() && !dispatch_is_copy(launch->card, packet) && descriptor->argument_bytes) {
         const void *arguments =
